@@ -1,0 +1,3 @@
+from trainwatch._cli import main
+
+main()

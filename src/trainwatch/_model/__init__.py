@@ -1,0 +1,1 @@
+"""Series, run snapshots and what metric names mean. No I/O."""

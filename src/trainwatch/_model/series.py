@@ -1,0 +1,163 @@
+"""One metric's points: a growing column, and the immutable views taken of it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+NO_STEP = -(2**62)
+END_OF_STEPS = 2**62
+
+
+class Point(NamedTuple):
+    step: int
+    value: float
+
+
+class Extremes(NamedTuple):
+    lowest: Point | None
+    highest: Point | None
+    non_finite: int
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """At least one point, in strictly increasing step order.
+
+    Of two series with equal `lineage`, the shorter is the start of the longer. That lets
+    consumers carry on from where they were.
+    """
+
+    name: str
+    steps: Ints
+    values: Floats
+    lineage: object = field(default_factory=object)
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def point(self, index: int) -> Point:
+        return Point(int(self.steps[index]), float(self.values[index]))
+
+    @property
+    def first(self) -> Point:
+        return self.point(0)
+
+    @property
+    def last(self) -> Point:
+        return self.point(-1)
+
+    def count_before(self, step: int) -> int:
+        return int(self.steps.searchsorted(step))
+
+    def at(self, step: int) -> float | None:
+        """The value logged at exactly this step."""
+        point = self.latest(step)
+        return point.value if point and point.step == step else None
+
+    def latest(self, step: int) -> Point | None:
+        """The last point at or before this step."""
+        count = self.count_before(step + 1)
+        return self.point(count - 1) if count else None
+
+    def nearest(self, step: int) -> Point:
+        after = min(self.count_before(step), len(self) - 1)
+        around = (self.point(max(after - 1, 0)), self.point(after))
+        return min(around, key=lambda point: abs(point.step - step))
+
+    def between(self, first_step: int, last_step: int) -> Floats:
+        return self.values[self.count_before(first_step) : self.count_before(last_step + 1)]
+
+    @cached_property
+    def extremes(self) -> Extremes:
+        finite = np.isfinite(self.values)
+        bad = len(self) - int(np.count_nonzero(finite))
+        if bad == len(self):
+            return Extremes(None, None, bad)
+        steps, values = self.steps, self.values
+        if bad:
+            steps, values = steps[finite], values[finite]
+        # argmin would copy a read-only array; min and a comparison do not.
+        low, high = ((values == bound).argmax() for bound in (values.min(), values.max()))
+        lowest, highest = (Point(int(steps[i]), float(values[i])) for i in (low, high))
+        return Extremes(lowest, highest, bad)
+
+
+class Column:
+    """Appends in place, and copies before it changes a point that a Series may show."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.size = 0
+        self.last_step = NO_STEP
+        self.lineage = object()
+        self._steps: Ints = np.empty(4, np.int64)
+        self._values: Floats = np.empty(4, np.float64)
+        self._shared = False
+        self._view: Series | None = None
+
+    def extend(self, steps: Ints, values: Floats) -> None:
+        """Add points whose steps rise strictly from beyond the last one."""
+        if len(steps):
+            end = self._make_room(len(steps))
+            self._steps[self.size : end] = steps
+            self._values[self.size : end] = values
+            self.size, self.last_step = end, int(steps[-1])
+
+    def put(self, step: int, value: float) -> None:
+        """Add one point at or after the last. A repeat replaces it, but never hides a NaN."""
+        if step == self.last_step:
+            held = self._values[self.size - 1]
+            if held == value or not math.isfinite(held):
+                return
+            self.drop_from(step)
+        end = self._make_room(1)
+        self._steps[self.size], self._values[self.size] = step, value
+        self.size, self.last_step = end, step
+
+    def drop_from(self, step: int) -> None:
+        if step > self.last_step:
+            return
+        self.size = int(self._steps[: self.size].searchsorted(step))
+        self.last_step = int(self._steps[self.size - 1]) if self.size else NO_STEP
+        self.lineage, self._view = object(), None
+        if self._shared:
+            self._reallocate(self.size + self.size // 4 + 4)
+
+    def series(self) -> Series:
+        if self._view is None:
+            steps, values = self._steps[: self.size], self._values[: self.size]
+            steps.flags.writeable = values.flags.writeable = False
+            self._view, self._shared = Series(self.name, steps, values, self.lineage), True
+        return self._view
+
+    def fork(self) -> Column:
+        """A throwaway copy for trying out a point. It borrows this column's spare room."""
+        self._shared = True
+        twin = Column.__new__(Column)
+        vars(twin).update(vars(self), lineage=object(), _view=None)
+        return twin
+
+    def _make_room(self, count: int) -> int:
+        self._view = None
+        end = self.size + count
+        if end > len(self._steps):
+            self._reallocate(max(end, 2 * self.size))
+        return end
+
+    def _reallocate(self, capacity: int) -> None:
+        steps, values = np.empty(capacity, np.int64), np.empty(capacity, np.float64)
+        steps[: self.size], values[: self.size] = (
+            self._steps[: self.size],
+            self._values[: self.size],
+        )
+        self._steps, self._values, self._shared = steps, values, False

@@ -1,0 +1,81 @@
+"""Numbers, durations and untrusted strings as text for people."""
+
+from __future__ import annotations
+
+import math
+import re
+
+# Controls, lone surrogates, line separators and the marks that reorder text.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
+_ASCII = str.maketrans(
+    dict(zip("╭╮╰╯┌┐└┘├┤┬┴┼", "+" * 13, strict=True))
+    | dict(zip("─━╸│┊▌▐▎▊▔▁▂▃▄▅▆▇█░", "-==|:||||-_..--==##.", strict=False))
+    | dict(zip("●◐■✓✗▸◆★•·…▲▼↑↓←→×°↻◇░", "*~#+x>#*o-~^v^v<>x rc.", strict=True))
+)
+
+
+def printable(text: str) -> str:
+    """Text that a terminal shows, and does not obey."""
+    return _UNPRINTABLE.sub(lambda found: " " if found[0] in "\t\n" else "\ufffd", text)
+
+
+def to_ascii(text: str) -> str:
+    """The nearest ASCII, in as many terminal cells."""
+    if text.isascii():
+        return text
+    from rich.cells import cell_len
+
+    return "".join(c if c.isascii() else "?" * cell_len(c) for c in text.translate(_ASCII))
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    if value is None:
+        return "-"
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else f"{value}"
+    if value == 0:
+        return "0"
+    if 1e-3 <= abs(value) < 1e7:
+        return f"{value:,.0f}" if abs(value) >= 10**digits - 1 else f"{value:.{digits}g}"
+    mantissa, exponent = f"{value:.{max(digits - 2, 0)}e}".split("e")
+    return f"{mantissa.rstrip('0').rstrip('.')}e{int(exponent)}"
+
+
+def exact(value: float) -> str:
+    """The shortest text that reads back as this very value."""
+    return repr(value).removesuffix(".0") if math.isfinite(value) else number(value)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days}d {hours}h" if hours and days < 10 else f"{days}d"
+    if hours:
+        return f"{hours}h {minutes}m" if minutes else f"{hours}h"
+    return f"{minutes}m" if minutes else f"{rest}s"
+
+
+def size(count: float | None) -> str:
+    if count is None:
+        return "-"
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
+
+
+def percent(fraction: float) -> str:
+    return f"{fraction:.1%}" if abs(fraction) < 0.01 else f"{number(round(fraction * 100, 0))}%"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listing(items: list[str], most: int = 3) -> str:
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
