@@ -25,6 +25,10 @@ class UnreadableError(Exception):
     """The file cannot be used as it stands. The message gives the cause."""
 
 
+def too_many_metrics() -> UnreadableError:
+    return UnreadableError(f"has more than {MAX_METRICS:,} metrics, the limit")
+
+
 class Cells(NamedTuple):
     """The rows of a table in which one column has a value, and those values."""
 
@@ -45,6 +49,7 @@ class Log:
     frontier: int = NO_STEP
     # Progress that the writer declares, which may be ahead of any point.
     declared_step: int | None = None
+    declared_epoch: float | None = None
     max_steps: int | None = None
     remaining_seconds: float | None = None
     finished: bool = False
@@ -65,10 +70,11 @@ class Log:
     by_trainer: bool = False
     # Steps are only the positions of records, so no other source's steps match them.
     positional: bool = False
+    # Steps were worked out from rounded epochs, so they may be a little off.
+    estimated: bool = False
     tail: tuple[str, ...] = ()
     skipped: int = 0
     first_skipped: str = ""
-    notes: tuple[str, ...] = ()
     _out_of_turn: dict[str, Point] = field(default_factory=dict)
 
     @property
@@ -98,7 +104,7 @@ class Log:
 
     def problems(self) -> list[str]:
         more = f", with {self.skipped - 1:,} more" if self.skipped > 1 else ""
-        return [*self.notes, *([f"{self.first_skipped}; skipped{more}"] if self.skipped else [])]
+        return [f"{self.first_skipped}; skipped{more}"] if self.skipped else []
 
     def add(self, steps: Ints, table: Mapping[str, Cells]) -> None:
         """Add rows in the order in which they were written."""
@@ -171,7 +177,7 @@ class Log:
     def _column(self, name: str) -> Column:
         if name not in self.columns:
             if len(self.columns) > MAX_METRICS:
-                raise UnreadableError(f"has more than {MAX_METRICS:,} metrics, the limit")
+                raise too_many_metrics()
             self.columns[name] = Column(name)
         return self.columns[name]
 

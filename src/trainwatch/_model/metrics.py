@@ -34,7 +34,7 @@ _BOOKKEEPING = _set(
     "runtime time second sec seconds eta flos flops tflops mfu memory mem vram throughput speed "
     "tokens parameters params percentage dur duration durations elapsed iterations size count hp"
 )
-_NOT_A_LOSS = _set("scale scaler weight coef lambda best")
+_NOT_A_LOSS = _set("scale scaler weight weights coef lambda best")
 _LOWER = re.compile(r"(loss(es)?|wer|cer|err(or)?|perplexity|ppl|r?mse|mae|mape|nll|nme|fid|lpips)")
 _HIGHER = re.compile(
     r"(m|a|b)?acc(uracy|uracies)?\d*|f1|f1score|(sacre)?bleu\d*|rouge\w*|m?ap\d*|auc|auroc|m?iou"

@@ -103,6 +103,7 @@ class Column:
         self._steps: Ints = np.empty(4, np.int64)
         self._values: Floats = np.empty(4, np.float64)
         self._shared = False
+        self._borrowed = False
         self._view: Series | None = None
 
     def extend(self, steps: Ints, values: Floats) -> None:
@@ -142,13 +143,16 @@ class Column:
 
     def fork(self) -> Column:
         """A throwaway copy for trying out a point. It borrows this column's spare room."""
-        self._shared = True
+        if self.size:
+            self.series()  # shared with the copy, and safe from it
         twin = Column.__new__(Column)
-        vars(twin).update(vars(self), lineage=object(), _view=None)
+        vars(twin).update(vars(self), _borrowed=True)
         return twin
 
     def _make_room(self, count: int) -> int:
         self._view = None
+        if self._borrowed:
+            self.lineage, self._borrowed = object(), False
         end = self.size + count
         if end > len(self._steps):
             self._reallocate(max(end, 2 * self.size))

@@ -7,11 +7,31 @@ import re
 
 # Controls, lone surrogates, line separators and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
-_ASCII = str.maketrans(
-    dict(zip("╭╮╰╯┌┐└┘├┤┬┴┼", "+" * 13, strict=True))
-    | dict(zip("─━╸│┊▌▐▎▊▔▁▂▃▄▅▆▇█░", "-==|:||||-_..--==##.", strict=False))
-    | dict(zip("●◐■✓✗▸◆★•·…▲▼↑↓←→×°↻◇░", "*~#+x>#*o-~^v^v<>x rc.", strict=True))
-)
+_LOOKALIKES = {
+    "+": "╭╮╰╯┌┐└┘├┤┬┴┼✓▔",
+    "-": "─╴╶·–—",
+    "=": "━╸▄▅",
+    "|": "│▌▐▎▊▏▕┃",
+    ":": "┊",
+    "_": "▁▂",
+    ".": "▃░",
+    "#": "▆▇█■◆▀",
+    "*": "●★",
+    "o": "•◇○°",
+    "~": "◐…",
+    "x": "✗×",
+    ">": "▸→▶",
+    "<": "←",
+    "^": "▲↑",
+    "v": "▼↓",
+    "r": "↻",
+}
+_ASCII = {ord(c): plain for plain, drawn in _LOOKALIKES.items() for c in drawn}
+_TOP_DOTS, _BOTTOM_DOTS = 0x1B, 0xE4
+_ASCII |= {
+    0x2800 + dots: " '.:"[bool(dots & _TOP_DOTS) + 2 * bool(dots & _BOTTOM_DOTS)]
+    for dots in range(256)
+}
 
 
 def printable(text: str) -> str:

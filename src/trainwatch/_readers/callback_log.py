@@ -1,0 +1,90 @@
+"""`trainwatch.jsonl`, which TrainwatchCallback writes. docs/sources.md gives the format."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+from trainwatch._hook.callback import FORMAT_VERSION
+from trainwatch._model.log import CLOCK, Log, Process, UnreadableError
+from trainwatch._readers import jsontext
+from trainwatch._readers.base import Sample
+from trainwatch._readers.cells import number, tabulate, whole_number
+from trainwatch._readers.dialects import TRAINER
+from trainwatch._readers.jsonl import JsonLinesReader
+from trainwatch._readers.settings import flatten
+from trainwatch._readers.writer import Lessons, TableWriter
+
+_EVENTS = ("start", "log", "beat", "end", "crash")
+
+
+class CallbackReader(JsonLinesReader):
+    format = "trainwatch"
+    label = "trainwatch callback"
+    exactness = 4
+
+    @classmethod
+    def recognises(cls, sample: Sample) -> bool:
+        if sample.head.lstrip().startswith(b'{"trainwatch":'):
+            return True
+        # A file that was deleted in the middle of a run comes back without its first line.
+        first = next(filter(None, map(jsontext.parse_object, sample.lines[:2])), {})
+        return "trainwatch" in first or (
+            first.get("event") in _EVENTS
+            and first.keys() - {"metrics", "error"} == {"event", "step", "time"}
+        )
+
+    def begin(self, again: bool) -> None:
+        self.lessons = self.lessons if again else Lessons(TRAINER)
+        self.writer = TableWriter(self.lessons)
+        self.writer.log.by_trainer = True
+
+    def add(self, records: list[dict[str, Any]], block: bytes) -> None:
+        for is_log, group in itertools.groupby(records, _is_log):
+            if is_log:
+                rows = [
+                    {**record["metrics"], "global_step": record.get("step"), "timestamp": time}
+                    for record in group
+                    for time in [record.get("time")]
+                ]
+                self.writer.add(tabulate(rows))
+            else:
+                for record in group:
+                    _note(self.writer.log, record)
+
+
+def _is_log(record: dict[str, Any]) -> bool:
+    return record.get("event") == "log" and isinstance(record.get("metrics"), dict)
+
+
+def _note(log: Log, record: dict[str, Any]) -> None:
+    event, step = record.get("event"), whole_number(record.get("step"))
+    time = number(record.get("time"))
+    if time is not None and math.isfinite(time):
+        log.last_wall_time = time
+    if event == "start":
+        _start(log, record, step or 0)
+    elif event == "end":
+        log.finished = True
+    elif event == "crash":
+        cause = str(record.get("error"))
+        log.interrupted = cause.startswith("KeyboardInterrupt")
+        log.crash = None if log.interrupted else cause
+    if event in ("start", "beat", "end") and step is not None:
+        log.declared_step = step
+        if event == "beat" and log.last_wall_time:
+            log.put(step, {CLOCK: log.last_wall_time})
+
+
+def _start(log: Log, record: dict[str, Any], step: int) -> None:
+    version = whole_number(record.get("trainwatch")) or 0
+    if version > FORMAT_VERSION:
+        raise UnreadableError(f"is in format {version}, from a newer trainwatch; please upgrade")
+    log.rewind(step + 1 if step else 0)
+    log.launched = True
+    log.max_steps = max(whole_number(record.get("max_steps")) or 0, 0) or None
+    log.config = flatten(record.get("config"))
+    host, namespace = str(record.get("host")), str(record.get("pid_namespace", ""))
+    pid = whole_number(record.get("pid"))
+    log.process = Process(host, namespace, pid, log.last_wall_time or 0.0) if pid else None
