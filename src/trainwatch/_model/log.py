@@ -72,6 +72,8 @@ class Log:
     positional: bool = False
     # Steps were worked out from rounded epochs, so they may be a little off.
     estimated: bool = False
+    # Counts signs of life that add no point, such as an evaluation's progress bar.
+    pulse: int = 0
     tail: tuple[str, ...] = ()
     skipped: int = 0
     first_skipped: str = ""

@@ -114,6 +114,7 @@ class Run:
     status: Status = "running"
     step: int | None = None
     max_steps: int | None = None
+    epoch: float | None = None
     # Seconds on some real clock at each step. Only differences mean anything.
     clock: Series | None = None
     timing: Timing = field(default_factory=Timing)
@@ -161,11 +162,6 @@ class Run:
         epochs = self.get("epoch")
         point = epochs.latest(step) if epochs else None
         return point.value if point else None
-
-    @property
-    def epoch(self) -> float | None:
-        epochs = self.get("epoch")
-        return self.summary.get("epoch", epochs.last.value if epochs else None)
 
     @property
     def ended(self) -> bool:

@@ -55,6 +55,8 @@ class ConsoleReader(AppendReader):
             data = sample.content.read(0, _DEEP_SAMPLE) + b"\n" + sample.content.ending(65536)
         elif data.lstrip().startswith((b"{\"", b"{\n", b"[\n", b"[{", b"<", b"#!")):
             return False
+        if LOG_NAME.search(sample.path.name) and re.search(rb"Traceback \(most|slurmstepd", data):
+            return True
         if not re.search(rb"(?i)%\||loss|acc|reward|_runtime'|Running training", data):
             return False
         counted = 0
@@ -129,8 +131,11 @@ class _Session:
         log.crash = mask_text(cause) if cause and not log.interrupted else None
         log.tail = tuple(self._tail)
         log.positional |= self._steps.counted
+        if log.names and not log.by_trainer and self._bar and log.frontier > self._bar.total:
+            # The bar counts the batches of one epoch, while the lines count the whole run.
+            log.declared_step = log.remaining_seconds = None
+            log.max_steps = None if log.max_steps == self._bar.total else log.max_steps
         log.estimated = self._steps.estimated
-        log.by_trainer = self._known.has_dicts
         return log
 
     def _line(self, raw: str) -> None:
@@ -138,6 +143,7 @@ class _Session:
         bar, rest = lines.find_bar(line)
         if bar and bar.may_be_training and _CURSOR_UP not in raw:
             self._see_bar(bar)
+        self._writer.log.pulse += bar is not None
         if line.strip():
             if bar and self._tail_is_bar:
                 self._tail.pop()
@@ -150,6 +156,7 @@ class _Session:
                 self._see_dict(record)
         elif not self._known.has_dicts and (pairs := lines.find_counted_pairs(rest[:4096])):
             self._records.append(pairs)
+            self._writer.log.by_trainer = False
             self._crash.clear()
         else:
             self._see_text(rest)
@@ -172,6 +179,7 @@ class _Session:
             if self._records or self._writer.log.names:
                 self._known.lessons = Lessons(Dialect())
                 raise RereadError
+        self._writer.log.by_trainer = True
         other = self._other_bar
         if "loss" in record and other and 0 < other.done < other.total and not self._erased:
             self._adopt(other)
@@ -185,20 +193,13 @@ class _Session:
         log = self._writer.log
         if held is None or self._expecting_bar:
             self._adopt(bar)
-        elif bar.total == held.total:
-            if bar.done < held.done and bar.elapsed <= 1 and not log.finished + bar.done:
-                self._adopt(bar)
-            elif bar.done < held.done:
-                if log.finished and not bar.done:
-                    self._other_bar = bar
-                if not (erased and self._other_bar):
-                    return
-                self._adopt(bar)
-        elif erased or self._crash.cause or (held.done == held.total and not log.launched):
+        elif bar.total != held.total or bar.done < held.done:
+            restarts = bar.total == held.total and not bar.done and not log.finished
+            only_evaluated = held.done == held.total and not log.by_trainer
+            if not (erased or restarts or only_evaluated or (self._crash.cause and not bar.done)):
+                self._other_bar = bar  # an evaluation, unless training turns out to log under it
+                return
             self._adopt(bar)
-        else:
-            self._other_bar = bar  # an evaluation, unless training turns out to log under it
-            return
         self._advance(bar, erased)
 
     def _adopt(self, bar: Bar) -> None:
@@ -223,7 +224,7 @@ class _Session:
         if moved and not self._rewound:
             # After a resume the bar starts at 0 and jumps, so only now is the start known.
             self._rewound = True
-            if log.names and not log.evaluation_only:
+            if log.by_trainer and log.names and not log.evaluation_only:
                 log.rewind(bar.done)
             log.origin = bar.done
         if moved:
@@ -234,11 +235,12 @@ class _Session:
                 self._crash.clear()
             if bar.postfix and not self._known.has_dicts and (pairs := lines.find_pairs(bar.postfix)):
                 self._records.append({**pairs, "step": bar.done})
-        if bar.done:
+        if bar.done and (log.by_trainer or not log.names):
             log.declared_step, log.remaining_seconds = bar.done, bar.remaining
         log.launch_seconds = bar.elapsed
         log.launched |= erased or 0 < bar.done < bar.total
         if erased:
+            log.by_trainer |= not log.names
             self._steps.redrawn(bar.done)
             self._records += self._steps.placed()
 

@@ -86,6 +86,7 @@ class StepFinder:
         if pace is None and self._redrawn and epoch > 0:
             pace = Pace(step / epoch)
         if bar_step is not None and bar_step >= step + trains and not self._redrawn:
+            self.estimated = True
             return bar_step
         if pace is None or not 0 <= now < 1e9:
             self.counted |= bar_step is None
@@ -100,6 +101,9 @@ class StepFinder:
         interval = pace.logging_steps or max(round(measured), 1)
         self._trained += 1
         due = (step // interval + 1) * interval
+        # The pace is rough too, so over many epochs the change is surer than the sum.
+        if step and abs((now - epoch) * pace.steps_per_epoch - (due - step)) <= 2 * slack:
+            return due
         candidates = (due, round(rough / interval) * interval, round(rough))
         return max(next(c for c in candidates if abs(c - rough) <= slack), step + 1)
 

@@ -1,0 +1,1 @@
+"""Finds runs, follows their files, merges their sources and works out status and ETA."""

@@ -1,0 +1,90 @@
+"""Which sources a later launch has superseded, and from which step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trainwatch._model.log import CLOCK, Log
+from trainwatch._model.series import END_OF_STEPS, NO_STEP
+from trainwatch._readers.base import Reader
+from trainwatch._tracking.grouping import agreement
+from trainwatch._tracking.sources import FileSource
+
+
+class Part(NamedTuple):
+    """A source, whose points count up to `cut`."""
+
+    source: FileSource
+    reader: Reader
+    cut: int
+    # False if a later launch has begun, so that this one's ending and progress are history.
+    current: bool
+
+    @property
+    def log(self) -> Log:
+        return self.reader.log
+
+
+def weigh(sources: Sequence[FileSource]) -> list[Part]:
+    """The most exact first, and of equals the newest."""
+    launches = [s for s in sources if s.log.launched and not s.log.evaluation_only]
+    by_trainer = any(source.log.by_trainer for source in sources)
+    launches = [s for s in launches if s.log.by_trainer or (s.log.names and not by_trainer)]
+    parts = []
+    for source in sources:
+        later = [other for other in launches if other is not source and _follows(other, source)]
+        cut = min((_first_step_of(other.log) for other in later), default=END_OF_STEPS)
+        loss = source.log.loss()
+        if loss and cut <= loss.first.step:
+            cut = NO_STEP
+        if source.reader:
+            parts.append(Part(source, source.reader, cut, not later))
+    return sorted(parts, key=lambda part: (-part.reader.exactness, -part.source.written))
+
+
+def _follows(later: FileSource, earlier: FileSource) -> bool:
+    new, old = later.log, earlier.log
+    if earlier.written >= later.written or new.positional:
+        return False
+    if not (old.positional or new.estimated or old.estimated):
+        verdicts = agreement(new, old, _first_step_of(new))
+        if verdicts and not any(verdicts[-2:]):
+            return True
+    began = _began(later)
+    if began is None or earlier.written >= began:
+        return False
+    # File times may come from a copy or a skewed server, so they need the steps on their side.
+    both_timed = new.last_wall_time is not None and old.last_wall_time is not None
+    ended = old.finished or old.crash is not None or old.interrupted
+    if both_timed:
+        return _same_kind(new, old)
+    return (old.step or 0) > (new.step or 0) or (ended and not new.finished)
+
+
+def _same_kind(new: Log, old: Log) -> bool:
+    """Keras starts its validation file after its training file, within one launch."""
+    return new.by_trainer or not old.names or not set(new.names).isdisjoint(old.names)
+
+
+def _began(source: FileSource) -> float | None:
+    log = source.log
+    if log.process:
+        return log.process.started
+    if log.last_wall_time is not None:
+        clock = log.series(CLOCK)
+        index = clock.count_before(log.origin or 0) if clock else 0
+        return clock.point(index).value if clock and index < len(clock) else None
+    return None if log.launch_seconds is None else source.modified - log.launch_seconds - 1
+
+
+def _first_step_of(log: Log) -> int:
+    """Where its latest launch began, or NO_STEP if that started from scratch."""
+    if log.origin is None:
+        return END_OF_STEPS
+    loss = log.loss()
+    if loss and len(loss) > 1 and not log.resumes:
+        first, second = loss.steps[:2].tolist()
+        if first <= second - first:
+            return NO_STEP
+    return log.origin

@@ -1,0 +1,32 @@
+"""Telling that a file changed, without opening it."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+
+class Stamp(NamedTuple):
+    size: int
+    modified_ns: int
+    inode: int
+    # Moves when a writer puts the modification time back, and when permissions change.
+    changed_ns: int
+
+    @property
+    def modified(self) -> float:
+        return self.modified_ns / 1e9
+
+
+def stamp_of(path: str) -> Stamp | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns)
+
+
+def cause_of(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return f"cannot be read: {(error.strerror or str(error)).lower()}"
+    return "is too large for the memory left" if isinstance(error, MemoryError) else str(error)

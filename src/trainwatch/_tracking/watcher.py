@@ -1,0 +1,48 @@
+"""File events, which only hurry things along: the timer finds every change without them."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+
+
+class Watcher:
+    def __init__(self, on_change: Callable[[set[str]], None]) -> None:
+        self.failure: str | None = None
+        self._on_change = on_change
+        self._folders: frozenset[str] = frozenset()
+        self._stop = threading.Event()
+
+    def watch(self, folders: Sequence[str]) -> None:
+        """Each folder alone, not what is beneath it: a dataset there would use up the watches."""
+        wanted = frozenset(filter(os.path.isdir, folders))
+        if wanted and not wanted <= self._folders and self.failure is None:
+            self.stop()
+            self._folders, self._stop = wanted, threading.Event()
+            arguments = (sorted(wanted), self._stop)
+            threading.Thread(target=self._run, args=arguments, name="events", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def _run(self, folders: list[str], stop: threading.Event) -> None:
+        try:
+            import watchfiles
+
+            for changes in watchfiles.watch(
+                *folders,
+                watch_filter=None,
+                debounce=50,
+                step=20,
+                stop_event=stop,
+                recursive=False,
+                force_polling=False,
+                raise_interrupt=False,
+                ignore_permission_denied=True,
+            ):
+                self._on_change({path for _, path in changes})
+        except FileNotFoundError:
+            self._folders = frozenset()  # rotated away just now; the next call starts afresh
+        except Exception as error:
+            self.failure = str(error).partition(" about [")[0] or type(error).__name__
