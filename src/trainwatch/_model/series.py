@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -165,3 +166,17 @@ class Column:
             self._values[: self.size],
         )
         self._steps, self._values, self._shared = steps, values, False
+
+
+def all_steps(series: Iterable[Series]) -> Ints:
+    """Each step at which any of these has a point."""
+    steps: Ints = np.empty(0, np.int64)
+    for one in sorted(series, key=len, reverse=True):
+        if not len(steps):
+            steps = one.steps
+        elif len(one) != len(steps) or not np.array_equal(one.steps, steps):
+            places = steps.searchsorted(one.steps)
+            new = steps[np.minimum(places, len(steps) - 1)] != one.steps
+            if new.any():
+                steps = np.insert(steps, places[new], one.steps[new])
+    return steps

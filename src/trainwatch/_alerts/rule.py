@@ -1,0 +1,93 @@
+"""What a rule is given, and what it gives back."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from trainwatch._alerts.watch import Episode, Watch
+from trainwatch._model.run import Alert, Gpu, Run, Severity
+from trainwatch._model.series import Series
+
+# These losses chase a moving target, so they rise and fall in a healthy run.
+_ADVERSARIAL = re.compile(r"(?i)(^|[_/])(g|d|gen|generator|disc|discriminator|critic|adv)([_/]|$)")
+
+
+class Finding(NamedTuple):
+    severity: Severity
+    active: bool
+    step: int
+    raised_step: int
+    message: str
+    advice: str
+    metric: str | None = None
+    variant: str = ""
+
+    def alert(self, rule: str) -> Alert:
+        return Alert(rule, *self)
+
+
+class Memory:
+    """What the rules have worked out about one run so far."""
+
+    def __init__(self) -> None:
+        self.watches: dict[str, Watch] = {}
+        self.notes: dict[str, tuple[object, list[Any]]] = {}
+
+
+class Case:
+    def __init__(self, run: Run, gpus: tuple[Gpu, ...], memory: Memory) -> None:
+        self.run, self.gpus = run, gpus
+        self._watches, self._notes = memory.watches, memory.notes
+        self.loss = run.get(run.roles.loss)
+        self.norm = run.get(run.roles.grad_norm)
+        self.rate = run.get(run.roles.learning_rate)
+        self.eval_loss = run.get(run.roles.eval_loss)
+
+    @property
+    def supervised_loss(self) -> Series | None:
+        """The training loss, if it is one that ought to fall."""
+        loss = self.loss
+        unruly = self.run.roles.reinforcement or (loss and _ADVERSARIAL.search(loss.name))
+        return None if unruly else loss
+
+    def watch(self, key: str, series: Series | None, make: Callable[[], Watch]) -> list[Episode]:
+        if series is None:
+            return []
+        watch = self._watches.get(key)
+        if watch is None or not watch.continues(series):
+            watch = self._watches[key] = make()
+        return watch.episodes(series)
+
+    def notes(self, key: str, series: Series) -> list[Any]:
+        """A list to add to, which is emptied when the series' history changes."""
+        if key not in self._notes or self._notes[key][0] != series.lineage:
+            self._notes[key] = series.lineage, []
+        return self._notes[key][1]
+
+
+class Rule(NamedTuple):
+    name: str
+    check: Callable[[Case], Iterable[Finding]]
+    # It judges the present, not the history. The engine remembers what it found earlier.
+    momentary: bool = False
+
+
+def finding(
+    series: Series, episode: Episode, severity: Severity, message: str, advice: str
+) -> Finding:
+    began, raised = series.point(episode.began).step, series.point(episode.raised).step
+    return Finding(severity, episode.active, began, raised, message, advice, series.name, series.name)
+
+
+def value_near(series: Series | None, step: int) -> float | None:
+    point = series.latest(step) if series else None
+    return point.value if point else None
+
+
+def mean_until(series: Series, step: int, count: int) -> float:
+    """Of the last few points up to this step. NaN if there are none."""
+    end = series.count_before(step + 1)
+    values = series.values[max(end - count, 0) : end].tolist()
+    return float(sum(values) / len(values)) if values else float("nan")

@@ -1,0 +1,29 @@
+"""The best step has no checkpoint on disk, though other steps have."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trainwatch._alerts.rule import Case, Finding, Rule
+from trainwatch._analysis import advisor
+from trainwatch._model.run import Severity
+
+
+def check(case: Case) -> Iterator[Finding]:
+    run, best = case.run, case.run.best
+    if best is None or (best.checkpoint and best.checkpoint.exists):
+        return
+    later = [c.step for c in run.checkpoints if c.exists and not c.stale and c.step > best.step]
+    if not later:
+        return
+    fate = "is no longer on disk" if advisor.was_saved(run, best) else "was never saved"
+    message = f"The checkpoint with the {advisor.describe(best)} {fate}."
+    if kept := advisor.ranked(run, best.metric, best.direction, on_disk=True):
+        message += f" The best on disk is {advisor.name_of(kept[0])}."
+    advice = "Set load_best_model_at_end, which spares the best, and save at each evaluation."
+    # Only one that the trainer meant to keep is a loss to wake someone for.
+    severity: Severity = "warning" if best.checkpoint else "info"
+    yield Finding(severity, True, best.step, later[0], message, advice, best.metric, str(best.step))
+
+
+RULE = Rule("best_checkpoint_missing", check, momentary=True)

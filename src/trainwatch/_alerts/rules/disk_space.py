@@ -1,0 +1,41 @@
+"""The checkpoints still to come will not fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from trainwatch._alerts.rule import Case, Finding, Rule
+from trainwatch._model.run import Checkpoint, Run
+from trainwatch._model.text import size
+
+
+def _saves_to_come(run: Run, saved: list[Checkpoint]) -> int:
+    if run.max_steps is None:
+        return 1
+    interval = saved[-1].step - (saved[-2].step if len(saved) > 1 else 0)
+    planned = run.setting("save_steps")
+    # A spared best checkpoint makes the gap between the last two look longer than it is.
+    if planned and planned >= 1 and saved[-1].step % planned == 0:
+        interval = int(planned) if run.config.get("save_strategy", "steps") == "steps" else interval
+    return math.ceil(max(run.max_steps - saved[-1].step, 0) / max(interval, 1))
+
+
+def check(case: Case) -> Iterator[Finding]:
+    run = case.run
+    saved = [c for c in run.checkpoints if c.exists and c.complete and c.bytes and not c.stale]
+    if run.ended or not saved or run.free_bytes is None:
+        return
+    each, count = saved[-1].bytes or 0, _saves_to_come(run, saved)
+    if limit := run.setting("save_total_limit"):
+        # The oldest is deleted only after the new one has been written.
+        count = min(count, max(int(limit) - len(saved), 0) + 1)
+    begun = sum(c.bytes or 0 for c in run.checkpoints if not c.complete and c.step > saved[-1].step)
+    if count * each - begun > run.free_bytes:
+        needed = f"{size(count * each)} more ({count:,} of {size(each)})"
+        message = f"Checkpoints need {needed}, and {size(run.free_bytes)} is free."
+        advice = "Free space or move old checkpoints now. Next time, set save_total_limit."
+        yield Finding("warning", True, run.step or 0, run.step or 0, message, advice)
+
+
+RULE = Rule("disk_space", check, momentary=True)

@@ -1,0 +1,75 @@
+"""The weights are not changing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from trainwatch._alerts.rule import Case, Finding, Rule, finding, mean_until, value_near
+from trainwatch._alerts.watch import Streak
+from trainwatch._model.series import Flags, Floats
+
+_PREFERENCE_SIGNS = ("rewards/margins", "rewards/accuracies", "accuracy")
+
+
+def _is_zero(values: Floats) -> Flags:
+    return np.equal(values, 0)
+
+
+def _is_ln2(values: Floats) -> Flags:
+    return np.abs(values - math.log(2)) < 0.001
+
+
+def _zero_norm(case: Case) -> Iterator[Finding]:
+    norm, loss = case.norm, case.supervised_loss
+    if norm is None:
+        return
+    # In GRPO a batch whose rewards are all alike has no gradient, and that is common.
+    length = 10 if case.run.roles.reinforcement else 5
+    for episode in case.watch(f"zero norm {length}", norm, lambda: Streak(_is_zero, length, calm=2)):
+        began = norm.point(episode.began).step
+        last = norm.point(min(episode.began + 50, (episode.ended or len(norm)) - 1)).step
+        skipped = not episode.began and value_near(case.rate, norm.point(episode.raised).step) == 0
+        learnt = loss and 0 <= mean_until(loss, began - 1, 4) < 1e-3 * loss.first.value
+        harmless = learnt or (skipped and last - began < 50)
+        message = f"{norm.name} is exactly 0 from step {began:,}."
+        advice = "Print the number of trainable parameters; with checkpointing, enable input gradients."
+        yield finding(norm, episode, "info" if harmless else "warning", message, advice)
+
+
+def _zero_rate(case: Case) -> Iterator[Finding]:
+    rate = case.rate
+    if rate is None:
+        return
+    for episode in case.watch("zero rate", rate, lambda: Streak(_is_zero, 5, steps=50)):
+        earlier = rate.values[max(episode.began - 3, 0) : episode.began].tolist()
+        # A schedule glides down to zero, and a log may round the last of it away.
+        glided = len(earlier) == 3 and (earlier[2] < 0.75 * earlier[0] or earlier[2] in (1e-4, 1e-5, 1e-6) and earlier[2] < rate.values[: episode.began][::max(episode.began // 64, 1)].max())
+        message = f"{rate.name} stays at 0 from step {rate.point(episode.began).step:,}."
+        advice = "In fp16 every step may be overflowing: try bf16. Else check the schedule's length."
+        yield finding(rate, episode, "info" if glided else "warning", message, advice)
+
+
+def _pinned_preference(case: Case) -> Iterator[Finding]:
+    loss = case.loss
+    sign = next(filter(None, map(case.run.get, _PREFERENCE_SIGNS)), None)
+    if loss is None or sign is None:
+        return
+    for episode in case.watch("ln 2", loss, lambda: Streak(_is_ln2, 8, calm=2, steps=20)):
+        began, raised = loss.point(episode.began).step, loss.point(episode.raised).step
+        shown = sign.between(began, raised)
+        if len(shown) and (np.abs(shown) < 1e-9).all():
+            message = f"{loss.name} is pinned at ln 2 from step {began:,}, and {sign.name} is 0."
+            advice = "The policy still equals the reference: check that the adapter is trainable."
+            yield finding(loss, episode, "warning", message, advice)
+
+
+def check(case: Case) -> Iterator[Finding]:
+    yield from _zero_norm(case)
+    yield from _zero_rate(case)
+    yield from _pinned_preference(case)
+
+
+RULE = Rule("no_gradient", check)

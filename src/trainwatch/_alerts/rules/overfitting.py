@@ -1,0 +1,115 @@
+"""Evaluation loss has turned up while training loss still falls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from trainwatch._alerts import rolling
+from trainwatch._alerts.rule import Case, Finding, Rule, finding, mean_until, value_near
+from trainwatch._alerts.watch import Episode, Findings, Running, Watch, Window
+from trainwatch._model import metrics
+from trainwatch._model.metrics import Kind
+from trainwatch._model.run import Run
+from trainwatch._model.series import Series
+from trainwatch._model.text import listing, percent
+
+# How far above its best, for how many evaluations in a row.
+_NOTICEABLE, _SUSTAINED, _LARGE = (0.05, 1), (0.10, 3), (0.25, 2)
+
+
+class _Rise(Watch):
+    lookback = 32
+
+    def __init__(self, fraction: float, length: int) -> None:
+        super().__init__()
+        self._fraction, self._length = fraction, length
+        self._first: float | None = None
+        self._best, self._best_at = Running(np.fmin), Running(np.fmax)
+
+    def examine(self, window: Window) -> Findings:
+        x = rolling.finite(window.values)
+        if self._first is None and (x == x).any():
+            self._first = abs(float(x[x == x][0]))
+        best = self._best.before_each(window, x)
+        improves = (x == x) & ~(x >= best)
+        positions = window.offset + np.arange(len(x), dtype=float)
+        best_at = self._best_at.before_each(window, np.where(improves, positions, np.nan))
+        floor = x
+        for back in range(1, self._length):
+            floor = np.minimum(floor, rolling.before(x, back))
+        # A curve that jumps about has a lucky best. Its falls since then show by how much.
+        falls = np.maximum(rolling.before(x) - x, 0.0)
+        jumpy = rolling.before(x, 2) < rolling.before(x)
+        noise = rolling.mean(np.where(jumpy, falls, np.where(falls == falls, 0.0, np.nan)), 16)
+        # Near zero, any wobble is a large fraction.
+        size = np.maximum(np.abs(best), 0.05 * (self._first or 0.0))
+        needed = np.fmax(self._fraction * size, 6 * noise)
+        over = x < best + self._fraction * size / 2
+        return Findings(
+            (floor - best > needed) & ~over,
+            lambda at: Episode(int(best_at[at]), window.offset + at),
+            lambda _, part: over[part],
+        )
+
+
+def _improving(run: Run, since: int, until: int) -> tuple[list[str], list[str]]:
+    """The task metrics that are better than at the best loss, and those that are not."""
+    better, others = list[str](), list[str]()
+    for name in run.metric_names:
+        if metrics.kind(name) == Kind.TASK and metrics.is_evaluation(name):
+            then, now = (value_near(run.series[name], step) for step in (since, until))
+            if then is not None and now is not None and "perplexity" not in name and "ppl" not in name:
+                gained = now < then if metrics.direction(name) == "min" else now > then
+                (better if gained else others).append(name)
+    return better, others
+
+
+def _still_fitting(loss: Series | None, since: int, until: int) -> bool:
+    if loss is None:
+        return True
+    count = min(max((loss.count_before(until + 1) - loss.count_before(since + 1)) // 2, 1), 256)
+    return not mean_until(loss, until, count) >= mean_until(loss, since, count)
+
+
+def _describe(case: Case, evaluated: Series, episodes: dict[tuple[float, int], Episode]) -> Finding | None:
+    episode = episodes[_NOTICEABLE]
+    best = evaluated.point(episode.began)
+    last = evaluated.point((episode.ended or len(evaluated)) - 1)
+    if not abs(last.value) < np.inf:
+        last = evaluated.point(episode.raised)
+    if not _still_fitting(case.loss, best.step, last.step):
+        return None
+    better, others = _improving(case.run, best.step, last.step)
+    grave = _LARGE in episodes or (_SUSTAINED in episodes and not better)
+    rise = percent((last.value - best.value) / abs(best.value)) if best.value else "well"
+    verb = "has risen" if episode.active else "rose"
+    message = f"{evaluated.name} was best at step {best.step:,} and {verb} {rise} since"
+    if better:
+        message += f", though {listing(better)} still improve{'s' * (len(better) == 1)}."
+        advice = f"They disagree: choose the checkpoint by the metric you care for, such as {better[0]}."
+    else:
+        message += f", and {listing(others)} stopped improving." if others else "."
+        advice = f"Keep the checkpoint nearest step {best.step:,}. Train for less, or regularise more."
+    return finding(evaluated, episode, "warning" if grave else "info", message, advice)
+
+
+def check(case: Case) -> Iterator[Finding]:
+    evaluated = case.eval_loss
+    if evaluated is None or case.run.roles.reinforcement:
+        return
+    by_best: dict[int, dict[tuple[float, int], Episode]] = {}
+    for size in (_NOTICEABLE, _SUSTAINED, _LARGE):
+        for episode in case.watch(f"rise {size}", evaluated, partial(_Rise, *size)):
+            # Rises from one best point are one episode, raised when the first was.
+            found = by_best.setdefault(episode.began, {})
+            raised = found[size].raised if size in found else episode.raised
+            found[size] = Episode(episode.began, raised, ended=episode.ended)
+    for episodes in by_best.values():
+        if _NOTICEABLE in episodes and (described := _describe(case, evaluated, episodes)):
+            yield described
+
+
+RULE = Rule("overfitting", check)

@@ -1,0 +1,36 @@
+"""The loss did not pick up where it left off."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trainwatch._alerts.rule import Case, Finding, Rule, finding, mean_until
+from trainwatch._alerts.watch import Episode
+from trainwatch._model.text import number
+
+_BEFORE, _AFTER = 16, 4
+
+
+def check(case: Case) -> Iterator[Finding]:
+    loss = case.supervised_loss
+    if loss is None:
+        return
+    for step in case.run.resumes:
+        index = loss.count_before(step)
+        before = loss.values[max(index - _BEFORE, 0) : index].tolist()
+        after = loss.values[index : index + _AFTER].tolist()
+        if len(before) < _AFTER or len(after) < _AFTER:
+            continue
+        level = sum(before[-_AFTER:]) / _AFTER
+        wobble = max(0.0, *(later - earlier for earlier, later in zip(before, before[1:], strict=False)))
+        if min(after) - level > max(0.2 * abs(level), 0.02 * abs(loss.first.value), 2 * wobble):
+            resumed = sum(after) / _AFTER
+            back = mean_until(loss, loss.last.step, _AFTER) < level + (resumed - level) / 4
+            episode = Episode(index, index + _AFTER - 1, ended=len(loss) if back else None)
+            change = f"from {number(level, 3)} to {number(resumed, 3)}"
+            message = f"{loss.name} jumped {change} on resuming at step {step:,}."
+            advice = "Check that the weights, the optimizer and the data position were all restored."
+            yield finding(loss, episode, "warning", message, advice)
+
+
+RULE = Rule("resume_jump", check)

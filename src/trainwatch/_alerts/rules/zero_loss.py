@@ -1,0 +1,36 @@
+"""A supervised loss of exactly zero that was not reached by learning."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trainwatch._alerts.rule import Case, Finding, Rule, finding, value_near
+from trainwatch._alerts.rules.non_finite import hides_nan
+from trainwatch._alerts.watch import Streak
+from trainwatch._model.text import number
+
+_LENGTH = 4
+# A loss that was ever this small, of late, has faded into rounding.
+_FADED = 0.01
+
+
+def check(case: Case) -> Iterator[Finding]:
+    loss = case.supervised_loss
+    if loss is None:
+        return
+    for episode in case.watch("zeros", loss, lambda: Streak(lambda x: x == 0, _LENGTH, calm=3)):
+        if hides_nan(case, loss, episode):
+            continue
+        step = loss.point(episode.began).step
+        earlier = loss.values[max(episode.began - 8, 0) : episode.began].tolist()
+        if not earlier and not value_near(case.norm, loss.point(episode.raised).step):
+            message = f"{loss.name} is exactly 0 from its first record."
+            advice = "Every label may be masked: count unmasked labels in a batch, raise max_length."
+            yield finding(loss, episode, "warning", message, advice)
+        elif earlier and all(value > _FADED * min(loss.first.value, 1) > 0 for value in earlier):
+            message = f"{loss.name} fell from {number(earlier[-1])} to exactly 0 at step {step:,}."
+            advice = "Trainer logs NaN as 0. Set logging_nan_inf_filter=False, and check the labels."
+            yield finding(loss, episode, "warning", message, advice)
+
+
+RULE = Rule("zero_loss", check)

@@ -1,0 +1,186 @@
+"""Which checkpoint to keep, and why."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from typing import NamedTuple
+
+from trainwatch._analysis.best import Criterion, best_by, direction_of, is_summary
+from trainwatch._model import metrics
+from trainwatch._model.metrics import Direction, Kind
+from trainwatch._model.run import Alert, Best, Checkpoint, Run
+from trainwatch._model.text import number
+
+_RUINOUS = ("non_finite", "divergence")
+
+
+class Row(NamedTuple):
+    checkpoint: Checkpoint
+    value: float | None
+    rank: int | None
+    # How much worse than the best, as a fraction of it.
+    behind: float | None
+    state: str
+    notes: tuple[str, ...]
+
+
+class Advice(NamedTuple):
+    rows: list[Row]
+    lines: list[str]
+    keep: Checkpoint | None
+
+
+def name_of(checkpoint: Checkpoint) -> str:
+    return checkpoint.path.replace("\\", "/").rstrip("/").rpartition("/")[2]
+
+
+def resume_argument(checkpoint: Checkpoint) -> str:
+    return f"--resume_from_checkpoint {shlex.quote(checkpoint.path)}"
+
+
+def describe(best: Best) -> str:
+    word = "lowest" if best.direction == "min" else "highest"
+    epoch = "" if best.epoch is None else f" (epoch {number(best.epoch)})"
+    return f"{word} {best.metric} {number(best.value)} at step {best.step:,}{epoch}"
+
+
+def criteria(run: Run) -> list[str]:
+    """The metrics that a checkpoint could be chosen by, the likeliest first."""
+    names = [name for name in run.metric_names if metrics.kind(name) != Kind.BOOKKEEPING]
+    names.sort(key=lambda name: not metrics.is_evaluation(name))
+    return [name for name in names if metrics.kind(name) not in (Kind.LEARNING_RATE, Kind.GRAD_NORM)]
+
+
+def value_at(run: Run, name: str, checkpoint: Checkpoint) -> float | None:
+    """An evaluation counts only at its very step. A training metric holds until the next."""
+    series = run.get(name)
+    if series is None or checkpoint.stale:
+        return None
+    if metrics.is_evaluation(name):
+        return series.at(checkpoint.step)
+    point = series.latest(checkpoint.step)
+    return point.value if point else None
+
+
+def ranked(run: Run, name: str, direction: Direction, on_disk: bool) -> list[Checkpoint]:
+    sign = 1 if direction == "min" else -1
+    usable = [c for c in run.checkpoints if c.complete and (c.exists or not on_disk)]
+    scored = [(sign * v, c) for c in usable if (v := value_at(run, name, c)) is not None]
+    return [c for _, c in sorted((s for s in scored if math.isfinite(s[0])), key=lambda s: s[0])]
+
+
+def was_saved(run: Run, best: Best) -> bool:
+    interval = run.setting("save_steps")
+    by_steps = run.config.get("save_strategy", "steps") == "steps"
+    if best.checkpoint is not None:
+        return True
+    if by_steps:
+        return bool(interval and interval >= 1 and best.step and best.step % interval == 0)
+    return run.config.get("save_strategy") == "epoch" and float(best.epoch or 0.5).is_integer()
+
+
+def last_good(run: Run) -> tuple[Alert, Checkpoint | None] | None:
+    ruins = [a for a in run.alerts if a.rule in _RUINOUS and a.active and a.loud]
+    ruins = [alert for alert in ruins if not metrics.is_evaluation(alert.metric or "")]
+    if not ruins:
+        return None
+    first = min(ruins, key=lambda alert: alert.step)
+    before = [c for c in _on_disk(run) if c.step < first.step]
+    return first, before[-1] if before else None
+
+
+def next_rotated(run: Run) -> Checkpoint | None:
+    """Trainer deletes the oldest beyond its limit, sparing the best that it tracks."""
+    limit, saved = run.setting("save_total_limit"), [c for c in run.checkpoints if c.exists]
+    if run.ended or limit is None or len(saved) < limit:
+        return None
+    spared = run.recorded_best.step if run.recorded_best and run.recorded_best.path else None
+    return min((c for c in saved if c.step != spared), key=lambda c: c.modified or 0, default=None)
+
+
+def advise(run: Run, best: Best | None) -> Advice:
+    lines, keep = _choice(run, best)
+    good = last_good(run)
+    if good:
+        trouble = "divergence" if good[0].rule == "divergence" else "NaN"
+        which = f"is {name_of(good[1])}" if good[1] else "is not on disk"
+        lines.append(f"The last good checkpoint before the {trouble} at step {good[0].step:,} {which}.")
+        keep = keep or good[1]
+    checkpoints = list(run.checkpoints)
+    if best and best.checkpoint and best.checkpoint not in checkpoints:
+        checkpoints = sorted([*checkpoints, best.checkpoint], key=lambda c: c.step)
+    order = ranked(run, best.metric, best.direction, on_disk=False) if best else []
+    ranks = {checkpoint: rank for rank, checkpoint in enumerate(order, 1)}
+    rotated, rows = next_rotated(run), []
+    for checkpoint in checkpoints:
+        value = value_at(run, best.metric, checkpoint) if best else None
+        behind = None
+        if best and best.value and value is not None and math.isfinite(value):
+            behind = abs(value - best.value) / abs(best.value)
+        notes = {
+            "best": best is not None and best.checkpoint == checkpoint,
+            "best on disk": best is not None and keep == checkpoint != best.checkpoint and checkpoint in ranks,
+            "last good": good is not None and good[1] == checkpoint,
+            "rotates next": checkpoint == rotated,
+            "earlier job": checkpoint.stale,
+        }
+        said = tuple(note for note, holds in notes.items() if holds)
+        rows.append(Row(checkpoint, value, ranks.get(checkpoint), behind, _state(run, checkpoint), said))
+    return Advice(rows, lines, keep)
+
+
+def _on_disk(run: Run) -> list[Checkpoint]:
+    return [c for c in run.checkpoints if c.exists and c.complete and not c.stale]
+
+
+def _state(run: Run, checkpoint: Checkpoint) -> str:
+    if not checkpoint.exists:
+        return "not on disk"
+    if not checkpoint.complete:
+        return "incomplete" if run.ended or checkpoint.step < (run.step or 0) - 1 > 0 and checkpoint != run.checkpoints[-1] else "being written"
+    if checkpoint.path.endswith(".ckpt"):
+        return "on disk"
+    return "resumable" if checkpoint.resumable else "weights only"
+
+
+def _choice(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
+    if best is None:
+        latest = _on_disk(run)[-1:]
+        which = f"; the latest checkpoint is {name_of(latest[0])}" if latest else ""
+        return [f"No evaluation to choose by{which}."], None
+    saved = best.checkpoint
+    on_disk = ranked(run, best.metric, best.direction, on_disk=True)
+    keep = saved if saved and saved.exists else next(iter(on_disk), None)
+    if saved and (saved.exists or not _on_disk(run)):
+        place = "" if saved.exists else ", not on disk here"
+        lines = [f"Best: {name_of(saved)}{place}; {describe(best)}."]
+    else:
+        lines = [f"Best: {describe(best)}.", _absence(run, best, keep)]
+    if not metrics.is_evaluation(best.metric) and metrics.kind(best.metric) == Kind.TRAIN_LOSS:
+        lines.append("This is a training loss: it shows fit to the training data, not quality.")
+    return [line for line in lines + _dissent(run, best) if line], keep or saved
+
+
+def _absence(run: Run, best: Best, keep: Checkpoint | None) -> str:
+    if not _on_disk(run):
+        return "" if is_summary(run) else "No checkpoint is on disk."
+    if best.step > _on_disk(run)[-1].step and not run.ended:
+        fate = "is not saved yet" if was_saved(run, best) else "was never saved"
+    else:
+        fate = "has been rotated away" if was_saved(run, best) else "was never saved"
+    if keep is None:
+        return f"That step {fate}, and no checkpoint on disk was evaluated."
+    value = number(value_at(run, best.metric, keep))
+    return f"That step {fate}; the best on disk is {name_of(keep)} ({value})."
+
+
+def _dissent(run: Run, best: Best) -> list[str]:
+    """The first other metric that would choose otherwise."""
+    for name in criteria(run)[:8]:
+        if name != best.metric and metrics.is_evaluation(name) and metrics.direction(name):
+            other = best_by(run, Criterion(name, direction_of(run, name)))
+            if other and other.step != best.step and run.series[name].at(best.step) != other.value:
+                which = f": {name_of(other.checkpoint)}" if other.checkpoint else ""
+                return [f"Metrics disagree: {describe(other)}{which}."]
+    return []

@@ -1,0 +1,127 @@
+"""A run's best point, and the metric that decides it."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from trainwatch._model import metrics
+from trainwatch._model.metrics import Direction
+from trainwatch._model.run import Best, Checkpoint, RecordedBest, Run
+from trainwatch._model.series import Point, Series
+from trainwatch._model.text import number
+
+
+class Criterion(NamedTuple):
+    metric: str
+    direction: Direction | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Criterion:
+        name, _, suffix = text.rpartition(":")
+        if name and suffix in ("min", "max"):
+            return cls(name, "min" if suffix == "min" else "max")
+        if name or not suffix.strip():
+            raise ValueError(f"{text!r} is not METRIC, METRIC:min or METRIC:max")
+        return cls(text)
+
+
+def is_summary(run: Run) -> bool:
+    return any(source.format == "checkpoint_summary" for source in run.sources)
+
+
+def direction_of(run: Run, name: str) -> Direction:
+    greater = run.config.get("greater_is_better")
+    if isinstance(greater, bool) and name == _configured(run):
+        return "max" if greater else "min"
+    return metrics.direction(name) or "min"
+
+
+def extreme(series: Series, direction: Direction) -> Point | None:
+    return series.extremes.lowest if direction == "min" else series.extremes.highest
+
+
+def best_by(run: Run, criterion: Criterion) -> Best | None:
+    series = run.find(criterion.metric)
+    if series is None:
+        return None
+    direction = criterion.direction or direction_of(run, series.name)
+    point = extreme(series, direction)
+    return _best(run, series.name, direction, point) if point else None
+
+
+def best_of(run: Run, wanted: Criterion | None) -> Best | None:
+    if wanted and (best := best_by(run, wanted)):
+        return best
+    if is_summary(run):
+        return best_by(run, Criterion(run.roles.eval_loss or "loss", "min"))
+    if run.recorded_best and (best := _as_recorded(run, run.recorded_best)):
+        return best
+    name = _configured(run) or run.roles.eval_loss
+    return best_by(run, Criterion(name)) if name else None
+
+
+def contradiction(run: Run) -> str | None:
+    """Where a checkpoint summary's own choice is not the lowest in its list."""
+    recorded, loss = run.recorded_best, run.get("loss")
+    lowest = loss.extremes.lowest if loss else None
+    if not (is_summary(run) and recorded and loss and lowest):
+        return None
+    listed = None if recorded.step is None else loss.at(recorded.step)
+    claimed = listed if recorded.value is None else recorded.value
+    if listed == lowest.value and claimed is not None and math.isclose(claimed, listed, rel_tol=1e-3):
+        return None
+    where = "an epoch not listed" if recorded.step is None else f"step {recorded.step:,}"
+    return (
+        f"its recorded best ({number(claimed)} at {where}) contradicts its list, "
+        f"whose lowest loss is {number(lowest.value)} at step {lowest.step:,}"
+    )
+
+
+def checkpoint_at(run: Run, step: int) -> Checkpoint | None:
+    # An evaluation is logged a step before its save where steps count from zero.
+    return next((c for c in run.checkpoints if c.step == step and not c.stale), None)
+
+
+def _best(run: Run, metric: str, direction: Direction, point: Point) -> Best:
+    saved = checkpoint_at(run, point.step)
+    recorded = run.recorded_best
+    if saved is None and recorded and recorded.path and recorded.step == point.step:
+        saved = Checkpoint(recorded.path, point.step)
+    return Best(metric, direction, point.value, point.step, run.epoch_at(point.step), saved)
+
+
+def _configured(run: Run) -> str | None:
+    name = run.config.get("metric_for_best_model")
+    names = (f"eval_{name}", name) if isinstance(name, str) else ()
+    return next((name for name in names if name in run.series), None)
+
+
+def _as_recorded(run: Run, recorded: RecordedBest) -> Best | None:
+    """A state has the best value, but not its metric or direction. The history tells both."""
+    if recorded.value is None or not math.isfinite(recorded.value):
+        return None
+    names = [name for name in run.metric_names if metrics.is_evaluation(name)]
+    found = []
+    for name in dict.fromkeys(filter(None, [_configured(run), *names])):
+        series = run.series[name]
+        values = series.values[: series.count_before(recorded.as_of + 1)]
+        # JSON Lines and event files may hold the value with fewer digits.
+        margin = abs(recorded.value) * 1e-6 + 1e-8
+        hits = np.flatnonzero((values >= recorded.value - margin) & (values <= recorded.value + margin))
+        if len(hits):
+            at_step = [hit for hit in hits.tolist() if series.steps[hit] == recorded.step]
+            found.append((not at_step, series, values, (at_step or hits.tolist())[0]))
+    if not found:
+        return None
+    _, series, values, index = min(found, key=lambda match: match[0])
+    point, direction = series.point(index), direction_of(run, series.name)
+    lowest, highest = (point.value == bound(values) for bound in (np.nanmin, np.nanmax))
+    if lowest != highest:
+        direction = "min" if lowest else "max"
+    # Evaluations since the last save may have done better still.
+    top = extreme(series, direction)
+    newer = top is not None and top.step > recorded.as_of
+    return _best(run, series.name, direction, top if top and newer else point)

@@ -1,0 +1,35 @@
+"""The `trainwatch` command."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from typing import NoReturn
+
+
+def main() -> NoReturn:
+    # Imports make many objects and no garbage, so collecting during them only costs time.
+    gc.disable()
+    from trainwatch._cli.arguments import parse
+
+    arguments = parse(sys.argv[1:])
+    _import_numpy_without_threads()
+    from trainwatch._cli.modes import run
+
+    code = run(arguments)
+    # A thread may be stuck in a read that never returns, so the interpreter is not wound down.
+    os._exit(code)
+
+
+def _import_numpy_without_threads() -> None:
+    """OpenBLAS would start a spinning thread on every core, beside the trainer's."""
+    name = "OPENBLAS_NUM_THREADS"
+    before = os.environ.get(name)
+    os.environ[name] = "1"
+    import numpy  # noqa: F401
+
+    if before is None:
+        del os.environ[name]
+    else:
+        os.environ[name] = before

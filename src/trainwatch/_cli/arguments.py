@@ -1,0 +1,77 @@
+"""The command line."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Sequence
+
+from trainwatch import __version__
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_EPILOG = """\
+exit codes: 0 fine; 1 a warning or critical alert is active (--check, --follow);
+2 bad usage or no readable run.
+
+To see every log of a Trainer job as it happens, start the job with
+  trainwatch-run python train.py ...
+"""
+
+
+def seconds(text: str) -> float:
+    parts = re.fullmatch(r"(?:\d*\.?\d+[smhd])*(?:\d*\.?\d+)?", text.strip()[:40])
+    found = re.findall(r"([\d.]+)([smhd]?)", text) if parts else []
+    total = sum(float(count) * _UNITS[unit] for count, unit in found)
+    if not 0 < total < 1e9:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 90s, 20m or 2h")
+    return total
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="trainwatch",
+        usage="%(prog)s [PATH ...] [options]",
+        description="Watch a model train: how far it is, whether it is healthy, and which\n"
+        "checkpoint to keep. Press ? in the monitor for its keys.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = top.add_argument
+    add("paths", nargs="*", metavar="PATH", help="a run, a folder of runs, a checkpoint or a file (default: .)")
+    add("--version", action="version", version=f"trainwatch {__version__}")
+    add = top.add_argument_group("instead of the monitor").add_argument
+    add("--once", action="store_true", help="print a summary (the default without a terminal)")
+    add("--json", action="store_true", help="print the JSON report")
+    add("--check", action="store_true", help="as --once, but exit 1 on an active warning")
+    add("--export", metavar="FILE", help="write every point to FILE.csv or FILE.jsonl; - is CSV on stdout")
+    add("--follow", action="store_true", help="print events until every run has ended; exit like --check")
+    add = top.add_argument_group("alerts").add_argument
+    add("--alert", action="append", default=[], metavar="EXPR", help="warn on, say, 'eval_loss > 2'")
+    add("--mute", action="append", default=[], metavar="RULE", help="turn a rule off")
+    add("--stall-after", type=seconds, metavar="TIME", help="the silence that is a stall, such as 20m")
+    add("--on-alert", action="append", default=[], metavar="CMD", help="run CMD with each event as JSON on stdin")
+    add("--notify", action="append", default=[], metavar="URL", help="send each event through Apprise")
+    add = top.add_argument_group("overrides").add_argument
+    add("--best", metavar="METRIC[:min|max]", help="choose the best checkpoint by this metric")
+    add("--log", action="append", default=[], metavar="FILE", help="the job's console log, if it is elsewhere")
+    add("--poll", type=seconds, metavar="SECONDS", help="check this often, without file events")
+    add("--ascii", action="store_true", help="draw with ASCII only")
+    add("--demo", action="store_true", help="watch simulated runs")
+    return top
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    top = parser()
+    # Intermixed parsing mishandles `--` before Python 3.13.
+    found = top.parse_args(words) if "--" in words else top.parse_intermixed_args(words)
+    printing = found.once or found.json or found.check
+    if sum(map(bool, (printing, found.export, found.follow))) > 1 and not (found.follow and found.check and not (found.once or found.json or found.export)):
+        top.error("choose one of --once/--json/--check, --export and --follow")
+    if found.export not in (None, "-") and not found.export.lower().endswith((".csv", ".jsonl")):
+        top.error(f"--export: {found.export!r} must end in .csv or .jsonl, or be -")
+    if found.demo and (found.paths or found.log):
+        top.error("--demo takes no PATH or --log")
+    if (found.on_alert or found.notify) and (printing or found.export) and not found.follow:
+        top.error("--on-alert and --notify work in the monitor and with --follow")
+    return found

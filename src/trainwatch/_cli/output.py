@@ -1,0 +1,42 @@
+"""The standard streams, and what the terminal can show."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import sys
+
+from trainwatch._model.text import printable, to_ascii
+
+_PLAIN_TERMINALS = ("linux", "dumb", "vt100", "vt102", "vt220", "ansi")
+
+
+def needs_ascii() -> bool:
+    """Python turns the C locale into UTF-8 by itself, so the variables are asked instead."""
+    variables = [os.environ.get(name) for name in ("LC_ALL", "LC_CTYPE", "LANG")]
+    if sys.flags.utf8_mode and variables[1] in ("C.UTF-8", "C.utf8", "UTF-8"):
+        variables[1] = None  # Python's own doing
+    locale = next(filter(None, variables), "UTF-8")
+    encoding = (sys.stdout.encoding or "").lower()
+    unicode = "utf" in encoding and locale not in ("C", "POSIX")
+    unicode &= "." not in locale or "utf" in locale.lower()
+    return not unicode or os.environ.get("TERM") in _PLAIN_TERMINALS
+
+
+class Output:
+    def __init__(self, ascii_only: bool) -> None:
+        self.ascii_only = ascii_only
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="replace")
+
+    def say(self, line: str) -> None:
+        print(self._shown(line), flush=True)
+
+    def warn(self, line: str) -> None:
+        with contextlib.suppress(OSError):
+            print(self._shown(f"trainwatch: {line}"), file=sys.stderr, flush=True)
+
+    def _shown(self, line: str) -> str:
+        return to_ascii(printable(line)) if self.ascii_only else printable(line)

@@ -1,0 +1,1 @@
+"""Joins tracking, analysis and alerts into snapshots: once, or live on a thread."""

@@ -1,0 +1,66 @@
+"""What is new between one snapshot and the next. Each episode and each ending is told once."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from trainwatch._model.run import SEVERITIES, Alert, Run, Snapshot, Status
+
+
+class Event(NamedTuple):
+    kind: Literal["alert", "resolved", "status", "end"]
+    run: Run
+    alert: Alert | None = None
+    # It was already so when watching began.
+    initial: bool = False
+
+    @property
+    def urgent(self) -> bool:
+        """Worth a notification."""
+        if self.kind == "alert":
+            return self.alert is not None and self.alert.loud
+        return self.kind == "end" and not self.initial
+
+
+class _Known(NamedTuple):
+    run: Run
+    status: Status
+    episodes: dict[object, Alert]
+
+
+class EventFinder:
+    def __init__(self) -> None:
+        self._known: dict[str, _Known] = {}
+        self._started = False
+
+    def events(self, snapshot: Snapshot) -> list[Event]:
+        if not snapshot.complete:
+            return []
+        found, known = [], {}
+        for run in snapshot.runs:
+            held = self._known.get(run.key)
+            if held and held.run is run:
+                known[run.key] = held
+                continue
+            episodes: dict[object, Alert] = {}
+            found += self._of_alerts(run, held, episodes)
+            if held is None or held.status != run.status:
+                found.append(Event("end" if run.ended else "status", run, None, not self._started))
+            known[run.key] = _Known(run, run.status, episodes)
+        self._known, self._started = known, True
+        return found
+
+    def _of_alerts(self, run: Run, held: _Known | None, told: dict[object, Alert]) -> list[Event]:
+        before, found = held.episodes if held else {}, []
+        # An alert may drop out for a moment, as while a file is rewritten. Past the run's
+        # step, though, the run has gone back, and what happens there next is new.
+        told.update((key, a) for key, a in before.items() if a.raised_step <= (run.step or 0))
+        for alert in run.alerts:
+            old = before.get(alert.episode)
+            graver = old is None or SEVERITIES.index(alert.severity) > SEVERITIES.index(old.severity)
+            if graver and (alert.active or held is not None):
+                found.append(Event("alert", run, alert, not self._started))
+            elif old and old.active and not alert.active:
+                found.append(Event("resolved", run, alert))
+            told[alert.episode] = alert if graver or not old else alert._replace(severity=old.severity)
+        return found

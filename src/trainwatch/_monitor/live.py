@@ -1,0 +1,163 @@
+"""The background thread that reads files and publishes snapshots."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from trainwatch._model.run import Gpu, Loading, Snapshot
+from trainwatch._monitor.options import Options
+from trainwatch._monitor.pipeline import Pipeline
+from trainwatch._tracking.gpus import GpuSampler
+from trainwatch._tracking.watcher import Watcher
+
+POLL_SECONDS = 1.0
+# With this many runs, polls come half as often.
+_MANY_RUNS = 50
+_GPU_SECONDS = 2.0
+_MOST_WATCHES = 256
+_SLICE_SECONDS = 0.05
+_PROGRESS_SECONDS = 0.25
+# A stream of changes is taken in at most this often. A lone change is taken in at once.
+_STREAM_SECONDS = 0.4
+_STUCK_SECONDS = 5.0
+
+
+class _StoppedError(BaseException):
+    pass
+
+
+class Monitor:
+    """Only this thread touches files, so that a hung read freezes nothing else."""
+
+    def __init__(self, options: Options) -> None:
+        self.snapshot = Snapshot(loading=Loading("Looking for runs", None))
+        self.failure: BaseException | None = None
+        self.on_change: Callable[[], None] = lambda: None
+        # Cleared while the screen draws, so that keys need not compete with a long read.
+        self.may_read = threading.Event()
+        self.may_read.set()
+        self._options = options
+        self._pipeline = Pipeline(options, live=True, progress=self._progress)
+        self._watcher = Watcher(self._notice)
+        self._wake, self._stopped = threading.Event(), threading.Event()
+        self._lock = threading.Lock()
+        self._noticed: set[str] = set()
+        self._gpus: tuple[Gpu, ...] = ()
+        self._busy_since: float | None = None
+        self._reported = time.monotonic()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="reader", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._wake.set()
+        self._watcher.stop()
+
+    def stuck_for(self) -> float | None:
+        """How long the file system has kept the reader waiting, if that is unusually long."""
+        since = self._busy_since
+        waited = 0.0 if since is None else time.monotonic() - since
+        return waited if waited > _STUCK_SECONDS else None
+
+    def _notice(self, paths: set[str]) -> None:
+        with self._lock:
+            self._noticed |= paths
+        self._wake.set()
+
+    def _run(self) -> None:
+        try:
+            self._follow()
+        except _StoppedError:
+            return
+        except BaseException as error:
+            self.failure = error
+            self.on_change()
+
+    def _follow(self) -> None:
+        tracker, next_poll, shown, streak = self._pipeline.tracker, 0.0, -1, 0
+        self._catch_up()
+        threading.Thread(target=self._sample_gpus, name="gpus", daemon=True).start()
+        while not self._stopped.is_set():
+            began = time.monotonic()
+            self._wake.clear()
+            self._busy_since = self._reported = began
+            with self._lock:
+                noticed, self._noticed = self._noticed, set()
+            tracker.notice(noticed)
+            polling = began >= next_poll
+            if polling:
+                tracker.poll()
+                next_poll = began + self._poll_seconds()
+            self._catch_up()
+            if polling and self._options.poll is None and tracker.version != shown:
+                self._watcher.watch(tracker.folders_to_watch(_MOST_WATCHES))
+                shown = tracker.version
+            self._busy_since = None
+            if streak >= 3:
+                self._stopped.wait(_STREAM_SECONDS)
+            idle = time.monotonic()
+            woken = self._wake.wait(max(next_poll - idle, 0))
+            streak = streak + 1 if woken and time.monotonic() - idle < _STREAM_SECONDS / 4 else 0
+
+    def _poll_seconds(self) -> float:
+        return self._options.poll or POLL_SECONDS * (1 + (len(self.snapshot.runs) > _MANY_RUNS))
+
+    def _catch_up(self) -> None:
+        tracker, version = self._pipeline.tracker, self._pipeline.tracker.version
+        while True:
+            self._pause()
+            # The first run is shown at once. After that, fewer and larger updates cost less.
+            tracker.work(_SLICE_SECONDS * (5 if self.snapshot.runs else 1))
+            old = self.snapshot
+            unchanged = old.complete and not old.loading and tracker.version == version
+            if unchanged and (old.gpus, old.watching) == (self._gpus, self._watching()):
+                if not tracker.busy:
+                    return
+                continue
+            version, (waiting, total) = tracker.version, tracker.backlog
+            new = self._pipeline.snapshot(self._gpus)._replace(watching=self._watching())
+            if tracker.busy and not new.complete:
+                what = f"Reading {total - waiting:,} of {total:,} files" if waiting else "Looking for runs"
+                new = new._replace(loading=Loading(what, 1 - waiting / total if waiting else None))
+            self._publish(new)
+            if not tracker.busy:
+                return
+
+    def _watching(self) -> str:
+        timer = f"checking every {self._poll_seconds():g} s"
+        if self._options.poll is not None:
+            return f"{timer}; file events are off (--poll)"
+        if self._watcher.failure:
+            return f"{timer}; file events are unavailable ({self._watcher.failure})"
+        return f"file events, and {timer} for storage that sends none"
+
+    def _publish(self, snapshot: Snapshot) -> None:
+        self._reported = time.monotonic()
+        if snapshot != self.snapshot:
+            self.snapshot = snapshot
+            self.on_change()
+
+    def _pause(self) -> None:
+        self.may_read.wait(0.25)
+        self._busy_since = time.monotonic()
+        if self._stopped.is_set():
+            raise _StoppedError
+
+    def _progress(self, path: str, fraction: float) -> None:
+        self._pause()
+        if time.monotonic() - self._reported > _PROGRESS_SECONDS:
+            what = f"Reading {os.path.basename(path)}"
+            self._publish(self.snapshot._replace(loading=Loading(what, fraction)))
+
+    def _sample_gpus(self) -> None:
+        """On a thread of its own, since a troubled driver can hang too."""
+        sampler = GpuSampler()
+        if sampler.start():
+            while not self._stopped.is_set():
+                self._gpus = sampler.sample()
+                self._wake.set()
+                self._stopped.wait(_GPU_SECONDS)

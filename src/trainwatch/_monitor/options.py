@@ -1,0 +1,18 @@
+"""What the user asked to be watched, and how."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from trainwatch._alerts.rules.threshold import Threshold
+from trainwatch._analysis.best import Criterion
+
+
+class Options(NamedTuple):
+    paths: tuple[str, ...] = (".",)
+    logs: tuple[str, ...] = ()
+    best: Criterion | None = None
+    thresholds: tuple[Threshold, ...] = ()
+    muted: frozenset[str] = frozenset()
+    stall_after: float | None = None
+    poll: float | None = None

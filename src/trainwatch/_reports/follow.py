@@ -1,0 +1,43 @@
+"""`--follow`: status changes and alerts as lines, until every run has ended."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+
+from trainwatch._model.run import Problem, Snapshot
+from trainwatch._monitor.events import EventFinder
+from trainwatch._monitor.live import Monitor
+from trainwatch._reports.notify import Notifier
+from trainwatch._reports.phrases import event_text
+
+Say = Callable[[str], None]
+
+
+def follow(monitor: Monitor, notifier: Notifier, say: Say, warn: Say) -> Snapshot:
+    changed, finder, told = threading.Event(), EventFinder(), set[Problem]()
+    monitor.on_change, waiting = changed.set, False
+    monitor.start()
+    while True:
+        changed.wait()
+        changed.clear()
+        if monitor.failure:
+            raise monitor.failure
+        snapshot = monitor.snapshot
+        for event in finder.events(snapshot):
+            say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {event.run.name}: {event_text(event)}")
+            notifier.send(event)
+        if not snapshot.complete or snapshot.loading:
+            continue
+        problems = {*snapshot.problems, *(p for run in snapshot.runs for p in run.problems)}
+        # A count of skipped lines keeps changing. Its first line says which trouble it is.
+        problems = {Problem(path, message.partition(", with ")[0]) for path, message in problems}
+        for problem in sorted(problems - told):
+            warn(f"{problem.path}: {problem.message}")
+        told |= problems
+        if snapshot.runs and all(run.ended for run in snapshot.runs):
+            return snapshot
+        if not snapshot.runs and not waiting:
+            warn("waiting for a run to appear")
+        waiting = not snapshot.runs

@@ -1,0 +1,83 @@
+"""The JSON report. Programs depend on it: fields may be added, never changed."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any
+
+from trainwatch._model.run import Alert, Best, Checkpoint, Run, Snapshot
+from trainwatch._model.series import Series
+
+SCHEMA = 1
+_ALERT_FIELDS = ("rule", "severity", "active", "step", "raised_step", "message", "advice", "metric")
+
+
+def dumps(document: object, indent: int | None = None) -> str:
+    return json.dumps(_strict(document), indent=indent, allow_nan=False)
+
+
+def report(snapshot: Snapshot, now: float) -> dict[str, Any]:
+    return {
+        "schema": SCHEMA,
+        "runs": [run_fields(run, now) for run in snapshot.runs],
+        "problems": [problem._asdict() for problem in snapshot.problems],
+    }
+
+
+def alert_fields(alert: Alert) -> dict[str, Any]:
+    return {name: getattr(alert, name) for name in _ALERT_FIELDS}
+
+
+def run_fields(run: Run, now: float) -> dict[str, Any]:
+    return {
+        "name": run.name,
+        "path": str(run.path),
+        "status": run.status,
+        "step": run.step,
+        "max_steps": run.max_steps,
+        "epoch": run.epoch,
+        "eta_seconds": run.eta(now),
+        "sources": [{"path": source.path, "format": source.format} for source in run.sources],
+        "metrics": {name: _metric(run.series[name]) for name in run.metric_names},
+        "summary": dict(run.summary),
+        "config": dict(run.config),
+        "best": _best(run.best) if run.best else None,
+        "checkpoints": [_checkpoint(checkpoint) for checkpoint in run.checkpoints],
+        "alerts": [alert_fields(alert) for alert in run.alerts],
+        "problems": [problem._asdict() for problem in run.problems],
+    }
+
+
+def _metric(series: Series) -> dict[str, Any]:
+    lowest, highest, non_finite = series.extremes
+    return {
+        "count": len(series),
+        "non_finite": non_finite,
+        "last": series.last.value,
+        "last_step": series.last.step,
+        "min": lowest.value if lowest else None,
+        "min_step": lowest.step if lowest else None,
+        "max": highest.value if highest else None,
+        "max_step": highest.step if highest else None,
+    }
+
+
+def _best(best: Best) -> dict[str, Any]:
+    fields = {name: getattr(best, name) for name in ("metric", "value", "step", "epoch")}
+    path = best.checkpoint.path if best.checkpoint else None
+    return {**fields, "checkpoint": path, "direction": best.direction}
+
+
+def _checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
+    return {name: getattr(checkpoint, name) for name in ("path", "step", "epoch", "exists", "bytes")}
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_strict(key): _strict(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_strict(item) for item in value]
+    if isinstance(value, str) and not value.isascii():
+        return value.encode(errors="replace").decode()  # lone surrogates, from file names
+    return None if isinstance(value, float) and not math.isfinite(value) else value

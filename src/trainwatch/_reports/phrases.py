@@ -1,0 +1,86 @@
+"""Words about a run that the screen and the text reports share."""
+
+from __future__ import annotations
+
+import time
+
+from trainwatch._analysis.verdict import title_of
+from trainwatch._model.run import Alert, Run, Severity, Status
+from trainwatch._model.text import duration, number
+from trainwatch._monitor.events import Event
+
+STATUS_MARKS: dict[Status, str] = {
+    "running": "●",
+    "stalled": "◐",
+    "stopped": "■",
+    "failed": "✗",
+    "finished": "✓",
+}
+SEVERITY_MARKS: dict[Severity, str] = {"info": "i", "warning": "!", "critical": "!!"}
+LOOKED_FOR = (
+    "trainer_state.json, TensorBoard events, console logs, JSON Lines, CSV, JSON histories "
+    "and checkpoint summaries"
+)
+WAYS_TO_GO_LIVE = (
+    ("trainwatch-run python train.py ...", "start the job through the launcher"),
+    ("callbacks=[trainwatch.TrainwatchCallback()]", "or add the callback"),
+    ("--report_to tensorboard", "or let Trainer write events"),
+    ("trainwatch DIR --log FILE", "or attach the job's console log"),
+)
+
+
+def step_text(run: Run) -> str:
+    total = f"/{run.max_steps:,}" if run.max_steps else ""
+    return f"step {'?' if run.step is None else format(run.step, ',')}{total}"
+
+
+def progress_text(run: Run) -> str:
+    return "" if run.progress is None else f"{int(run.progress * 100)}%"
+
+
+def epoch_text(run: Run) -> str:
+    if run.epoch is None:
+        return ""
+    total = run.setting("num_train_epochs")
+    # With max_steps set, the number of epochs among the arguments is only a default.
+    fits = total and run.progress and abs(run.epoch / total - run.progress) < 0.1 + 1 / total
+    known = fits and total and run.epoch <= total + 0.01 and not run.setting("max_steps")
+    return f"epoch {number(run.epoch, 3 if run.epoch < 100 else 5)}" + (f"/{number(total)}" if known else "")
+
+
+def rate_text(run: Run) -> str:
+    rate = run.timing.steps_per_second
+    if rate is None:
+        return "" if run.ended else "rate unknown"
+    return f"{number(rate, 3)} steps/s" if rate >= 0.5 else f"{number(1 / rate, 3)} s/step"
+
+
+def eta_text(run: Run, now: float) -> str:
+    if run.ended:
+        took = run.summary.get("train_runtime")
+        return f"took {duration(took)}" if took and 0 < took < 1e9 else ""
+    eta = run.eta(now)
+    if eta is None or eta > 1e9:
+        return "ETA unknown"
+    if eta < 1:
+        return "ETA due"
+    return f"ETA {duration(eta)} ({time.strftime('%H:%M' if eta < 72000 else '%b %d %H:%M', time.localtime(now + eta))})"
+
+
+def age_text(run: Run, now: float) -> str:
+    age = f"data {duration(max(now - run.timing.updated, 0))} old"
+    if run.timing.saves_only and not run.ended:
+        return f"{age}, updates only at saves"
+    return f"{age}, from {run.timing.freshest}"
+
+
+def alert_text(alert: Alert) -> str:
+    return f"{title_of(alert.rule)}: {alert.message}"
+
+
+def event_text(event: Event) -> str:
+    if event.alert is None:
+        return f"{event.run.status} at {step_text(event.run)}"
+    if event.kind == "resolved":
+        return f"resolved: {event.alert.rule} from step {event.alert.step:,}"
+    return f"{event.alert.severity}: {event.alert.rule}: {event.alert.message}"
