@@ -1,0 +1,1 @@
+"""Simulated jobs for `--demo`. They write real files, which the real readers follow."""

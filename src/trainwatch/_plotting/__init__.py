@@ -1,0 +1,1 @@
+"""Arrays to a chart: buckets, smoothing, ticks. The only importer of plotext."""

@@ -1,0 +1,145 @@
+"""Curves in a frame, with ticks and marks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trainwatch._model.series import Ints, Series
+from trainwatch._model.spans import Line, box, box_top
+from trainwatch._plotting import ticks
+from trainwatch._plotting.buckets import Buckets, bucket
+from trainwatch._plotting.painter import Painter, Trace
+from trainwatch._plotting.scale import Scale, scale_for
+from trainwatch._plotting.xaxis import Mapping, Unit
+
+_GUTTER = 5
+
+
+class Curve(NamedTuple):
+    series: Series
+    colour: str
+    mapping: Mapping = Mapping()
+    # Drawn at its end, so that colour is not all that tells it from the others.
+    letter: str = ""
+    evaluation: bool = False
+
+
+class Mark(NamedTuple):
+    """On the first curve's axis: at a value, or else along the top."""
+
+    step: int
+    symbol: str
+    style: str
+    value: float | None = None
+
+
+class Look(NamedTuple):
+    unit: Unit = "step"
+    smoothing: str = "auto"
+    log: bool | None = None
+    clip: bool = False
+    # The range of positions shown; all of them if None.
+    span: tuple[float, float] | None = None
+    cursor: int | None = None
+
+
+class Chart(NamedTuple):
+    lines: list[Line]
+    log: bool = False
+    # The cell at which the plot begins, and the first step of each of its columns of dots.
+    left: int = 0
+    edges: Ints = np.empty(0, np.int64)
+
+
+def extent(curves: Sequence[Curve]) -> tuple[float, float]:
+    ends = [c.mapping.position(point.step) for c in curves for point in (c.series.first, c.series.last)]
+    low, high = min(ends), max(ends)
+    return 0.0 if 0 < low <= 0.1 * high else low, high
+
+
+def draw(
+    curves: Sequence[Curve],
+    marks: Sequence[Mark],
+    look: Look,
+    size: tuple[int, int],
+    title: Line,
+    border: str = "faint",
+) -> Chart:
+    width, height = size
+    rows, gutter = height - 2, _GUTTER
+    if rows < 1 or width < _GUTTER + 8 or not curves:
+        return Chart(box([], width, height, title, style=border))
+    low, high = look.span or extent(curves)
+    low, high = (low, high) if high > low else (low - 1, low + 1)
+    for _ in range(2):  # The labels decide the room for the plot, and the plot the labels.
+        columns = width - gutter - 3
+        edges = [_edges(curve.mapping, low, high, 2 * columns) for curve in curves]
+        buckets = [bucket(curve.series, found) for curve, found in zip(curves, edges, strict=True)]
+        scale = scale_for(buckets, look.log, look.clip)
+        labels = _labels_by_row(scale, rows) if scale else {}
+        needed = max(map(len, labels.values()), default=0)
+        if needed <= gutter or needed + 8 > width or gutter > _GUTTER:
+            break
+        gutter = needed
+    painter = Painter(columns, rows, scale, look.smoothing)
+    painter.curves([_trace(*parts) for parts in zip(curves, buckets, edges, strict=True)])
+    for mark in marks:
+        if (column := _column_of(edges[0], mark.step)) is not None:
+            painter.mark(column, mark.value, mark.symbol, mark.style)
+    cursor = None if look.cursor is None else _column_of(edges[0], look.cursor)
+    body = [
+        [("│", border), (labels.get(row, "")[:gutter].rjust(gutter), "dim"), ("┤" if row in labels else "│", "faint"), *cells, ("│", border)]
+        for row, cells in enumerate(painter.lines(cursor))
+    ]
+    log = bool(scale and scale.log)
+    notes = ["log"] * log + ["clipped"] * look.clip + [look.unit] * (look.unit != "step")
+    top = box_top(width, title, " · ".join(notes), border)
+    bottom = _ruler(look.unit, low, high, gutter + 1, columns, border)
+    return Chart([top, *body, bottom], log, gutter + 2, edges[0])
+
+
+def _labels_by_row(scale: Scale, rows: int) -> dict[int, str]:
+    labels: dict[int, str] = {}
+    for value, text in scale.ticks(rows):
+        labels.setdefault(rows - 1 - round(scale.height(value) * (4 * rows - 1)) // 4, text)
+    return labels
+
+
+def _edges(mapping: Mapping, low: float, high: float, dots: int) -> Ints:
+    """The ends of the range fall in the middle of the first and the last dot."""
+    positions = low + (np.arange(dots + 1) - 0.5) * ((high - low) / (dots - 1))
+    return np.ceil(np.clip(mapping.to_steps(positions), -(2**60), 2**60)).astype(np.int64)
+
+
+def _column_of(edges: Ints, step: int) -> int | None:
+    column = int(edges.searchsorted(step, "right")) - 1
+    return column if 0 <= column < len(edges) - 1 else None
+
+
+def _trace(curve: Curve, buckets: Buckets, edges: Ints) -> Trace:
+    """With where the line leaves the chart, toward the points just outside it."""
+    series, exits = curve.series, []
+    for column, step in ((0, int(edges[0])), (len(edges) - 2, int(edges[-1]) - 1)):
+        index = series.count_before(step + (column > 0))
+        if 0 < index < len(series) and column not in buckets.columns:
+            before, after = series.point(index - 1), series.point(index)
+            share = (step - before.step) / (after.step - before.step)
+            exits.append((column, before.value * (1 - share) + after.value * share))
+    return Trace(buckets, curve.colour, curve.letter, curve.evaluation, exits)
+
+
+def _ruler(unit: Unit, low: float, high: float, indent: int, columns: int, border: str) -> Line:
+    most = max(columns // (9 if high < 1e5 or high - low > 1e4 else 12), 2)
+    found = ticks.times(low, high, most) if unit == "time" else ticks.linear(low, high, most, unit == "step")
+    line: Line = [("╰", border)]
+    used = 0
+    for value, text in found:
+        middle = indent + int(((value - low) / (high - low) * (2 * columns - 1) + 0.5) / 2)
+        start = min(middle - len(text) // 2, indent + columns - len(text))
+        if start > used:
+            line += [("─" * (start - used), border), (text, "dim")]
+            used = start + len(text)
+    return [*line, ("─" * (indent + columns - used) + "╯", border)]

@@ -1,0 +1,139 @@
+"""Layers bands, lines and marks into the cells of a plot."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trainwatch._model.series import Flags, Floats, Ints
+from trainwatch._model.spans import Line
+from trainwatch._plotting import raster
+from trainwatch._plotting.buckets import Buckets
+from trainwatch._plotting.scale import Scale
+from trainwatch._plotting.smoothing import smooth
+
+# A stretch without points is a gap if it is this many times as long as is usual.
+_GAP = 8
+# Among several runs, only as much of a band is drawn as sticks out this far.
+_STICKS_OUT = 0.15
+
+
+class Trace(NamedTuple):
+    buckets: Buckets
+    colour: str
+    letter: str
+    evaluation: bool
+    # Columns at the chart's edge that the line passes through, with its value there.
+    exits: list[tuple[int, float]]
+
+
+class Painter:
+    def __init__(self, width: int, height: int, scale: Scale | None, smoothing: str) -> None:
+        self._width, self._height, self._smoothing = width, height, smoothing
+        self._scale = scale or Scale(0.0, 1.0, False)
+        self._codes = np.full((height, width), ord(" "), np.uint32)
+        self._styles = np.zeros((height, width), np.int64)
+        self._names = {"": 0}
+
+    def curves(self, traces: Sequence[Trace]) -> None:
+        """The first is drawn on top."""
+        traces = traces[::-1]
+        overlaid = any(trace.letter for trace in traces)
+        lines = [self._line_of(trace) for trace in traces]
+        for trace, (columns, heights) in zip(traces, lines, strict=True):
+            self._band(trace, columns, heights, overlaid)
+        for trace, (columns, heights) in zip(traces, lines, strict=True):
+            self._line(trace, columns, heights)
+        for trace, (columns, heights) in zip(traces, lines, strict=True):
+            self._markers(trace, columns, heights)
+
+    def mark(self, column: int, value: float | None, symbol: str, style: str) -> None:
+        self._put(column, 1.0 if value is None else self._scale.height(value), symbol, style)
+
+    def lines(self, cursor: int | None) -> list[Line]:
+        if cursor is not None:
+            names, column = list(self._names), cursor // 2
+            for row in range(self._height):
+                blank = self._codes[row, column] == ord(" ")
+                self._codes[row, column] = ord("┊") if blank else self._codes[row, column]
+                self._styles[row, column] = self._style(f"{names[self._styles[row, column]]} selected")
+        names, lines = list(self._names), []
+        for codes, styles in zip(self._codes, self._styles, strict=True):
+            text = codes.tobytes().decode("utf-32-le")
+            starts = [0, *(np.flatnonzero(styles[1:] != styles[:-1]) + 1).tolist()]
+            ends = [*starts[1:], self._width]
+            lines.append([(text[a:b], names[styles[a]]) for a, b in zip(starts, ends, strict=True)])
+        return lines
+
+    def _is_sparse(self, trace: Trace) -> bool:
+        count = int(trace.buckets.counts.sum())
+        return count <= self._width // (2 if trace.evaluation else 4)
+
+    def _line_of(self, trace: Trace) -> tuple[Ints, Floats]:
+        buckets = trace.buckets
+        known = buckets.means == buckets.means
+        columns, heights = buckets.columns[known], self._scale.heights(buckets.means[known])
+        if not trace.evaluation and not self._is_sparse(trace):
+            heights = smooth(columns, heights, buckets.counts[known], self._smoothing)
+        return columns, heights
+
+    def _band(self, trace: Trace, columns: Ints, heights: Floats, overlaid: bool) -> None:
+        known = trace.buckets.means == trace.buckets.means
+        lows = np.minimum(self._scale.heights(trace.buckets.lows[known]), heights)
+        highs = np.maximum(self._scale.heights(trace.buckets.highs[known]), heights)
+        if overlaid and len(columns):
+            reach = np.maximum(highs - heights, heights - lows)
+            far = reach > max(_STICKS_OUT, 3 * np.sort(reach)[len(reach) // 2])
+            columns, lows, highs = columns[far], lows[far], highs[far]
+        grid = raster.band(columns, self._dots(lows), self._dots(highs), self._width, self._height)
+        self._paint(grid, f"{trace.colour}-band")
+
+    def _line(self, trace: Trace, columns: Ints, heights: Floats) -> None:
+        for column, value in trace.exits:
+            if math.isfinite(value):
+                at = len(columns) if column else 0
+                columns, heights = np.insert(columns, at, column), np.insert(heights, at, self._scale.height(value))
+        breaks = self._breaks(trace, columns)
+        self._paint(raster.line(columns, self._dots(heights), breaks, self._width, self._height), trace.colour)
+
+    def _breaks(self, trace: Trace, columns: Ints) -> Flags:
+        breaks = np.zeros(len(columns), bool)
+        voids = trace.buckets.columns[trace.buckets.means != trace.buckets.means]
+        breaks[1:] = np.diff(voids.searchsorted(columns)) > 0
+        if len(columns) > 8:
+            strides = np.diff(columns)
+            breaks[1:] |= strides > _GAP * np.sort(strides)[len(strides) * 3 // 4]
+        return breaks
+
+    def _markers(self, trace: Trace, columns: Ints, heights: Floats) -> None:
+        buckets, scale = trace.buckets, self._scale
+        if self._is_sparse(trace):
+            for column, height in zip(columns.tolist(), heights.tolist(), strict=True):
+                self._put(column, height, "•", trace.colour)
+        if trace.letter and len(columns):
+            self._put(int(columns[-1]), float(heights[-1]), trace.letter, f"{trace.colour} bold")
+        for flags, height, symbol, style in (
+            (buckets.highs > scale.high, 1.0, "▲", trace.colour),
+            (buckets.lows < scale.low, 0.0, "▼", trace.colour),
+            (buckets.not_finite > 0, 1.0, "×", "critical bold"),
+        ):
+            for column in buckets.columns[flags].tolist():
+                self._put(column, height, symbol, style)
+
+    def _dots(self, heights: Floats) -> Ints:
+        return np.rint(heights * (4 * self._height - 1)).astype(np.int64)
+
+    def _style(self, name: str) -> int:
+        return self._names.setdefault(name, len(self._names))
+
+    def _paint(self, grid: raster.Grid, style: str) -> None:
+        inked = grid > 0
+        self._codes[inked] = grid[inked].astype(np.uint32) + raster.BRAILLE
+        self._styles[inked] = self._style(style)
+
+    def _put(self, column: int, height: float, symbol: str, style: str) -> None:
+        row = self._height - 1 - round(height * (4 * self._height - 1)) // 4
+        self._codes[row, column // 2], self._styles[row, column // 2] = ord(symbol), self._style(style)

@@ -1,0 +1,76 @@
+"""Which curves, marks and words make up the chart of a run's metric."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trainwatch._model import metrics
+from trainwatch._model.metrics import Kind
+from trainwatch._model.run import Run
+from trainwatch._model.series import Series
+from trainwatch._model.spans import Line, shorten, text_width, width_of
+from trainwatch._model.text import exact, number
+from trainwatch._plotting.chart import Curve, Mark
+from trainwatch._plotting.xaxis import Mapping
+
+_COLOURS = {
+    Kind.TRAIN_LOSS: "c0",
+    Kind.EVAL_LOSS: "c1",
+    Kind.TASK: "c2",
+    Kind.LEARNING_RATE: "c3",
+    Kind.GRAD_NORM: "c4",
+}
+
+
+def main_names(run: Run) -> tuple[str, ...]:
+    """Loss with evaluation loss; for reinforcement learning, whose loss says little, reward."""
+    if run.roles.reinforcement and (reward := run.find("reward")):
+        return (reward.name,)
+    loss, evaluated = run.get(run.roles.loss), run.get(run.roles.eval_loss)
+    # One that counts epochs cannot share an axis with one that counts steps.
+    if loss and evaluated and len(evaluated) > 2 and evaluated.last.step * 20 < loss.last.step:
+        evaluated = None
+    return tuple(s.name for s in (loss, evaluated) if s) or tuple(run.metric_names[:1])
+
+
+def own_curves(run: Run, names: Sequence[str], mapping: Mapping) -> list[Curve]:
+    return [
+        Curve(run.series[name], _COLOURS.get(metrics.kind(name), "c5"), mapping, "", metrics.is_evaluation(name))
+        for name in names
+    ]
+
+
+def marks_of(run: Run, names: Sequence[str]) -> list[Mark]:
+    main = main_names(run)[:1] == tuple(names[:1])
+    marks = [Mark(step, "↻", "dim") for step in run.resumes]
+    for alert in sorted(run.alerts, key=lambda alert: alert.loud):
+        if alert.metric in names or (main and alert.loud):
+            step = alert.raised_step if alert.rule == "overfitting" else alert.step
+            marks.append(Mark(step, "!" if alert.loud else "i", f"{alert.severity} bold"))
+    if run.best and run.best.metric in names:
+        marks.append(Mark(run.best.step, "★", "good bold", run.best.value))
+    return marks
+
+
+def reading(series: Series, cursor: int | None, name_step: bool = True) -> str:
+    """The last value, or the exact raw value nearest the cursor."""
+    if cursor is None:
+        return number(series.last.value)
+    point = series.nearest(cursor)
+    return exact(point.value) + (f" @{point.step:,}" if name_step and point.step != cursor else "")
+
+
+def title_of(run: Run, curves: Sequence[Curve], cursor: int | None, width: int) -> Line:
+    title: Line = []
+    for curve in curves:
+        value = reading(curve.series, cursor)
+        room = width - 5 - width_of(title) - text_width(value)
+        if title and room < text_width(curve.series.name) + 3:
+            break
+        title += [(" · ", "dim")] if title else []
+        title += [(shorten(curve.series.name, max(room, 6)), f"{curve.colour} bold"), (f" {value}", "")]
+    best = run.best
+    if cursor is None and best and any(curve.series.name == best.metric for curve in curves):
+        note = f" (best {number(best.value)} at {best.step:,})"
+        title += [(note, "dim")] if width_of(title) + len(note) + 4 <= width else []
+    return title

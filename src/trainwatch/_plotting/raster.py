@@ -1,0 +1,61 @@
+"""Lines and bands as grids of braille dot patterns. A cell is two dots wide and four high."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import plotext
+from numpy.typing import NDArray
+
+from trainwatch._model.series import Flags, Ints
+
+Grid = NDArray[np.uint8]
+BRAILLE = 0x2800
+_DOT_BITS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]], np.uint8)
+
+
+def line(xs: Ints, ys: Ints, breaks: Flags, width: int, height: int) -> Grid:
+    """`breaks` marks the points that are not joined to the one before."""
+    # plotext aborts the process on a NaN or a point far outside. These are integers, and inside.
+    xs, ys = np.clip(xs, 0, 2 * width - 1), np.clip(ys, 0, 4 * height - 1)
+    # It takes 20 microseconds a point, so points along a level stretch are left out.
+    needed = np.ones(len(xs), bool)
+    needed[1:-1] = (ys[1:-1] != ys[:-2]) | (ys[1:-1] != ys[2:]) | breaks[1:-1] | breaks[2:]
+    gaps = tuple(np.flatnonzero(breaks[needed]).tolist())
+    return _plotted(tuple(xs[needed].tolist()), tuple(ys[needed].tolist()), gaps, width, height)
+
+
+def band(xs: Ints, lows: Ints, highs: Ints, width: int, height: int) -> Grid:
+    dots, rows = np.zeros((4 * height, 2 * width), bool), np.arange(4 * height)[::-1, None]
+    dots[:, xs] = (rows >= lows) & (rows <= highs)
+    cells: Grid = (dots.reshape(height, 4, width, 2) * _DOT_BITS[:, None, :]).sum((1, 3), np.uint8)
+    return cells
+
+
+@lru_cache(maxsize=128)
+def _plotted(
+    xs: tuple[int, ...], ys: tuple[int, ...], gaps: tuple[int, ...], width: int, height: int
+) -> Grid:
+    grid = np.zeros((height, width), np.uint8)
+    if not xs:
+        return grid
+    figure: Any = plotext.figure
+    plotext.terminal.limit(False, False)
+    figure.clear()
+    figure.plot_size(width, height)
+    figure.axes(False)
+    for axis, dots in (("x", 2 * width), ("y", 4 * height)):
+        ruler = figure.ruler(axis)
+        ruler.lim(-0.5, dots - 0.5)
+        ruler.frequency(0)
+        ruler.alignment(lim="edge")
+    signal = figure.signal(list(xs), list(ys), marker="braille").lines()
+    for index in gaps:
+        signal.line(index, False)
+    figure.draw(signal)
+    for row, text in zip(grid, figure.build().string(colorless=True).splitlines(), strict=False):
+        codes = np.frombuffer(text[:width].encode("utf-32-le"), np.uint32)
+        row[: len(codes)] = np.where(codes >> 8 == BRAILLE >> 8, codes & 0xFF, 0)
+    return grid

@@ -1,0 +1,32 @@
+"""A smooth line through noisy buckets, with no lag and no bias at either end."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trainwatch._model.series import Floats, Ints
+
+# Each level's width, as a multiple of the one that suits the curve's noise.
+LEVELS = {"off": 0.0, "light": 0.4, "auto": 1.0, "strong": 2.5, "heavy": 6.0}
+_TOLERATED_NOISE = 0.006
+
+
+def smooth(columns: Ints, heights: Floats, weights: Ints, level: str) -> Floats:
+    """Fits a straight line around each point. Heights are fractions of the chart's height."""
+    if len(heights) < 8 or not LEVELS[level]:
+        return heights
+    bends = np.abs(np.diff(heights, 2))
+    noise = float(np.partition(bends, len(bends) // 2)[len(bends) // 2]) / 1.65
+    points = min((noise / _TOLERATED_NOISE) ** 2 / 3.5, len(heights) / 50 + 0.7)
+    points = max(points, 0.8) if LEVELS[level] > 1 else points
+    if points * LEVELS[level] < 0.4:
+        return heights
+    spread = points * LEVELS[level] * (columns[-1] - columns[0]) / (len(columns) - 1)
+    offsets = (columns[None, :] - columns[:, None]) / spread
+    kernel = np.exp(-0.5 * np.minimum(offsets**2, 100.0)) * weights
+    total, tilt = kernel.sum(1), (kernel * offsets).sum(1)
+    bend = (kernel * offsets**2).sum(1) + 1e-6 * total
+    level_sum, slope_sum = (kernel * heights).sum(1), (kernel * offsets * heights).sum(1)
+    fitted = (bend * level_sum - tilt * slope_sum) / (total * bend - tilt**2)
+    result: Floats = np.clip(fitted, heights.min(), heights.max())
+    return result
