@@ -78,7 +78,9 @@ def finding(
     series: Series, episode: Episode, severity: Severity, message: str, advice: str
 ) -> Finding:
     began, raised = series.point(episode.began).step, series.point(episode.raised).step
-    return Finding(severity, episode.active, began, raised, message, advice, series.name, series.name)
+    return Finding(
+        severity, episode.active, began, raised, message, advice, series.name, series.name
+    )
 
 
 def value_near(series: Series | None, step: int) -> float | None:

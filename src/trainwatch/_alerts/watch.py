@@ -76,7 +76,9 @@ class Watch(ABC):
         self.lineage = series.lineage
         while self._seen < len(series):
             start, end = max(self._seen - self.lookback, 0), min(self._seen + _BATCH, len(series))
-            window = Window(series.steps[start:end], series.values[start:end], start, self._seen - start)
+            window = Window(
+                series.steps[start:end], series.values[start:end], start, self._seen - start
+            )
             with np.errstate(all="ignore"):
                 if findings := self.examine(window):
                     self._follow(window, findings)

@@ -49,7 +49,9 @@ def criteria(run: Run) -> list[str]:
     """The metrics that a checkpoint could be chosen by, the likeliest first."""
     names = [name for name in run.metric_names if metrics.kind(name) != Kind.BOOKKEEPING]
     names.sort(key=lambda name: not metrics.is_evaluation(name))
-    return [name for name in names if metrics.kind(name) not in (Kind.LEARNING_RATE, Kind.GRAD_NORM)]
+    return [
+        name for name in names if metrics.kind(name) not in (Kind.LEARNING_RATE, Kind.GRAD_NORM)
+    ]
 
 
 def value_at(run: Run, name: str, checkpoint: Checkpoint) -> float | None:
@@ -105,7 +107,9 @@ def advise(run: Run, best: Best | None) -> Advice:
     if good:
         trouble = "divergence" if good[0].rule == "divergence" else "NaN"
         which = f"is {name_of(good[1])}" if good[1] else "is not on disk"
-        lines.append(f"The last good checkpoint before the {trouble} at step {good[0].step:,} {which}.")
+        lines.append(
+            f"The last good checkpoint before the {trouble} at step {good[0].step:,} {which}."
+        )
         keep = keep or good[1]
     checkpoints = list(run.checkpoints)
     if best and best.checkpoint and best.checkpoint not in checkpoints:
@@ -120,13 +124,17 @@ def advise(run: Run, best: Best | None) -> Advice:
             behind = abs(value - best.value) / abs(best.value)
         notes = {
             "best": best is not None and best.checkpoint == checkpoint,
-            "best on disk": best is not None and keep == checkpoint != best.checkpoint and checkpoint in ranks,
+            "best on disk": best is not None
+            and keep == checkpoint != best.checkpoint
+            and checkpoint in ranks,
             "last good": good is not None and good[1] == checkpoint,
             "rotates next": checkpoint == rotated,
             "earlier job": checkpoint.stale,
         }
         said = tuple(note for note, holds in notes.items() if holds)
-        rows.append(Row(checkpoint, value, ranks.get(checkpoint), behind, _state(run, checkpoint), said))
+        rows.append(
+            Row(checkpoint, value, ranks.get(checkpoint), behind, _state(run, checkpoint), said)
+        )
     return Advice(rows, lines, keep)
 
 
@@ -138,7 +146,13 @@ def _state(run: Run, checkpoint: Checkpoint) -> str:
     if not checkpoint.exists:
         return "not on disk"
     if not checkpoint.complete:
-        return "incomplete" if run.ended or checkpoint.step < (run.step or 0) - 1 > 0 and checkpoint != run.checkpoints[-1] else "being written"
+        return (
+            "incomplete"
+            if run.ended
+            or checkpoint.step < (run.step or 0) - 1 > 0
+            and checkpoint != run.checkpoints[-1]
+            else "being written"
+        )
     if checkpoint.path.endswith(".ckpt"):
         return "on disk"
     return "resumable" if checkpoint.resumable else "weights only"

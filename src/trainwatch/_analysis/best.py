@@ -71,7 +71,11 @@ def contradiction(run: Run) -> str | None:
         return None
     listed = None if recorded.step is None else loss.at(recorded.step)
     claimed = listed if recorded.value is None else recorded.value
-    if listed == lowest.value and claimed is not None and math.isclose(claimed, listed, rel_tol=1e-3):
+    if (
+        listed == lowest.value
+        and claimed is not None
+        and math.isclose(claimed, listed, rel_tol=1e-3)
+    ):
         return None
     where = "an epoch not listed" if recorded.step is None else f"step {recorded.step:,}"
     return (
@@ -110,7 +114,9 @@ def _as_recorded(run: Run, recorded: RecordedBest) -> Best | None:
         values = series.values[: series.count_before(recorded.as_of + 1)]
         # JSON Lines and event files may hold the value with fewer digits.
         margin = abs(recorded.value) * 1e-6 + 1e-8
-        hits = np.flatnonzero((values >= recorded.value - margin) & (values <= recorded.value + margin))
+        hits = np.flatnonzero(
+            (values >= recorded.value - margin) & (values <= recorded.value + margin)
+        )
         if len(hits):
             at_step = [hit for hit in hits.tolist() if series.steps[hit] == recorded.step]
             found.append((not at_step, series, values, (at_step or hits.tolist())[0]))

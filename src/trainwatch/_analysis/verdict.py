@@ -26,7 +26,9 @@ def verdict_of(run: Run) -> Verdict:
         more = f" (+{others} more)" if others else ""
         return Verdict(alert.severity, f"{title_of(alert.rule)}: {alert.message}{more}")
     if not run.series:
-        return Verdict(None, "No metrics have been logged yet." if not run.ended else "No metrics were logged.")
+        return Verdict(
+            None, "No metrics have been logged yet." if not run.ended else "No metrics were logged."
+        )
     past = sum(alert.loud for alert in run.alerts)
     opening = f"No active alert ({plural(past, 'earlier warning')})" if past else "No trouble found"
     loss = run.get(run.roles.loss)
@@ -39,7 +41,9 @@ def _trend(series: Series) -> str:
     count = min(max(len(series) // 20, 1), 100)
     if len(series) < 2:
         return ""
-    first, last = (sum(part.tolist()) / count for part in (series.values[:count], series.values[-count:]))
+    first, last = (
+        sum(part.tolist()) / count for part in (series.values[:count], series.values[-count:])
+    )
     if not abs(first) + abs(last) < float("inf"):
         return ""
     change = f" {percent(abs(last - first) / first)}" if first > 0 and 0 <= last < 2 * first else ""

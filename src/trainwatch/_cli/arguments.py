@@ -38,23 +38,61 @@ def parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = top.add_argument
-    add("paths", nargs="*", metavar="PATH", help="a run, a folder of runs, a checkpoint or a file (default: .)")
+    add(
+        "paths",
+        nargs="*",
+        metavar="PATH",
+        help="a run, a folder of runs, a checkpoint or a file (default: .)",
+    )
     add("--version", action="version", version=f"trainwatch {__version__}")
     add = top.add_argument_group("instead of the monitor").add_argument
     add("--once", action="store_true", help="print a summary (the default without a terminal)")
     add("--json", action="store_true", help="print the JSON report")
     add("--check", action="store_true", help="as --once, but exit 1 on an active warning")
-    add("--export", metavar="FILE", help="write every point to FILE.csv or FILE.jsonl; - is CSV on stdout")
-    add("--follow", action="store_true", help="print events until every run has ended; exit like --check")
+    add(
+        "--export",
+        metavar="FILE",
+        help="write every point to FILE.csv or FILE.jsonl; - is CSV on stdout",
+    )
+    add(
+        "--follow",
+        action="store_true",
+        help="print events until every run has ended; exit like --check",
+    )
     add = top.add_argument_group("alerts").add_argument
-    add("--alert", action="append", default=[], metavar="EXPR", help="warn on, say, 'eval_loss > 2'")
+    add(
+        "--alert", action="append", default=[], metavar="EXPR", help="warn on, say, 'eval_loss > 2'"
+    )
     add("--mute", action="append", default=[], metavar="RULE", help="turn a rule off")
-    add("--stall-after", type=seconds, metavar="TIME", help="the silence that is a stall, such as 20m")
-    add("--on-alert", action="append", default=[], metavar="CMD", help="run CMD with each event as JSON on stdin")
-    add("--notify", action="append", default=[], metavar="URL", help="send each event through Apprise")
+    add(
+        "--stall-after",
+        type=seconds,
+        metavar="TIME",
+        help="the silence that is a stall, such as 20m",
+    )
+    add(
+        "--on-alert",
+        action="append",
+        default=[],
+        metavar="CMD",
+        help="run CMD with each event as JSON on stdin",
+    )
+    add(
+        "--notify",
+        action="append",
+        default=[],
+        metavar="URL",
+        help="send each event through Apprise",
+    )
     add = top.add_argument_group("overrides").add_argument
     add("--best", metavar="METRIC[:min|max]", help="choose the best checkpoint by this metric")
-    add("--log", action="append", default=[], metavar="FILE", help="the job's console log, if it is elsewhere")
+    add(
+        "--log",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="the job's console log, if it is elsewhere",
+    )
     add("--poll", type=seconds, metavar="SECONDS", help="check this often, without file events")
     add("--ascii", action="store_true", help="draw with ASCII only")
     add("--demo", action="store_true", help="watch simulated runs")
@@ -66,7 +104,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     # Intermixed parsing mishandles `--` before Python 3.13.
     found = top.parse_args(words) if "--" in words else top.parse_intermixed_args(words)
     printing = found.once or found.json or found.check
-    if sum(map(bool, (printing, found.export, found.follow))) > 1 and not (found.follow and found.check and not (found.once or found.json or found.export)):
+    if sum(map(bool, (printing, found.export, found.follow))) > 1 and not (
+        found.follow and found.check and not (found.once or found.json or found.export)
+    ):
         top.error("choose one of --once/--json/--check, --export and --follow")
     if found.export not in (None, "-") and not found.export.lower().endswith((".csv", ".jsonl")):
         top.error(f"--export: {found.export!r} must end in .csv or .jsonl, or be -")

@@ -72,7 +72,9 @@ def _parsed(flag: str, parse: Callable[[str], _T], text: str) -> _T:
 def _options(arguments: Namespace) -> Options:
     muted = frozenset(name.strip() for names in arguments.mute for name in names.split(","))
     if unknown := sorted(muted.difference(RULE_NAMES)):
-        raise UsageError(f"--mute: no rule is called {unknown[0]!r}; there are {', '.join(RULE_NAMES)}")
+        raise UsageError(
+            f"--mute: no rule is called {unknown[0]!r}; there are {', '.join(RULE_NAMES)}"
+        )
     return Options(
         tuple(arguments.paths or ["."]),
         tuple(arguments.log),
@@ -132,7 +134,9 @@ def _report(arguments: Namespace, options: Options, output: Output) -> int:
 
         from trainwatch._reports.summary import summary
 
-        for line in summary(snapshot.runs, time.time(), shutil.get_terminal_size((100, 24)).columns):
+        for line in summary(
+            snapshot.runs, time.time(), shutil.get_terminal_size((100, 24)).columns
+        ):
             output.say(line)
     return USAGE if missing else _verdict(snapshot) if arguments.check else FINE
 

@@ -70,7 +70,13 @@ class Job:
             "save_steps": _SAVE_STEPS,
             "save_total_limit": _KEPT,
         }
-        return {"trainwatch": 1, "event": "start", "step": 0, "max_steps": self.max_steps, "config": config}
+        return {
+            "trainwatch": 1,
+            "event": "start",
+            "step": 0,
+            "max_steps": self.max_steps,
+            "config": config,
+        }
 
     def _logs(self) -> list[dict[str, float]]:
         step, noise = self.step, random.Random(f"{self.name} {self.step}")
@@ -81,7 +87,11 @@ class Job:
         if self.fault == "overfit":
             level, held_out = level * math.exp(-since / 1500), held_out + since / 1900
         elif self.fault == "diverge" and since:
-            level, held_out, norm = level + since / 30, held_out + since / 28, norm * (1 + since / 4)
+            level, held_out, norm = (
+                level + since / 30,
+                held_out + since / 28,
+                norm * (1 + since / 4),
+            )
         elif self.fault == "spike" and since:
             level, norm = level + 6 * math.exp(-(since - 1) / 4), norm * (1 + 40 * math.exp(-since))
         loss = round(level * math.exp(noise.gauss(0, 0.06)), 4)
@@ -89,7 +99,9 @@ class Job:
             loss, held_out, norm = 0.0, math.nan, math.nan
         schedule = min(step / 60, 1) * (1 + math.cos(math.pi * step / self.max_steps)) / 2
         epoch = 3 * step / self.max_steps
-        logs = [{"loss": loss, "grad_norm": norm, "learning_rate": self.rate * schedule, "epoch": epoch}]
+        logs = [
+            {"loss": loss, "grad_norm": norm, "learning_rate": self.rate * schedule, "epoch": epoch}
+        ]
         if step % _EVAL_STEPS == 0:
             accuracy = 0.0 if math.isnan(held_out) else math.exp(-held_out / 3)
             logs.append({"eval_loss": held_out, "eval_accuracy": accuracy, "epoch": epoch})
@@ -100,7 +112,11 @@ class Job:
         saved.mkdir()
         for name, size in (("adapter_model.safetensors", 2000), ("optimizer.pt", 4000)):
             (saved / name).write_bytes(bytes(size * self.rank))
-        state = {"global_step": self.step, "log_history": self._history, "max_steps": self.max_steps}
+        state = {
+            "global_step": self.step,
+            "log_history": self._history,
+            "max_steps": self.max_steps,
+        }
         (saved / "trainer_state.json").write_text(json.dumps(state))
         os.utime(saved / "trainer_state.json", (time, time))
         shutil.rmtree(folder / f"checkpoint-{self.step - _KEPT * _SAVE_STEPS}", ignore_errors=True)

@@ -108,7 +108,12 @@ def box_top(width: int, title: Line, note: str, style: str) -> Line:
     fits = note and width_of(title) + text_width(note) + 7 <= width
     ending = [(f" {note} ", "dim")] if fits else []
     start = [(" ", ""), *clip(title, width - 4), (" ", "")] if width > 6 else []
-    return [("╭", style), *fit(start, width - 2 - width_of(ending), ("─", style)), *ending, ("╮", style)]
+    return [
+        ("╭", style),
+        *fit(start, width - 2 - width_of(ending), ("─", style)),
+        *ending,
+        ("╮", style),
+    ]
 
 
 class Heading(NamedTuple):
@@ -147,7 +152,10 @@ def table(headings: Sequence[Heading], rows: Sequence[Sequence[Span]], width: in
         for index, room in widths.items():
             text = shorten(cells[index][0], room)
             padding = " " * (room - text_width(text))
-            spans += [(padding + text if headings[index].right else text + padding, cells[index][1]), ("  ", "")]
+            spans += [
+                (padding + text if headings[index].right else text + padding, cells[index][1]),
+                ("  ", ""),
+            ]
         return clip(spans[:-1], width)
 
     return [line([(heading.title, "dim") for heading in headings]), *map(line, rows)]

@@ -57,10 +57,14 @@ class EventFinder:
         told.update((key, a) for key, a in before.items() if a.raised_step <= (run.step or 0))
         for alert in run.alerts:
             old = before.get(alert.episode)
-            graver = old is None or SEVERITIES.index(alert.severity) > SEVERITIES.index(old.severity)
+            graver = old is None or SEVERITIES.index(alert.severity) > SEVERITIES.index(
+                old.severity
+            )
             if graver and (alert.active or held is not None):
                 found.append(Event("alert", run, alert, not self._started))
             elif old and old.active and not alert.active:
                 found.append(Event("resolved", run, alert))
-            told[alert.episode] = alert if graver or not old else alert._replace(severity=old.severity)
+            told[alert.episode] = (
+                alert if graver or not old else alert._replace(severity=old.severity)
+            )
         return found

@@ -121,7 +121,11 @@ class Monitor:
             version, (waiting, total) = tracker.version, tracker.backlog
             new = self._pipeline.snapshot(self._gpus)._replace(watching=self._watching())
             if tracker.busy and not new.complete:
-                what = f"Reading {total - waiting:,} of {total:,} files" if waiting else "Looking for runs"
+                what = (
+                    f"Reading {total - waiting:,} of {total:,} files"
+                    if waiting
+                    else "Looking for runs"
+                )
                 new = new._replace(loading=Loading(what, 1 - waiting / total if waiting else None))
             self._publish(new)
             if not tracker.busy:

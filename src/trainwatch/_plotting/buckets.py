@@ -36,6 +36,8 @@ def bucket(series: Series, edges: Ints) -> Buckets:
             part = values[starts[index] : starts[index] + counts[index]]
             part = part[np.isfinite(part)]
             not_finite[index] = counts[index] - len(part)
-            summary = (part.min(), part.max(), (part / len(part)).sum()) if len(part) else [np.nan] * 3
+            summary = (
+                (part.min(), part.max(), (part / len(part)).sum()) if len(part) else [np.nan] * 3
+            )
             lows[index], highs[index], means[index] = summary
     return Buckets(columns, counts, lows, highs, np.clip(means, lows, highs), not_finite)

@@ -55,7 +55,9 @@ class Chart(NamedTuple):
 
 
 def extent(curves: Sequence[Curve]) -> tuple[float, float]:
-    ends = [c.mapping.position(point.step) for c in curves for point in (c.series.first, c.series.last)]
+    ends = [
+        c.mapping.position(point.step) for c in curves for point in (c.series.first, c.series.last)
+    ]
     low, high = min(ends), max(ends)
     return 0.0 if 0 < low <= 0.1 * high else low, high
 
@@ -91,7 +93,13 @@ def draw(
             painter.mark(column, mark.value, mark.symbol, mark.style)
     cursor = None if look.cursor is None else _column_of(edges[0], look.cursor)
     body = [
-        [("│", border), (labels.get(row, "")[:gutter].rjust(gutter), "dim"), ("┤" if row in labels else "│", "faint"), *cells, ("│", border)]
+        [
+            ("│", border),
+            (labels.get(row, "")[:gutter].rjust(gutter), "dim"),
+            ("┤" if row in labels else "│", "faint"),
+            *cells,
+            ("│", border),
+        ]
         for row, cells in enumerate(painter.lines(cursor))
     ]
     log = bool(scale and scale.log)
@@ -133,7 +141,11 @@ def _trace(curve: Curve, buckets: Buckets, edges: Ints) -> Trace:
 
 def _ruler(unit: Unit, low: float, high: float, indent: int, columns: int, border: str) -> Line:
     most = max(columns // (9 if high < 1e5 or high - low > 1e4 else 12), 2)
-    found = ticks.times(low, high, most) if unit == "time" else ticks.linear(low, high, most, unit == "step")
+    found = (
+        ticks.times(low, high, most)
+        if unit == "time"
+        else ticks.linear(low, high, most, unit == "step")
+    )
     line: Line = [("╰", border)]
     used = 0
     for value, text in found:

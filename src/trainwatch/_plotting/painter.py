@@ -59,7 +59,9 @@ class Painter:
             for row in range(self._height):
                 blank = self._codes[row, column] == ord(" ")
                 self._codes[row, column] = ord("┊") if blank else self._codes[row, column]
-                self._styles[row, column] = self._style(f"{names[self._styles[row, column]]} selected")
+                self._styles[row, column] = self._style(
+                    f"{names[self._styles[row, column]]} selected"
+                )
         names, lines = list(self._names), []
         for codes, styles in zip(self._codes, self._styles, strict=True):
             text = codes.tobytes().decode("utf-32-le")
@@ -95,9 +97,15 @@ class Painter:
         for column, value in trace.exits:
             if math.isfinite(value):
                 at = len(columns) if column else 0
-                columns, heights = np.insert(columns, at, column), np.insert(heights, at, self._scale.height(value))
+                columns, heights = (
+                    np.insert(columns, at, column),
+                    np.insert(heights, at, self._scale.height(value)),
+                )
         breaks = self._breaks(trace, columns)
-        self._paint(raster.line(columns, self._dots(heights), breaks, self._width, self._height), trace.colour)
+        self._paint(
+            raster.line(columns, self._dots(heights), breaks, self._width, self._height),
+            trace.colour,
+        )
 
     def _breaks(self, trace: Trace, columns: Ints) -> Flags:
         breaks = np.zeros(len(columns), bool)
@@ -136,4 +144,7 @@ class Painter:
 
     def _put(self, column: int, height: float, symbol: str, style: str) -> None:
         row = self._height - 1 - round(height * (4 * self._height - 1)) // 4
-        self._codes[row, column // 2], self._styles[row, column // 2] = ord(symbol), self._style(style)
+        self._codes[row, column // 2], self._styles[row, column // 2] = (
+            ord(symbol),
+            self._style(style),
+        )

@@ -35,7 +35,13 @@ def main_names(run: Run) -> tuple[str, ...]:
 
 def own_curves(run: Run, names: Sequence[str], mapping: Mapping) -> list[Curve]:
     return [
-        Curve(run.series[name], _COLOURS.get(metrics.kind(name), "c5"), mapping, "", metrics.is_evaluation(name))
+        Curve(
+            run.series[name],
+            _COLOURS.get(metrics.kind(name), "c5"),
+            mapping,
+            "",
+            metrics.is_evaluation(name),
+        )
         for name in names
     ]
 
@@ -68,7 +74,10 @@ def title_of(run: Run, curves: Sequence[Curve], cursor: int | None, width: int) 
         if title and room < text_width(curve.series.name) + 3:
             break
         title += [(" · ", "dim")] if title else []
-        title += [(shorten(curve.series.name, max(room, 6)), f"{curve.colour} bold"), (f" {value}", "")]
+        title += [
+            (shorten(curve.series.name, max(room, 6)), f"{curve.colour} bold"),
+            (f" {value}", ""),
+        ]
     best = run.best
     if cursor is None and best and any(curve.series.name == best.metric for curve in curves):
         note = f" (best {number(best.value)} at {best.step:,})"

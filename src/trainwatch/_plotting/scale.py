@@ -56,7 +56,12 @@ def scale_for(curves: Sequence[Buckets], log: bool | None, clip: bool) -> Scale 
     low, high = float(lows.min()), float(highs.max())
     bulk = [_quantile(curve.means, 0.75) for curve in curves if (curve.means == curve.means).any()]
     if log is None:
-        log = low > 0 and len(means) >= 8 and max(bulk) - low < _CRAMPED * (high - low) and high > 8 * low
+        log = (
+            low > 0
+            and len(means) >= 8
+            and max(bulk) - low < _CRAMPED * (high - low)
+            and high > 8 * low
+        )
     log = log and high > 0
     if log and low <= 0:
         positive = np.concatenate([lows, means, highs])

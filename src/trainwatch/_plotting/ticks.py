@@ -32,7 +32,9 @@ def logarithmic(low: float, high: float, most: int) -> list[Tick]:
 
 def times(low: float, high: float, most: int) -> list[Tick]:
     rough = (high - low) / max(most, 1)
-    gap = next((gap for gap in _TIME_STEPS if gap >= rough), 86400 * max(_round_up(rough / 86400), 1))
+    gap = next(
+        (gap for gap in _TIME_STEPS if gap >= rough), 86400 * max(_round_up(rough / 86400), 1)
+    )
     return [(value, _elapsed(int(value))) for value in _multiples(low, high, gap)]
 
 
@@ -72,5 +74,9 @@ def _multiples(low: float, high: float, gap: float) -> list[float]:
 
 
 def _elapsed(seconds: int) -> str:
-    parts = zip((seconds // 86400, seconds // 3600 % 24, seconds // 60 % 60, seconds % 60), "dhms", strict=True)
+    parts = zip(
+        (seconds // 86400, seconds // 3600 % 24, seconds // 60 % 60, seconds % 60),
+        "dhms",
+        strict=True,
+    )
     return "".join(f"{count}{unit}" for count, unit in parts if count) or "0"

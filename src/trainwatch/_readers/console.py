@@ -53,7 +53,7 @@ class ConsoleReader(AppendReader):
         if sample.named or LOG_NAME.search(sample.path.name):
             # A job may print its environment and model at length before it trains.
             data = sample.content.read(0, _DEEP_SAMPLE) + b"\n" + sample.content.ending(65536)
-        elif data.lstrip().startswith((b"{\"", b"{\n", b"[\n", b"[{", b"<", b"#!")):
+        elif data.lstrip().startswith((b'{"', b"{\n", b"[\n", b"[{", b"<", b"#!")):
             return False
         if LOG_NAME.search(sample.path.name) and re.search(rb"Traceback \(most|slurmstepd", data):
             return True
@@ -233,7 +233,11 @@ class _Session:
             self._advances_since_crash = self._advances_since_crash + 1 if self._crash.cause else 0
             if self._advances_since_crash > 1:
                 self._crash.clear()
-            if bar.postfix and not self._known.has_dicts and (pairs := lines.find_pairs(bar.postfix)):
+            if (
+                bar.postfix
+                and not self._known.has_dicts
+                and (pairs := lines.find_pairs(bar.postfix))
+            ):
                 self._records.append({**pairs, "step": bar.done})
         if bar.done and (log.by_trainer or not log.names):
             log.declared_step, log.remaining_seconds = bar.done, bar.remaining

@@ -71,7 +71,8 @@ def find_pairs(text: str) -> dict[str, float]:
     return {
         found[1].replace(" ", "_"): float(found[2])
         for found in _PAIR.finditer(text)
-        if text[found.end(1) : found.start(2)] != " " or metrics.kind(found[1]) != metrics.Kind.OTHER
+        if text[found.end(1) : found.start(2)] != " "
+        or metrics.kind(found[1]) != metrics.Kind.OTHER
     }
 
 

@@ -21,7 +21,7 @@ from trainwatch._readers.writer import Lessons, TableWriter
 _NUMBER = rb'"?(?:-?\d|NaN|-?Infinity|null)'
 _COLUMN = re.compile(rb'"([^"\\]{1,200})"\s*:\s*(?:\[|\{\s*"\d+"\s*:)\s*' + _NUMBER)
 _FIELD = re.compile(rb'"([^"\\]{1,200})"\s*:\s*(?:(' + _NUMBER + rb')|")')
-_RECORDS = re.compile(rb'^\s*(?:\{[^\[]*)?\[(?=\s*\{)')
+_RECORDS = re.compile(rb"^\s*(?:\{[^\[]*)?\[(?=\s*\{)")
 _DEEPEST = 3
 
 
@@ -41,7 +41,9 @@ class JsonHistoryReader(Reader):
         if len(sample.lines) > 1 and jsontext.parse_object(sample.lines[0]) is not None:
             return False
         columns = [decode(name) for name in _COLUMN.findall(head)]
-        if any(map(_is_measured, columns)) or (columns and head.count(b'"') < 20 < len(head) // 500):
+        if any(map(_is_measured, columns)) or (
+            columns and head.count(b'"') < 20 < len(head) // 500
+        ):
             return any(_is_measured(n) or n in AXIS_KEYS or metrics.is_telling(n) for n in columns)
         start = re.search(rb"\[\s*\{", head)
         fields = _FIELD.findall(head, start.start()) if start else []

@@ -47,7 +47,9 @@ def _rows(run: Run, names: list[str]) -> Iterator[tuple[float | None, ...]]:
             values: dict[int, float] = {}
             if series:
                 within = slice(series.count_before(part[0]), series.count_before(part[-1] + 1))
-                pairs = zip(series.steps[within].tolist(), series.values[within].tolist(), strict=True)
+                pairs = zip(
+                    series.steps[within].tolist(), series.values[within].tolist(), strict=True
+                )
                 values = dict(pairs)
             columns.append(list(map(values.get, part)))
         yield from zip(part, *columns, strict=True)

@@ -70,7 +70,9 @@ def _best(best: Best) -> dict[str, Any]:
 
 
 def _checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
-    return {name: getattr(checkpoint, name) for name in ("path", "step", "epoch", "exists", "bytes")}
+    return {
+        name: getattr(checkpoint, name) for name in ("path", "step", "epoch", "exists", "bytes")
+    }
 
 
 def _strict(value: Any) -> Any:

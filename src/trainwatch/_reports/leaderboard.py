@@ -28,7 +28,9 @@ def alerts_cell(run: Run) -> Span:
     if worst is None:
         return "", ""
     more = sum(alert.active for alert in run.alerts) - 1
-    return f"{SEVERITY_MARKS[worst.severity]} {worst.rule}" + (f" +{more}" if more else ""), worst.severity
+    return f"{SEVERITY_MARKS[worst.severity]} {worst.rule}" + (
+        f" +{more}" if more else ""
+    ), worst.severity
 
 
 def cells(standing: Standing, name: str, now: float) -> Sequence[Span]:

@@ -36,14 +36,25 @@ def payload(event: Event) -> dict[str, Any]:
         fields = json_report.alert_fields(event.alert)
     else:
         fields = {**_NO_ALERT, "step": run.step, "message": event_text(event)}
-    return {"event": event.kind, "run": run.name, "path": str(run.path), "status": run.status, **fields}
+    return {
+        "event": event.kind,
+        "run": run.name,
+        "path": str(run.path),
+        "status": run.status,
+        **fields,
+    }
 
 
 def run_command(command: str, event: Event, timeout: float = TIMEOUT_SECONDS) -> None:
     # Its output would spoil the screen, and a pipe would wait for whatever it leaves running.
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
-            command, shell=True, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True
+            command,
+            shell=True,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
         )
         try:
             process.communicate(json_report.dumps(payload(event)).encode() + b"\n", timeout)
@@ -93,7 +104,9 @@ class Notifier:
         for flag, send in [*receivers, *(("--notify", sender) for sender in senders)]:
             self._queues.append(queue.Queue())
             arguments = (flag, send, self._queues[-1])
-            self._threads.append(threading.Thread(target=self._deliver, args=arguments, daemon=True))
+            self._threads.append(
+                threading.Thread(target=self._deliver, args=arguments, daemon=True)
+            )
             self._threads[-1].start()
 
     def send(self, event: Event) -> None:
@@ -111,7 +124,9 @@ class Notifier:
         if any(thread.is_alive() for thread in self._threads):
             self.on_trouble("a receiver is too slow: some notifications may not have been sent")
 
-    def _deliver(self, flag: str, send: Callable[[Event], None], waiting: queue.Queue[Event | None]) -> None:
+    def _deliver(
+        self, flag: str, send: Callable[[Event], None], waiting: queue.Queue[Event | None]
+    ) -> None:
         for event in iter(waiting.get, None):
             began = time.monotonic()
             try:

@@ -45,7 +45,9 @@ def epoch_text(run: Run) -> str:
     # With max_steps set, the number of epochs among the arguments is only a default.
     fits = total and run.progress and abs(run.epoch / total - run.progress) < 0.1 + 1 / total
     known = fits and total and run.epoch <= total + 0.01 and not run.setting("max_steps")
-    return f"epoch {number(run.epoch, 3 if run.epoch < 100 else 5)}" + (f"/{number(total)}" if known else "")
+    return f"epoch {number(run.epoch, 3 if run.epoch < 100 else 5)}" + (
+        f"/{number(total)}" if known else ""
+    )
 
 
 def rate_text(run: Run) -> str:

@@ -45,7 +45,11 @@ def _one(run: Run, now: float, width: int) -> Iterator[str]:
     alerts = sorted(run.alerts, key=lambda alert: (not alert.active, not alert.loud))
     for alert in alerts[:_MOST_ALERTS]:
         state = alert.severity + ("" if alert.active else ", resolved")
-        yield from _wrapped(f"{alert.rule} ({state}): {alert.message}", width, phrases.SEVERITY_MARKS[alert.severity].ljust(3))
+        yield from _wrapped(
+            f"{alert.rule} ({state}): {alert.message}",
+            width,
+            phrases.SEVERITY_MARKS[alert.severity].ljust(3),
+        )
         if alert.active:
             yield from _wrapped(alert.advice, width, "   ")
     if len(alerts) > _MOST_ALERTS:
@@ -64,7 +68,9 @@ def _chart(run: Run, width: int) -> Iterator[str]:
     names = panels.main_names(run)
     curves = panels.own_curves(run, names, Mapping())
     title = panels.title_of(run, curves, None, width)
-    drawn = chart.draw(curves, panels.marks_of(run, names), chart.Look(), (width, _CHART_HEIGHT), title)
+    drawn = chart.draw(
+        curves, panels.marks_of(run, names), chart.Look(), (width, _CHART_HEIGHT), title
+    )
     return map(plain, drawn.lines)
 
 
@@ -72,10 +78,17 @@ def _several(runs: Sequence[Run], now: float, width: int) -> Iterator[str]:
     chosen = {run.best.metric if run.best else None for run in runs}
     common = chosen.pop() if len(chosen) == 1 else None
     quantity = common or next(iter(compare.shared_quantities(runs)), "loss")
-    direction = runs[0].best.direction if common and runs[0].best else compare.direction_for(runs, quantity)
+    direction = (
+        runs[0].best.direction if common and runs[0].best else compare.direction_for(runs, quantity)
+    )
     yield f"{len(runs):,} runs by {'lowest' if direction == 'min' else 'highest'} {quantity}"
-    names = dict(zip((r.key for r in runs), compare.short_names([r.name for r in runs], 40), strict=True))
-    rows = [leaderboard.cells(s, names[s.run.key], now) for s in compare.standings(runs, quantity, direction)]
+    names = dict(
+        zip((r.key for r in runs), compare.short_names([r.name for r in runs], 40), strict=True)
+    )
+    rows = [
+        leaderboard.cells(s, names[s.run.key], now)
+        for s in compare.standings(runs, quantity, direction)
+    ]
     yield from (plain(line).rstrip() for line in table(leaderboard.HEADINGS, rows, width))
     loud = [(run, alert) for run in runs for alert in run.alerts if alert.active and alert.loud]
     if loud:

@@ -125,7 +125,9 @@ class Assembly:
         for part in parts:
             shown = part.reader.format == "console" and len(parts) == 1
             if shown and (part.log.positional or part.log.estimated):
-                found.append(Problem(part.source.path, _POSITIONAL if part.log.positional else _ESTIMATED))
+                found.append(
+                    Problem(part.source.path, _POSITIONAL if part.log.positional else _ESTIMATED)
+                )
         return (*found, *self._configs.problems)
 
     def _signs(self, run: Run, current: list[Part], leading: list[Part]) -> Signs:
@@ -201,7 +203,9 @@ def _without_late_evaluations(parts: list[Part]) -> list[Part]:
     ends = [part.source.written for part in parts if part.log.finished and part.log.last_wall_time]
     return [
         part._replace(cut=NO_STEP)
-        if part.log.by_trainer and part.log.evaluation_only and not part.log.finished
+        if part.log.by_trainer
+        and part.log.evaluation_only
+        and not part.log.finished
         and any(end <= (part.log.last_wall_time or 0) for end in ends)
         else part
         for part in parts

@@ -71,7 +71,11 @@ def _is_console(source: FileSource) -> bool:
 def _family(source: FileSource) -> str | None:
     format_ = source.reader.format if source.reader else ""
     if format_ in ("trainer_state", "trainwatch"):
-        return None if format_ == "trainer_state" and Path(source.path).stem != "trainer_state" else "trainer"
+        return (
+            None
+            if format_ == "trainer_state" and Path(source.path).stem != "trainer_state"
+            else "trainer"
+        )
     if format_ == "tensorboard":
         return "trainer" if source.log.by_trainer else "events"
     return None
@@ -105,7 +109,9 @@ def _belongs(source: FileSource, run: list[FileSource]) -> bool:
         if log.by_trainer:
             return any(member.log.by_trainer for member in run)
         ended = any(member.log.finished for member in run)
-        return (same_total and log.max_steps is not None) or not (ended or (anchored and not same_total))
+        return (same_total and log.max_steps is not None) or not (
+            ended or (anchored and not same_total)
+        )
     verdicts = [agreement(log, member.log) for member in run]
     if any(sum(verdict) * 2 > len(verdict) for verdict in verdicts):
         return True

@@ -33,7 +33,9 @@ class Home:
     def rebuild(self, folder_changed: bool) -> None:
         order = {key: index for index, key in enumerate(self.sources)}
         groups = grouping.split_into_runs([s for s in self.sources.values() if s.usable])
-        unread = [p for s in self.sources.values() if not s.usable for p in s.problems(self._context)]
+        unread = [
+            p for s in self.sources.values() if not s.usable for p in s.problems(self._context)
+        ]
         runs, assemblies = {}, {}
         for group in groups:
             keys = sorted((source.key for source in group), key=order.__getitem__)
@@ -46,7 +48,9 @@ class Home:
             alone = first.named and not is_state and not first.attached_to
             path = self.path if own_folder and not alone else first.path
             run = assemblies[key].build(group, path, folder_changed)
-            runs[key] = dataclasses.replace(run, problems=(*run.problems, *unread)) if unread else run
+            runs[key] = (
+                dataclasses.replace(run, problems=(*run.problems, *unread)) if unread else run
+            )
         self.runs, self._assemblies, self.problems = runs, assemblies, [] if runs else unread
         self.judge()
 

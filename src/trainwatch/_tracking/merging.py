@@ -45,7 +45,9 @@ class Merger:
         stretches = _stretches((part.log.series(name), part.cut) for part in parts)
         if not stretches:
             return None
-        if len(stretches) == 1 and stretches[0].end - stretches[0].start == len(stretches[0].series):
+        if len(stretches) == 1 and stretches[0].end - stretches[0].start == len(
+            stretches[0].series
+        ):
             self._held.pop(name, None)
             return stretches[0].series
         layout = [(*stretch.origin, stretch.end) for stretch in stretches]

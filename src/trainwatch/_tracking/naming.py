@@ -18,7 +18,9 @@ def names(paths: Sequence[str], roots: Sequence[str]) -> list[str]:
     while True:
         found = ["/".join(p[-length:]) or os.sep for p, length in zip(parts, lengths, strict=True)]
         counts = Counter(found)
-        alike = [i for i, name in enumerate(found) if counts[name] > 1 and lengths[i] < len(parts[i])]
+        alike = [
+            i for i, name in enumerate(found) if counts[name] > 1 and lengths[i] < len(parts[i])
+        ]
         if not alike:
             return found
         for index in alike:

@@ -66,5 +66,7 @@ def home_of(path: str, root: str, events: bool, by_trainer: bool) -> str:
     if events:
         folder = climb(os.path.basename(folder) in SIDES and not by_trainer)
         # Trainer makes one of these at each launch. Elsewhere each is a run of its own.
-        folder = climb(by_trainer and _LAUNCH_FOLDER.fullmatch(os.path.basename(folder)) is not None)
+        folder = climb(
+            by_trainer and _LAUNCH_FOLDER.fullmatch(os.path.basename(folder)) is not None
+        )
     return climb(os.path.basename(folder) in _LOG_FOLDERS)

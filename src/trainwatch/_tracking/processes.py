@@ -13,13 +13,17 @@ import psutil
 from trainwatch._hook.callback import pid_namespace
 from trainwatch._model.log import Process
 
-_PROGRAM = re.compile(r"(python|pypy)[\d.]*\w?|torchrun|accelerate|deepspeed|swift|axolotl|tune|yolo|llamafactory-cli")
+_PROGRAM = re.compile(
+    r"(python|pypy)[\d.]*\w?|torchrun|accelerate|deepspeed|swift|axolotl|tune|yolo|llamafactory-cli"
+)
 _VIEWER = re.compile(
     r"trainwatch|tensorboard(\.main)?|terminalboard|wandb|jupyter.*|ipykernel.*|http\.server|pytest"
     r"|aim|mlflow|vllm.*|hf|huggingface-cli|aws|gsutil|nvitop"
 )
 _OUTPUT_FLAG = re.compile(r"(output|out|save|work|run|exp|default.root)(.?(dir|path|folder))?$")
-_INPUT_FLAG = re.compile(r"model|adapter|lora|data|resume|checkpoint|ckpt|input|cache|config|logdir")
+_INPUT_FLAG = re.compile(
+    r"model|adapter|lora|data|resume|checkpoint|ckpt|input|cache|config|logdir"
+)
 # A process may exec another program soon after it starts, so a new one is looked at again.
 _LOOKS = 3
 
@@ -39,7 +43,9 @@ class ProcessFinder:
 
     def scan(self) -> None:
         looks = {pid: self._looks.get(pid, 0) for pid in psutil.pids() if pid != os.getpid()}
-        self.trainers = {p: t for p, t in self.trainers.items() if p in looks and _runs(p, t.started)}
+        self.trainers = {
+            p: t for p, t in self.trainers.items() if p in looks and _runs(p, t.started)
+        }
         for pid in [pid for pid, count in looks.items() if count < _LOOKS]:
             looks[pid] += 1
             try:
@@ -63,8 +69,12 @@ def family_of(pid: int) -> frozenset[int]:
     """A trainer's process, with the other ranks if a launcher started it."""
     try:
         parent = psutil.Process(pid).parent()
-        ranks = parent and re.search("torchrun|accelerate|deepspeed|distributed", " ".join(parent.cmdline()[:4]))
-        return frozenset([pid, *(child.pid for child in parent.children())] if parent and ranks else [pid])
+        ranks = parent and re.search(
+            "torchrun|accelerate|deepspeed|distributed", " ".join(parent.cmdline()[:4])
+        )
+        return frozenset(
+            [pid, *(child.pid for child in parent.children())] if parent and ranks else [pid]
+        )
     except (psutil.Error, OSError):
         return frozenset([pid])
 
@@ -83,7 +93,11 @@ def _as_trainer(process: psutil.Process) -> Trainer | None:
         return None
     command = process.cmdline()
     programs = [os.path.basename(word) for word in command[:4] if not word.startswith("-")]
-    if not programs or not _PROGRAM.fullmatch(programs[0]) or any(map(_VIEWER.fullmatch, programs[:2])):
+    if (
+        not programs
+        or not _PROGRAM.fullmatch(programs[0])
+        or any(map(_VIEWER.fullmatch, programs[:2]))
+    ):
         return None
     folder = process.cwd()
     folders: dict[str, bool] = {}

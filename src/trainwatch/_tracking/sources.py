@@ -150,7 +150,8 @@ class StateChain(FileSource):
         self._failures = {
             path: failure
             for path, failure in self._failures.items()
-            if path in stamps and (isinstance(failure[0], IncompleteError) or stamps[path] == before[path])
+            if path in stamps
+            and (isinstance(failure[0], IncompleteError) or stamps[path] == before[path])
         }
         newest_first = sorted(stamps, key=lambda p: (stamps[p].modified_ns, stamps[p].size))[::-1]
         for path in newest_first:

@@ -62,7 +62,9 @@ class Tracker:
     def runs(self) -> list[Run]:
         runs = [run for home in self._homes.values() for run in home.runs.values()]
         named = {}
-        for run, name in zip(runs, naming.names([str(r.path) for r in runs], self._roots), strict=True):
+        for run, name in zip(
+            runs, naming.names([str(r.path) for r in runs], self._roots), strict=True
+        ):
             held = self._named.get(run.key)
             same = held and held[0] is run and held[1].name == name
             named[run.key] = held if held and same else (run, dataclasses.replace(run, name=name))
@@ -76,7 +78,9 @@ class Tracker:
 
     def folders_to_watch(self, most: int) -> list[str]:
         """The roots, then the folders of whatever was written last."""
-        sources = sorted(self._sources.values(), key=lambda s: -(s.stamp.modified if s.stamp else 0))
+        sources = sorted(
+            self._sources.values(), key=lambda s: -(s.stamp.modified if s.stamp else 0)
+        )
         folders = [root if os.path.isdir(root) else os.path.dirname(root) for root in self._roots]
         for source in [source for source in sources if source.reader][:most]:
             folders += [source.home, os.path.dirname(source.path)]
@@ -144,7 +148,9 @@ class Tracker:
         source = self._source_at(path)
         if source is None:
             is_state = os.path.basename(path) == STATE
-            source = StateChain(places.state_home(path), root) if is_state else FileSource(path, root)
+            source = (
+                StateChain(places.state_home(path), root) if is_state else FileSource(path, root)
+            )
             self._sources[source.key] = source
         if isinstance(source, StateChain):
             source.members.setdefault(path, None)
@@ -179,7 +185,9 @@ class Tracker:
             self._stale[home] = self._stale.get(home, False) or isinstance(source, StateChain)
             inside = home.path + os.sep
             neighbours = [key for key in self._outdated if key.startswith(inside)]
-            neighbours = [key for key in neighbours if key.count(os.sep) - inside.count(os.sep) <= 2]
+            neighbours = [
+                key for key in neighbours if key.count(os.sep) - inside.count(os.sep) <= 2
+            ]
             if neighbours and len(neighbours) < 50:
                 self._outdated = {key: self._outdated[key] for key in neighbours} | self._outdated
             else:
@@ -235,15 +243,25 @@ class Tracker:
                 if source.reader.format == "tensorboard":
                     folders.add(os.path.dirname(os.path.dirname(source.path)))
             expected = source.reader or source.named or (lively and places.is_likely_log(key))
-            if (expected or key in due) and source.is_outdated(thorough=key in due or len(self._sources) < 100):
+            if (expected or key in due) and source.is_outdated(
+                thorough=key in due or len(self._sources) < 100
+            ):
                 self._outdated[key] = source
         for folder in folders:
             self._tree.check(folder)
 
     def _attach_logs(self) -> None:
-        homes = [home for home in self._homes.values() if any(s.key not in self._logs for s in home.sources.values())]
+        homes = [
+            home
+            for home in self._homes.values()
+            if any(s.key not in self._logs for s in home.sources.values())
+        ]
         newest = max(homes, key=_last_updated, default=None)
-        root = self._roots[0] if not os.path.isfile(self._roots[0]) else os.path.dirname(self._roots[0])
+        root = (
+            self._roots[0]
+            if not os.path.isfile(self._roots[0])
+            else os.path.dirname(self._roots[0])
+        )
         for log in self._logs:
             source = self._sources.get(log)
             # Until a run shows up the log is one by itself. Then it stays with that run.
@@ -267,7 +285,9 @@ class Tracker:
             for trainer in trainers:
                 # A log that several jobs share, such as nohup.out, says nothing sure of any.
                 others = [t for t in self._finder.trainers.values() if t.folders != trainer.folders]
-                logs = set(trainer.logs).difference(*(t.logs for t in others if folder not in t.folders and any(t.folders.values())))
+                logs = set(trainer.logs).difference(
+                    *(t.logs for t in others if folder not in t.folders and any(t.folders.values()))
+                )
                 if logs and (home_path := self._home_named(folder, trainer.folders[folder])):
                     for log in logs:
                         self._attach(self._as_found(log), home_path)
@@ -281,14 +301,18 @@ class Tracker:
         """A resolved path as it is spelled beneath the user's paths, if it is beneath one."""
         for root in self._roots:
             if (real + os.sep).startswith(self._real_path(root).rstrip(os.sep) + os.sep):
-                return os.path.normpath(os.path.join(root, os.path.relpath(real, self._real_path(root))))
+                return os.path.normpath(
+                    os.path.join(root, os.path.relpath(real, self._real_path(root)))
+                )
         return real
 
     def _home_named(self, real: str, as_output: bool) -> str | None:
         path = self._as_found(real)
         if path in self._homes:
             return path
-        beneath = any((path + os.sep).startswith(root.rstrip(os.sep) + os.sep) for root in self._roots)
+        beneath = any(
+            (path + os.sep).startswith(root.rstrip(os.sep) + os.sep) for root in self._roots
+        )
         # ms-swift and Lightning make the run's folder inside the one that they are given.
         inner = [home for home in self._homes.values() if home.path.startswith(path + os.sep)]
         if inner:

@@ -47,7 +47,9 @@ class _Divergence(Watch):
             return Episode(window.offset + began, window.offset + at, True, facts)
 
         settled = rolling.mean(x, 8)
-        return Findings(begins, episode_at, lambda e, part: (settled[part] < e.facts["back"]) & ~begins[part])
+        return Findings(
+            begins, episode_at, lambda e, part: (settled[part] < e.facts["back"]) & ~begins[part]
+        )
 
 
 def check(case: Case) -> Iterator[Finding]:

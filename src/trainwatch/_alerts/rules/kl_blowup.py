@@ -30,7 +30,9 @@ class _Blowup(Watch):
             raised = window.offset + at
             return Episode(raised - _LENGTH + 1, raised, facts={"usual": usual[at]})
 
-        return Findings((floor > _HIGH) & (floor > 100 * usual), episode_at, lambda _, part: calm[part])
+        return Findings(
+            (floor > _HIGH) & (floor > 100 * usual), episode_at, lambda _, part: calm[part]
+        )
 
 
 def check(case: Case) -> Iterator[Finding]:
@@ -40,7 +42,9 @@ def check(case: Case) -> Iterator[Finding]:
     for episode in case.watch("kl", divergence, _Blowup):
         step, value = divergence.point(episode.raised)
         usual = number(episode.facts["usual"], 3)
-        message = f"{divergence.name} is {number(value, 3)} at step {step:,}, up from about {usual}."
+        message = (
+            f"{divergence.name} is {number(value, 3)} at step {step:,}, up from about {usual}."
+        )
         advice = "Lower the learning rate or raise beta, and look for outlier tokens."
         yield finding(divergence, episode, "warning", message, advice)
 

@@ -28,14 +28,18 @@ def _zero_norm(case: Case) -> Iterator[Finding]:
         return
     # In GRPO a batch whose rewards are all alike has no gradient, and that is common.
     length = 10 if case.run.roles.reinforcement else 5
-    for episode in case.watch(f"zero norm {length}", norm, lambda: Streak(_is_zero, length, calm=2)):
+    for episode in case.watch(
+        f"zero norm {length}", norm, lambda: Streak(_is_zero, length, calm=2)
+    ):
         began = norm.point(episode.began).step
         last = norm.point(min(episode.began + 50, (episode.ended or len(norm)) - 1)).step
         skipped = not episode.began and value_near(case.rate, norm.point(episode.raised).step) == 0
         learnt = loss and 0 <= mean_until(loss, began - 1, 4) < 1e-3 * loss.first.value
         harmless = learnt or (skipped and last - began < 50)
         message = f"{norm.name} is exactly 0 from step {began:,}."
-        advice = "Print the number of trainable parameters; with checkpointing, enable input gradients."
+        advice = (
+            "Print the number of trainable parameters; with checkpointing, enable input gradients."
+        )
         yield finding(norm, episode, "info" if harmless else "warning", message, advice)
 
 
@@ -46,9 +50,15 @@ def _zero_rate(case: Case) -> Iterator[Finding]:
     for episode in case.watch("zero rate", rate, lambda: Streak(_is_zero, 5, steps=50)):
         earlier = rate.values[max(episode.began - 3, 0) : episode.began].tolist()
         # A schedule glides down to zero, and a log may round the last of it away.
-        glided = len(earlier) == 3 and (earlier[2] < 0.75 * earlier[0] or earlier[2] in (1e-4, 1e-5, 1e-6) and earlier[2] < rate.values[: episode.began][::max(episode.began // 64, 1)].max())
+        glided = len(earlier) == 3 and (
+            earlier[2] < 0.75 * earlier[0]
+            or earlier[2] in (1e-4, 1e-5, 1e-6)
+            and earlier[2] < rate.values[: episode.began][:: max(episode.began // 64, 1)].max()
+        )
         message = f"{rate.name} stays at 0 from step {rate.point(episode.began).step:,}."
-        advice = "In fp16 every step may be overflowing: try bf16. Else check the schedule's length."
+        advice = (
+            "In fp16 every step may be overflowing: try bf16. Else check the schedule's length."
+        )
         yield finding(rate, episode, "info" if glided else "warning", message, advice)
 
 

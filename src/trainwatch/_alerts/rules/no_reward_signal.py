@@ -16,7 +16,9 @@ def check(case: Case) -> Iterator[Finding]:
     series, alike = (fraction, 1) if fraction else (case.run.find("reward_std"), 0)
     if series is None:
         return
-    for episode in case.watch("rewards alike", series, lambda: Streak(lambda x: x == alike, _LENGTH, 2)):
+    for episode in case.watch(
+        "rewards alike", series, lambda: Streak(lambda x: x == alike, _LENGTH, 2)
+    ):
         step = series.point(episode.began).step
         message = f"{series.name} is {alike} from step {step:,}: all completions score alike."
         advice = "Print completions with their rewards, and check whether they are being cut off."

@@ -61,7 +61,12 @@ def _improving(run: Run, since: int, until: int) -> tuple[list[str], list[str]]:
     for name in run.metric_names:
         if metrics.kind(name) == Kind.TASK and metrics.is_evaluation(name):
             then, now = (value_near(run.series[name], step) for step in (since, until))
-            if then is not None and now is not None and "perplexity" not in name and "ppl" not in name:
+            if (
+                then is not None
+                and now is not None
+                and "perplexity" not in name
+                and "ppl" not in name
+            ):
                 gained = now < then if metrics.direction(name) == "min" else now > then
                 (better if gained else others).append(name)
     return better, others
@@ -74,7 +79,9 @@ def _still_fitting(loss: Series | None, since: int, until: int) -> bool:
     return not mean_until(loss, until, count) >= mean_until(loss, since, count)
 
 
-def _describe(case: Case, evaluated: Series, episodes: dict[tuple[float, int], Episode]) -> Finding | None:
+def _describe(
+    case: Case, evaluated: Series, episodes: dict[tuple[float, int], Episode]
+) -> Finding | None:
     episode = episodes[_NOTICEABLE]
     best = evaluated.point(episode.began)
     last = evaluated.point((episode.ended or len(evaluated)) - 1)
@@ -89,10 +96,14 @@ def _describe(case: Case, evaluated: Series, episodes: dict[tuple[float, int], E
     message = f"{evaluated.name} was best at step {best.step:,} and {verb} {rise} since"
     if better:
         message += f", though {listing(better)} still improve{'s' * (len(better) == 1)}."
-        advice = f"They disagree: choose the checkpoint by the metric you care for, such as {better[0]}."
+        advice = (
+            f"They disagree: choose the checkpoint by the metric you care for, such as {better[0]}."
+        )
     else:
         message += f", and {listing(others)} stopped improving." if others else "."
-        advice = f"Keep the checkpoint nearest step {best.step:,}. Train for less, or regularise more."
+        advice = (
+            f"Keep the checkpoint nearest step {best.step:,}. Train for less, or regularise more."
+        )
     return finding(evaluated, episode, "warning" if grave else "info", message, advice)
 
 

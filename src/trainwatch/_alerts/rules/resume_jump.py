@@ -22,14 +22,18 @@ def check(case: Case) -> Iterator[Finding]:
         if len(before) < _AFTER or len(after) < _AFTER:
             continue
         level = sum(before[-_AFTER:]) / _AFTER
-        wobble = max(0.0, *(later - earlier for earlier, later in zip(before, before[1:], strict=False)))
+        wobble = max(
+            0.0, *(later - earlier for earlier, later in zip(before, before[1:], strict=False))
+        )
         if min(after) - level > max(0.2 * abs(level), 0.02 * abs(loss.first.value), 2 * wobble):
             resumed = sum(after) / _AFTER
             back = mean_until(loss, loss.last.step, _AFTER) < level + (resumed - level) / 4
             episode = Episode(index, index + _AFTER - 1, ended=len(loss) if back else None)
             change = f"from {number(level, 3)} to {number(resumed, 3)}"
             message = f"{loss.name} jumped {change} on resuming at step {step:,}."
-            advice = "Check that the weights, the optimizer and the data position were all restored."
+            advice = (
+                "Check that the weights, the optimizer and the data position were all restored."
+            )
             yield finding(loss, episode, "warning", message, advice)
 
 

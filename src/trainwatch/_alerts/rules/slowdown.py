@@ -36,7 +36,9 @@ class _Slowdown(Watch):
             raised, facts = window.offset + at, {"usual": usual[at], "now": now[at]}
             return Episode(raised - (8 if lasted[at] else 72), raised, facts=facts)
 
-        return Findings(begins, episode_at, lambda e, part: (now[part] < 1.5 * e.facts["usual"]) & ~begins[part])
+        return Findings(
+            begins, episode_at, lambda e, part: (now[part] < 1.5 * e.facts["usual"]) & ~begins[part]
+        )
 
 
 def check(case: Case) -> Iterator[Finding]:

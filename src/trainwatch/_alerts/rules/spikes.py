@@ -42,7 +42,9 @@ class _LossSpike(Watch):
         level, top = rolling.mean(past, 16), rolling.highest(past, 64)
         # A few noisy records say little about the range.
         steady = (known >= 16) | ((known >= 3) & (rolling.rises(past, 16) < 0.2 * np.abs(level)))
-        outside = x - level > np.maximum(2 * (top - level), np.maximum(0.5 * np.abs(level), 0.1 * start))
+        outside = x - level > np.maximum(
+            2 * (top - level), np.maximum(0.5 * np.abs(level), 0.1 * start)
+        )
         huge = (x > 2 * start) & (x > 1.2 * top) & (x - level > 1.2 * (top - level))
         begins = steady & (outside | huge)
         # The highest that the loss has been in quiet times, which a spike must clear to alarm.
@@ -71,7 +73,9 @@ def _check_loss(case: Case) -> Iterator[Finding]:
         step, value = loss.point(episode.raised)
         level = number(episode.facts["level"], 3)
         message = f"{loss.name} jumped to {number(value, 3)} at step {step:,}, from about {level}."
-        advice = "Wait for it to recover. If it does not, resume from before it and skip those batches."
+        advice = (
+            "Wait for it to recover. If it does not, resume from before it and skip those batches."
+        )
         yield finding(loss, episode, "warning" if episode.grave else "info", message, advice)
 
 

@@ -25,11 +25,15 @@ def check(case: Case) -> Iterator[Finding]:
         earlier = loss.values[max(episode.began - 8, 0) : episode.began].tolist()
         if not earlier and not value_near(case.norm, loss.point(episode.raised).step):
             message = f"{loss.name} is exactly 0 from its first record."
-            advice = "Every label may be masked: count unmasked labels in a batch, raise max_length."
+            advice = (
+                "Every label may be masked: count unmasked labels in a batch, raise max_length."
+            )
             yield finding(loss, episode, "warning", message, advice)
         elif earlier and all(value > _FADED * min(loss.first.value, 1) > 0 for value in earlier):
             message = f"{loss.name} fell from {number(earlier[-1])} to exactly 0 at step {step:,}."
-            advice = "Trainer logs NaN as 0. Set logging_nan_inf_filter=False, and check the labels."
+            advice = (
+                "Trainer logs NaN as 0. Set logging_nan_inf_filter=False, and check the labels."
+            )
             yield finding(loss, episode, "warning", message, advice)
 
 

@@ -1,0 +1,1 @@
+"""The screen. The only importer of Textual; it reads no files."""

@@ -1,0 +1,256 @@
+"""The Textual app: routes keys and snapshots, and repaints what they change."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from textual import events
+from textual.app import App, ComposeResult, SystemCommand
+from textual.containers import Container
+from textual.filter import LineFilter
+from textual.message import Message
+from textual.screen import Screen
+
+from trainwatch._model.spans import Line
+from trainwatch._monitor.live import Monitor
+from trainwatch._reports.notify import Notifier
+from trainwatch._tui import chrome, keys, palette
+from trainwatch._tui.announcer import Announcer
+from trainwatch._tui.canvas import AsciiFilter, Canvas
+from trainwatch._tui.commands import Commands
+from trainwatch._tui.run_list import RunList
+from trainwatch._tui.saving import save_screen
+from trainwatch._tui.session import Session
+from trainwatch._tui.views import VIEWS
+from trainwatch._tui.views.base import View
+from trainwatch._tui.views.waiting import waiting
+
+
+class Changed(Message):
+    """The monitor has a new snapshot."""
+
+
+class TrainwatchApp(App[None], inherit_bindings=False):
+    CSS_PATH = "app.tcss"
+    TITLE = "trainwatch"
+    AUTO_FOCUS = None
+
+    def __init__(
+        self, monitor: Monitor, notifier: Notifier, session: Session, ascii_only: bool
+    ) -> None:
+        self._ascii = [AsciiFilter()] if ascii_only else []
+        super().__init__()
+        self.session, self._monitor = session, monitor
+        self._announcer = Announcer(self, notifier, self._send, ascii_only)
+        self._run_list = RunList(session)
+        self._commands = Commands(session, self._run_list)
+        self._views = {name: view(session) for name, view in VIEWS.items()}
+        self._before_help = session.view
+        self._tab_ends: list[tuple[int, str]] = []
+        self._repaint_due = False
+        self.failure: Exception | None = None
+        self.canvases = {
+            "tabs": Canvas("tabs", self._draw_tabs, self._point_at_tabs),
+            "runs": Canvas("runs", self._run_list.draw, self._pointing(self._run_list.point)),
+            "header": Canvas("header", self._draw_header, lambda x, y, gesture: None),
+            "view": Canvas("view", self._draw_view, self._pointing(self._point_at_view)),
+            "footer": Canvas("footer", self._draw_footer, lambda x, y, gesture: None),
+        }
+        for theme in palette.themes():
+            self.register_theme(theme)
+        # Terminals that tell their colours do so as "foreground;background".
+        light = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
+        self.theme = palette.LIGHT if light else palette.DARK
+        self.animation_level = "none"
+
+    @property
+    def view(self) -> View:
+        return self._views[self.session.view]
+
+    def compose(self) -> ComposeResult:
+        parts = self.canvases
+        yield parts["tabs"]
+        yield Container(
+            parts["runs"], Container(parts["header"], parts["view"], id="main"), id="middle"
+        )
+        yield parts["footer"]
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        return [*super().get_line_filters(), *self._ascii]
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        for key in keys.KEYS:
+            yield SystemCommand(key.help, " ".join(key.keys), partial(self._from_palette, key))
+
+    def on_mount(self) -> None:
+        self._monitor.on_change = self._post_change
+        self.set_interval(1.0, self._tick)
+        self.on_changed()
+
+    def on_resize(self, event: events.Resize) -> None:
+        self._lay_out(event.size.width)
+
+    def on_changed(self) -> None:
+        if self._monitor.failure:
+            raise self._monitor.failure
+        snapshot = self._monitor.snapshot
+        if snapshot is not self.session.snapshot:
+            self.session.update(snapshot)
+            self._announcer.tell(snapshot)
+            self._repaint_soon()
+
+    def on_key(self, event: events.Key) -> None:
+        typed = event.character if event.is_printable and event.character != " " else None
+        action = keys.ACTIONS.get(typed or event.key)
+        if event.key == "ctrl+c":
+            self.do_quit()
+        elif len(self.screen_stack) > 1:
+            return
+        elif self.session.prompt:
+            self._edit_prompt(event.key, event.character if event.is_printable else None)
+        elif action:
+            self.perform(action)
+
+    def on_paste(self, event: events.Paste) -> None:
+        if self.session.prompt:
+            self._edit_prompt("", " ".join(event.text.split())[:200])
+
+    def perform(self, action: str) -> None:
+        session, run_list = self.session, self._run_list
+        session.message = ""
+        if action.startswith("view_"):
+            session.view, run_list.focused = keys.VIEW_NAMES[int(action[-1]) - 1], False
+        elif session.view == "Help" and action == "back":
+            self.do_help()
+        else:
+            takers: list[object] = [run_list] if run_list.focused else []
+            takers += [self.view] if session.run or session.view == "Help" else []
+            for taker in (*takers, self._commands, self):
+                handler = getattr(taker, f"do_{action}", None)
+                # A handler that has nothing to do returns False, to let the next one try.
+                if handler and handler() is not False:
+                    break
+        self._repaint_soon()
+
+    def do_help(self) -> None:
+        session, self._run_list.focused = self.session, False
+        if session.view == "Help":
+            session.view = self._before_help
+        else:
+            self._before_help, session.view = session.view, "Help"
+
+    def do_theme(self) -> None:
+        self.theme = palette.LIGHT if self.theme == palette.DARK else palette.DARK
+
+    def do_copy(self) -> None:
+        if run := self.session.run:
+            text = self.view.to_copy(run)
+            self.copy_to_clipboard(text.encode(errors="replace").decode())
+            self._announcer.toast("Copied", text)
+
+    def do_save_screen(self) -> None:
+        save_screen(self.export_screenshot(), self.session.snapshot.runs, self._announcer.toast)
+
+    def do_palette(self) -> None:
+        self.action_command_palette()
+
+    def do_quit(self) -> None:
+        self._monitor.stop()
+        self.exit()
+
+    def _fatal_error(self) -> None:
+        """In place of Textual's report, which prints local variables that may hold secrets."""
+        self.failure = self.failure or self._exception
+        self._close_messages_no_wait()
+
+    def _from_palette(self, key: keys.Key) -> None:
+        if key.home and not hasattr(self.view, f"do_{key.action}"):
+            self.session.view = key.home
+            self._repaint()
+        self.perform(key.action)
+
+    def _edit_prompt(self, key: str, typed: str | None) -> None:
+        session, prompt = self.session, self.session.prompt
+        if prompt is None:
+            return
+        edits = {"backspace": prompt.text[:-1], "ctrl+u": "", "escape": ""}
+        text = edits.get(key, prompt.text + (typed or ""))
+        session.prompt = None if key in ("enter", "escape") else prompt._replace(text=text)
+        if prompt.live or key == "enter":
+            prompt.accept(text)
+        self._repaint_soon()
+
+    def _post_change(self) -> None:
+        self.post_message(Changed())
+
+    def _send(self, sequence: str) -> None:
+        if self._driver and not self.is_headless:
+            self._driver.write(sequence)
+
+    def _repaint_soon(self) -> None:
+        """Keys that are already waiting are taken first, and share one repaint."""
+        self._monitor.may_read.clear()
+        if not self._repaint_due:
+            self._repaint_due = True
+            self.call_later(self._repaint)
+
+    def _repaint(self) -> None:
+        self._repaint_due = False
+        self._lay_out(self.size.width)
+        for canvas in self.canvases.values():
+            canvas.repaint()
+        self._announcer.entitle(self.session)
+        self.call_after_refresh(self._monitor.may_read.set)
+
+    def _tick(self) -> None:
+        self.canvases["header"].repaint()
+        self.canvases["footer"].repaint()
+
+    def _lay_out(self, screen_width: int) -> None:
+        styles, width = self.canvases["runs"].styles, self._run_list.width_within(screen_width)
+        if styles.width is None or styles.width.value != width:
+            styles.width = width
+
+    def _draw_tabs(self, width: int, height: int) -> list[Line]:
+        line, self._tab_ends = chrome.tabs(self.session, width)
+        return [line]
+
+    def _draw_header(self, width: int, height: int) -> list[Line]:
+        return chrome.header(self.session, width, has_run_list=width < self.size.width)
+
+    def _draw_view(self, width: int, height: int) -> list[Line]:
+        if self.session.run is None and self.session.view != "Help":
+            return waiting(self.session, width, height)
+        return self.view.draw(width, height)
+
+    def _draw_footer(self, width: int, height: int) -> list[Line]:
+        session = self.session
+        hints = (
+            self._run_list.hints
+            if self._run_list.focused
+            else self.view.hints
+            if session.run
+            else ()
+        )
+        if len(session.snapshot.runs) > 1 and not self._run_list.focused:
+            hints = (("next_run previous_run", "run"), *hints)
+        return [chrome.footer(session, hints, self._monitor.stuck_for(), width)]
+
+    def _pointing(self, point: Callable[[int, int, str], None]) -> Callable[[int, int, str], None]:
+        def point_and_repaint(x: int, y: int, gesture: str) -> None:
+            point(x, y, gesture)
+            self._repaint_soon()
+
+        return point_and_repaint
+
+    def _point_at_tabs(self, x: int, y: int, gesture: str) -> None:
+        name = next((name for end, name in self._tab_ends if x < end), None)
+        if name and gesture == "click":
+            self.perform(f"view_{keys.VIEW_NAMES.index(name) + 1}")
+
+    def _point_at_view(self, x: int, y: int, gesture: str) -> None:
+        if self.session.run or self.session.view == "Help":
+            self.view.point(x, y, gesture)

@@ -1,0 +1,125 @@
+"""What surrounds a view: the tabs, the run's header and the footer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trainwatch._model.run import Run
+from trainwatch._model.spans import Line, fit, joined, shorten, styled, width_of
+from trainwatch._model.text import duration, plural
+from trainwatch._reports import phrases
+from trainwatch._tui import keys
+from trainwatch._tui.session import Session
+
+Hint = tuple[str, str]
+
+
+def tabs(session: Session, width: int) -> tuple[Line, list[tuple[int, str]]]:
+    """The line, and for each view the column at which its tab ends."""
+    run = session.run
+    active = sum(alert.active for alert in run.alerts) if run else 0
+    brand = (
+        [(" SIMULATED ", "warning bold")]
+        if session.simulated
+        else [(" trainwatch ", "accent bold")]
+    )
+    for start, gap, named in (
+        (brand, " ", True),
+        (brand, "", True),
+        ([], "", True),
+        (brand * session.simulated, "", False),
+    ):
+        line, ends = list(start), []
+        for number, name in enumerate(keys.VIEW_NAMES, 1):
+            current, alerts = name == session.view, name == "Alerts" and active
+            label = f" {name}" if named or current else ""
+            style = run.worst_alert.severity if alerts and run and run.worst_alert else ""
+            tab = [
+                (f" {number}" if gap or number > 1 or not start else str(number), "dim"),
+                (label + (f"({active})" if alerts else ""), style),
+                (gap, ""),
+            ]
+            line += styled(tab, "selected bold") if current else tab
+            ends.append((width_of(line), name))
+        if width_of(line) <= width and (start or not session.simulated):
+            break
+    return [(text, f"bar {style}") for text, style in fit(line, width)], ends
+
+
+def progress_bar(fraction: float, width: int, style: str) -> Line:
+    halves = int(min(max(fraction, 0), 1) * 2 * width)
+    return [
+        ("━" * (halves // 2) + "╸" * (halves % 2), style),
+        ("─" * (width - (halves + 1) // 2), "faint"),
+    ]
+
+
+def header(session: Session, width: int, has_run_list: bool) -> list[Line]:
+    run = session.run
+    if run is None:
+        return []
+    now, step = session.clock(), phrases.step_text(run)
+    badge = session.badge(run)
+    name = [(shorten(run.name, max(width - len(step) - 18 - 2 * bool(badge), 6)), "bold")]
+    name = [(f"{badge.letter} ", f"{badge.colour} bold"), *name] if badge else name
+    status = [(f"{phrases.STATUS_MARKS[run.status]} {run.status}", run.status)]
+    first = [name, status, [(step, "")]] if width > len(step) + 20 else [[(step, "")], name]
+    rest = [[(phrases.epoch_text(run), "")], [] if has_run_list else _place(session, run)]
+    room = width - 1 - width_of(joined(first + rest, 10_000)) - 7
+    if run.progress is not None:
+        bar = (
+            [*progress_bar(run.progress, min(room, 30), run.status), (" ", "")] if room >= 5 else []
+        )
+        first.append([*bar, (phrases.progress_text(run), "")])
+    problems = len(run.problems) + len(session.snapshot.problems)
+    second = [
+        [(phrases.age_text(run, now), "warning" if run.status == "stalled" else "dim")],
+        [(f"{plural(problems, 'problem')} (7)" if problems else "", "warning")],
+    ]
+    pace = [[(phrases.rate_text(run), "")], [(phrases.eta_text(run, now), "")]]
+    # The age of the data is the last thing to give way.
+    while pace and width_of(joined(pace + second, 10_000)) >= width:
+        pace.pop(0)
+    return [[(" ", ""), *joined(parts, width - 1)] for parts in (first + rest, pace + second)]
+
+
+def _place(session: Session, run: Run) -> Line:
+    if len(session.snapshot.runs) < 2:
+        return []
+    alarming = sum(other.alarming for other in session.snapshot.runs if other is not run)
+    place = [(f"run {session.runs.index(run) + 1}/{len(session.runs)}", "dim")]
+    return [*place, (f" {alarming}!", "warning")] if alarming else place
+
+
+def footer(session: Session, hints: Sequence[Hint], stuck_for: float | None, width: int) -> Line:
+    if prompt := session.prompt:
+        line = [
+            (f" {prompt.label} ", "accent bold"),
+            (prompt.text[-max(width - len(prompt.label) - 4, 1) :], ""),
+            ("▏", "accent"),
+        ]
+    elif session.message:
+        line = [(f" {shorten(session.message, width - 2)}", "")]
+    else:
+        ending = [_hint(("help", "help")), _hint(("quit", "quit"))]
+        notice = _notice(session, stuck_for)
+        room = width - 1 - width_of(joined([*ending, notice], width)) - 2
+        shown = joined(map(_hint, hints), room) if room > 12 else []
+        line = [(" ", ""), *joined([notice, shown, *ending], width - 1)]
+    return [(text, f"bar {style}") for text, style in fit(line, width)]
+
+
+def _hint(hint: Hint) -> Line:
+    return [(keys.shown(hint[0]), "accent bold"), (f" {hint[1]}", "dim")]
+
+
+def _notice(session: Session, stuck_for: float | None) -> Line:
+    loading = session.snapshot.loading
+    if stuck_for:
+        return [(f"No answer from storage for {duration(stuck_for)}", "warning bold")]
+    if loading:
+        done = "…" if loading.fraction is None else f" {loading.fraction:.0%}"
+        return [(shorten(loading.what, 34) + done, "warning")]
+    if any("stopped looking" in problem.message for problem in session.snapshot.problems):
+        return [("Stopped looking for runs (7)", "warning")]
+    return [(f"runs: {session.run_filter}", "warning")] if session.run_filter else []

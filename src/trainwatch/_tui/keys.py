@@ -1,0 +1,95 @@
+"""Every key. Dispatch, the help, the footer and the command palette all come from this table."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Key(NamedTuple):
+    # The characters typed, or Textual's names for keys that type none.
+    keys: tuple[str, ...]
+    # Handled by `do_<action>` of the first of these to have it: run list, view, app.
+    action: str
+    help: str
+    # The view that the command palette opens for it, if the present one does not take it.
+    home: str = ""
+
+
+def _key(keys: str, action: str, text: str, home: str = "") -> Key:
+    return Key(tuple(keys.split()), action, text, home)
+
+
+VIEW_NAMES = ("Overview", "Charts", "Steps", "Checkpoints", "Alerts", "Compare", "Details")
+
+GROUPS = {
+    "Runs": (
+        _key("n ]", "next_run", "Next run"),
+        _key("p [", "previous_run", "Previous run"),
+        _key("tab shift+tab", "run_list", "To the run list and back"),
+        _key("space", "mark", "Mark the run for comparison"),
+        _key("/", "filter", "Filter runs, metrics or settings"),
+    ),
+    "Views": tuple(
+        _key(str(number), f"view_{number}", name) for number, name in enumerate(VIEW_NAMES, 1)
+    ),
+    "Move": (
+        _key("up k", "up", "Up"),
+        _key("down j", "down", "Down"),
+        _key("left h", "left", "Cursor or column left", "Charts"),
+        _key("right l", "right", "Cursor or column right", "Charts"),
+        _key("pageup", "page_up", "Page up"),
+        _key("pagedown", "page_down", "Page down"),
+        _key("g home", "first", "To the start"),
+        _key("G end", "last", "To the end, and follow"),
+        _key("enter", "open", "Open: a chart, an alert, a run"),
+        _key("escape", "back", "Back; clear cursor or filter"),
+    ),
+    "Cursor": (
+        _key(":", "go_to_step", "Go to a step"),
+        _key("H shift+left", "point_left", "One point back", "Charts"),
+        _key("L shift+right", "point_right", "One point on", "Charts"),
+        _key("a", "next_alert", "To the next alert"),
+        _key("A", "previous_alert", "To the previous alert"),
+        _key("v", "next_checkpoint", "To the next checkpoint"),
+        _key("V", "previous_checkpoint", "To the previous checkpoint"),
+        _key("b", "best", "To the best point"),
+    ),
+    "Charts": (
+        _key("s", "smooth_more", "More smoothing", "Charts"),
+        _key("S", "smooth_less", "Less smoothing", "Charts"),
+        _key("y", "log_scale", "Log scale", "Charts"),
+        _key("x", "x_axis", "x axis: step, epoch, time", "Charts"),
+        _key("o", "clip", "Clip outliers", "Charts"),
+        _key("+ =", "zoom_in", "Zoom in", "Charts"),
+        _key("-", "zoom_out", "Zoom out", "Charts"),
+        _key("0", "zoom_reset", "Reset the zoom", "Charts"),
+        _key("< ,", "pan_left", "Pan left", "Charts"),
+        _key("> .", "pan_right", "Pan right", "Charts"),
+        _key("f", "pin", "Pin to the Overview", "Charts"),
+    ),
+    "Tables": (
+        _key("r", "sort", "Sort by the column; reverse", "Steps"),
+        _key("e", "evaluations", "Only evaluations", "Steps"),
+        _key("E", "by_epoch", "By epoch: mean, minimum, last", "Steps"),
+        _key("m", "next_metric", "Rank by the next metric", "Checkpoints"),
+        _key("M", "previous_metric", "Rank by the previous metric", "Checkpoints"),
+        _key("d", "direction", "Rank the other way", "Checkpoints"),
+        _key("c", "copy", "Copy the path; again, resume flag"),
+    ),
+    "General": (
+        _key("t", "theme", "Light or dark theme"),
+        _key("w", "save_screen", "Save the screen as SVG"),
+        _key("ctrl+p", "palette", "Command palette"),
+        _key("?", "help", "Help"),
+        _key("q ctrl+c", "quit", "Quit"),
+    ),
+}
+KEYS = tuple(key for group in GROUPS.values() for key in group)
+ACTIONS = {name: key.action for key in KEYS for name in key.keys}
+_ARROWS = {"left": "←", "right": "→", "up": "↑", "down": "↓", "escape": "esc"}
+_FIRST = {key.action: _ARROWS.get(key.keys[0], key.keys[0]) for key in KEYS}
+
+
+def shown(actions: str) -> str:
+    """The main key of each of these actions, as `n/p`."""
+    return "/".join(_FIRST[action] for action in actions.split())

@@ -1,0 +1,77 @@
+"""Runs the app in a real terminal, and leaves that terminal as it was found."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from typing import TYPE_CHECKING
+
+from trainwatch._monitor.live import Monitor
+from trainwatch._monitor.options import Options
+from trainwatch._reports.notify import Notifier
+from trainwatch._tui import terminal
+
+if TYPE_CHECKING:
+    from trainwatch._tui.app import TrainwatchApp
+
+INTERNAL_ERROR = 70
+_GRACE_SECONDS = 2.0
+
+
+def show(
+    monitor: Monitor, notifier: Notifier, options: Options, *, ascii_only: bool, simulated: bool
+) -> int:
+    # Reading starts at once, and its waits for the disk overlap the slow imports.
+    monitor.start()
+    from trainwatch._tui.app import TrainwatchApp
+    from trainwatch._tui.session import Session
+
+    gc.freeze()
+    # Textual draws on stderr, which may have been redirected while stdout was not.
+    stderr = os.dup(2)
+    os.dup2(1, 2)
+    sys.setswitchinterval(0.001)
+    app = TrainwatchApp(monitor, notifier, Session(options.paths, time.time, simulated), ascii_only)
+    _write(terminal.SAVE_TITLE)
+    try:
+        asyncio.run(_run(app))
+    finally:
+        monitor.stop()
+        _write(terminal.title("") + terminal.RESTORE_TITLE)
+        os.dup2(stderr, 2)
+    if app.failure:
+        with contextlib.suppress(OSError):
+            print("trainwatch: internal error; your runs are untouched", file=sys.stderr)
+            traceback.print_exception(app.failure)
+        return INTERNAL_ERROR
+    return app.return_code or 0
+
+
+async def _run(app: TrainwatchApp) -> None:
+    loop = asyncio.get_running_loop()
+
+    def leave(number: int) -> None:
+        loop.call_soon_threadsafe(lambda: app.exit(return_code=128 + number))
+        # Writing to a terminal that is gone can block, so leaving does not wait for long.
+        timer = threading.Timer(_GRACE_SECONDS, os._exit, [128 + number])
+        timer.daemon = True
+        timer.start()
+
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            loop.add_signal_handler(number, leave, number)
+    terminal.when_gone(sys.stdin.fileno(), lambda: leave(signal.SIGHUP))
+    with contextlib.suppress(OSError):
+        await app.run_async()
+
+
+def _write(sequence: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(1, sequence.encode())

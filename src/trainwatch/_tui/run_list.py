@@ -1,0 +1,102 @@
+"""The list of runs beside the view."""
+
+from __future__ import annotations
+
+from trainwatch._model.run import Run
+from trainwatch._model.spans import Line, box, fit, shorten, styled, text_width
+from trainwatch._plotting.panels import main_names
+from trainwatch._plotting.sparkline import sparkline
+from trainwatch._reports.phrases import SEVERITY_MARKS, STATUS_MARKS, progress_text
+from trainwatch._tui.session import Prompt, Session
+from trainwatch._tui.views.base import scrolled_to
+
+_SPARK = 6
+# The border, cursor, letter, status, progress, sparkline and alert mark.
+_AROUND_NAME = 2 + 4 + 5 + 1 + _SPARK + 3
+_ROOM_BESIDE = 80
+
+
+def ask_for_runs(session: Session) -> None:
+    session.prompt = Prompt(
+        "Runs by name, status or setting=value:", session.run_filter, session.filter_runs
+    )
+
+
+class RunList:
+    hints = (("down up", "run"), ("mark", "compare"), ("filter", "filter"), ("open", "open"))
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.focused = False
+        self._top, self._page = 0, 1
+
+    def width_within(self, screen_width: int) -> int:
+        """Nothing while it is not wanted; on a narrow screen, all of it while it has the keys."""
+        runs = self._session.snapshot.runs
+        longest = max((text_width(self._session.short_name(run)) for run in runs), default=0)
+        wanted = _AROUND_NAME + min(max(longest, 6), 24)
+        if screen_width - _ROOM_BESIDE >= _AROUND_NAME + 8 and (len(runs) > 1 or self.focused):
+            return min(wanted, screen_width - _ROOM_BESIDE)
+        return screen_width if self.focused else 0
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        session, self._page = self._session, max(height - 2, 1)
+        current = session.run
+        index = session.runs.index(current) if current else 0
+        self._top = scrolled_to(self._top, index, self._page, len(session.runs))
+        rows = [
+            self._row(run, width, run is current) for run in session.runs[self._top :][: self._page]
+        ]
+        total = len(session.snapshot.runs)
+        count = f"{index + 1}/{len(session.runs)}" if current else "0"
+        note = count + (f" of {total}" if session.run_filter else "")
+        return box(
+            rows, width, height, [("Runs", "bold")], note, "accent" if self.focused else "faint"
+        )
+
+    def _row(self, run: Run, width: int, current: bool) -> Line:
+        badge, alert = self._session.badge(run), run.worst_alert
+        names, room = main_names(run), max(width - _AROUND_NAME, 4)
+        line = [
+            ("▸" if current else " ", "accent"),
+            (badge.letter, f"{badge.colour} bold") if badge else (" ", ""),
+            (f"{STATUS_MARKS[run.status]} ", run.status),
+            *fit([(shorten(self._session.short_name(run), room), "bold" if current else "")], room),
+            (progress_text(run).rjust(5) + " ", "dim"),
+            ((sparkline(run.series[names[0]], _SPARK) if names else "").ljust(_SPARK), "c0"),
+            (f" {SEVERITY_MARKS[alert.severity]}", f"{alert.severity} bold") if alert else ("", ""),
+        ]
+        return styled(fit(line, width - 2), "selected") if current else line
+
+    def point(self, x: int, y: int, gesture: str) -> None:
+        runs = self._session.runs
+        if gesture in ("up", "down"):
+            self._session.move(1 if gesture == "down" else -1, around=False)
+        elif gesture == "click" and 0 < y <= self._page and self._top + y <= len(runs):
+            self._session.choose(runs[self._top + y - 1])
+
+    def do_down(self) -> None:
+        self._session.move(1, around=False)
+
+    def do_up(self) -> None:
+        self._session.move(-1, around=False)
+
+    def do_page_down(self) -> None:
+        self._session.move(self._page, around=False)
+
+    def do_page_up(self) -> None:
+        self._session.move(-self._page, around=False)
+
+    def do_first(self) -> None:
+        self._session.move(-len(self._session.runs), around=False)
+
+    def do_last(self) -> None:
+        self._session.move(len(self._session.runs), around=False)
+
+    def do_filter(self) -> None:
+        ask_for_runs(self._session)
+
+    def do_open(self) -> None:
+        self.focused = False
+
+    do_back = do_open

@@ -1,0 +1,153 @@
+"""One row for each step. Only the rows and columns on screen are ever looked up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from trainwatch._model import metrics
+from trainwatch._model.run import Run
+from trainwatch._model.series import Floats, Ints, Series, all_steps
+from trainwatch._model.spans import Line, shorten, text_width
+from trainwatch._model.text import number
+
+GROUPINGS = ("", "mean", "minimum", "last")
+_CELL = 9
+
+
+class Arrangement(NamedTuple):
+    # A metric's name, or "step".
+    sort_by: str = "step"
+    descending: bool = False
+    only_evaluations: bool = False
+    grouping: str = ""
+
+
+def column_names(run: Run) -> list[str]:
+    names = [name for name in run.metric_names if name != "epoch" and not metrics.is_off_axis(name)]
+    return ["step", *(["epoch"] if "epoch" in run.series else []), *names]
+
+
+class StepTable:
+    def __init__(self, run: Run, arrangement: Arrangement) -> None:
+        self.run, self.arrangement = run, arrangement
+        self._grouped: dict[str, Series | None] = {}
+
+    @cached_property
+    def steps(self) -> Ints:
+        """In the order shown. Grouped by epoch, each row has the last step of its epoch."""
+        steps, (sort_by, descending, _, grouping) = self._every_step, self.arrangement
+        steps = self._epoch_ends if grouping else steps
+        if series := self.series(sort_by):
+            with np.errstate(invalid="ignore"):
+                order = (-series.values if descending else series.values).argsort()
+            ranked = series.steps[order]
+            # Steps without a value come last.
+            return np.concatenate(
+                [ranked[_within(series.steps, steps)[order]], steps[~_within(steps, series.steps)]]
+            )
+        return steps[::-1] if descending else steps
+
+    def index_of(self, step: int) -> int:
+        if self.arrangement[:2] == ("step", False):
+            return min(int(self.steps.searchsorted(step)), len(self.steps) - 1)
+        return int(np.abs(self.steps - step).argmin())
+
+    def series(self, name: str) -> Series | None:
+        series = self.run.get(name)
+        if series is None or not self.arrangement.grouping:
+            return series
+        if name not in self._grouped:
+            self._grouped[name] = _by_epoch(
+                series, self._epoch_ends, "last" if name == "epoch" else self.arrangement.grouping
+            )
+        return self._grouped[name]
+
+    @cached_property
+    def _every_step(self) -> Ints:
+        names = column_names(self.run)[1:]
+        if self.arrangement.only_evaluations:
+            names = [name for name in names if metrics.is_evaluation(name)]
+        return all_steps(self.run.series[name] for name in names)
+
+    @cached_property
+    def _epoch_ends(self) -> Ints:
+        epochs = self.run.get("epoch")
+        if epochs is None or not len(self._every_step):
+            return self._every_step[-1:]
+        # Epoch 1.0 ends the first epoch; where epochs are whole numbers, each is its own.
+        whole = np.ceil(epochs.values - 1e-9)
+        ends = epochs.steps[:-1][whole[1:] != whole[:-1]]
+        return np.append(ends, max(self._every_step[-1], epochs.last.step))
+
+
+def _within(steps: Ints, others: Ints) -> np.ndarray:
+    if not len(others):
+        return np.zeros(len(steps), bool)
+    found: np.ndarray = others[np.minimum(others.searchsorted(steps), len(others) - 1)] == steps
+    return found
+
+
+def _by_epoch(series: Series, ends: Ints, how: str) -> Series | None:
+    bounds = np.append(0, series.steps.searchsorted(ends, "right"))
+    filled = bounds[1:] > bounds[:-1]
+    starts, stops = bounds[:-1][filled], bounds[1:][filled]
+    if not len(starts):
+        return None
+    values: Floats = series.values[: stops[-1]]
+    with np.errstate(all="ignore"):
+        if how == "mean":
+            values = np.add.reduceat(values, starts) / (stops - starts)
+        else:
+            values = np.minimum.reduceat(values, starts) if how == "minimum" else values[stops - 1]
+    return Series(series.name, ends[filled], values)
+
+
+def column_width(name: str) -> int:
+    return 7 if name == "epoch" else min(max(text_width(name) + 1, _CELL), 22)
+
+
+def fitting(names: Sequence[str], width: int) -> list[str]:
+    shown = []
+    for name in names:
+        width -= column_width(name) + 1
+        if width < 0 and shown:
+            break
+        shown.append(name)
+    return shown
+
+
+def heading(name: str, style: str = "dim", mark: str = "") -> Line:
+    text = mark + shorten(name, column_width(name) - len(mark))
+    return [(" " * (column_width(name) - text_width(text)), ""), (text, style), (" ", "")]
+
+
+def cells(step: int, columns: Sequence[tuple[str, Series | None]]) -> Line:
+    line = []
+    for name, series in columns:
+        value = series.at(step) if series else None
+        text = (
+            f"{step:,}"
+            if name == "step"
+            else ""
+            if value is None
+            else number(value, 5 - (name == "epoch"))
+        )
+        style = "dim" if name in ("step", "epoch") else "c1" if metrics.is_evaluation(name) else ""
+        bad = value is not None and not abs(value) < np.inf
+        line.append((text.rjust(column_width(name)) + " ", "critical bold" if bad else style))
+    return line
+
+
+def latest_steps(run: Run, count: int, width: int) -> list[Line]:
+    columns = [(name, run.get(name)) for name in fitting(column_names(run), width)]
+    steps = sorted(
+        {step for _, series in columns if series for step in series.steps[-count:].tolist()}
+    )
+    return [
+        [span for name, _ in columns for span in heading(name)],
+        *(cells(step, columns) for step in steps[-count:]),
+    ]

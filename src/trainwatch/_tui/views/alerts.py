@@ -1,0 +1,82 @@
+"""A run's alerts, each with its evidence and what to try."""
+
+from __future__ import annotations
+
+from trainwatch._analysis.verdict import title_of, verdict_of
+from trainwatch._model.run import SEVERITIES, Alert
+from trainwatch._model.spans import Heading, Line, Span, box, clip, table, width_of, wrap
+from trainwatch._model.text import plural
+from trainwatch._reports.phrases import SEVERITY_MARKS
+from trainwatch._tui.views.base import ListView, whole_range
+
+_HEADINGS = (
+    Heading(" "),
+    Heading("rule"),
+    Heading("severity", optional=1),
+    Heading("state"),
+    Heading("step", right=True),
+)
+
+
+class AlertsView(ListView):
+    hints = (("down up", "alert"), ("open", "go to its step"))
+
+    def _alerts(self) -> list[Alert]:
+        return sorted(
+            self.run.alerts,
+            key=lambda a: (not a.active, -SEVERITIES.index(a.severity), -a.raised_step),
+        )
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        alerts = self._alerts()
+        if not alerts:
+            verdict = wrap(verdict_of(self.run).text, width - 3, "", (" ✓ ", "good bold"))
+            return box(
+                [[], *verdict], width, min(height, len(verdict) + 4), [("No alerts", "bold")]
+            )
+        lines = table(_HEADINGS, [_cells(alert) for alert in alerts], width - 3)
+        evidence = [
+            ("evidence", "dim"),
+            *((alert.message, "" if alert.active else "dim") for alert in alerts),
+        ]
+        if width - width_of(lines[0]) > 20:
+            lines = [
+                clip([*line, ("  ", ""), said], width - 3)
+                for line, said in zip(lines, evidence, strict=True)
+            ]
+        chosen = alerts[min(self.index, len(alerts) - 1)]
+        story = wrap(chosen.message, width - 3, "", (" ", "")) + wrap(
+            chosen.advice, width - 3, "", (" Try: ", "accent bold")
+        )
+        story.append(
+            [
+                (
+                    f" Began at step {chosen.step:,}; could be told at step {chosen.raised_step:,}.",
+                    "dim",
+                )
+            ]
+        )
+        below = min(len(story) + 2, max(height - 4, 0))
+        active = sum(alert.active for alert in alerts)
+        title = [(plural(len(alerts), "alert"), "bold"), (f" · {active} active", "dim")]
+        listed = self.listing(lines, title, width, min(height - below, len(lines) + 2))
+        return listed + box(
+            story, width, below, [(title_of(chosen.rule), f"{chosen.severity} bold")]
+        )
+
+    def do_open(self) -> None:
+        if alerts := self._alerts():
+            self.session.viewport.go_to(
+                whole_range(self.session), alerts[min(self.index, len(alerts) - 1)].step
+            )
+            self.session.view = "Overview"
+
+
+def _cells(alert: Alert) -> list[Span]:
+    return [
+        (SEVERITY_MARKS[alert.severity], f"{alert.severity} bold"),
+        (alert.rule, "bold" if alert.active else ""),
+        (alert.severity, alert.severity),
+        ("active", "") if alert.active else ("resolved", "dim"),
+        (f"{alert.step:,}", ""),
+    ]

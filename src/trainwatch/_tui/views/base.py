@@ -1,0 +1,127 @@
+"""What views have in common."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from trainwatch._model import metrics
+from trainwatch._model.run import Run
+from trainwatch._model.spans import Line, box, fit, styled
+from trainwatch._tui.session import Session
+from trainwatch._tui.viewport import Range
+
+_FAR = 10**12
+
+
+def scrolled_to(top: int, index: int, page: int, count: int) -> int:
+    """The first row shown, moved as little as it takes to show `index`."""
+    return max(min(max(top, index - page + 1), index, count - page), 0)
+
+
+def whole_range(session: Session) -> Range:
+    """From the first step to the last, over every run that is drawn."""
+    runs = [run for run in (session.run, *session.marked) if run]
+    curves = [s for run in runs for s in run.series.values() if not metrics.is_off_axis(s.name)]
+    low = min((int(series.steps[0]) for series in curves), default=0)
+    high = max((int(series.steps[-1]) for series in curves), default=0)
+    return 0 if 0 < low <= 0.1 * high else low, high
+
+
+def cursor_row(line: Line, width: int, selected: bool) -> Line:
+    return (
+        styled(fit([("▸", "accent"), *line], width), "selected") if selected else [(" ", ""), *line]
+    )
+
+
+class View(ABC):
+    # For the footer: actions, and a word for them.
+    hints: Sequence[tuple[str, str]] = ()
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.page = 1
+
+    @property
+    def run(self) -> Run:
+        """Views are drawn, and given keys, only while there is a run."""
+        run = self.session.run
+        assert run is not None
+        return run
+
+    @abstractmethod
+    def draw(self, width: int, height: int) -> list[Line]: ...
+
+    @abstractmethod
+    def move(self, count: int) -> None:
+        """Down by so many rows, or up."""
+
+    def point(self, x: int, y: int, gesture: str) -> None:
+        if gesture in ("up", "down"):
+            self.move(3 if gesture == "down" else -3)
+
+    def to_copy(self, run: Run) -> str:
+        return str(run.path)
+
+    def do_down(self) -> None:
+        self.move(1)
+
+    def do_up(self) -> None:
+        self.move(-1)
+
+    def do_page_down(self) -> None:
+        self.move(self.page)
+
+    def do_page_up(self) -> None:
+        self.move(-self.page)
+
+    def do_first(self) -> None:
+        self.move(-_FAR)
+
+    def do_last(self) -> None:
+        self.move(_FAR)
+
+
+class TextView(View):
+    """Lines that scroll."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._top = self._count = 0
+
+    def move(self, count: int) -> None:
+        self._top = max(min(self._top + count, self._count - self.page), 0)
+
+    def scrolling(self, lines: list[Line], title: Line, width: int, height: int) -> list[Line]:
+        self.page, self._count = max(height - 2, 1), len(lines)
+        self.move(0)
+        end = min(self._top + self.page, len(lines))
+        note = f"{self._top + 1}-{end} of {len(lines)}" if len(lines) > self.page else ""
+        return box(
+            [[(" ", ""), *line] for line in lines[self._top : end]], width, height, title, note
+        )
+
+
+class ListView(View):
+    """A table at the top of the view, with a cursor on one of its rows."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.index = self._top = self._count = 0
+
+    def move(self, count: int) -> None:
+        self.index = max(min(self.index + count, self._count - 1), 0)
+
+    def point(self, x: int, y: int, gesture: str) -> None:
+        if gesture == "click" and 0 <= y - 2 < min(self.page, self._count - self._top):
+            self.move(self._top + y - 2 - self.index)
+        super().point(x, y, gesture)
+
+    def listing(self, table: list[Line], title: Line, width: int, height: int) -> list[Line]:
+        self.page, self._count = max(height - 3, 1), len(table) - 1
+        self.index = max(min(self.index, self._count - 1), 0)
+        self._top = scrolled_to(self._top, self.index, self.page, self._count)
+        shown = enumerate(table[1 + self._top :][: self.page], self._top)
+        rows = [cursor_row(line, width - 2, index == self.index) for index, line in shown]
+        note = f"{self.index + 1}/{self._count}" if self._count > self.page else ""
+        return box([cursor_row(table[0], width - 2, False), *rows], width, height, title, note)

@@ -1,0 +1,74 @@
+"""Every metric, a page of charts at a time."""
+
+from __future__ import annotations
+
+from trainwatch._model.spans import Line, box
+from trainwatch._model.text import plural
+from trainwatch._tui.session import Prompt, Session
+from trainwatch._tui.views.plotting import ChartView, Panel
+
+
+class ChartsView(ChartView):
+    hints = (
+        ("down up", "chart"),
+        ("open", "enlarge"),
+        ("filter", "filter"),
+        ("pin", "pin"),
+        ("left right", "cursor"),
+        ("zoom_in zoom_out", "zoom"),
+        ("smooth_more", "smooth"),
+        ("log_scale", "log"),
+        ("x_axis", "x axis"),
+        ("clip", "clip"),
+    )
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._filter = ""
+
+    def panels(self) -> list[Panel]:
+        words = self._filter.lower().split()
+        return [
+            (name,) for name in self.run.metric_names if all(word in name.lower() for word in words)
+        ]
+
+    def arrange(self, top: int, width: int, height: int) -> list[Line]:
+        panels = self.panels()
+        if not self.selected:
+            why = f"No metric matches {self._filter!r}." if self._filter else "No metrics yet."
+            return box([[], [(f" {why}", "dim")]], width, height, [("Charts", "bold")])
+        across = min(
+            max(width // 40, 1), 4, 1 + (len(panels) > 2) + (len(panels) > 6) + (len(panels) > 12)
+        )
+        down = min(max((height - 1) // 9, 1), -(-len(panels) // across))
+        self.page = across * down
+        start = self.index // self.page * self.page
+        shown, lines = panels[start : start + self.page], list[Line]()
+        for row in range(down):
+            tall = (height - 1) * (row + 1) // down - len(lines)
+            lines += (
+                self.row(shown[row * across :][:across], top + len(lines), width, tall, across)
+                or [[]] * tall
+            )
+        groups = dict.fromkeys(name.rpartition("/")[0] for (name,) in shown if "/" in name)
+        parts = [
+            plural(len(panels), "metric") + (f" matching {self._filter!r}" if self._filter else "")
+        ]
+        parts += [
+            f"page {start // self.page + 1} of {-(-len(panels) // self.page)}",
+            ", ".join(groups),
+        ]
+        return [*lines, [(" " + " · ".join(filter(None, parts)), "dim")]]
+
+    def do_filter(self) -> None:
+        self.session.prompt = Prompt("Metrics:", self._filter, self._set_filter)
+
+    def do_back(self) -> bool:
+        if super().do_back():
+            return True
+        clears = bool(self._filter) and self.session.viewport.cursor is None
+        self._filter = "" if clears else self._filter
+        return clears
+
+    def _set_filter(self, text: str) -> None:
+        self._filter, self.index = text, self.index if text == self._filter else 0

@@ -1,0 +1,134 @@
+"""The checkpoints, and which to keep."""
+
+from __future__ import annotations
+
+from trainwatch._analysis import advisor
+from trainwatch._analysis.advisor import Row
+from trainwatch._analysis.best import Criterion
+from trainwatch._model.run import Checkpoint, Run
+from trainwatch._model.spans import Heading, Line, Span, box, shorten, table, wrap
+from trainwatch._model.text import number, percent, plural, size
+from trainwatch._tui.session import Session
+from trainwatch._tui.views.base import ListView, whole_range
+
+_OTHER_METRICS = 3
+
+
+class CheckpointsView(ListView):
+    hints = (
+        ("next_metric", "metric"),
+        ("direction", "direction"),
+        ("copy", "copy"),
+        ("open", "chart"),
+    )
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._copied: Checkpoint | None = None
+        self._of_run: str | None = None
+
+    def _rows(self) -> list[Row]:
+        advice = advisor.advise(self.run, self.session.best(self.run))
+        if self._of_run != self.run.key and advice.rows:
+            self._of_run = self.run.key
+            kept = (i for i, row in enumerate(advice.rows) if row.checkpoint == advice.keep)
+            self.index = next(kept, len(advice.rows) - 1)
+        self.index = max(min(self.index, len(advice.rows) - 1), 0)
+        return advice.rows
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        run, rows = self.run, self._rows()
+        best = self.session.best(run)
+        said = advisor.advise(run, best).lines
+        notes = [
+            line
+            for i, text in enumerate(said)
+            for line in wrap(text, width - 1, "", ("   " if i else " ★ ", "good"))
+        ]
+        if rows:
+            notes.append([(f"   {shorten(rows[self.index].checkpoint.path, width - 4)}", "dim")])
+        notes = notes[: max(height - 5, 0)]
+        title = [(plural(len(rows), "checkpoint"), "bold")]
+        if best:
+            title.append(
+                (
+                    f" · by {best.metric}, {'lower' if best.direction == 'min' else 'higher'} is better",
+                    "dim",
+                )
+            )
+        if not rows:
+            empty = wrap(
+                "No checkpoint is on disk, and none is on record.", width - 3, "dim", (" ", "")
+            )
+            return box([[], *empty], width, min(height - len(notes), 5), title) + notes
+        others = [name for name in advisor.criteria(run) if not best or name != best.metric][
+            :_OTHER_METRICS
+        ]
+        headings = [
+            Heading(" "),
+            Heading("checkpoint", elastic=True, optional=3),
+            Heading("step", right=True),
+            Heading("epoch", right=True, optional=1),
+            Heading(shorten(best.metric, 20) if best else "", right=True),
+            Heading("rank", right=True, optional=1),
+            Heading("behind", right=True, optional=2),
+            *(Heading(shorten(name, 20), right=True, optional=4) for name in others),
+            Heading("size", right=True),
+            Heading("state"),
+            Heading("", elastic=True),
+        ]
+        lines = table(headings, [_cells(run, row, others) for row in rows], width - 3)
+        return self.listing(lines, title, width, min(height - len(notes), len(lines) + 2)) + notes
+
+    def to_copy(self, run: Run) -> str:
+        rows = self._rows()
+        if not rows:
+            return str(run.path)
+        checkpoint = rows[self.index].checkpoint
+        again, self._copied = (
+            self._copied == checkpoint,
+            None if self._copied == checkpoint else checkpoint,
+        )
+        return advisor.resume_argument(checkpoint) if again else checkpoint.path
+
+    def do_open(self) -> None:
+        if rows := self._rows():
+            self.session.viewport.go_to(whole_range(self.session), rows[self.index].checkpoint.step)
+            self.session.view = "Overview"
+
+    def do_next_metric(self) -> None:
+        self._turn(1)
+
+    def do_previous_metric(self) -> None:
+        self._turn(-1)
+
+    def do_direction(self) -> None:
+        if best := self.session.best(self.run):
+            self.session.criterion = Criterion(
+                best.metric, "max" if best.direction == "min" else "min"
+            )
+
+    def _turn(self, way: int) -> None:
+        best, names = self.session.best(self.run), advisor.criteria(self.run)
+        names = [name for name in names if self.run.series[name].extremes.lowest]
+        if names:
+            index = names.index(best.metric) + way if best and best.metric in names else 0
+            self.session.criterion = Criterion(names[index % len(names)])
+
+
+def _cells(run: Run, row: Row, others: list[str]) -> list[Span]:
+    checkpoint, is_best = row.checkpoint, "best" in row.notes
+    values = [advisor.value_at(run, name, checkpoint) for name in others]
+    return [
+        ("★" if is_best else "", "good bold"),
+        (advisor.name_of(checkpoint), "bold" if is_best else ""),
+        (f"{checkpoint.step:,}", ""),
+        ("" if checkpoint.epoch is None else number(checkpoint.epoch), "dim"),
+        ("" if row.value is None else number(row.value), "good bold" if is_best else "bold"),
+        (str(row.rank or ""), ""),
+        (percent(row.behind) if row.behind else "", "dim"),
+        *(("" if value is None else number(value), "") for value in values),
+        ("" if checkpoint.bytes is None else size(checkpoint.bytes), ""),
+        (row.state, "" if checkpoint.exists and checkpoint.complete else "dim"),
+        (", ".join(row.notes), "warning" if "rotates next" in row.notes else "good"),
+    ]

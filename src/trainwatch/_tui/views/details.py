@@ -1,0 +1,98 @@
+"""Where a run's data comes from, its settings, its closing totals and its problems."""
+
+from __future__ import annotations
+
+import os
+
+from trainwatch._analysis.compare import setting_text
+from trainwatch._model.spans import Line, shorten, text_width, wrap
+from trainwatch._model.text import number
+from trainwatch._tui import gpu_panel
+from trainwatch._tui.session import Prompt, Session
+from trainwatch._tui.views.base import TextView
+from trainwatch._tui.views.waiting import ways_to_go_live
+
+_TAIL_LINES = 12
+
+
+class DetailsView(TextView):
+    hints = (("down up", "scroll"), ("filter", "filter settings"), ("copy", "copy path"))
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._filter = ""
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        room, lines = width - 4, list[Line]()
+        sections = (
+            {f"Settings matching {self._filter!r}": self._settings(room) or [[("None.", "dim")]]}
+            if self._filter
+            else self._sections(room)
+        )
+        for heading, body in sections.items():
+            if body:
+                lines += [[(heading, "accent bold")], *body, []]
+        return self.scrolling(
+            lines[:-1], [(shorten(str(self.run.path), width - 20), "bold")], width, height
+        )
+
+    def _sections(self, width: int) -> dict[str, list[Line]]:
+        run, snapshot = self.run, self.session.snapshot
+        problems = [
+            f"{self._near(path)}: {message}"
+            for path, message in (*run.problems, *snapshot.problems)
+        ]
+        sources = [(source.label, self._near(source.path)) for source in run.sources]
+        sources += [("process", ", ".join(map(str, sorted(run.pids))))] if run.pids else []
+        sources += (
+            [("resumed at", ", ".join(f"{step:,}" for step in run.resumes))] if run.resumes else []
+        )
+        return {
+            "Problems": [
+                line for text in problems for line in wrap(text, width, "", ("! ", "warning bold"))
+            ],
+            "Sources": _pairs([*sources, ("updates by", snapshot.watching)], width),
+            "To be live between saves": ways_to_go_live(width)
+            if run.timing.saves_only and not run.ended
+            else [],
+            "GPUs": gpu_panel.details(snapshot.gpus, run, width) if snapshot.gpus else [],
+            "Closing totals": _pairs(
+                [(name, number(value, 6)) for name, value in run.summary.items()], width
+            ),
+            "End of the console log": [
+                [(line, "dim")]
+                for line in run.tail[-(len(run.tail) if run.crash else _TAIL_LINES) :]
+            ],
+            "Settings": self._settings(width),
+        }
+
+    def _settings(self, width: int) -> list[Line]:
+        pairs = [
+            (name, setting_text(value)[:1000]) for name, value in sorted(self.run.config.items())
+        ]
+        return _pairs(
+            [pair for pair in pairs if self._filter.lower() in "=".join(pair).lower()], width
+        )
+
+    def _near(self, path: str) -> str:
+        return path.removeprefix(f"{self.run.path}{os.sep}")
+
+    def do_filter(self) -> None:
+        self.session.prompt = Prompt("Settings:", self._filter, self._set_filter)
+
+    def do_back(self) -> bool:
+        was, self._filter = bool(self._filter), ""
+        return was
+
+    def _set_filter(self, text: str) -> None:
+        self._filter = text
+
+
+def _pairs(pairs: list[tuple[str, str]], width: int) -> list[Line]:
+    room = min(max((text_width(name) for name, _ in pairs), default=0), width // 2, 40)
+    leads = ((shorten(name, room), value) for name, value in pairs)
+    return [
+        line
+        for name, value in leads
+        for line in wrap(value, width, "", (name + " " * (room + 2 - text_width(name)), "dim"))
+    ]

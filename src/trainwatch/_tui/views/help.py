@@ -1,0 +1,56 @@
+"""The keys, and what the marks mean."""
+
+from __future__ import annotations
+
+from trainwatch._model.spans import Line, fit, flow, side_by_side
+from trainwatch._reports.phrases import STATUS_MARKS
+from trainwatch._tui.keys import GROUPS
+from trainwatch._tui.views.base import TextView
+
+_COLUMN = 48
+_MARKS = (
+    ("★", "good", "best"),
+    ("!", "warning", "alert"),
+    ("i", "info", "note"),
+    ("×", "critical", "NaN or infinity"),
+    ("▲▼", "c0", "clipped"),
+    ("↻", "dim", "resume"),
+    ("◆", "dim", "checkpoint"),
+    ("*", "accent", "the run on view, or its GPU"),
+    *((mark, status, status) for status, mark in STATUS_MARKS.items()),
+)
+
+
+class HelpView(TextView):
+    hints = (("down up", "scroll"), ("back", "close"))
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        count = max((width - 4) // _COLUMN, 1 + (width >= 78))
+        room = (width - 4) // count
+        columns: list[list[Line]] = [[] for _ in range(count)]
+        for heading, keys in GROUPS.items():
+            names = [
+                " ".join(key.keys if room >= _COLUMN else [k for k in key.keys if "shift" not in k])
+                for key in keys
+            ]
+            indent = max(map(len, names)) + 2
+            rows = [
+                [(name.ljust(indent), "accent bold"), (key.help, "")]
+                for name, key in zip(names, keys, strict=True)
+            ]
+            min(columns, key=len).extend([[(heading, "bold")], *rows, []])
+        tallest = max(map(len, columns))
+        lines = side_by_side(
+            [
+                [fit(line, room) for line in column + [[]] * (tallest - len(column))]
+                for column in columns
+            ]
+        )
+        marks = flow(
+            ([(mark, f"{style} bold"), (f" {text}", "")] for mark, style, text in _MARKS),
+            width - 4,
+            "   ",
+        )
+        return self.scrolling(
+            [*lines, [("Marks", "bold")], *marks], [("Keys", "bold")], width, height
+        )

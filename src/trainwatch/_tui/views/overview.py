@@ -1,0 +1,142 @@
+"""Everything that matters, on one screen."""
+
+from __future__ import annotations
+
+from trainwatch._analysis import advisor
+from trainwatch._analysis.verdict import verdict_of
+from trainwatch._model import metrics
+from trainwatch._model.metrics import Kind
+from trainwatch._model.spans import Line, box, clip, wrap
+from trainwatch._plotting.panels import main_names
+from trainwatch._reports.phrases import SEVERITY_MARKS
+from trainwatch._tui import gpu_panel
+from trainwatch._tui.session import Session
+from trainwatch._tui.step_table import latest_steps
+from trainwatch._tui.views.base import whole_range
+from trainwatch._tui.views.plotting import ChartView, Panel
+from trainwatch._tui.views.waiting import ways_to_go_live
+
+_LATEST_ROWS = 5
+
+
+class OverviewView(ChartView):
+    hints = (
+        ("left right", "cursor"),
+        ("zoom_in zoom_out", "zoom"),
+        ("smooth_more", "smooth"),
+        ("log_scale", "log"),
+        ("mark", "compare"),
+        ("filter", "filter"),
+        ("open", "enlarge"),
+        ("x_axis", "x axis"),
+        ("clip", "clip"),
+        ("go_to_step", "step"),
+    )
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._room = 3
+
+    def panels(self) -> list[Panel]:
+        run = self.run
+        main = main_names(run)
+        main = main[:1] if self.session.marked not in ([], [run]) else main
+        pins = [series.name for series in map(run.find, self.session.pins) if series]
+        rest = [
+            n for n in run.metric_names if n not in main and metrics.kind(n) != Kind.BOOKKEEPING
+        ]
+        # Task metrics lead, but leave room for the learning rate and the gradient norm.
+        kept = [name for name in (run.roles.learning_rate, run.roles.grad_norm) if name in rest]
+        tasks = [
+            name
+            for name in rest
+            if name not in kept and metrics.kind(name) <= Kind.TASK and metrics.is_evaluation(name)
+        ]
+        first = tasks[: max(self._room - len(pins) - len(kept), 2 - len(pins), 0)]
+        others = [name for name in dict.fromkeys([*pins, *first, *kept, *rest]) if name not in main]
+        return [main, *((name,) for name in others[: self._room])] if main else []
+
+    def arrange(self, top: int, width: int, height: int) -> list[Line]:
+        run = self.run
+        notes = self._notes(width, height)[: max(height - 5, 1)]
+        room = height - len(notes)
+        if not run.series:
+            return self._without_metrics(width, room) + notes
+        across = max(min(width // 26, 3), 1) if width < 150 else 4
+        self._room = (
+            0
+            if room < 12
+            else across
+            * (2 if room >= 34 or (room >= 17 and len(self.session.pins) > across) else 1)
+        )
+        main, *small = self.panels()
+        rows = [small[start : start + across] for start in range(0, len(small), across)]
+        if len(rows) == 2:
+            rows = [small[: (len(small) + 1) // 2], small[(len(small) + 1) // 2 :]]
+        latest = _LATEST_ROWS + 3 if room >= 32 else 0
+        each = min(max((room - latest) // (3 + len(rows) // 2), 6 if len(rows) < 2 else 5), 11)
+        lines = self.row([main], top, width, room - latest - each * len(rows))
+        for row in rows:
+            lines += self.row(row, top + len(lines), width, each)
+        if latest:
+            steps = latest_steps(run, _LATEST_ROWS, width - 3)
+            lines += box(
+                [[(" ", ""), *line] for line in steps], width, latest, [("Latest steps", "bold")]
+            )
+        return lines + notes
+
+    def _notes(self, width: int, height: int) -> list[Line]:
+        run = self.run
+        severity, text = verdict_of(run)
+        lead = (
+            (f" {SEVERITY_MARKS[severity]} ", f"{severity} bold")
+            if severity
+            else (" ✓ ", "good bold")
+        )
+        lines = wrap(text, width - 1, "" if severity in (None, "info") else severity, lead)
+        lines = (
+            lines[:2]
+            if len(lines) <= 2
+            else [lines[0], clip([*lines[1], *lines[2][1:], (" " * width, "")], width)]
+        )
+        best = self.session.best(run)
+        advice = advisor.advise(run, best).lines if best or run.checkpoints else []
+        advice.sort(key=lambda line: not line.startswith("The last good"))
+        lines += (
+            wrap(" ".join(advice), width - 1, "dim", (" ★ ", "good"))[: 2 if height < 30 else 3]
+            if advice
+            else []
+        )
+        if run.timing.saves_only and not run.ended:
+            lines.append(
+                [
+                    (" ● ", "dim"),
+                    ("Be live between saves: ", "dim"),
+                    ("trainwatch-run", "accent"),
+                    (" python train.py; more ways in 7", "dim"),
+                ]
+            )
+        return lines + gpu_panel.strip(self.session.snapshot.gpus, run, width)
+
+    def _without_metrics(self, width: int, height: int) -> list[Line]:
+        run = self.run
+        text = (
+            "This run logged no metrics."
+            if run.ended
+            else "No metrics yet. Trainer buffers its console output and writes its state only at a save."
+        )
+        lines = [[], *wrap(text, width - 4, "", (" ", ""))]
+        if not run.ended:
+            lines += [[], *([(" ", ""), *line] for line in ways_to_go_live(width - 4))]
+        elif run.tail:
+            lines += [[], *([(f" {line}", "dim")] for line in run.tail[-max(height - 5, 1) :])]
+        return box(lines, width, height, [("Metrics", "bold")])
+
+    def do_first(self) -> None:
+        if self.selected:
+            self.session.viewport.go_to(
+                whole_range(self.session), self.run.series[self.selected[0]].first.step
+            )
+
+    def do_last(self) -> None:
+        self.session.viewport.follow()

@@ -1,0 +1,305 @@
+"""What the views with charts share: drawing them, and the keys that explore them."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trainwatch._analysis.compare import series_of
+from trainwatch._model import metrics
+from trainwatch._model.run import Run
+from trainwatch._model.series import Series
+from trainwatch._model.spans import Line, flow, shorten, side_by_side
+from trainwatch._model.text import duration, number
+from trainwatch._plotting import chart, panels
+from trainwatch._plotting.chart import Chart, Curve, Look
+from trainwatch._plotting.smoothing import LEVELS
+from trainwatch._plotting.xaxis import UNITS, Mapping, mapping_for
+from trainwatch._tui.session import Session
+from trainwatch._tui.views.base import View, whole_range
+
+# The metrics that share one chart.
+Panel = tuple[str, ...]
+_CURSOR_STRIDES = 80
+
+
+class _Placed(NamedTuple):
+    panel: Panel
+    x: int
+    y: int
+    chart: Chart
+
+
+class ChartView(View):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.index = 0
+        self.enlarged = False
+        self._placed: list[_Placed] = []
+        self._drawn: dict[object, Chart] = {}
+        self._drawn_before: dict[object, Chart] = {}
+        self._whole = (0, 0)
+
+    @abstractmethod
+    def panels(self) -> list[Panel]:
+        """Those that can be selected."""
+
+    @abstractmethod
+    def arrange(self, top: int, width: int, height: int) -> list[Line]:
+        """Everything below the readout, which takes `top` lines."""
+
+    @property
+    def selected(self) -> Panel:
+        panels = self.panels()
+        self.index = max(min(self.index, len(panels) - 1), 0)
+        return panels[self.index] if panels else ()
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        self._placed, self._drawn_before, self._drawn = [], self._drawn, {}
+        self._whole = whole_range(self.session)
+        above = self._readout(width)[: max(height // 3, 1)]
+        if self.enlarged and self.selected:
+            return above + self.row([self.selected], len(above), width, height - len(above))
+        return above + self.arrange(len(above), width, height - len(above))
+
+    def row(
+        self, row: Sequence[Panel], y: int, width: int, height: int, slots: int = 0
+    ) -> list[Line]:
+        slots, blocks, selected = slots or len(row), [], self.selected
+        for index, panel in enumerate(row):
+            x, end = width * index // slots, width * (index + 1) // slots
+            drawn = self._chart(panel, (end - x, height), panel == selected)
+            self._placed.append(_Placed(panel, x, y, drawn))
+            blocks.append(drawn.lines)
+        return side_by_side(blocks)
+
+    def _mapping(self, run: Run) -> Mapping | None:
+        known = mapping_for(self.run, self.session.viewport.unit) is not None
+        return mapping_for(run, self.session.viewport.unit) if known else Mapping()
+
+    def _overlaid(self, name: str) -> list[tuple[Run, Series | None]]:
+        run, marked = self.run, self.session.marked
+        if not marked or marked == [run]:
+            return []
+        quantity = metrics.quantity(name, run.roles)
+        others = [(other, series_of(other, quantity)) for other in marked if other is not run]
+        return [(run, run.get(name)), *others]
+
+    def _chart(self, panel: Panel, size: tuple[int, int], selected: bool) -> Chart:
+        run, viewport = self.run, self.session.viewport
+        overlaid = self._overlaid(panel[0])
+        shown, best = viewport.shown(self._whole), self.session.best(run)
+        settings = (viewport.unit, viewport.smoothing, viewport.log.get(panel[0]), viewport.clip)
+        data = (*map(run.get, panel), *((series, self.session.badge(r)) for r, series in overlaid))
+        pinned = panel[0] in self.session.pins
+        key = (
+            data,
+            run.alerts,
+            run.resumes,
+            best,
+            settings,
+            viewport.cursor,
+            shown or self._whole,
+            size,
+            selected,
+            pinned,
+        )
+        if key not in self._drawn_before:
+            mapping = self._mapping(run) or Mapping()
+            unit = viewport.unit if len(mapping.steps) else "step"
+            scored = run if best is run.best else dataclasses.replace(run, best=best)
+            curves = self._overlay_curves(overlaid, panel[0]) or panels.own_curves(
+                run, panel, mapping
+            )
+            title = panels.title_of(
+                scored, curves[:1] if overlaid else curves, viewport.cursor, size[0] - 2 * selected
+            )
+            title = [("▸ " * selected, "accent"), *title, (" pinned" * pinned, "dim")]
+            look = Look(unit, *settings[1:], self._span(curves, mapping, shown), viewport.cursor)
+            marks = panels.marks_of(scored, panel)
+            self._drawn_before[key] = chart.draw(
+                curves, marks, look, size, title, "accent" if selected else "faint"
+            )
+        self._drawn[key] = self._drawn_before[key]
+        return self._drawn[key]
+
+    def _span(
+        self, curves: list[Curve], mapping: Mapping, shown: tuple[int, int] | None
+    ) -> tuple[float, float] | None:
+        """Charts share their range, so that they line up, unless one counts in other units."""
+        low, high = (mapping.position(step) for step in shown or self._whole)
+        if shown:
+            return low, high
+        own = chart.extent(curves)
+        apart = own[1] > high or (len(curves[0].series) > 2 and own[1] - low < (high - low) / 20)
+        return own if apart or len(mapping.steps) else (low, high)
+
+    def _overlay_curves(self, overlaid: list[tuple[Run, Series | None]], name: str) -> list[Curve]:
+        curves = []
+        for run, series in overlaid:
+            if series and (mapping := self._mapping(run)) is not None:
+                letter, colour = self.session.badge(run) or ("*", "c7")
+                curves.append(Curve(series, colour, mapping, letter, metrics.is_evaluation(name)))
+        return curves
+
+    def _readout(self, width: int) -> list[Line]:
+        """Where the cursor is, and a legend in which it reads each run."""
+        run, cursor, parts = self.run, self.session.viewport.cursor, []
+        if cursor is not None:
+            parts.append([(f"┊ step {cursor:,}", "accent bold")])
+            if (epoch := run.epoch_at(cursor)) is not None:
+                parts.append([(f"epoch {number(epoch)}", "dim")])
+            if run.clock and (moment := run.clock.latest(cursor)):
+                parts.append([(f"after {duration(moment.value - run.clock.first.value)}", "dim")])
+            parts += [
+                [("checkpoint", "good")]
+                for c in run.checkpoints
+                if c.step == cursor and not c.stale
+            ][:1]
+            here = (alert for alert in run.alerts if cursor in (alert.step, alert.raised_step))
+            parts += [[(f"{alert.rule}: {alert.message}", alert.severity)] for alert in here][:1]
+        overlaid = self._overlaid(self.selected[0]) if self.selected else []
+        for other, series in sorted(
+            overlaid, key=lambda pair: self.session.badge(pair[0]) or ("*",)
+        ):
+            letter, colour = self.session.badge(other) or ("*", "c7")
+            value = panels.reading(series, cursor) if series else "-"
+            if series and self._mapping(other) is None:
+                value += f" (no {self.session.viewport.unit})"
+            name = shorten(self.session.short_name(other), 20)
+            parts.append([(f"{letter} {name}", f"{colour} bold"), (f" {value}", "")])
+        return [[(" ", ""), *line] for line in flow(parts, width - 1)]
+
+    def move(self, count: int) -> None:
+        self.index = max(min(self.index + count, len(self.panels()) - 1), 0)
+
+    def point(self, x: int, y: int, gesture: str) -> None:
+        under = [p for p in self._placed if p.x <= x and p.y <= y < p.y + len(p.chart.lines)]
+        if not under:
+            return
+        placed = under[-1]
+        if placed.panel in self.panels():
+            self.index = self.panels().index(placed.panel)
+        dot, edges = 2 * (x - placed.x - placed.chart.left), placed.chart.edges
+        if gesture in ("up", "down"):
+            self.session.viewport.zoom(self._whole, 0.7 if gesture == "up" else 1 / 0.7)
+        elif 0 <= dot < len(edges) - 2:
+            self._go_to(
+                _telling_step(
+                    self.run.series[placed.panel[0]], int(edges[dot]), int(edges[dot + 2]) - 1
+                )
+            )
+
+    def _go_to(self, step: int) -> None:
+        self.session.viewport.go_to(whole_range(self.session), step)
+
+    def _move_cursor(self, way: int, by_point: bool) -> None:
+        if not self.selected:
+            return
+        series, viewport, whole = (
+            self.run.series[self.selected[0]],
+            self.session.viewport,
+            whole_range(self.session),
+        )
+        low, high = viewport.shown(whole) or whole
+        if viewport.cursor is None:
+            self._go_to(series.nearest(high).step)
+            return
+        index = series.count_before(viewport.cursor + (way > 0)) - (way < 0)
+        step = series.point(min(max(index, 0), len(series) - 1)).step
+        stride = (high - low) // _CURSOR_STRIDES
+        if not by_point and stride > abs(step - viewport.cursor):
+            # The cursor passes over many points, and stops at the one that stands out.
+            start = low + ((viewport.cursor - low) // stride + way) * stride
+            step = _telling_step(series, start, start + stride - 1)
+        self._go_to(step)
+
+    def do_left(self) -> None:
+        self._move_cursor(-1, by_point=False)
+
+    def do_right(self) -> None:
+        self._move_cursor(1, by_point=False)
+
+    def do_point_left(self) -> None:
+        self._move_cursor(-1, by_point=True)
+
+    def do_point_right(self) -> None:
+        self._move_cursor(1, by_point=True)
+
+    def do_open(self) -> None:
+        self.enlarged = not self.enlarged
+
+    def do_back(self) -> bool:
+        was, self.enlarged = self.enlarged, False
+        return was
+
+    def do_smooth_more(self) -> None:
+        self._smooth(1)
+
+    def do_smooth_less(self) -> None:
+        self._smooth(-1)
+
+    def _smooth(self, way: int) -> None:
+        levels, viewport = list(LEVELS), self.session.viewport
+        viewport.smoothing = levels[
+            min(max(levels.index(viewport.smoothing) + way, 0), len(levels) - 1)
+        ]
+        self.session.message = f"Smoothing: {viewport.smoothing}"
+
+    def do_log_scale(self) -> None:
+        if panel := self.selected:
+            log = self.session.viewport.log
+            drawn = any(placed.chart.log for placed in self._placed if placed.panel == panel)
+            log[panel[0]] = not log.get(panel[0], drawn)
+
+    def do_x_axis(self) -> None:
+        viewport = self.session.viewport
+        later = (UNITS * 2)[UNITS.index(viewport.unit) + 1 :]
+        unit = next(unit for unit in later if mapping_for(self.run, unit) is not None)
+        self.session.message = f"x axis: {unit}" + (
+            ", as this run records no epochs or times" * (unit == viewport.unit)
+        )
+        viewport.unit = unit
+
+    def do_clip(self) -> None:
+        self.session.viewport.clip = not self.session.viewport.clip
+
+    def do_zoom_in(self) -> None:
+        self.session.viewport.zoom(whole_range(self.session), 0.5)
+
+    def do_zoom_out(self) -> None:
+        self.session.viewport.zoom(whole_range(self.session), 2)
+
+    def do_zoom_reset(self) -> None:
+        self.session.viewport.reset()
+
+    def do_pan_left(self) -> None:
+        self.session.viewport.pan(whole_range(self.session), -0.25)
+
+    def do_pan_right(self) -> None:
+        self.session.viewport.pan(whole_range(self.session), 0.25)
+
+    def do_pin(self) -> None:
+        if panel := self.selected:
+            pins, name = self.session.pins, panel[0]
+            pins.remove(name) if name in pins else pins.append(name)
+            self.session.message = (
+                f"{name} is {'' if name in pins else 'no longer '}pinned to the Overview."
+            )
+
+
+def _telling_step(series: Series, first: int, last: int) -> int:
+    """Of the points in a range, a NaN if there is one, else that furthest from the middle value."""
+    values = series.between(first, last)
+    if not len(values):
+        return series.nearest((first + last) // 2).step
+    with np.errstate(all="ignore"):
+        distances = np.abs(values - np.partition(values, len(values) // 2)[len(values) // 2])
+    odd = ~np.isfinite(values)
+    return series.point(
+        series.count_before(first) + int((odd if odd.any() else distances).argmax())
+    ).step

@@ -1,0 +1,201 @@
+"""The step table."""
+
+from __future__ import annotations
+
+from trainwatch._model.spans import Line, Span, box
+from trainwatch._model.text import exact
+from trainwatch._tui import step_table
+from trainwatch._tui.session import Prompt, Session
+from trainwatch._tui.step_table import GROUPINGS, Arrangement, StepTable
+from trainwatch._tui.views.base import View, cursor_row, scrolled_to, whole_range
+
+_MARKS = 3
+
+
+class StepsView(View):
+    hints = (
+        ("go_to_step", "step"),
+        ("left right", "column"),
+        ("sort", "sort"),
+        ("evaluations", "evals"),
+        ("by_epoch", "epochs"),
+        ("last", "follow"),
+        ("open", "chart"),
+        ("filter", "columns"),
+    )
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._arrangement = Arrangement()
+        self._held: StepTable | None = None
+        self._top = self._column = self._left = 0
+        self._filter = ""
+        self._shown: list[str] = []
+
+    @property
+    def _table(self) -> StepTable:
+        held = self._held
+        if (
+            held is None
+            or held.run.series is not self.run.series
+            or held.arrangement != self._arrangement
+        ):
+            held = self._held = StepTable(self.run, self._arrangement)
+        return held
+
+    @property
+    def _names(self) -> list[str]:
+        names = step_table.column_names(self.run)
+        return [name for name in names if name == "step" or self._filter.lower() in name.lower()]
+
+    @property
+    def _follows(self) -> bool:
+        return self.session.viewport.cursor is None and self._arrangement[:2] == ("step", False)
+
+    @property
+    def _index(self) -> int:
+        cursor, count = self.session.viewport.cursor, len(self._table.steps)
+        if cursor is None or not count:
+            return max(count - 1, 0) if self._follows else 0
+        return self._table.index_of(cursor)
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        table, index, names = self._table, self._index, self._names
+        self.page, self._column = max(height - 3, 1), min(self._column, len(names) - 1)
+        self._top = scrolled_to(self._top, index, self.page, len(table.steps))
+        self._left = min(self._left, max(self._column - 1, 0))
+        while True:
+            self._shown = step_table.fitting(["step", *names[1 + self._left :]], width - 3 - _MARKS)
+            if names[self._column] in self._shown or self._left >= self._column - 1:
+                break
+            self._left += 1
+        columns = [(name, table.series(name)) for name in self._shown]
+        rows = [
+            [
+                (" " * (1 + _MARKS), ""),
+                *(span for name in self._shown for span in self._heading(name)),
+            ]
+        ]
+        for row, step in enumerate(
+            table.steps[self._top : self._top + self.page].tolist(), self._top
+        ):
+            rows.append(
+                cursor_row(
+                    [*self._marks(step), *step_table.cells(step, columns)], width - 2, row == index
+                )
+            )
+        if not len(table.steps):
+            rows = [
+                [],
+                [
+                    (
+                        " No evaluations."
+                        if self._arrangement.only_evaluations
+                        else " No steps yet.",
+                        "dim",
+                    )
+                ],
+            ]
+        hidden = len(names) - len(self._shown)
+        notes = [f"{hidden} more ←→"] * bool(hidden) + [
+            "following" if self._follows else f"row {index + 1:,}"
+        ]
+        return box(rows, width, height, self._title(names[self._column], index), " · ".join(notes))
+
+    def _title(self, name: str, index: int) -> Line:
+        table, (_, _, evaluations, grouping) = self._table, self._arrangement
+        what = f"epochs ({grouping})" if grouping else "evaluations" if evaluations else "steps"
+        series = table.series(name)
+        value = series.at(int(table.steps[index])) if series and len(table.steps) else None
+        reading = [] if value is None else [(f" · {name} ", "dim"), (exact(value), "")]
+        return [(f"{len(table.steps):,} {what}", "bold"), *reading]
+
+    def _heading(self, name: str) -> Line:
+        sort_by, descending, *_ = self._arrangement
+        mark = "▼" if descending else "▲"
+        style = "accent bold selected" if name == self._names[self._column] else "dim"
+        return step_table.heading(
+            name, style, mark if name == sort_by and (descending or name != "step") else ""
+        )
+
+    def _marks(self, step: int) -> list[Span]:
+        run = self.run
+        best = self.session.best(run)
+        alert = max(
+            (a for a in run.alerts if step in (a.step, a.raised_step)),
+            key=lambda a: a.loud,
+            default=None,
+        )
+        saved = any(c.step == step and not c.stale for c in run.checkpoints)
+        return [
+            ("!" if alert.loud else "i", f"{alert.severity} bold") if alert else (" ", ""),
+            ("★" if best and best.step == step else "↻" if step in run.resumes else " ", "good"),
+            ("◆" if saved else " ", "dim"),
+        ]
+
+    def move(self, count: int) -> None:
+        steps = self._table.steps
+        if len(steps):
+            index = min(max(self._index + count, 0), len(steps) - 1)
+            if index == len(steps) - 1 and count > 0 and self._arrangement[:2] == ("step", False):
+                self.session.viewport.follow()
+            else:
+                self.session.viewport.go_to(whole_range(self.session), int(steps[index]))
+
+    def point(self, x: int, y: int, gesture: str) -> None:
+        if gesture == "click" and y == 1:
+            x -= 2 + _MARKS
+            for name in self._shown:
+                if 0 <= x <= step_table.column_width(name):
+                    self._column = self._names.index(name)
+                    self.do_sort()
+                x -= step_table.column_width(name) + 1
+        elif gesture == "click" and 2 <= y < 2 + self.page:
+            self.move(self._top + y - 2 - self._index)
+        super().point(x, y, gesture)
+
+    def do_left(self) -> None:
+        self._column = max(self._column - 1, 0)
+
+    def do_right(self) -> None:
+        self._column = min(self._column + 1, len(self._names) - 1)
+
+    def do_sort(self) -> None:
+        name, old = self._names[min(self._column, len(self._names) - 1)], self._arrangement
+        self._arrangement = old._replace(
+            sort_by=name, descending=old.sort_by == name and not old.descending
+        )
+        self.session.viewport.cursor = None
+
+    def do_evaluations(self) -> None:
+        self._arrangement = self._arrangement._replace(
+            only_evaluations=not self._arrangement.only_evaluations
+        )
+
+    def do_by_epoch(self) -> None:
+        if "epoch" not in self.run.series and not self._arrangement.grouping:
+            self.session.message = "This run records no epochs."
+            return
+        following = GROUPINGS[(GROUPINGS.index(self._arrangement.grouping) + 1) % len(GROUPINGS)]
+        self._arrangement = self._arrangement._replace(grouping=following)
+
+    def do_filter(self) -> None:
+        self.session.prompt = Prompt("Columns:", self._filter, self._set_filter)
+
+    def do_open(self) -> None:
+        if len(self._table.steps):
+            self.session.viewport.go_to(
+                whole_range(self.session), int(self._table.steps[self._index])
+            )
+            self.session.view = "Overview"
+
+    def do_back(self) -> bool:
+        resets = self.session.viewport.cursor is None and bool(
+            self._filter or self._arrangement != Arrangement()
+        )
+        if resets:
+            self._arrangement, self._filter = Arrangement(), ""
+        return resets
+
+    def _set_filter(self, text: str) -> None:
+        self._filter = text

@@ -1,0 +1,40 @@
+"""What is shown while there is no run."""
+
+from __future__ import annotations
+
+from trainwatch._model.spans import Line, box, wrap
+from trainwatch._reports.phrases import LOOKED_FOR, WAYS_TO_GO_LIVE
+from trainwatch._tui.session import Session
+
+
+def ways_to_go_live(width: int) -> list[Line]:
+    longest = max(len(how) for how, _ in WAYS_TO_GO_LIVE) + 2
+    return [
+        [(how.ljust(longest), "accent"), (what if longest + len(what) <= width else "", "dim")]
+        for how, what in WAYS_TO_GO_LIVE
+    ]
+
+
+def waiting(session: Session, width: int, height: int) -> list[Line]:
+    snapshot, room = session.snapshot, width - 4
+    if snapshot.runs:
+        title, lines = (
+            "No run matches",
+            wrap(f"No run matches {session.run_filter!r}. Escape clears the filter.", room),
+        )
+    elif not snapshot.complete:
+        title, lines = "Reading", wrap(f"Looking in {', '.join(session.paths)}", room, "dim")
+    else:
+        title, lines = (
+            "Waiting for a run",
+            wrap(f"Nothing in {', '.join(session.paths)} yet.", room, "bold"),
+        )
+        for problem in snapshot.problems[:5]:
+            lines += wrap(f"{problem.path}: {problem.message}", room, "", ("! ", "warning bold"))
+        lines += [[], *wrap(f"A run shows up as soon as one of these does: {LOOKED_FOR}.", room)]
+        lines += [
+            [],
+            *wrap("Trainer writes nothing before its first save. To be live from step one:", room),
+        ]
+        lines += [[], *ways_to_go_live(room)]
+    return box([[], *([(" ", ""), *line] for line in lines)], width, height, [(title, "bold")])
