@@ -146,13 +146,8 @@ def _state(run: Run, checkpoint: Checkpoint) -> str:
     if not checkpoint.exists:
         return "not on disk"
     if not checkpoint.complete:
-        return (
-            "incomplete"
-            if run.ended
-            or checkpoint.step < (run.step or 0) - 1 > 0
-            and checkpoint != run.checkpoints[-1]
-            else "being written"
-        )
+        passed = any(c.step > checkpoint.step and not c.stale for c in run.checkpoints)
+        return "incomplete" if run.ended or passed or checkpoint.stale else "being written"
     if checkpoint.path.endswith(".ckpt"):
         return "on disk"
     return "resumable" if checkpoint.resumable else "weights only"

@@ -85,7 +85,6 @@ def contradiction(run: Run) -> str | None:
 
 
 def checkpoint_at(run: Run, step: int) -> Checkpoint | None:
-    # An evaluation is logged a step before its save where steps count from zero.
     return next((c for c in run.checkpoints if c.step == step and not c.stale), None)
 
 

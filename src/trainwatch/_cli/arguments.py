@@ -104,9 +104,13 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     # Intermixed parsing mishandles `--` before Python 3.13.
     found = top.parse_args(words) if "--" in words else top.parse_intermixed_args(words)
     printing = found.once or found.json or found.check
-    if sum(map(bool, (printing, found.export, found.follow))) > 1 and not (
-        found.follow and found.check and not (found.once or found.json or found.export)
-    ):
+    # --follow exits like --check anyway, so the two may be given together.
+    modes = (
+        found.once or found.json or (found.check and not found.follow),
+        found.export,
+        found.follow,
+    )
+    if sum(map(bool, modes)) > 1:
         top.error("choose one of --once/--json/--check, --export and --follow")
     if found.export not in (None, "-") and not found.export.lower().endswith((".csv", ".jsonl")):
         top.error(f"--export: {found.export!r} must end in .csv or .jsonl, or be -")

@@ -40,7 +40,7 @@ def clip(line: Iterable[Span], width: int) -> Line:
     line = list(line)
     if width_of(line) <= width:
         return line
-    kept, room = [], width - 1
+    kept, room = Line(), width - 1
     for text, style in line:
         if text_width(text) > room:
             return [*kept, (set_cell_size(printable(text), room) + "…", style)] if width > 0 else []

@@ -141,11 +141,13 @@ def _trace(curve: Curve, buckets: Buckets, edges: Ints) -> Trace:
 
 def _ruler(unit: Unit, low: float, high: float, indent: int, columns: int, border: str) -> Line:
     most = max(columns // (9 if high < 1e5 or high - low > 1e4 else 12), 2)
-    found = (
-        ticks.times(low, high, most)
-        if unit == "time"
-        else ticks.linear(low, high, most, unit == "step")
-    )
+    for count in (most, 2 * most):
+        if unit == "time":
+            found = ticks.times(low, high, count)
+        else:
+            found = ticks.linear(low, high, count, least_gap=unit == "step")
+        if len(found) > 1:
+            break
     line: Line = [("╰", border)]
     used = 0
     for value, text in found:

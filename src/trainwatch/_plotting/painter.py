@@ -17,7 +17,7 @@ from trainwatch._plotting.smoothing import smooth
 
 # A stretch without points is a gap if it is this many times as long as is usual.
 _GAP = 8
-# Among several runs, only as much of a band is drawn as sticks out this far.
+# Where a band sticks out this far it is a spike: drawn bright, and among several runs too.
 _STICKS_OUT = 0.15
 
 
@@ -86,12 +86,12 @@ class Painter:
         known = trace.buckets.means == trace.buckets.means
         lows = np.minimum(self._scale.heights(trace.buckets.lows[known]), heights)
         highs = np.maximum(self._scale.heights(trace.buckets.highs[known]), heights)
-        if overlaid and len(columns):
-            reach = np.maximum(highs - heights, heights - lows)
-            far = reach > max(_STICKS_OUT, 3 * np.sort(reach)[len(reach) // 2])
-            columns, lows, highs = columns[far], lows[far], highs[far]
-        grid = raster.band(columns, self._dots(lows), self._dots(highs), self._width, self._height)
-        self._paint(grid, f"{trace.colour}-band")
+        reach = np.maximum(highs - heights, heights - lows)
+        far = reach > max(_STICKS_OUT, 3 * np.sort(reach)[len(reach) // 2] if len(reach) else 0)
+        for chosen, style in ((~far & (not overlaid), f"{trace.colour}-band"), (far, trace.colour)):
+            if chosen.any():
+                dots = self._dots(lows[chosen]), self._dots(highs[chosen])
+                self._paint(raster.band(columns[chosen], *dots, self._width, self._height), style)
 
     def _line(self, trace: Trace, columns: Ints, heights: Floats) -> None:
         for column, value in trace.exits:

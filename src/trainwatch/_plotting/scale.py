@@ -56,12 +56,9 @@ def scale_for(curves: Sequence[Buckets], log: bool | None, clip: bool) -> Scale 
     low, high = float(lows.min()), float(highs.max())
     bulk = [_quantile(curve.means, 0.75) for curve in curves if (curve.means == curve.means).any()]
     if log is None:
-        log = (
-            low > 0
-            and len(means) >= 8
-            and max(bulk) - low < _CRAMPED * (high - low)
-            and high > 8 * low
-        )
+        cramped = len(means) >= 8 and max(bulk) - low < _CRAMPED * (high - low)
+        # Zeros fall off a log scale, which is worth it only to show a curve that blew up.
+        log = cramped and (high > 8 * low > 0 or (low == 0 and high > 1000 * max(bulk) > 0))
     log = log and high > 0
     if log and low <= 0:
         positive = np.concatenate([lows, means, highs])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -16,7 +17,7 @@ def sparkline(series: Series, width: int) -> str:
     """A sketch from samples. A cell with a NaN or an infinity among them is a cross."""
     bounds = np.linspace(0, len(series), min(width, len(series)) + 1).astype(int).tolist()
     means = []
-    for start, end in zip(bounds, bounds[1:], strict=False):
+    for start, end in pairwise(bounds):
         sample = series.values[start:end][:: -((end - start) // _SAMPLES + 1)].tolist()
         means.append(sum(value / len(sample) for value in sample))
     finite = [mean for mean in means if abs(mean) < np.inf]

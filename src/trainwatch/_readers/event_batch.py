@@ -31,6 +31,11 @@ class Points(NamedTuple):
     times: Floats
     values: Floats
 
+    def take(self, chosen: Ints | slice) -> Points:
+        return Points(
+            self.offsets[chosen], self.steps[chosen], self.times[chosen], self.values[chosen]
+        )
+
 
 class Batch:
     """The whole records at the start of some bytes."""
@@ -198,5 +203,4 @@ def _next_header(data: bytes, position: int) -> int | None:
 
 def _in_order(parts: list[Points]) -> Points:
     joined = Points(*map(np.concatenate, zip(*parts, strict=True)))
-    order = joined.offsets.argsort(kind="stable")
-    return Points(*(column[order] for column in joined))
+    return joined.take(joined.offsets.argsort(kind="stable"))

@@ -73,7 +73,7 @@ def _is_measured(name: str) -> bool:
 def _histories(node: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, list[Record]]]:
     """Each history in a document as records, with the key that it is under."""
     if isinstance(node, list):
-        records = [entry for entry in node if isinstance(entry, dict)]
+        records: list[Record] = [entry for entry in node if isinstance(entry, dict)]
         if any(map(is_log_record, records[:20])):
             yield key, records
     elif isinstance(node, dict) and depth <= _DEEPEST:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -77,8 +78,6 @@ def _limited(items: Any, budget: Any) -> Any:
 
 
 def _yaml(text: str) -> object:
-    import re
-
     import yaml
 
     class Loader(yaml.SafeLoader):
@@ -90,10 +89,10 @@ def _yaml(text: str) -> object:
         is_tuple = isinstance(node, yaml.SequenceNode) and tag.endswith("python/tuple")
         return loader.construct_sequence(node) if is_tuple else Opaque  # type: ignore[arg-type]
 
-    Loader.add_multi_constructor("", tagged)  # type: ignore[no-untyped-call]
+    Loader.add_multi_constructor("", tagged)
     # YAML 1.1 takes 1e-4 for a string.
     exponent = re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$")
-    Loader.add_implicit_resolver("tag:yaml.org,2002:float", exponent, list("-+0123456789"))  # type: ignore[no-untyped-call]
+    Loader.add_implicit_resolver("tag:yaml.org,2002:float", exponent, list("-+0123456789"))
     try:
         return yaml.load(text, Loader)
     except Exception as error:  # PyYAML lets its constructors' own errors through

@@ -8,8 +8,25 @@ from trainwatch._readers.cells import EPOCH_KEYS, STEP_KEYS, Record, numbers
 
 AXIS_KEYS = frozenset(STEP_KEYS + EPOCH_KEYS)
 DATASET_KEYS = frozenset(
-    "text prompt prompts messages conversations completion completions instruction question "
-    "answer input_ids sentence response content caption image_id file_name".split()
+    [
+        "text",
+        "prompt",
+        "prompts",
+        "messages",
+        "conversations",
+        "completion",
+        "completions",
+        "instruction",
+        "question",
+        "answer",
+        "input_ids",
+        "sentence",
+        "response",
+        "content",
+        "caption",
+        "image_id",
+        "file_name",
+    ]
 )
 _MOST_WORDS = 1
 

@@ -91,7 +91,7 @@ class TensorBoardReader(AppendReader):
             if log.by_trainer and name in _TOTALS:
                 self._totals[name] = float(points.values[high - 1])
             else:
-                found[name] = Points(*(column[low:high] for column in points))
+                found[name] = points.take(slice(low, high))
         if found:
             self._add_points(found)
         if "train_loss" in self._totals:

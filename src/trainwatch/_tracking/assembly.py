@@ -60,7 +60,7 @@ class Assembly:
             max_steps=total or _total_in_epochs(run, config),
             epoch=_epoch(run, leading),
             sources=tuple(Source(p.source.path, p.reader.format, p.reader.label) for p in parts),
-            summary=_summary(sources, parts),
+            summary=_summary(parts),
             config=config,
             resumes=_resumes(run, parts),
             checkpoints=checkpoints,
@@ -225,7 +225,7 @@ def _crash(current: list[Part]) -> str | None:
     return next((p.log.crash for p in current if p.log.crash and _is_last_word(p, current)), None)
 
 
-def _summary(sources: Sequence[FileSource], parts: list[Part]) -> dict[str, float]:
+def _summary(parts: list[Part]) -> dict[str, float]:
     summary: dict[str, float] = {}
     for part in reversed(parts):
         if part.current:

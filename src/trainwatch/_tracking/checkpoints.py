@@ -46,7 +46,7 @@ class Shelf:
         self._others: list[Checkpoint] = []
 
     def look(self, has_state: bool) -> None:
-        measured, others = {}, []
+        measured, others = {}, list[Checkpoint]()
         for entry in _entries(self._home):
             if found := CHECKPOINT.fullmatch(entry.name):
                 stamps = stamp_of(entry.path), stamp_of(os.path.join(entry.path, STATE))

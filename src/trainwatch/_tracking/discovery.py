@@ -106,7 +106,7 @@ class Tree:
     def _scan(self, path: str, folder: Folder) -> tuple[list[str], list[str], int]:
         if places.is_checkpoint(path):
             return [STATE] if os.path.isfile(os.path.join(path, STATE)) else [], [], 1
-        files, children, links, names = [], [], [], set()
+        files, children, links, names = list[str](), list[str](), list[str](), set[str]()
         with os.scandir(path) as entries:
             for entry in entries:
                 names.add(entry.name)

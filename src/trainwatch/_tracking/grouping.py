@@ -9,7 +9,7 @@ import numpy as np
 
 from trainwatch._model.log import Log
 from trainwatch._model.series import NO_STEP, Floats, Series
-from trainwatch._tracking.sources import FileSource
+from trainwatch._tracking.sources import FileSource, StateChain
 
 _COMPARED = 16
 
@@ -70,12 +70,8 @@ def _is_console(source: FileSource) -> bool:
 
 def _family(source: FileSource) -> str | None:
     format_ = source.reader.format if source.reader else ""
-    if format_ in ("trainer_state", "trainwatch"):
-        return (
-            None
-            if format_ == "trainer_state" and Path(source.path).stem != "trainer_state"
-            else "trainer"
-        )
+    if format_ == "trainwatch" or isinstance(source, StateChain):
+        return "trainer"
     if format_ == "tensorboard":
         return "trainer" if source.log.by_trainer else "events"
     return None

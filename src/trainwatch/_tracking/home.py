@@ -30,6 +30,14 @@ class Home:
         self._trainers_left: float | None = None
         self._families: dict[int, frozenset[int]] = {}
 
+    @property
+    def may_be_live(self) -> bool:
+        return not self.runs or any(run.status != "finished" for run in self.runs.values())
+
+    @property
+    def updated(self) -> float:
+        return max((run.timing.updated for run in self.runs.values()), default=0.0)
+
     def rebuild(self, folder_changed: bool) -> None:
         order = {key: index for index, key in enumerate(self.sources)}
         groups = grouping.split_into_runs([s for s in self.sources.values() if s.usable])
@@ -69,8 +77,10 @@ class Home:
             alive, pids = (None, frozenset[int]()) if over else self._process_of(run, assembly)
             status = status_of(assembly.signs, now, alive)
             if (status, alive is False, pids) != (run.status, run.process_gone, run.pids):
-                changes = {"status": status, "process_gone": alive is False, "pids": pids}
-                self.runs[key], changed = dataclasses.replace(run, **changes), True  # type: ignore[arg-type]
+                self.runs[key] = dataclasses.replace(
+                    run, status=status, process_gone=alive is False, pids=pids
+                )
+                changed = True
         return changed
 
     def _process_of(self, run: Run, assembly: Assembly) -> tuple[bool | None, frozenset[int]]:
@@ -79,7 +89,7 @@ class Home:
             if alive and recorded.pid not in self._families:
                 self._families = {recorded.pid: processes.family_of(recorded.pid)}
             return alive, self._families[recorded.pid] if alive else frozenset()
-        if run.timing.updated < max(other.timing.updated for other in self.runs.values()):
+        if run.timing.updated < self.updated:
             return None, frozenset()
         if self._trainers:
             return True, self._trainers

@@ -155,13 +155,11 @@ class StateChain(FileSource):
         }
         newest_first = sorted(stamps, key=lambda p: (stamps[p].modified_ns, stamps[p].size))[::-1]
         for path in newest_first:
-            # Rotation may remove the newest save and leave older ones. What was read of it holds.
-            if self.stamp and stamps[path].modified < self.modified and self.path not in stamps:
-                if stamps[path] == before[path]:
-                    return
-            elif self.path in self._failures and path != self.path and stamps[path] == before[path]:
-                if self.stamp and stamps[path].modified < self.modified:
-                    return
+            # Rotation may remove the newest save and leave older ones, or it may be half
+            # rewritten. What was read of it holds.
+            lost = self.path not in stamps or (self.path in self._failures and path != self.path)
+            if lost and stamps[path] == before[path] and stamps[path].modified < self.modified:
+                return
             if self._read(path, stamps[path], context, only_if_longer=False):
                 break
         else:

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Sequence
 from trainwatch._model.run import Problem, Run
 from trainwatch._readers.trainer_state import FILE_NAME as STATE
 from trainwatch._tracking import naming, places
+from trainwatch._tracking.attaching import Attacher
 from trainwatch._tracking.discovery import Tree
 from trainwatch._tracking.home import Home
-from trainwatch._tracking.processes import ProcessFinder, Trainer
 from trainwatch._tracking.sources import Context, FileSource, StateChain
 from trainwatch._tracking.stamps import stamp_of
 
@@ -21,6 +21,7 @@ _EXPLORE_FIRST_SECONDS = 0.5
 # Paths that are unlikely to change take turns, this many to a poll.
 _QUIET_PER_POLL = 400
 _RECENT_SECONDS = 3600.0
+_FEW_SOURCES = 100
 
 
 class Tracker:
@@ -35,7 +36,7 @@ class Tracker:
         self._roots = list(dict.fromkeys(map(os.path.abspath, paths)))
         self._logs = [os.path.abspath(log) for log in logs]
         self._tree = Tree(self._roots)
-        self._finder = ProcessFinder()
+        self._attacher = Attacher(self._roots, self._logs)
         self._sources: dict[str, FileSource] = {}
         self._homes: dict[str, Home] = {}
         self._home_of: dict[str, Home] = {}
@@ -44,7 +45,6 @@ class Tracker:
         self._stale: dict[Home, bool] = {}
         self._quiet: deque[str] = deque()
         self._named: dict[str, tuple[Run, Run]] = {}
-        self._real: dict[str, str] = {}
         self._explored = 0.0
         self._poll_due = True
         # Rises whenever `runs` or `problems` may have changed.
@@ -208,7 +208,6 @@ class Tracker:
         home.rebuild(self._stale.pop(home))
         if not home.sources:
             self._homes.pop(home.path, None)
-            self._real.pop(home.path, None)
         self.version += 1
 
     def _unfinished_saves(self) -> list[str]:
@@ -217,17 +216,14 @@ class Tracker:
 
     def _poll(self) -> None:
         # Processes first: whatever one wrote before it left is then read before it is judged.
-        if not self._homes or any(_may_be_live(home) for home in self._homes.values()):
-            self._follow_trainers()
-        self._attach_logs()
+        for log, home_path in self._attacher.logs(self._homes).items():
+            self._attach(log, home_path)
         self._check_files()
         for home in self._homes.values():
             waiting = any(key in self._outdated for key in home.sources)
             if any(source.is_failing for source in home.sources.values()):
                 self._stale.setdefault(home, False)
-            elif waiting:
-                continue
-            elif home.judge():
+            elif not waiting and home.judge():
                 self.version += 1
 
     def _check_files(self) -> None:
@@ -242,87 +238,14 @@ class Tracker:
                 folders.add(os.path.dirname(source.path) if lively else source.home)
                 if source.reader.format == "tensorboard":
                     folders.add(os.path.dirname(os.path.dirname(source.path)))
+            thorough = key in due or len(self._sources) < _FEW_SOURCES
             expected = source.reader or source.named or (lively and places.is_likely_log(key))
-            if (expected or key in due) and source.is_outdated(
-                thorough=key in due or len(self._sources) < 100
-            ):
+            if (expected or key in due) and source.is_outdated(thorough):
                 self._outdated[key] = source
         for folder in folders:
             self._tree.check(folder)
-
-    def _attach_logs(self) -> None:
-        homes = [
-            home
-            for home in self._homes.values()
-            if any(s.key not in self._logs for s in home.sources.values())
-        ]
-        newest = max(homes, key=_last_updated, default=None)
-        root = (
-            self._roots[0]
-            if not os.path.isfile(self._roots[0])
-            else os.path.dirname(self._roots[0])
-        )
-        for log in self._logs:
-            source = self._sources.get(log)
-            # Until a run shows up the log is one by itself. Then it stays with that run.
-            if source is None or not any(home.path == source.attached_to for home in homes):
-                self._attach(log, newest.path if newest else root)
 
     def _attach(self, log: str, home: str) -> None:
         source = self._sources.get(log)
         if source is None or source.attached_to != home:
             self._add(log, home).attached_to = home
-
-    def _follow_trainers(self) -> None:
-        self._finder.scan()
-        by_folder: dict[str, list[Trainer]] = {}
-        for trainer in self._finder.trainers.values():
-            for folder in trainer.folders:
-                by_folder.setdefault(folder, []).append(trainer)
-        for path, home in self._homes.items():
-            home.see_trainers(by_folder.get(self._real_path(path), []) if by_folder else [])
-        for folder, trainers in by_folder.items():
-            for trainer in trainers:
-                # A log that several jobs share, such as nohup.out, says nothing sure of any.
-                others = [t for t in self._finder.trainers.values() if t.folders != trainer.folders]
-                logs = set(trainer.logs).difference(
-                    *(t.logs for t in others if folder not in t.folders and any(t.folders.values()))
-                )
-                if logs and (home_path := self._home_named(folder, trainer.folders[folder])):
-                    for log in logs:
-                        self._attach(self._as_found(log), home_path)
-
-    def _real_path(self, path: str) -> str:
-        if path not in self._real:
-            self._real[path] = os.path.realpath(path)
-        return self._real[path]
-
-    def _as_found(self, real: str) -> str:
-        """A resolved path as it is spelled beneath the user's paths, if it is beneath one."""
-        for root in self._roots:
-            if (real + os.sep).startswith(self._real_path(root).rstrip(os.sep) + os.sep):
-                return os.path.normpath(
-                    os.path.join(root, os.path.relpath(real, self._real_path(root)))
-                )
-        return real
-
-    def _home_named(self, real: str, as_output: bool) -> str | None:
-        path = self._as_found(real)
-        if path in self._homes:
-            return path
-        beneath = any(
-            (path + os.sep).startswith(root.rstrip(os.sep) + os.sep) for root in self._roots
-        )
-        # ms-swift and Lightning make the run's folder inside the one that they are given.
-        inner = [home for home in self._homes.values() if home.path.startswith(path + os.sep)]
-        if inner:
-            return None
-        return path if beneath and (as_output or path in self._roots) else None
-
-
-def _may_be_live(home: Home) -> bool:
-    return not home.runs or any(run.status != "finished" for run in home.runs.values())
-
-
-def _last_updated(home: Home) -> float:
-    return max((run.timing.updated for run in home.runs.values()), default=0.0)

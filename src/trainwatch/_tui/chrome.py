@@ -15,35 +15,29 @@ Hint = tuple[str, str]
 
 
 def tabs(session: Session, width: int) -> tuple[Line, list[tuple[int, str]]]:
-    """The line, and for each view the column at which its tab ends."""
-    run = session.run
-    active = sum(alert.active for alert in run.alerts) if run else 0
+    """The fullest form that fits, and for each view the column at which its tab ends."""
     brand = (
-        [(" SIMULATED ", "warning bold")]
-        if session.simulated
-        else [(" trainwatch ", "accent bold")]
+        (" SIMULATED ", "warning bold") if session.simulated else (" trainwatch ", "accent bold")
     )
-    for start, gap, named in (
-        (brand, " ", True),
-        (brand, "", True),
-        ([], "", True),
-        (brand * session.simulated, "", False),
-    ):
-        line, ends = list(start), []
+    short = (" SIM" * session.simulated, "warning bold")
+    for start, gap, named in ((brand, " ", True), (short, "", True), (short, "", False)):
+        line, ends = [start], []
         for number, name in enumerate(keys.VIEW_NAMES, 1):
-            current, alerts = name == session.view, name == "Alerts" and active
-            label = f" {name}" if named or current else ""
-            style = run.worst_alert.severity if alerts and run and run.worst_alert else ""
-            tab = [
-                (f" {number}" if gap or number > 1 or not start else str(number), "dim"),
-                (label + (f"({active})" if alerts else ""), style),
-                (gap, ""),
-            ]
-            line += styled(tab, "selected bold") if current else tab
+            line += [(" " * (not gap), ""), *_tab(session, number, name, gap, named)]
             ends.append((width_of(line), name))
-        if width_of(line) <= width and (start or not session.simulated):
+        if width_of(line) <= width:
             break
     return [(text, f"bar {style}") for text, style in fit(line, width)], ends
+
+
+def _tab(session: Session, number: int, name: str, gap: str, named: bool) -> Line:
+    run, current = session.run, name == session.view
+    label, style = f" {name}" if named or current else "", ""
+    if name == "Alerts" and run and run.worst_alert:
+        label += f"({sum(alert.active for alert in run.alerts)})"
+        style = run.worst_alert.severity
+    tab = [(f"{gap}{number}", "dim"), (label + gap, style)]
+    return styled(tab, "selected bold") if current else tab
 
 
 def progress_bar(fraction: float, width: int, style: str) -> Line:
@@ -62,8 +56,10 @@ def header(session: Session, width: int, has_run_list: bool) -> list[Line]:
     badge = session.badge(run)
     name = [(shorten(run.name, max(width - len(step) - 18 - 2 * bool(badge), 6)), "bold")]
     name = [(f"{badge.letter} ", f"{badge.colour} bold"), *name] if badge else name
-    status = [(f"{phrases.STATUS_MARKS[run.status]} {run.status}", run.status)]
-    first = [name, status, [(step, "")]] if width > len(step) + 20 else [[(step, "")], name]
+    status: Line = [(f"{phrases.STATUS_MARKS[run.status]} {run.status}", run.status)]
+    first: list[Line] = (
+        [name, status, [(step, "")]] if width > len(step) + 20 else [[(step, "")], name]
+    )
     rest = [[(phrases.epoch_text(run), "")], [] if has_run_list else _place(session, run)]
     room = width - 1 - width_of(joined(first + rest, 10_000)) - 7
     if run.progress is not None:

@@ -27,7 +27,7 @@ GROUPS = {
         _key("p [", "previous_run", "Previous run"),
         _key("tab shift+tab", "run_list", "To the run list and back"),
         _key("space", "mark", "Mark the run for comparison"),
-        _key("/", "filter", "Filter runs, metrics or settings"),
+        _key("/", "filter", "Filter runs, metrics, settings"),
     ),
     "Views": tuple(
         _key(str(number), f"view_{number}", name) for number, name in enumerate(VIEW_NAMES, 1)
@@ -41,8 +41,8 @@ GROUPS = {
         _key("pagedown", "page_down", "Page down"),
         _key("g home", "first", "To the start"),
         _key("G end", "last", "To the end, and follow"),
-        _key("enter", "open", "Open: a chart, an alert, a run"),
-        _key("escape", "back", "Back; clear cursor or filter"),
+        _key("enter", "open", "Open a chart or alert"),
+        _key("escape", "back", "Back; clear cursor, filter"),
     ),
     "Cursor": (
         _key(":", "go_to_step", "Go to a step"),
@@ -74,7 +74,7 @@ GROUPS = {
         _key("m", "next_metric", "Rank by the next metric", "Checkpoints"),
         _key("M", "previous_metric", "Rank by the previous metric", "Checkpoints"),
         _key("d", "direction", "Rank the other way", "Checkpoints"),
-        _key("c", "copy", "Copy the path; again, resume flag"),
+        _key("c", "copy", "Copy path; twice: resume flag"),
     ),
     "General": (
         _key("t", "theme", "Light or dark theme"),

@@ -111,7 +111,7 @@ def column_width(name: str) -> int:
 
 
 def fitting(names: Sequence[str], width: int) -> list[str]:
-    shown = []
+    shown: list[str] = []
     for name in names:
         width -= column_width(name) + 1
         if width < 0 and shown:

@@ -43,18 +43,22 @@ def _zero_norm(case: Case) -> Iterator[Finding]:
         yield finding(norm, episode, "info" if harmless else "warning", message, advice)
 
 
+def _has_glided_down(rates: Floats) -> bool:
+    """A schedule glides down to zero, and a log may round the last of it away."""
+    if len(rates) < 3:
+        return False
+    peak = rates[:: len(rates) // 64 + 1].max()
+    return bool(
+        rates[-1] < 0.75 * rates[-3] or (rates[-1] in (1e-4, 1e-5, 1e-6) and rates[-1] < peak)
+    )
+
+
 def _zero_rate(case: Case) -> Iterator[Finding]:
     rate = case.rate
     if rate is None:
         return
     for episode in case.watch("zero rate", rate, lambda: Streak(_is_zero, 5, steps=50)):
-        earlier = rate.values[max(episode.began - 3, 0) : episode.began].tolist()
-        # A schedule glides down to zero, and a log may round the last of it away.
-        glided = len(earlier) == 3 and (
-            earlier[2] < 0.75 * earlier[0]
-            or earlier[2] in (1e-4, 1e-5, 1e-6)
-            and earlier[2] < rate.values[: episode.began][:: max(episode.began // 64, 1)].max()
-        )
+        glided = _has_glided_down(rate.values[: episode.began])
         message = f"{rate.name} stays at 0 from step {rate.point(episode.began).step:,}."
         advice = (
             "In fp16 every step may be overflowing: try bf16. Else check the schedule's length."

@@ -18,6 +18,7 @@ from trainwatch._model.text import listing, percent
 
 # How far above its best, for how many evaluations in a row.
 _NOTICEABLE, _SUSTAINED, _LARGE = (0.05, 1), (0.10, 3), (0.25, 2)
+_REAL_GAIN = 0.01
 
 
 class _Rise(Watch):
@@ -59,16 +60,14 @@ def _improving(run: Run, since: int, until: int) -> tuple[list[str], list[str]]:
     """The task metrics that are better than at the best loss, and those that are not."""
     better, others = list[str](), list[str]()
     for name in run.metric_names:
-        if metrics.kind(name) == Kind.TASK and metrics.is_evaluation(name):
+        # Perplexity is the loss again, so it is no second opinion.
+        independent = "perplexity" not in name and "ppl" not in name
+        if metrics.kind(name) == Kind.TASK and metrics.is_evaluation(name) and independent:
             then, now = (value_near(run.series[name], step) for step in (since, until))
-            if (
-                then is not None
-                and now is not None
-                and "perplexity" not in name
-                and "ppl" not in name
-            ):
-                gained = now < then if metrics.direction(name) == "min" else now > then
-                (better if gained else others).append(name)
+            if then is not None and now is not None:
+                gain = then - now if metrics.direction(name) == "min" else now - then
+                room = min(abs(then), abs(1 - then), abs(100 - then))
+                (better if gain > _REAL_GAIN * room else others).append(name)
     return better, others
 
 

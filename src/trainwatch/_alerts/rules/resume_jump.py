@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from trainwatch._alerts.rule import Case, Finding, Rule, finding, mean_until
 from trainwatch._alerts.watch import Episode
@@ -22,9 +23,7 @@ def check(case: Case) -> Iterator[Finding]:
         if len(before) < _AFTER or len(after) < _AFTER:
             continue
         level = sum(before[-_AFTER:]) / _AFTER
-        wobble = max(
-            0.0, *(later - earlier for earlier, later in zip(before, before[1:], strict=False))
-        )
+        wobble = max(0.0, *(later - earlier for earlier, later in pairwise(before)))
         if min(after) - level > max(0.2 * abs(level), 0.02 * abs(loss.first.value), 2 * wobble):
             resumed = sum(after) / _AFTER
             back = mean_until(loss, loss.last.step, _AFTER) < level + (resumed - level) / 4

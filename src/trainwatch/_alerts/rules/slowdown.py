@@ -9,6 +9,7 @@ import numpy as np
 from trainwatch._alerts import rolling
 from trainwatch._alerts.rule import Case, Finding, Rule, finding
 from trainwatch._alerts.watch import Episode, Findings, Watch, Window
+from trainwatch._model.series import Floats
 from trainwatch._model.text import number
 
 _LEAST_SECONDS = 60.0
@@ -18,10 +19,11 @@ class _Slowdown(Watch):
     lookback = 400
 
     def examine(self, window: Window) -> Findings:
-        times, steps = window.values, window.steps.astype(float)
+        times, steps = window.values, window.steps.astype(np.float64)
 
-        def pace(count: int) -> np.ndarray:
-            return (times - rolling.before(times, count)) / (steps - rolling.before(steps, count))
+        def pace(count: int) -> Floats:
+            taken = times - rolling.before(times, count)
+            return taken / (steps - rolling.before(steps, count))
 
         # The least of several, since an evaluation or a save slows only one of them.
         short, long = rolling.lowest(pace(1), 8), rolling.lowest(pace(8), 64)

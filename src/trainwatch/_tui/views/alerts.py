@@ -60,9 +60,8 @@ class AlertsView(ListView):
         active = sum(alert.active for alert in alerts)
         title = [(plural(len(alerts), "alert"), "bold"), (f" · {active} active", "dim")]
         listed = self.listing(lines, title, width, min(height - below, len(lines) + 2))
-        return listed + box(
-            story, width, below, [(title_of(chosen.rule), f"{chosen.severity} bold")]
-        )
+        listed += box(story, width, below, [(title_of(chosen.rule), f"{chosen.severity} bold")])
+        return listed + self.chart_at(chosen.metric, chosen.step, width, height - len(listed))
 
     def do_open(self) -> None:
         if alerts := self._alerts():

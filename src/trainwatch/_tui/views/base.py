@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from trainwatch._model import metrics
 from trainwatch._model.run import Run
 from trainwatch._model.spans import Line, box, fit, styled
+from trainwatch._plotting import chart, panels
+from trainwatch._plotting.xaxis import Mapping
 from trainwatch._tui.session import Session
 from trainwatch._tui.viewport import Range
 
@@ -116,6 +119,17 @@ class ListView(View):
         if gesture == "click" and 0 <= y - 2 < min(self.page, self._count - self._top):
             self.move(self._top + y - 2 - self.index)
         super().point(x, y, gesture)
+
+    def chart_at(self, name: str | None, step: int, width: int, height: int) -> list[Line]:
+        """Fills what room is left with a metric's curve, and the row's step on it."""
+        if height < 7 or not self.run.series:
+            return []
+        run = dataclasses.replace(self.run, best=self.session.best(self.run))
+        main = panels.main_names(run)
+        names = (name,) if name and name in run.series and name not in main else main
+        curves = panels.own_curves(run, names, Mapping())
+        title, look = panels.title_of(run, curves, step, width), chart.Look(cursor=step)
+        return chart.draw(curves, panels.marks_of(run, names), look, (width, height), title).lines
 
     def listing(self, table: list[Line], title: Line, width: int, height: int) -> list[Line]:
         self.page, self._count = max(height - 3, 1), len(table) - 1

@@ -78,7 +78,11 @@ class CheckpointsView(ListView):
             Heading("", elastic=True),
         ]
         lines = table(headings, [_cells(run, row, others) for row in rows], width - 3)
-        return self.listing(lines, title, width, min(height - len(notes), len(lines) + 2)) + notes
+        lines = self.listing(lines, title, width, min(height - len(notes), len(lines) + 2)) + notes
+        step = rows[self.index].checkpoint.step
+        return lines + self.chart_at(
+            best.metric if best else None, step, width, height - len(lines)
+        )
 
     def to_copy(self, run: Run) -> str:
         rows = self._rows()

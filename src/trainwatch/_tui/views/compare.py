@@ -87,7 +87,7 @@ class CompareView(ListView):
         ]
         fair = compare.against_the_rest(self.run, compared, quantity, direction)
         said = (
-            f"{session.short_name(self.run)} is {fair[1].format(session.short_name(fair[0]))}, the best other {quantity} there."
+            f"{session.short_name(self.run)} is {fair[1].format(session.short_name(fair[0]))} in {quantity}."
             if fair
             else ""
         )

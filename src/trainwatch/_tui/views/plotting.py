@@ -148,7 +148,7 @@ class ChartView(View):
 
     def _readout(self, width: int) -> list[Line]:
         """Where the cursor is, and a legend in which it reads each run."""
-        run, cursor, parts = self.run, self.session.viewport.cursor, []
+        run, cursor, parts = self.run, self.session.viewport.cursor, list[Line]()
         if cursor is not None:
             parts.append([(f"┊ step {cursor:,}", "accent bold")])
             if (epoch := run.epoch_at(cursor)) is not None:
