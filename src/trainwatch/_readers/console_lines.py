@@ -21,7 +21,8 @@ _COUNTER = re.compile(
     r"(?i)(?<![\w/])(global[_ ]step|step|iteration|iter|epoch)[ :=\[]{1,12}"
     r"(\d{1,3}(?:,\d{3})+(?!\d)|\d{1,15}(?:\.\d+)?)(?: ?/ ?(\d{1,15}))?\]?"
 )
-_NAME = r"(?<![\w/.@-])((?:(?:train|training|val|valid|validation|eval|test|grad) )?[a-z][\w/.@-]{0,80})"
+_SIDE = r"(?:(?:train|training|val|valid|validation|eval|test|grad) )?"
+_NAME = rf"(?<![\w/.@-])({_SIDE}[a-z][\w/.@-]{{0,80}})"
 _PAIR = re.compile(rf"(?i){_NAME}(?: ?[:=] *| )({_NUMBER})(?![\d:/]|\.\d|-\d)(?:ms|s)?(?![a-z])")
 _LONGEST_LINE = 1024 * 1024
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from trainwatch._analysis.verdict import title_of
+from trainwatch._model.metrics import Direction
 from trainwatch._model.run import Alert, Run, Severity, Status
 from trainwatch._model.text import duration, number
 from trainwatch._monitor.events import Event
@@ -66,7 +67,8 @@ def eta_text(run: Run, now: float) -> str:
         return "ETA unknown"
     if eta < 1:
         return "ETA due"
-    return f"ETA {duration(eta)} ({time.strftime('%H:%M' if eta < 72000 else '%b %d %H:%M', time.localtime(now + eta))})"
+    when = time.strftime("%H:%M" if eta < 72000 else "%b %d %H:%M", time.localtime(now + eta))
+    return f"ETA {duration(eta)} ({when})"
 
 
 def age_text(run: Run, now: float) -> str:
@@ -74,6 +76,10 @@ def age_text(run: Run, now: float) -> str:
     if run.timing.saves_only and not run.ended:
         return f"{age}, updates only at saves"
     return f"{age}, from {run.timing.freshest}"
+
+
+def ranking_text(metric: str, direction: Direction) -> str:
+    return f" · by {metric}, {'lower' if direction == 'min' else 'higher'} is better"
 
 
 def alert_text(alert: Alert) -> str:

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from trainwatch._alerts import rolling
-from trainwatch._alerts.rule import Case, Finding, Rule, finding
+from trainwatch._alerts.rule import Case, Finding, Rule, finding, mean_until, value_near
 from trainwatch._alerts.watch import Episode, Findings, Running, Start, Watch, Window
+from trainwatch._model.series import Series
 from trainwatch._model.text import number
 
 _SUSTAINED = 12
@@ -52,6 +53,15 @@ class _Divergence(Watch):
         )
 
 
+def _was_warm_up(case: Case, loss: Series, episode: Episode) -> bool:
+    """Some losses, as in detection, start low, climb with the learning rate, and then fall."""
+    rates = [value_near(case.rate, loss.point(i).step) or 0 for i in (0, episode.raised)]
+    if episode.began >= _SUSTAINED or not rates[1] > rates[0]:
+        return False
+    peak = max(loss.values[episode.raised : episode.raised + 512].tolist())
+    return mean_until(loss, loss.last.step, 16) < 0.5 * peak < 20 * abs(loss.first.value)
+
+
 def check(case: Case) -> Iterator[Finding]:
     loss = case.supervised_loss
     if loss is None:
@@ -61,7 +71,9 @@ def check(case: Case) -> Iterator[Finding]:
         step = loss.point(episode.began).step
         message = f"{loss.name} rose from {best} to {level} after step {step:,}, and stayed up."
         advice = "Resume from a checkpoint before the rise, at a lower learning rate."
-        yield finding(loss, episode, "critical", message, advice)
+        found = finding(loss, episode, "critical", message, advice)
+        settled = _was_warm_up(case, loss, episode)
+        yield found._replace(severity="info", active=False) if settled else found
 
 
 RULE = Rule("divergence", check)

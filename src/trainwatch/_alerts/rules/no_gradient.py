@@ -48,9 +48,8 @@ def _has_glided_down(rates: Floats) -> bool:
     if len(rates) < 3:
         return False
     peak = rates[:: len(rates) // 64 + 1].max()
-    return bool(
-        rates[-1] < 0.75 * rates[-3] or (rates[-1] in (1e-4, 1e-5, 1e-6) and rates[-1] < peak)
-    )
+    rounded = rates[-1] in (1e-4, 1e-5, 1e-6) and rates[-1] < peak
+    return bool(rates[-1] < 0.02 * peak or rates[-1] < 0.75 * rates[-3] or rounded)
 
 
 def _zero_rate(case: Case) -> Iterator[Finding]:

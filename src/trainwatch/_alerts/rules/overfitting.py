@@ -22,13 +22,14 @@ _REAL_GAIN = 0.01
 
 
 class _Rise(Watch):
-    lookback = 32
+    lookback = 48
 
     def __init__(self, fraction: float, length: int) -> None:
         super().__init__()
         self._fraction, self._length = fraction, length
         self._first: float | None = None
         self._best, self._best_at = Running(np.fmin), Running(np.fmax)
+        self._best_level = Running(np.fmin)
 
     def examine(self, window: Window) -> Findings:
         x = rolling.finite(window.values)
@@ -44,13 +45,19 @@ class _Rise(Watch):
         # A curve that jumps about has a lucky best. Its falls since then show by how much.
         falls = np.maximum(rolling.before(x) - x, 0.0)
         jumpy = rolling.before(x, 2) < rolling.before(x)
-        noise = rolling.mean(np.where(jumpy, falls, np.where(falls == falls, 0.0, np.nan)), 16)
+        noise = rolling.mean(np.where(jumpy, falls, np.where(falls == falls, 0.0, np.nan)), 32)
         # Near zero, any wobble is a large fraction.
         size = np.maximum(np.abs(best), 0.05 * (self._first or 0.0))
         needed = np.fmax(self._fraction * size, 6 * noise)
         over = x < best + self._fraction * size / 2
+        begins = (floor - best > needed) & ~over
+        if self._length > 1:
+            # To alarm, a jumpy curve must have risen as a whole, not only above its luckiest point.
+            level = rolling.mean(x, 4)
+            risen = level - self._best_level.before_each(window, level) > 8 * noise
+            begins &= risen | ~(noise > 0.01 * size)
         return Findings(
-            (floor - best > needed) & ~over,
+            begins,
             lambda at: Episode(int(best_at[at]), window.offset + at),
             lambda _, part: over[part],
         )

@@ -49,7 +49,8 @@ def check(case: Case) -> Iterator[Finding]:
         return
     for episode in case.watch("slowdown", clock, _Slowdown):
         usual, now = number(episode.facts["usual"], 3), number(episode.facts["now"], 3)
-        message = f"A step takes {now} s, up from {usual} s before step {clock.point(episode.began).step:,}."
+        step = clock.point(episode.began).step
+        message = f"A step takes {now} s, up from {usual} s before step {step:,}."
         advice = "Look for a throttled GPU, another job on this machine, or slow data loading."
         found = finding(clock, episode, "warning", message, advice)
         yield found._replace(metric=None, variant="", active=found.active and not case.run.ended)

@@ -51,7 +51,7 @@ class AlertsView(ListView):
         story.append(
             [
                 (
-                    f" Began at step {chosen.step:,}; could be told at step {chosen.raised_step:,}.",
+                    f" Began at step {chosen.step:,}, raised at step {chosen.raised_step:,}.",
                     "dim",
                 )
             ]

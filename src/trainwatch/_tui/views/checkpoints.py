@@ -8,6 +8,7 @@ from trainwatch._analysis.best import Criterion
 from trainwatch._model.run import Checkpoint, Run
 from trainwatch._model.spans import Heading, Line, Span, box, shorten, table, wrap
 from trainwatch._model.text import number, percent, plural, size
+from trainwatch._reports.phrases import ranking_text
 from trainwatch._tui.session import Session
 from trainwatch._tui.views.base import ListView, whole_range
 
@@ -52,7 +53,7 @@ class CheckpointsView(ListView):
         if best:
             title.append(
                 (
-                    f" · by {best.metric}, {'lower' if best.direction == 'min' else 'higher'} is better",
+                    ranking_text(best.metric, best.direction),
                     "dim",
                 )
             )

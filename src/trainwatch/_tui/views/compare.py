@@ -12,6 +12,7 @@ from trainwatch._model.run import SEVERITIES, Run
 from trainwatch._model.spans import Heading, Line, Span, box, shorten, table, wrap
 from trainwatch._model.text import plural
 from trainwatch._reports import leaderboard
+from trainwatch._reports.phrases import ranking_text
 from trainwatch._tui.session import Session
 from trainwatch._tui.views.base import ListView
 
@@ -85,20 +86,18 @@ class CompareView(ListView):
             [self._badge(s.run), *leaderboard.cells(s, session.short_name(s.run), now)]
             for s in standings
         ]
-        fair = compare.against_the_rest(self.run, compared, quantity, direction)
-        said = (
-            f"{session.short_name(self.run)} is {fair[1].format(session.short_name(fair[0]))} in {quantity}."
-            if fair
-            else ""
-        )
-        notes = wrap(said, width - 1, "", (" ▸ ", "accent"))[:2] if said else []
+        notes: list[Line] = []
+        if fair := compare.against_the_rest(self.run, compared, quantity, direction):
+            standing = fair[1].format(session.short_name(fair[0]))
+            said = f"{session.short_name(self.run)} is {standing} in {quantity}."
+            notes = wrap(said, width - 1, "", (" ▸ ", "accent"))[:2]
         wanted = len(compare.differing_settings(compared)) + 3
         tall = min(
             len(rows) + 3, max(height - len(notes) - min(wanted, max(height // 3, 6)), 5), height
         )
         title = [
             (plural(len(rows), "run"), "bold"),
-            (f" · by {quantity}, {'lower' if direction == 'min' else 'higher'} is better", "dim"),
+            (ranking_text(quantity, direction), "dim"),
         ]
         lines = self.listing(table(headings, rows, width - 3), title, width, tall) + notes
         return lines + (

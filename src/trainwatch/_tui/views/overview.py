@@ -123,7 +123,7 @@ class OverviewView(ChartView):
         text = (
             "This run logged no metrics."
             if run.ended
-            else "No metrics yet. Trainer buffers its console output and writes its state only at a save."
+            else "No metrics yet. Trainer buffers what it prints, and writes its state at saves."
         )
         lines = [[], *wrap(text, width - 4, "", (" ", ""))]
         if not run.ended:

@@ -161,7 +161,8 @@ class ChartView(View):
                 if c.step == cursor and not c.stale
             ][:1]
             here = (alert for alert in run.alerts if cursor in (alert.step, alert.raised_step))
-            parts += [[(f"{alert.rule}: {alert.message}", alert.severity)] for alert in here][:1]
+            if alert := next(here, None):
+                parts.append([(f"{alert.rule}: {alert.message}", alert.severity)])
         overlaid = self._overlaid(self.selected[0]) if self.selected else []
         for other, series in sorted(
             overlaid, key=lambda pair: self.session.badge(pair[0]) or ("*",)

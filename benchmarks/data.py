@@ -1,0 +1,88 @@
+"""The same four metrics, in each format."""
+
+import json
+import struct
+
+import google_crc32c
+import numpy as np
+
+NAMES = ("epoch", "grad_norm", "learning_rate", "loss")
+
+
+def rows(count, start=0, seed=0):
+    for first in range(start, start + count, 100_000):
+        steps = np.arange(first + 1, min(first + 100_000, start + count) + 1)
+        noise = np.random.default_rng([seed, first]).lognormal(0, 0.05, (2, len(steps)))
+        loss = ((0.5 + 20 / np.sqrt(steps + 60)) * noise[0]).round(4)
+        columns = (steps / 1000, noise[1], 1e-4 / np.sqrt(1 + steps / 1000), loss)
+        yield from zip(steps.tolist(), *(column.tolist() for column in columns), strict=True)
+
+
+def history(count, start=0, seed=0):
+    """As Trainer indents it."""
+    entry = '    {{\n      "epoch": {1},\n      "grad_norm": {2},\n      "learning_rate": {3},\n'
+    entry += '      "loss": {4},\n      "step": {0}\n    }}'
+    return ",\n".join(entry.format(*row) for row in rows(count, start, seed)).encode()
+
+
+def write_state(folder, step, *parts):
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "trainer_state.json", "wb") as file:
+        file.write(b'{\n  "best_metric": null,\n  "global_step": %d,\n  "log_history": [\n' % step)
+        for index, part in enumerate(parts):
+            file.writelines([b",\n" * bool(index), part])
+        file.write(b'\n  ],\n  "max_steps": 20000000\n}\n')
+
+
+def state(folder, count):
+    starts = range(0, count, 500_000)
+    write_state(folder, count, *(history(min(count - start, 500_000), start) for start in starts))
+
+
+def jsonl_line(row):
+    return json.dumps(dict(zip(("step", *NAMES), row, strict=True))) + "\n"
+
+
+def jsonl(folder, count):
+    with open(folder / "log.jsonl", "w") as file:
+        file.writelines(map(jsonl_line, rows(count)))
+
+
+def csv(folder, count):
+    folder = folder / "lightning_logs" / "version_0"
+    folder.mkdir(parents=True)
+    with open(folder / "metrics.csv", "w") as file:
+        file.write("step,epoch,grad_norm,learning_rate,train_loss\n")
+        file.writelines(",".join(map(repr, row)) + "\n" for row in rows(count))
+
+
+def events(folder, count):
+    def checksum(data):
+        crc = google_crc32c.value(data)
+        return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+    def record(payload):
+        length = struct.pack("<Q", len(payload))
+        return length + checksum(length) + payload + checksum(payload)
+
+    def varint(number):
+        return (
+            bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+        )
+
+    tags = [f"train/{name}".encode() for name in NAMES]
+    heads = [bytes([42, len(t) + 9, 10, len(t) + 7, 10, len(t)]) + t + b"\x15" for t in tags]
+    with open(folder / "events.out.tfevents.1700000000.bench", "wb") as file:
+        file.write(record(struct.pack("<Bd", 9, 1.7e9) + b"\x1a\x0dbrain.Event:2"))
+        for step, *values in rows(count):
+            start = struct.pack("<BdB", 9, 1.7e9 + step, 16) + varint(step)
+            pairs = zip(heads, values, strict=True)
+            file.writelines(record(start + head + struct.pack("<f", v)) for head, v in pairs)
+
+
+def sweep(folder, count):
+    for run in range(count):
+        parts = [history(400, start, seed=run) for start in range(0, 2000, 400)]
+        for saves in range(1, 6):
+            saved = folder / f"run-{run}" / f"checkpoint-{400 * saves}"
+            write_state(saved, 400 * saves, *parts[:saves])

@@ -1,0 +1,102 @@
+"""How quickly the rules raise faults that are put into real, healthy curves.
+
+    python benchmarks/detection.py FOLDER...
+
+Each FOLDER is a run that is known to be healthy. Every fault is put in at five places in turn.
+"""
+
+import statistics
+import sys
+from dataclasses import replace
+
+import numpy as np
+
+from trainwatch._alerts.engine import Engine
+from trainwatch._model.series import Series
+from trainwatch._monitor.options import Options
+from trainwatch._monitor.pipeline import read_once
+
+PLACES = (0.2, 0.35, 0.5, 0.65, 0.8)
+LEAST_BEFORE = 10
+
+
+def spike(loss, norm, at):
+    loss[at] = 3 * loss[0]
+
+
+def plain_nan(loss, norm, at):
+    loss[at:] = norm[at:] = np.nan
+
+
+def hidden_nan(loss, norm, at):
+    loss[at:], norm[at:] = 0, np.nan
+
+
+def root_two(loss, norm, at):
+    loss[at:], norm[at:] = 0, 1.4142135623730951
+
+
+def zero_gradient(loss, norm, at):
+    norm[at:] = 0
+
+
+def jump(loss, norm, at):
+    loss[at:] += loss[0]
+
+
+def climb(loss, norm, at):
+    loss[at:] += loss[0] * np.arange(1, len(loss) - at + 1) / 30
+
+
+# Each with the number of records within which it must be raised.
+FAULTS = {
+    spike: 2,
+    plain_nan: 3,
+    hidden_nan: 3,
+    root_two: 4,
+    zero_gradient: 10,
+    jump: 20,
+    climb: 30,
+}
+
+
+def delay(run, fault, at, limit):
+    """Records until a warning, counting the first faulty one. None if it took too long."""
+    original = run.get(run.roles.loss)
+    steps, loss = original.steps[: at + limit], original.values[: at + limit].copy()
+    logged = run.get(run.roles.grad_norm)
+    norm = np.interp(steps, logged.steps, logged.values) if logged else np.ones(len(steps))
+    fault(loss, norm, at)
+    series = {**run.series, original.name: Series(original.name, steps, loss)}
+    name = run.roles.grad_norm or "grad_norm"
+    series[name] = Series(name, steps, norm)
+    alerts = Engine().alerts(replace(run, series=series, status="finished"))
+    raised = [
+        int(steps.searchsorted(alert.raised_step)) - at + 1
+        for alert in alerts
+        if alert.loud and alert.metric in (original.name, name) and alert.raised_step >= steps[at]
+    ]
+    return min(raised, default=None)
+
+
+def main(folders):
+    runs = [run for folder in folders for run in read_once(Options((folder,))).runs]
+    runs = [run for run in runs if run.roles.loss and not run.roles.reinforcement]
+    print("| Fault | Limit | Trials | In time | Median | Slowest |\n|---|---|---|---|---|---|")
+    for fault, limit in FAULTS.items():
+        delays = []
+        for run in runs:
+            count = len(run.get(run.roles.loss))
+            places = {int(count * place) for place in PLACES}
+            for at in (at for at in places if LEAST_BEFORE <= at <= count - limit):
+                delays.append(delay(run, fault, at, limit))
+                if delays[-1] is None:
+                    print(f"missed: {fault.__name__} at record {at} of {run.name}", file=sys.stderr)
+        found = [records for records in delays if records]
+        share = f"{len(found) / len(delays):.1%}"
+        cells = (fault.__name__, limit, len(delays), share, statistics.median(found), max(found))
+        print("|", " | ".join(map(str, cells)), "|")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

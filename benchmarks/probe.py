@@ -1,0 +1,82 @@
+"""Measuring a program in a pseudo-terminal."""
+
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.terminal import TRAINWATCH, Terminal, has_chart
+
+SIZE = (160, 45)
+
+
+def monitor(folder):
+    return Terminal([TRAINWATCH, folder], SIZE)
+
+
+def showing(step):
+    return lambda text: f"step {step:,}" in text and has_chart(text)
+
+
+def peak_mb(pid):
+    """Of a process and its children."""
+    family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    texts = (Path(f"/proc/{process.pid}/status").read_text() for process in family)
+    return sum(int(text.partition("VmHWM:")[2].split()[0]) for text in texts) / 1024
+
+
+def seconds_to_run(*command, repeats=5):
+    def once():
+        began = time.perf_counter()
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return time.perf_counter() - began
+
+    return statistics.median(once() for _ in range(repeats))
+
+
+def opening(command, shown, repeats):
+    """Median seconds until the screen satisfies `shown`, and peak megabytes."""
+    results = []
+    for _ in range(repeats):
+        with Terminal(command, SIZE) as terminal:
+            seconds = terminal.wait_for(shown, 300) - terminal.started
+            results.append((seconds, peak_mb(terminal.process.pid)))
+    return tuple(map(statistics.median, zip(*results, strict=True)))
+
+
+def settle(terminal, seconds, meanwhile=lambda: None):
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        meanwhile()
+        terminal.read(0.005)
+
+
+def load(terminal, seconds, meanwhile=lambda: None):
+    """Percent of a core, and bytes a second sent to the terminal."""
+
+    def used():
+        return sum(psutil.Process(terminal.process.pid).cpu_times()[:2]), len(terminal.received)
+
+    before = used()
+    settle(terminal, seconds, meanwhile)
+    cpu, sent = (after - start for after, start in zip(used(), before, strict=True))
+    return 100 * cpu / seconds, sent / seconds
+
+
+def chart_rows(text):
+    return [row for row in text.splitlines() if has_chart(row)]
+
+
+def key_delay(terminal, keys, pause=0.3):
+    """Median seconds from a key to a changed chart."""
+    delays = []
+    for key in keys:
+        before, began = chart_rows(terminal.text), time.perf_counter()
+        terminal.type(key)
+        delays.append(terminal.wait_for(lambda text, old=before: chart_rows(text) != old) - began)
+        settle(terminal, pause)
+    return statistics.median(delays)

@@ -1,0 +1,240 @@
+"""Measures the installed command against its targets, and against other viewers.
+
+    python benchmarks/run.py [PART...]
+
+The parts are opening, peers, live, sweep and callback (the default), and scaling and soak.
+"""
+
+import functools
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import data
+import peers
+import probe
+import psutil
+from probe import TRAINWATCH
+
+CACHE = Path(__file__).parents[1] / ".bench"
+MILLION = 1_000_000
+missed = []
+
+
+@functools.cache
+def floor():
+    imports = "import numpy, orjson, plotext, textual.app, watchfiles"
+    return probe.seconds_to_run(sys.executable, "-c", imports, repeats=9)
+
+
+def fixture(write, count):
+    folder = CACHE / "data" / f"{write.__name__}-{count}"
+    if not (folder / ".done").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        write(folder, count)
+        (folder / ".done").touch()
+    return folder
+
+
+def report(what, value, unit, limit=None, source=""):
+    verdict = ""
+    if limit is not None:
+        verdict = f"{'within' if value <= limit else 'MISSES'} {limit:.3g} {unit} {source}"
+        missed.extend([what] * (value > limit))
+    shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    print(f"{what:62} {shown:>7} {unit:5} {verdict}", flush=True)
+
+
+def against_floor(what, seconds, factor):
+    report(
+        what, seconds, "s", factor * floor(), f"({factor} x floor; is {seconds / floor():.2f} x)"
+    )
+
+
+@functools.cache
+def opened(write, count):
+    command = [TRAINWATCH, fixture(write, count)]
+    return probe.opening(command, probe.showing(count), 5 if count <= MILLION else 1)
+
+
+def opening():
+    against_floor("open a state of 1,000 steps", opened(data.state, 1000)[0], 2)
+    against_floor("open a state of 100,000 steps", opened(data.state, 100_000)[0], 2.5)
+    state = fixture(data.state, MILLION) / "trainer_state.json"
+    script = "import json, sys; json.load(open(sys.argv[1]))"
+    plain = probe.seconds_to_run(sys.executable, "-c", script, state, repeats=3)
+    seconds, memory = opened(data.state, MILLION)
+    report("open a state of 1,000,000 steps", seconds, "s", 1.5 * plain, "(1.5 x json.load)")
+    report("  peak memory", memory, "MB", 250)
+    for write, limit in ((data.events, 300), (data.csv, None), (data.jsonl, None)):
+        seconds, memory = opened(write, MILLION)
+        report(f"open 1,000,000 steps as {write.__name__}", seconds, "s")
+        report("  peak memory", memory, "MB", limit)
+    small = fixture(data.state, 1000)
+    against_floor(
+        "--json on 1,000 steps", probe.seconds_to_run(TRAINWATCH, small, "--json", repeats=9), 0.6
+    )
+
+
+def compare():
+    for count in (1000, 100_000, MILLION):
+        events, table = fixture(data.events, count), fixture(data.csv, count)
+        repeats = 1 if count == MILLION else 3
+        results = {
+            "trainwatch, events": opened(data.events, count),
+            "trainwatch, CSV": opened(data.csv, count),
+            "terminalboard": peers.terminalboard(CACHE, events, repeats),
+            "lightning-metrics-tui": peers.lightning_metrics_tui(CACHE, table, repeats),
+            "TensorBoard": peers.tensorboard(CACHE, events, count),
+        }
+        for name, (seconds, memory) in results.items():
+            report(f"{name}, {count:,} steps ({memory:,.0f} MB)", seconds, "s")
+    for write, peer, factor in (
+        (data.events, "terminalboard", 6),
+        (data.csv, "lightning-metrics-tui", 5),
+        (data.jsonl, "lightning-metrics-tui", 5),
+    ):
+        ours, theirs = opened(write, MILLION)[0], results[peer][0]
+        source = f"({peer} / {factor}; is / {theirs / ours:.1f})"
+        report(f"1,000,000 steps as {write.__name__}", ours, "s", theirs / factor, source)
+
+
+def _write_delay(terminal, write):
+    delays = []
+    for step in range(MILLION + 100, MILLION + 800, 100):
+        probe.settle(terminal, 1.3)
+        write(step)
+        written = time.perf_counter()
+        delays.append(terminal.wait_for(probe.showing(step)) - written)
+    return statistics.median(delays)
+
+
+def live():
+    with tempfile.TemporaryDirectory(dir=CACHE) as name:
+        state, lines = Path(name, "state"), Path(name, "lines")
+        parts = [data.history(MILLION)]
+        data.write_state(state, MILLION, *parts)
+
+        def rewrite(step):
+            parts.append(data.history(100, step - 100))
+            data.write_state(state, step, *parts)
+
+        with probe.monitor(state) as terminal:
+            terminal.wait_for(probe.showing(MILLION))
+            against_floor(
+                "rewrite to screen, 1,000,000 steps", _write_delay(terminal, rewrite), 0.5
+            )
+            against_floor(
+                "key to chart, 1,000,000 steps", probe.key_delay(terminal, "y+-y+0y"), 0.2
+            )
+            cpu, sent = probe.load(terminal, 20)
+            report("idle", cpu, "%", 1)
+            report("  sent", sent, "B/s", 500)
+            for copy in range(3):
+                shutil.copytree(fixture(data.state, MILLION), state / f"copy-{copy}")
+            terminal.wait_for("Reading")
+            against_floor(
+                "key to chart, while loading", probe.key_delay(terminal, "y+-y+", 0.05), 0.2
+            )
+        shutil.copytree(fixture(data.jsonl, MILLION), lines)
+        with probe.monitor(lines) as terminal, open(lines / "log.jsonl", "a", buffering=1) as log:
+            terminal.wait_for(probe.showing(MILLION))
+
+            def append(step):
+                log.write("".join(map(data.jsonl_line, data.rows(100, step - 100))))
+
+            against_floor("append to screen, 1,000,000 steps", _write_delay(terminal, append), 0.5)
+            due = enumerate(list(data.rows(5000, MILLION + 700)))
+            began, progress = time.perf_counter(), SimpleNamespace(count=0)
+
+            def stream():
+                while progress.count < 100 * (time.perf_counter() - began):
+                    progress.count, row = next(due)
+                    log.write(data.jsonl_line(row))
+
+            cpu, sent = probe.load(terminal, 20, stream)
+            report("100 records a second, on top of 1,000,000", cpu, "%", 10)
+            report("  sent", sent / 1000, "kB/s", 30)
+
+
+def sweep(count=500):
+    folder = fixture(data.sweep, count)
+    limits = count == 500
+    seconds = probe.opening([TRAINWATCH, folder], probe.has_chart, 3)[0]
+    report(
+        f"first chart of {count:,} runs",
+        seconds,
+        "s",
+        4 * floor() if limits else None,
+        "(4 x floor)",
+    )
+    with probe.monitor(folder) as terminal:
+        done = terminal.wait_for(lambda text: f"/{count} " in text and "Reading" not in text, 600)
+        report("  all read", done - terminal.started, "s")
+        probe.settle(terminal, 5)
+        report("  idle", probe.load(terminal, 20)[0], "%", 2 if limits else None)
+        report("  peak memory", probe.peak_mb(terminal.process.pid), "MB", 300 if limits else None)
+
+
+def callback():
+    from trainwatch import TrainwatchCallback
+
+    with tempfile.TemporaryDirectory() as folder:
+        arguments, hook = SimpleNamespace(output_dir=folder), TrainwatchCallback()
+        state = SimpleNamespace(global_step=0, max_steps=1, is_world_process_zero=True)
+        hook.on_train_begin(arguments, state)
+        for logging in (False, True):
+            began = time.perf_counter()
+            for step, *values in data.rows(20_000):
+                state.global_step = step
+                for event in ("step_begin", "pre_optimizer_step", "optimizer_step", "step_end"):
+                    getattr(hook, f"on_{event}")(arguments, state, None)
+                if logging:
+                    hook.on_log(arguments, state, None, dict(zip(data.NAMES, values, strict=True)))
+            cost = (time.perf_counter() - began) / 20
+            report(f"callback, a step {'with' if logging else 'without'} a log", cost, "ms", 0.1)
+
+
+def scaling():
+    for write in (data.state, data.events, data.csv, data.jsonl):
+        for count in (10_000, 100_000, MILLION, 10 * MILLION):
+            seconds, memory = opened(write, count)
+            report(f"open {count:,} steps as {write.__name__} ({memory:,.0f} MB)", seconds, "s")
+        shutil.rmtree(fixture(write, 10 * MILLION))
+    sweep(5000)
+    shutil.rmtree(fixture(data.sweep, 5000))
+
+
+def soak(minutes=10):
+    """Three runs save, rotate and start over, while the keys go round runs and views."""
+    parts = [data.history(500, start) for start in range(0, 20_000, 500)]
+    with tempfile.TemporaryDirectory(dir=CACHE) as name, probe.monitor(name) as terminal:
+        began, turn, minute = time.perf_counter(), 0, 0
+        while minute < minutes:
+            saves, run = turn // 3 % len(parts) + 1, Path(name, f"run-{turn % 3}")
+            data.write_state(run / f"checkpoint-{500 * saves}", 500 * saves, *parts[:saves])
+            rotated = 500 * ((saves - 4) % len(parts) + 1)
+            shutil.rmtree(run / f"checkpoint-{rotated}", ignore_errors=True)
+            terminal.type(f"n{turn % 7 + 1}")
+            probe.settle(terminal, 0.3)
+            turn, terminal.received = turn + 1, b""
+            if time.perf_counter() - began > 60 * (minute + 1):
+                minute += 1
+                resident = psutil.Process(terminal.process.pid).memory_info().rss / 2**20
+                report(f"soak, minute {minute} ({turn:,} saves)", resident, "MB")
+
+
+PARTS = {part.__name__: part for part in (opening, live, sweep, callback, scaling, soak)}
+PARTS["peers"] = compare
+
+if __name__ == "__main__":
+    CACHE.mkdir(exist_ok=True)
+    report("floor", floor(), "s")
+    for part in sys.argv[1:] or ("opening", "peers", "live", "sweep", "callback"):
+        PARTS[part]()
+    sys.exit(f"missed: {', '.join(missed)}" if missed else 0)
