@@ -74,6 +74,8 @@ class Home:
         for key, run in self.runs.items():
             assembly = self._assemblies[key]
             over = assembly.signs.finished or assembly.signs.crashed
+            if over and run.ended:
+                continue
             alive, pids = (None, frozenset[int]()) if over else self._process_of(run, assembly)
             status = status_of(assembly.signs, now, alive)
             if (status, alive is False, pids) != (run.status, run.process_gone, run.pids):

@@ -84,6 +84,8 @@ class FileSource:
         return stamp_of(self.path) != self.stamp or self._should_retry()
 
     def _should_retry(self) -> bool:
+        if not self._failures:
+            return False
         passing = (error for error, _ in self._failures.values() if isinstance(error, OSError))
         return any(not isinstance(error, PermissionError | FileNotFoundError) for error in passing)
 
@@ -140,9 +142,10 @@ class StateChain(FileSource):
 
     def is_outdated(self, thorough: bool = True) -> bool:
         """Older saves seldom change, so only a thorough look takes them in."""
-        paths = self.members if thorough else {self.path, self.key, *self._failures}
-        changed = (stamp_of(at) != self.members[at] for at in paths if at in self.members)
-        return any(changed) or self._should_retry()
+        for path in self.members if thorough else {self.path, self.key, *self._failures}:
+            if path in self.members and stamp_of(path) != self.members[path]:
+                return True
+        return self._should_retry()
 
     def update(self, context: Context) -> None:
         before, self.members = self.members, {path: stamp_of(path) for path in self.members}

@@ -19,7 +19,7 @@ from trainwatch._tracking.stamps import stamp_of
 
 _EXPLORE_FIRST_SECONDS = 0.5
 # Paths that are unlikely to change take turns, this many to a poll.
-_QUIET_PER_POLL = 400
+_QUIET_PER_POLL = 150
 _RECENT_SECONDS = 3600.0
 _FEW_SOURCES = 100
 
@@ -220,10 +220,9 @@ class Tracker:
             self._attach(log, home_path)
         self._check_files()
         for home in self._homes.values():
-            waiting = any(key in self._outdated for key in home.sources)
             if any(source.is_failing for source in home.sources.values()):
                 self._stale.setdefault(home, False)
-            elif not waiting and home.judge():
+            elif self._outdated.keys().isdisjoint(home.sources) and home.judge():
                 self.version += 1
 
     def _check_files(self) -> None:
@@ -234,10 +233,10 @@ class Tracker:
         recent, due = self._context.clock() - _RECENT_SECONDS, set(turn)
         for key, source in self._sources.items():
             lively = source.stamp is None or source.stamp.modified > recent
-            if source.reader:
-                folders.add(os.path.dirname(source.path) if lively else source.home)
-                if source.reader.format == "tensorboard":
-                    folders.add(os.path.dirname(os.path.dirname(source.path)))
+            if source.reader and not isinstance(source, StateChain):
+                folder = os.path.dirname(source.path)
+                # A new launch gets a new folder of events, beside that of the last.
+                folders.update([folder, os.path.dirname(folder)] if folder != source.home else [])
             thorough = key in due or len(self._sources) < _FEW_SOURCES
             expected = source.reader or source.named or (lively and places.is_likely_log(key))
             if (expected or key in due) and source.is_outdated(thorough):

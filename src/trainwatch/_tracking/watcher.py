@@ -33,8 +33,8 @@ class Watcher:
             for changes in watchfiles.watch(
                 *folders,
                 watch_filter=None,
-                debounce=50,
-                step=20,
+                debounce=80,
+                step=40,
                 stop_event=stop,
                 recursive=False,
                 force_polling=False,

@@ -1,0 +1,74 @@
+"""The app under Textual's pilot, fed by the real pipeline whenever a test says so."""
+
+import threading
+from contextlib import asynccontextmanager
+
+from trainwatch._model.spans import plain
+from trainwatch._reports.notify import Notifier
+from trainwatch._tui.app import TrainwatchApp
+from trainwatch._tui.session import Session
+
+from support.runs import Clock, following
+
+
+class HandMonitor:
+    failure = None
+
+    def __init__(self, snapshot):
+        self.snapshot, self.may_read = snapshot, threading.Event()
+
+    def stop(self):
+        self.may_read.clear()
+
+    def stuck_for(self):
+        return None
+
+
+class Screen:
+    def __init__(self, pilot, monitor, pipeline):
+        self.pilot, self.app, self.session = pilot, pilot.app, pilot.app.session
+        self.monitor, self.pipeline = monitor, pipeline
+
+    def part(self, name):
+        return "\n".join(map(plain, self.app.canvases[name].lines))
+
+    @property
+    def text(self):
+        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+
+    @property
+    def toasts(self):
+        return [f"{toast.title}: {toast.message}" for toast in self.app._notifications]
+
+    async def press(self, keys):
+        """Space-separated keys; a word in quotes is typed."""
+        for key in keys.split():
+            await self.pilot.press(*(key[1:-1] if key[0] == "'" else [key]))
+        await self.pilot.pause()
+        return self.text
+
+    async def click(self, text, right=0):
+        row, line = next((y, line) for y, line in enumerate(self.text.splitlines()) if text in line)
+        await self.pilot.click(offset=(line.index(text) + right, row))
+        await self.pilot.pause()
+        return self.text
+
+    async def show(self, snapshot=None):
+        self.monitor.snapshot = snapshot or self.pipeline.refresh()
+        self.monitor.on_change()
+        await self.pilot.pause()
+        await self.pilot.pause()
+        return self.text
+
+
+@asynccontextmanager
+async def opened(path, size=(80, 24), clock=None, simulated=False, ascii_only=False, **options):
+    clock = clock or Clock()
+    pipeline = following(path, clock=clock, **options)
+    monitor = HandMonitor(pipeline.refresh())
+    app = TrainwatchApp(
+        monitor, Notifier([], []), Session((str(path),), clock, simulated), ascii_only
+    )
+    async with app.run_test(size=size, notifications=True) as pilot:
+        await pilot.pause()
+        yield Screen(pilot, monitor, pipeline)

@@ -1,0 +1,133 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support.runs import (
+    NOW,
+    Clock,
+    append,
+    console,
+    following,
+    history,
+    jsonl,
+    only,
+    read_one,
+    save,
+    write,
+    write_events,
+    write_state,
+)
+
+HOUR = 3600
+
+
+def test_without_a_clock_rate_and_eta_are_unknown_and_nothing_stalls(tmp_path):
+    write_state(tmp_path, history(50), at=NOW)
+    run = read_one(tmp_path, now=NOW + 5 * HOUR)
+    assert (run.status, run.timing.steps_per_second, run.eta(NOW), run.timing.saves_only) == (
+        "running",
+        None,
+        None,
+        True,
+    )
+    assert read_one(tmp_path, now=NOW + 25 * HOUR).status == "stopped"
+
+
+def test_a_run_that_only_saves_is_not_stalled_between_saves(tmp_path):
+    for step in (100, 200):
+        save(tmp_path, history(step), at=NOW + (step - 200) * 36)
+    run = read_one(tmp_path, now=NOW + 2 * HOUR)
+    assert (run.status, run.eta(NOW + 2 * HOUR)) == ("running", pytest.approx(6 * HOUR))
+    assert read_one(tmp_path, now=NOW + 4 * HOUR).status == "stalled"
+
+
+def test_a_stall_is_raised_and_stays_listed_when_it_resolves(tmp_path):
+    timed = [{**record, "timestamp": NOW + record["step"]} for record in history(60)]
+    path, clock = write(tmp_path / "log.jsonl", jsonl(timed[:-1]), at=NOW + 55), Clock(NOW + 60)
+    pipeline = following(tmp_path, clock=clock)
+    assert only(pipeline.refresh()).alerts == ()
+    clock.now += 400
+    run = only(pipeline.refresh())
+    assert (run.status, [(a.rule, a.active) for a in run.alerts]) == (
+        "stalled",
+        [("stalled", True)],
+    )
+    append(path, jsonl(timed[-1:]))
+    run = only(pipeline.refresh())
+    assert (run.status, [(a.rule, a.active) for a in run.alerts]) == (
+        "running",
+        [("stalled", False)],
+    )
+
+
+def test_the_user_may_set_the_limit(tmp_path):
+    write_events(tmp_path, history(50))
+    assert read_one(tmp_path, now=NOW + 100, stall_after=20).status == "stalled"
+    assert read_one(tmp_path, now=NOW + HOUR, stall_after=2 * HOUR).status == "running"
+
+
+@pytest.mark.parametrize("skew", [-2 * HOUR, 2 * HOUR])
+def test_a_file_servers_skewed_clock_causes_no_false_stall(tmp_path, skew):
+    rows = [{**record, "elapsed": record["step"]} for record in history(200)]
+    path, clock = write(tmp_path / "log.jsonl", jsonl(rows[:10]), at=NOW + skew), Clock()
+    pipeline = following(tmp_path, clock=clock)
+    for row in rows[10:]:
+        run = only(pipeline.refresh())
+        assert (run.status, run.alerts) == ("running", ())
+        clock.now += 5
+        append(path, jsonl([row]), at=clock.now + skew)
+
+
+def test_observed_arrivals_give_the_rate(tmp_path):
+    path, clock = write(tmp_path / "log.jsonl", jsonl(history(5))), Clock()
+    pipeline = following(tmp_path, clock=clock)
+    for step in (10, 15, 20):
+        pipeline.refresh()
+        clock.now += 10
+        append(path, jsonl(history(step, first=step)))
+    assert only(pipeline.refresh()).timing.steps_per_second == 0.5
+
+
+def waiting(*words, output=subprocess.PIPE):
+    """A Python process that lives until its input is closed."""
+    command = [sys.executable, *map(str, words)]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output)
+
+
+def test_the_users_trainer_is_found_with_its_output_and_missed_when_gone(tmp_path):
+    script = write(tmp_path / "train.py", "import sys; sys.stdin.read()")
+    save(tmp_path / "out", history(50), at=NOW - 30)
+    log = write(tmp_path / "nohup.out", console(history(80), 1000), at=NOW)
+    pipeline = following(tmp_path / "out")
+    with (
+        log.open("a") as output,
+        waiting(script, "--output_dir", os.path.relpath(tmp_path / "out"), output=output) as job,
+    ):
+        run = only(pipeline.refresh())
+        assert (run.step, run.pids, run.status) == (80, {job.pid}, "running")
+    run = only(pipeline.refresh())
+    assert (run.status, run.step, run.worst_alert.rule) == ("stopped", 80, "stalled")
+
+
+@pytest.mark.parametrize(
+    ("program", "flag"),
+    [
+        ("tensorboard", "--logdir"),
+        ("evaluate.py", "--model_name_or_path"),
+        ("trainwatch", "--follow"),
+    ],
+)
+def test_viewers_are_not_the_trainer(tmp_path, program, flag):
+    script = write(tmp_path / program, "import sys; sys.stdin.read()")
+    state = write_state(tmp_path / "out", history(50), at=NOW)
+    pipeline = following(tmp_path / "out")
+    with (
+        waiting(script, flag, state.parent),
+        subprocess.Popen(
+            ["cat", "-", state.parent], stdin=subprocess.PIPE, stderr=subprocess.DEVNULL
+        ),
+    ):
+        assert not only(pipeline.refresh()).pids
+    assert only(pipeline.refresh()).status == "running"
