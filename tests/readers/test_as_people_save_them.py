@@ -13,7 +13,7 @@ FILES = {
     "history.json": json.dumps(RECORDS, indent=1, ensure_ascii=False) + "\n",
     "log.jsonl": jsonl(RECORDS).replace("\\u00e9", "é"),
     "log.csv": CSV,
-    "train.log": console(history(40), 100).replace("\r", "\n\r"),
+    "train.log": console(history(40), 100),
 }
 ANY_TEXT = {
     "utf-8 mark": lambda text: text.encode("utf-8-sig"),

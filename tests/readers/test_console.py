@@ -42,6 +42,11 @@ def test_dicts_get_their_exact_steps_however_they_are_buffered(tmp_path, buffer,
     assert (run.series["eval_loss"].steps.tolist(), run.max_steps) == ([50, 100], 300)
 
 
+def test_a_log_whose_carriage_returns_became_newlines_still_has_exact_steps(tmp_path):
+    run = run_of(tmp_path, console(history(100), 300, buffer=7).replace("\r", "\n"))
+    assert run.series["loss"].steps.tolist() == list(range(5, 101, 5))
+
+
 def test_the_bar_alone_gives_progress_and_eta(tmp_path):
     run = run_of(tmp_path, console(history(100), 300, buffer=1000, flush=False) + EVAL_BAR)
     assert (run.step, run.max_steps, dict(run.series), run.eta(NOW)) == (100, 300, {}, 200)

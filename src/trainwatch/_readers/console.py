@@ -119,7 +119,7 @@ class _Session:
         for segment, ending in _SEGMENT.findall(text):
             if segment.strip(" "):
                 self._line(segment)
-            elif len(segment) > 8 and ending == "\r":
+            elif len(segment) > 8 and (ending == "\r" or (ending and self._tail_is_bar)):
                 self._erased = True
                 self._steps.erased()
         self._flush()

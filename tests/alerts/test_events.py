@@ -1,0 +1,109 @@
+import json
+import queue
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from trainwatch._model.run import Alert, Snapshot
+from trainwatch._monitor.events import Event, EventFinder
+from trainwatch._reports import notify
+
+from support.runs import made_up
+
+SPIKE = Alert("loss_spike", "warning", True, 5, 5, "$(touch pwned)", "Wait.")
+EVENT = Event("alert", made_up({"loss": [1]}, name="`touch pwned`"), SPIKE)
+
+
+def urgent(finder, *alerts, status="running"):
+    run = made_up({"loss": [1] * 10}, alerts=alerts, status=status)
+    events = finder.events(Snapshot((run,), complete=True))
+    return [
+        event.alert.rule if event.alert else event.run.status for event in events if event.urgent
+    ]
+
+
+def test_each_episode_and_each_ending_is_told_once():
+    finder, slight = EventFinder(), SPIKE._replace(rule="overfitting", severity="info")
+    assert urgent(finder) == []
+    assert urgent(finder, SPIKE, slight) == ["loss_spike"]
+    assert urgent(finder, slight) == []
+    assert urgent(
+        finder, SPIKE._replace(message="new words"), slight._replace(severity="warning")
+    ) == ["overfitting"]
+    assert urgent(finder, SPIKE, status="finished") == ["finished"]
+    assert urgent(finder, SPIKE, status="finished") == []
+
+
+def test_at_the_start_only_what_is_still_active_is_told():
+    resolved = SPIKE._replace(rule="divergence", active=False)
+    assert urgent(EventFinder(), resolved, SPIKE, status="finished") == ["loss_spike"]
+
+
+def test_a_spike_that_came_and_went_between_two_looks_is_told():
+    finder = EventFinder()
+    urgent(finder)
+    assert urgent(finder, SPIKE._replace(active=False)) == ["loss_spike"]
+
+
+def test_a_command_gets_the_event_on_stdin_only(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    notify.run_command("cat > event", EVENT)
+    sent = json.loads((tmp_path / "event").read_text())
+    assert (sent["run"], sent["status"], sent["rule"], sent["message"]) == (
+        EVENT.run.name,
+        "running",
+        "loss_spike",
+        SPIKE.message,
+    )
+    assert [path.name for path in tmp_path.iterdir()] == ["event"]
+
+
+def test_a_command_that_hangs_is_stopped():
+    with pytest.raises(notify.DeliveryError, match="took over"):
+        notify.run_command("sleep 600", EVENT, timeout=0.05)
+
+
+def test_a_stuck_or_failing_receiver_is_reported_and_blocks_no_other():
+    release, received, troubles = threading.Event(), queue.Queue(), queue.Queue()
+    notifier = notify.Notifier(
+        ["echo broken >&2; exit 3"], [lambda event: release.wait(), received.put]
+    )
+    notifier.on_trouble = troubles.put
+    notifier.send(EVENT)
+    assert received.get(timeout=30) == EVENT
+    assert troubles.get(timeout=30) == "--on-alert exited with 3: broken"
+    notifier.close(0)
+    assert "too slow" in troubles.get(timeout=30)
+    release.set()
+
+
+@pytest.mark.parametrize("status", [200, 500])
+def test_apprise_against_a_loopback_server(status, monkeypatch):
+    bodies = []
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(status)
+            self.end_headers()
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        notifier, troubles = (
+            notify.Notifier([], [notify.apprise_sender(f"json://127.0.0.1:{server.server_port}")]),
+            [],
+        )
+        notifier.on_trouble = troubles.append
+        notifier.send(EVENT)
+        notifier.close(60)
+    assert "loss_spike" in bodies[0]["message"]
+    assert len(troubles) == (status != 200)
+
+
+def test_without_apprise_a_message_says_how_to_get_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "apprise", None)
+    with pytest.raises(ValueError, match="notify extra"):
+        notify.apprise_sender("json://127.0.0.1")

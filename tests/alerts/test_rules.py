@@ -1,0 +1,363 @@
+"""Each rule fires on its fault, and keeps quiet on what merely looks like it."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trainwatch._alerts import watch
+from trainwatch._alerts.engine import RULE_NAMES, Engine
+from trainwatch._alerts.rules.threshold import Threshold
+from trainwatch._analysis.best import best_of
+from trainwatch._model.run import Checkpoint, RecordedBest
+from trainwatch._model.series import Column
+
+from support.runs import made_up, series
+
+N = 300
+STEPS = np.arange(N)
+NOISE = np.random.default_rng(0)
+LOSS = (0.5 + 2 * np.exp(-STEPS / 40)) * NOISE.lognormal(0, 0.04, N)
+NORM = NOISE.lognormal(0, 0.2, N)
+RATE = 1e-4 * np.minimum(STEPS / 20, (N - 1 - STEPS) / 280)
+GRPO = {"loss": NOISE.normal(0, 0.05, N) * (STEPS > 20), "reward": STEPS / N, "reward_std": NORM}
+LN2 = np.full(N, 0.6931)
+GB = 10**9
+
+
+def changed(values, start, new, end=None):
+    values = np.array(values, float)
+    values[start:end] = new
+    return values
+
+
+def trained(loss=LOSS, norm=NORM, rate=RATE, other=None, **fields):
+    return made_up(
+        {"loss": loss, "grad_norm": norm, "learning_rate": rate, **(other or {})}, **fields
+    )
+
+
+def evaluated(losses, loss=LOSS, **tasks):
+    columns = {"eval_loss": losses, **tasks}
+    every = N // len(losses)
+    return trained(
+        loss, other={n: {every * i: x for i, x in enumerate(xs, 1)} for n, xs in columns.items()}
+    )
+
+
+def timed(seconds):
+    return trained(clock=series("clock", np.cumsum(seconds)))
+
+
+def saving(steps, free=100 * GB, config=None, **fields):
+    saved = tuple(Checkpoint(f"checkpoint-{step}", step, exists=True, bytes=GB) for step in steps)
+    run = replace(
+        evaluated([1.0, 0.8, 0.81]),
+        checkpoints=saved,
+        free_bytes=free,
+        max_steps=1000,
+        config=config or {},
+        **fields,
+    )
+    return replace(run, best=best_of(run, None))
+
+
+# The rule, its severity, the run, and where it applies the step at which the trouble begins.
+FAULTS = {
+    "plain NaN": (
+        "non_finite",
+        "critical",
+        trained(changed(LOSS, 150, np.nan), changed(NORM, 150, np.nan)),
+        151,
+    ),
+    "one infinity": ("non_finite", "critical", trained(changed(LOSS, 150, np.inf, 151)), 151),
+    "NaN logged as zero": (
+        "non_finite",
+        "critical",
+        trained(changed(LOSS, 150, 0), changed(NORM, 150, np.nan)),
+        151,
+    ),
+    "zero after a blow-up": (
+        "non_finite",
+        "critical",
+        made_up({"loss": changed(changed(LOSS, 149, 1e30), 150, 0)}),
+        151,
+    ),
+    "DeepSpeed's root of two": (
+        "non_finite",
+        "critical",
+        trained(norm=changed(NORM, 150, 1.4142135)),
+        151,
+    ),
+    "a norm that stays NaN": (
+        "non_finite",
+        "warning",
+        trained(norm=changed(NORM, 150, np.nan)),
+        151,
+    ),
+    "NaN in evaluation": ("non_finite", "warning", evaluated([1, np.nan, np.nan]), 200),
+    "every label masked": ("zero_loss", "warning", trained(np.zeros(N), np.zeros(N)), 1),
+    "a sudden zero": ("zero_loss", "warning", trained(changed(LOSS, 150, 0)), 151),
+    "zero gradient": ("no_gradient", "warning", trained(norm=changed(NORM, 150, 0)), 151),
+    "rate stuck at zero": ("no_gradient", "warning", trained(rate=np.zeros(N)), 1),
+    "DPO at ln 2": (
+        "no_gradient",
+        "warning",
+        trained(LN2, other={"rewards/margins": np.zeros(N)}),
+        1,
+    ),
+    "a jump that stays": ("divergence", "critical", trained(LOSS + 2.5 * (STEPS >= 150)), 151),
+    "a climb": ("divergence", "critical", trained(LOSS + np.maximum(STEPS - 150, 0) / 12), None),
+    "a short run that soars": (
+        "divergence",
+        "critical",
+        made_up({"loss": [1, 0.9, 0.8, 1.4, 2.2, 3, 4, 5, 6]}),
+        None,
+    ),
+    "a spike": ("loss_spike", "warning", trained(changed(LOSS, 150, 7.5, 151)), 151),
+    "a small spike": ("loss_spike", "info", trained(changed(LOSS, 150, 1.8, 151)), 151),
+    "a gradient spike": ("grad_spike", "info", trained(norm=changed(NORM, 150, 90, 151)), 151),
+    "a large rise despite accuracy": (
+        "overfitting",
+        "warning",
+        evaluated([1, 0.6, 0.7, 0.9, 1.1], eval_accuracy=[0.5, 0.6, 0.7, 0.8, 0.9]),
+        120,
+    ),
+    "a lasting rise": ("overfitting", "warning", evaluated([1, 0.6, 0.68, 0.69, 0.7]), 120),
+    "a rise while WER improves": (
+        "overfitting",
+        "info",
+        evaluated([1, 0.6, 0.68, 0.69, 0.7], eval_wer=[0.9, 0.5, 0.4, 0.35, 0.3]),
+        120,
+    ),
+    "a plateau": ("plateau", "info", trained(np.maximum(LOSS, 1.0)), None),
+    "rewards all alike": (
+        "no_reward_signal",
+        "warning",
+        made_up({**GRPO, "frac_reward_zero_std": STEPS >= 150}),
+        151,
+    ),
+    "KL blow-up": (
+        "kl_blowup",
+        "warning",
+        made_up({**GRPO, "kl": changed(NORM / 50, 150, 1e6)}),
+        151,
+    ),
+    "a jump on resuming": (
+        "resume_jump",
+        "warning",
+        trained(LOSS + 0.3 * (STEPS >= 150), resumes=(151,)),
+        151,
+    ),
+    "silence": ("stalled", "warning", trained(status="stalled"), N),
+    "slower steps": ("slowdown", "warning", timed(changed(np.full(N, 5), 150, 15)), None),
+    "slower steps, logged often": (
+        "slowdown",
+        "warning",
+        timed(changed(np.full(N, 0.3), 150, 1)),
+        None,
+    ),
+    "a crash": ("crashed", "critical", trained(status="failed", crash="CUDA out of memory"), N),
+    "too little disk": ("disk_space", "warning", saving([200, 300], free=5 * GB), N),
+    "no room for one more": (
+        "disk_space",
+        "warning",
+        saving([200, 300], GB // 2, {"save_total_limit": 2}),
+        N,
+    ),
+    "best never saved": ("best_checkpoint_missing", "info", saving([150, 300]), 200),
+    "best deleted": (
+        "best_checkpoint_missing",
+        "warning",
+        saving([300], recorded_best=RecordedBest(0.8, 200, "checkpoint-200", 300)),
+        200,
+    ),
+}
+
+# The rule that might be fooled, and the run.
+LOOK_ALIKES = {
+    "skipped fp16 steps": (
+        "non_finite",
+        trained(
+            norm=changed(changed(NORM, 0, np.inf, 6), 150, np.nan, 152), rate=changed(RATE, 0, 0, 6)
+        ),
+    ),
+    "one chance root of two": ("non_finite", trained(norm=changed(NORM, 150, 1.41421, 151))),
+    "a loss that fades to zero": ("zero_loss", trained((LOSS * np.exp(-STEPS / 15)).round(4))),
+    "GRPO's zero and negative loss": ("zero_loss", made_up(GRPO)),
+    "a rate of zero at either end": ("no_gradient", trained(rate=changed(RATE, 0, 0, 3))),
+    "a schedule that has run out": (
+        "no_gradient",
+        trained(rate=1e-4 * np.maximum(1 - STEPS / 200, 0)),
+    ),
+    "DPO's slow start": ("no_gradient", trained(LN2, other={"rewards/margins": NORM / 1000})),
+    "GRPO batches without gradient": (
+        "no_gradient",
+        made_up({**GRPO, "grad_norm": NORM * (STEPS % 8 == 0)}),
+    ),
+    "epoch staircase": ("divergence", trained(2 * 0.6 ** (STEPS // 60) * (1 + STEPS % 60 / 400))),
+    "jitter near zero": (
+        "divergence",
+        trained(2 * np.exp(-STEPS / 8) + NOISE.lognormal(-7, 1.5, N)),
+    ),
+    "a detection loss in warm-up": (
+        "divergence",
+        trained(np.minimum(0.1 + STEPS / 50, 0.3 + 2 * np.exp(-STEPS / 60))),
+    ),
+    "a generator's loss": ("divergence", made_up({"g_loss": 1 + STEPS / 50})),
+    "sawtooth batching": ("loss_spike", trained(np.tile([1.5, 1.2, 1.5, 2.2, 3.3], N // 5))),
+    "noisy diffusion loss": ("loss_spike", trained(0.02 + 0.68 * NOISE.random(N) ** 3)),
+    "a noisy norm": ("grad_spike", trained(norm=NOISE.lognormal(0, 0.6, N))),
+    "evaluation that wobbles": ("overfitting", evaluated([1, 0.6, 0.61, 0.6, 0.59, 0.6])),
+    "evaluation that jumps about": (
+        "overfitting",
+        evaluated(NOISE.lognormal(0, 0.3, 100) * np.linspace(2, 1, 100)),
+    ),
+    "a falling loss": ("plateau", trained(LOSS * (1 - STEPS / 1000))),
+    "some rewards alike": (
+        "no_reward_signal",
+        made_up({**GRPO, "frac_reward_zero_std": STEPS % 4 > 0}),
+    ),
+    "KL that grows slowly or spikes once": (
+        "kl_blowup",
+        made_up({**GRPO, "kl": changed(STEPS / 10, 150, 1e6, 151)}),
+    ),
+    "a clean resume": ("resume_jump", trained(resumes=(151,))),
+    "a finished run": ("stalled", trained(status="finished")),
+    "pauses for evaluation": ("slowdown", timed(5 + 600 * (STEPS % 50 == 49))),
+    "a run that was interrupted": ("crashed", trained(status="stopped")),
+    "rotation that keeps it small": (
+        "disk_space",
+        saving([200, 300], 2 * GB, {"save_total_limit": 2}),
+    ),
+    "the best on disk": ("best_checkpoint_missing", saving([200, 300])),
+}
+NEVER_LOUD = ("plateau", "grad_spike", "best_checkpoint_missing")
+
+
+def test_each_rule_has_both_kinds_of_test():
+    for cases in (FAULTS, LOOK_ALIKES):
+        assert {case[0] for case in cases.values()} == set(RULE_NAMES) - {"threshold"}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_is_one_alert_with_evidence_and_advice(fault):
+    rule, severity, run, began = FAULTS[fault]
+    [alert] = [
+        alert
+        for alert in Engine().alerts(run)
+        if alert.rule == rule and (alert.loud or severity == "info")
+    ]
+    assert (alert.severity, alert.step) == (severity, began or alert.step)
+    assert alert.step <= alert.raised_step
+    assert alert.message and alert.advice
+    assert rule not in {alert.rule for alert in Engine(muted={rule}).alerts(run)}
+
+
+@pytest.mark.parametrize("look_alike", LOOK_ALIKES)
+def test_a_look_alike_raises_nothing_above_info(look_alike):
+    rule, run = LOOK_ALIKES[look_alike]
+    assert [
+        a for a in Engine().alerts(run) if a.loud or (a.rule == rule and rule in NEVER_LOUD)
+    ] == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "records"),
+    [
+        ("a spike", 2),
+        ("plain NaN", 3),
+        ("NaN logged as zero", 3),
+        ("DeepSpeed's root of two", 4),
+        ("zero gradient", 10),
+        ("a jump that stays", 20),
+        ("a climb", 30),
+    ],
+)
+def test_it_is_raised_in_time(fault, records):
+    rule, _, run, _ = FAULTS[fault]
+    assert next(a for a in Engine().alerts(run) if a.rule == rule).raised_step <= 150 + records
+
+
+def test_overfitting_says_when_the_metrics_disagree():
+    [alert] = [
+        a
+        for a in Engine().alerts(FAULTS["a rise while WER improves"][2])
+        if a.rule == "overfitting"
+    ]
+    assert (
+        alert.message
+        == "eval_loss was best at step 120 and has risen 17% since, though eval_wer still improves."
+    )
+
+
+def test_a_resolved_alert_stays_listed():
+    alerts = Engine().alerts(trained(LOSS + 2.5 * ((STEPS >= 100) & (STEPS < 150))))
+    assert [alert.active for alert in alerts if alert.rule == "divergence"] == [False]
+
+
+def test_a_threshold_takes_any_trainers_name_for_the_quantity():
+    run, engine = (
+        made_up({"val_loss": [1, 3, 3, 1, 2, 5]}),
+        Engine([Threshold.parse("eval_loss>2")], {"overfitting"}),
+    )
+    assert [(a.rule, a.step, a.active) for a in engine.alerts(run)] == [
+        ("threshold", 2, False),
+        ("threshold", 6, True),
+    ]
+    assert Engine([Threshold.parse("val_loss > 5")], {"overfitting"}).alerts(run) == ()
+
+
+def growing(run, stops):
+    """The run as it was at each of these steps."""
+    columns = {name: Column(name) for name in [*run.series, "clock"]}
+    for stop in stops:
+        for curve in [*run.series.values(), *filter(None, [run.clock])]:
+            part = slice(columns[curve.name].size, curve.count_before(stop + 1))
+            columns[curve.name].extend(curve.steps[part], curve.values[part])
+        shown = {name: column.series() for name, column in columns.items() if column.size}
+        clock = shown.pop("clock", None)
+        yield replace(run, series=shown, clock=clock)
+
+
+@pytest.mark.parametrize("run", [case[2] for case in FAULTS.values()], ids=FAULTS)
+def test_replayed_record_by_record_it_gives_the_same_alerts(run):
+    engine = Engine()
+    replayed = [engine.alerts(so_far) for so_far in growing(run, range(1, N + 1))]
+    assert replayed[-1] == Engine().alerts(run)
+
+
+ACCIDENTS = st.lists(
+    st.tuples(
+        st.integers(0, N),
+        st.integers(1, 60),
+        st.sampled_from([0, 1.41421, 3, 9, 1e308, -1, math.nan, math.inf]),
+    ),
+    max_size=4,
+)
+
+
+@given(ACCIDENTS, ACCIDENTS, ACCIDENTS, st.sets(st.integers(1, N), max_size=40))
+def test_any_history_in_any_batches_gives_the_same_alerts(to_loss, to_norm, to_eval, stops):
+    curves = [LOSS, NORM, LOSS[::-1] / 4 + LOSS]
+    for index, accidents in enumerate((to_loss, to_norm, to_eval)):
+        for start, length, value in accidents:
+            curves[index] = changed(curves[index], start, value, start + length)
+    run, engine = trained(*curves[:2], other={"eval_loss": curves[2]}), Engine()
+    replayed = [engine.alerts(so_far) for so_far in growing(run, sorted({*stops, N}))]
+    assert replayed[-1] == Engine().alerts(run)
+
+
+def test_a_new_record_is_examined_with_only_a_few_before_it(monkeypatch):
+    long = np.tile(LOSS[-100:], 500)
+    before, after = growing(made_up({"loss": long, "grad_norm": long}), [len(long) - 1, len(long)])
+    engine, sizes, window = Engine(), [], watch.Window
+    engine.alerts(before)
+    monkeypatch.setattr(
+        watch, "Window", lambda steps, *rest: sizes.append(len(steps)) or window(steps, *rest)
+    )
+    engine.alerts(after)
+    assert 0 < max(sizes) < 200

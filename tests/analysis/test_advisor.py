@@ -1,0 +1,102 @@
+import math
+import shlex
+
+from trainwatch._analysis import advisor
+from trainwatch._analysis.best import Criterion
+from trainwatch._model.run import Checkpoint
+
+from support.runs import NOW, history, jsonl, read_one, save, write
+
+LOSSES = {100: 0.9, 200: 0.5, 300: 0.6, 400: 0.7}
+ACCURACIES = {100: 0.6, 200: 0.7, 300: 0.9, 400: 0.8}
+
+
+def records(last):
+    evaluations = [
+        {"step": s, "eval_loss": LOSSES[s], "eval_accuracy": ACCURACIES[s]}
+        for s in LOSSES
+        if s <= last
+    ]
+    return sorted(history(last) + evaluations, key=lambda record: record["step"])
+
+
+def advice_for(folder, saved, best=None, **fields):
+    for step in saved:
+        save(folder, records(step), at=NOW + step - 400, **fields)
+    run = read_one(folder, best=best)
+    return run, advisor.advise(run, run.best)
+
+
+def test_the_lowest_eval_loss_is_best_and_a_dissenting_metric_is_named(tmp_path):
+    _, advice = advice_for(tmp_path, LOSSES)
+    assert [(row.rank, row.state, row.notes) for row in advice.rows[:2]] == [
+        (4, "resumable", ()),
+        (1, "resumable", ("best",)),
+    ]
+    assert advice.lines[0].startswith("Best: checkpoint-200; lowest eval_loss 0.5 at step 200")
+    assert "highest eval_accuracy 0.9 at step 300" in advice.lines[1]
+
+
+def test_the_trainers_choice_is_traced_to_its_metric_and_direction(tmp_path):
+    run, _ = advice_for(
+        tmp_path, [300, 400], best_metric=0.9, best_model_checkpoint="D:\\out\\checkpoint-300"
+    )
+    assert run.best[:4] == ("eval_accuracy", "max", 0.9, 300)
+    assert run.best.checkpoint.path == str(tmp_path / "checkpoint-300")
+
+
+def test_an_evaluation_since_the_last_save_may_beat_the_recorded_best(tmp_path):
+    write(tmp_path / "log.jsonl", jsonl(records(300)), at=NOW)
+    assert advice_for(tmp_path, [200], best_metric=0.7)[0].best[:4] == (
+        "eval_accuracy",
+        "max",
+        0.9,
+        300,
+    )
+
+
+def test_the_user_chooses_and_the_direction_is_inferred(tmp_path):
+    assert advice_for(tmp_path, [400], Criterion.parse("eval_accuracy"))[0].best.step == 300
+    assert advice_for(tmp_path, [400], Criterion.parse("eval_accuracy:min"))[0].best.step == 100
+
+
+def test_a_best_that_was_rotated_away_or_never_saved(tmp_path):
+    _, advice = advice_for(tmp_path / "a", [300, 400], save_steps=100)
+    assert (
+        advice.lines[1]
+        == "That step has been rotated away; the best on disk is checkpoint-300 (0.6)."
+    )
+    _, advice = advice_for(tmp_path / "b", [400], save_steps=400)
+    assert advice.lines[1] == "That step was never saved; the best on disk is checkpoint-400 (0.7)."
+
+
+def test_rows_say_what_is_being_written_and_what_rotates_next(tmp_path):
+    write(tmp_path / "args.json", '{"save_total_limit": 3}')
+    write(tmp_path / "checkpoint-500" / "model.safetensors", "", at=NOW)
+    _, advice = advice_for(
+        tmp_path,
+        [200, 300, 400],
+        optimizer=False,
+        best_metric=0.5,
+        best_model_checkpoint="checkpoint-200",
+    )
+    assert [row.state for row in advice.rows] == ["weights only"] * 3 + ["being written"]
+    assert [row.checkpoint.step for row in advice.rows if "rotates next" in row.notes] == [300]
+
+
+def test_after_a_nan_the_last_good_checkpoint_is_named(tmp_path):
+    spoilt = [
+        {**record, "loss": math.nan} if record["step"] > 250 else record for record in history(400)
+    ]
+    for step in (100, 200, 300):
+        save(tmp_path, spoilt[: step // 5], at=NOW + step)
+    lines = advisor.advise(read_one(tmp_path), None).lines
+    assert lines[-1] == "The last good checkpoint before the NaN at step 255 is checkpoint-200."
+
+
+def test_the_resume_argument_is_quoted_for_the_shell():
+    path = "/my runs/it's $(x)/checkpoint-5"
+    assert shlex.split(advisor.resume_argument(Checkpoint(path, 5))) == [
+        "--resume_from_checkpoint",
+        path,
+    ]

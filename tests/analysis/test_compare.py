@@ -1,0 +1,63 @@
+import pytest
+
+from trainwatch._analysis import compare
+from trainwatch._model import metrics
+
+from support.runs import made_up
+
+
+def test_a_live_run_is_compared_at_its_own_step():
+    live = made_up({"eval_loss": {600: 1.5, 1200: 0.96}}, name="live")
+    done = made_up({"val_loss": {1000: 1.1, 1400: 0.9, 5000: 0.1}}, name="lora-r8")
+    rival, phrase = compare.against_the_rest(live, [live, done], "eval_loss", "min")
+    assert phrase.format(rival.name) == "4% below lora-r8 at step 1,200"
+
+
+@pytest.mark.parametrize(
+    ("names", "short"),
+    [
+        (
+            ["llama-3-8b_lr1e-4_bs32_seed1_final", "llama-3-8b_lr3e-4_bs32_seed2_final"],
+            ["lr1e-4_seed1", "lr3e-4_seed2"],
+        ),
+        (["sweep/2026-01-01/big-model/a", "sweep/2026-01-01/big-model/b/c"], ["a", "b/c"]),
+        (["lora-r8", "lora-r16"], ["lora-r8", "lora-r16"]),
+    ],
+)
+def test_long_names_are_shortened_to_what_differs(names, short):
+    assert compare.short_names(names, 18) == short
+
+
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [
+        ("LORA", True),
+        ("run", True),
+        ("failed", False),
+        ("learning_rate=1e-4", True),
+        ("rate=0.01", False),
+        ("lora cosine", True),
+    ],
+)
+def test_runs_are_filtered_by_name_status_or_setting(query, found):
+    run = made_up({}, name="lora-r8", config={"learning_rate": 0.0001, "scheduler": "cosine"})
+    assert compare.matches(run, query) is found
+
+
+@pytest.mark.parametrize(
+    ("names", "roles"),
+    [
+        ("loss_cls total_loss lr", ("total_loss", None, "lr")),
+        (
+            "train_loss_epoch train_loss_step val_loss lr-Adam",
+            ("train_loss_step", "val_loss", "lr-Adam"),
+        ),
+        ("loss_scale Loss/train Loss/test", ("Loss/train", "Loss/test", None)),
+        (
+            "loss/average loss/current loss/validation/step_average lr/unet",
+            ("loss/current", "loss/validation/step_average", "lr/unet"),
+        ),
+    ],
+)
+def test_the_common_names_are_known(names, roles):
+    assert metrics.roles(tuple(names.split()))[:3] == roles

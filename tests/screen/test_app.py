@@ -1,0 +1,103 @@
+import json
+import math
+import os
+import random
+import threading
+
+import pytest
+
+from trainwatch._tui import keys, saving
+
+from support.runs import NOW, console, history, write, write_state
+from support.screen import opened
+
+HOSTILE = "[b]\x1b[2J[x]模型\x9b"
+
+
+async def test_help_and_the_palette_list_every_action(run):
+    async with opened(run, (160, 45)) as screen:
+        text = await screen.press("?")
+        commands = [command.title for command in screen.app.get_system_commands(screen.app.screen)]
+        assert all(key.help in text and key.help in commands for key in keys.KEYS)
+        await screen.press("escape ctrl+p 'Only' space 'eval'")
+        await screen.app.workers.wait_for_complete()
+        assert "4 evaluations" in await screen.press("enter")
+
+
+async def test_themes_and_ascii(run):
+    async with opened(run, ascii_only=True) as screen:
+        dark = screen.app.current_theme.dark
+        for view in "1234567?":
+            assert (await screen.press(f"{view} c")).isascii()
+        await screen.press("t")
+        assert screen.app.current_theme.dark != dark
+
+
+@pytest.mark.parametrize("inside", [False, True])
+async def test_the_screen_is_saved_as_svg_but_never_in_a_run(run, tmp_path, monkeypatch, inside):
+    monkeypatch.chdir(run if inside else tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    done, save = threading.Event(), saving._save
+    monkeypatch.setattr(saving, "_save", lambda *given: (save(*given), done.set())[0])
+    async with opened(run) as screen:
+        await screen.press("w")
+        assert done.wait(30)
+    assert "400/1,000" in next(tmp_path.glob("*.svg")).read_text()
+    assert not list(run.glob("*.svg"))
+
+
+async def test_text_from_files_stays_text(tmp_path):
+    folder = tmp_path / (HOSTILE + os.fsdecode(b"\xff"))
+    records = [{**record, f"[/eval_{HOSTILE}]": 1} for record in history(50)]
+    write_state(folder, records, at=NOW)
+    write(folder / "args.json", json.dumps({HOSTILE: "[/data/run] \ud800"}))
+    write(folder / "a.log", console(records, 1000) + "\n[rank0] [/x] \x1b]0;title\x07\n", at=NOW)
+    write_state(tmp_path / "other", history(50), at=NOW)
+    async with opened(tmp_path, (160, 45)) as screen:
+        texts = [await screen.press(f"space {view}") for view in "1234567"]
+        write_state(folder, [*records, {"step": 55, "loss": math.nan}], at=NOW + 1)
+        texts.append(await screen.show())
+        assert screen.toasts[0].startswith("[b]�[2J[x]模型��:")
+    assert all(
+        "[b]�[2J[x]模型" in text and "\x1b" not in text and "\x9b" not in text for text in texts
+    )
+    assert "[/eval_[b]" in texts[1]
+    assert "[/data/run]" in texts[6] and "[rank0] [/x]" in texts[6]
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_any_keys_at_any_size_on_odd_runs(run, sweep, tmp_path, seed):
+    write_state(tmp_path / "empty", [], at=NOW)
+    write_state(
+        tmp_path / "nan",
+        [{"step": 1, "loss": math.nan, "eval_loss": math.inf, "epoch": math.nan}],
+        at=NOW,
+    )
+    write_state(
+        tmp_path / "huge",
+        [
+            {"step": s * 10**12, "loss": (-1) ** s * 1e308, "eval_x": 5e-324, "epoch": 1e308}
+            for s in range(-3, 30)
+        ],
+        at=NOW,
+    )
+    write(tmp_path / "bar" / "a.log", console([], 10))
+    chance = random.Random(seed)
+    actions = [
+        key.action
+        for key in keys.KEYS
+        if key.action not in ("quit", "save_screen", "palette", "filter", "go_to_step")
+    ]
+    async with opened(tmp_path) as screen:
+        for size in [(12, 4), (160, 45), (30, 8), (200, 5), (13, 50), (80, 24)]:
+            await screen.pilot.resize_terminal(*size)
+            for _ in range(120):
+                screen.app.perform(chance.choice([*actions, *["next_run"] * 5]))
+                screen.app.canvases["view"]._point(
+                    chance.randrange(size[0]),
+                    chance.randrange(size[1]),
+                    chance.choice(["click", "up", "down"]),
+                )
+                screen.app._repaint()
+            assert len((await screen.press("1")).splitlines()) == size[1]
+        assert "step " in screen.part("header")

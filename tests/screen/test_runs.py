@@ -1,0 +1,128 @@
+import math
+
+from trainwatch._model.spans import plain
+
+from support.runs import NOW, closing, history, write, write_state
+from support.screen import opened
+
+
+def listed(screen):
+    return [line.split("seed")[1][0] for line in screen.part("runs").splitlines() if "seed" in line]
+
+
+def board(screen):
+    return [
+        line.split("seed")[1][0]
+        for line in screen.part("view").splitlines()
+        if " running " in line or " finished " in line
+    ]
+
+
+async def test_runs_switch_from_every_view_and_keep_it(sweep):
+    async with opened(sweep) as screen:
+        for number in range(1, 8):
+            await screen.press(str(number))
+            view = screen.session.view
+            for keys, seed in (("n", 2), ("]", 3), ("p [", 1)):
+                await screen.press(keys)
+                assert (f"seed{seed}" in screen.part("header"), screen.session.view) == (True, view)
+
+
+async def test_live_runs_come_first_and_nothing_moves_under_the_cursor(sweep):
+    async with opened(sweep, (160, 45)) as screen:
+        assert listed(screen) == list("123456780")
+        assert "a-long-model-name" not in screen.part("runs")
+        write_state(sweep / "a-long-model-name_seed1_bs32", [*history(400), closing(400)], at=NOW)
+        await screen.show()
+        assert listed(screen) == list("123456780")
+        assert "finished" in screen.part("header")
+        await screen.click("seed5")
+        assert "seed5" in screen.part("header")
+
+
+async def test_a_narrow_screen_opens_the_run_list_with_tab(sweep):
+    async with opened(sweep) as screen:
+        assert "seed8" in await screen.press("tab")
+        text = await screen.press("j j enter")
+        assert "seed3" in text and "seed8" not in text and "eval_loss" in text
+
+
+async def test_runs_are_filtered(sweep):
+    async with opened(sweep, (160, 45)) as screen:
+        await screen.press("/ 'big=true' enter")
+        assert listed(screen) == list("78")
+        await screen.press("/ ctrl+u 'finished' enter")
+        assert listed(screen) == ["0"]
+        assert "No run matches" in await screen.press("/ 'q' enter")
+        await screen.press("escape")
+        assert len(listed(screen)) == 9
+
+
+async def test_eight_marked_runs_overlay_in_stable_colours_and_the_cursor_reads_each(sweep):
+    def legend():
+        spans = (span for line in screen.app.canvases["view"].lines[:4] for span in line)
+        return {text: style for text, style in spans if " seed" in text}
+
+    async with opened(sweep) as screen:
+        await screen.press("space n " * 7 + "space")
+        before = legend()
+        assert (len(before), len(set(before.values()))) == (8, 8)
+        text = await screen.press(": '100' enter")
+        assert all(f"seed{s} {history(100, seed=s)[-1]['loss']}" in text for s in range(1, 9))
+        await screen.press("p p space n n")
+        assert legend() == {text: style for text, style in before.items() if "seed6" not in text}
+        styles = {
+            style.split()[0]
+            for line in screen.app.canvases["view"].lines[4:]
+            for text, style in line
+            if style and plain([(text, "")]).strip()
+        }
+        assert {style.split()[0] for style in legend().values()} <= styles
+
+
+async def test_the_same_quantity_from_different_trainers_shares_a_chart(tmp_path):
+    write_state(tmp_path / "a", history(100), at=NOW)
+    write(tmp_path / "b" / "metrics.csv", "step,train_loss_step\n1,3\n90,2.5\n", at=NOW)
+    async with opened(tmp_path) as screen:
+        assert "B b 2.5" in await screen.press("space n space p")
+
+
+async def test_the_leaderboard_sorts_compares_fairly_and_shows_what_differs(sweep):
+    async with opened(sweep, (100, 30)) as screen:
+        text = await screen.press("6")
+        assert board(screen) == list("012345678")
+        assert "seed1 is 18% above seed0 at step 200" in text
+        assert "2 settings differ · all runs" in text and "batch" not in text
+        await screen.press("r")
+        assert board(screen) == list("876543210")
+        await screen.press("left left left left")
+        assert board(screen)[-1] == "0"
+        assert "1 setting differs · marked runs" in await screen.press("space j space")
+        assert "by loss" in await screen.press("m")
+        assert "running" not in (await screen.press("enter")).split("╭")[1]
+
+
+async def test_a_new_alert_in_another_run_shows_a_toast(sweep):
+    async with opened(sweep) as screen:
+        assert screen.toasts == []
+        write_state(
+            sweep / "a-long-model-name_seed5_bs32",
+            [*history(200, seed=5), {"step": 205, "loss": math.nan}],
+            at=NOW,
+        )
+        await screen.show()
+        assert screen.toasts == [
+            "a-long-model-name_seed5_bs32: Not finite: loss is NaN at step 205."
+        ]
+        assert "seed1" in screen.part("header")
+
+
+async def test_it_waits_for_a_folder_that_does_not_exist_yet(tmp_path):
+    async with opened(tmp_path / "out") as screen:
+        text = await screen.press("2 3 n space left enter 1")
+        assert all(
+            shown in text
+            for shown in ("Waiting", "trainer_state.json", "trainwatch-run", "TrainwatchCallback")
+        )
+        write_state(tmp_path / "out", history(50), at=NOW)
+        assert "step 50/1,000" in await screen.show()

@@ -1,0 +1,123 @@
+"""Real Trainer jobs on the CPU, in an environment of their own. Run by `make check-trainer`."""
+
+import json
+import os
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from support.runs import read_one
+from support.terminal import BIN, TRAINWATCH, Terminal
+
+ROOT = Path(__file__).parents[2]
+TRAINER_BIN = Path(os.environ.get("TRAINER_ENV", ROOT / ".venv-trainer")).absolute() / "bin"
+PYTHON, LAUNCHER = [TRAINER_BIN / "python"], [BIN / "trainwatch-run"]
+PATIENCE = 240
+
+
+@contextmanager
+def job(folder, start, *flags):
+    """Its console log goes beside the output folder, not into it."""
+    env = {**os.environ, "HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "", "GLOO_SOCKET_IFNAME": "lo"}
+    env |= {"PYTHONPATH": str(ROOT / "src")} if "--callback" in flags else {}
+    words = [*start, Path(__file__).with_name("job.py"), "--output_dir", "out", *flags]
+    with (
+        (folder / "job.log").open("a") as log,
+        subprocess.Popen(words, cwd=folder, env=env, stdout=log, stderr=log) as process,
+    ):
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def assert_equals_the_final_history(folder):
+    run = read_one(folder / "out", logs=(str(folder / "job.log"),), now=time.time())
+    expected = {}
+    for record in json.loads((folder / "out" / "trainer_state.json").read_text())["log_history"][
+        :-1
+    ]:
+        for name in record.keys() - {"step"}:
+            expected.setdefault(name, {})[record["step"]] = record[name]
+    found = {
+        name: dict(zip(s.steps.tolist(), s.values.tolist(), strict=True))
+        for name, s in run.series.items()
+    }
+    assert (found, run.status, run.alarming) == (expected, "finished", False)
+    return run
+
+
+@pytest.mark.parametrize(
+    ("start", "flags", "source"),
+    [
+        (PYTHON, ["--report_to", "tensorboard"], "tensorboard"),
+        (PYTHON, ["--callback"], "trainwatch"),
+        (LAUNCHER + PYTHON, [], "trainwatch"),
+    ],
+    ids=["tensorboard", "callback", "launcher"],
+)
+def test_points_are_on_screen_before_any_save(tmp_path, start, flags, source):
+    with (
+        Terminal([TRAINWATCH, tmp_path / "out"]) as terminal,
+        job(tmp_path, start, "--wait_at", "16", *flags) as process,
+    ):
+        terminal.wait_for(lambda text: "step 15/40" in text and text.count("•") >= 3, PATIENCE)
+        assert not list(tmp_path.glob("out/checkpoint-*"))
+        (tmp_path / "go").touch()
+        terminal.wait_for("finished  step 40/40", PATIENCE)
+        assert process.wait(PATIENCE) == 0
+    run = assert_equals_the_final_history(tmp_path)
+    assert {found.format for found in run.sources} == {"trainer_state", "console", source}
+    assert (run.config["learning_rate"], run.config["lr_scheduler_type"]) == (3e-4, "cosine")
+
+
+def test_a_kill_and_a_resume(tmp_path):
+    with Terminal([TRAINWATCH, tmp_path / "out"]) as terminal:
+        with job(tmp_path, PYTHON, "--report_to", "tensorboard", "--wait_at", "31") as process:
+            terminal.wait_for("step 30/40", PATIENCE)
+            terminal.type("7")
+            terminal.wait_for(str(process.pid))
+            process.kill()
+        terminal.wait_for("stopped")
+        with job(
+            tmp_path, PYTHON, "--report_to", "tensorboard", "--resume", "--wait_at", "26"
+        ) as process:
+            terminal.wait_for("running  step 25/40", PATIENCE)
+            (tmp_path / "go").touch()
+            assert process.wait(PATIENCE) == 0
+    assert assert_equals_the_final_history(tmp_path).resumes == (25,)
+
+
+def test_a_crash(tmp_path):
+    with job(tmp_path, LAUNCHER + PYTHON, "--crash_at", "27") as process:
+        assert process.wait(PATIENCE) == 1
+    for path in (tmp_path / "out", tmp_path / "job.log"):
+        run = read_one(path)
+        assert (run.status, run.worst_alert.message) == ("failed", "IndexError: a bad batch")
+        assert run.series["loss"].steps.tolist() == [5, 10, 15, 20, 25]
+
+
+def test_two_processes_under_torchrun_write_one_log(tmp_path):
+    with socket.socket() as spare:
+        spare.bind(("127.0.0.1", 0))
+        port = str(spare.getsockname()[1])
+    torchrun = [
+        *PYTHON,
+        "-m",
+        "torch.distributed.run",
+        "--nproc_per_node=2",
+        "--master_addr=127.0.0.1",
+        "--master_port",
+        port,
+    ]
+    with job(tmp_path, LAUNCHER + torchrun) as process:
+        assert process.wait(PATIENCE) == 0
+    lines = list(map(json.loads, (tmp_path / "out" / "trainwatch.jsonl").read_text().splitlines()))
+    assert [line["step"] for line in lines if "loss" in line.get("metrics", {})] == list(
+        range(5, 41, 5)
+    )
+    assert assert_equals_the_final_history(tmp_path).epoch == 2.5
