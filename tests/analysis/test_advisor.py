@@ -1,4 +1,5 @@
 import math
+import os
 import shlex
 
 from trainwatch._analysis import advisor
@@ -72,7 +73,7 @@ def test_a_best_that_was_rotated_away_or_never_saved(tmp_path):
 
 def test_rows_say_what_is_being_written_and_what_rotates_next(tmp_path):
     write(tmp_path / "args.json", '{"save_total_limit": 3}')
-    write(tmp_path / "checkpoint-500" / "model.safetensors", "", at=NOW)
+    os.utime(write(tmp_path / "checkpoint-500" / "model.safetensors", "").parent, (NOW + 9,) * 2)
     _, advice = advice_for(
         tmp_path,
         [200, 300, 400],

@@ -81,7 +81,7 @@ def test_plain_terminals_get_ascii(run, env):
     with Terminal([TRAINWATCH, run], env=env) as terminal:
         terminal.wait_for("grad_norm")
         terminal.type("c\x10")
-        terminal.wait_for("Next run")
+        terminal.wait_for("Search for commands")
         assert terminal.received.isascii()
 
 

@@ -38,7 +38,7 @@ async def test_the_cursor_reads_raw_values_and_is_shared_with_the_table(run):
         assert "loss 9.87654321" in await screen.press(": '250' enter")
         assert "loss 9.87654321" in await screen.press("2")
         assert "▸!" in next(
-            line for line in (await screen.press("3")).splitlines() if " 250 " in line
+            line for line in (await screen.press("3")).splitlines() if "9.8765" in line
         )
         assert "┊ step 251" in await screen.press("j 1")
         assert "┊" not in await screen.press("escape")

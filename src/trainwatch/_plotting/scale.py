@@ -39,7 +39,7 @@ class Scale(NamedTuple):
 
     def ticks(self, rows: int) -> list[Tick]:
         place = ticks.logarithmic if self.log else ticks.linear
-        for most in (max(rows // 3 + 1, 2), rows // 2 + 2, rows + 2):
+        for most in (max(min(rows // 2 + 1, rows // 4 + 4), 2), rows // 2 + 2, rows + 2):
             if len(found := place(self.low, self.high, most)) >= 2:
                 return found
         return found or [(value, ticks.label(value, 3)) for value in (self.low, self.high)]

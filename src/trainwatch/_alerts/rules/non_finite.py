@@ -44,7 +44,7 @@ def _training(case: Case) -> Iterator[Finding]:
         for episode in case.watch("nan loss", loss, lambda: Streak(_not_finite, calm=5)):
             step, value = loss.point(episode.began)
             message = f"{loss.name} is {number(value)} at step {step:,}."
-            last_norm = value_near(norm, loss.last.step)
+            last_norm = norm.at(loss.last.step) if norm else None
             if episode.active and last_norm and math.isfinite(last_norm):
                 message += " The gradient norm is finite, so only a running mean may be spoilt."
             yield finding(loss, episode, "critical", message, _ADVICE)

@@ -180,7 +180,8 @@ class ChartView(View):
 
     def point(self, x: int, y: int, gesture: str) -> None:
         under = [p for p in self._placed if p.x <= x and p.y <= y < p.y + len(p.chart.lines)]
-        if not under:
+        # The run may have changed since the last repaint.
+        if not under or under[-1].panel[0] not in self.run.series:
             return
         placed = under[-1]
         if placed.panel in self.panels():
