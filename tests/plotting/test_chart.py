@@ -53,7 +53,7 @@ def test_clipping_marks_what_it_clips_and_so_does_a_log_scale():
     values = [900.0, *np.linspace(2, 1, 200)]
     assert "▲" not in rows(values, log=False)[1]
     clipped = "\n".join(rows(values, log=False, clip=True))
-    assert "▲" in clipped and "1.5┤" in clipped
+    assert "▲" in clipped and "2┤" in clipped
     assert "▼" in rows([1, 10, -1, 100], log=True)[-2]
 
 

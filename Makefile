@@ -1,0 +1,55 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: run check check-trainer check-install bench fuzz screenshots pins
+
+run: $(VENV)/.run
+	$(BIN)/trainwatch $(if $(DIR),"$(DIR)",--demo)
+
+check: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest --quiet --numprocesses 2
+
+check-trainer: $(VENV)/.dev .venv-trainer/.ready
+	$(BIN)/pytest --quiet tests/trainer
+
+check-install: $(VENV)/.dev
+	$(BIN)/pytest --quiet tests/install
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m compileall -q src $(VENV)/lib
+	$(BIN)/python benchmarks/run.py $(PARTS)
+
+fuzz: $(VENV)/.dev
+	$(INSTALL) atheris
+	$(BIN)/python tests/fuzz.py $(SECONDS)
+
+screenshots: $(VENV)/.dev
+	$(BIN)/python screenshots/take.py
+
+pins: $(VENV)/.dev
+	head -1 constraints.txt > constraints.new
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.10 \
+		--no-header --no-annotate >> constraints.new
+	mv constraints.new constraints.txt
+
+$(VENV)/.run: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) -e .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.run
+	$(INSTALL) -e '.[dev]'
+	touch $@
+
+# Apart from trainwatch's own environment, as a user's training environment would be.
+.venv-trainer/.ready:
+	$(PYTHON) -m venv .venv-trainer
+	.venv-trainer/bin/pip install --quiet torch==2.13.0
+	.venv-trainer/bin/pip install --quiet transformers==5.27.1 accelerate==1.16.0 tensorboard==2.22.0
+	touch $@

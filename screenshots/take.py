@@ -1,0 +1,49 @@
+"""Regenerates the screenshots from the real app, on the demo's simulated runs."""
+
+import asyncio
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+from trainwatch._demo.stage import SECONDS_PER_STEP, set_up
+
+HERE = Path(__file__).parent
+sys.path.insert(0, str(HERE.parent / "tests"))
+from support.runs import NOW, Clock  # noqa: E402
+from support.screen import opened  # noqa: E402
+
+WIDE, NARROW = (140, 38), (80, 24)
+SHOTS = {
+    "overview": (WIDE, "n n"),
+    "overview-80x24": (NARROW, "n"),
+    "overview-light": (WIDE, "n t"),
+    "overlay": (WIDE, "space n space n space p p p space n : '1200' enter"),
+    "charts": (WIDE, "n 2"),
+    "steps": (WIDE, "n 3 : '1101' enter"),
+    "checkpoints": (WIDE, "n n 4"),
+    "alerts": (WIDE, "n n n 5"),
+    "compare": ((140, 24), "6 space j space"),
+    "details": ((140, 24), "p p 7"),
+    "help": (WIDE, "?"),
+}
+
+
+async def take(root):
+    # Long enough for each of the demo's faults to have happened.
+    for job in set_up(root, NOW - 260 * SECONDS_PER_STEP):
+        job.advance(root, 260, NOW, SECONDS_PER_STEP)
+    for name, (size, keys) in SHOTS.items():
+        async with opened(root, size, Clock(), simulated=True) as screen:
+            await screen.press(keys)
+            svg = screen.app.export_screenshot(title="trainwatch --demo", simplify=True)
+        # Without the web font, which would be fetched from another site.
+        svg = re.sub(r"(?s)@font-face \{.*?\}", "", svg)
+        svg = svg.replace("Fira Code,", "Menlo, DejaVu Sans Mono, Consolas,")
+        (HERE / f"{name}.svg").write_text(svg, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "runs").mkdir()
+        asyncio.run(take(Path(folder) / "runs"))

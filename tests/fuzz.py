@@ -1,0 +1,131 @@
+"""Fuzzes each parser with atheris: `python tests/fuzz.py [SECONDS [TARGET...]]`.
+
+An input is read in two parts, as a growing file, and then judged and reported. Anything but a
+clean result or a named problem is a finding, and is saved under .bench/fuzz.
+"""
+
+import io
+import json
+import math
+import struct
+import subprocess
+import sys
+import tempfile
+import warnings
+import zipfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["trainwatch"], enable_loader_override=False):
+    from trainwatch._readers import event_wire
+    from trainwatch._reports import json_report
+    from trainwatch._reports.summary import summary
+    from trainwatch._tracking import processes
+
+    from support import runs
+
+HERE = Path(__file__).parent
+RECORDS = [*runs.history(40, evaluate_every=20), {"step": 45, "loss": math.nan}, runs.closing(45)]
+SWIFT = {
+    "loss": 1,
+    "global_step/max_steps": "1/7",
+    "elapsed_time": "1m 2s",
+    "mode": "val",
+    "time": 2e9,
+}
+LISTED = [{"epoch": e, "loss": 1 / e, "checkpoint": "a", "global_step": e} for e in (1, 2)]
+CRASH = "\nTraceback (most recent call last):\n  x\nError: y\n***** Running training *****\n"
+SCALAR = b"\x09" + struct.pack("<d", 2e9) + b"\x10\x05\x2a\x0d\x0a\x0b\x0a\x04loss\x15\0\0\0\x3f"
+TENSOR = SCALAR[:11] + b"\x2a\x12\x0a\x10\x0a\x04loss\x42\x08\x08\x01\x2a\x04\0\0\0\x3f"
+
+
+def as_events(data):
+    """Framed, since a fuzzer cannot guess checksums. Repeats reach the template path."""
+
+    def framed(payload):
+        parts = (struct.pack("<Q", len(payload)), payload)
+        return b"".join(p + struct.pack("<I", event_wire.masked_checksum(p)) for p in parts)
+
+    *payloads, raw = data.split(b"|")
+    return b"".join(framed(payload) * 26 for payload in [SCALAR, *payloads[:8]]) + raw
+
+
+def as_arguments(data):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("a/data.pkl", data)
+    return buffer.getvalue()
+
+
+def real_pickle():
+    with zipfile.ZipFile(HERE / "fixtures" / "training_args.bin") as archive:
+        return archive.read("training_args/data.pkl")
+
+
+# The file's name, what turns an input into its content, and the first inputs.
+TARGETS = {
+    "state": ("trainer_state.json", bytes, [runs.state_text(RECORDS, best_metric=1.0, epoch=1)]),
+    "summary": ("a.json", bytes, [json.dumps({"best_epoch": 1, "all_losses": LISTED})]),
+    "history": ("a.json", bytes, [json.dumps(RECORDS), '{"h": {"loss": [1, 2], "acc": {"0": 1}}}']),
+    "jsonl": ("a.jsonl", bytes, [runs.jsonl(RECORDS), runs.jsonl([SWIFT, SWIFT])]),
+    "callback": ("trainwatch.jsonl", bytes, [(HERE / "fixtures/trainwatch-v1.jsonl").read_text()]),
+    "csv": (
+        "a.csv",
+        bytes,
+        ["epoch,step,loss\n0,1,2.5\n0,2,\n", 'x\nEpoch;Loss;time\n1;"1,5";9\n'],
+    ),
+    "console": (
+        "a.log",
+        bytes,
+        [runs.console(RECORDS, 50) + CRASH + "Num Epochs = 3\n", "step 1/9: loss 2\n"],
+    ),
+    "events": (
+        "events",
+        as_events,
+        [b"|".join([SCALAR, TENSOR, b"\x10\x01\x3a\x02\x08\x01", b""])],
+    ),
+    "pickle": ("training_args.bin", as_arguments, [real_pickle()]),
+    "yaml": (
+        "args.yaml",
+        bytes,
+        ["epochs: 3\nlr: 1e-3\na: &x [1, {b: !!python/tuple [2]}]\nc: *x\n"],
+    ),
+}
+
+
+def fuzz(target, seconds):
+    name, content_of, seeds = TARGETS[target]
+    corpus = HERE.parent / ".bench" / "fuzz" / target
+    for index, seed in enumerate(seeds):
+        runs.write(corpus / f"seed-{index}", seed)
+    folder = Path(tempfile.mkdtemp())
+    if target in ("pickle", "yaml"):
+        runs.write(folder / "a.csv", "epoch,loss\n1,2\n")
+    warnings.simplefilter("error", RuntimeWarning)
+    processes.ProcessFinder.scan = lambda self: None  # slow, and no parser
+
+    def read(data):
+        content, pipeline = content_of(data), runs.following(folder)
+        for part in (content[: len(content) // 2], content):
+            runs.write(folder / name, part)
+            snapshot = pipeline.refresh()
+        json_report.dumps(json_report.report(snapshot, runs.NOW))
+        if snapshot.runs:
+            list(summary(snapshot.runs, runs.NOW, 80))
+        for series in (series for run in snapshot.runs for series in run.series.values()):
+            assert (series.steps[1:] > series.steps[:-1]).all()
+
+    flags = [f"-max_total_time={seconds}", "-timeout=10", f"-artifact_prefix={corpus}-"]
+    atheris.Setup([sys.argv[0], *flags, str(corpus)], read)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    seconds, *targets = sys.argv[1:] or ["120"]
+    if len(targets) == 1:
+        fuzz(targets[0], seconds)
+    codes = [
+        subprocess.call([sys.executable, __file__, seconds, one]) for one in targets or TARGETS
+    ]
+    sys.exit(any(codes))
