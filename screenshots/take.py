@@ -1,6 +1,7 @@
 """Regenerates the screenshots from the real app, on the demo's simulated runs."""
 
 import asyncio
+import html
 import re
 import sys
 import tempfile
@@ -29,6 +30,26 @@ SHOTS = {
 }
 
 
+CELL, DOT_ROWS = 12.2, 6.1
+DOT_PLACES = ((0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2), (0, 3), (1, 3))
+TEXT = re.compile(r'(<text class="([^"]*)" x="([\d.]+)" y="([\d.]+)"[^>]*>)([^<]*)</text>')
+
+
+def with_drawn_dots(found):
+    """Braille as shapes, since a browser's fonts give it uneven widths."""
+    opening, style, x, y, text = found.groups()
+    text, left, top = html.unescape(text), float(x) + 1.5, float(y) - 17
+    dots = "".join(
+        f"M{left + CELL * (index + across / 2):.0f} {top + DOT_ROWS * down:.0f}h3v3h-3z"
+        for index, character in enumerate(text)
+        for bit, (across, down) in enumerate(DOT_PLACES)
+        if ord(character) >> 8 == 0x28 and ord(character) >> bit & 1
+    )
+    rest = html.escape(re.sub("[\u2800-\u28ff\xa0]", " ", text))
+    path = f'<path class="{style}" d="{dots}"/>' if dots else ""
+    return (f"{opening}{rest}</text>" if rest.strip() else "") + path
+
+
 async def take(root):
     # Long enough for each of the demo's faults to have happened.
     for job in set_up(root, NOW - 260 * SECONDS_PER_STEP):
@@ -40,6 +61,7 @@ async def take(root):
         # Without the web font, which would be fetched from another site.
         svg = re.sub(r"(?s)@font-face \{.*?\}", "", svg)
         svg = svg.replace("Fira Code,", "Menlo, DejaVu Sans Mono, Consolas,")
+        svg = TEXT.sub(with_drawn_dots, svg).replace("<svg ", '<svg xml:space="preserve" ', 1)
         (HERE / f"{name}.svg").write_text(svg, encoding="utf-8")
 
 

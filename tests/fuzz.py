@@ -7,6 +7,8 @@ clean result or a named problem is a finding, and is saved under .bench/fuzz.
 import io
 import json
 import math
+import random
+import re
 import struct
 import subprocess
 import sys
@@ -94,6 +96,20 @@ TARGETS = {
 }
 
 
+ODD = b"""NaN Infinity -Infinity 1e308 -1e308 5e-324 0 -1 0.5 1e15 9007199254740991 -9007199254740991
+99999999999999999999999 null true [] {} [1] "" "x" "1/0" "nan" {"a":1} 1e999 2000000000""".split()
+
+
+def mutate(data, most, seed):
+    """Half the time, puts an odd value where a number was."""
+    chance, numbers = random.Random(seed), list(re.finditer(rb"-?\d[\d.e-]*", data))
+    if not numbers or chance.random() < 0.5:
+        return atheris.Mutate(data, most)
+    for found in sorted(chance.sample(numbers, min(len(numbers), 3)), key=lambda f: -f.start()):
+        data = data[: found.start()] + chance.choice(ODD) + data[found.end() :]
+    return data[:most]
+
+
 def fuzz(target, seconds):
     name, content_of, seeds = TARGETS[target]
     corpus = HERE.parent / ".bench" / "fuzz" / target
@@ -117,7 +133,7 @@ def fuzz(target, seconds):
             assert (series.steps[1:] > series.steps[:-1]).all()
 
     flags = [f"-max_total_time={seconds}", "-timeout=10", f"-artifact_prefix={corpus}-"]
-    atheris.Setup([sys.argv[0], *flags, str(corpus)], read)
+    atheris.Setup([sys.argv[0], *flags, str(corpus)], read, custom_mutator=mutate)
     atheris.Fuzz()
 
 

@@ -112,7 +112,8 @@ def test_a_hung_read_freezes_neither_the_keys_nor_quitting(run):
     patch = (
         "import os, threading, trainwatch._monitor.live as live; live._STUCK_SECONDS = 0.2\n"
         "read = os.pread\n"
-        f"os.pread = lambda *a: threading.Event().wait() if os.path.exists('{run}/checkpoint-200') else read(*a)"
+        f"hangs = lambda: os.path.exists('{run}/checkpoint-200')\n"
+        "os.pread = lambda *given: threading.Event().wait() if hangs() else read(*given)"
     )
     with Terminal(patched(patch, run)) as terminal:
         terminal.wait_for(has_chart)

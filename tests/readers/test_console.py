@@ -117,7 +117,7 @@ def test_lines_that_carry_a_step(tmp_path, text, expected):
         ),
         ("\ntorch.OutOfMemoryError: CUDA out of memory.", "CUDA out of memory"),
         (
-            "\n[E ProcessGroupNCCL.cpp:563] Watchdog caught collective operation timeout: WorkNCCL\n",
+            "\n[E NCCL.cpp:563] Watchdog caught collective operation timeout: WorkNCCL\n",
             "Watchdog caught",
         ),
         (

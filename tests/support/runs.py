@@ -110,7 +110,8 @@ def write_events(folder, records, start=NOW, arguments=None):
 
 
 def bar(step, total):
-    return f"\r{100 * step // total:3d}%|##        | {step}/{total} [{step // 60:02d}:{step % 60:02d}<01:40,  1.00it/s]"
+    times = f"{step // 60:02d}:{step % 60:02d}<01:40"
+    return f"\r{100 * step // total:3d}%|##        | {step}/{total} [{times},  1.00it/s]"
 
 
 def console(records, total, buffer=1, quoted=False, flush=True):

@@ -210,7 +210,8 @@ for step in range(first, 10**6):
     if step % 20 == 0:
         (folder / f"checkpoint-{step}").mkdir(exist_ok=True)
         with open(folder / f"checkpoint-{step}" / "trainer_state.json", "w", buffering=64) as file:
-            json.dump({"global_step": step, "log_history": list(map(record, range(1, step + 1)))}, file)
+            history = list(map(record, range(1, step + 1)))
+            json.dump({"global_step": step, "log_history": history}, file)
         shutil.rmtree(folder / f"checkpoint-{step - 60}", ignore_errors=True)
 """
 

@@ -27,7 +27,7 @@ def _save(svg: str, runs: Sequence[Run]) -> tuple[str, str]:
                 prefix = time.strftime("trainwatch-%Y%m%d-%H%M%S-")
                 descriptor, path = tempfile.mkstemp(".svg", prefix, folder)
                 with open(descriptor, "w", encoding="utf-8") as file:
-                    file.write(svg)
+                    file.write(svg.replace("<svg ", '<svg xml:space="preserve" ', 1))
                 return "Saved", path
         except OSError as error:
             cause = f"{place}: {error.strerror}"
