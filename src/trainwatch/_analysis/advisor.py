@@ -168,12 +168,14 @@ def _choice(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
         lines = [f"Best: {describe(best)}.", _absence(run, best, keep)]
     if not metrics.is_evaluation(best.metric) and metrics.kind(best.metric) == Kind.TRAIN_LOSS:
         lines.append("This is a training loss: it shows fit to the training data, not quality.")
+    if run.roles.reinforcement and metrics.kind(best.metric) <= Kind.EVAL_LOSS:
+        lines.append("In reinforcement learning loss says little: choose by reward instead.")
     return [line for line in lines + _dissent(run, best) if line], keep or saved
 
 
 def _absence(run: Run, best: Best, keep: Checkpoint | None) -> str:
     if not _on_disk(run):
-        return "" if is_summary(run) else "No checkpoint is on disk."
+        return "" if is_summary(run) else "No checkpoint was found."
     if best.step > _on_disk(run)[-1].step and not run.ended:
         fate = "is not saved yet" if was_saved(run, best) else "was never saved"
     else:

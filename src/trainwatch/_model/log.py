@@ -115,7 +115,9 @@ class Log:
             for name, cells in table.items()
             if len(cells.rows)
         }
-        if not all(_moves_on(column, *new) for column, new in points.items()):
+        # A repeat of an earlier step may be the first sign of a resume, which `put` keeps track of.
+        repeats = any(c.last_step == new[0][0] < self.frontier for c, new in points.items())
+        if repeats or not all(_moves_on(column, *new) for column, new in points.items()):
             self._add_by_row(steps, table)
             return
         for column, (new_steps, values) in points.items():
@@ -146,6 +148,8 @@ class Log:
                     self.summary[name] = row[name]
                     continue
                 column.drop_from(step)
+            elif column.last_step == step < self.frontier:
+                self._out_of_turn[name] = Point(step, row[name])
             self._put(column, step, row[name])
             self._advance(column)
         if self.origin is None:

@@ -45,7 +45,7 @@ _HIGHER = re.compile(
 _WHOLE_LOSS = ("total", "step", "current", "batch", "iter", "avg", "average", "mean", "epoch")
 _REINFORCEMENT = re.compile(
     r"(train/)?(reward_std|frac_reward_zero_std|completions?[/_].*length|objective/\w+|ppo/.*"
-    r"|clip_ratio.*|.*(policy|pg|actor)_(gradient_)?loss|loss/policy.*)"
+    r"|clip_ratio/.*|.*(policy|pg|actor)_(gradient_)?loss|loss/policy.*)"
 )
 
 

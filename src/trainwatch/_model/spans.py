@@ -90,6 +90,13 @@ def wrap(text: str, width: int, style: str = "", lead: Span = ("", "")) -> list[
     return [[(" " * indent, "") if index else lead, (row, style)] for index, row in enumerate(rows)]
 
 
+def first_lines(lines: list[Line], count: int, width: int) -> list[Line]:
+    """With an ellipsis if any are left out."""
+    if len(lines) <= count:
+        return lines
+    return [*lines[: count - 1], clip([*lines[count - 1], ("…", lines[count - 1][-1][1])], width)]
+
+
 def side_by_side(blocks: Sequence[Sequence[Line]]) -> list[Line]:
     return [[span for line in row for span in line] for row in zip(*blocks, strict=True)]
 

@@ -27,7 +27,10 @@ def logarithmic(low: float, high: float, most: int) -> list[Tick]:
         if len(values) <= most:
             break
     values = values[:: max(math.ceil(len(values) / max(most, 1)), 1)]
-    return [(value, label(value, 1)) for value in values]
+    return [
+        (value, f"{value:.0e}".replace("+", "") if high >= 1e15 else label(value, 1))
+        for value in values
+    ]
 
 
 def times(low: float, high: float, most: int) -> list[Tick]:

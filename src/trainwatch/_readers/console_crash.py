@@ -5,21 +5,26 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-_RANK = re.compile(r"^(\[(rank|default)\d+\]: ?|\d+: )+")
-_EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(: .*)?")
+_TRACEBACK = "Traceback (most recent call last)"
+_RANK = re.compile(r"^(\[(rank|default)\d+\]: ?| *\d+: )+")
+_HOST = re.compile(r"[\w.-]+: ")
+_EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(:( .*)?)?")
 _FATAL = re.compile(
     r"slurmstepd\S*: error: .*(CANCELLED|oom.kill|out.of.memory|Exceeded).*"
-    r"|\*\*\* (JOB|STEP) \S+ ON \S+ CANCELLED.*"
+    r"|\*\*\* (JOB|STEP) \S+ ON \S+ CANCELLED.*|Detected \d+ oom.kill event.*"
     r"|srun: error: .*(Killed|Out Of Memory|Segmentation fault|Exited with exit code).*"
-    r"|Watchdog caught collective operation timeout.*"
+    r"|Watchdog caught collective operation timeout.*|Received \S+ death signal.*"
+    r"|exits with return code = -?[1-9]\d*"
     r"|^[\w.]*(OutOfMemoryError|RuntimeError): .*out of memory.*|^CUDA out of memory.*"
-    r"|^Killed$|line \d+: +\d+ (Killed|Segmentation fault|Aborted|Bus error).*"
-    r"|^Segmentation fault.*|^Fatal Python error: .*|^Loss is (nan|inf), stopping training"
+    r"|(^|line \d+: +\d+ )(Killed( {2,}.*)?$|Aborted( \(core.*| {2,}.*)?$"
+    r"|(Segmentation fault|Bus error).*)"
+    r"|^terminate called .*|^Fatal Python error: .*|^Loss is (nan|inf), stopping training"
 )
-_HINTS = re.compile("rror|CANCELLED|Watchdog|Killed|fault|memory|stopping|Aborted")
-_HARMLESS = ("Exception ignored", "--- Logging error ---")
+_HINTS = re.compile("rror|CANCELLED|Watchdog|Killed|fault|memory|stopping|Abort|death|exits|termin")
+# What follows these does not end training.
+_HARMLESS = ("Exception ignored", "Exception in thread", "--- Logging error ---")
+_CLEANING_UP = "in _run_finalizers"
 _CHAINED = ("During handling of the above", "The above exception was the direct cause")
-TRACEBACK = "Traceback (most recent call last):"
 
 
 @dataclass
@@ -28,19 +33,22 @@ class CrashWatch:
     _in_traceback: bool = False
     _harmless: bool = False
     _chained: bool = False
+    # What a multi-node launcher puts before each line of the present traceback.
+    _host: str = ""
 
     def see(self, line: str) -> None:
-        line = _RANK.sub("", line).rstrip()
-        if line.startswith(_HARMLESS):
+        line = _RANK.sub("", line.removeprefix(self._host)).rstrip()
+        if line.startswith(_HARMLESS) or (self._in_traceback and line.endswith(_CLEANING_UP)):
             self._harmless = True
         elif line.startswith(_CHAINED):
             self._chained = True
-        elif line.endswith(TRACEBACK):
+        elif _TRACEBACK in line:
             self._in_traceback = True
+            self._host = found[0] if (found := _HOST.match(line)) else self._host
         elif self._in_traceback and _EXCEPTION.fullmatch(line):
             # The first failure is the cause. A launcher then adds its own.
             if not self._harmless and (self.cause is None or self._chained):
-                self.cause = line[:500]
+                self.cause = line[:500].rstrip(":")
             self._in_traceback = self._harmless = self._chained = False
         elif self.cause is None and _HINTS.search(line) and (found := _FATAL.search(line[-2000:])):
             self.cause = found[0][:500]

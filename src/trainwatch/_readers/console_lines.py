@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import re
+from datetime import datetime, timezone
 from typing import NamedTuple
 
 from trainwatch._model import metrics
-from trainwatch._readers.cells import EPOCH_KEYS, STEP_KEYS, number, seconds
+from trainwatch._readers.cells import EPOCH_KEYS, EVALUATING, STEP_KEYS, number, seconds
+from trainwatch._readers.console_counts import EPOCH_TOTAL, STEP_TOTAL
+
+TRAINING_BEGINS = "***** Running training *****"
 
 _ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)?)|\0")
 _BAR = re.compile(
@@ -16,15 +20,24 @@ _BAR = re.compile(
 _TRAINING_LABELS = ("", "steps", "step", "train", "training", "training steps")
 _DICT = re.compile(r"\{'[^{}]*\}")
 _DICT_ITEM = re.compile(r"'([^']+)': (?:np\.float\d+\(|tensor\()?'?([^,'})]+)")
-_NUMBER = r"(?:[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|-?nan|-?inf)"
+_GROUPED = r"\d{1,3}(?:,\d{3})+(?![\d.])"
+_NUMBER = rf"(?:{_GROUPED}|[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|-?nan|-?inf)"
 _COUNTER = re.compile(
     r"(?i)(?<![\w/])(global[_ ]step|step|iteration|iter|epoch)[ :=\[]{1,12}"
-    r"(\d{1,3}(?:,\d{3})+(?!\d)|\d{1,15}(?:\.\d+)?)(?: ?/ ?(\d{1,15}))?\]?"
+    rf"({_GROUPED}|\d{{1,15}}(?:\.\d+)?)(?: ?/ *({_GROUPED}|\d{{1,15}}))?\]?"
 )
-_SIDE = r"(?:(?:train|training|val|valid|validation|eval|test|grad) )?"
-_NAME = rf"(?<![\w/.@-])({_SIDE}[a-z][\w/.@-]{{0,80}})"
-_PAIR = re.compile(rf"(?i){_NAME}(?: ?[:=] *| )({_NUMBER})(?![\d:/]|\.\d|-\d)(?:ms|s)?(?![a-z])")
+_FIRST_WORD = (
+    r"(?:(?:train|training|val|valid|validation|eval|test|grad|learning) |loss (?=scale))?"
+)
+_NAME = rf"(?<![\w/.@-])({_FIRST_WORD}[a-z][\w/.@-]{{0,80}})"
+_PAIR = re.compile(
+    rf"(?i){_NAME}(?: ?[:=] *| )(?:tensor\()?({_NUMBER})(?![\d:/]|\.\d|-\d)(?:ms|s)?(?![a-z])"
+)
+_REMARK = re.compile(r"(?i)\b(best|sav(ed|ing)|improved|resum|load(ed|ing))")
+_EVALUATION = re.compile(r"(?i)(?<![\w/.-])(val|valid|validation|eval|evaluation|test)(?![\w/.-])")
+_TIME = re.compile(r"(20\d\d)[-/](\d\d)[-/](\d\d)[ T](\d\d):(\d\d):(\d\d)")
 _LONGEST_LINE = 1024 * 1024
+_LONGEST_WITH_PAIRS = 4096
 
 
 class Bar(NamedTuple):
@@ -59,18 +72,32 @@ def find_dicts(line: str) -> list[dict[str, float]]:
     for text in _DICT.findall(line) if "{'" in line else ():
         items = ((name, number(value)) for name, value in _DICT_ITEM.findall(text))
         record = {name: value for name, value in items if value is not None}
-        timed = any(name.endswith("_runtime") for name in record)
-        placed = not record.keys().isdisjoint(("epoch", "step", "learning_rate", "grad_norm"))
+        placed = not record.keys().isdisjoint(("epoch", "step"))
         measured = any(metrics.kind(name) <= metrics.Kind.TASK for name in record)
-        if timed or (placed and measured):
+        if (placed and measured) or is_from_trainer(record):
             records.append(record)
     return records
+
+
+def is_from_trainer(record: dict[str, float]) -> bool:
+    trains = "loss" in record and not record.keys().isdisjoint(("learning_rate", "grad_norm"))
+    return (trains and "step" not in record) or any(name.endswith("_runtime") for name in record)
+
+
+def find_time(line: str) -> float | None:
+    """Of the date and time that a logger put near the start of a line."""
+    found = _TIME.search(line, 0, 60)
+    try:
+        year, month, day, hour, minute, second = map(int, found.groups() if found else ())
+        return datetime(year, month, day, hour, minute, second, tzinfo=timezone.utc).timestamp()
+    except ValueError:
+        return None
 
 
 def find_pairs(text: str) -> dict[str, float]:
     """`loss: 1.8`, `loss=1.8`, and `loss 1.8` where the name is that of a metric."""
     return {
-        found[1].replace(" ", "_"): float(found[2])
+        found[1].replace(" ", "_"): float(found[2].replace(",", ""))
         for found in _PAIR.finditer(text)
         if text[found.end(1) : found.start(2)] != " "
         or metrics.kind(found[1]) != metrics.Kind.OTHER
@@ -79,17 +106,25 @@ def find_pairs(text: str) -> dict[str, float]:
 
 def find_counted_pairs(line: str) -> dict[str, float] | None:
     """The values on a line that carries a step or an epoch."""
-    record: dict[str, float] = {}
-    for word, count, total in _COUNTER.findall(line):
-        key = "epoch" if word.lower() == "epoch" else "step"
-        record.setdefault(key, float(count.replace(",", "")))
-        if total and key == "step":
-            record["max_steps"] = float(total)
-    if not record:
-        return None
-    pairs = find_pairs(_COUNTER.sub("|", line))
-    pairs = {name: value for name, value in pairs.items() if name not in STEP_KEYS + EPOCH_KEYS}
-    measured = any(metrics.is_telling(n) and metrics.kind(n) <= metrics.Kind.TASK for n in pairs)
+    counters = list(_COUNTER.finditer(line)) if len(line) < _LONGEST_WITH_PAIRS else []
     # "Saving the best model at step 100, loss 0.3" is about a point, and is none itself.
-    remark = re.search(r"(?i)\b(best|sav(ed|ing)|improved|resum|load(ed|ing))", line)
-    return pairs | record if measured and not remark else None
+    if not counters or _REMARK.search(line, 0, counters[0].start()):
+        return None
+    rest = _COUNTER.sub("|", line)
+    record = {n: value for n, value in find_pairs(rest).items() if n not in STEP_KEYS + EPOCH_KEYS}
+    measured = [n for n in record if metrics.is_telling(n) and metrics.kind(n) <= metrics.Kind.TASK]
+    if not measured:
+        return None
+    if not any(map(metrics.is_evaluation, measured)) and _EVALUATION.search(_before_pairs(rest)):
+        record[EVALUATING] = 1.0
+    for word, count, total in (counter.groups() for counter in reversed(counters)):
+        key, total_key = ("epoch", EPOCH_TOTAL) if word.lower() == "epoch" else ("step", STEP_TOTAL)
+        record[key] = float(count.replace(",", ""))
+        record |= {total_key: float(total.replace(",", ""))} if total else {}
+    return record
+
+
+def _before_pairs(text: str) -> str:
+    """Without the logger's own prefix, which may name a file such as eval.py or test."""
+    starts = (found.start() for found in _PAIR.finditer(text) if metrics.is_telling(found[1]))
+    return text[: next(starts, 0)][-40:]

@@ -5,14 +5,19 @@ from __future__ import annotations
 import copy
 import math
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 Record = dict[str, float]
 
 
 class Pace(NamedTuple):
-    steps_per_epoch: float
+    """How to place dicts that were printed away from their bar."""
+
+    steps_per_epoch: float | None
     logging_steps: int | None = None
+    # From the file that stderr went to, if there is one.
+    redraws: Sequence[int] = ()
 
 
 class StepFinder:
@@ -33,7 +38,7 @@ class StepFinder:
         self._erased = False
         self._last = (0, 0.0)
         self._first_trained: float | None = None
-        self._trained = 0
+        self._trained = self._borrowed = 0
 
     def fork(self) -> StepFinder:
         twin = copy.copy(self)
@@ -49,6 +54,9 @@ class StepFinder:
 
     def printed(self, record: Record) -> None:
         self._waiting.append((record, self.bar_step))
+        for step in self.pace.redraws[self._borrowed :] if self.pace else ():
+            self.redrawn(step)
+            self._borrowed += 1
 
     def placed(self, final: bool = False) -> list[Record]:
         """The dicts whose steps can be told by now."""
@@ -82,27 +90,27 @@ class StepFinder:
         trains = "loss" in record
         if not trains and not now > epoch:
             return max(step, bar_step or 0) if "train_runtime" in record else step
-        pace = self.pace
-        if pace is None and self._redrawn and epoch > 0:
-            pace = Pace(step / epoch)
+        per_epoch, logging_steps, _ = self.pace or Pace(None)
+        if per_epoch is None and self._redrawn and epoch > 0:
+            per_epoch = step / epoch
         if bar_step is not None and bar_step >= step + trains and not self._redrawn:
             self.estimated = True
             return bar_step
-        if pace is None or not 0 <= now < 1e9:
+        if per_epoch is None or not 0 <= now < 1e9:
             self.counted |= bar_step is None
             return step + trains
         self.estimated = True
-        rough, slack = now * pace.steps_per_epoch, _rounding(now) * pace.steps_per_epoch + 1
+        rough, slack = now * per_epoch, _rounding(now) * per_epoch + 1
         if not trains:
             return max(step, round(rough))
         if self._first_trained is None or now < epoch:
             self._first_trained, self._trained, step = rough, 0, 0
         measured = (rough - self._first_trained) / self._trained if self._trained else rough
-        interval = pace.logging_steps or max(round(measured), 1)
+        interval = logging_steps or max(round(measured), 1)
         self._trained += 1
         due = (step // interval + 1) * interval
         # The pace is rough too, so over many epochs the change is surer than the sum.
-        if step and abs((now - epoch) * pace.steps_per_epoch - (due - step)) <= 2 * slack:
+        if step and abs((now - epoch) * per_epoch - (due - step)) <= 2 * slack:
             return due
         candidates = (due, round(rough / interval) * interval, round(rough))
         return max(next(c for c in candidates if abs(c - rough) <= slack), step + 1)

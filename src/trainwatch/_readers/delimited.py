@@ -23,6 +23,7 @@ from trainwatch._readers.writer import Lessons, TableWriter
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3})+,\d+)")
 _NUMERIC = b"0123456789.,-+eE\n"
+_NAMING = ("metric", "tag", "name", "key")
 _TITLE_LINES = 10
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
 
@@ -39,11 +40,13 @@ class Header(NamedTuple):
         return [cell.strip() for cell in line.split(self.delimiter)]
 
     def record(self, row: list[str]) -> dict[str, str]:
-        return {
-            name: self._plain(name, cell)
-            for name, cell in zip(self.names, row, strict=False)
-            if name and cell
-        }
+        cells = zip(self.names, row, strict=False)
+        record = {name: self._plain(name, cell) for name, cell in cells if name and cell}
+        # In the long form, each row names its one metric.
+        if "value" in record and (key := next((k for k in _NAMING if k in record), None)):
+            metric, value = record.pop(key), record.pop("value")
+            record.setdefault(metric, value)
+        return record
 
     def _plain(self, name: str, cell: str) -> str:
         if "," not in cell:

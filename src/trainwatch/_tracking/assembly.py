@@ -55,6 +55,7 @@ class Assembly:
         checkpoints = self._checkpoints(run, parts, folder_changed)
         config = self._config(parts)
         total = next((p.log.max_steps for p in _newest_first(leading) if p.log.max_steps), None)
+        total = total if total and (step or 0) <= total + 1 else None  # else it counts other things
         run = dataclasses.replace(
             run,
             max_steps=total or _total_in_epochs(run, config),
@@ -123,7 +124,7 @@ class Assembly:
     def _problems(self, sources: Sequence[FileSource], parts: list[Part]) -> tuple[Problem, ...]:
         found = [problem for source in sources for problem in source.problems(self._context)]
         for part in parts:
-            shown = part.reader.format == "console" and len(parts) == 1
+            shown = part.reader.format == "console" and sum(bool(p.log.names) for p in parts) == 1
             if shown and (part.log.positional or part.log.estimated):
                 found.append(
                     Problem(part.source.path, _POSITIONAL if part.log.positional else _ESTIMATED)
@@ -139,6 +140,8 @@ class Assembly:
         rate, patience = rhythm.steps_per_second, rhythm.patience(saves_only)
         if patience and (evaluation := run.get("eval_runtime")) and evaluation.last.value < 1e6:
             patience = max(patience, 3 * evaluation.last.value)
+        if any(c.complete and not c.stale and c.step > (run.step or 0) for c in run.checkpoints):
+            patience = None  # the user named an earlier checkpoint, of a run that went on
         told = (p.log.remaining_seconds for p in _newest_first(leading))
         remaining = next((seconds for seconds in told if seconds is not None), None)
         if rate and run.max_steps and run.step is not None:
@@ -159,8 +162,10 @@ class Assembly:
             interrupted=any(p.log.interrupted for p in current if _is_last_word(p, current)),
             finished=any(p.log.finished for p in current if _is_last_word(p, current)),
             at_last_step=bool(run.max_steps and (run.step or 0) >= run.max_steps),
-            announces_its_end=any(
-                p.log.by_trainer and p.reader.format in ("trainwatch", "tensorboard", "console")
+            # Trainer says when it is done, and a console's total may be only one epoch's.
+            waits_at_last_step=any(
+                p.reader.format in ("trainwatch", "console")
+                or (p.log.by_trainer and p.reader.format == "tensorboard")
                 for p in current
             ),
             doubt_until=self._first_seen + doubt if self._context.live and not witnessed else 0.0,
@@ -275,8 +280,10 @@ def _recorded_best(parts: list[Part]) -> RecordedBest | None:
 def _pace_of(sources: Sequence[FileSource]) -> Pace | None:
     for source in sources:
         epochs: Series | None = source.log.series("epoch")
-        if epochs and not source.log.positional and 0 < epochs.last.value < 1e9:
+        if epochs and not source.log.positional and 1e-9 < epochs.last.value < 1e9:
             loss = source.log.loss()
             interval = int(loss.steps[-1] - loss.steps[-2]) if loss and len(loss) > 1 else None
             return Pace(epochs.last.step / epochs.last.value, interval)
-    return None
+    readers = (source.reader for source in sources if not source.log.names)
+    bars = (reader for reader in readers if isinstance(reader, ConsoleReader) and reader.redraws)
+    return next((Pace(None, None, reader.redraws) for reader in bars), None)

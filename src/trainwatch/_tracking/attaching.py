@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+from trainwatch._readers.console import prints_metrics
+from trainwatch._readers.content import open_content
 from trainwatch._tracking.home import Home
 from trainwatch._tracking.processes import ProcessFinder, Trainer
+from trainwatch._tracking.sources import READ_ERRORS
 
 
 class Attacher:
@@ -14,6 +18,7 @@ class Attacher:
         self._roots, self._logs = roots, logs
         self._finder = ProcessFinder()
         self._given: dict[str, str] = {}
+        self._proven: set[int] = set()
 
     def logs(self, homes: Mapping[str, Home]) -> dict[str, str]:
         """Each console log to follow, with its run's folder. Homes are told of their trainers."""
@@ -21,6 +26,11 @@ class Attacher:
         if not homes or any(home.may_be_live for home in homes.values()):
             found = self._of_trainers(homes)
         return found | self._named_by_user(homes)
+
+    def _is_proven(self, trainer: Trainer) -> bool:
+        if trainer.pid not in self._proven and any(map(_trains, trainer.logs)):
+            self._proven = self._proven & self._finder.trainers.keys() | {trainer.pid}
+        return trainer.pid in self._proven
 
     def _named_by_user(self, homes: Mapping[str, Home]) -> dict[str, str]:
         """Until a run shows up, such a log is one by itself. Then it stays with that run."""
@@ -41,11 +51,12 @@ class Attacher:
         for trainer in self._finder.trainers.values():
             for folder, is_output in trainer.folders.items():
                 path = _respelled(folder, roots)
+                # Any script may be handed the folder, as to plot it. It takes more to be its trainer.
+                if not (path and (is_output or trainer.named_so or self._is_proven(trainer))):
+                    continue
                 # ms-swift and Lightning make the run's folder inside the one that they are given.
-                awaited = path and (is_output or path in self._roots) and not os.path.isfile(path)
-                if path and (
-                    path in homes or (awaited and not any(_is_within(h, path) for h in homes))
-                ):
+                awaited = (is_output or path in self._roots) and not os.path.isfile(path)
+                if path in homes or (awaited and not any(_is_within(h, path) for h in homes)):
                     by_home.setdefault(path, []).append(trainer)
         owners: dict[str, set[str]] = {}
         for path, trainers in by_home.items():
@@ -55,6 +66,14 @@ class Attacher:
             home.see_trainers(by_home.get(path, []))
         # A log that several jobs share, as nohup.out may be, says nothing sure of any.
         return {log: paths.pop() for log, paths in owners.items() if len(paths) == 1}
+
+
+def _trains(log: str) -> bool:
+    try:
+        with open_content(Path(log)) as content:
+            return prints_metrics(content)
+    except READ_ERRORS:
+        return False
 
 
 def _is_within(path: str, folder: str) -> bool:

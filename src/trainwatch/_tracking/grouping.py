@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 
+from trainwatch._model import metrics
 from trainwatch._model.log import Log
+from trainwatch._model.metrics import Kind
 from trainwatch._model.series import NO_STEP, Floats, Series
 from trainwatch._tracking.sources import FileSource, StateChain
 
 _COMPARED = 16
+# A bare traceback is the job's own only in a file that is called like its output.
+_JOB_OUTPUT = re.compile(
+    r"(?i)^(slurm|nohup|train|std|out|err|job|debug|log\b)|\.(out|err|[oe]\d+)$"
+)
 
 
 def split_into_runs(sources: Sequence[FileSource]) -> list[list[FileSource]]:
@@ -35,17 +44,20 @@ def split_into_runs(sources: Sequence[FileSource]) -> list[list[FileSource]]:
 
 
 def agreement(first: Log, second: Log, from_step: int = NO_STEP) -> list[bool]:
-    """Whether two logs have the same values, at a few of the steps that both have."""
-    loss = first.loss()
+    """Whether two logs have the same values at a few of the steps that both have.
+
+    Of their main metrics, the one that agrees least speaks for all.
+    """
     shared = [name for name in first.names if name != "epoch" and second.series(name)]
-    name = loss.name if loss and loss.name in shared else next(iter(shared), None)
-    ours, theirs = first.series(name), second.series(name)
-    if not ours or not theirs:
-        return []
-    if first.positional != second.positional:
-        count = min(len(ours), len(theirs), _COMPARED)
-        return _close(ours.values[:count], theirs.values[:count])
-    return _compare(ours, theirs, from_step)
+    verdicts = []
+    for name in [name for name in shared if metrics.kind(name) <= Kind.TASK][:4] or shared[:1]:
+        ours, theirs = first.columns[name].series(), second.columns[name].series()
+        if first.positional != second.positional:
+            count = min(len(ours), len(theirs), _COMPARED)
+            verdicts.append(_close(ours.values[:count], theirs.values[:count]))
+        else:
+            verdicts.append(_compare(ours, theirs, from_step))
+    return min(filter(None, verdicts), key=lambda found: sum(found) / len(found), default=[])
 
 
 def _compare(ours: Series, theirs: Series, from_step: int) -> list[bool]:
@@ -53,15 +65,29 @@ def _compare(ours: Series, theirs: Series, from_step: int) -> list[bool]:
     high = ours.count_before(theirs.last.step + 1)
     if high <= low:
         return []
-    picked = np.unique(np.linspace(low, high - 1, _COMPARED).astype(np.int64))
+    count = min(high - low, _COMPARED)
+    picked = low + np.arange(count) * (high - 1 - low) // max(count - 1, 1)
     matches = theirs.steps.searchsorted(ours.steps[picked])
     both = theirs.steps[matches] == ours.steps[picked]
     return _close(ours.values[picked[both]], theirs.values[matches[both]])
 
 
 def _close(ours: Floats, theirs: Floats) -> list[bool]:
-    with np.errstate(all="ignore"):  # consoles keep four digits, or four decimals
-        return list(np.isclose(ours, theirs, rtol=2e-3, atol=1e-4, equal_nan=True).tolist())
+    """To the digits that each was written with. Two NaNs or two zeros prove nothing."""
+    pairs = list(zip(ours.tolist(), theirs.tolist(), strict=True))
+    pairs = [(a, b) for a, b in pairs if (a or b) and (math.isfinite(a) or math.isfinite(b))]
+    if not pairs:
+        return []
+    places, digits = map(min, zip(*map(_precision, zip(*pairs, strict=True)), strict=True))
+    absolute, relative = 0.51 * 10.0**-places, max(5.1 * 10.0**-digits, 2e-7)
+    return [math.isclose(a, b, rel_tol=relative, abs_tol=absolute) for a, b in pairs]
+
+
+def _precision(values: Sequence[float]) -> tuple[int, int]:
+    """The most decimal places and significant digits among them, and at least what logs keep."""
+    written = [Decimal(repr(value)).as_tuple() for value in values if math.isfinite(value)]
+    places = max([3, *(-int(number.exponent) for number in written)])
+    return min(places, 300), max([4, *(len(number.digits) for number in written)])
 
 
 def _is_console(source: FileSource) -> bool:
@@ -78,8 +104,13 @@ def _family(source: FileSource) -> str | None:
 
 
 def _same_stem(first: FileSource, second: FileSource) -> bool:
-    """As `job.out` and `job.err` have."""
-    return Path(first.path).with_suffix("") == Path(second.path).with_suffix("")
+    """As `job.out` and `job.err` have, or `stdout.log` and `stderr.log`."""
+    paths = (Path(first.path), Path(second.path))
+    return len({(p.parent, re.sub("out(put)?|err(or)?", "", p.stem)) for p in paths}) == 1
+
+
+def _is_job_output(source: FileSource) -> bool:
+    return _JOB_OUTPUT.search(Path(source.path).name) is not None
 
 
 def _stands_alone(console: FileSource, has_company: bool) -> bool:
@@ -87,7 +118,8 @@ def _stands_alone(console: FileSource, has_company: bool) -> bool:
     log = console.log
     under_way = log.max_steps and (log.crash or (log.step or 0) < log.max_steps or log.by_trainer)
     asked_for = console.named or console.attached_to
-    return bool(asked_for or (under_way and (log.by_trainer or not has_company)))
+    never_began = log.crash and _is_job_output(console)
+    return bool(asked_for or ((under_way or never_began) and (log.by_trainer or not has_company)))
 
 
 def _belongs(source: FileSource, run: list[FileSource]) -> bool:
@@ -104,10 +136,10 @@ def _belongs(source: FileSource, run: list[FileSource]) -> bool:
             return False
         if log.by_trainer:
             return any(member.log.by_trainer for member in run)
+        if same_total and log.max_steps is not None:
+            return True
         ended = any(member.log.finished for member in run)
-        return (same_total and log.max_steps is not None) or not (
-            ended or (anchored and not same_total)
-        )
+        return _is_job_output(source) and not ended and (same_total or not anchored)
     verdicts = [agreement(log, member.log) for member in run]
     if any(sum(verdict) * 2 > len(verdict) for verdict in verdicts):
         return True

@@ -152,4 +152,5 @@ def home_of(path: str, root: str, events: bool, by_trainer: bool) -> str:
         folder = climb(
             by_trainer and _LAUNCH_FOLDER.fullmatch(os.path.basename(folder)) is not None
         )
-    return climb(os.path.basename(folder) in _LOG_FOLDERS)
+    folder = climb(os.path.basename(folder) in _LOG_FOLDERS)
+    return climb(os.path.basename(folder) in _LOG_FOLDERS[:2] and folder != os.path.dirname(path))

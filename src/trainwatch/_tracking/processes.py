@@ -20,6 +20,10 @@ _VIEWER = re.compile(
     r"trainwatch|tensorboard(\.main)?|terminalboard|wandb|jupyter.*|ipykernel.*|http\.server|pytest"
     r"|aim|mlflow|vllm.*|hf|huggingface-cli|aws|gsutil|nvitop"
 )
+_TRAINING = re.compile(
+    r"train|tun(e|ing)|sft|[dp]po|grpo|torchrun|accelerate|deepspeed|distributed"
+)
+_OTHER_WORK = re.compile(r"plot|eval|infer|predict|convert|merge|upload|export|visuali")
 _OUTPUT_FLAG = re.compile(r"(output|out|save|work|run|exp|default.root)(.?(dir|path|folder))?$")
 _INPUT_FLAG = re.compile(
     r"model|adapter|lora|data|resume|checkpoint|ckpt|input|cache|config|logdir"
@@ -34,6 +38,8 @@ class Trainer(NamedTuple):
     # Folders that its command line names, and whether each is plainly named as its output.
     folders: dict[str, bool]
     logs: tuple[str, ...]
+    # Whether its script or subcommand is called like one that trains.
+    named_so: bool
 
 
 class ProcessFinder:
@@ -92,7 +98,7 @@ def _as_trainer(process: psutil.Process) -> Trainer | None:
     if process.uids().real != os.getuid():
         return None
     command = process.cmdline()
-    programs = [os.path.basename(word) for word in command[:4] if not word.startswith("-")]
+    programs = [os.path.basename(word) for word in command[:4] if not word.startswith("-")][:3]
     if (
         not programs
         or not _PROGRAM.fullmatch(programs[0])
@@ -106,7 +112,11 @@ def _as_trainer(process: psutil.Process) -> Trainer | None:
         if is_output or not _INPUT_FLAG.search(flag):
             path = os.path.realpath(os.path.join(folder, value))
             folders[path] = folders.get(path, False) or is_output
-    return Trainer(process.pid, process.create_time(), folders, _redirects(process))
+    words = " ".join(programs[:2] if programs[0].startswith("py") else programs)
+    if _OTHER_WORK.search(words) and not _TRAINING.search(words):
+        return None
+    named_so = _TRAINING.search(words) is not None
+    return Trainer(process.pid, process.create_time(), folders, _redirects(process), named_so)
 
 
 def _arguments(words: list[str]) -> Iterator[tuple[str, str]]:

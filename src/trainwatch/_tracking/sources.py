@@ -36,6 +36,7 @@ class FileSource:
         self.root, self.named = root, named
         # The run's folder, where something other than the file's place says which it is.
         self.attached_to: str | None = None
+        self.adopted_by: str | None = None
         self.reader: Reader | None = None
         self.stamp: Stamp | None = None
         self.modified = 0.0
@@ -54,8 +55,8 @@ class FileSource:
 
     @property
     def home(self) -> str:
-        if self.attached_to:
-            return self.attached_to
+        if given := self.attached_to or self.adopted_by:
+            return given
         if isinstance(self.reader, TrainerStateReader):
             return places.state_home(self.path)
         events = self.reader is not None and self.reader.format == "tensorboard"

@@ -19,7 +19,7 @@ class Signs(NamedTuple):
     interrupted: bool = False
     finished: bool = False
     at_last_step: bool = False
-    announces_its_end: bool = False
+    waits_at_last_step: bool = False
     # Until then a silence may be no more than a file server's skewed clock.
     doubt_until: float = 0.0
 
@@ -32,7 +32,7 @@ def status_of(signs: Signs, now: float, process_alive: bool | None) -> Status:
         return "finished"
     if signs.at_last_step:
         waited = process_alive is None and silence > _CLOSING_SECONDS
-        if not signs.announces_its_end or process_alive is False or waited:
+        if not signs.waits_at_last_step or process_alive is False or waited:
             return "finished"
     if signs.interrupted or process_alive is False:
         return "stopped"

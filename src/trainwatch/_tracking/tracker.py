@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from trainwatch._model.run import Problem, Run
 from trainwatch._readers.trainer_state import FILE_NAME as STATE
 from trainwatch._tracking import naming, places
+from trainwatch._tracking.adoption import strays_with_homes
 from trainwatch._tracking.attaching import Attacher
 from trainwatch._tracking.discovery import Tree
 from trainwatch._tracking.home import Home
@@ -48,7 +49,7 @@ class Tracker:
         self._explored = 0.0
         self._poll_due = True
         # Rises whenever `runs` or `problems` may have changed.
-        self.version = 0
+        self.version = self._adopted_at = 0
 
     @property
     def busy(self) -> bool:
@@ -218,6 +219,11 @@ class Tracker:
         # Processes first: whatever one wrote before it left is then read before it is judged.
         for log, home_path in self._attacher.logs(self._homes).items():
             self._attach(log, home_path)
+        if self.version != self._adopted_at:
+            self._adopted_at = self.version
+            for stray, home_path in list(strays_with_homes(self._homes.values())):
+                stray.adopted_by = home_path
+                self._outdated[stray.key] = stray
         self._check_files()
         for home in self._homes.values():
             if any(source.is_failing for source in home.sources.values()):

@@ -15,7 +15,7 @@ from trainwatch._model.spans import Line, shorten, text_width
 from trainwatch._model.text import number
 
 GROUPINGS = ("", "mean", "minimum", "last")
-_CELL = 9
+_CELL = 10
 
 
 class Arrangement(NamedTuple):
@@ -138,7 +138,12 @@ def cells(step: int, columns: Sequence[tuple[str, Series | None]]) -> Line:
         )
         style = "dim" if name in ("step", "epoch") else "c1" if metrics.is_evaluation(name) else ""
         bad = value is not None and not abs(value) < np.inf
-        line.append((text.rjust(column_width(name)) + " ", "critical bold" if bad else style))
+        line.append(
+            (
+                shorten(text, column_width(name)).rjust(column_width(name)) + " ",
+                "critical bold" if bad else style,
+            )
+        )
     return line
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from trainwatch._alerts import rolling
 from trainwatch._alerts.rule import Case, Finding, Rule, finding, mean_until, value_near
+from trainwatch._alerts.rules.overfitting import rises_without_fit
 from trainwatch._alerts.watch import Episode, Findings, Running, Start, Watch, Window
 from trainwatch._model.series import Series
 from trainwatch._model.text import number
@@ -35,6 +36,10 @@ class _Divergence(Watch):
         )
         needed = np.minimum(needed, np.maximum(np.maximum(0.55 * start, 0.55 * size), 1.5 * noise))
         begins = (level - best > needed) & (known >= _SUSTAINED)
+        # A high first loss makes those bars high. A rise that lasts longer may be smaller.
+        smaller = np.maximum(np.maximum(0.05 * start, 0.5 * size), 8 * noise)
+        lasting = (rolling.lowest(recent, 32) - best > smaller) & (known == 16)
+        begins, needed = begins | lasting, np.where(lasting, np.minimum(needed, smaller), needed)
         # A log with few records cannot wait for twelve.
         early = window.offset + np.arange(len(x)) < 2 * _SUSTAINED
         soared = rolling.lowest(x, 4) - best > np.maximum(start, size) + 6 * noise
@@ -66,9 +71,13 @@ def check(case: Case) -> Iterator[Finding]:
     loss = case.supervised_loss
     if loss is None:
         return
-    for episode in case.watch("divergence", loss, _Divergence):
-        best, level = number(episode.facts["best"], 3), number(episode.facts["level"], 3)
+    episodes = case.watch("divergence", loss, _Divergence)
+    if not episodes:
+        yield from rises_without_fit(case)
+    for episode in episodes:
         step = loss.point(episode.began).step
+        best = number(min(episode.facts["best"], mean_until(loss, step - 1, 4)), 3)
+        level = number(episode.facts["level"], 3)
         message = f"{loss.name} rose from {best} to {level} after step {step:,}, and stayed up."
         advice = "Resume from a checkpoint before the rise, at a lower learning rate."
         found = finding(loss, episode, "critical", message, advice)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
 from trainwatch._alerts.rule import Case, Finding, Rule, finding, value_near
 from trainwatch._alerts.watch import Episode, Streak
+from trainwatch._model import metrics
+from trainwatch._model.metrics import Kind
 from trainwatch._model.series import Flags, Floats, Series
 from trainwatch._model.text import number
 
@@ -66,6 +69,11 @@ def _training(case: Case) -> Iterator[Finding]:
 
 
 def _lesser(case: Case) -> Iterator[Finding]:
+    losses = (s for s in case.run.series.values() if metrics.kind(s.name) == Kind.TRAIN_LOSS)
+    for part in islice((series for series in losses if series is not case.loss), 8):
+        for episode in case.watch(f"nan {part.name}", part, lambda: Streak(_not_finite, 3, calm=2)):
+            message = f"{part.name} is not finite from step {part.point(episode.began).step:,}."
+            yield finding(part, episode, "warning", message, _ADVICE)
     if evaluated := case.eval_loss:
         for episode in case.watch("nan eval", evaluated, lambda: Streak(_not_finite)):
             step, value = evaluated.point(episode.began)

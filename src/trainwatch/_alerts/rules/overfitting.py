@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -13,11 +14,12 @@ from trainwatch._alerts.watch import Episode, Findings, Running, Watch, Window
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Kind
 from trainwatch._model.run import Run
-from trainwatch._model.series import Series
-from trainwatch._model.text import listing, percent
+from trainwatch._model.series import Point, Series
+from trainwatch._model.text import listing, number, percent
 
 # How far above its best, for how many evaluations in a row.
 _NOTICEABLE, _SUSTAINED, _LARGE = (0.05, 1), (0.10, 3), (0.25, 2)
+Size = tuple[float, int]
 _REAL_GAIN = 0.01
 
 
@@ -78,22 +80,26 @@ def _improving(run: Run, since: int, until: int) -> tuple[list[str], list[str]]:
     return better, others
 
 
-def _still_fitting(loss: Series | None, since: int, until: int) -> bool:
-    if loss is None:
-        return True
+def _training_change(loss: Series | None, since: int, until: int) -> float:
+    """As a fraction. Without a training loss to go by, it is taken to fall."""
+    if loss is None or not loss.count_before(since + 1):
+        return -1.0
     count = min(max((loss.count_before(until + 1) - loss.count_before(since + 1)) // 2, 1), 256)
-    return not mean_until(loss, until, count) >= mean_until(loss, since, count)
+    then, now = (mean_until(loss, step, count) for step in (since, until))
+    # A loss that has all but vanished only jitters.
+    return -1.0 if now < 0.02 * loss.first.value or not then else (now - then) / abs(then)
 
 
-def _describe(
-    case: Case, evaluated: Series, episodes: dict[tuple[float, int], Episode]
-) -> Finding | None:
-    episode = episodes[_NOTICEABLE]
-    best = evaluated.point(episode.began)
+def _ends(evaluated: Series, episode: Episode) -> tuple[Point, Point]:
     last = evaluated.point((episode.ended or len(evaluated)) - 1)
-    if not abs(last.value) < np.inf:
-        last = evaluated.point(episode.raised)
-    if not _still_fitting(case.loss, best.step, last.step):
+    finite = abs(last.value) < np.inf
+    return evaluated.point(episode.began), last if finite else evaluated.point(episode.raised)
+
+
+def _describe(case: Case, evaluated: Series, episodes: dict[Size, Episode]) -> Finding | None:
+    episode = episodes[_NOTICEABLE]
+    best, last = _ends(evaluated, episode)
+    if not _training_change(case.loss, best.step, last.step) < 0:
         return None
     better, others = _improving(case.run, best.step, last.step)
     grave = _LARGE in episodes or (_SUSTAINED in episodes and not better)
@@ -113,20 +119,48 @@ def _describe(
     return finding(evaluated, episode, "warning" if grave else "info", message, advice)
 
 
-def check(case: Case) -> Iterator[Finding]:
-    evaluated = case.eval_loss
-    if evaluated is None or case.run.roles.reinforcement:
-        return
-    by_best: dict[int, dict[tuple[float, int], Episode]] = {}
+def _rises(case: Case, evaluated: Series) -> list[dict[Size, Episode]]:
+    """Rises from one best point are one episode, raised when the first of them was."""
+    by_best: dict[int, dict[Size, Episode]] = {}
     for size in (_NOTICEABLE, _SUSTAINED, _LARGE):
-        for episode in case.watch(f"rise {size}", evaluated, partial(_Rise, *size)):
-            # Rises from one best point are one episode, raised when the first was.
+        for episode in case.watch(
+            f"rise {evaluated.name} {size}", evaluated, partial(_Rise, *size)
+        ):
             found = by_best.setdefault(episode.began, {})
             raised = found[size].raised if size in found else episode.raised
             found[size] = Episode(episode.began, raised, ended=episode.ended)
-    for episodes in by_best.values():
-        if _NOTICEABLE in episodes and (described := _describe(case, evaluated, episodes)):
-            yield described
+    return [episodes for episodes in by_best.values() if _NOTICEABLE in episodes]
+
+
+def rises_without_fit(case: Case) -> Iterator[Finding]:
+    """A large rise that training loss shares is no overfitting, but is as worth a warning."""
+    evaluated = case.eval_loss
+    for episodes in _rises(case, evaluated) if evaluated else ():
+        if evaluated and (episode := episodes.get(_LARGE)):
+            best, last = _ends(evaluated, episode)
+            if _training_change(case.loss, best.step, last.step) >= 0:
+                change = f"from {number(best.value, 3)} to {number(last.value, 3)}"
+                message = (
+                    f"{evaluated.name} rose {change}, and training loss has not fallen either."
+                )
+                advice = f"Resume from near step {best.step:,}, at a lower learning rate."
+                yield finding(evaluated, episode, "warning", message, advice)
+
+
+def check(case: Case) -> Iterator[Finding]:
+    main = case.eval_loss
+    if main is None or case.run.roles.reinforcement:
+        return
+    # Trainer's several evaluation sets. The first that has something to report speaks for all.
+    names = (name for name in case.run.metric_names if re.fullmatch("eval_.+_loss", name))
+    for name in (
+        [main.name] if main.name == "eval_loss" else list(dict.fromkeys([main.name, *names]))[:8]
+    ):
+        evaluated = case.run.series[name]
+        described = (_describe(case, evaluated, episodes) for episodes in _rises(case, evaluated))
+        if found := list(filter(None, described)):
+            yield from found
+            return
 
 
 RULE = Rule("overfitting", check)

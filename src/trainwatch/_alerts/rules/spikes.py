@@ -51,6 +51,12 @@ class _LossSpike(Watch):
         quiet = rolling.count(begins, _LONGEST) == 0
         ceiling = self._ceiling.before_each(window, np.where(quiet, x, np.nan))
         grave = (x > 1.5 * start) & (x > 1.2 * ceiling) & (x - level > start)
+        # In a smooth curve, a leap half the way back to the start is grave too.
+        grave |= (
+            (x - level > np.maximum(0.5 * start, 10 * (top - level)))
+            & (x > 3 * level)
+            & (known >= 16)
+        )
         return _findings(window, begins, grave, level, top)
 
 

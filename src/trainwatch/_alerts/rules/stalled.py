@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 
 from trainwatch._alerts.rule import Case, Finding, Rule
+from trainwatch._model.run import Severity
 from trainwatch._model.text import duration
 
 _BUSY = 10
@@ -32,7 +33,9 @@ def check(case: Case) -> Iterator[Finding]:
     elif run.status == "stopped" and run.process_gone:
         message = f"The trainer's process is gone at step {step:,}, with no sign of an end."
         advice = "Unless you stopped it, look for an out-of-memory kill in dmesg or sacct."
-        yield Finding("warning", True, step, step, message, advice, variant="gone")
+        # With no total to reach, it may simply have finished.
+        severity: Severity = "warning" if run.max_steps else "info"
+        yield Finding(severity, True, step, step, message, advice, variant="gone")
 
 
 RULE = Rule("stalled", check, momentary=True)

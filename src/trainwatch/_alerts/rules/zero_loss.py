@@ -19,9 +19,10 @@ def check(case: Case) -> Iterator[Finding]:
     if loss is None:
         return
     for episode in case.watch("zeros", loss, lambda: Streak(lambda x: x == 0, _LENGTH, calm=3)):
-        if hides_nan(case, loss, episode):
-            continue
         step = loss.point(episode.began).step
+        saturated = (value_near(case.run.get("rewards/margins"), step) or 0) > 3  # DPO
+        if saturated or hides_nan(case, loss, episode):
+            continue
         earlier = loss.values[max(episode.began - 8, 0) : episode.began].tolist()
         if not earlier and not value_near(case.norm, loss.point(episode.raised).step):
             message = f"{loss.name} is exactly 0 from its first record."

@@ -128,7 +128,8 @@ class ListView(View):
         main = panels.main_names(run)
         names = (name,) if name and name in run.series and name not in main else main
         curves = panels.own_curves(run, names, Mapping())
-        title, look = panels.title_of(run, curves, step, width), chart.Look(cursor=step)
+        title = [(f"step {step:,} · ", "dim"), *panels.title_of(run, curves, step, width - 16)]
+        look = chart.Look(cursor=step)
         return chart.draw(curves, panels.marks_of(run, names), look, (width, height), title).lines
 
     def listing(self, table: list[Line], title: Line, width: int, height: int) -> list[Line]:

@@ -59,7 +59,7 @@ class CheckpointsView(ListView):
             )
         if not rows:
             empty = wrap(
-                "No checkpoint is on disk, and none is on record.", width - 3, "dim", (" ", "")
+                "No checkpoint was found, and none is on record.", width - 3, "dim", (" ", "")
             )
             return box([[], *empty], width, min(height - len(notes), 5), title) + notes
         others = [name for name in advisor.criteria(run) if not best or name != best.metric][

@@ -6,7 +6,7 @@ from trainwatch._analysis import advisor
 from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Kind
-from trainwatch._model.spans import Line, box, clip, wrap
+from trainwatch._model.spans import Line, box, first_lines, wrap
 from trainwatch._plotting.panels import main_names
 from trainwatch._reports.phrases import SEVERITY_MARKS
 from trainwatch._tui import gpu_panel
@@ -93,20 +93,13 @@ class OverviewView(ChartView):
             if severity
             else (" ✓ ", "good bold")
         )
-        lines = wrap(text, width - 1, "" if severity in (None, "info") else severity, lead)
-        lines = (
-            lines[:2]
-            if len(lines) <= 2
-            else [lines[0], clip([*lines[1], *lines[2][1:], (" " * width, "")], width)]
-        )
+        style = "" if severity in (None, "info") else severity
+        lines = first_lines(wrap(text, width - 1, style or "", lead), 2, width)
         best = self.session.best(run)
-        advice = advisor.advise(run, best).lines if best or run.checkpoints else []
-        advice.sort(key=lambda line: not line.startswith("The last good"))
-        lines += (
-            wrap(" ".join(advice), width - 1, "dim", (" ★ ", "good"))[: 2 if height < 30 else 3]
-            if advice
-            else []
-        )
+        if best or run.checkpoints:
+            advice = sorted(advisor.advise(run, best).lines, key=lambda s: "last good" not in s)
+            said = wrap(" ".join(advice), width - 1, "dim", (" ★ ", "good"))
+            lines += first_lines(said, 2 if height < 30 else 3, width)
         if run.timing.saves_only and not run.ended:
             lines.append(
                 [
