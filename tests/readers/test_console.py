@@ -115,6 +115,14 @@ def test_lines_that_carry_a_step(tmp_path, text, expected):
             + TRACEBACK.replace("IndexError", "ChildFailedError"),
             "IndexError",
         ),
+        (TRACEBACK.replace("IndexError: out of range", "a.ChildFailedError: "), "ChildFailedError"),
+        ("\n" + "".join(f"node1: {line}\n" for line in TRACEBACK.splitlines()), "IndexError"),
+        (
+            "\n╭── Traceback (most recent call last) ──╮\n│ a.py │\n╰──╯\nValueError: x\n",
+            "ValueError",
+        ),
+        ("\n[ERROR] ['python'] exits with return code = -9\n", "return code = -9"),
+        ("\nBus error (core dumped)\n", "Bus error"),
         ("\ntorch.OutOfMemoryError: CUDA out of memory.", "CUDA out of memory"),
         (
             "\n[E NCCL.cpp:563] Watchdog caught collective operation timeout: WorkNCCL\n",
@@ -139,6 +147,7 @@ def test_a_crash_fails_the_run_and_is_quoted(tmp_path, ending, cause):
     [
         (TRACEBACK + bar(52, 300) + bar(54, 300), "running"),
         (TRACEBACK + console(history(60, first=30), 300), "running"),
+        ("\nException in thread Thread-5:\n" + TRACEBACK, "running"),
         ("\nException ignored in: <function x>\n" + TRACEBACK, "running"),
         (TRACEBACK.replace("IndexError: out of range", "KeyboardInterrupt"), "stopped"),
     ],
@@ -146,6 +155,69 @@ def test_a_crash_fails_the_run_and_is_quoted(tmp_path, ending, cause):
 def test_a_traceback_that_is_no_crash(tmp_path, ending, status):
     run = run_of(tmp_path, console(history(50), 300) + ending)
     assert (run.status, run.alerts) == (status, ())
+
+
+def test_stdout_and_stderr_in_separate_files_are_one_run_with_exact_steps(tmp_path):
+    write(tmp_path / "job.err", console(history(100), 300, buffer=1000, flush=False), at=NOW)
+    write(tmp_path / "job.out", dicts(history(80)), at=NOW)
+    run = read_one(tmp_path)
+    assert (run.step, run.series["loss"].steps.tolist()) == (100, list(range(5, 81, 5)))
+
+
+def test_a_crash_before_training_is_a_failed_run(tmp_path):
+    assert run_of(tmp_path, TRACEBACK).status == "failed"
+
+
+def test_values_on_a_bar_belong_to_the_step_after_which_they_were_set(tmp_path):
+    shown = [(1, ""), (1, "loss=3"), (2, "loss=3"), (2, "loss=nan")]
+    text = bar(0, 9) + "".join(bar(step, 9).replace("]", f", {values}]") for step, values in shown)
+    assert points(run_of(tmp_path, text))["loss"] == ([1, 2], ["3.0", "nan"])
+
+
+@pytest.mark.parametrize(
+    ("text", "step", "total", "losses"),
+    [
+        (bar(0, 40) + bar(40, 40), 40, 40, 0),
+        ((bar(0, 40) + bar(40, 40) + "\n") * 2 + bar(0, 40) + bar(5, 40), 85, None, 0),
+        ("".join(f"{bar(0, 40)}{bar(40, 40)}\nEpoch {e}/5 loss=1\n" for e in (1, 2)), 2, 5, 2),
+        ("Epoch [1/3], Step [600/600], loss: 1.0\n", 600, None, 1),
+        (
+            "".join(
+                f"Epoch [{e}/3], Step [{s}/600], loss: 1\n" for e in (1, 2) for s in (300, 600)
+            ),
+            1200,
+            1800,
+            4,
+        ),
+        ("step 430 loss=1\nValidation step 5/5 loss=2\n", 430, None, 1),
+        ("step 1 loss=2 (new best)\nSaved best at step 1, loss 9\nstep 2 loss=1\n", 2, None, 2),
+        (
+            "{'learning_rate': 0.1, 'aux_loss': 1}\nstep 7 loss=2\n{'epoch': 1, 'accuracy': 0.8}\n",
+            7,
+            None,
+            1,
+        ),
+    ],
+)
+def test_a_plain_training_loop_is_not_finished_early(tmp_path, text, step, total, losses):
+    write(tmp_path / "train.log", text, at=NOW)
+    run = read_one(tmp_path / "train.log")
+    assert (run.status, run.step, run.max_steps) == ("running", step, total)
+    assert len(run.series.get("loss", ())) == losses
+
+
+def test_evaluation_lines_do_not_overwrite_training_and_timestamps_give_a_rhythm(tmp_path):
+    text = "".join(
+        f"2026-01-01 10:0{s}:00 Train step {s}: loss=1 tps: 5,123\nEval step {s}: loss=2\n"
+        for s in (1, 2, 3)
+    )
+    run = run_of(tmp_path, text)
+    assert {name: s.last.value for name, s in run.series.items()} == {
+        "loss": 1,
+        "val_loss": 2,
+        "tps": 5123,
+    }
+    assert run.timing.steps_per_second == 1 / 60
 
 
 def test_secrets_in_the_tail_are_masked(tmp_path):

@@ -123,6 +123,11 @@ def test_lightning_may_rewrite_its_header_in_place(tmp_path):
     assert (found["train_loss"], found["val_loss"]) == (([0, 1], ["2.0", "1.5"]), ([1], ["1.7"]))
 
 
+def test_a_table_in_long_form(tmp_path):
+    run = run_of(tmp_path, "a.csv", "step,metric,value\n1,loss,2\n1,lr,0.1\n")
+    assert points(run) == {"loss": ([1], ["2.0"]), "lr": ([1], ["0.1"])}
+
+
 def test_keras_na_is_missing_and_nan_is_not(tmp_path):
     run = run_of(
         tmp_path, "a.csv", 'epoch,loss,iou,val_loss\n0,1.0,"[1, 2]",NA\n1,nan,"[1, 2]",NA\n'

@@ -65,9 +65,10 @@ def test_a_save_in_progress_is_listed_and_changes_nothing_else(tmp_path):
 
 
 def test_a_checkpoint_may_be_the_path(tmp_path):
-    first = save(tmp_path, history(50))
-    save(tmp_path, history(100))
-    assert read_one(first).step == 50
+    first = save(tmp_path, history(50), at=NOW - 9000)
+    save(tmp_path, history(100), at=NOW - 8990)
+    run = read_one(first)
+    assert (run.step, run.alerts) == (50, ())
 
 
 def test_runs_are_found_later_too_and_named_by_their_paths(tmp_path):

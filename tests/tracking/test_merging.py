@@ -1,3 +1,5 @@
+import pytest
+
 from support.runs import (
     NOW,
     append,
@@ -92,6 +94,36 @@ def test_unrelated_logs_in_one_folder_are_separate_runs(tmp_path):
         "slurm-1.out",
         "slurm-2.out",
     ]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ("2,1 nan,1 nan,1", "4,1 nan,1 nan,1"),
+        ("1e-5,1 2e-5,1", "3e-5,1 6e-5,1"),
+        ("2,0.5 1,0.5", "2,0.6 1,0.6"),
+    ],
+    ids=["both NaN", "both tiny", "same loss"],
+)
+def test_runs_that_merely_resemble_each_other_stay_apart(tmp_path, rows):
+    for name, cells in zip("ab", rows, strict=True):
+        body = "".join(f"{step},{row}\n" for step, row in enumerate(cells.split()))
+        write(tmp_path / f"{name}.csv", f"step,loss,val_acc\n{body}")
+    assert len(read(tmp_path).runs) == 2
+
+
+def test_logs_beside_the_output_folder_join_the_run_whose_losses_they_hold(tmp_path):
+    for seed in (0, 1):
+        save(tmp_path / f"out-{seed}", history(50, seed=seed), at=NOW + 45)
+    write(tmp_path / "nohup.out", console(history(80), 1000), at=NOW + 75)
+    write_events(tmp_path / "logs", history(70, seed=1))
+    assert [(run.name, run.step) for run in read(tmp_path).runs] == [("out-0", 80), ("out-1", 70)]
+
+
+def test_another_programs_traceback_does_not_fail_the_run(tmp_path):
+    save(tmp_path, history(50), at=NOW - 9)
+    write(tmp_path / "convert.log", "Traceback (most recent call last):\nValueError: x\n", at=NOW)
+    assert read_one(tmp_path).status == "running"
 
 
 def test_a_log_from_elsewhere_can_be_attached(tmp_path):

@@ -117,6 +117,7 @@ def test_the_users_trainer_is_found_with_its_output_and_missed_when_gone(tmp_pat
         ("tensorboard", "--logdir"),
         ("evaluate.py", "--model_name_or_path"),
         ("trainwatch", "--follow"),
+        ("look.py", "-v"),
     ],
 )
 def test_viewers_are_not_the_trainer(tmp_path, program, flag):

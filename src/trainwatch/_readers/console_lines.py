@@ -115,7 +115,11 @@ def find_counted_pairs(line: str) -> dict[str, float] | None:
     measured = [n for n in record if metrics.is_telling(n) and metrics.kind(n) <= metrics.Kind.TASK]
     if not measured:
         return None
-    if not any(map(metrics.is_evaluation, measured)) and _EVALUATION.search(_before_pairs(rest)):
+    # A total on an evaluation's line counts its batches, so its step is not the run's.
+    unplaced = any(counter[3] for counter in counters) or not any(
+        map(metrics.is_evaluation, measured)
+    )
+    if unplaced and _EVALUATION.search(_before_pairs(rest)):
         record[EVALUATING] = 1.0
     for word, count, total in (counter.groups() for counter in reversed(counters)):
         key, total_key = ("epoch", EPOCH_TOTAL) if word.lower() == "epoch" else ("step", STEP_TOTAL)

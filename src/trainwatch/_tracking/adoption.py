@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Collection, Iterator
 
-from trainwatch._tracking.grouping import agreement
+from trainwatch._tracking.grouping import agreement, same_stem
 from trainwatch._tracking.home import Home
 from trainwatch._tracking.sources import FileSource, StateChain
 
@@ -25,7 +25,9 @@ def strays_with_homes(homes: Collection[Home]) -> Iterator[tuple[FileSource, str
         for stray in strays:
             owners = [state.home for state in near if _tells_the_same(stray, state)]
             if len(owners) == 1:
-                yield stray, owners[0]
+                for source in home.sources.values():
+                    if source is stray or (not source.log.names and same_stem(source, stray)):
+                        yield source, owners[0]
 
 
 def _may_be_stray(source: FileSource) -> bool:

@@ -51,7 +51,7 @@ class Attacher:
         for trainer in self._finder.trainers.values():
             for folder, is_output in trainer.folders.items():
                 path = _respelled(folder, roots)
-                # Any script may be handed the folder, as to plot it. It takes more to be its trainer.
+                # Any script may be handed the folder, as to plot it. A trainer shows more.
                 if not (path and (is_output or trainer.named_so or self._is_proven(trainer))):
                     continue
                 # ms-swift and Lightning make the run's folder inside the one that they are given.

@@ -35,7 +35,7 @@ def split_into_runs(sources: Sequence[FileSource]) -> list[list[FileSource]]:
     runs = list(groups.values())
     for source in sorted(loose, key=lambda s: (not s.log.names, _is_console(s), s.log.positional)):
         newest_first = sorted(runs, key=lambda run: -max(member.written for member in run))
-        newest_first.sort(key=lambda run: not any(_same_stem(source, member) for member in run))
+        newest_first.sort(key=lambda run: not any(same_stem(source, member) for member in run))
         if run := next((run for run in newest_first if _belongs(source, run)), None):
             run.append(source)
         elif source.log.names or not _is_console(source) or _stands_alone(source, bool(runs)):
@@ -103,7 +103,7 @@ def _family(source: FileSource) -> str | None:
     return None
 
 
-def _same_stem(first: FileSource, second: FileSource) -> bool:
+def same_stem(first: FileSource, second: FileSource) -> bool:
     """As `job.out` and `job.err` have, or `stdout.log` and `stderr.log`."""
     paths = (Path(first.path), Path(second.path))
     return len({(p.parent, re.sub("out(put)?|err(or)?", "", p.stem)) for p in paths}) == 1
@@ -130,7 +130,7 @@ def _belongs(source: FileSource, run: list[FileSource]) -> bool:
     same_total = log.max_steps is None or not totals or log.max_steps in totals
     anchored = any(_family(member) == "trainer" for member in run)
     if not log.names and _is_console(source):
-        if any(_same_stem(source, member) for member in run):
+        if any(same_stem(source, member) for member in run):
             return True
         if all(map(_is_console, run)):
             return False

@@ -64,7 +64,7 @@ def _was_warm_up(case: Case, loss: Series, episode: Episode) -> bool:
     if episode.began >= _SUSTAINED or not rates[1] > rates[0]:
         return False
     peak = max(loss.values[episode.raised : episode.raised + 512].tolist())
-    return mean_until(loss, loss.last.step, 16) < 0.5 * peak < 20 * abs(loss.first.value)
+    return bool(mean_until(loss, loss.last.step, 16) < 0.5 * peak < 20 * abs(loss.first.value))
 
 
 def check(case: Case) -> Iterator[Finding]:

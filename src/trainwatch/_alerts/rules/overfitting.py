@@ -21,6 +21,8 @@ from trainwatch._model.text import listing, number, percent
 _NOTICEABLE, _SUSTAINED, _LARGE = (0.05, 1), (0.10, 3), (0.25, 2)
 Size = tuple[float, int]
 _REAL_GAIN = 0.01
+# If training loss has risen by this much too, the trouble is not overfitting.
+_NOT_FITTING = 0.1
 
 
 class _Rise(Watch):
@@ -91,15 +93,17 @@ def _training_change(loss: Series | None, since: int, until: int) -> float:
 
 
 def _ends(evaluated: Series, episode: Episode) -> tuple[Point, Point]:
-    last = evaluated.point((episode.ended or len(evaluated)) - 1)
-    finite = abs(last.value) < np.inf
-    return evaluated.point(episode.began), last if finite else evaluated.point(episode.raised)
+    """The best point, and the latest one while it lasts, else the one that raised it."""
+    lasts = episode.active and abs(evaluated.last.value) < np.inf
+    return evaluated.point(episode.began), evaluated.point(-1 if lasts else episode.raised)
 
 
 def _describe(case: Case, evaluated: Series, episodes: dict[Size, Episode]) -> Finding | None:
     episode = episodes[_NOTICEABLE]
     best, last = _ends(evaluated, episode)
-    if not _training_change(case.loss, best.step, last.step) < 0:
+    if _LARGE in episodes and not episode.active:
+        last = evaluated.point(episodes[_LARGE].raised)
+    if not _training_change(case.loss, best.step, last.step) < _NOT_FITTING:
         return None
     better, others = _improving(case.run, best.step, last.step)
     grave = _LARGE in episodes or (_SUSTAINED in episodes and not better)
@@ -138,11 +142,9 @@ def rises_without_fit(case: Case) -> Iterator[Finding]:
     for episodes in _rises(case, evaluated) if evaluated else ():
         if evaluated and (episode := episodes.get(_LARGE)):
             best, last = _ends(evaluated, episode)
-            if _training_change(case.loss, best.step, last.step) >= 0:
+            if _training_change(case.loss, best.step, last.step) >= _NOT_FITTING:
                 change = f"from {number(best.value, 3)} to {number(last.value, 3)}"
-                message = (
-                    f"{evaluated.name} rose {change}, and training loss has not fallen either."
-                )
+                message = f"{evaluated.name} rose {change}, and training loss rose with it."
                 advice = f"Resume from near step {best.step:,}, at a lower learning rate."
                 yield finding(evaluated, episode, "warning", message, advice)
 
