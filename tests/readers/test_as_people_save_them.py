@@ -60,6 +60,28 @@ def test_it_reads_like_the_clean_file(tmp_path, name, change):
     assert (points(saved), saved.max_steps, saved.problems) == (points(clean), clean.max_steps, ())
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "step;loss\n1.500;1.234,5\n",
+        "step;loss\n1 500;1\u202f234,5\n",
+        'step,loss\n"1,500","1,234.5"\n',
+        "step,loss\n1500,１２３４．５\n",
+    ],
+)
+def test_grouped_and_wide_digits(tmp_path, text):
+    assert read_one(write(tmp_path / "a.csv", text)).series["loss"].last == (1500, 1234.5)
+
+
+def test_a_loss_that_is_no_number_is_reported_and_a_missing_one_is_not(tmp_path):
+    run = read_one(write(tmp_path / "a.csv", "step,loss\n1,2\n2,n/a\n3,#DIV/0!\n"))
+    assert [p.message for p in run.problems] == [
+        "line 4 has '#DIV/0!' for loss, not a number; skipped"
+    ]
+    run = read_one(write(tmp_path / "a.json", '{"loss": ["n/a", 2, 1]}'))
+    assert run.series["loss"].steps.tolist() == [2, 3]
+
+
 def test_unquoted_decimal_commas_are_named_as_the_cause(tmp_path):
     run = read_one(write(tmp_path / "a.csv", "step,loss\n1,2\n2,1,5\n"))
     assert run.series["loss"].last == (1, 2)

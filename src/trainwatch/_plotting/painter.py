@@ -49,6 +49,9 @@ class Painter:
             self._line(trace, columns, heights)
         for trace, (columns, heights) in zip(traces, lines, strict=True):
             self._markers(trace, columns, heights)
+        for trace, (columns, heights) in zip(traces, lines, strict=True):
+            if trace.letter and len(columns):
+                self._letter(trace, int(columns[-1]), float(heights[-1]))
 
     def mark(self, column: int, value: float | None, symbol: str, style: str) -> None:
         self._put(column, 1.0 if value is None else self._scale.height(value), symbol, style)
@@ -121,8 +124,6 @@ class Painter:
         if self._is_sparse(trace):
             for column, height in zip(columns.tolist(), heights.tolist(), strict=True):
                 self._put(column, height, "•", trace.colour)
-        if trace.letter and len(columns):
-            self._put(int(columns[-1]), float(heights[-1]), trace.letter, f"{trace.colour} bold")
         for flags, height, symbol, style in (
             (buckets.highs > scale.high, 1.0, "▲", trace.colour),
             (buckets.lows < scale.low, 0.0, "▼", trace.colour),
@@ -130,6 +131,16 @@ class Painter:
         ):
             for column in buckets.columns[flags].tolist():
                 self._put(column, height, symbol, style)
+
+    def _letter(self, trace: Trace, column: int, height: float) -> None:
+        """At the end of the line, or beside the letters of those that end there too."""
+        row = self._codes[self._row(height)]
+        while column > 1 and ord(" ") < row[column // 2] < 128:
+            column -= 2
+        self._put(column, height, trace.letter, f"{trace.colour} bold")
+
+    def _row(self, height: float) -> int:
+        return self._height - 1 - round(height * (4 * self._height - 1)) // 4
 
     def _dots(self, heights: Floats) -> Ints:
         return np.rint(heights * (4 * self._height - 1)).astype(np.int64)
@@ -143,7 +154,7 @@ class Painter:
         self._styles[inked] = self._style(style)
 
     def _put(self, column: int, height: float, symbol: str, style: str) -> None:
-        row = self._height - 1 - round(height * (4 * self._height - 1)) // 4
+        row = self._row(height)
         self._codes[row, column // 2], self._styles[row, column // 2] = (
             ord(symbol),
             self._style(style),

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import csv
 import re
+import unicodedata
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +23,9 @@ from trainwatch._readers.sniffing import AXIS_KEYS, DATASET_KEYS, is_log_record
 from trainwatch._readers.writer import Lessons, TableWriter
 
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3})+,\d+)")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3})+(,\d+)?)")
+_SPACED = re.compile(r"[-+]?\d{1,3}([ ']\d{3})+([.,]\d+)?")
+_MISSING = ("na", "n/a", "none", "null", "-", "--")
 _NUMERIC = b"0123456789.,-+eE\n"
 _NAMING = ("metric", "tag", "name", "key")
 _TITLE_LINES = 10
@@ -49,13 +53,15 @@ class Header(NamedTuple):
         return record
 
     def _plain(self, name: str, cell: str) -> str:
-        if "," not in cell:
-            return cell
+        cell = (
+            cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
+        )
+        cell = re.sub("[ ']", "", cell) if _SPACED.fullmatch(cell) else cell
         if _GROUPED.fullmatch(cell):
-            if cell.rfind(".") > cell.rfind(",") or cell.count(",") > 1 or name in STEP_KEYS:
-                return cell.replace(",", "")
-            if "." in cell:
-                return cell.replace(".", "").replace(",", ".")
+            mark = re.sub(r"[^.,]", "", cell)
+            # One mark before three digits is a decimal mark, unless the column counts steps.
+            if len(mark) > 1 or (name in STEP_KEYS and (mark == "," or self.delimiter != ",")):
+                cell = cell.replace(mark[0], "")
         return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
 
 
@@ -122,6 +128,8 @@ class CsvReader(LineReader):
             record = header.record(row)
             if len(record) > 1 and any(number(cell) is not None for cell in record.values()):
                 records.append(record)
+                if name := next(filter(partial(_is_spoilt, record), record), None):
+                    log.skip(f"line {position} has {record[name][:20]!r} for {name}, not a number")
             elif again := parse_header(text):
                 self._header = header = again
             elif record and len(row) < len(header.names):
@@ -142,6 +150,13 @@ class CsvReader(LineReader):
         except RereadError:
             return log
         return trial.log if trial.log.frontier >= log.frontier else log
+
+
+def _is_spoilt(record: dict[str, str], name: str) -> bool:
+    cell = record[name]
+    if metrics.kind(name) > metrics.Kind.EVAL_LOSS or number(cell) is not None:
+        return False
+    return cell.lower() not in _MISSING and not cell.startswith("[")
 
 
 def numeric_table(header: Header, block: bytes) -> Table | None:

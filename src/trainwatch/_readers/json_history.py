@@ -18,7 +18,7 @@ from trainwatch._readers.record_list import RecordList, find_list, incomplete
 from trainwatch._readers.sniffing import AXIS_KEYS, DATASET_KEYS, is_log_record
 from trainwatch._readers.writer import Lessons, TableWriter
 
-_NUMBER = rb'"?(?:-?\d|NaN|-?Infinity|null)'
+_NUMBER = rb'"?(?:-?\d|NaN|-?Infinity|null|[nN]/?[aA])'
 _COLUMN = re.compile(rb'"([^"\\]{1,200})"\s*:\s*(?:\[|\{\s*"\d+"\s*:)\s*' + _NUMBER)
 _FIELD = re.compile(rb'"([^"\\]{1,200})"\s*:\s*(?:(' + _NUMBER + rb')|")')
 _RECORDS = re.compile(rb"^\s*(?:\{[^\[]*)?\[(?=\s*\{)")
@@ -94,9 +94,8 @@ def _histories(node: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, 
 def _column(value: Any) -> list[Any]:
     if isinstance(value, dict) and all(key.isdecimal() and len(key) < 16 for key in value):
         value = [value[key] for key in sorted(value, key=int)]  # as pandas saves it
-    if isinstance(value, list) and all(v is None or number(v) is not None for v in value):
-        return value
-    return []
+    flat = isinstance(value, list) and not any(isinstance(item, dict | list) for item in value)
+    return value if flat and any(number(item) is not None for item in value) else []
 
 
 def _merged(histories: list[tuple[str, list[Record]]]) -> Log:

@@ -20,6 +20,7 @@ from trainwatch._tracking.stamps import Stamp, cause_of, stamp_of
 READ_ERRORS = (OSError, UnreadableError, MemoryError)
 # A file that stays half-written for this long is reported.
 WRITING_SECONDS = 5.0
+_UNKNOWN = "is no training log: no record with a step or an epoch was found in it"
 
 
 class Context(NamedTuple):
@@ -106,7 +107,7 @@ class FileSource:
                     self.reader.read(content)
                     self._succeeded(stamp, context)
                 elif self.named:
-                    raise UnreadableError("is no training log" if content.size else "is empty")
+                    raise UnreadableError(_UNKNOWN if content.size else "is empty")
             self._failures.clear()
         except READ_ERRORS as error:
             if isinstance(error, NotALogError):
