@@ -17,7 +17,8 @@ MAX_ENTRIES_IN_FOLDER = 20_000
 MAX_DEPTH = 12
 # Files with no telling name that are looked into, per folder and in all.
 MAX_GUESSES_IN_FOLDER = 100
-MAX_GUESSES = 20_000
+MAX_GUESSES = 5_000
+_TABLES = (".csv", ".tsv", ".jsonl")
 
 
 @dataclass
@@ -136,13 +137,11 @@ class Tree:
     def _candidates(self, path: str, folder: Folder, files: list[str]) -> list[str]:
         possible = sorted(filter(places.may_be_log, files))
         likely = [name for name in possible if places.is_likely_log(name)]
-        # A thousand numbered text files are a dataset's labels.
-        if len(likely) > 10 * MAX_GUESSES_IN_FOLDER:
-            likely = [name for name in likely if not name.endswith(".txt")]
         chosen = set(likely)
         others = [name for name in possible if name not in chosen]
         others.sort(key=lambda name: (name not in folder.files, not name.endswith(_TABLES)))
-        room = MAX_GUESSES - self._guesses + folder.guesses
+        # A folder that is full of such files is a dataset. Others may go on past the limit.
+        room = max(MAX_GUESSES - self._guesses + folder.guesses, len(others) * (len(others) <= 3))
         tables = sum(name.endswith(_TABLES) for name in others)
         guessed = others[: min(MAX_GUESSES_IN_FOLDER + min(tables, 900), max(room, 0))]
         if len(guessed) < min(tables, len(others)) or room <= 0 < len(others):
@@ -176,9 +175,6 @@ class Tree:
             self._troubled.discard(path)
             if len(self._real) > 2 * len(self.folders) + 100:
                 self._real = {key: at for key, at in self._real.items() if at in self.folders}
-
-
-_TABLES = (".csv", ".tsv", ".jsonl")
 
 
 def _same(first: str, second: str) -> bool:

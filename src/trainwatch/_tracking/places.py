@@ -127,7 +127,7 @@ def may_be_log(name: str) -> bool:
 
 
 def is_likely_log(name: str) -> bool:
-    return bool(_LIKELY_LOG.search(name) or LOG_NAME.search(name))
+    return bool(_LIKELY_LOG.search(name) or LOG_NAME.search(name.removesuffix(".txt")))
 
 
 def is_checkpoint(folder: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Sequence
 
 from trainwatch._model.run import Problem, Run
@@ -41,7 +41,9 @@ class Tracker:
         self._sources: dict[str, FileSource] = {}
         self._homes: dict[str, Home] = {}
         self._home_of: dict[str, Home] = {}
-        self._outdated: dict[str, FileSource] = {}
+        self._outdated: OrderedDict[str, FileSource] = OrderedDict()
+        # Sources that are logs, or are called like one. The rest are seldom looked at.
+        self._expected: dict[str, FileSource] = {}
         # Homes to rebuild, and whether their folders changed.
         self._stale: dict[Home, bool] = {}
         self._quiet: deque[str] = deque()
@@ -80,7 +82,7 @@ class Tracker:
     def folders_to_watch(self, most: int) -> list[str]:
         """The roots, then the folders of whatever was written last."""
         sources = sorted(
-            self._sources.values(), key=lambda s: -(s.stamp.modified if s.stamp else 0)
+            self._expected.values(), key=lambda s: -(s.stamp.modified if s.stamp else 0)
         )
         folders = [root if os.path.isdir(root) else os.path.dirname(root) for root in self._roots]
         for source in [source for source in sources if source.reader][:most]:
@@ -170,6 +172,7 @@ class Tracker:
         if source and not source.attached_to:
             del self._sources[source.key]
             self._outdated.pop(source.key, None)
+            self._expected.pop(source.key, None)
             self._move(source, None)
 
     def _children(self, path: str) -> set[str]:
@@ -178,9 +181,11 @@ class Tracker:
 
     def _read_next(self) -> None:
         """Reads one source and its neighbours, so that a run first shows up whole."""
-        source = self._outdated.pop(next(iter(self._outdated)))
+        source = self._outdated.popitem(last=False)[1]
         source.update(self._context)
         known = source.reader or source.problems(self._context)
+        if known or source.named or places.is_likely_log(os.path.basename(source.path)):
+            self._expected[source.key] = source
         self._move(source, source.home if known else None)
         if home := self._home_of.get(source.key):
             self._stale[home] = self._stale.get(home, False) or isinstance(source, StateChain)
@@ -190,7 +195,8 @@ class Tracker:
                 key for key in neighbours if key.count(os.sep) - inside.count(os.sep) <= 2
             ]
             if neighbours and len(neighbours) < 50:
-                self._outdated = {key: self._outdated[key] for key in neighbours} | self._outdated
+                for key in neighbours:
+                    self._outdated.move_to_end(key, last=False)
             else:
                 self._rebuild(home)
 
@@ -237,15 +243,16 @@ class Tracker:
         turn = [self._quiet.popleft() for _ in range(min(len(self._quiet), _QUIET_PER_POLL))]
         folders = {*self._roots, *self._homes, *self._unfinished_saves(), *turn}
         recent, due = self._context.clock() - _RECENT_SECONDS, set(turn)
-        for key, source in self._sources.items():
-            lively = source.stamp is None or source.stamp.modified > recent
+        few = len(self._expected) < _FEW_SOURCES
+        for key in due.union(self._expected):
+            if (source := self._sources.get(key)) is None:
+                continue
             if source.reader and not isinstance(source, StateChain):
                 folder = os.path.dirname(source.path)
                 # A new launch gets a new folder of events, beside that of the last.
                 folders.update([folder, os.path.dirname(folder)] if folder != source.home else [])
-            thorough = key in due or len(self._sources) < _FEW_SOURCES
-            expected = source.reader or source.named or (lively and places.is_likely_log(key))
-            if (expected or key in due) and source.is_outdated(thorough):
+            lively = source.reader or source.stamp is None or source.stamp.modified > recent
+            if (lively or few or key in due) and source.is_outdated(thorough=few or key in due):
                 self._outdated[key] = source
         for folder in folders:
             self._tree.check(folder)
