@@ -156,7 +156,11 @@ def _state(run: Run, checkpoint: Checkpoint) -> str:
 def _choice(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
     if best is None:
         latest = _on_disk(run)[-1:]
-        which = f"; the latest checkpoint is {name_of(latest[0])}" if latest else ""
+        which = (
+            f"; the latest checkpoint is {name_of(latest[0])}"
+            if latest
+            else ", and no checkpoint was found"
+        )
         return [f"No evaluation to choose by{which}."], None
     saved = best.checkpoint
     on_disk = ranked(run, best.metric, best.direction, on_disk=True)

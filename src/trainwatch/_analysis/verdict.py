@@ -38,7 +38,7 @@ def verdict_of(run: Run) -> Verdict:
 
 
 def _trend(series: Series) -> str:
-    count = min(max(len(series) // 20, 1), 100)
+    count = min(max(len(series) // 20, min(len(series) // 6, 3), 1), 100)
     if len(series) < 2:
         return ""
     first, last = (

@@ -75,7 +75,9 @@ class Painter:
 
     def _is_sparse(self, trace: Trace) -> bool:
         count = int(trace.buckets.counts.sum())
-        return count <= self._width // (2 if trace.evaluation else 4)
+        return count <= self._width // 2 and (
+            trace.evaluation or count <= max(self._width // 4, 32)
+        )
 
     def _line_of(self, trace: Trace) -> tuple[Ints, Floats]:
         buckets = trace.buckets

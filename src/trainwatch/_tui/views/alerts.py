@@ -31,9 +31,10 @@ class AlertsView(ListView):
         alerts = self._alerts()
         if not alerts:
             verdict = wrap(verdict_of(self.run).text, width - 3, "", (" ✓ ", "good bold"))
-            return box(
+            lines = box(
                 [[], *verdict], width, min(height, len(verdict) + 4), [("No alerts", "bold")]
             )
+            return lines + self.chart_at(None, None, width, height - len(lines))
         lines = table(_HEADINGS, [_cells(alert) for alert in alerts], width - 3)
         evidence = [
             ("evidence", "dim"),

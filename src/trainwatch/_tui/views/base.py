@@ -120,7 +120,7 @@ class ListView(View):
             self.move(self._top + y - 2 - self.index)
         super().point(x, y, gesture)
 
-    def chart_at(self, name: str | None, step: int, width: int, height: int) -> list[Line]:
+    def chart_at(self, name: str | None, step: int | None, width: int, height: int) -> list[Line]:
         """Fills what room is left with a metric's curve, and the row's step on it."""
         if height < 7 or not self.run.series:
             return []
@@ -128,7 +128,10 @@ class ListView(View):
         main = panels.main_names(run)
         names = (name,) if name and name in run.series and name not in main else main
         curves = panels.own_curves(run, names, Mapping())
-        title = [(f"step {step:,} · ", "dim"), *panels.title_of(run, curves, step, width - 16)]
+        title = [
+            ("" if step is None else f"step {step:,} · ", "dim"),
+            *panels.title_of(run, curves, step, width - 16),
+        ]
         look = chart.Look(cursor=step)
         return chart.draw(curves, panels.marks_of(run, names), look, (width, height), title).lines
 

@@ -44,7 +44,7 @@ class CheckpointsView(ListView):
         notes = [
             line
             for i, text in enumerate(said)
-            for line in wrap(text, width - 1, "", ("   " if i else " ★ ", "good"))
+            for line in wrap(text, width - 3, "", ("   " if i else " ★ ", "good"))
         ]
         if rows:
             notes.append([(f"   {shorten(rows[self.index].checkpoint.path, width - 4)}", "dim")])
@@ -58,10 +58,11 @@ class CheckpointsView(ListView):
                 )
             )
         if not rows:
-            empty = wrap(
-                "No checkpoint was found, and none is on record.", width - 3, "dim", (" ", "")
+            lines = box([[], *notes], width, min(height, len(notes) + 4), title)
+            step = best.step if best else None
+            return lines + self.chart_at(
+                best.metric if best else None, step, width, height - len(lines)
             )
-            return box([[], *empty], width, min(height - len(notes), 5), title) + notes
         others = [name for name in advisor.criteria(run) if not best or name != best.metric][
             :_OTHER_METRICS
         ]
