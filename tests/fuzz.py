@@ -36,6 +36,7 @@ SWIFT = {
     "mode": "val",
     "time": 2e9,
 }
+ALIKE = [{"step": step, "loss": 1} for step in range(80)]
 LISTED = [{"epoch": e, "loss": 1 / e, "checkpoint": "a", "global_step": e} for e in (1, 2)]
 CRASH = "\nTraceback (most recent call last):\n  x\nError: y\n***** Running training *****\n"
 SCALAR = b"\x09" + struct.pack("<d", 2e9) + b"\x10\x05\x2a\x0d\x0a\x0b\x0a\x04loss\x15\0\0\0\x3f"
@@ -67,10 +68,18 @@ def real_pickle():
 
 # The file's name, what turns an input into its content, and the first inputs.
 TARGETS = {
-    "state": ("trainer_state.json", bytes, [runs.state_text(RECORDS, best_metric=1.0, epoch=1)]),
+    "state": (
+        "trainer_state.json",
+        bytes,
+        [runs.state_text(RECORDS, best_metric=1.0, epoch=1), runs.state_text(ALIKE)],
+    ),
     "summary": ("a.json", bytes, [json.dumps({"best_epoch": 1, "all_losses": LISTED})]),
     "history": ("a.json", bytes, [json.dumps(RECORDS), '{"h": {"loss": [1, 2], "acc": {"0": 1}}}']),
-    "jsonl": ("a.jsonl", bytes, [runs.jsonl(RECORDS), runs.jsonl([SWIFT, SWIFT])]),
+    "jsonl": (
+        "a.jsonl",
+        bytes,
+        [runs.jsonl(RECORDS), runs.jsonl([SWIFT, SWIFT]), runs.jsonl(ALIKE)],
+    ),
     "callback": ("trainwatch.jsonl", bytes, [(HERE / "fixtures/trainwatch-v1.jsonl").read_text()]),
     "csv": (
         "a.csv",

@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainwatch._readers import cells, delimited
+from trainwatch._readers import cells, delimited, jsontext, uniform
 
 from support.runs import NOW, append, following, history, jsonl, only, points, read, read_one, write
 
@@ -230,6 +230,10 @@ def test_what_is_no_training_log_is_no_run(tmp_path, name, content):
     assert read(tmp_path)[:2] == ((), ())
 
 
+def listed(table):
+    return {name: (c.rows.tolist(), c.values.tolist()) for name, c in table.columns.items()}
+
+
 CELL = st.one_of(st.just(""), st.floats(allow_nan=False, allow_infinity=False).map(repr))
 
 
@@ -238,11 +242,7 @@ def test_the_fast_csv_path_equals_the_plain_one(rows):
     header = delimited.Header(("step", "a", "b"), ",")
     fast = delimited.numeric_table(header, "".join(",".join(row) + "\n" for row in rows).encode())
     plain = cells.tabulate([header.record(list(row)) for row in rows if any(row[1:])])
-    listed = [
-        {n: (c.rows.tolist(), c.values.tolist()) for n, c in t.columns.items()}
-        for t in (fast, plain)
-    ]
-    assert listed[0] == listed[1]
+    assert listed(fast) == listed(plain)
 
 
 @given(
@@ -266,6 +266,32 @@ def test_tabulating_equals_going_record_by_record(records):
         for n, c in columns
         for r, x in zip(c.rows.tolist(), c.values.tolist(), strict=True)
     } == plain
+
+
+@given(
+    st.lists(st.floats(allow_nan=False, allow_infinity=False) | st.integers(), min_size=1),
+    st.sampled_from([None, 2]),
+    st.none() | st.tuples(st.integers(0, 4000), st.sampled_from('1e,:{}[]" x\n')),
+)
+@settings(max_examples=300)
+def test_the_fast_json_path_equals_the_plain_one_or_declines(numbers, indent, typo):
+    records = [{"step": row, "e1": numbers[row % len(numbers)], "e2": 0.5} for row in range(40)]
+    text = json.dumps(records, indent=indent)[1:-1].strip()
+    if typo:
+        place = typo[0] % len(text)
+        text = text[:place] + typo[1] + text[place + 1 :]
+    fast = uniform.uniform_table(text.encode(), uniform.BETWEEN_ENTRIES)
+    assert fast or typo
+    if fast:
+        plain = cells.tabulate(json.loads(f"[{text}]"))
+        assert listed(fast) == listed(plain)
+
+
+def test_torn_lines_that_would_parse_together_are_still_damage():
+    assert jsontext.parse_lines(b'{"step": 1\n"loss": 2}\n{"step": 3}\n', 3) == (
+        [{"step": 3}],
+        [0, 1],
+    )
 
 
 @given(st.lists(st.integers(1, 400), max_size=12), st.sampled_from(["jsonl", "csv"]))

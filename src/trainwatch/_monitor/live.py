@@ -21,7 +21,7 @@ _MOST_WATCHES = 256
 _SLICE_SECONDS = 0.05
 _PROGRESS_SECONDS = 0.25
 # A stream of changes is taken in at most this often. A lone change is taken in at once.
-_STREAM_SECONDS = 0.4
+_STREAM_SECONDS = 0.6
 _STUCK_SECONDS = 5.0
 
 
@@ -47,7 +47,7 @@ class Monitor:
         self._noticed: set[str] = set()
         self._gpus: tuple[Gpu, ...] = ()
         self._busy_since: float | None = None
-        self._reported = time.monotonic()
+        self._woke = self._reported = time.monotonic()
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="reader", daemon=True).start()
@@ -84,7 +84,7 @@ class Monitor:
         while not self._stopped.is_set():
             began = time.monotonic()
             self._wake.clear()
-            self._busy_since = self._reported = began
+            self._busy_since = self._woke = self._reported = began
             with self._lock:
                 noticed, self._noticed = self._noticed, set()
             tracker.notice(noticed)
@@ -146,7 +146,8 @@ class Monitor:
             self.on_change()
 
     def _pause(self) -> None:
-        self.may_read.wait(0.25)
+        if time.monotonic() - self._woke > _SLICE_SECONDS:
+            self.may_read.wait(0.25)
         self._busy_since = time.monotonic()
         if self._stopped.is_set():
             raise _StoppedError

@@ -6,6 +6,8 @@ import contextlib
 from abc import abstractmethod
 from pathlib import Path
 
+import numpy as np
+
 from trainwatch._model.log import Log
 from trainwatch._readers.base import Reader, RereadError
 from trainwatch._readers.content import (
@@ -99,8 +101,8 @@ class LineReader(AppendReader):
         self.lines_read = 0
 
     @abstractmethod
-    def feed(self, block: bytes) -> None:
-        """Take in whole lines, each ended by LF alone. `lines_read` counts those before them."""
+    def feed(self, block: bytes, count: int) -> None:
+        """Take in `count` whole lines, ended by LF alone. `lines_read` counts those before them."""
 
     def is_whole(self, line: bytes) -> bool:
         """Whether a last line without its newline cannot grow any more."""
@@ -117,6 +119,7 @@ class LineReader(AppendReader):
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if block:
-            self.feed(block)
-            self.lines_read += block.count(b"\n")
+            ended = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+            self.feed(block, ended + (not block.endswith(b"\n")))
+            self.lines_read += ended
         return end

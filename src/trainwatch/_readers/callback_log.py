@@ -40,7 +40,7 @@ class CallbackReader(JsonLinesReader):
         self.writer = TableWriter(self.lessons)
         self.writer.log.by_trainer = True
 
-    def add(self, records: list[dict[str, Any]], block: bytes) -> None:
+    def add(self, records: list[dict[str, Any]]) -> None:
         for is_log, group in itertools.groupby(records, _is_log):
             if is_log:
                 rows = [

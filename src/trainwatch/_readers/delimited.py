@@ -103,7 +103,7 @@ class CsvReader(LineReader):
         self._lessons = self._lessons if again else Lessons()
         self._writer, self._header = TableWriter(self._lessons), None
 
-    def feed(self, block: bytes) -> None:
+    def feed(self, block: bytes, count: int) -> None:
         line = self.lines_read
         while self._header is None and block:
             first, _, block = block.partition(b"\n")
@@ -168,12 +168,13 @@ def numeric_table(header: Header, block: bytes) -> Table | None:
     if marks != (b"," * (width - 1) + b"\n") * (len(marks) // width):
         return None
     flat = b"," + block.replace(b"\n", b",")
-    flat = flat.replace(b",,", b",null,").replace(b",,", b",null,")
+    if sparse := b",," in flat:
+        flat = flat.replace(b",,", b",null,").replace(b",,", b",null,")
     try:
         grid = np.array(orjson.loads(b"[" + flat[1:-1] + b"]"), np.float64).reshape(-1, width)
     except orjson.JSONDecodeError:
         return None
-    grid = grid[np.count_nonzero(grid == grid, axis=1) > 1] if b"null" in flat else grid
+    grid = grid[np.count_nonzero(grid == grid, axis=1) > 1] if sparse else grid
     columns = {}
     for name, values in zip(header.names, grid.T, strict=True):
         rows = np.flatnonzero(values == values)

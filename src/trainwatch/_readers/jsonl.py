@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import repeat
+from operator import contains
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from trainwatch._readers.base import SAMPLE, Sample
 from trainwatch._readers.cells import tabulate
 from trainwatch._readers.sniffing import DATASET_KEYS, is_log_record
 from trainwatch._readers.trainer_state import recorded_best
+from trainwatch._readers.uniform import BETWEEN_LINES, uniform_table
 from trainwatch._readers.writer import Lessons, TableWriter
 
 _WIDE_RECORD = 1024 * 1024
@@ -46,15 +49,18 @@ class JsonLinesReader(LineReader):
     def is_whole(self, line: bytes) -> bool:
         return line.rstrip().endswith(b"}") and jsontext.parse_object(line) is not None
 
-    def feed(self, block: bytes) -> None:
-        records, damaged = jsontext.parse_lines(block)
+    def feed(self, block: bytes, count: int) -> None:
+        if table := uniform_table(block.rstrip(), BETWEEN_LINES):
+            self.writer.add(table)
+            return
+        records, damaged = jsontext.parse_lines(block, count)
         if damaged:
             reason = f"line {self.lines_read + damaged[0] + 1} is not a JSON object"
             self.writer.log.skip(reason, len(damaged))
-        self.add(records, block)
+        self.add(records)
 
-    def add(self, records: list[dict[str, Any]], block: bytes) -> None:
-        if b'"log_history"' in block:
+    def add(self, records: list[dict[str, Any]]) -> None:
+        if any(map(contains, records, repeat("log_history"))):
             # ms-swift ends by repeating everything, after an exception too.
             for ending in (record for record in records if "log_history" in record):
                 self.writer.log.recorded_best = recorded_best(ending)

@@ -37,17 +37,17 @@ def parse_object(line: bytes) -> dict[str, Any] | None:
     return found if isinstance(found, dict) else None
 
 
-def parse_lines(block: bytes) -> tuple[list[dict[str, Any]], list[int]]:
-    """The objects in some JSON Lines, and the positions of the lines that are damaged."""
-    lines = block.split(b"\n")
+def parse_lines(block: bytes, count: int) -> tuple[list[dict[str, Any]], list[int]]:
+    """The objects in `count` JSON Lines, and the positions of the lines that are damaged."""
     try:
-        records = list(map(orjson.loads, filter(None, lines)))
-        if set(map(type, records)) <= {dict}:
+        # One call is faster than one a line. Lines that only parse together change the count.
+        records = orjson.loads(b"[" + block.rstrip().replace(b"\n", b",") + b"]")
+        if len(records) == count and set(map(type, records)) <= {dict}:
             return records, []
     except orjson.JSONDecodeError:
         pass
     records, damaged = [], []
-    for position, line in enumerate(lines):
+    for position, line in enumerate(block.split(b"\n")):
         if not line.strip():
             continue
         record = parse_object(line)

@@ -19,6 +19,7 @@ from trainwatch._readers.content import (
     record_too_long,
 )
 from trainwatch._readers.dialects import Dialect
+from trainwatch._readers.uniform import BETWEEN_ENTRIES, uniform_table
 from trainwatch._readers.writer import Lessons, TableWriter
 
 _NEXT_RECORD = re.compile(rb"\}\s*,\s*\{")
@@ -100,7 +101,7 @@ class _Scan:
         size, ended = PIECE, False
         while not ended:
             data = self._content.read(self._start + self.length, size)
-            entries, used, ended = _whole_entries(data)
+            table, used, ended = self._whole_entries(data)
             if not used and not ended:
                 if len(data) < size:
                     raise incomplete()
@@ -110,10 +111,7 @@ class _Scan:
                 continue
             self.checksum = extend_checksum(self.checksum, data[:used])
             self.length, size = self.length + used, PIECE
-            if set(map(type, entries)) - {dict}:
-                records = [entry for entry in entries if isinstance(entry, dict)]
-                self.strays, entries = self.strays + len(entries) - len(records), records
-            yield tabulate(entries)
+            yield table
             self._content.reached(self._start + self.length)
 
     def document(self) -> Any:
@@ -123,30 +121,34 @@ class _Scan:
         except ValueError:
             raise incomplete() from None
 
-
-def _whole_entries(data: bytes) -> tuple[list[Any], int, bool]:
-    """The entries at the start of `data`, the bytes they take, and whether the list then ends."""
-    end = len(data)
-    for _ in range(16):
-        end = data.rfind(b"}", 0, end)
-        if end < 0:
-            break
-        if _NEXT_RECORD.match(data, end):
-            try:
-                # A cut inside a string or a nested list cannot parse, so one that does is right.
-                return _parse(data[: end + 1]), end + 1, False
-            except ValueError:
+    def _whole_entries(self, data: bytes) -> tuple[Table, int, bool]:
+        """The entries at the start of `data`, their length, and whether the list then ends."""
+        end = len(data)
+        for _ in range(16):
+            end = data.rfind(b"}", 0, end)
+            if end < 0:
                 break
-    used, ended = _walk(data.decode("latin-1"))
-    try:
-        return _parse(data[:used]), used, ended
-    except ValueError:
-        raise incomplete() from None
+            if _NEXT_RECORD.match(data, end):
+                try:
+                    # A cut in a string or a nested list cannot parse, so one that does is right.
+                    return self._table(data[: end + 1]), end + 1, False
+                except ValueError:
+                    break
+        used, ended = _walk(data.decode("latin-1"))
+        try:
+            return self._table(data[:used]), used, ended
+        except ValueError:
+            raise incomplete() from None
 
-
-def _parse(entries: bytes) -> list[Any]:
-    found: list[Any] = jsontext.loads(b"[" + entries.lstrip().removeprefix(b",") + b"]")
-    return found
+    def _table(self, text: bytes) -> Table:
+        text = text.lstrip(b", \t\r\n")
+        if table := uniform_table(text, BETWEEN_ENTRIES):
+            return table
+        entries = jsontext.loads(b"[" + text + b"]")
+        if set(map(type, entries)) - {dict}:
+            records = [entry for entry in entries if isinstance(entry, dict)]
+            self.strays, entries = self.strays + len(entries) - len(records), records
+        return tabulate(entries)
 
 
 def _walk(text: str) -> tuple[int, bool]:

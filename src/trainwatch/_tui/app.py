@@ -98,9 +98,10 @@ class TrainwatchApp(App[None], inherit_bindings=False):
             raise self._monitor.failure
         snapshot = self._monitor.snapshot
         if snapshot is not self.session.snapshot:
+            shown = self.session.snapshot.runs
             self.session.update(snapshot)
             self._announcer.tell(snapshot)
-            self._repaint_soon()
+            self._repaint_soon(hurry=snapshot.runs is not shown)
 
     def on_key(self, event: events.Key) -> None:
         typed = event.character if event.is_printable and event.character != " " else None
@@ -190,9 +191,10 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         if self._driver and not self.is_headless:
             self._driver.write(sequence)
 
-    def _repaint_soon(self) -> None:
+    def _repaint_soon(self, hurry: bool = True) -> None:
         """Keys that are already waiting are taken first, and share one repaint."""
-        self._monitor.may_read.clear()
+        if hurry:
+            self._monitor.may_read.clear()
         if not self._repaint_due:
             self._repaint_due = True
             self.call_later(self._repaint)

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import gc
 import os
 import signal
 import sys
 import threading
 import time
 import traceback
-from typing import TYPE_CHECKING
 
 from trainwatch._monitor.live import Monitor
 from trainwatch._monitor.options import Options
 from trainwatch._reports.notify import Notifier
 from trainwatch._tui import terminal
-
-if TYPE_CHECKING:
-    from trainwatch._tui.app import TrainwatchApp
+from trainwatch._tui.app import TrainwatchApp
+from trainwatch._tui.session import Session
 
 INTERNAL_ERROR = 70
 _GRACE_SECONDS = 2.0
@@ -28,16 +25,13 @@ _GRACE_SECONDS = 2.0
 def show(
     monitor: Monitor, notifier: Notifier, options: Options, *, ascii_only: bool, simulated: bool
 ) -> int:
-    # Reading starts at once, and its waits for the disk overlap the slow imports.
+    sys.setswitchinterval(0.001)  # or a long read would hold up the screen at each turn
+    # A short read is done before the first frame. A long one waits for it.
+    monitor.may_read.clear()
     monitor.start()
-    from trainwatch._tui.app import TrainwatchApp
-    from trainwatch._tui.session import Session
-
-    gc.freeze()
     # Textual draws on stderr, which may have been redirected while stdout was not.
     stderr = os.dup(2)
     os.dup2(1, 2)
-    sys.setswitchinterval(0.001)
     app = TrainwatchApp(monitor, notifier, Session(options.paths, time.time, simulated), ascii_only)
     _write(terminal.SAVE_TITLE)
     try:
