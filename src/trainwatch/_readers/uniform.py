@@ -15,7 +15,7 @@ from trainwatch._model.log import Cells
 from trainwatch._readers.cells import Table
 
 BETWEEN_LINES, BETWEEN_ENTRIES = re.compile(rb"\n"), re.compile(rb"\s*,\s*")
-_KEY = re.compile(rb'[{,]\s*"([^"\\:{}\x00-\x1f\x7f-\xff]*)":')
+_KEY = re.compile(rb'(?:\A\{|(?<=.),)\s*"([^"\\:{}\x00-\x1f\x7f-\xff]*)":')
 _ENDING = re.compile(rb"\s*\}([^{]*)\{")
 _FEWEST_RECORDS = 32
 
