@@ -5,25 +5,22 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
-from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
 from trainwatch._hook.masking import mask_text
 from trainwatch._model.log import Process
 from trainwatch._model.run import Checkpoint, Problem, RecordedBest, Run, Source, Timing
-from trainwatch._model.series import NO_STEP, Series
-from trainwatch._readers.console import ConsoleReader
-from trainwatch._readers.console_steps import Pace
-from trainwatch._tracking import launches, pace
+from trainwatch._model.series import NO_STEP
 from trainwatch._tracking.checkpoints import Shelf, free_bytes
 from trainwatch._tracking.configs import Configs
-from trainwatch._tracking.launches import Part
+from trainwatch._tracking.launches import Part, is_last_word, leading_parts, newest_first, weigh
+from trainwatch._tracking.liveness import Liveness
 from trainwatch._tracking.merging import Merger
+from trainwatch._tracking.placing import share_pace
 from trainwatch._tracking.sources import Context, FileSource
 from trainwatch._tracking.status import Signs
 
-_LONGEST_DOUBT = 60.0
 _LOOK_AGAIN_SECONDS = 2.0
 _ESTIMATED = "its lines carry no exact step, so their steps are estimated"
 _POSITIONAL = "its lines carry no step, so their positions stand in for steps"
@@ -34,27 +31,25 @@ class Assembly:
         self.key, self.home = key, home
         self.process: Process | None = None
         self.signs = Signs(Timing())
-        self._context, self._stall_after = context, stall_after
+        self._context, self._liveness = context, Liveness(context, stall_after)
         self._merger, self._shelf, self._configs = Merger(), Shelf(home), Configs()
-        self._arrivals: deque[tuple[int, float]] = deque(maxlen=500)
-        self._first_seen = context.clock()
         self._looked = -math.inf
         self._free: int | None = None
         self._tail: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
 
     def build(self, sources: Sequence[FileSource], path: str, folder_changed: bool) -> Run:
         """The run as its files have it. Its status is for the caller to set, from `signs`."""
-        self._share_pace(sources)
-        parts = _without_late_evaluations(launches.weigh(sources))
+        share_pace(sources, self._context)
+        parts = weigh(sources)
         current = [part for part in parts if part.current]
-        leading = _leading(current)
+        leading = leading_parts(current)
         series = self._merger.series(parts)
         steps = [p.log.step for p in leading if p.log.step is not None]
         step = max(steps, default=max((s.last.step for s in series.values()), default=None))
         run = Run(self.key, "", Path(path), series, step=step, clock=self._merger.clock(parts))
         checkpoints = self._checkpoints(run, parts, folder_changed)
         config = self._config(parts)
-        total = next((p.log.max_steps for p in _newest_first(leading) if p.log.max_steps), None)
+        total = next((p.log.max_steps for p in newest_first(leading) if p.log.max_steps), None)
         total = total if total and (step or 0) <= total + 1 else None  # else it counts other things
         run = dataclasses.replace(
             run,
@@ -72,20 +67,8 @@ class Assembly:
             problems=self._problems(sources, parts),
         )
         self.process = next((p.log.process for p in current if p.log.process), None)
-        self.signs = self._signs(run, current, leading)
+        self.signs = self._liveness.signs(run, current, leading)
         return dataclasses.replace(run, timing=self.signs.timing)
-
-    def _share_pace(self, sources: Sequence[FileSource]) -> None:
-        """A console log without a bar gets its steps from how another source counts epochs."""
-        for source in sources:
-            reader = source.reader
-            if isinstance(reader, ConsoleReader) and reader.pace is None:
-                unplaced = source.log.by_trainer and source.log.positional
-                if unplaced and (found := _pace_of([s for s in sources if s is not source])):
-                    reader.follow_pace(found)
-                    arrived = source.arrived
-                    source.update(self._context)
-                    source.arrived = arrived
 
     def _checkpoints(self, run: Run, parts: list[Part], changed: bool) -> tuple[Checkpoint, ...]:
         state = next((p.source.path for p in parts if p.reader.format == "trainer_state"), None)
@@ -116,7 +99,7 @@ class Assembly:
         return config
 
     def _masked_tail(self, parts: list[Part]) -> tuple[str, ...]:
-        tail = next((part.log.tail for part in _newest_first(parts) if part.log.tail), ())
+        tail = next((part.log.tail for part in newest_first(parts) if part.log.tail), ())
         known = dict(zip(*self._tail, strict=True))
         self._tail = tail, tuple(known.get(line) or mask_text(line) for line in tail)
         return self._tail[1]
@@ -131,103 +114,9 @@ class Assembly:
                 )
         return (*found, *self._configs.problems)
 
-    def _signs(self, run: Run, current: list[Part], leading: list[Part]) -> Signs:
-        now = self._context.clock()
-        freshest = max(current, key=lambda part: (_updated(part.source, now), part.log.step or 0))
-        updated = _updated(freshest.source, now)
-        saves_only = all(part.reader.saves_only for part in current)
-        rhythm = self._rhythm(run, current, saves_only)
-        rate, patience = rhythm.steps_per_second, rhythm.patience(saves_only)
-        if patience and (evaluation := run.get("eval_runtime")) and evaluation.last.value < 1e6:
-            patience = max(patience, 3 * evaluation.last.value)
-        if any(c.complete and not c.stale and c.step > (run.step or 0) for c in run.checkpoints):
-            patience = None  # the user named an earlier checkpoint, of a run that went on
-        told = (p.log.remaining_seconds for p in _newest_first(leading))
-        remaining = next((seconds for seconds in told if seconds is not None), None)
-        if rate and run.max_steps and run.step is not None:
-            remaining = max(run.max_steps - run.step, 0) / rate
-        witnessed = any(p.source.arrived or p.log.last_wall_time for p in current)
-        doubt = min(2 * (rhythm.typical_gap or 0) + 5, _LONGEST_DOUBT)
-        timing = Timing(
-            updated,
-            rate,
-            None if remaining is None else updated + remaining,
-            self._stall_after or patience,
-            saves_only,
-            freshest.reader.label,
-        )
-        return Signs(
-            timing,
-            crashed=run.crash is not None,
-            interrupted=any(p.log.interrupted for p in current if _is_last_word(p, current)),
-            finished=any(p.log.finished for p in current if _is_last_word(p, current)),
-            at_last_step=bool(run.max_steps and (run.step or 0) >= run.max_steps),
-            # Trainer says when it is done, and a console's total may be only one epoch's.
-            waits_at_last_step=any(
-                p.reader.format in ("trainwatch", "console")
-                or (p.log.by_trainer and p.reader.format == "tensorboard")
-                for p in current
-            ),
-            doubt_until=self._first_seen + doubt if self._context.live and not witnessed else 0.0,
-        )
-
-    def _rhythm(self, run: Run, current: list[Part], saves_only: bool) -> pace.Rhythm:
-        arrived = max((part.source.arrived or 0.0 for part in current), default=0.0)
-        if self._arrivals and (run.step or 0) < self._arrivals[-1][0]:
-            self._arrivals.clear()
-        if arrived and run.step and (not self._arrivals or run.step > self._arrivals[-1][0]):
-            self._arrivals.append((run.step, arrived))
-        launch = run.resumes[-1] if run.resumes else NO_STEP
-        found = pace.rhythm_of(run.clock, launch)
-        if found.steps_per_second is None:
-            found = pace.rhythm_of(pace.clock_of(self._arrivals), NO_STEP)
-        if found.steps_per_second is None:
-            found = pace.rhythm_of(pace.clock_of_saves(run.checkpoints), launch)
-        return found
-
-
-def _newest_first(parts: list[Part]) -> list[Part]:
-    return sorted(parts, key=lambda part: (part.reader.format == "console", -part.source.written))
-
-
-def _updated(source: FileSource, now: float) -> float:
-    return source.arrived or min(max(source.modified, source.log.last_wall_time or 0.0), now)
-
-
-def _leading(current: list[Part]) -> list[Part]:
-    """The sources whose progress is the run's. Another program's bar may count anything."""
-    placed = [part for part in current if not part.log.positional]
-    if all(part.log.step is None for part in placed):
-        placed = current
-    sure = [part for part in placed if part.log.names or part.log.by_trainer]
-    return placed if not sure or any(part.log.by_trainer for part in sure) else sure
-
-
-def _without_late_evaluations(parts: list[Part]) -> list[Part]:
-    """An evaluation after training gets an event file of its own. It is no curve point."""
-    ends = [part.source.written for part in parts if part.log.finished and part.log.last_wall_time]
-    return [
-        part._replace(cut=NO_STEP)
-        if part.log.by_trainer
-        and part.log.evaluation_only
-        and not part.log.finished
-        and any(end <= (part.log.last_wall_time or 0) for end in ends)
-        else part
-        for part in parts
-    ]
-
-
-def _is_last_word(part: Part, current: list[Part]) -> bool:
-    """False if another source shows that training went on after this one ended."""
-    step = part.log.step
-    later = [o for o in current if o.source.written > part.source.written and o.log.launched]
-    if step is None or part.log.positional:
-        return not any(o.source.written > part.source.written + 60 for o in later)
-    return not any((o.log.step or 0) > step + 1 and not o.log.positional for o in later)
-
 
 def _crash(current: list[Part]) -> str | None:
-    return next((p.log.crash for p in current if p.log.crash and _is_last_word(p, current)), None)
+    return next((p.log.crash for p in current if p.log.crash and is_last_word(p, current)), None)
 
 
 def _summary(parts: list[Part]) -> dict[str, float]:
@@ -275,15 +164,3 @@ def _recorded_best(parts: list[Part]) -> RecordedBest | None:
         if best and part.cut > (best.as_of if best.step is None else best.step):
             return best._replace(as_of=min(best.as_of, part.cut - 1))
     return None
-
-
-def _pace_of(sources: Sequence[FileSource]) -> Pace | None:
-    for source in sources:
-        epochs: Series | None = source.log.series("epoch")
-        if epochs and not source.log.positional and 1e-9 < epochs.last.value < 1e9:
-            loss = source.log.loss()
-            interval = int(loss.steps[-1] - loss.steps[-2]) if loss and len(loss) > 1 else None
-            return Pace(epochs.last.step / epochs.last.value, interval)
-    readers = (source.reader for source in sources if not source.log.names)
-    bars = (reader for reader in readers if isinstance(reader, ConsoleReader) and reader.redraws)
-    return next((Pace(None, None, reader.redraws) for reader in bars), None)

@@ -40,7 +40,44 @@ def weigh(sources: Sequence[FileSource]) -> list[Part]:
             cut = NO_STEP
         if source.reader:
             parts.append(Part(source, source.reader, cut, not later))
-    return sorted(parts, key=lambda part: (-part.reader.exactness, -part.source.written))
+    parts.sort(key=lambda part: (-part.reader.exactness, -part.source.written))
+    return _without_late_evaluations(parts)
+
+
+def newest_first(parts: list[Part]) -> list[Part]:
+    return sorted(parts, key=lambda part: (part.reader.format == "console", -part.source.written))
+
+
+def leading_parts(current: list[Part]) -> list[Part]:
+    """The sources whose progress is the run's. Another program's bar may count anything."""
+    placed = [part for part in current if not part.log.positional]
+    if all(part.log.step is None for part in placed):
+        placed = current
+    sure = [part for part in placed if part.log.names or part.log.by_trainer]
+    return placed if not sure or any(part.log.by_trainer for part in sure) else sure
+
+
+def is_last_word(part: Part, current: list[Part]) -> bool:
+    """False if another source shows that training went on after this one ended."""
+    step = part.log.step
+    later = [o for o in current if o.source.written > part.source.written and o.log.launched]
+    if step is None or part.log.positional:
+        return not any(o.source.written > part.source.written + 60 for o in later)
+    return not any((o.log.step or 0) > step + 1 and not o.log.positional for o in later)
+
+
+def _without_late_evaluations(parts: list[Part]) -> list[Part]:
+    """An evaluation after training gets an event file of its own. It is no curve point."""
+    ends = [part.source.written for part in parts if part.log.finished and part.log.last_wall_time]
+    return [
+        part._replace(cut=NO_STEP)
+        if part.log.by_trainer
+        and part.log.evaluation_only
+        and not part.log.finished
+        and any(end <= (part.log.last_wall_time or 0) for end in ends)
+        else part
+        for part in parts
+    ]
 
 
 def _follows(later: FileSource, earlier: FileSource) -> bool:

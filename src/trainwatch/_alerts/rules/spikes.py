@@ -9,7 +9,8 @@ import numpy as np
 from trainwatch._alerts import rolling
 from trainwatch._alerts.rule import Case, Finding, Rule, finding
 from trainwatch._alerts.watch import Episode, Findings, Running, Start, Watch, Window
-from trainwatch._model.series import Flags, Floats
+from trainwatch._model.run import Severity
+from trainwatch._model.series import Flags, Floats, Series
 from trainwatch._model.text import number
 
 # After this many records it is a new level, which is for `divergence` to judge.
@@ -71,31 +72,22 @@ class _GradientSpike(Watch):
         return _findings(window, begins, np.zeros(len(x), bool), level, top)
 
 
-def _check_loss(case: Case) -> Iterator[Finding]:
-    loss = case.supervised_loss
-    if loss is None:
+def _spikes(
+    case: Case, series: Series | None, watch: type[Watch], advice: str
+) -> Iterator[Finding]:
+    if series is None:
         return
-    for episode in case.watch("loss spike", loss, _LossSpike):
-        step, value = loss.point(episode.raised)
+    for episode in case.watch(watch.__name__, series, watch):
+        step, value = series.point(episode.raised)
         level = number(episode.facts["level"], 3)
-        message = f"{loss.name} jumped to {number(value, 3)} at step {step:,}, from about {level}."
-        advice = (
-            "Wait for it to recover. If it does not, resume from before it and skip those batches."
-        )
-        yield finding(loss, episode, "warning" if episode.grave else "info", message, advice)
+        jump = f"{number(value, 3)} at step {step:,}, from about {level}"
+        severity: Severity = "warning" if episode.grave else "info"
+        yield finding(series, episode, severity, f"{series.name} jumped to {jump}.", advice)
 
 
-def _check_gradient(case: Case) -> Iterator[Finding]:
-    norm = case.norm
-    if norm is None:
-        return
-    for episode in case.watch("grad spike", norm, _GradientSpike):
-        step, value = norm.point(episode.raised)
-        level = number(episode.facts["level"], 3)
-        message = f"{norm.name} jumped to {number(value, 3)} at step {step:,}, from about {level}."
-        advice = "Clipping absorbs a lone spike. If the loss follows, lower the learning rate."
-        yield finding(norm, episode, "info", message, advice)
-
-
-LOSS_RULE = Rule("loss_spike", _check_loss)
-GRADIENT_RULE = Rule("grad_spike", _check_gradient)
+_LOSS_ADVICE = (
+    "Wait for it to recover. If it does not, resume from before it and skip those batches."
+)
+_NORM_ADVICE = "Clipping absorbs a lone spike. If the loss follows, lower the learning rate."
+LOSS_RULE = Rule("loss_spike", lambda c: _spikes(c, c.supervised_loss, _LossSpike, _LOSS_ADVICE))
+GRADIENT_RULE = Rule("grad_spike", lambda c: _spikes(c, c.norm, _GradientSpike, _NORM_ADVICE))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from trainwatch._model.spans import Line, box
 from trainwatch._model.text import plural
 from trainwatch._tui.session import Prompt, Session
-from trainwatch._tui.views.plotting import ChartView, Panel
+from trainwatch._tui.views.chart_grid import Panel
+from trainwatch._tui.views.exploring import ChartView
 
 
 class ChartsView(ChartView):

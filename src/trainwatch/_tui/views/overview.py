@@ -13,7 +13,8 @@ from trainwatch._tui import gpu_panel
 from trainwatch._tui.session import Session
 from trainwatch._tui.step_table import latest_steps
 from trainwatch._tui.views.base import whole_range
-from trainwatch._tui.views.plotting import ChartView, Panel
+from trainwatch._tui.views.chart_grid import Panel
+from trainwatch._tui.views.exploring import ChartView
 from trainwatch._tui.views.waiting import ways_to_go_live
 
 _LATEST_ROWS = 5

@@ -1,4 +1,4 @@
-"""What the views with charts share: drawing them, and the keys that explore them."""
+"""Draws the charts of a view, with the cursor's readout above them."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import dataclasses
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from trainwatch._analysis.compare import series_of
 from trainwatch._model import metrics
@@ -17,14 +15,12 @@ from trainwatch._model.spans import Line, flow, shorten, side_by_side
 from trainwatch._model.text import duration, number
 from trainwatch._plotting import chart, panels
 from trainwatch._plotting.chart import Chart, Curve, Look
-from trainwatch._plotting.smoothing import LEVELS
-from trainwatch._plotting.xaxis import UNITS, Mapping, mapping_for
+from trainwatch._plotting.xaxis import Mapping, mapping_for
 from trainwatch._tui.session import Session
 from trainwatch._tui.views.base import View, whole_range
 
 # The metrics that share one chart.
 Panel = tuple[str, ...]
-_CURSOR_STRIDES = 80
 
 
 class _Placed(NamedTuple):
@@ -34,7 +30,7 @@ class _Placed(NamedTuple):
     chart: Chart
 
 
-class ChartView(View):
+class ChartGrid(View):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.index = 0
@@ -174,134 +170,3 @@ class ChartView(View):
             name = shorten(self.session.short_name(other), 20)
             parts.append([(f"{letter} {name}", f"{colour} bold"), (f" {value}", "")])
         return [[(" ", ""), *line] for line in flow(parts, width - 1)]
-
-    def move(self, count: int) -> None:
-        self.index = max(min(self.index + count, len(self.panels()) - 1), 0)
-
-    def point(self, x: int, y: int, gesture: str) -> None:
-        under = [p for p in self._placed if p.x <= x and p.y <= y < p.y + len(p.chart.lines)]
-        # The run may have changed since the last repaint.
-        if not under or under[-1].panel[0] not in self.run.series:
-            return
-        placed = under[-1]
-        if placed.panel in self.panels():
-            self.index = self.panels().index(placed.panel)
-        dot, edges = 2 * (x - placed.x - placed.chart.left), placed.chart.edges
-        if gesture in ("up", "down"):
-            self.session.viewport.zoom(self._whole, 0.7 if gesture == "up" else 1 / 0.7)
-        elif 0 <= dot < len(edges) - 2:
-            self._go_to(
-                _telling_step(
-                    self.run.series[placed.panel[0]], int(edges[dot]), int(edges[dot + 2]) - 1
-                )
-            )
-
-    def _go_to(self, step: int) -> None:
-        self.session.viewport.go_to(whole_range(self.session), step)
-
-    def _move_cursor(self, way: int, by_point: bool) -> None:
-        if not self.selected:
-            return
-        series, viewport, whole = (
-            self.run.series[self.selected[0]],
-            self.session.viewport,
-            whole_range(self.session),
-        )
-        low, high = viewport.shown(whole) or whole
-        if viewport.cursor is None:
-            self._go_to(series.nearest(high).step)
-            return
-        index = series.count_before(viewport.cursor + (way > 0)) - (way < 0)
-        step = series.point(min(max(index, 0), len(series) - 1)).step
-        stride = (high - low) // _CURSOR_STRIDES
-        if not by_point and stride > abs(step - viewport.cursor):
-            # The cursor passes over many points, and stops at the one that stands out.
-            start = low + ((viewport.cursor - low) // stride + way) * stride
-            step = _telling_step(series, start, start + stride - 1)
-        self._go_to(step)
-
-    def do_left(self) -> None:
-        self._move_cursor(-1, by_point=False)
-
-    def do_right(self) -> None:
-        self._move_cursor(1, by_point=False)
-
-    def do_point_left(self) -> None:
-        self._move_cursor(-1, by_point=True)
-
-    def do_point_right(self) -> None:
-        self._move_cursor(1, by_point=True)
-
-    def do_open(self) -> None:
-        self.enlarged = not self.enlarged
-
-    def do_back(self) -> bool:
-        was, self.enlarged = self.enlarged, False
-        return was
-
-    def do_smooth_more(self) -> None:
-        self._smooth(1)
-
-    def do_smooth_less(self) -> None:
-        self._smooth(-1)
-
-    def _smooth(self, way: int) -> None:
-        levels, viewport = list(LEVELS), self.session.viewport
-        viewport.smoothing = levels[
-            min(max(levels.index(viewport.smoothing) + way, 0), len(levels) - 1)
-        ]
-        self.session.message = f"Smoothing: {viewport.smoothing}"
-
-    def do_log_scale(self) -> None:
-        if panel := self.selected:
-            log = self.session.viewport.log
-            drawn = any(placed.chart.log for placed in self._placed if placed.panel == panel)
-            log[panel[0]] = not log.get(panel[0], drawn)
-
-    def do_x_axis(self) -> None:
-        viewport = self.session.viewport
-        later = (UNITS * 2)[UNITS.index(viewport.unit) + 1 :]
-        unit = next(unit for unit in later if mapping_for(self.run, unit) is not None)
-        self.session.message = f"x axis: {unit}" + (
-            ", as this run records no epochs or times" * (unit == viewport.unit)
-        )
-        viewport.unit = unit
-
-    def do_clip(self) -> None:
-        self.session.viewport.clip = not self.session.viewport.clip
-
-    def do_zoom_in(self) -> None:
-        self.session.viewport.zoom(whole_range(self.session), 0.5)
-
-    def do_zoom_out(self) -> None:
-        self.session.viewport.zoom(whole_range(self.session), 2)
-
-    def do_zoom_reset(self) -> None:
-        self.session.viewport.reset()
-
-    def do_pan_left(self) -> None:
-        self.session.viewport.pan(whole_range(self.session), -0.25)
-
-    def do_pan_right(self) -> None:
-        self.session.viewport.pan(whole_range(self.session), 0.25)
-
-    def do_pin(self) -> None:
-        if panel := self.selected:
-            pins, name = self.session.pins, panel[0]
-            pins.remove(name) if name in pins else pins.append(name)
-            self.session.message = (
-                f"{name} is {'' if name in pins else 'no longer '}pinned to the Overview."
-            )
-
-
-def _telling_step(series: Series, first: int, last: int) -> int:
-    """Of the points in a range, a NaN if there is one, else that furthest from the middle value."""
-    values = series.between(first, last)
-    if not len(values):
-        return series.nearest((first + last) // 2).step
-    with np.errstate(all="ignore"):
-        distances = np.abs(values - np.partition(values, len(values) // 2)[len(values) // 2])
-    odd = ~np.isfinite(values)
-    return series.point(
-        series.count_before(first) + int((odd if odd.any() else distances).argmax())
-    ).step
