@@ -47,6 +47,7 @@ class Monitor:
         self._noticed: set[str] = set()
         self._gpus: tuple[Gpu, ...] = ()
         self._busy_since: float | None = None
+        self._reading = ""
         self._woke = self._reported = time.monotonic()
 
     def start(self) -> None:
@@ -111,7 +112,8 @@ class Monitor:
         while True:
             self._pause()
             # The first run is shown at once. After that, fewer and larger updates cost less.
-            tracker.work(_SLICE_SECONDS * (5 if self.snapshot.runs else 1))
+            count = len(self.snapshot.runs)
+            tracker.work(_SLICE_SECONDS * (5 + count / 100 if count else 1))
             old = self.snapshot
             unchanged = old.complete and not old.loading and tracker.version == version
             if unchanged and (old.gpus, old.watching) == (self._gpus, self._watching()):
@@ -154,7 +156,9 @@ class Monitor:
 
     def _progress(self, path: str, fraction: float) -> None:
         self._pause()
-        if time.monotonic() - self._reported > _PROGRESS_SECONDS:
+        if path != self._reading:
+            self._reading, self._reported = path, time.monotonic()
+        elif time.monotonic() - self._reported > _PROGRESS_SECONDS:
             what = f"Reading {os.path.basename(path)}"
             self._publish(self.snapshot._replace(loading=Loading(what, fraction)))
 

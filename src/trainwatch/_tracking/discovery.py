@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from trainwatch._model.run import Problem
@@ -15,6 +15,7 @@ from trainwatch._tracking.stamps import Stamp, cause_of, stamp_of
 MAX_ENTRIES = 150_000
 MAX_ENTRIES_IN_FOLDER = 20_000
 MAX_DEPTH = 12
+_MOST_IN_A_RUN = 50
 # Files with no telling name that are looked into, per folder and in all.
 MAX_GUESSES_IN_FOLDER = 100
 MAX_GUESSES = 5_000
@@ -59,6 +60,14 @@ class Tree:
         found = [Problem(path, f.trouble) for path, f in troubled if f and f.trouble]
         advice = "holds too many files: stopped looking for runs in it; name a smaller folder"
         return [Problem(root, advice) for root in sorted(self._gave_up)] + found
+
+    def files_near(self, path: str, depth: int = 2) -> Iterator[str]:
+        """In a folder and a little beneath it, unless there are too many for one run."""
+        folder = self.folders.get(path)
+        if folder and len(folder.files) + len(folder.children) <= _MOST_IN_A_RUN:
+            yield from (os.path.join(path, name) for name in folder.files)
+            for name in folder.children if depth else ():
+                yield from self.files_near(os.path.join(path, name), depth - 1)
 
     def check(self, path: str, surely_changed: bool = False) -> None:
         folder = self.folders.get(path)

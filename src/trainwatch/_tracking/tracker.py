@@ -189,12 +189,10 @@ class Tracker:
         self._move(source, source.home if known else None)
         if home := self._home_of.get(source.key):
             self._stale[home] = self._stale.get(home, False) or isinstance(source, StateChain)
-            inside = home.path + os.sep
-            neighbours = [key for key in self._outdated if key.startswith(inside)]
-            neighbours = [
-                key for key in neighbours if key.count(os.sep) - inside.count(os.sep) <= 2
-            ]
-            if neighbours and len(neighbours) < 50:
+            nearby = (
+                map(self._source_at, self._tree.files_near(home.path)) if self._outdated else ()
+            )
+            if neighbours := [s.key for s in nearby if s and s.key in self._outdated]:
                 for key in neighbours:
                     self._outdated.move_to_end(key, last=False)
             else:
