@@ -220,6 +220,12 @@ def test_evaluation_lines_do_not_overwrite_training_and_timestamps_give_a_rhythm
     assert run.timing.steps_per_second == 1 / 60
 
 
+def test_a_denormal_epoch_does_not_overflow_the_estimate(tmp_path):
+    first, second = history(10)
+    run = run_of(tmp_path, console([{**first, "epoch": 5e-324}], 300) + dicts([second]))
+    assert len(run.series["loss"]) == 2
+
+
 def test_secrets_in_the_tail_are_masked(tmp_path):
     run = run_of(tmp_path, console(history(50), 300) + "\nlogin with hub_token=abc123\n")
     assert run.tail[-1] == "login with hub_token=********"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from typing import Any
 
 from trainwatch._hook.callback import FORMAT_VERSION
@@ -61,7 +60,7 @@ def _is_log(record: dict[str, Any]) -> bool:
 def _note(log: Log, record: dict[str, Any]) -> None:
     event, step = record.get("event"), whole_number(record.get("step"))
     time = number(record.get("time"))
-    if time is not None and math.isfinite(time):
+    if time is not None and 0 < time < 1e10:
         log.last_wall_time = time
     if event == "start":
         _start(log, record, step or 0)

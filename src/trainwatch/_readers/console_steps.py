@@ -70,7 +70,7 @@ class StepFinder:
                 step = self._estimate(record, bar_step)
             self._waiting.popleft()
             epoch = record.get("epoch", 0.0)
-            self._last = (step, epoch if 0 <= epoch < 1e9 else 0.0)
+            self._last = (min(step, 2**53), epoch if 1e-9 < epoch < 1e9 else 0.0)
             ready.append({"step": float(step), **record})
         return ready
 
