@@ -81,8 +81,9 @@ def events(folder, count):
 
 
 def sweep(folder, count):
+    curves = [[history(400, start, seed) for start in range(0, 2000, 400)] for seed in range(20)]
     for run in range(count):
-        parts = [history(400, start, seed=run) for start in range(0, 2000, 400)]
+        parts = curves[run % len(curves)]
         for saves in range(1, 6):
             saved = folder / f"run-{run}" / f"checkpoint-{400 * saves}"
             write_state(saved, 400 * saves, *parts[:saves])

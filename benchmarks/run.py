@@ -2,7 +2,8 @@
 
     python benchmarks/run.py [PART...]
 
-The parts are opening, peers, live, sweep and callback (the default), and scaling and soak.
+The parts are opening, peers, live, sweep and callback (the default), and scaling (which ends
+with large_sweep) and soak.
 """
 
 import functools
@@ -206,6 +207,10 @@ def scaling():
             seconds, memory = opened(write, count)
             report(f"open {count:,} steps as {write.__name__} ({memory:,.0f} MB)", seconds, "s")
         shutil.rmtree(fixture(write, 10 * MILLION))
+    large_sweep()
+
+
+def large_sweep():
     sweep(5000)
     shutil.rmtree(fixture(data.sweep, 5000))
 
@@ -229,7 +234,9 @@ def soak(minutes=10):
                 report(f"soak, minute {minute} ({turn:,} saves)", resident, "MB")
 
 
-PARTS = {part.__name__: part for part in (opening, live, sweep, callback, scaling, soak)}
+PARTS = {
+    part.__name__: part for part in (opening, live, sweep, callback, scaling, large_sweep, soak)
+}
 PARTS["peers"] = compare
 
 if __name__ == "__main__":

@@ -45,6 +45,13 @@ async def test_the_cursor_reads_raw_values_and_is_shared_with_the_table(run):
         assert "is not a step" in await screen.press(": 'x' enter")
 
 
+async def test_a_small_chart_rounds_its_reading_and_the_readout_has_every_digit(run):
+    async with opened(run) as screen:
+        text = await screen.press(": '110' enter j")
+        assert " ~0.7806 " in text
+        assert f"eval_accuracy {history(100, evaluate_every=100)[-1]['eval_accuracy']} @100" in text
+
+
 async def test_passing_over_many_points_the_cursor_stops_at_a_spike(run):
     async with opened(run) as screen:
         assert "loss 9.87654321" in await screen.press(": '247' enter right")

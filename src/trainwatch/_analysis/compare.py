@@ -116,7 +116,7 @@ def differing_settings(runs: Sequence[Run]) -> dict[str, list[str | None]]:
         known = [run.config[name] for run in runs if name in run.config]
         if name not in _INCIDENTAL and any(value != known[0] for value in known):
             table[name] = [setting_text(r.config[name]) if name in r.config else None for r in runs]
-    return dict(sorted(table.items()))
+    return dict(sorted(table.items(), key=lambda item: (item[1].count(None), item[0])))
 
 
 def matches(run: Run, query: str) -> bool:

@@ -58,18 +58,22 @@ def marks_of(run: Run, names: Sequence[str]) -> list[Mark]:
     return marks
 
 
-def reading(series: Series, cursor: int | None, name_step: bool = True) -> str:
+def reading(series: Series, cursor: int | None, in_full: bool = True) -> str:
     """The last value, or the exact raw value nearest the cursor."""
     if cursor is None:
         return number(series.last.value)
     point = series.nearest(cursor)
-    return exact(point.value) + (f" @{point.step:,}" if name_step and point.step != cursor else "")
+    if not in_full:
+        return "~" * (point.step != cursor) + number(point.value)
+    return exact(point.value) + (f" @{point.step:,}" if point.step != cursor else "")
 
 
 def title_of(run: Run, curves: Sequence[Curve], cursor: int | None, width: int) -> Line:
     title: Line = []
     for curve in curves:
         value = reading(curve.series, cursor)
+        if text_width(curve.series.name + value) + width_of(title) + 8 > width:
+            value = reading(curve.series, cursor, in_full=False)
         room = width - 5 - width_of(title) - text_width(value)
         if title and room < text_width(curve.series.name) + 3:
             break

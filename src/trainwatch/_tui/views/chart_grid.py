@@ -160,6 +160,10 @@ class ChartGrid(View):
             if alert := next(here, None):
                 parts.append([(f"{alert.rule}: {alert.message}", alert.severity)])
         overlaid = self._overlaid(self.selected[0]) if self.selected else []
+        if cursor is not None and self.selected and not overlaid:
+            # A small chart's title has no room for every digit.
+            name = self.selected[0]
+            parts.insert(1, [(f"{name} {panels.reading(run.series[name], cursor)}", "")])
         for other, series in sorted(
             overlaid, key=lambda pair: self.session.badge(pair[0]) or ("*",)
         ):
