@@ -18,7 +18,7 @@ from trainwatch._tracking.home import Home
 from trainwatch._tracking.sources import Context, FileSource, StateChain
 from trainwatch._tracking.stamps import stamp_of
 
-_EXPLORE_FIRST_SECONDS = 0.5
+_EXPLORE_SECONDS = 0.5
 # Paths that are unlikely to change take turns, this many to a poll.
 _QUIET_PER_POLL = 150
 _RECENT_SECONDS = 3600.0
@@ -106,10 +106,10 @@ class Tracker:
         began = time.monotonic()
         while True:
             self._take_in_listings()
-            exploring = self._tree.busy and (
-                self._explored < _EXPLORE_FIRST_SECONDS or not (self._outdated or self._stale)
-            )
-            if exploring:
+            # Listing goes in spells, so that a run is seldom read before all its files are known.
+            if not (self._outdated or self._stale) and self._explored >= _EXPLORE_SECONDS:
+                self._explored = 0.0
+            if self._tree.busy and self._explored < _EXPLORE_SECONDS:
                 started = time.monotonic()
                 self._tree.explore_one()
                 self._explored += time.monotonic() - started
