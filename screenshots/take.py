@@ -66,6 +66,6 @@ async def take(root):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(prefix="simulated-") as folder:
         (Path(folder) / "runs").mkdir()
         asyncio.run(take(Path(folder) / "runs"))

@@ -317,6 +317,15 @@ def test_a_resolved_alert_stays_listed():
     assert [alert.active for alert in alerts if alert.rule == "divergence"] == [False]
 
 
+def test_a_loss_that_diverges_and_then_reads_zero_has_not_recovered():
+    loss = changed(LOSS + 2.5 * (STEPS >= 100), 200, 0)
+    alerts = Engine().alerts(trained(loss, changed(NORM, 200, np.nan)))
+    assert [(a.rule, a.step) for a in alerts if a.active] == [
+        ("divergence", 101),
+        ("non_finite", 201),
+    ]
+
+
 def test_a_threshold_takes_any_trainers_name_for_the_quantity():
     run, engine = (
         made_up({"val_loss": [1, 3, 3, 1, 2, 5]}),

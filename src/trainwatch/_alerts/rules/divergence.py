@@ -52,7 +52,7 @@ class _Divergence(Watch):
             facts = {"best": best[at], "level": recent[at], "back": best[at] + needed[at] / 2}
             return Episode(window.offset + began, window.offset + at, True, facts)
 
-        settled = rolling.mean(x, 8)
+        settled = rolling.mean(np.where(x == 0, np.nan, x), 8)  # a hidden NaN is no recovery
         return Findings(
             begins, episode_at, lambda e, part: (settled[part] < e.facts["back"]) & ~begins[part]
         )

@@ -77,7 +77,7 @@ class CheckpointsView(ListView):
             *(Heading(shorten(name, 20), right=True, optional=4) for name in others),
             Heading("size", right=True),
             Heading("state"),
-            Heading("", elastic=True),
+            Heading(""),
         ]
         lines = table(headings, [_cells(run, row, others) for row in rows], width - 3)
         lines = self.listing(lines, title, width, min(height - len(notes), len(lines) + 2)) + notes
