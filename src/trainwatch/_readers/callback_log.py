@@ -9,7 +9,7 @@ from trainwatch._hook.callback import FORMAT_VERSION
 from trainwatch._model.log import CLOCK, Log, Process, UnreadableError
 from trainwatch._readers import jsontext
 from trainwatch._readers.base import Sample
-from trainwatch._readers.cells import number, tabulate, whole_number
+from trainwatch._readers.cells import number, tabulate, total_steps, whole_number
 from trainwatch._readers.dialects import TRAINER
 from trainwatch._readers.jsonl import JsonLinesReader
 from trainwatch._readers.settings import flatten
@@ -43,9 +43,12 @@ class CallbackReader(JsonLinesReader):
         for is_log, group in itertools.groupby(records, _is_log):
             if is_log:
                 rows = [
-                    {**record["metrics"], "global_step": record.get("step"), "timestamp": time}
+                    {
+                        **record["metrics"],
+                        "global_step": record.get("step"),
+                        "timestamp": record.get("time"),
+                    }
                     for record in group
-                    for time in [record.get("time")]
                 ]
                 self.writer.add(tabulate(rows))
             else:
@@ -82,7 +85,7 @@ def _start(log: Log, record: dict[str, Any], step: int) -> None:
         raise UnreadableError(f"is in format {version}, from a newer trainwatch; please upgrade")
     log.rewind(step + 1 if step else 0)
     log.launched = True
-    log.max_steps = max(whole_number(record.get("max_steps")) or 0, 0) or None
+    log.max_steps = total_steps(record.get("max_steps"))
     log.config = flatten(record.get("config"))
     host, namespace = str(record.get("host")), str(record.get("pid_namespace", ""))
     pid = whole_number(record.get("pid"))

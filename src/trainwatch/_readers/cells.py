@@ -94,6 +94,11 @@ def whole_number(value: object) -> int | None:
     return int(found) if found is not None and abs(found) < 2**53 else None
 
 
+def total_steps(value: object) -> int | None:
+    """Trainer gives 0 or -1 where it does not know."""
+    return max(whole_number(value) or 0, 0) or None
+
+
 def numbers(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, float]]:
     """Every number in one field. Nested names are joined by a slash."""
     if depth > MAX_DEPTH:

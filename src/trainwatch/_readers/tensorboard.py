@@ -11,7 +11,7 @@ from trainwatch._model.log import CLOCK, Cells, Log
 from trainwatch._readers import event_wire, jsontext
 from trainwatch._readers.appending import AppendReader
 from trainwatch._readers.base import RereadError, Sample
-from trainwatch._readers.cells import whole_number
+from trainwatch._readers.cells import total_steps
 from trainwatch._readers.event_batch import Batch, Points
 from trainwatch._readers.settings import flatten
 
@@ -59,7 +59,7 @@ class TensorBoardReader(AppendReader):
         arguments = jsontext.parse_object(batch.texts.get("args/text_summary", b"")) or {}
         if arguments:
             log.config = flatten(arguments)
-            log.max_steps = max(whole_number(arguments.get("max_steps")) or 0, 0) or None
+            log.max_steps = total_steps(arguments.get("max_steps"))
         self._tags |= batch.points.keys()
         by_tags = self._tags >= _TRAINER_TAGS or self._tags >= _TRAINER_EVAL_TAGS
         if not log.by_trainer and (by_tags or "logging_steps" in arguments):

@@ -11,7 +11,7 @@ from trainwatch._model.run import RecordedBest
 from trainwatch._model.series import Point
 from trainwatch._readers import jsontext
 from trainwatch._readers.base import Reader, Sample
-from trainwatch._readers.cells import number, whole_number
+from trainwatch._readers.cells import number, total_steps, whole_number
 from trainwatch._readers.content import Content
 from trainwatch._readers.dialects import TRAINER
 from trainwatch._readers.record_list import RecordList, find_list, incomplete
@@ -62,7 +62,7 @@ class TrainerStateReader(Reader):
         self.log = log = self._history.log.fork()
         log.by_trainer = log.launched = True
         log.declared_step = whole_number(state.get("global_step"))
-        log.max_steps = max(whole_number(state.get("max_steps")) or 0, 0) or None
+        log.max_steps = total_steps(state.get("max_steps"))
         log.recorded_best = recorded_best(state)
         log.config = flatten({key: state[key] for key in _SETTINGS if state.get(key) is not None})
         log.config |= flatten(state.get("trial_params"))

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 from trainwatch._tui.run_list import RunList, ask_for_runs
 from trainwatch._tui.session import Prompt, Session
-from trainwatch._tui.views.base import whole_range
 
 _WITH_CURSOR = ("Overview", "Charts", "Steps")
 _MULTIPLES = {"k": 1e3, "m": 1e6}
@@ -93,6 +92,6 @@ class Commands:
 
     def _go_to(self, step: int) -> None:
         session = self._session
-        session.viewport.go_to(whole_range(session), step)
+        session.go_to(step)
         session.view = session.view if session.view in _WITH_CURSOR else "Overview"
         self._run_list.focused = False

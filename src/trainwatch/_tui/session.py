@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from trainwatch._analysis import compare
 from trainwatch._analysis.best import Criterion, best_of
+from trainwatch._model.metrics import is_off_axis
 from trainwatch._model.run import Best, Run, Snapshot
 from trainwatch._tui.palette import CURVE_COLOURS
-from trainwatch._tui.viewport import Viewport
+from trainwatch._tui.viewport import Range, Viewport
 
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 _LONG_NAME = 18
@@ -58,6 +59,18 @@ class Session:
     def marked(self) -> list[Run]:
         runs = [run for run in self.snapshot.runs if run.key in self._slots]
         return sorted(runs, key=lambda run: self._slots[run.key])
+
+    @property
+    def whole_range(self) -> Range:
+        """From the first step to the last, over every run that is drawn."""
+        runs = [run for run in (self.run, *self.marked) if run]
+        curves = [s for run in runs for s in run.series.values() if not is_off_axis(s.name)]
+        low = min((int(series.steps[0]) for series in curves), default=0)
+        high = max((int(series.steps[-1]) for series in curves), default=0)
+        return 0 if 0 < low <= 0.1 * high else low, high
+
+    def go_to(self, step: int) -> None:
+        self.viewport.go_to(self.whole_range, step)
 
     def update(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot

@@ -7,7 +7,7 @@ from trainwatch._model.run import SEVERITIES, Alert
 from trainwatch._model.spans import Heading, Line, Span, box, clip, table, width_of, wrap
 from trainwatch._model.text import plural
 from trainwatch._reports.phrases import SEVERITY_MARKS
-from trainwatch._tui.views.base import ListView, whole_range
+from trainwatch._tui.views.base import ListView
 
 _HEADINGS = (
     Heading(" "),
@@ -66,9 +66,7 @@ class AlertsView(ListView):
 
     def do_open(self) -> None:
         if alerts := self._alerts():
-            self.session.viewport.go_to(
-                whole_range(self.session), alerts[min(self.index, len(alerts) - 1)].step
-            )
+            self.session.go_to(alerts[min(self.index, len(alerts) - 1)].step)
             self.session.view = "Overview"
 
 

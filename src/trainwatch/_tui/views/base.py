@@ -6,13 +6,11 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from trainwatch._model import metrics
 from trainwatch._model.run import Run
 from trainwatch._model.spans import Line, box, fit, styled
 from trainwatch._plotting import chart, panels
 from trainwatch._plotting.xaxis import Mapping
 from trainwatch._tui.session import Session
-from trainwatch._tui.viewport import Range
 
 _FAR = 10**12
 
@@ -20,15 +18,6 @@ _FAR = 10**12
 def scrolled_to(top: int, index: int, page: int, count: int) -> int:
     """The first row shown, moved as little as it takes to show `index`."""
     return max(min(max(top, index - page + 1), index, count - page), 0)
-
-
-def whole_range(session: Session) -> Range:
-    """From the first step to the last, over every run that is drawn."""
-    runs = [run for run in (session.run, *session.marked) if run]
-    curves = [s for run in runs for s in run.series.values() if not metrics.is_off_axis(s.name)]
-    low = min((int(series.steps[0]) for series in curves), default=0)
-    high = max((int(series.steps[-1]) for series in curves), default=0)
-    return 0 if 0 < low <= 0.1 * high else low, high
 
 
 def cursor_row(line: Line, width: int, selected: bool) -> Line:

@@ -17,7 +17,7 @@ from trainwatch._plotting import chart, panels
 from trainwatch._plotting.chart import Chart, Curve, Look
 from trainwatch._plotting.xaxis import Mapping, mapping_for
 from trainwatch._tui.session import Session
-from trainwatch._tui.views.base import View, whole_range
+from trainwatch._tui.views.base import View
 
 # The metrics that share one chart.
 Panel = tuple[str, ...]
@@ -56,7 +56,7 @@ class ChartGrid(View):
 
     def draw(self, width: int, height: int) -> list[Line]:
         self._placed, self._drawn_before, self._drawn = [], self._drawn, {}
-        self._whole = whole_range(self.session)
+        self._whole = self.session.whole_range
         above = self._readout(width)[: max(height // 3, 1)]
         if self.enlarged and self.selected:
             return above + self.row([self.selected], len(above), width, height - len(above))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from trainwatch._analysis import advisor
-from trainwatch._analysis.advisor import Row
+from trainwatch._analysis.advisor import Advice, Row
 from trainwatch._analysis.best import Criterion
 from trainwatch._model.run import Checkpoint, Run
 from trainwatch._model.spans import Heading, Line, Span, box, shorten, table, wrap
 from trainwatch._model.text import number, percent, plural, size
 from trainwatch._reports.phrases import ranking_text
 from trainwatch._tui.session import Session
-from trainwatch._tui.views.base import ListView, whole_range
+from trainwatch._tui.views.base import ListView
 
 _OTHER_METRICS = 3
 
@@ -28,19 +28,18 @@ class CheckpointsView(ListView):
         self._copied: Checkpoint | None = None
         self._of_run: str | None = None
 
-    def _rows(self) -> list[Row]:
+    def _advice(self) -> Advice:
         advice = advisor.advise(self.run, self.session.best(self.run))
         if self._of_run != self.run.key and advice.rows:
             self._of_run = self.run.key
             kept = (i for i, row in enumerate(advice.rows) if row.checkpoint == advice.keep)
             self.index = next(kept, len(advice.rows) - 1)
         self.index = max(min(self.index, len(advice.rows) - 1), 0)
-        return advice.rows
+        return advice
 
     def draw(self, width: int, height: int) -> list[Line]:
-        run, rows = self.run, self._rows()
+        run, (rows, said, _) = self.run, self._advice()
         best = self.session.best(run)
-        said = advisor.advise(run, best).lines
         notes = [
             line
             for i, text in enumerate(said)
@@ -87,7 +86,7 @@ class CheckpointsView(ListView):
         )
 
     def to_copy(self, run: Run) -> str:
-        rows = self._rows()
+        rows = self._advice().rows
         if not rows:
             return str(run.path)
         checkpoint = rows[self.index].checkpoint
@@ -98,8 +97,8 @@ class CheckpointsView(ListView):
         return advisor.resume_argument(checkpoint) if again else checkpoint.path
 
     def do_open(self) -> None:
-        if rows := self._rows():
-            self.session.viewport.go_to(whole_range(self.session), rows[self.index].checkpoint.step)
+        if rows := self._advice().rows:
+            self.session.go_to(rows[self.index].checkpoint.step)
             self.session.view = "Overview"
 
     def do_next_metric(self) -> None:

@@ -43,8 +43,7 @@ class CompareView(ListView):
         lower = (compare.direction_for(runs, quantity) == "min") != self._flipped
         return quantity, "min" if lower else "max"
 
-    def _standings(self) -> list[Standing]:
-        quantity, direction = self._metric()
+    def _standings(self, quantity: str, direction: Direction) -> list[Standing]:
         sign, now = 1 if direction == "min" else -1, self.session.clock()
         orders: dict[str, Callable[[Standing], float | str]] = {
             "run": lambda s: s.run.name,
@@ -73,9 +72,10 @@ class CompareView(ListView):
             list(dict.fromkeys([*session.marked, *[self.run] * (len(session.marked) == 1)]))
             or session.runs
         )
+        differing = compare.differing_settings(compared)
         if self._settings_only:
-            return self._settings(compared, width, height)
-        standings, now = self._standings(), session.clock()
+            return self._settings(compared, differing, width, height)
+        standings, now = self._standings(quantity, direction), session.clock()
         self.index = next(i for i, standing in enumerate(standings) if standing.run is self.run)
         headings = [Heading(" "), *leaderboard.HEADINGS]
         sorted_by = headings[1 + self._sort]
@@ -91,7 +91,7 @@ class CompareView(ListView):
             standing = fair[1].format(session.short_name(fair[0]))
             said = f"{session.short_name(self.run)} is {standing} in {quantity}."
             notes = wrap(said, width - 1, "", (" ▸ ", "accent"))[:2]
-        wanted = len(compare.differing_settings(compared)) + 3
+        wanted = len(differing) + 3
         tall = min(
             len(rows) + 3, max(height - len(notes) - min(wanted, max(height // 3, 6)), 5), height
         )
@@ -101,7 +101,7 @@ class CompareView(ListView):
         ]
         lines = self.listing(table(headings, rows, width - 3), title, width, tall) + notes
         return lines + (
-            self._settings(compared, width, min(height - len(lines), wanted))
+            self._settings(compared, differing, width, min(height - len(lines), wanted))
             if height - len(lines) > 2
             else []
         )
@@ -110,8 +110,9 @@ class CompareView(ListView):
         badge = self.session.badge(run)
         return (badge.letter, f"{badge.colour} bold") if badge else ("", "")
 
-    def _settings(self, runs: list[Run], width: int, height: int) -> list[Line]:
-        differing = compare.differing_settings(runs)
+    def _settings(
+        self, runs: list[Run], differing: dict[str, list[str | None]], width: int, height: int
+    ) -> list[Line]:
         whose = "marked runs" if self.session.marked else "all runs"
         title = [
             (f"{plural(len(differing), 'setting')} differ{'s' * (len(differing) == 1)}", "bold"),
@@ -169,7 +170,7 @@ class CompareView(ListView):
         if self._settings_only:
             self._settings_top = max(self._settings_top + count, 0)
             return
-        runs = [standing.run for standing in self._standings()]
+        runs = [standing.run for standing in self._standings(*self._metric())]
         self.session.choose(runs[min(max(runs.index(self.run) + count, 0), len(runs) - 1)])
 
     def do_open(self) -> None:

@@ -7,7 +7,6 @@ import numpy as np
 from trainwatch._model.series import Series
 from trainwatch._plotting.smoothing import LEVELS
 from trainwatch._plotting.xaxis import UNITS, mapping_for
-from trainwatch._tui.views.base import whole_range
 from trainwatch._tui.views.chart_grid import ChartGrid
 
 _CURSOR_STRIDES = 80
@@ -29,14 +28,11 @@ class ChartView(ChartGrid):
         if gesture in ("up", "down"):
             self.session.viewport.zoom(self._whole, 0.7 if gesture == "up" else 1 / 0.7)
         elif 0 <= dot < len(edges) - 2:
-            self._go_to(
+            self.session.go_to(
                 _telling_step(
                     self.run.series[placed.panel[0]], int(edges[dot]), int(edges[dot + 2]) - 1
                 )
             )
-
-    def _go_to(self, step: int) -> None:
-        self.session.viewport.go_to(whole_range(self.session), step)
 
     def _move_cursor(self, way: int, by_point: bool) -> None:
         if not self.selected:
@@ -44,11 +40,11 @@ class ChartView(ChartGrid):
         series, viewport, whole = (
             self.run.series[self.selected[0]],
             self.session.viewport,
-            whole_range(self.session),
+            self.session.whole_range,
         )
         low, high = viewport.shown(whole) or whole
         if viewport.cursor is None:
-            self._go_to(series.nearest(high).step)
+            self.session.go_to(series.nearest(high).step)
             return
         index = series.count_before(viewport.cursor + (way > 0)) - (way < 0)
         step = series.point(min(max(index, 0), len(series) - 1)).step
@@ -57,7 +53,7 @@ class ChartView(ChartGrid):
             # The cursor passes over many points, and stops at the one that stands out.
             start = low + ((viewport.cursor - low) // stride + way) * stride
             step = _telling_step(series, start, start + stride - 1)
-        self._go_to(step)
+        self.session.go_to(step)
 
     def do_left(self) -> None:
         self._move_cursor(-1, by_point=False)
@@ -110,19 +106,19 @@ class ChartView(ChartGrid):
         self.session.viewport.clip = not self.session.viewport.clip
 
     def do_zoom_in(self) -> None:
-        self.session.viewport.zoom(whole_range(self.session), 0.5)
+        self.session.viewport.zoom(self.session.whole_range, 0.5)
 
     def do_zoom_out(self) -> None:
-        self.session.viewport.zoom(whole_range(self.session), 2)
+        self.session.viewport.zoom(self.session.whole_range, 2)
 
     def do_zoom_reset(self) -> None:
         self.session.viewport.reset()
 
     def do_pan_left(self) -> None:
-        self.session.viewport.pan(whole_range(self.session), -0.25)
+        self.session.viewport.pan(self.session.whole_range, -0.25)
 
     def do_pan_right(self) -> None:
-        self.session.viewport.pan(whole_range(self.session), 0.25)
+        self.session.viewport.pan(self.session.whole_range, 0.25)
 
     def do_pin(self) -> None:
         if panel := self.selected:

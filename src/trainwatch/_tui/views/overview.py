@@ -12,7 +12,6 @@ from trainwatch._reports.phrases import SEVERITY_MARKS
 from trainwatch._tui import gpu_panel
 from trainwatch._tui.session import Session
 from trainwatch._tui.step_table import latest_steps
-from trainwatch._tui.views.base import whole_range
 from trainwatch._tui.views.chart_grid import Panel
 from trainwatch._tui.views.exploring import ChartView
 from trainwatch._tui.views.waiting import ways_to_go_live
@@ -128,9 +127,7 @@ class OverviewView(ChartView):
 
     def do_first(self) -> None:
         if self.selected:
-            self.session.viewport.go_to(
-                whole_range(self.session), self.run.series[self.selected[0]].first.step
-            )
+            self.session.go_to(self.run.series[self.selected[0]].first.step)
 
     def do_last(self) -> None:
         self.session.viewport.follow()

@@ -7,7 +7,7 @@ from trainwatch._model.text import exact
 from trainwatch._tui import step_table
 from trainwatch._tui.session import Prompt, Session
 from trainwatch._tui.step_table import GROUPINGS, Arrangement, StepTable
-from trainwatch._tui.views.base import View, cursor_row, scrolled_to, whole_range
+from trainwatch._tui.views.base import View, cursor_row, scrolled_to
 
 _MARKS = 3
 
@@ -140,7 +140,7 @@ class StepsView(View):
             if index == len(steps) - 1 and count > 0 and self._arrangement[:2] == ("step", False):
                 self.session.viewport.follow()
             else:
-                self.session.viewport.go_to(whole_range(self.session), int(steps[index]))
+                self.session.go_to(int(steps[index]))
 
     def point(self, x: int, y: int, gesture: str) -> None:
         if gesture == "click" and y == 1:
@@ -184,9 +184,7 @@ class StepsView(View):
 
     def do_open(self) -> None:
         if len(self._table.steps):
-            self.session.viewport.go_to(
-                whole_range(self.session), int(self._table.steps[self._index])
-            )
+            self.session.go_to(int(self._table.steps[self._index]))
             self.session.view = "Overview"
 
     def do_back(self) -> bool:
