@@ -12,7 +12,7 @@ from trainwatch._alerts import watch
 from trainwatch._alerts.engine import RULE_NAMES, Engine
 from trainwatch._alerts.rules.threshold import Threshold
 from trainwatch._analysis.best import best_of
-from trainwatch._model.run import Checkpoint, RecordedBest
+from trainwatch._model.run import SEVERITIES, Checkpoint, RecordedBest
 from trainwatch._model.series import Column
 
 from support.runs import made_up, series
@@ -24,7 +24,10 @@ LOSS = (0.5 + 2 * np.exp(-STEPS / 40)) * NOISE.lognormal(0, 0.04, N)
 NORM = NOISE.lognormal(0, 0.2, N)
 RATE = 1e-4 * np.minimum(STEPS / 20, (N - 1 - STEPS) / 280)
 GRPO = {"loss": NOISE.normal(0, 0.05, N) * (STEPS > 20), "reward": STEPS / N, "reward_std": NORM}
+LONG_WARM_UP = 1e-4 * np.minimum(STEPS / 100, 1)
+DETECTION = np.minimum(0.1 + STEPS / 50, 0.3 + 2 * np.exp(-STEPS / 60))
 LN2 = np.full(N, 0.6931)
+JUMPS = np.random.default_rng(1).lognormal(0, 0.08, N)
 GB = 10**9
 
 
@@ -122,6 +125,36 @@ FAULTS = {
         "critical",
         trained(0.3 + 23 * np.exp(-STEPS / 5) + 2.7 * (STEPS >= 150)),
         151,
+    ),
+    "a loss that soars in warm-up": (
+        "divergence",
+        "critical",
+        trained(DETECTION, rate=LONG_WARM_UP),
+        None,
+    ),
+    "a rise that outlasts warm-up": (
+        "divergence",
+        "critical",
+        trained(np.minimum(1 + STEPS / 25, 1.8), rate=LONG_WARM_UP),
+        None,
+    ),
+    "a jump after a detection loss has settled": (
+        "divergence",
+        "critical",
+        trained(DETECTION + (STEPS >= 200), rate=LONG_WARM_UP, other={"loss_bbox": LOSS}),
+        201,
+    ),
+    "a slow rise in a jumpy evaluation": (
+        "overfitting",
+        "warning",
+        evaluated(JUMPS * (0.6 + np.exp(-STEPS / 20) + np.maximum(STEPS - 100, 0) / 400)),
+        None,
+    ),
+    "a rise that WER excuses only at first": (
+        "overfitting",
+        "warning",
+        evaluated([1, 0.6, *[0.68] * 8], eval_wer=[0.9, 0.5, 0.4, 0.4, 0.4, *[0.6] * 5]),
+        60,
     ),
     "both losses rise": (
         "divergence",
@@ -223,7 +256,11 @@ LOOK_ALIKES = {
     ),
     "a detection loss in warm-up": (
         "divergence",
-        trained(np.minimum(0.1 + STEPS / 50, 0.3 + 2 * np.exp(-STEPS / 60))),
+        trained(DETECTION, rate=LONG_WARM_UP, other={"loss_bbox": DETECTION / 2}),
+    ),
+    "a bump in warm-up": (
+        "divergence",
+        trained(np.minimum(1 + STEPS / 25, 0.3 + 2.6 * np.exp(-STEPS / 40)), rate=LONG_WARM_UP),
     ),
     "a generator's loss": ("divergence", made_up({"g_loss": 1 + STEPS / 50})),
     "sawtooth batching": ("loss_spike", trained(np.tile([1.5, 1.2, 1.5, 2.2, 3.3], N // 5))),
@@ -276,11 +313,10 @@ def test_a_fault_is_one_alert_with_evidence_and_advice(fault):
 
 
 @pytest.mark.parametrize("look_alike", LOOK_ALIKES)
-def test_a_look_alike_raises_nothing_above_info(look_alike):
+def test_a_look_alike_never_raises_anything_above_info(look_alike):
     rule, run = LOOK_ALIKES[look_alike]
-    assert [
-        a for a in Engine().alerts(run) if a.loud or (a.rule == rule and rule in NEVER_LOUD)
-    ] == []
+    assert [a for a in Engine().alerts(run) if a.rule == rule and rule in NEVER_LOUD] == []
+    assert [a for alerts in replay(run) for a in alerts if a.loud] == []
 
 
 @pytest.mark.parametrize(
@@ -310,6 +346,47 @@ def test_overfitting_says_when_the_metrics_disagree():
         alert.message
         == "eval_loss was best at step 120 and has risen 17% since, though eval_wer still improves."
     )
+
+
+def overfitting(run):
+    return [alert for alert in Engine().alerts(run) if alert.rule == "overfitting"]
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "said"),
+    [
+        ([0.5, 0.6, 0.8, 0.75, 0.7, 0.65], "though eval_accuracy is better than at that step."),
+        ([0.5, 0.6, 0.8, 0.7, 0.6, 0.5], "and eval_accuracy is no better."),
+    ],
+)
+def test_a_task_metric_past_its_peak_is_not_said_to_improve(accuracy, said):
+    [alert] = overfitting(evaluated([1, 0.6, 0.8, 1, 1.2, 1.4], eval_accuracy=accuracy))
+    assert alert.message.endswith(said)
+
+
+def test_a_steady_fall_that_wobbles_gathers_no_notes():
+    assert overfitting(evaluated(JUMPS**0.4 * (1 + 2 * np.exp(-STEPS / 8) - STEPS / 900))) == []
+
+
+def test_a_rise_that_came_back_does_not_advise_the_old_best():
+    [alert] = overfitting(evaluated([1, 0.6, 0.7, 0.5, 0.4]))
+    assert (alert.active, alert.advice) == (False, "It has recovered, so there is nothing to do.")
+
+
+def test_of_several_evaluation_sets_the_first_warning_speaks_with_its_own_metrics():
+    columns = {
+        "eval_a_loss": [1, 0.6, 0.64, 0.64, 0.64],
+        "eval_a_accuracy": [0.5, 0.6, 0.7, 0.8, 0.9],
+        "eval_b_loss": [1, 0.6, 0.9, 1.2, 1.5],
+        "eval_b_accuracy": [0.5, 0.6, 0.5, 0.4, 0.3],
+        "eval_c_loss": [1, 0.6, 0.6, 1.2, 1.5],
+    }
+    run = trained(
+        other={n: dict(zip(STEPS[59::60] + 1, xs, strict=True)) for n, xs in columns.items()}
+    )
+    [alert] = overfitting(run)
+    assert (alert.severity, alert.metric, alert.raised_step) == ("warning", "eval_b_loss", 240)
+    assert alert.message.endswith("and eval_b_accuracy is no better.")
 
 
 def test_a_resolved_alert_stays_listed():
@@ -350,11 +427,23 @@ def growing(run, stops):
         yield replace(run, series=shown, clock=clock)
 
 
+def replay(run, stops=range(1, N + 1)):
+    engine = Engine()
+    return [engine.alerts(so_far) for so_far in growing(run, stops)]
+
+
+def taken_back(replayed):
+    """The warnings that were told on the way, and are gone or milder in the end."""
+    final = {alert.episode: SEVERITIES.index(alert.severity) for alert in replayed[-1]}
+    told = {(a.episode, a.severity) for alerts in replayed for a in alerts if a.loud}
+    return {key for key, severity in told if final.get(key, 0) < SEVERITIES.index(severity)}
+
+
 @pytest.mark.parametrize("run", [case[2] for case in FAULTS.values()], ids=FAULTS)
 def test_replayed_record_by_record_it_gives_the_same_alerts(run):
-    engine = Engine()
-    replayed = [engine.alerts(so_far) for so_far in growing(run, range(1, N + 1))]
+    replayed = replay(run)
     assert replayed[-1] == Engine().alerts(run)
+    assert not taken_back(replayed)
 
 
 ACCIDENTS = st.lists(
@@ -373,9 +462,10 @@ def test_any_history_in_any_batches_gives_the_same_alerts(to_loss, to_norm, to_e
     for index, accidents in enumerate((to_loss, to_norm, to_eval)):
         for start, length, value in accidents:
             curves[index] = changed(curves[index], start, value, start + length)
-    run, engine = trained(*curves[:2], other={"eval_loss": curves[2]}), Engine()
-    replayed = [engine.alerts(so_far) for so_far in growing(run, sorted({*stops, N}))]
+    run = trained(*curves[:2], other={"eval_loss": curves[2], "eval_wer": curves[1]})
+    replayed = replay(run, sorted({*stops, N}))
     assert replayed[-1] == Engine().alerts(run)
+    assert not taken_back(replayed)
 
 
 def test_a_new_record_is_examined_with_only_a_few_before_it(monkeypatch):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from trainwatch._alerts.watch import Episode, Watch
-from trainwatch._model.run import Alert, Gpu, Run, Severity
+from trainwatch._model.run import SEVERITIES, Alert, Gpu, Run, Severity
 from trainwatch._model.series import Series
 
 # These losses chase a moving target, so they rise and fall in a healthy run.
@@ -23,9 +23,11 @@ class Finding(NamedTuple):
     advice: str
     metric: str | None = None
     variant: str = ""
+    # The last step of the episode so far.
+    through: int = 0
 
     def alert(self, rule: str) -> Alert:
-        return Alert(rule, *self)
+        return Alert(rule, *self[:-1])
 
 
 class Memory:
@@ -78,9 +80,33 @@ def finding(
     series: Series, episode: Episode, severity: Severity, message: str, advice: str
 ) -> Finding:
     began, raised = series.point(episode.began).step, series.point(episode.raised).step
+    through = series.point(min(episode.ended or len(series), len(series)) - 1).step
     return Finding(
-        severity, episode.active, began, raised, message, advice, series.name, series.name
+        severity, episode.active, began, raised, message, advice, series.name, series.name, through
     )
+
+
+def without_echoes(signs: Iterable[Finding]) -> list[Finding]:
+    """One trouble shows in several metrics, and the first sign of it speaks for the others.
+
+    A warning has been sent by the time a later sign comes, so only `info` gives way to that.
+    """
+    kept: list[Finding] = []
+    for sign in sorted(signs, key=lambda sign: (sign.severity == "info", sign.raised_step)):
+        if not any(_speaks_for(first, sign) for first in kept):
+            kept.append(sign)
+    return kept
+
+
+def _speaks_for(first: Finding, sign: Finding) -> bool:
+    if SEVERITIES.index(first.severity) < SEVERITIES.index(sign.severity):
+        return False
+    if first.metric == sign.metric:
+        return first.step == sign.step
+    if sign.severity == "info":
+        together = first.step <= sign.through and sign.step <= first.through
+        return together and (first.active or not sign.active)
+    return first.active or sign.through <= first.through
 
 
 def value_near(series: Series | None, step: int) -> float | None:

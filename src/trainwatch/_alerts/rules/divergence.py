@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from trainwatch._alerts import rolling
-from trainwatch._alerts.rule import Case, Finding, Rule, finding, mean_until, value_near
-from trainwatch._alerts.rules.overfitting import rises_without_fit
+from trainwatch._alerts import rolling, warm_up
+from trainwatch._alerts.eval_rises import LARGE, rises, training_rose
+from trainwatch._alerts.rule import Case, Finding, Rule, finding, mean_until
 from trainwatch._alerts.watch import Episode, Findings, Running, Start, Watch, Window
 from trainwatch._model.series import Series
 from trainwatch._model.text import number
@@ -17,12 +18,15 @@ _SUSTAINED = 12
 
 
 class _Divergence(Watch):
-    def __init__(self) -> None:
+    def __init__(self, skipped: int = 0) -> None:
         super().__init__()
+        self._skipped = skipped
         self._start, self._best = Start(), Running(np.fmin)
 
     def examine(self, window: Window) -> Findings:
-        x, start = rolling.finite(window.values), self._start.of(window)
+        positions = window.offset + np.arange(len(window.values))
+        x = np.where(positions < self._skipped, np.nan, rolling.finite(window.values))
+        start = self._start.of(window._replace(values=x))
         known = rolling.count(x == x, 16)
         best = self._best.before_each(window, np.where(known >= 3, rolling.mean(x, 16), np.nan))
         # Rises show the noise of a falling curve, and falls that of a rising one.
@@ -41,12 +45,12 @@ class _Divergence(Watch):
         lasting = (rolling.lowest(recent, 32) - best > smaller) & (known == 16)
         begins, needed = begins | lasting, np.where(lasting, np.minimum(needed, smaller), needed)
         # A log with few records cannot wait for twelve.
-        early = window.offset + np.arange(len(x)) < 2 * _SUSTAINED
+        early = positions < 2 * _SUSTAINED
         soared = rolling.lowest(x, 4) - best > np.maximum(start, size) + 6 * noise
         begins |= early & soared & (known >= 6)
 
         def episode_at(at: int) -> Episode:
-            first = max(at - 64, 0)
+            first = max(at - 64, self._skipped - window.offset, 0)
             calm = np.flatnonzero(x[first : at - 3] <= best[at] + needed[at] / 4)
             began = first + (int(calm[-1]) + 1 if len(calm) else 0)
             facts = {"best": best[at], "level": recent[at], "back": best[at] + needed[at] / 2}
@@ -58,31 +62,50 @@ class _Divergence(Watch):
         )
 
 
-def _was_warm_up(case: Case, loss: Series, episode: Episode) -> bool:
-    """Some losses, as in detection, start low, climb with the learning rate, and then fall."""
-    rates = [value_near(case.rate, loss.point(i).step) or 0 for i in (0, episode.raised)]
-    if episode.began >= _SUSTAINED or not rates[1] > rates[0]:
-        return False
-    peak = max(loss.values[episode.raised : episode.raised + 512].tolist())
-    return bool(mean_until(loss, loss.last.step, 16) < 0.5 * peak < 20 * abs(loss.first.value))
+def _episodes(case: Case, loss: Series) -> list[Episode]:
+    episodes = case.watch("divergence", loss, _Divergence)
+    if not episodes:
+        return []
+    first = warm_up.judged(case, loss, episodes[0])
+    if first.grave or first.ended is None:
+        return [first, *episodes[1:]]
+    # What the loss was before such a warm-up is no measure of what it should be now.
+    afresh = partial(_Divergence, first.ended)
+    return [first, *case.watch(f"divergence from {first.ended}", loss, afresh)]
+
+
+def _of_training(loss: Series, episode: Episode) -> Finding:
+    step = loss.point(episode.began).step
+    best = number(min(episode.facts["best"], mean_until(loss, step - 1, 4)), 3)
+    rose = f"{loss.name} rose from {best} to {number(episode.facts['level'], 3)}"
+    if not episode.grave:
+        advice = "Some losses do. It turns critical if it soars, or outlasts the warm-up."
+        return finding(loss, episode, "info", f"{rose} as the learning rate warmed up.", advice)
+    advice = "Resume from a checkpoint before the rise, at a lower learning rate."
+    message = f"{rose} after step {step:,}, and stayed up."
+    return finding(loss, episode, "critical", message, advice)
+
+
+def _of_evaluation(case: Case, told: list[Finding]) -> Iterator[Finding]:
+    """A large rise that training loss shares is no overfitting, but is as worth a warning."""
+    evaluated = case.eval_loss
+    if evaluated is None:
+        return
+    for episode in rises(case, evaluated, LARGE):
+        best, last = evaluated.point(episode.began), evaluated.point(episode.raised)
+        known = any(f.raised_step <= last.step and f.through > best.step for f in told)
+        if not known and training_rose(case.loss, best.step, last.step):
+            change = f"from {number(best.value, 3)} to {number(last.value, 3)}"
+            message = f"{evaluated.name} rose {change}, and training loss rose with it."
+            advice = f"Resume from near step {best.step:,}, at a lower learning rate."
+            yield finding(evaluated, episode, "warning", message, advice)
 
 
 def check(case: Case) -> Iterator[Finding]:
-    loss = case.supervised_loss
-    if loss is None:
-        return
-    episodes = case.watch("divergence", loss, _Divergence)
-    if not episodes:
-        yield from rises_without_fit(case)
-    for episode in episodes:
-        step = loss.point(episode.began).step
-        best = number(min(episode.facts["best"], mean_until(loss, step - 1, 4)), 3)
-        level = number(episode.facts["level"], 3)
-        message = f"{loss.name} rose from {best} to {level} after step {step:,}, and stayed up."
-        advice = "Resume from a checkpoint before the rise, at a lower learning rate."
-        found = finding(loss, episode, "critical", message, advice)
-        settled = _was_warm_up(case, loss, episode)
-        yield found._replace(severity="info", active=False) if settled else found
+    if loss := case.supervised_loss:
+        found = [_of_training(loss, episode) for episode in _episodes(case, loss)]
+        yield from found
+        yield from _of_evaluation(case, [sign for sign in found if sign.severity != "info"])
 
 
 RULE = Rule("divergence", check)

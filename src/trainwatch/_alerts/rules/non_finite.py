@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from trainwatch._alerts.rule import Case, Finding, Rule, finding, value_near
+from trainwatch._alerts.rule import Case, Finding, Rule, finding, value_near, without_echoes
 from trainwatch._alerts.watch import Episode, Streak
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Kind
@@ -88,20 +88,8 @@ def _lesser(case: Case) -> Iterator[Finding]:
             yield finding(norm, episode, "info", message, advice)
 
 
-def check(case: Case) -> Iterator[Finding]:
-    """One NaN shows in several metrics. The plainest sign of it speaks for the others."""
-    found: list[Finding] = []
-    for sign in (*_training(case), *_lesser(case)):
-        others = (f for f in found if f.severity != "info" and f.metric != sign.metric)
-        repeated = any((f.step, f.metric) == (sign.step, sign.metric) for f in found)
-        if not repeated and not any(_overlap(earlier, sign) for earlier in others):
-            found.append(sign)
-    return iter(found)
-
-
-def _overlap(earlier: Finding, sign: Finding) -> bool:
-    together = earlier.step <= sign.raised_step and sign.step <= earlier.raised_step
-    return together or (earlier.active and sign.active)
+def check(case: Case) -> list[Finding]:
+    return without_echoes([*_training(case), *_lesser(case)])
 
 
 RULE = Rule("non_finite", check)

@@ -1,0 +1,99 @@
+"""Finds where an evaluation loss has risen above its best, and what training loss did meanwhile."""
+
+from __future__ import annotations
+
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from trainwatch._alerts import rolling
+from trainwatch._alerts.rule import Case, mean_until
+from trainwatch._alerts.watch import Episode, Findings, Running, Watch, Window
+from trainwatch._model.series import Flags, Floats, Series
+
+
+class Size(NamedTuple):
+    """How far above its best, for how many evaluations in a row."""
+
+    fraction: float
+    length: int
+
+
+NOTICEABLE, SUSTAINED, LARGE = Size(0.05, 1), Size(0.10, 3), Size(0.25, 2)
+# With fewer evaluations than this, each one has to be taken at its word.
+_FEW = 8
+# A mean of so many must rise by so many times the noise, in a curve of up to so many points.
+_MEANS = ((4, 9, 24), (8, 7, 48), (16, 5.5, 96), (32, 4, np.inf))
+_NOT_FITTING = 0.05
+
+
+class _Rise(Watch):
+    lookback = 72
+
+    def __init__(self, size: Size) -> None:
+        super().__init__()
+        self._fraction, self._length = size
+        self._first: float | None = None
+        self._best, self._best_at = Running(np.fmin), Running(np.fmax)
+        self._best_means = [Running(np.fmin) for _ in _MEANS]
+
+    def examine(self, window: Window) -> Findings:
+        x = rolling.finite(window.values)
+        if self._first is None and (x == x).any():
+            self._first = abs(float(x[x == x][0]))
+        best = self._best.before_each(window, x)
+        improves = (x == x) & ~(x >= best)
+        positions = window.offset + np.arange(len(x), dtype=float)
+        best_at = self._best_at.before_each(window, np.where(improves, positions, np.nan))
+        floor = x
+        for back in range(1, self._length):
+            floor = np.minimum(floor, rolling.before(x, back))
+        # A curve that jumps about has a lucky best. Its falls from peaks show by how much.
+        falls = np.maximum(rolling.before(x) - x, 0.0)
+        peaked = rolling.before(x, 2) < rolling.before(x)
+        noise = rolling.mean(np.where(peaked, falls, np.where(falls == falls, 0.0, np.nan)), 64)
+        # Near zero, any wobble is a large fraction.
+        margin = self._fraction * np.maximum(np.abs(best), 0.05 * (self._first or 0.0))
+        over = x < best + margin / 2
+        begins = (floor - best > np.fmax(margin, 6 * noise)) & ~over
+        few = (positions < _FEW) & ((self._length == 1) | ~(noise > margin / 16))
+        plain = floor - best > 24 * noise
+        begins &= few | self._risen_as_a_whole(window, x, margin, noise, plain)
+        return Findings(
+            begins,
+            lambda at: Episode(int(best_at[at]), window.offset + at),
+            lambda _, part: over[part],
+        )
+
+    def _risen_as_a_whole(
+        self, window: Window, x: Floats, margin: Floats, noise: Floats, plain: Flags
+    ) -> Flags:
+        """Not only above its luckiest point. The more evaluations, the more luck to average out."""
+        counts = window.offset + np.arange(len(x))
+        risen = np.zeros(len(x), bool)
+        for (width, noises, up_to), best in zip(_MEANS, self._best_means, strict=True):
+            level = np.where(counts + 1 >= width, rolling.mean(x, width), np.nan)
+            needed = np.fmax(margin * min(width / 8, 1), noises * noise)
+            above = level - best.before_each(window, level) > needed
+            risen |= above & (plain | (counts < up_to))
+        return risen
+
+
+def rises(case: Case, evaluated: Series, size: Size) -> list[Episode]:
+    """Each begins at the best point before it."""
+    return case.watch(f"rise {evaluated.name} {size}", evaluated, partial(_Rise, size))
+
+
+def training_rose(loss: Series | None, since: int, until: int) -> bool:
+    """If it has, the trouble is not overfitting."""
+    if loss is None or not (start := loss.count_before(since + 1)):
+        return False
+    count = min(max((loss.count_before(until + 1) - start) // 2, 1), 256)
+    then, now = (mean_until(loss, step, count) for step in (since, until))
+    if now < 0.02 * loss.first.value or not then:
+        return False  # a loss that has all but vanished only jitters
+    ups = [max(b - a, 0.0) for a, b in pairwise(loss.values[max(start - 17, 0) : start].tolist())]
+    jitter = 4 * sum(ups) / max(len(ups), 1) / count**0.5
+    return not now - then < max(_NOT_FITTING * abs(then), jitter)

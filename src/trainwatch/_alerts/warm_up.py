@@ -1,0 +1,44 @@
+"""Tells a loss that climbs with the learning rate at the very start from one that diverges."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from trainwatch._alerts import rolling
+from trainwatch._alerts.rule import Case
+from trainwatch._alerts.watch import Episode
+from trainwatch._model.series import Series
+
+_FROM_THE_START = 8
+_PATIENCE = 512
+# A detector's loss starts near zero, while it matches no boxes, and never returns there.
+_BOX_LOSS = re.compile(r"(?i)box.*loss|loss.*box")
+_HIGHEST, _DETECTORS_HIGHEST = 2, 30
+_TURNED = 0.9
+
+
+def judged(case: Case, loss: Series, rise: Episode) -> Episode:
+    """The rise, not grave for as long as warm-up can explain it, and ended once it has."""
+    if rise.began >= _FROM_THE_START or rise.raised >= _PATIENCE or case.rate is None:
+        return rise
+    x, steps = loss.values[:_PATIENCE], loss.steps[:_PATIENCE]
+    rates = case.rate.values[np.maximum(case.rate.steps.searchsorted(steps, "right") - 1, 0)]
+    detector = any(_BOX_LOSS.search(name) for name in case.run.series)
+    with np.errstate(all="ignore"):
+        highest = (_DETECTORS_HIGHEST if detector else _HIGHEST) * x[:3].mean()
+        recent, level = rolling.mean(x, 4), rolling.mean(x, 8)
+        explained = (rates > rolling.before(rates, 4)) & (recent <= highest)
+        explained[_PATIENCE - 1 :] = False
+        settled = detector & (level < _TURNED * np.fmax.accumulate(level))
+    if rise.ended is not None:
+        settled[rise.ended :] = True
+    decided = rise.raised + np.flatnonzero((settled | ~explained)[rise.raised :])
+    if not len(decided):
+        return replace(rise, grave=False)
+    at = int(decided[0])
+    if settled[at] and at > rise.raised:
+        return replace(rise, grave=False, ended=at)
+    return replace(rise, raised=at, facts={**rise.facts, "level": recent[at]})
