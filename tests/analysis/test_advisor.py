@@ -1,12 +1,15 @@
 import math
 import os
 import shlex
+from dataclasses import replace
+
+import pytest
 
 from trainwatch._analysis import advisor
-from trainwatch._analysis.best import Criterion
-from trainwatch._model.run import Checkpoint
+from trainwatch._analysis.best import Criterion, best_of
+from trainwatch._model.run import Checkpoint, RecordedBest, Source
 
-from support.runs import NOW, history, jsonl, read_one, save, write
+from support.runs import NOW, history, jsonl, made_up, read_one, save, write
 
 LOSSES = {100: 0.9, 200: 0.5, 300: 0.6, 400: 0.7}
 ACCURACIES = {100: 0.6, 200: 0.7, 300: 0.9, 400: 0.8}
@@ -93,6 +96,63 @@ def test_after_a_nan_the_last_good_checkpoint_is_named(tmp_path):
         save(tmp_path, spoilt[: step // 5], at=NOW + step)
     lines = advisor.advise(read_one(tmp_path), None).lines
     assert lines[-1] == "The last good checkpoint before the NaN at step 255 is checkpoint-200."
+
+
+def test_a_checkpoint_saved_while_the_loss_exploded_is_not_the_last_good_one(tmp_path):
+    log = history(300)
+    for index, loss in enumerate([30, 1e9, 1e27, 1e30, *[math.nan] * 18], 38):
+        log[index]["loss"] = loss
+    log[10]["loss"] = 9  # a spike that passes spoils nothing
+    for step in (100, 200, 300):
+        save(tmp_path, log[: step // 5], at=NOW + step)
+    advice = advisor.advise(read_one(tmp_path), None)
+    assert advice.lines[-1].endswith("before the blow-up at step 195 is checkpoint-100.")
+    assert [row.notes for row in advice.rows] == [("last good",), *[("after the blow-up",)] * 2]
+    assert advice.keep.step == 100
+
+
+@pytest.mark.parametrize("norm", [math.nan, 1.0])
+def test_a_nan_logged_as_zero_is_not_the_lowest_loss(tmp_path, norm):
+    log = [{**r, "loss": 0.0, "grad_norm": norm} if r["step"] > 200 else r for r in history(300)]
+    for step in (100, 200, 300):
+        save(tmp_path, log[: step // 5], at=NOW + step)
+    run = read_one(tmp_path, best=Criterion("loss"))
+    advice = advisor.advise(run, run.best)
+    assert run.best.value == min(record["loss"] for record in log[:40])
+    assert ([row.rank for row in advice.rows], advice.keep.step) == ([2, 1, None], 200)
+
+
+def test_a_half_written_checkpoint_is_not_recommended(tmp_path):
+    write(tmp_path / "log.jsonl", jsonl(records(200)), at=NOW)
+    write(tmp_path / "checkpoint-200" / "model.safetensors", "half")
+    _, advice = advice_for(tmp_path, [100])
+    assert advice.lines[1] == (
+        "That step's save is being written; the best on disk is checkpoint-100 (0.9)."
+    )
+    assert ([row.notes for row in advice.rows], advice.keep.step) == ([("best on disk",), ()], 100)
+
+
+def test_a_save_that_the_job_did_not_live_to_make_was_not_rotated_away(tmp_path):
+    write(tmp_path / "log.jsonl", jsonl(records(200)), at=NOW)
+    run = replace(advice_for(tmp_path, [100], save_steps=100)[0], status="failed")
+    assert advisor.advise(run, run.best).lines[1].startswith("That step was never saved;")
+
+
+def test_with_only_task_metrics_it_says_how_to_choose_by_one(tmp_path):
+    save(tmp_path, [*history(100), {"step": 100, "eval_wer": 0.3}], at=NOW)
+    advice = advisor.advise(read_one(tmp_path), None)
+    assert advice.lines[0] == "No eval loss to choose by: try --best eval_wer."
+    chosen = read_one(tmp_path, best=Criterion("wer"))
+    assert (chosen.best.metric, chosen.problems) == ("eval_wer", ())
+
+
+def test_a_summary_that_contradicts_itself_says_so_beside_the_ranking():
+    run = made_up(
+        {"loss": [0.9, 0.5, 0.7]},
+        sources=(Source("summary.json", "checkpoint_summary", ""),),
+        recorded_best=RecordedBest(0.7, 3, None, 3),
+    )
+    assert "contradicts its list" in advisor.advise(run, best_of(run, None)).lines[1]
 
 
 def test_the_resume_argument_is_quoted_for_the_shell():

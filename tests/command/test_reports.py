@@ -61,7 +61,14 @@ def test_the_report_keeps_its_contract(tmp_path):
     }.items() <= run["best"].items()
     size = sum(path.stat().st_size for path in saved.iterdir())
     assert run["checkpoints"] == [
-        {"path": str(saved), "step": 100, "epoch": 1.0, "exists": True, "bytes": size}
+        {
+            "path": str(saved),
+            "step": 100,
+            "epoch": 1.0,
+            "exists": True,
+            "bytes": size,
+            "complete": True,
+        }
     ]
     assert {"rule", "severity", "active", "step", "raised_step", "message", "advice"} <= run[
         "alerts"

@@ -6,13 +6,12 @@ import math
 import shlex
 from typing import NamedTuple
 
-from trainwatch._analysis.best import Criterion, best_by, direction_of, is_summary
+from trainwatch._analysis.best import Criterion, best_by, contradiction, direction_of, is_summary
+from trainwatch._analysis.ruin import false_zeros_from, ruin_of
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Direction, Kind
-from trainwatch._model.run import Alert, Best, Checkpoint, Run
+from trainwatch._model.run import Best, Checkpoint, Run
 from trainwatch._model.text import number
-
-_RUINOUS = ("non_finite", "divergence")
 
 
 class Row(NamedTuple):
@@ -62,6 +61,8 @@ def value_at(run: Run, name: str, checkpoint: Checkpoint) -> float | None:
     if metrics.is_evaluation(name):
         return series.at(checkpoint.step)
     point = series.latest(checkpoint.step)
+    if point and point.value == 0 and false_zeros_from(run, name) is not None:
+        return math.nan
     return point.value if point else None
 
 
@@ -82,16 +83,6 @@ def was_saved(run: Run, best: Best) -> bool:
     return run.config.get("save_strategy") == "epoch" and float(best.epoch or 0.5).is_integer()
 
 
-def last_good(run: Run) -> tuple[Alert, Checkpoint | None] | None:
-    ruins = [a for a in run.alerts if a.rule in _RUINOUS and a.active and a.loud]
-    ruins = [alert for alert in ruins if not metrics.is_evaluation(alert.metric or "")]
-    if not ruins:
-        return None
-    first = min(ruins, key=lambda alert: alert.step)
-    before = [c for c in _on_disk(run) if c.step < first.step]
-    return first, before[-1] if before else None
-
-
 def next_rotated(run: Run) -> Checkpoint | None:
     """Trainer deletes the oldest beyond its limit, sparing the best that it tracks."""
     limit, saved = run.setting("save_total_limit"), [c for c in run.checkpoints if c.exists]
@@ -103,14 +94,15 @@ def next_rotated(run: Run) -> Checkpoint | None:
 
 def advise(run: Run, best: Best | None) -> Advice:
     lines, keep = _choice(run, best)
-    good = last_good(run)
-    if good:
-        trouble = "divergence" if good[0].rule == "divergence" else "NaN"
-        which = f"is {name_of(good[1])}" if good[1] else "is not on disk"
+    if doubt := contradiction(run):
+        lines.insert(1, f"The summary's {doubt.removeprefix('its ')}.")
+    ruin, usable = ruin_of(run), _on_disk(run)
+    good = next((c for c in reversed(usable) if ruin and c.step < ruin.step), None)
+    if ruin:
+        which = f"is {name_of(good)}" if good else "is not on disk"
         lines.append(
-            f"The last good checkpoint before the {trouble} at step {good[0].step:,} {which}."
+            f"The last good checkpoint before the {ruin.what} at step {ruin.step:,} {which}."
         )
-        keep = keep or good[1]
     checkpoints = list(run.checkpoints)
     if best and best.checkpoint and best.checkpoint not in checkpoints:
         checkpoints = sorted([*checkpoints, best.checkpoint], key=lambda c: c.step)
@@ -123,11 +115,14 @@ def advise(run: Run, best: Best | None) -> Advice:
         if best and best.value and value is not None and math.isfinite(value):
             behind = abs(value - best.value) / abs(best.value)
         notes = {
-            "best": best is not None and best.checkpoint == checkpoint,
+            "best": best is not None and best.checkpoint == checkpoint and checkpoint.complete,
             "best on disk": best is not None
             and keep == checkpoint != best.checkpoint
             and checkpoint in ranks,
-            "last good": good is not None and good[1] == checkpoint,
+            "last good": good == checkpoint,
+            f"after the {ruin and ruin.what}": ruin is not None
+            and checkpoint.step >= ruin.step
+            and not checkpoint.stale,
             "rotates next": checkpoint == rotated,
             "earlier job": checkpoint.stale,
         }
@@ -135,7 +130,9 @@ def advise(run: Run, best: Best | None) -> Advice:
         rows.append(
             Row(checkpoint, value, ranks.get(checkpoint), behind, _state(run, checkpoint), said)
         )
-    return Advice(rows, lines, keep)
+    if good and ruin and (keep is None or keep.step >= ruin.step):
+        keep = good
+    return Advice(rows, lines, keep or next(reversed(usable), None))
 
 
 def _on_disk(run: Run) -> list[Checkpoint]:
@@ -155,14 +152,8 @@ def _state(run: Run, checkpoint: Checkpoint) -> str:
 
 def _choice(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
     if best is None:
-        latest = _on_disk(run)[-1:]
-        which = (
-            f"; the latest checkpoint is {name_of(latest[0])}"
-            if latest
-            else ", and no checkpoint was found"
-        )
-        return [f"No evaluation to choose by{which}."], None
-    saved = best.checkpoint
+        return _without_a_best(run), None
+    saved = best.checkpoint if best.checkpoint and best.checkpoint.complete else None
     on_disk = ranked(run, best.metric, best.direction, on_disk=True)
     keep = saved if saved and saved.exists else next(iter(on_disk), None)
     if saved and (saved.exists or not _on_disk(run)):
@@ -177,17 +168,41 @@ def _choice(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
     return [line for line in lines + _dissent(run, best) if line], keep or saved
 
 
+def _without_a_best(run: Run) -> list[str]:
+    usable = _on_disk(run)
+    latest = f"The latest checkpoint is {name_of(usable[-1])}." if usable else _none_usable(run)
+    scores = [n for n in criteria(run) if metrics.is_evaluation(n) and metrics.direction(n)]
+    if scores and run.roles.eval_loss is None:
+        return [f"No eval loss to choose by: try --best {scores[0]}.", latest]
+    return ["No evaluation to choose by.", latest]
+
+
+def _none_usable(run: Run) -> str:
+    if any(c.exists for c in run.checkpoints):
+        return "This job has no complete checkpoint."
+    return "No checkpoint was found."
+
+
+def _fate(run: Run, best: Best) -> str:
+    if best.checkpoint and not best.checkpoint.complete:
+        return f"That step's save is {_state(run, best.checkpoint)}"
+    if not was_saved(run, best):
+        return "That step was never saved"
+    # Only a later save rotates one away.
+    if best.step < _on_disk(run)[-1].step:
+        return "That step has been rotated away"
+    if not run.ended:
+        return "That step is not saved yet"
+    return f"That step {'is no longer on disk' if best.checkpoint else 'was never saved'}"
+
+
 def _absence(run: Run, best: Best, keep: Checkpoint | None) -> str:
     if not _on_disk(run):
-        return "" if is_summary(run) else "No checkpoint was found."
-    if best.step > _on_disk(run)[-1].step and not run.ended:
-        fate = "is not saved yet" if was_saved(run, best) else "was never saved"
-    else:
-        fate = "has been rotated away" if was_saved(run, best) else "was never saved"
+        return "" if is_summary(run) else _none_usable(run)
     if keep is None:
-        return f"That step {fate}, and no checkpoint on disk was evaluated."
+        return f"{_fate(run, best)}, and no checkpoint on disk was evaluated."
     value = number(value_at(run, best.metric, keep))
-    return f"That step {fate}; the best on disk is {name_of(keep)} ({value})."
+    return f"{_fate(run, best)}; the best on disk is {name_of(keep)} ({value})."
 
 
 def _dissent(run: Run, best: Best) -> list[str]:

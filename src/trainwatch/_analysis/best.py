@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainwatch._analysis.ruin import false_zeros_from
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Direction
 from trainwatch._model.run import Best, Checkpoint, RecordedBest, Run
@@ -43,10 +44,17 @@ def extreme(series: Series, direction: Direction) -> Point | None:
     return series.extremes.lowest if direction == "min" else series.extremes.highest
 
 
+def series_for(run: Run, criterion: Criterion) -> Series | None:
+    """As in Trainer's own setting, `accuracy` may stand for `eval_accuracy`."""
+    return run.find(criterion.metric) or run.find(f"eval_{criterion.metric}")
+
+
 def best_by(run: Run, criterion: Criterion) -> Best | None:
-    series = run.find(criterion.metric)
+    series = series_for(run, criterion)
     if series is None:
         return None
+    if false_zeros_from(run, series.name) is not None:
+        series = Series(series.name, series.steps, np.where(series.values, series.values, np.nan))
     direction = criterion.direction or direction_of(run, series.name)
     point = extreme(series, direction)
     return _best(run, series.name, direction, point) if point else None

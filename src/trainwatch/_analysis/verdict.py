@@ -31,6 +31,8 @@ def verdict_of(run: Run) -> Verdict:
         )
     past = sum(alert.loud for alert in run.alerts)
     opening = f"No active alert ({plural(past, 'earlier warning')})" if past else "No trouble found"
+    if run.status in ("failed", "stalled"):  # its rule is muted
+        opening = f"The run has {run.status}"
     loss = run.get(run.roles.loss)
     watched = run.find("reward") if run.roles.reinforcement else loss
     trend = _trend(watched) if watched else ""

@@ -11,6 +11,7 @@ from trainwatch._model.series import Series
 
 SCHEMA = 1
 _ALERT_FIELDS = ("rule", "severity", "active", "step", "raised_step", "message", "advice", "metric")
+_CHECKPOINT_FIELDS = ("path", "step", "epoch", "exists", "bytes", "complete")
 
 
 def dumps(document: object, indent: int | None = None) -> str:
@@ -70,9 +71,7 @@ def _best(best: Best) -> dict[str, Any]:
 
 
 def _checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
-    return {
-        name: getattr(checkpoint, name) for name in ("path", "step", "epoch", "exists", "bytes")
-    }
+    return {name: getattr(checkpoint, name) for name in _CHECKPOINT_FIELDS}
 
 
 def _strict(value: Any) -> Any:
