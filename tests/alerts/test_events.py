@@ -3,14 +3,16 @@ import queue
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
+from trainwatch._alerts.engine import Engine
 from trainwatch._model.run import Alert, Snapshot
 from trainwatch._monitor.events import Event, EventFinder
 from trainwatch._reports import notify
 
-from support.runs import made_up
+from support.runs import NOW, Clock, history, made_up, read, read_one, save
 
 SPIKE = Alert("loss_spike", "warning", True, 5, 5, "$(touch pwned)", "Wait.")
 EVENT = Event("alert", made_up({"loss": [1]}, name="`touch pwned`"), SPIKE)
@@ -47,6 +49,56 @@ def test_a_spike_that_came_and_went_between_two_looks_is_told():
     assert urgent(finder, SPIKE._replace(active=False)) == ["loss_spike"]
 
 
+@pytest.mark.parametrize("trouble", [{"status": "stalled"}, {"crash": "IndexError"}])
+def test_the_same_trouble_at_the_same_step_after_a_recovery_is_told_again(trouble):
+    engine, finder = Engine(), EventFinder()
+    told = [
+        len(urgent(finder, *engine.alerts(made_up({"loss": [1] * 10}, **fields))))
+        for fields in ({}, trouble, trouble, {}, trouble, trouble)
+    ]
+    assert told == [0, 1, 0, 0, 1, 0]
+
+
+def test_a_run_that_drops_out_of_view_for_a_while_is_not_told_anew():
+    finder = EventFinder()
+    assert urgent(finder, SPIKE) == ["loss_spike"]
+    finder.events(Snapshot(complete=True))
+    assert urgent(finder, SPIKE) == []
+
+
+def test_runs_that_share_a_disk_must_fit_on_it_together(tmp_path, monkeypatch):
+    # Each has nine saves of under 6 kB to come.
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=75_000))
+    for name in "ab":
+        save(tmp_path / name, history(100), at=NOW)
+    assert read_one(tmp_path / "a").alerts == ()
+    for run in read(tmp_path).runs:
+        [alert] = run.alerts
+        assert (alert.rule, "other runs on this disk" in alert.message) == ("disk_space", True)
+
+
+@pytest.mark.parametrize("patient", [True, False])
+def test_a_patient_close_waits_for_as_long_as_deliveries_succeed(monkeypatch, patient):
+    clock, turns, troubles = Clock(), threading.Semaphore(0), []
+
+    def monotonic():
+        if threading.current_thread() is threading.main_thread():
+            turns.release()  # one delivery for each look at the clock
+        return clock.now
+
+    def slowly(event):
+        turns.acquire()
+        clock.now += 20
+
+    monkeypatch.setattr(notify, "time", SimpleNamespace(monotonic=monotonic))
+    notifier = notify.Notifier([], [slowly])
+    notifier.on_trouble = troubles.append
+    for _ in range(12):
+        notifier.send(EVENT)
+    notifier.close(45, patient=patient)
+    assert any("missed" in text for text in troubles) != patient
+
+
 def test_a_command_gets_the_event_on_stdin_only(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     notify.run_command("cat > event", EVENT)
@@ -75,7 +127,8 @@ def test_a_stuck_or_failing_receiver_is_reported_and_blocks_no_other():
     assert received.get(timeout=30) == EVENT
     assert troubles.get(timeout=30) == "--on-alert exited with 3: broken"
     notifier.close(0)
-    assert "too slow" in troubles.get(timeout=30)
+    missed = f"--notify is too slow, and may have missed {EVENT.run.name}: loss_spike"
+    assert missed in iter(lambda: troubles.get(timeout=30), None)
     release.set()
 
 
@@ -100,6 +153,7 @@ def test_apprise_against_a_loopback_server(status, monkeypatch):
         notifier.send(EVENT)
         notifier.close(60)
     assert "loss_spike" in bodies[0]["message"]
+    assert bodies[0]["type"] == "warning"
     assert len(troubles) == (status != 200)
 
 

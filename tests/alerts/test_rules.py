@@ -415,6 +415,19 @@ def test_a_threshold_takes_any_trainers_name_for_the_quantity():
     assert Engine([Threshold.parse("val_loss > 5")], {"overfitting"}).alerts(run) == ()
 
 
+def test_a_metric_that_hovers_about_a_threshold_is_one_episode_active_while_it_holds():
+    values = changed(np.where((STEPS >= 100) & (STEPS % 5 == 0), 3, 1), 200, 1)
+    run, engine = (
+        made_up({"heat": changed(values, 280, [3, *[np.nan] * 19])}),
+        Engine([Threshold.parse("heat>2")]),
+    )
+    seen = [
+        [(alert.step, alert.active) for alert in engine.alerts(so_far)]
+        for so_far in growing(run, [151, 152, 156, N])
+    ]
+    assert seen == [[(101, True)], [(101, False)], [(101, True)], [(101, False), (281, True)]]
+
+
 def growing(run, stops):
     """The run as it was at each of these steps."""
     columns = {name: Column(name) for name in [*run.series, "clock"]}

@@ -1,7 +1,7 @@
 import json
 import shlex
 
-from support.runs import NOW, append, history, jsonl, loss_at, write
+from support.runs import NOW, append, bar, console, history, jsonl, loss_at, write
 from support.screen import opened
 
 
@@ -94,3 +94,12 @@ async def test_details_filters_settings_and_tells_how_to_go_live(sweep):
         )
         assert "batch" not in await screen.press("/ 'seed' enter")
         assert "train_runtime" in await screen.press("escape p")
+
+
+async def test_a_crash_between_logged_steps_marks_the_row_before_it(tmp_path):
+    crash = "\nTraceback (most recent call last):\n  File 'a.py'\nIndexError: out of range\n"
+    write(tmp_path / "train.log", console(history(50), 100) + bar(52, 100) + crash, at=NOW)
+    async with opened(tmp_path) as screen:
+        assert "step 52/100" in await screen.press("3")
+        marked = [line for line in screen.part("view").splitlines() if "!" in line]
+        assert [line.strip("│ ▸!").split()[0] for line in marked] == ["50"]

@@ -20,8 +20,10 @@ class Engine:
         self._memory = Memory()
         self._momentary: list[Alert] = []
 
-    def alerts(self, run: Run, gpus: tuple[Gpu, ...] = ()) -> tuple[Alert, ...]:
-        case = Case(run, gpus, self._memory)
+    def alerts(
+        self, run: Run, gpus: tuple[Gpu, ...] = (), claimed_bytes: int = 0
+    ) -> tuple[Alert, ...]:
+        case = Case(run, gpus, claimed_bytes, self._memory)
         lasting: dict[object, Alert] = {}
         present: list[Alert] = []
         for rule in self._rules:
@@ -40,9 +42,13 @@ class Engine:
         kept = []
         for old in self._momentary:
             if old.active and (new := now.pop((old.rule, old.variant), None)):
-                kept.append(new._replace(step=old.step, raised_step=old.raised_step))
+                kept.append(
+                    new._replace(step=old.step, raised_step=old.raised_step, repeat=old.repeat)
+                )
             else:
                 kept.append(old._replace(active=False))
-        fresh = {alert.episode for alert in now.values()}
-        kept = [alert for alert in kept if alert.episode not in fresh]
-        self._momentary = [*kept, *now.values()][-MAX_EPISODES:]
+        for new in now.values():
+            # A bad batch strikes at the same step after a resume, and that is news again.
+            same = (old for old in kept if old._replace(repeat=0).episode == new.episode)
+            kept.append(new._replace(repeat=max((old.repeat + 1 for old in same), default=0)))
+        self._momentary = kept[-MAX_EPISODES:]

@@ -27,7 +27,7 @@ class Finding(NamedTuple):
     through: int = 0
 
     def alert(self, rule: str) -> Alert:
-        return Alert(rule, *self[:-1])
+        return Alert(rule, *self[:-1], repeat=0)
 
 
 class Memory:
@@ -39,8 +39,10 @@ class Memory:
 
 
 class Case:
-    def __init__(self, run: Run, gpus: tuple[Gpu, ...], memory: Memory) -> None:
+    def __init__(self, run: Run, gpus: tuple[Gpu, ...], claimed_bytes: int, memory: Memory) -> None:
         self.run, self.gpus = run, gpus
+        # What other runs are yet to write to the same disk.
+        self.claimed_bytes = claimed_bytes
         self._watches, self._notes = memory.watches, memory.notes
         self.loss = run.get(run.roles.loss)
         self.norm = run.get(run.roles.grad_norm)

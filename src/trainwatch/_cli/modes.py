@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 from trainwatch._alerts.engine import RULE_NAMES
 from trainwatch._alerts.rules.threshold import Threshold
 from trainwatch._analysis.best import Criterion
-from trainwatch._cli.output import Output, needs_ascii
+from trainwatch._cli.output import Output, needs_ascii, replace_closed_streams
 from trainwatch._model.run import Snapshot
 from trainwatch._monitor.options import Options
 from trainwatch._monitor.pipeline import read_once
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from trainwatch._reports.notify import Notifier
 
 FINE, ALERT, USAGE = 0, 1, 2
+_PARTING_SECONDS = 20.0
 _T = TypeVar("_T")
 
 
@@ -32,6 +33,7 @@ class UsageError(Exception):
 
 
 def run(arguments: Namespace) -> int:
+    replace_closed_streams()
     output = Output(arguments.ascii or needs_ascii())
     try:
         options = _options(arguments)
@@ -44,7 +46,8 @@ def run(arguments: Namespace) -> int:
             code = _mode(arguments)(arguments, options, output)
         with contextlib.suppress(OSError):  # the terminal may be gone
             sys.stdout.flush()
-        return code
+        unwritten = output.failure and not isinstance(output.failure, BrokenPipeError)
+        return USAGE if unwritten and code == FINE else code
     except UsageError as error:
         output.warn(str(error))
         return USAGE
@@ -106,14 +109,18 @@ def _verdict(snapshot: Snapshot) -> int:
     return ALERT if any(run.alarming for run in snapshot.runs) else FINE
 
 
+def _missing(options: Options, output: Output) -> list[str]:
+    missing = [path for path in (*options.paths, *options.logs) if not os.path.exists(path)]
+    for path in missing:
+        output.warn(f"{path}: does not exist")
+    return missing
+
+
 def _report(arguments: Namespace, options: Options, output: Output) -> int:
     if arguments.on_alert or arguments.notify:
         raise UsageError("--on-alert and --notify need a terminal, or --follow")
     _collect_from_here_on()
-    snapshot = read_once(options)
-    missing = [path for path in (*options.paths, *options.logs) if not os.path.exists(path)]
-    for path in missing:
-        output.warn(f"{path}: does not exist")
+    snapshot, missing = read_once(options), _missing(options, output)
     for problem in snapshot.problems:
         if problem.path not in map(os.path.abspath, missing):
             output.warn(f"{problem.path}: {problem.message}")
@@ -124,11 +131,12 @@ def _report(arguments: Namespace, options: Options, output: Output) -> int:
     if not snapshot.runs:
         return USAGE
     if arguments.export:
-        _export(snapshot, arguments.export)
+        _export(snapshot, arguments.export, output)
     elif arguments.json:
         from trainwatch._reports import json_report
 
-        print(json_report.dumps(json_report.report(snapshot, time.time()), indent=2), flush=True)
+        with output.writing():
+            print(json_report.dumps(json_report.report(snapshot, time.time()), indent=2))
     else:
         import shutil
 
@@ -141,12 +149,12 @@ def _report(arguments: Namespace, options: Options, output: Output) -> int:
     return USAGE if missing else _verdict(snapshot) if arguments.check else FINE
 
 
-def _export(snapshot: Snapshot, target: str) -> None:
+def _export(snapshot: Snapshot, target: str, output: Output) -> None:
     from trainwatch._reports import export
 
     if target == "-":
-        export.write_csv(snapshot.runs, sys.stdout)
-        sys.stdout.flush()
+        with output.writing():
+            export.write_csv(snapshot.runs, sys.stdout)
         return
     sources = {os.path.realpath(source.path) for run in snapshot.runs for source in run.sources}
     if os.path.realpath(target) in sources:
@@ -166,8 +174,23 @@ def _follow(arguments: Namespace, options: Options, output: Output) -> int:
 
     notifier = _notifier(arguments, output)
     _collect_from_here_on()
-    snapshot = follow(Monitor(options), notifier, output.say, output.warn)
-    notifier.close(TIMEOUT_SECONDS + 5)
+    told = bool(arguments.on_alert or arguments.notify)
+
+    def unheard() -> bool:
+        return isinstance(output.failure, BrokenPipeError) and not told
+
+    def terminate(number: int, frame: object) -> None:
+        # Slurm ends the follower together with the job whose crash it is sending.
+        signal.signal(number, signal.SIG_DFL)
+        notifier.close(_PARTING_SECONDS)
+        signal.raise_signal(number)
+
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, terminate)
+    snapshot = follow(Monitor(options), notifier, output.say, output.warn, unheard)
+    notifier.close(TIMEOUT_SECONDS + 5, patient=True)
+    # Of a path that was never there it has said nothing yet, since it might have appeared.
+    _missing(options, output)
     return _verdict(snapshot)
 
 

@@ -6,10 +6,18 @@ import contextlib
 import io
 import os
 import sys
+from collections.abc import Iterator
 
 from trainwatch._model.text import printable, to_ascii
 
 _PLAIN_TERMINALS = ("linux", "dumb", "vt100", "vt102", "vt220", "ansi")
+
+
+def replace_closed_streams() -> None:
+    """Python makes a stream None if the program was started with it closed."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115
 
 
 def needs_ascii() -> bool:
@@ -27,12 +35,25 @@ def needs_ascii() -> bool:
 class Output:
     def __init__(self, ascii_only: bool) -> None:
         self.ascii_only = ascii_only
+        # A full disk, or a reader that has left, must cost neither a verdict nor a notification.
+        self.failure: OSError | None = None
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="replace")
 
     def say(self, line: str) -> None:
-        print(self._shown(line), flush=True)
+        with self.writing():
+            print(self._shown(line))
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+            sys.stdout.flush()
+        except OSError as error:
+            if self.failure is None and not isinstance(error, BrokenPipeError):
+                self.warn(f"standard output cannot be written: {error.strerror}")
+            self.failure = error
 
     def warn(self, line: str) -> None:
         with contextlib.suppress(OSError):

@@ -39,10 +39,12 @@ class Alert(NamedTuple):
     metric: str | None = None
     # Tells apart episodes of one rule that begin at the same step.
     variant: str = ""
+    # How often the same trouble has struck at this step before.
+    repeat: int = 0
 
     @property
-    def episode(self) -> tuple[str, int, str]:
-        return self.rule, self.step, self.variant
+    def episode(self) -> tuple[str, int, str, int]:
+        return self.rule, self.step, self.variant, self.repeat
 
     @property
     def loud(self) -> bool:
@@ -125,6 +127,7 @@ class Run:
     checkpoints: tuple[Checkpoint, ...] = ()
     recorded_best: RecordedBest | None = None
     free_bytes: int | None = None
+    device: int | None = None
     crash: str | None = None
     process_gone: bool = False
     pids: frozenset[int] = frozenset()

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from trainwatch._model.run import SEVERITIES, Alert, Run, Snapshot, Status
+from trainwatch._model.run import SEVERITIES, Alert, Run, Severity, Snapshot, Status
+
+_MOST_GONE = 1000
+_OF_STATUS: dict[Status, Severity] = {"failed": "critical", "stopped": "warning"}
 
 
 class Event(NamedTuple):
-    kind: Literal["alert", "resolved", "status", "end"]
+    kind: Literal["alert", "resolved", "relapsed", "status", "end"]
     run: Run
     alert: Alert | None = None
     # It was already so when watching began.
@@ -21,9 +24,15 @@ class Event(NamedTuple):
             return self.alert is not None and self.alert.loud
         return self.kind == "end" and not self.initial
 
+    @property
+    def severity(self) -> Severity:
+        if self.alert:
+            return self.alert.severity
+        return _OF_STATUS.get(self.run.status, "info")
+
 
 class _Known(NamedTuple):
-    run: Run
+    run: Run | None
     status: Status
     episodes: dict[object, Alert]
 
@@ -36,7 +45,11 @@ class EventFinder:
     def events(self, snapshot: Snapshot) -> list[Event]:
         if not snapshot.complete:
             return []
-        found, known = [], {}
+        # A run may drop out of view, as when its only checkpoint is replaced.
+        keys = {run.key for run in snapshot.runs}
+        gone = [(key, held) for key, held in self._known.items() if key not in keys]
+        known = {key: held._replace(run=None) for key, held in gone[-_MOST_GONE:]}
+        found = []
         for run in snapshot.runs:
             held = self._known.get(run.key)
             if held and held.run is run:
@@ -62,8 +75,8 @@ class EventFinder:
             )
             if graver and (alert.active or held is not None):
                 found.append(Event("alert", run, alert, not self._started))
-            elif old and old.active and not alert.active:
-                found.append(Event("resolved", run, alert))
+            elif old and old.active != alert.active:
+                found.append(Event("relapsed" if alert.active else "resolved", run, alert))
             told[alert.episode] = (
                 alert if graver or not old else alert._replace(severity=old.severity)
             )

@@ -5,10 +5,13 @@ from __future__ import annotations
 import dataclasses
 import math
 import time
+from collections import Counter
 from collections.abc import Callable
 
 from trainwatch._alerts.engine import Engine
-from trainwatch._analysis.best import best_of, contradiction
+from trainwatch._alerts.rules.disk_space import lasting_need
+from trainwatch._analysis.best import best_of, contradiction, series_for
+from trainwatch._analysis.ruin import false_zeros_from
 from trainwatch._model.run import Gpu, Problem, Run, Snapshot
 from trainwatch._monitor.options import Options
 from trainwatch._tracking.gpus import GpuSampler
@@ -33,12 +36,16 @@ class Pipeline:
         self._complete = False
 
     def snapshot(self, gpus: tuple[Gpu, ...] = ()) -> Snapshot:
-        judged = {}
-        for run in self.tracker.runs():
+        judged, tracked = {}, list(self.tracker.runs())
+        needs, claims = {run.key: lasting_need(run) for run in tracked}, Counter[int | None]()
+        for run in tracked:
+            claims[run.device] += needs[run.key]
+        for run in tracked:
             held = self._judged.get(run.key)
             # A stall alert tells what the GPUs are doing now.
             same = held and held[0] is run and not (gpus and run.status == "stalled")
-            judged[run.key] = held if held and same else (run, self._judge(run, gpus))
+            others = claims[run.device] - needs[run.key]
+            judged[run.key] = held if held and same else (run, self._judge(run, gpus, others))
         self._judged = judged
         self._engines = {key: engine for key, engine in self._engines.items() if key in judged}
         self._complete |= not self.tracker.busy
@@ -51,21 +58,30 @@ class Pipeline:
         self.tracker.work(math.inf)
         return self.snapshot()
 
-    def _judge(self, run: Run, gpus: tuple[Gpu, ...]) -> Run:
+    def _judge(self, run: Run, gpus: tuple[Gpu, ...], claimed_bytes: int) -> Run:
         options = self._options
         if run.key not in self._engines:
             self._engines[run.key] = Engine(options.thresholds, options.muted)
-        notes = [Problem(run.sources[0].path, note) for note in [contradiction(run)] if note]
-        asked = [("--alert", limit.metric) for limit in options.thresholds]
-        asked += [("--best", options.best.metric)] if options.best else []
-        notes += [
-            Problem(str(run.path), f"{flag} names {metric}, which this run has not logged")
-            for flag, metric in asked
-            if run.series and not run.find(metric)
-        ]
         best = best_of(run, options.best)
-        run = dataclasses.replace(run, best=best, problems=(*run.problems, *notes))
-        return dataclasses.replace(run, alerts=self._engines[run.key].alerts(run, gpus))
+        run = dataclasses.replace(run, best=best, problems=(*run.problems, *self._notes(run)))
+        alerts = self._engines[run.key].alerts(run, gpus, claimed_bytes)
+        run = dataclasses.replace(run, alerts=alerts)
+        if best and false_zeros_from(run, best.metric) is not None:
+            return dataclasses.replace(run, best=best_of(run, options.best))
+        return run
+
+    def _notes(self, run: Run) -> list[Problem]:
+        options = self._options
+        notes = [Problem(run.sources[0].path, note) for note in [contradiction(run)] if note]
+        absent = [("--alert", t.metric) for t in options.thresholds if not run.find(t.metric)]
+        if options.best and not series_for(run, options.best):
+            absent.append(("--best", options.best.metric))
+        yet = "" if run.ended else " yet"
+        return notes + [
+            Problem(str(run.path), f"{flag} names {metric}, which this run has not logged{yet}")
+            for flag, metric in absent
+            if run.series
+        ]
 
 
 def read_once(options: Options) -> Snapshot:

@@ -15,7 +15,9 @@ from trainwatch._reports.phrases import event_text
 Say = Callable[[str], None]
 
 
-def follow(monitor: Monitor, notifier: Notifier, say: Say, warn: Say) -> Snapshot:
+def follow(
+    monitor: Monitor, notifier: Notifier, say: Say, warn: Say, unheard: Callable[[], bool]
+) -> Snapshot:
     changed, finder, told = threading.Event(), EventFinder(), set[Problem]()
     monitor.on_change, waiting = changed.set, False
     monitor.start()
@@ -26,8 +28,8 @@ def follow(monitor: Monitor, notifier: Notifier, say: Say, warn: Say) -> Snapsho
             raise monitor.failure
         snapshot = monitor.snapshot
         for event in finder.events(snapshot):
-            say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {event.run.name}: {event_text(event)}")
             notifier.send(event)
+            say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {event.run.name}: {event_text(event)}")
         if not snapshot.complete or snapshot.loading:
             continue
         problems = {*snapshot.problems, *(p for run in snapshot.runs for p in run.problems)}
@@ -36,7 +38,7 @@ def follow(monitor: Monitor, notifier: Notifier, say: Say, warn: Say) -> Snapsho
         for problem in sorted(problems - told):
             warn(f"{problem.path}: {problem.message}")
         told |= problems
-        if snapshot.runs and all(run.ended for run in snapshot.runs):
+        if unheard() or (snapshot.runs and all(run.ended for run in snapshot.runs)):
             return snapshot
         if not snapshot.runs and not waiting:
             warn("waiting for a run to appear")

@@ -6,23 +6,26 @@ import contextlib
 import importlib.util
 import logging
 import os
-import queue
 import signal
 import subprocess
 import tempfile
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from trainwatch._model.text import printable
+from trainwatch._analysis.verdict import title_of
+from trainwatch._model.text import listing, printable
 from trainwatch._monitor.events import Event
 from trainwatch._reports import json_report
 from trainwatch._reports.phrases import event_text
 
 TIMEOUT_SECONDS = 30.0
 _SLOW_SECONDS = 5.0
+# Only a finish is sent as info.
+_APPRISE_TYPES = {"info": "success", "warning": "warning", "critical": "failure"}
 _NO_ALERT = dict.fromkeys(("rule", "severity", "active", "raised_step", "advice", "metric"))
 
 
@@ -85,54 +88,85 @@ def apprise_sender(url: str) -> Callable[[Event], None]:
 
     def send(event: Event) -> None:
         advice = f"\n{event.alert.advice}" if event.alert else ""
-        title = printable(f"trainwatch: {event.run.name} is {event.run.status}")
+        what = title_of(event.alert.rule) if event.alert else event.run.status
+        title = printable(f"trainwatch: {event.run.name}: {what}")
         body = printable(event_text(event)) + advice
-        if not service.notify(title=title, body=body, body_format=apprise.NotifyFormat.TEXT):
+        kind, text = apprise.NotifyType(_APPRISE_TYPES[event.severity]), apprise.NotifyFormat.TEXT
+        if not service.notify(title=title, body=body, notify_type=kind, body_format=text):
             raise DeliveryError("was not delivered: the receiver failed or did not answer")
 
     return send
 
 
-class Notifier:
-    """Each receiver has a thread, so that a slow one holds up no other."""
+class _Receiver:
+    """Each has a thread, so that a slow one holds up no other."""
 
+    def __init__(
+        self, flag: str, send: Callable[[Event], None], complain: Callable[[str], None]
+    ) -> None:
+        self._flag, self._send, self._complain = flag, send, complain
+        self._changed = threading.Condition()
+        # The first of them is on its way.
+        self._unsent: deque[Event] = deque()
+        self._succeeded = 0.0
+        threading.Thread(target=self._deliver, daemon=True).start()
+
+    def put(self, event: Event) -> None:
+        with self._changed:
+            self._unsent.append(event)
+            self._changed.notify_all()
+
+    def drain(self, since: float, seconds: float, patient: bool) -> None:
+        with self._changed:
+            while self._unsent:
+                start = max(since, self._succeeded) if patient else since
+                if (left := start + seconds - time.monotonic()) <= 0:
+                    break
+                self._changed.wait(left)
+            lost = [
+                f"{e.run.name}: {e.alert.rule if e.alert else e.run.status}" for e in self._unsent
+            ]
+        if lost:
+            self._complain(f"{self._flag} is too slow, and may have missed {listing(lost, 10)}")
+
+    def _deliver(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._unsent)
+            self._try(self._unsent[0])
+            with self._changed:
+                self._unsent.popleft()
+                self._changed.notify_all()
+
+    def _try(self, event: Event) -> None:
+        began = time.monotonic()
+        try:
+            self._send(event)
+        except Exception as error:  # Apprise's plugins may raise anything
+            self._complain(f"{self._flag} {error}")
+        else:
+            self._succeeded = time.monotonic()
+            if (took := self._succeeded - began) > _SLOW_SECONDS:
+                self._complain(f"{self._flag} is slow: it took {took:.0f} s")
+
+
+class Notifier:
     def __init__(self, commands: Sequence[str], senders: Sequence[Callable[[Event], None]]) -> None:
         self.on_trouble: Callable[[str], None] = lambda message: None
-        receivers = [("--on-alert", partial(run_command, command)) for command in commands]
-        self._queues: list[queue.Queue[Event | None]] = []
-        self._threads = []
-        for flag, send in [*receivers, *(("--notify", sender) for sender in senders)]:
-            self._queues.append(queue.Queue())
-            arguments = (flag, send, self._queues[-1])
-            self._threads.append(
-                threading.Thread(target=self._deliver, args=arguments, daemon=True)
-            )
-            self._threads[-1].start()
+        ways: list[tuple[str, Callable[[Event], None]]]
+        ways = [("--on-alert", partial(run_command, command)) for command in commands]
+        self._receivers = [
+            _Receiver(flag, send, lambda message: self.on_trouble(printable(message)))
+            for flag, send in [*ways, *(("--notify", sender) for sender in senders)]
+        ]
 
     def send(self, event: Event) -> None:
         if event.urgent:
-            for waiting in self._queues:
-                waiting.put(event)
+            for receiver in self._receivers:
+                receiver.put(event)
 
-    def close(self, seconds: float) -> None:
-        """Waits that long for what has not been sent yet."""
-        deadline = time.monotonic() + seconds
-        for waiting in self._queues:
-            waiting.put(None)
-        for thread in self._threads:
-            thread.join(max(deadline - time.monotonic(), 0))
-        if any(thread.is_alive() for thread in self._threads):
-            self.on_trouble("a receiver is too slow: some notifications may not have been sent")
-
-    def _deliver(
-        self, flag: str, send: Callable[[Event], None], waiting: queue.Queue[Event | None]
-    ) -> None:
-        for event in iter(waiting.get, None):
-            began = time.monotonic()
-            try:
-                send(event)
-            except Exception as error:  # Apprise's plugins may raise anything
-                self.on_trouble(printable(f"{flag} {error}"))
-            else:
-                if (took := time.monotonic() - began) > _SLOW_SECONDS:
-                    self.on_trouble(f"{flag} is slow: it took {took:.0f} s")
+    def close(self, seconds: float, *, patient: bool = False) -> None:
+        """Waits that long for what is unsent; if patient, that long after each success."""
+        now = time.monotonic()
+        for receiver in self._receivers:
+            receiver.drain(now, seconds, patient)

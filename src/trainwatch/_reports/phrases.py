@@ -89,6 +89,6 @@ def alert_text(alert: Alert) -> str:
 def event_text(event: Event) -> str:
     if event.alert is None:
         return f"{event.run.status} at {step_text(event.run)}"
-    if event.kind == "resolved":
-        return f"resolved: {event.alert.rule} from step {event.alert.step:,}"
+    if event.kind in ("resolved", "relapsed"):
+        return f"{event.kind}: {event.alert.rule} from step {event.alert.step:,}"
     return f"{event.alert.severity}: {event.alert.rule}: {event.alert.message}"

@@ -12,7 +12,7 @@ from trainwatch._hook.masking import mask_text
 from trainwatch._model.log import Process
 from trainwatch._model.run import Checkpoint, Problem, RecordedBest, Run, Source, Timing
 from trainwatch._model.series import NO_STEP
-from trainwatch._tracking.checkpoints import Shelf, free_bytes
+from trainwatch._tracking.checkpoints import Shelf, disk_of
 from trainwatch._tracking.configs import Configs
 from trainwatch._tracking.launches import Part, is_last_word, leading_parts, newest_first, weigh
 from trainwatch._tracking.liveness import Liveness
@@ -35,6 +35,7 @@ class Assembly:
         self._merger, self._shelf, self._configs = Merger(), Shelf(home), Configs()
         self._looked = -math.inf
         self._free: int | None = None
+        self._device: int | None = None
         self._tail: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
 
     def build(self, sources: Sequence[FileSource], path: str, folder_changed: bool) -> Run:
@@ -62,6 +63,7 @@ class Assembly:
             checkpoints=checkpoints,
             recorded_best=_recorded_best(parts),
             free_bytes=self._free,
+            device=self._device,
             crash=_crash(current),
             tail=self._masked_tail(parts),
             problems=self._problems(sources, parts),
@@ -74,7 +76,7 @@ class Assembly:
         state = next((p.source.path for p in parts if p.reader.format == "trainer_state"), None)
         now = self._context.clock()
         if changed or now - self._looked > _LOOK_AGAIN_SECONDS:
-            self._looked, self._free = now, free_bytes(self.home)
+            self._looked, (self._device, self._free) = now, disk_of(self.home)
             self._shelf.look(has_state=any(part.log.by_trainer for part in parts))
             folders = [os.path.dirname(state)] if state else []
             self._configs.look([*folders, self.home])

@@ -30,11 +30,12 @@ def file_name(recorded: str) -> str:
     return re.split(r"[/\\]", recorded.rstrip("/\\"))[-1]
 
 
-def free_bytes(folder: str) -> int | None:
+def disk_of(folder: str) -> tuple[int | None, int | None]:
+    """Its device, and the bytes free there."""
     try:
-        return shutil.disk_usage(folder).free
+        return os.stat(folder).st_dev, shutil.disk_usage(folder).free
     except OSError:
-        return None
+        return None, None
 
 
 class Shelf:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from textual.app import App
 from textual.notifications import SeverityLevel
 
-from trainwatch._model.run import Snapshot
+from trainwatch._model.run import SEVERITIES, Snapshot
 from trainwatch._model.text import printable, to_ascii
 from trainwatch._monitor.events import Event, EventFinder
 from trainwatch._reports import phrases
@@ -49,14 +49,20 @@ class Announcer:
         for event in events:
             self._notifier.send(event)
         news = [event for event in events if event.kind in ("alert", "end") and not event.initial]
-        news.sort(key=lambda event: not event.urgent)
+        news.sort(key=lambda event: (not event.urgent, -SEVERITIES.index(event.severity)))
         for event in news[:_MOST_TOASTS]:
             text = phrases.alert_text(event.alert) if event.alert else phrases.event_text(event)
-            self.toast(event.run.name, text, event.alert.severity if event.alert else "info")
-        if news and news[0].urgent:
+            self.toast(event.run.name, text, event.severity)
+        gravest: dict[str, Event] = {}
+        for event in news:
+            if event.urgent:
+                gravest.setdefault(event.run.key, event)
+        if gravest:
             self._news = news[0]
-            text = f"{news[0].run.name}: {phrases.event_text(news[0])}"
-            self._send(terminal.BELL + terminal.desktop_notification(self._plain(text)))
+            texts = [f"{e.run.name}: {phrases.event_text(e)}" for e in gravest.values()]
+            # One notification, since a desktop may show only the last of several.
+            text = self._plain(" | ".join(texts[:_MOST_TOASTS]))
+            self._send(terminal.BELL + terminal.desktop_notification(text))
 
     def entitle(self, session: Session) -> None:
         run, news = session.run, self._news

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from trainwatch._alerts.rule import Case, Finding, Rule
 from trainwatch._model.run import Checkpoint, Run
@@ -21,20 +22,49 @@ def _saves_to_come(run: Run, saved: list[Checkpoint]) -> int:
     return math.ceil(max(run.max_steps - saved[-1].step, 0) / max(interval, 1))
 
 
-def check(case: Case) -> Iterator[Finding]:
-    run = case.run
+class Need(NamedTuple):
+    saves: int
+    each: int
+    begun: int
+
+    @property
+    def bytes(self) -> int:
+        return max(self.saves * self.each - self.begun, 0)
+
+
+def need_of(run: Run) -> Need | None:
+    if run.ended:
+        return None
     saved = [c for c in run.checkpoints if c.exists and c.complete and c.bytes and not c.stale]
-    if run.ended or not saved or run.free_bytes is None:
-        return
-    each, count = saved[-1].bytes or 0, _saves_to_come(run, saved)
+    if not saved:
+        return None
+    count = _saves_to_come(run, saved)
     if limit := run.setting("save_total_limit"):
         # The oldest is deleted only after the new one has been written.
         count = min(count, max(int(limit) - len(saved), 0) + 1)
     begun = sum(c.bytes or 0 for c in run.checkpoints if not c.complete and c.step > saved[-1].step)
-    if count * each - begun > run.free_bytes:
-        needed = f"{size(count * each)} more ({count:,} of {size(each)})"
-        message = f"Checkpoints need {needed}, and {size(run.free_bytes)} is free."
-        advice = "Free space or move old checkpoints now. Next time, set save_total_limit."
+    return Need(count, saved[-1].bytes or 0, begun)
+
+
+def lasting_need(run: Run) -> int:
+    """What it will take from its neighbours for good. The room for a rotation is given back."""
+    need = need_of(run) if run.status == "running" else None
+    if need is None:
+        return 0
+    return max(need.bytes - (need.each if run.setting("save_total_limit") else 0), 0)
+
+
+def check(case: Case) -> Iterator[Finding]:
+    run, need = case.run, need_of(case.run)
+    if need is None or not need.bytes or run.free_bytes is None:
+        return
+    others = case.claimed_bytes
+    if need.bytes + others > run.free_bytes:
+        needed = f"{size(need.saves * need.each)} more ({need.saves:,} of {size(need.each)})"
+        shared = f", other runs on this disk {size(others)}" if others else ""
+        message = f"Checkpoints need {needed}{shared}, and {size(run.free_bytes)} is free."
+        verb = "lower" if run.setting("save_total_limit") else "set"
+        advice = f"Free space or move old checkpoints now. Next time, {verb} save_total_limit."
         yield Finding("warning", True, run.step or 0, run.step or 0, message, advice)
 
 

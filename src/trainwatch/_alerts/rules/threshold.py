@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from trainwatch._alerts.rule import Case, Finding, finding
-from trainwatch._alerts.watch import Streak
-from trainwatch._model.series import Flags, Floats
+from trainwatch._alerts.watch import Episode, Findings, Watch, Window
+from trainwatch._model.series import Flags, Floats, Series
 from trainwatch._model.text import exact, number
 
 NAME = "threshold"
@@ -24,6 +26,29 @@ _COMPARISONS = {
 _FORM = re.compile(
     r"\s*([^<>=!]*[^<>=!\s])\s*(>=|<=|==|!=|>|<)\s*([-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)\s*"
 )
+
+
+_LONGEST_LULL = 32
+
+
+class _Crossing(Watch):
+    """A metric that hovers about its limit is one episode, and NaN is no recovery."""
+
+    lookback = _LONGEST_LULL + 1
+
+    def __init__(self, is_met: Callable[[Floats], Flags]) -> None:
+        super().__init__()
+        self._is_met = is_met
+
+    def examine(self, window: Window) -> Findings:
+        met, places = self._is_met(window.values), np.arange(len(window.values))
+        unsettled = np.maximum.accumulate(np.where(met | np.isnan(window.values), places, -1))
+        over = places - unsettled >= np.clip((window.offset + places) // 8, 1, _LONGEST_LULL)
+        return Findings(
+            met,
+            lambda at: Episode(window.offset + at, window.offset + at),
+            lambda _, part: over[part],
+        )
 
 
 class Threshold(NamedTuple):
@@ -48,8 +73,14 @@ class Threshold(NamedTuple):
         series = case.run.find(self.metric)
         if series is None:
             return
-        for episode in case.watch(f"limit {self}", series, lambda: Streak(self._is_met)):
+        for episode in case.watch(f"limit {self}", series, lambda: _Crossing(self._is_met)):
             step, value = series.point(episode.raised)
             message = f"{self}: it is {number(value)} at step {step:,}."
             found = finding(series, episode, "warning", message, "You set this limit with --alert.")
-            yield found._replace(variant=str(self))
+            yield found._replace(variant=str(self), active=found.active and self._holds(series))
+
+    def _holds(self, series: Series) -> bool:
+        """By its latest value that is a number."""
+        recent = series.values[-_LONGEST_LULL:]
+        telling = recent[self._is_met(recent) | ~np.isnan(recent)]
+        return bool(self._is_met(telling[-1:]).all())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from trainwatch._model.run import Alert, Run
 from trainwatch._model.spans import Line, Span, box
 from trainwatch._model.text import exact
 from trainwatch._tui import step_table
@@ -122,7 +123,7 @@ class StepsView(View):
         run = self.run
         best = self.session.best(run)
         alert = max(
-            (a for a in run.alerts if step in (a.step, a.raised_step)),
+            (a for a in run.alerts if step in (a.step, a.raised_step, _row_of(run, a))),
             key=lambda a: a.loud,
             default=None,
         )
@@ -197,3 +198,10 @@ class StepsView(View):
 
     def _set_filter(self, text: str) -> None:
         self._filter = text
+
+
+def _row_of(run: Run, alert: Alert) -> int | None:
+    """A crash or a stall falls between logged steps, so the row before it takes its mark."""
+    loss = None if alert.metric else run.get(run.roles.loss)
+    point = loss.latest(alert.step) if loss else None
+    return point.step if point else None
