@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from trainwatch._model import metrics
-from trainwatch._model.run import Alert, Run
+from trainwatch._model.run import Run
 
 _NAMES = {"non_finite": "NaN", "zero_loss": "zero loss", "divergence": "divergence"}
-_RECOVERED = 1.5
+# Back within this fraction of the losses just before a spike.
+_RECOVERED = 0.5
 
 
 class Ruin(NamedTuple):
@@ -25,19 +26,24 @@ def ruin_of(run: Run) -> Ruin | None:
     if not ruins:
         return None
     first = min(ruins, key=lambda alert: alert.step)
-    # A loss often explodes for a while before it overflows.
-    spikes = (a for a in run.alerts if a.rule == "loss_spike" and a.step < first.step)
-    lasting = [spike.step for spike in spikes if not _recovers(run, spike, first.step)]
-    return Ruin("blow-up", min(lasting)) if lasting else Ruin(_NAMES[first.rule], first.step)
+    onset = _onset(run, first.step)
+    return Ruin("blow-up", onset) if onset < first.step else Ruin(_NAMES[first.rule], onset)
 
 
-def _recovers(run: Run, spike: Alert, before: int) -> bool:
-    loss = run.series[spike.metric or ""]
-    at, end = loss.count_before(spike.step), loss.count_before(before)
-    usual = max(filter(math.isfinite, loss.values[max(at - 8, 0) : at].tolist()), default=math.inf)
-    back = usual + (_RECOVERED - 1) * abs(usual)
-    # The last value settles nearly every case, without a pass over the rest.
-    return bool(loss.values[end - 1] <= back or np.fmin.reduce(loss.values[at:end]) <= back)
+def _onset(run: Run, step: int) -> int:
+    """A loss often explodes before it overflows: this is the first spike it never got over."""
+    spikes = [a.step for a in run.alerts if a.rule == "loss_spike" and a.step < step]
+    loss = run.get(run.roles.loss)
+    if loss is None:
+        return step
+    end, lowest = loss.count_before(step), math.inf
+    for spike in sorted(spikes, reverse=True):
+        at = loss.count_before(spike)
+        lowest, end = np.fmin.reduce(loss.values[at:end], initial=lowest), at
+        usual = max(filter(math.isfinite, loss.values[max(at - 8, 0) : at].tolist()), default=None)
+        if usual is not None and lowest > usual + _RECOVERED * abs(usual):
+            step = spike
+    return step
 
 
 def false_zeros_from(run: Run, name: str) -> int | None:
