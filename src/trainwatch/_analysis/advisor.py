@@ -200,7 +200,7 @@ def _absence(run: Run, best: Best, keep: Checkpoint | None) -> str:
     if not _on_disk(run):
         return "" if is_summary(run) else _none_usable(run)
     if keep is None:
-        return f"{_fate(run, best)}, and no checkpoint on disk was evaluated."
+        return f"{_fate(run, best)}, and no checkpoint on disk has a score."
     value = number(value_at(run, best.metric, keep))
     return f"{_fate(run, best)}; the best on disk is {name_of(keep)} ({value})."
 

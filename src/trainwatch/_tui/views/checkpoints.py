@@ -13,6 +13,7 @@ from trainwatch._tui.session import Session
 from trainwatch._tui.views.base import ListView
 
 _OTHER_METRICS = 3
+_PRAISE = frozenset({"best", "best on disk", "last good"})
 
 
 class CheckpointsView(ListView):
@@ -135,5 +136,5 @@ def _cells(run: Run, row: Row, others: list[str]) -> list[Span]:
         *(("" if value is None else number(value), "") for value in values),
         ("" if checkpoint.bytes is None else size(checkpoint.bytes), ""),
         (row.state, "" if checkpoint.exists and checkpoint.complete else "dim"),
-        (", ".join(row.notes), "warning" if "rotates next" in row.notes else "good"),
+        (", ".join(row.notes), "good" if _PRAISE.issuperset(row.notes) else "warning"),
     ]
