@@ -389,6 +389,14 @@ def test_of_several_evaluation_sets_the_first_warning_speaks_with_its_own_metric
     assert alert.message.endswith("and eval_b_accuracy is no better.")
 
 
+def test_an_old_nan_in_evaluation_does_not_silence_a_new_one_in_training():
+    run = trained(norm=changed(NORM, 200, np.nan), other={"eval_loss": {50: np.nan, N: np.nan}})
+    assert [(a.metric, a.step) for a in Engine().alerts(run) if a.loud] == [
+        ("eval_loss", 50),
+        ("grad_norm", 201),
+    ]
+
+
 def test_a_resolved_alert_stays_listed():
     alerts = Engine().alerts(trained(LOSS + 2.5 * ((STEPS >= 100) & (STEPS < 150))))
     assert [alert.active for alert in alerts if alert.rule == "divergence"] == [False]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from trainwatch._alerts.watch import Episode, Watch
+from trainwatch._model import metrics
 from trainwatch._model.run import SEVERITIES, Alert, Gpu, Run, Severity
 from trainwatch._model.series import Series
 
@@ -108,7 +109,10 @@ def _speaks_for(first: Finding, sign: Finding) -> bool:
     if sign.severity == "info":
         together = first.step <= sign.through and sign.step <= first.through
         return together and (first.active or not sign.active)
-    return first.active or sign.through <= first.through
+    # A mere warning may be about something else, unless they began together or are both held out.
+    held_out = all(metrics.is_evaluation(found.metric or "") for found in (first, sign))
+    related = first.severity == "critical" or held_out or sign.step <= first.raised_step
+    return related and (first.active or sign.through <= first.through)
 
 
 def value_near(series: Series | None, step: int) -> float | None:
