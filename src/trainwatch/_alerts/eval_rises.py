@@ -45,7 +45,7 @@ class _Rise(Watch):
             self._first = abs(float(x[x == x][0]))
         best = self._best.before_each(window, x)
         improves = (x == x) & ~(x >= best)
-        positions = window.offset + np.arange(len(x), dtype=float)
+        positions = window.positions
         best_at = self._best_at.before_each(window, np.where(improves, positions, np.nan))
         floor = x
         for back in range(1, self._length):
@@ -71,7 +71,7 @@ class _Rise(Watch):
         self, window: Window, x: Floats, margin: Floats, noise: Floats, plain: Flags
     ) -> Flags:
         """Not only above its luckiest point. The more evaluations, the more luck to average out."""
-        counts = window.offset + np.arange(len(x))
+        counts = window.positions
         risen = np.zeros(len(x), bool)
         for (width, noises, up_to), best in zip(_MEANS, self._best_means, strict=True):
             level = np.where(counts + 1 >= width, rolling.mean(x, width), np.nan)

@@ -41,6 +41,11 @@ class Window(NamedTuple):
     offset: int
     new: int
 
+    @property
+    def positions(self) -> Ints:
+        """Each point's index in the series."""
+        return self.offset + np.arange(len(self.values))
+
 
 class Findings(NamedTuple):
     """Positions are indexes into the window."""

@@ -7,7 +7,7 @@ import shlex
 from typing import NamedTuple
 
 from trainwatch._analysis.best import Criterion, best_by, contradiction, direction_of, is_summary
-from trainwatch._analysis.ruin import false_zeros_from, ruin_of
+from trainwatch._analysis.ruin import has_false_zeros, ruin_of
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Direction, Kind
 from trainwatch._model.run import Best, Checkpoint, Run
@@ -61,7 +61,7 @@ def value_at(run: Run, name: str, checkpoint: Checkpoint) -> float | None:
     if metrics.is_evaluation(name):
         return series.at(checkpoint.step)
     point = series.latest(checkpoint.step)
-    if point and point.value == 0 and false_zeros_from(run, name) is not None:
+    if point and point.value == 0 and has_false_zeros(run, name):
         return math.nan
     return point.value if point else None
 
@@ -96,7 +96,7 @@ def advise(run: Run, best: Best | None) -> Advice:
     lines, keep = _choice(run, best)
     if doubt := contradiction(run):
         lines.insert(1, f"The summary's {doubt.removeprefix('its ')}.")
-    ruin, usable = ruin_of(run), _on_disk(run)
+    ruin, usable = ruin_of(run), run.usable_checkpoints
     good = next((c for c in reversed(usable) if ruin and c.step < ruin.step), None)
     if ruin:
         which = f"is {name_of(good)}" if good else "is not on disk"
@@ -135,10 +135,6 @@ def advise(run: Run, best: Best | None) -> Advice:
     return Advice(rows, lines, keep or next(reversed(usable), None))
 
 
-def _on_disk(run: Run) -> list[Checkpoint]:
-    return [c for c in run.checkpoints if c.exists and c.complete and not c.stale]
-
-
 def _state(run: Run, checkpoint: Checkpoint) -> str:
     if not checkpoint.exists:
         return "not on disk"
@@ -156,7 +152,7 @@ def _choice(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
     saved = best.checkpoint if best.checkpoint and best.checkpoint.complete else None
     on_disk = ranked(run, best.metric, best.direction, on_disk=True)
     keep = saved if saved and saved.exists else next(iter(on_disk), None)
-    if saved and (saved.exists or not _on_disk(run)):
+    if saved and (saved.exists or not run.usable_checkpoints):
         place = "" if saved.exists else ", not on disk here"
         lines = [f"Best: {name_of(saved)}{place}; {describe(best)}."]
     else:
@@ -169,7 +165,7 @@ def _choice(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
 
 
 def _without_a_best(run: Run) -> list[str]:
-    usable = _on_disk(run)
+    usable = run.usable_checkpoints
     latest = f"The latest checkpoint is {name_of(usable[-1])}." if usable else _none_usable(run)
     scores = [n for n in criteria(run) if metrics.is_evaluation(n) and metrics.direction(n)]
     if scores and run.roles.eval_loss is None:
@@ -189,7 +185,7 @@ def _fate(run: Run, best: Best) -> str:
     if not was_saved(run, best):
         return "That step was never saved"
     # Only a later save rotates one away.
-    if best.step < _on_disk(run)[-1].step:
+    if best.step < run.usable_checkpoints[-1].step:
         return "That step has been rotated away"
     if not run.ended:
         return "That step is not saved yet"
@@ -197,7 +193,7 @@ def _fate(run: Run, best: Best) -> str:
 
 
 def _absence(run: Run, best: Best, keep: Checkpoint | None) -> str:
-    if not _on_disk(run):
+    if not run.usable_checkpoints:
         return "" if is_summary(run) else _none_usable(run)
     if keep is None:
         return f"{_fate(run, best)}, and no checkpoint on disk has a score."

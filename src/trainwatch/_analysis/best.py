@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainwatch._analysis.ruin import false_zeros_from
+from trainwatch._analysis.ruin import has_false_zeros
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Direction
 from trainwatch._model.run import Best, Checkpoint, RecordedBest, Run
@@ -53,7 +53,7 @@ def best_by(run: Run, criterion: Criterion) -> Best | None:
     series = series_for(run, criterion)
     if series is None:
         return None
-    if false_zeros_from(run, series.name) is not None:
+    if has_false_zeros(run, series.name):
         series = Series(series.name, series.steps, np.where(series.values, series.values, np.nan))
     direction = criterion.direction or direction_of(run, series.name)
     point = extreme(series, direction)

@@ -46,9 +46,7 @@ def _onset(run: Run, step: int) -> int:
     return step
 
 
-def false_zeros_from(run: Run, name: str) -> int | None:
-    """The step from which this metric's zeros are a fault, and so no record low."""
+def has_false_zeros(run: Run, name: str) -> bool:
+    """Whether this metric's zeros are a fault, and so no record low."""
     faults = (a for a in run.alerts if a.rule in ("non_finite", "zero_loss") and a.metric == name)
-    return min(
-        (a.step for a in faults if a.loud and run.series[name].at(a.step) == 0), default=None
-    )
+    return any(a.loud and run.series[name].at(a.step) == 0 for a in faults)

@@ -22,7 +22,7 @@ def title_of(rule: str) -> str:
 
 def verdict_of(run: Run) -> Verdict:
     if alert := run.worst_alert:
-        others = sum(other.active for other in run.alerts) - 1
+        others = len(run.active_alerts) - 1
         more = f" (+{others} more)" if others else ""
         return Verdict(alert.severity, f"{title_of(alert.rule)}: {alert.message}{more}")
     if not run.series:

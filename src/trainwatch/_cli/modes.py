@@ -46,8 +46,7 @@ def run(arguments: Namespace) -> int:
             code = _mode(arguments)(arguments, options, output)
         with contextlib.suppress(OSError):  # the terminal may be gone
             sys.stdout.flush()
-        unwritten = output.failure and not isinstance(output.failure, BrokenPipeError)
-        return USAGE if unwritten and code == FINE else code
+        return USAGE if output.unwritable and code == FINE else code
     except UsageError as error:
         output.warn(str(error))
         return USAGE
@@ -177,7 +176,7 @@ def _follow(arguments: Namespace, options: Options, output: Output) -> int:
     told = bool(arguments.on_alert or arguments.notify)
 
     def unheard() -> bool:
-        return isinstance(output.failure, BrokenPipeError) and not told
+        return output.reader_left and not told
 
     def terminate(number: int, frame: object) -> None:
         # Slurm ends the follower together with the job whose crash it is sending.

@@ -36,7 +36,7 @@ class Output:
     def __init__(self, ascii_only: bool) -> None:
         self.ascii_only = ascii_only
         # A full disk, or a reader that has left, must cost neither a verdict nor a notification.
-        self.failure: OSError | None = None
+        self.unwritable = self.reader_left = False
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="replace")
@@ -50,10 +50,12 @@ class Output:
         try:
             yield
             sys.stdout.flush()
+        except BrokenPipeError:
+            self.reader_left = True
         except OSError as error:
-            if self.failure is None and not isinstance(error, BrokenPipeError):
+            if not self.unwritable:
                 self.warn(f"standard output cannot be written: {error.strerror}")
-            self.failure = error
+            self.unwritable = True
 
     def warn(self, line: str) -> None:
         with contextlib.suppress(OSError):

@@ -181,10 +181,18 @@ class Run:
         return max(ends - now, 0.0) if ends is not None and self.status == "running" else None
 
     @cached_property
+    def usable_checkpoints(self) -> list[Checkpoint]:
+        """On disk, complete, and this job's own."""
+        return [c for c in self.checkpoints if c.exists and c.complete and not c.stale]
+
+    @cached_property
+    def active_alerts(self) -> list[Alert]:
+        return [alert for alert in self.alerts if alert.active]
+
+    @cached_property
     def worst_alert(self) -> Alert | None:
         """The gravest active alert."""
-        active = (alert for alert in self.alerts if alert.active)
-        return max(active, key=lambda alert: SEVERITIES.index(alert.severity), default=None)
+        return max(self.active_alerts, key=lambda a: SEVERITIES.index(a.severity), default=None)
 
     @property
     def alarming(self) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from trainwatch._alerts.engine import Engine
 from trainwatch._alerts.rules.disk_space import lasting_need
 from trainwatch._analysis.best import best_of, contradiction, series_for
-from trainwatch._analysis.ruin import false_zeros_from
+from trainwatch._analysis.ruin import has_false_zeros
 from trainwatch._model.run import Gpu, Problem, Run, Snapshot
 from trainwatch._monitor.options import Options
 from trainwatch._tracking.gpus import GpuSampler
@@ -66,7 +66,7 @@ class Pipeline:
         run = dataclasses.replace(run, best=best, problems=(*run.problems, *self._notes(run)))
         alerts = self._engines[run.key].alerts(run, gpus, claimed_bytes)
         run = dataclasses.replace(run, alerts=alerts)
-        if best and false_zeros_from(run, best.metric) is not None:
+        if best and has_false_zeros(run, best.metric):
             return dataclasses.replace(run, best=best_of(run, options.best))
         return run
 

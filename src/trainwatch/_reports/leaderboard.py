@@ -27,7 +27,7 @@ def alerts_cell(run: Run) -> Span:
     worst = run.worst_alert
     if worst is None:
         return "", ""
-    more = sum(alert.active for alert in run.alerts) - 1
+    more = len(run.active_alerts) - 1
     return f"{SEVERITY_MARKS[worst.severity]} {worst.rule}" + (
         f" +{more}" if more else ""
     ), worst.severity

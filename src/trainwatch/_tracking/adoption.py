@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Collection, Iterator
 
-from trainwatch._tracking.grouping import agreement, same_stem
+from trainwatch._tracking.grouping import agreement, same_loss, same_stem
 from trainwatch._tracking.home import Home
 from trainwatch._tracking.sources import FileSource, StateChain
 
@@ -40,8 +39,7 @@ def _tells_the_same(stray: FileSource, state: FileSource) -> bool:
     if ours is None or theirs is None:
         return False
     # One point rules out nearly every pair, at little cost.
-    quick = ours.first.value, theirs.nearest(ours.first.step).value
-    if not math.isclose(*quick, rel_tol=2e-3, abs_tol=1e-4):
+    if not same_loss(ours.first.value, theirs.nearest(ours.first.step).value):
         return False
     verdicts = agreement(stray.log, state.log)
     return len(verdicts) > 1 and sum(verdicts) * 4 >= len(verdicts) * 3

@@ -14,6 +14,7 @@ from trainwatch._model.series import Series
 from trainwatch._readers.content import open_content
 from trainwatch._readers.trainer_state import FILE_NAME as STATE
 from trainwatch._readers.trainer_state import last_loss
+from trainwatch._tracking.grouping import same_loss
 from trainwatch._tracking.places import CHECKPOINT
 from trainwatch._tracking.sources import READ_ERRORS
 from trainwatch._tracking.stamps import Stamp, stamp_of
@@ -142,4 +143,4 @@ def _is_foreign(saved: Checkpoint, loss: Series | None) -> bool:
     if point is None or loss is None or not math.isfinite(point.value):
         return False
     ours = loss.at(point.step)
-    return ours is None or not math.isclose(ours, point.value, rel_tol=2e-3, abs_tol=1e-4)
+    return ours is None or not same_loss(ours, point.value)

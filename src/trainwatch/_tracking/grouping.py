@@ -60,6 +60,11 @@ def agreement(first: Log, second: Log, from_step: int = NO_STEP) -> list[bool]:
     return min(filter(None, verdicts), key=lambda found: sum(found) / len(found), default=[])
 
 
+def same_loss(first: float, second: float) -> bool:
+    """To the four digits that a console keeps."""
+    return math.isclose(first, second, rel_tol=2e-3, abs_tol=1e-4)
+
+
 def _compare(ours: Series, theirs: Series, from_step: int) -> list[bool]:
     low = ours.count_before(max(from_step, theirs.first.step))
     high = ours.count_before(theirs.last.step + 1)

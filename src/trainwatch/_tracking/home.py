@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable
 
 from trainwatch._model.run import Problem, Run
+from trainwatch._readers.trainer_state import FILE_NAME as STATE
 from trainwatch._tracking import grouping, processes
 from trainwatch._tracking.assembly import Assembly
 from trainwatch._tracking.processes import Trainer
@@ -52,7 +53,7 @@ class Home:
             assemblies[key] = assembly or Assembly(key, self.path, self._context, self._stall_after)
             first = group[0]
             own_folder = len(groups) == 1 or (first.reader and first.reader.exactness == 4)
-            is_state = os.path.basename(first.path) == "trainer_state.json"
+            is_state = os.path.basename(first.path) == STATE
             alone = first.named and not is_state and not first.attached_to
             path = self.path if own_folder and not alone else first.path
             run = assemblies[key].build(group, path, folder_changed)

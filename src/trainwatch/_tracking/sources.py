@@ -13,6 +13,7 @@ from trainwatch._readers.base import IncompleteError, NotALogError, Reader
 from trainwatch._readers.console import ConsoleReader
 from trainwatch._readers.content import PointerError, open_content
 from trainwatch._readers.registry import reader_for
+from trainwatch._readers.trainer_state import FILE_NAME as STATE
 from trainwatch._readers.trainer_state import TrainerStateReader
 from trainwatch._tracking import places
 from trainwatch._tracking.stamps import Stamp, cause_of, stamp_of
@@ -138,7 +139,7 @@ class StateChain(FileSource):
     """All the trainer states of one run, of which the current one is read."""
 
     def __init__(self, home: str, root: str) -> None:
-        super().__init__(os.path.join(home, "trainer_state.json"), root)
+        super().__init__(os.path.join(home, STATE), root)
         self.reader = self._state = TrainerStateReader(Path(self.path))
         self.members: dict[str, Stamp | None] = {}
 

@@ -34,7 +34,7 @@ def _tab(session: Session, number: int, name: str, gap: str, named: bool) -> Lin
     run, current = session.run, name == session.view
     label, style = f" {name}" if named or current else "", ""
     if name == "Alerts" and run and run.worst_alert:
-        label += f"({sum(alert.active for alert in run.alerts)})"
+        label += f"({len(run.active_alerts)})"
         style = run.worst_alert.severity
     tab = [(f"{gap}{number}", "dim"), (label + gap, style)]
     return styled(tab, "selected bold") if current else tab

@@ -35,7 +35,7 @@ class Need(NamedTuple):
 def need_of(run: Run) -> Need | None:
     if run.ended:
         return None
-    saved = [c for c in run.checkpoints if c.exists and c.complete and c.bytes and not c.stale]
+    saved = [c for c in run.usable_checkpoints if c.bytes]
     if not saved:
         return None
     count = _saves_to_come(run, saved)

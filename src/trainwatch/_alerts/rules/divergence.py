@@ -24,7 +24,7 @@ class _Divergence(Watch):
         self._start, self._best = Start(), Running(np.fmin)
 
     def examine(self, window: Window) -> Findings:
-        positions = window.offset + np.arange(len(window.values))
+        positions = window.positions
         x = np.where(positions < self._skipped, np.nan, rolling.finite(window.values))
         start = self._start.of(window._replace(values=x))
         known = rolling.count(x == x, 16)

@@ -18,7 +18,7 @@ _LONGEST = 32
 
 
 def _findings(window: Window, begins: Flags, grave: Flags, level: Floats, top: Floats) -> Findings:
-    x, positions = window.values, window.offset + np.arange(len(window.values))
+    x, positions = window.values, window.positions
 
     def episode_at(at: int) -> Episode:
         facts = {"level": level[at], "back": max(top[at], level[at] + (x[at] - level[at]) / 4)}

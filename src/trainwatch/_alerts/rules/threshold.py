@@ -43,7 +43,7 @@ class _Crossing(Watch):
     def examine(self, window: Window) -> Findings:
         met, places = self._is_met(window.values), np.arange(len(window.values))
         unsettled = np.maximum.accumulate(np.where(met | np.isnan(window.values), places, -1))
-        over = places - unsettled >= np.clip((window.offset + places) // 8, 1, _LONGEST_LULL)
+        over = places - unsettled >= np.clip(window.positions // 8, 1, _LONGEST_LULL)
         return Findings(
             met,
             lambda at: Episode(window.offset + at, window.offset + at),

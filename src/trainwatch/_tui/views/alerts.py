@@ -58,7 +58,7 @@ class AlertsView(ListView):
             ]
         )
         below = min(len(story) + 2, max(height - 4, 0))
-        active = sum(alert.active for alert in alerts)
+        active = len(self.run.active_alerts)
         title = [(plural(len(alerts), "alert"), "bold"), (f" · {active} active", "dim")]
         listed = self.listing(lines, title, width, min(height - below, len(lines) + 2))
         listed += box(story, width, below, [(title_of(chosen.rule), f"{chosen.severity} bold")])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from trainwatch._model.run import Alert, Run
+from trainwatch._model.run import Alert, Best, Run
 from trainwatch._model.spans import Line, Span, box
 from trainwatch._model.text import exact
 from trainwatch._tui import step_table
@@ -70,6 +70,7 @@ class StepsView(View):
             if names[self._column] in self._shown or self._left >= self._column - 1:
                 break
             self._left += 1
+        best = self.session.best(self.run)
         columns = [(name, table.series(name)) for name in self._shown]
         rows = [
             [
@@ -82,7 +83,9 @@ class StepsView(View):
         ):
             rows.append(
                 cursor_row(
-                    [*self._marks(step), *step_table.cells(step, columns)], width - 2, row == index
+                    [*self._marks(step, best), *step_table.cells(step, columns)],
+                    width - 2,
+                    row == index,
                 )
             )
         if not len(table.steps):
@@ -119,9 +122,8 @@ class StepsView(View):
             name, style, mark if name == sort_by and (descending or name != "step") else ""
         )
 
-    def _marks(self, step: int) -> list[Span]:
+    def _marks(self, step: int, best: Best | None) -> list[Span]:
         run = self.run
-        best = self.session.best(run)
         alert = max(
             (a for a in run.alerts if step in (a.step, a.raised_step, _row_of(run, a))),
             key=lambda a: a.loud,
