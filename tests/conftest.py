@@ -16,5 +16,5 @@ settings.load_profile("seeded")
 @pytest.fixture
 def small_pieces(monkeypatch):
     """So that a small file is cut in as many places as a large one."""
-    monkeypatch.setattr("trainwatch._readers.record_list.PIECE", 300)
-    monkeypatch.setattr("trainwatch._readers.appending.AppendReader.piece", 300)
+    monkeypatch.setattr("trainwatch._formats.tables.record_list.PIECE", 300)
+    monkeypatch.setattr("trainwatch._formats.io.appending.AppendReader.piece", 300)

@@ -20,10 +20,10 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["trainwatch"], enable_loader_override=False):
-    from trainwatch._readers import event_wire
+    from trainwatch._formats.tensorboard import wire as event_wire
     from trainwatch._reports import json_report
     from trainwatch._reports.summary import summary
-    from trainwatch._tracking import processes
+    from trainwatch._system import processes
 
     from support import runs
 

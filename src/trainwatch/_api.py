@@ -13,7 +13,7 @@ from trainwatch._monitor.pipeline import read_once
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class LoadedSeries:
     """Read-only arrays of equal length. Steps rise strictly; values may be NaN or infinite."""
 
     steps: Ints
@@ -24,7 +24,7 @@ class Series:
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class LoadedRun:
     """The fields mean what they do in the JSON report."""
 
     name: str
@@ -32,12 +32,12 @@ class Run:
     status: str
     step: int | None
     max_steps: int | None
-    series: Mapping[str, Series] = field(repr=False)
+    series: Mapping[str, LoadedSeries] = field(repr=False)
     summary: Mapping[str, float] = field(repr=False)
     config: Mapping[str, object] = field(repr=False)
 
 
-def load(path: str | os.PathLike[str]) -> list[Run]:
+def load(path: str | os.PathLike[str]) -> list[LoadedRun]:
     """The runs at or beneath `path`, sorted by name.
 
     Raises FileNotFoundError if there is no such path, and ValueError if it holds logs of which
@@ -48,13 +48,16 @@ def load(path: str | os.PathLike[str]) -> list[Run]:
     if snapshot.problems and not snapshot.runs:
         raise ValueError("; ".join(f"{p.path}: {p.message}" for p in snapshot.problems))
     return [
-        Run(
+        LoadedRun(
             run.name,
             run.path,
             run.status,
             run.step,
             run.max_steps,
-            {name: Series(series.steps, series.values) for name, series in run.series.items()},
+            {
+                name: LoadedSeries(series.steps, series.values)
+                for name, series in run.series.items()
+            },
             run.summary,
             run.config,
         )

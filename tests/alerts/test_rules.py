@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainwatch._alerts import watch
+from trainwatch._alerts import detector
 from trainwatch._alerts.engine import RULE_NAMES, Engine
 from trainwatch._alerts.rules.threshold import Threshold
 from trainwatch._analysis.best import best_of
@@ -492,10 +492,10 @@ def test_any_history_in_any_batches_gives_the_same_alerts(to_loss, to_norm, to_e
 def test_a_new_record_is_examined_with_only_a_few_before_it(monkeypatch):
     long = np.tile(LOSS[-100:], 500)
     before, after = growing(made_up({"loss": long, "grad_norm": long}), [len(long) - 1, len(long)])
-    engine, sizes, window = Engine(), [], watch.Window
+    engine, sizes, window = Engine(), [], detector.Window
     engine.alerts(before)
     monkeypatch.setattr(
-        watch, "Window", lambda steps, *rest: sizes.append(len(steps)) or window(steps, *rest)
+        detector, "Window", lambda steps, *rest: sizes.append(len(steps)) or window(steps, *rest)
     )
     engine.alerts(after)
     assert 0 < max(sizes) < 200

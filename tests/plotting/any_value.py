@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainwatch._model.series import Series
-from trainwatch._model.spans import width_of
 from trainwatch._plotting import chart
 from trainwatch._plotting.smoothing import LEVELS
 from trainwatch._plotting.sparkline import sparkline
+from trainwatch._text.spans import width_of
 
 ODD = [
     math.nan,

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainwatch._model.spans import plain
 from trainwatch._plotting import chart, ticks
 from trainwatch._plotting.buckets import bucket
 from trainwatch._plotting.smoothing import LEVELS, smooth
+from trainwatch._text.spans import plain
 
 from support.runs import series
 from support.terminal import has_chart

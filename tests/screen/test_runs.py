@@ -1,6 +1,6 @@
 import math
 
-from trainwatch._model.spans import plain
+from trainwatch._text.spans import plain
 
 from support.runs import NOW, closing, history, write, write_state
 from support.screen import opened

@@ -3,8 +3,8 @@
 import threading
 from contextlib import asynccontextmanager
 
-from trainwatch._model.spans import plain
 from trainwatch._reports.notify import Notifier
+from trainwatch._text.spans import plain
 from trainwatch._tui.app import TrainwatchApp
 from trainwatch._tui.session import Session
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from trainwatch._alerts.rule import Case, Memory, Rule
+from trainwatch._alerts.detector import MAX_EPISODES
+from trainwatch._alerts.rule import Memory, Rule, RuleContext
 from trainwatch._alerts.rules import RULES, threshold
 from trainwatch._alerts.rules.threshold import Threshold
-from trainwatch._alerts.watch import MAX_EPISODES
 from trainwatch._model.run import Alert, Gpu, Run
 
 RULE_NAMES = (*(rule.name for rule in RULES), threshold.NAME)
@@ -23,11 +23,11 @@ class Engine:
     def alerts(
         self, run: Run, gpus: tuple[Gpu, ...] = (), claimed_bytes: int = 0
     ) -> tuple[Alert, ...]:
-        case = Case(run, gpus, claimed_bytes, self._memory)
+        context = RuleContext(run, gpus, claimed_bytes, self._memory)
         lasting: dict[object, Alert] = {}
         present: list[Alert] = []
         for rule in self._rules:
-            for found in rule.check(case):
+            for found in rule.check(context):
                 alert = found.alert(rule.name)
                 if rule.momentary:
                     present.append(alert)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from trainwatch._alerts import rolling
-from trainwatch._alerts.rule import Case, mean_until
-from trainwatch._alerts.watch import Episode, Findings, Running, Watch, Window
+from trainwatch._alerts.detector import Detector, Episode, Findings, Running, Window
+from trainwatch._alerts.rule import RuleContext, mean_until
 from trainwatch._model.series import Flags, Floats, Series
 
 
@@ -29,7 +29,7 @@ _MEANS = ((4, 9, 24), (8, 7, 48), (16, 5.5, 96), (32, 4, np.inf))
 _NOT_FITTING = 0.05
 
 
-class _Rise(Watch):
+class _Rise(Detector):
     lookback = 72
 
     def __init__(self, size: Size) -> None:
@@ -81,9 +81,9 @@ class _Rise(Watch):
         return risen
 
 
-def rises(case: Case, evaluated: Series, size: Size) -> list[Episode]:
+def rises(context: RuleContext, evaluated: Series, size: Size) -> list[Episode]:
     """Each begins at the best point before it."""
-    return case.watch(f"rise {evaluated.name} {size}", evaluated, partial(_Rise, size))
+    return context.episodes(f"rise {evaluated.name} {size}", evaluated, partial(_Rise, size))
 
 
 def training_rose(loss: Series | None, since: int, until: int) -> bool:

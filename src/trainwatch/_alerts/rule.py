@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from trainwatch._alerts.watch import Episode, Watch
+from trainwatch._alerts.detector import Detector, Episode
 from trainwatch._model import metrics
 from trainwatch._model.run import SEVERITIES, Alert, Gpu, Run, Severity
 from trainwatch._model.series import Series
@@ -35,16 +35,16 @@ class Memory:
     """What the rules have worked out about one run so far."""
 
     def __init__(self) -> None:
-        self.watches: dict[str, Watch] = {}
+        self.detectors: dict[str, Detector] = {}
         self.notes: dict[str, tuple[object, list[Any]]] = {}
 
 
-class Case:
+class RuleContext:
     def __init__(self, run: Run, gpus: tuple[Gpu, ...], claimed_bytes: int, memory: Memory) -> None:
         self.run, self.gpus = run, gpus
         # What other runs are yet to write to the same disk.
         self.claimed_bytes = claimed_bytes
-        self._watches, self._notes = memory.watches, memory.notes
+        self._detectors, self._notes = memory.detectors, memory.notes
         self.loss = run.get(run.roles.loss)
         self.norm = run.get(run.roles.grad_norm)
         self.rate = run.get(run.roles.learning_rate)
@@ -57,13 +57,15 @@ class Case:
         unruly = self.run.roles.reinforcement or (loss and _ADVERSARIAL.search(loss.name))
         return None if unruly else loss
 
-    def watch(self, key: str, series: Series | None, make: Callable[[], Watch]) -> list[Episode]:
+    def episodes(
+        self, key: str, series: Series | None, make: Callable[[], Detector]
+    ) -> list[Episode]:
         if series is None:
             return []
-        watch = self._watches.get(key)
-        if watch is None or not watch.continues(series):
-            watch = self._watches[key] = make()
-        return watch.episodes(series)
+        detector = self._detectors.get(key)
+        if detector is None or not detector.continues(series):
+            detector = self._detectors[key] = make()
+        return detector.episodes(series)
 
     def notes(self, key: str, series: Series) -> list[Any]:
         """A list to add to, which is emptied when the series' history changes."""
@@ -74,7 +76,7 @@ class Case:
 
 class Rule(NamedTuple):
     name: str
-    check: Callable[[Case], Iterable[Finding]]
+    check: Callable[[RuleContext], Iterable[Finding]]
     # It judges the present, not the history. The engine remembers what it found earlier.
     momentary: bool = False
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from trainwatch._alerts import rolling
-from trainwatch._alerts.rule import Case
-from trainwatch._alerts.watch import Episode
+from trainwatch._alerts.detector import Episode
+from trainwatch._alerts.rule import RuleContext
 from trainwatch._model.series import Series
 
 _FROM_THE_START = 8
@@ -20,13 +20,13 @@ _HIGHEST, _DETECTORS_HIGHEST = 2, 30
 _TURNED = 0.9
 
 
-def judged(case: Case, loss: Series, rise: Episode) -> Episode:
+def judged(context: RuleContext, loss: Series, rise: Episode) -> Episode:
     """The rise, not grave for as long as warm-up can explain it, and ended once it has."""
-    if rise.began >= _FROM_THE_START or rise.raised >= _PATIENCE or case.rate is None:
+    if rise.began >= _FROM_THE_START or rise.raised >= _PATIENCE or context.rate is None:
         return rise
     x, steps = loss.values[:_PATIENCE], loss.steps[:_PATIENCE]
-    rates = case.rate.values[np.maximum(case.rate.steps.searchsorted(steps, "right") - 1, 0)]
-    detector = any(_BOX_LOSS.search(name) for name in case.run.series)
+    rates = context.rate.values[np.maximum(context.rate.steps.searchsorted(steps, "right") - 1, 0)]
+    detector = any(_BOX_LOSS.search(name) for name in context.run.series)
     with np.errstate(all="ignore"):
         highest = (_DETECTORS_HIGHEST if detector else _HIGHEST) * x[:3].mean()
         recent, level = rolling.mean(x, 4), rolling.mean(x, 8)

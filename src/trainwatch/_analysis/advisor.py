@@ -11,7 +11,7 @@ from trainwatch._analysis.ruin import has_false_zeros, ruin_of
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Direction, Kind
 from trainwatch._model.run import Best, Checkpoint, Run
-from trainwatch._model.text import number
+from trainwatch._text.formatting import number
 
 
 class Row(NamedTuple):

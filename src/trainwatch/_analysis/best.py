@@ -12,7 +12,7 @@ from trainwatch._model import metrics
 from trainwatch._model.metrics import Direction
 from trainwatch._model.run import Best, Checkpoint, RecordedBest, Run
 from trainwatch._model.series import Point, Series
-from trainwatch._model.text import number
+from trainwatch._text.formatting import number
 
 
 class Criterion(NamedTuple):

@@ -13,7 +13,7 @@ from trainwatch._model import metrics
 from trainwatch._model.metrics import Direction, Kind
 from trainwatch._model.run import Run
 from trainwatch._model.series import Point, Series
-from trainwatch._model.text import percent
+from trainwatch._text.formatting import percent
 
 # These differ between any two runs, and explain nothing.
 _INCIDENTAL = ("output_dir", "logging_dir", "run_name", "save_dir", "hub_model_id")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from trainwatch._model.run import Run, Severity
 from trainwatch._model.series import Series
-from trainwatch._model.text import number, percent, plural
+from trainwatch._text.formatting import number, percent, plural
 
 _TITLES = {"non_finite": "Not finite", "kl_blowup": "KL blow-up", "threshold": "Your rule"}
 

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-from trainwatch._model.text import printable, to_ascii
+from trainwatch._text.formatting import printable, to_ascii
 
 _PLAIN_TERMINALS = ("linux", "dumb", "vt100", "vt102", "vt220", "ansi")
 

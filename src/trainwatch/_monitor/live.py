@@ -7,11 +7,11 @@ import threading
 import time
 from collections.abc import Callable
 
+from trainwatch._discovery.file_events import Watcher
 from trainwatch._model.run import Gpu, Loading, Snapshot
 from trainwatch._monitor.options import Options
 from trainwatch._monitor.pipeline import Pipeline
-from trainwatch._tracking.gpus import GpuSampler
-from trainwatch._tracking.watcher import Watcher
+from trainwatch._system.gpus import GpuSampler
 
 POLL_SECONDS = 1.0
 # With this many runs, polls come half as often.

@@ -14,9 +14,9 @@ from trainwatch._analysis.best import best_of, contradiction, series_for
 from trainwatch._analysis.ruin import has_false_zeros
 from trainwatch._model.run import Gpu, Problem, Run, Snapshot
 from trainwatch._monitor.options import Options
-from trainwatch._tracking.gpus import GpuSampler
-from trainwatch._tracking.sources import Context
-from trainwatch._tracking.tracker import Tracker
+from trainwatch._runs.sources import Context
+from trainwatch._runs.tracker import Tracker
+from trainwatch._system.gpus import GpuSampler
 
 
 class Pipeline:

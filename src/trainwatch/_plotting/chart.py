@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from trainwatch._model.series import Ints, Series
-from trainwatch._model.spans import Line, box, box_top
 from trainwatch._plotting import ticks
 from trainwatch._plotting.buckets import Buckets, bucket
 from trainwatch._plotting.painter import Painter, Trace
 from trainwatch._plotting.scale import Scale, scale_for
 from trainwatch._plotting.xaxis import Mapping, Unit
+from trainwatch._text.spans import Line, box, box_top
 
 _GUTTER = 5
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from trainwatch._model.series import Flags, Floats, Ints
-from trainwatch._model.spans import Line
 from trainwatch._plotting import raster
 from trainwatch._plotting.buckets import Buckets
 from trainwatch._plotting.scale import Scale
 from trainwatch._plotting.smoothing import smooth
+from trainwatch._text.spans import Line
 
 # A stretch without points is a gap if it is this many times as long as is usual.
 _GAP = 8

@@ -8,10 +8,10 @@ from trainwatch._model import metrics
 from trainwatch._model.metrics import Kind
 from trainwatch._model.run import Run
 from trainwatch._model.series import Series
-from trainwatch._model.spans import Line, shorten, text_width, width_of
-from trainwatch._model.text import exact, number
 from trainwatch._plotting.chart import Curve, Mark
 from trainwatch._plotting.xaxis import Mapping
+from trainwatch._text.formatting import exact, number
+from trainwatch._text.spans import Line, shorten, text_width, width_of
 
 _COLOURS = {
     Kind.TRAIN_LOSS: "c0",

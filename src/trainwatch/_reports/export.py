@@ -10,7 +10,7 @@ from typing import TextIO
 
 from trainwatch._model.run import Run
 from trainwatch._model.series import all_steps
-from trainwatch._model.text import printable
+from trainwatch._text.formatting import printable
 
 _ROWS_AT_ONCE = 200_000
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from trainwatch._analysis.compare import Standing
 from trainwatch._model.run import Run
-from trainwatch._model.spans import Heading, Span
-from trainwatch._model.text import duration, number
 from trainwatch._reports.phrases import SEVERITY_MARKS, STATUS_MARKS, progress_text
+from trainwatch._text.formatting import duration, number
+from trainwatch._text.spans import Heading, Span
 
 HEADINGS = (
     Heading("run", elastic=True),

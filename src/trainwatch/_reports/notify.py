@@ -17,10 +17,10 @@ from functools import partial
 from typing import Any
 
 from trainwatch._analysis.verdict import title_of
-from trainwatch._model.text import listing, printable
 from trainwatch._monitor.events import Event
 from trainwatch._reports import json_report
 from trainwatch._reports.phrases import event_text
+from trainwatch._text.formatting import listing, printable
 
 TIMEOUT_SECONDS = 30.0
 _SLOW_SECONDS = 5.0

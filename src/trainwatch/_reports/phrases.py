@@ -7,8 +7,8 @@ import time
 from trainwatch._analysis.verdict import title_of
 from trainwatch._model.metrics import Direction
 from trainwatch._model.run import Alert, Run, Severity, Status
-from trainwatch._model.text import duration, number
 from trainwatch._monitor.events import Event
+from trainwatch._text.formatting import duration, number
 
 STATUS_MARKS: dict[Status, str] = {
     "running": "●",

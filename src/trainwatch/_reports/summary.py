@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from trainwatch._analysis import advisor, compare
 from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model.run import Run
-from trainwatch._model.spans import flow, plain, table, wrap
-from trainwatch._model.text import number, plural
 from trainwatch._reports import leaderboard, phrases
+from trainwatch._text.formatting import number, plural
+from trainwatch._text.spans import flow, plain, table, wrap
 
 _CHART_HEIGHT = 14
 _MOST_METRICS = 12

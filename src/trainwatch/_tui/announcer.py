@@ -8,10 +8,10 @@ from textual.app import App
 from textual.notifications import SeverityLevel
 
 from trainwatch._model.run import SEVERITIES, Snapshot
-from trainwatch._model.text import printable, to_ascii
 from trainwatch._monitor.events import Event, EventFinder
 from trainwatch._reports import phrases
 from trainwatch._reports.notify import Notifier
+from trainwatch._text.formatting import printable, to_ascii
 from trainwatch._tui import terminal
 from trainwatch._tui.session import Session
 

@@ -14,9 +14,9 @@ from textual.filter import LineFilter
 from textual.message import Message
 from textual.screen import Screen
 
-from trainwatch._model.spans import Line
 from trainwatch._monitor.live import Monitor
 from trainwatch._reports.notify import Notifier
+from trainwatch._text.spans import Line
 from trainwatch._tui import chrome, keys, palette
 from trainwatch._tui.announcer import Announcer
 from trainwatch._tui.canvas import AsciiFilter, Canvas

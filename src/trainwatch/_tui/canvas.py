@@ -12,13 +12,13 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from trainwatch._model.spans import Line, fit, width_of
-from trainwatch._model.text import printable, to_ascii
+from trainwatch._text.formatting import printable, to_ascii
+from trainwatch._text.spans import Line, fit, width_of
 from trainwatch._tui.palette import style_of
 
 Draw = Callable[[int, int], list[Line]]
 # Told a place in the widget, and "click", "drag", "up" or "down" (the wheel).
-Point = Callable[[int, int, str], None]
+Pointer = Callable[[int, int, str], None]
 
 
 class AsciiFilter(LineFilter):
@@ -29,7 +29,7 @@ class AsciiFilter(LineFilter):
 class Canvas(Widget):
     ALLOW_SELECT = False
 
-    def __init__(self, name: str, draw: Draw, point: Point) -> None:
+    def __init__(self, name: str, draw: Draw, point: Pointer) -> None:
         super().__init__(id=name)
         self._draw, self._point = draw, point
         self.lines: list[Line] = []

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from trainwatch._model.run import Run
-from trainwatch._model.spans import Line, fit, joined, shorten, styled, width_of
-from trainwatch._model.text import duration, plural
 from trainwatch._reports import phrases
+from trainwatch._text.formatting import duration, plural
+from trainwatch._text.spans import Line, fit, joined, shorten, styled, width_of
 from trainwatch._tui import keys
 from trainwatch._tui.session import Session
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from trainwatch._model.run import Run
-from trainwatch._model.spans import Line, box, fit, shorten, styled, text_width
 from trainwatch._plotting.panels import main_names
 from trainwatch._plotting.sparkline import sparkline
 from trainwatch._reports.phrases import SEVERITY_MARKS, STATUS_MARKS, progress_text
+from trainwatch._text.spans import Line, box, fit, shorten, styled, text_width
 from trainwatch._tui.session import Prompt, Session
 from trainwatch._tui.views.base import scrolled_to
 

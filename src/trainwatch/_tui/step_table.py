@@ -11,8 +11,8 @@ import numpy as np
 from trainwatch._model import metrics
 from trainwatch._model.run import Run
 from trainwatch._model.series import Floats, Ints, Series, all_steps
-from trainwatch._model.spans import Line, shorten, text_width
-from trainwatch._model.text import number
+from trainwatch._text.formatting import number
+from trainwatch._text.spans import Line, shorten, text_width
 
 GROUPINGS = ("", "mean", "minimum", "last")
 _CELL = 10

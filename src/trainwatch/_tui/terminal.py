@@ -7,7 +7,7 @@ import select
 import threading
 from collections.abc import Callable
 
-from trainwatch._model.text import printable
+from trainwatch._text.formatting import printable
 
 BELL = "\a"
 SAVE_TITLE, RESTORE_TITLE = "\x1b[22;2t", "\x1b[23;2t"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trainwatch._alerts.rule import Case, Finding, Rule
+from trainwatch._alerts.rule import Finding, Rule, RuleContext
 from trainwatch._analysis import advisor
 from trainwatch._model.run import Severity
 
 
-def check(case: Case) -> Iterator[Finding]:
-    run, best = case.run, case.run.best
+def check(context: RuleContext) -> Iterator[Finding]:
+    run, best = context.run, context.run.best
     if best is None or (best.checkpoint and best.checkpoint.exists):
         return
     later = [c.step for c in run.checkpoints if c.exists and not c.stale and c.step > best.step]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trainwatch._alerts.rule import Case, Finding, Rule
+from trainwatch._alerts.rule import Finding, Rule, RuleContext
 
 _ADVICE = (
     (
@@ -22,9 +22,9 @@ _ADVICE = (
 _OTHERWISE = "Read the log's tail in Details, then resume from the last complete checkpoint."
 
 
-def check(case: Case) -> Iterator[Finding]:
-    if cause := case.run.crash:
-        step, lower = case.run.step or 0, cause.lower()
+def check(context: RuleContext) -> Iterator[Finding]:
+    if cause := context.run.crash:
+        step, lower = context.run.step or 0, cause.lower()
         advice = next(
             (text for signs, text in _ADVICE if any(s in lower for s in signs)), _OTHERWISE
         )

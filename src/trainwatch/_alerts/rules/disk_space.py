@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from trainwatch._alerts.rule import Case, Finding, Rule
+from trainwatch._alerts.rule import Finding, Rule, RuleContext
 from trainwatch._model.run import Checkpoint, Run
-from trainwatch._model.text import size
+from trainwatch._text.formatting import size
 
 
 def _saves_to_come(run: Run, saved: list[Checkpoint]) -> int:
@@ -54,11 +54,11 @@ def lasting_need(run: Run) -> int:
     return max(need.bytes - (need.each if run.setting("save_total_limit") else 0), 0)
 
 
-def check(case: Case) -> Iterator[Finding]:
-    run, need = case.run, need_of(case.run)
+def check(context: RuleContext) -> Iterator[Finding]:
+    run, need = context.run, need_of(context.run)
     if need is None or not need.bytes or run.free_bytes is None:
         return
-    others = case.claimed_bytes
+    others = context.claimed_bytes
     if need.bytes + others > run.free_bytes:
         needed = f"{size(need.saves * need.each)} more ({need.saves:,} of {size(need.each)})"
         shared = f", other runs on this disk {size(others)}" if others else ""

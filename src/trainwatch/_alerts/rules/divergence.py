@@ -8,16 +8,16 @@ from functools import partial
 import numpy as np
 
 from trainwatch._alerts import rolling, warm_up
+from trainwatch._alerts.detector import Detector, Episode, Findings, Running, Start, Window
 from trainwatch._alerts.eval_rises import LARGE, rises, training_rose
-from trainwatch._alerts.rule import Case, Finding, Rule, finding, mean_until
-from trainwatch._alerts.watch import Episode, Findings, Running, Start, Watch, Window
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, finding, mean_until
 from trainwatch._model.series import Series
-from trainwatch._model.text import number
+from trainwatch._text.formatting import number
 
 _SUSTAINED = 12
 
 
-class _Divergence(Watch):
+class _Divergence(Detector):
     def __init__(self, skipped: int = 0) -> None:
         super().__init__()
         self._skipped = skipped
@@ -62,16 +62,16 @@ class _Divergence(Watch):
         )
 
 
-def _episodes(case: Case, loss: Series) -> list[Episode]:
-    episodes = case.watch("divergence", loss, _Divergence)
+def _episodes(context: RuleContext, loss: Series) -> list[Episode]:
+    episodes = context.episodes("divergence", loss, _Divergence)
     if not episodes:
         return []
-    first = warm_up.judged(case, loss, episodes[0])
+    first = warm_up.judged(context, loss, episodes[0])
     if first.grave or first.ended is None:
         return [first, *episodes[1:]]
     # What the loss was before such a warm-up is no measure of what it should be now.
     afresh = partial(_Divergence, first.ended)
-    return [first, *case.watch(f"divergence from {first.ended}", loss, afresh)]
+    return [first, *context.episodes(f"divergence from {first.ended}", loss, afresh)]
 
 
 def _of_training(loss: Series, episode: Episode) -> Finding:
@@ -86,26 +86,26 @@ def _of_training(loss: Series, episode: Episode) -> Finding:
     return finding(loss, episode, "critical", message, advice)
 
 
-def _of_evaluation(case: Case, told: list[Finding]) -> Iterator[Finding]:
+def _of_evaluation(context: RuleContext, told: list[Finding]) -> Iterator[Finding]:
     """A large rise that training loss shares is no overfitting, but is as worth a warning."""
-    evaluated = case.eval_loss
+    evaluated = context.eval_loss
     if evaluated is None:
         return
-    for episode in rises(case, evaluated, LARGE):
+    for episode in rises(context, evaluated, LARGE):
         best, last = evaluated.point(episode.began), evaluated.point(episode.raised)
         known = any(f.raised_step <= last.step and f.through > best.step for f in told)
-        if not known and training_rose(case.loss, best.step, last.step):
+        if not known and training_rose(context.loss, best.step, last.step):
             change = f"from {number(best.value, 3)} to {number(last.value, 3)}"
             message = f"{evaluated.name} rose {change}, and training loss rose with it."
             advice = f"Resume from near step {best.step:,}, at a lower learning rate."
             yield finding(evaluated, episode, "warning", message, advice)
 
 
-def check(case: Case) -> Iterator[Finding]:
-    if loss := case.supervised_loss:
-        found = [_of_training(loss, episode) for episode in _episodes(case, loss)]
+def check(context: RuleContext) -> Iterator[Finding]:
+    if loss := context.supervised_loss:
+        found = [_of_training(loss, episode) for episode in _episodes(context, loss)]
         yield from found
-        yield from _of_evaluation(case, [sign for sign in found if sign.severity != "info"])
+        yield from _of_evaluation(context, [sign for sign in found if sign.severity != "info"])
 
 
 RULE = Rule("divergence", check)

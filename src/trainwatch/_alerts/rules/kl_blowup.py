@@ -7,15 +7,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from trainwatch._alerts import rolling
-from trainwatch._alerts.rule import Case, Finding, Rule, finding
-from trainwatch._alerts.watch import Episode, Findings, Watch, Window
-from trainwatch._model.text import number
+from trainwatch._alerts.detector import Detector, Episode, Findings, Window
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, finding
+from trainwatch._text.formatting import number
 
 _LENGTH = 3
 _HIGH = 10.0
 
 
-class _Blowup(Watch):
+class _Blowup(Detector):
     lookback = 48
 
     def examine(self, window: Window) -> Findings:
@@ -35,11 +35,11 @@ class _Blowup(Watch):
         )
 
 
-def check(case: Case) -> Iterator[Finding]:
-    divergence = case.run.find("kl") or case.run.get("objective/kl")
+def check(context: RuleContext) -> Iterator[Finding]:
+    divergence = context.run.find("kl") or context.run.get("objective/kl")
     if divergence is None:
         return
-    for episode in case.watch("kl", divergence, _Blowup):
+    for episode in context.episodes("kl", divergence, _Blowup):
         step, value = divergence.point(episode.raised)
         usual = number(episode.facts["usual"], 3)
         message = (

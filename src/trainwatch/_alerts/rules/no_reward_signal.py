@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trainwatch._alerts.rule import Case, Finding, Rule, finding
-from trainwatch._alerts.watch import Streak
+from trainwatch._alerts.detector import Streak
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, finding
 
 _LENGTH = 10
 
 
-def check(case: Case) -> Iterator[Finding]:
+def check(context: RuleContext) -> Iterator[Finding]:
     # Newer TRL takes `reward_std` over the whole batch, so the fraction is the better sign.
-    fraction = case.run.find("frac_reward_zero_std")
-    series, alike = (fraction, 1) if fraction else (case.run.find("reward_std"), 0)
+    fraction = context.run.find("frac_reward_zero_std")
+    series, alike = (fraction, 1) if fraction else (context.run.find("reward_std"), 0)
     if series is None:
         return
-    for episode in case.watch(
+    for episode in context.episodes(
         "rewards alike", series, lambda: Streak(lambda x: x == alike, _LENGTH, 2)
     ):
         step = series.point(episode.began).step

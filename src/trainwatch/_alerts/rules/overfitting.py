@@ -7,14 +7,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from trainwatch._alerts.detector import Episode
 from trainwatch._alerts.eval_rises import LARGE, NOTICEABLE, SUSTAINED, Size, rises, training_rose
-from trainwatch._alerts.rule import Case, Finding, Rule, finding, without_echoes
-from trainwatch._alerts.watch import Episode
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, finding, without_echoes
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Kind
 from trainwatch._model.run import Run, Severity
 from trainwatch._model.series import Series
-from trainwatch._model.text import listing, percent
+from trainwatch._text.formatting import listing, percent
 
 _REAL_GAIN = 0.01
 _RECENT = 64
@@ -63,18 +63,18 @@ def _looks(episode: Episode, evaluated: Series) -> Iterator[int]:
         wait += 1 + wait // 4
 
 
-def _first_shown(case: Case, evaluated: Series, size: Size) -> dict[int, int]:
+def _first_shown(context: RuleContext, evaluated: Series, size: Size) -> dict[int, int]:
     """For each best point, where a rise of this size from it was first seen to be overfitting."""
     shown: dict[int, int] = {}
-    for episode in rises(case, evaluated, size):
+    for episode in rises(context, evaluated, size):
         since = evaluated.point(episode.began).step
-        excuses = _task_metrics(case.run, evaluated) if size == SUSTAINED else []
+        excuses = _task_metrics(context.run, evaluated) if size == SUSTAINED else []
         for look in _looks(episode, evaluated):
             until, value = evaluated.point(look)
             excused = not math.isfinite(value) or any(
                 _is_better(task, since, until) for task in excuses
             )
-            if not excused and not training_rose(case.loss, since, until):
+            if not excused and not training_rose(context.loss, since, until):
                 shown.setdefault(episode.began, look)
                 break
     return shown
@@ -109,27 +109,27 @@ def _describe(run: Run, evaluated: Series, episode: Episode) -> tuple[str, str]:
     return f"{message}{opinion}.", advice
 
 
-def _of_set(case: Case, evaluated: Series) -> Iterator[Finding]:
-    noticed, *grave = (_first_shown(case, evaluated, s) for s in (NOTICEABLE, SUSTAINED, LARGE))
+def _of_set(context: RuleContext, evaluated: Series) -> Iterator[Finding]:
+    noticed, *grave = (_first_shown(context, evaluated, s) for s in (NOTICEABLE, SUSTAINED, LARGE))
     # Rises from one best point are one episode, which lasts as long as the latest of them.
-    latest = {episode.began: episode for episode in rises(case, evaluated, NOTICEABLE)}
+    latest = {episode.began: episode for episode in rises(context, evaluated, NOTICEABLE)}
     for began, episode in latest.items():
         warned = [shown[began] for shown in grave if began in shown]
         if (raised := min(warned, default=noticed.get(began))) is not None:
             told = replace(episode, raised=raised)
             severity: Severity = "warning" if warned else "info"
-            yield finding(evaluated, told, severity, *_describe(case.run, evaluated, told))
+            yield finding(evaluated, told, severity, *_describe(context.run, evaluated, told))
 
 
-def check(case: Case) -> list[Finding]:
-    main = case.eval_loss
-    if main is None or case.run.roles.reinforcement:
+def check(context: RuleContext) -> list[Finding]:
+    main = context.eval_loss
+    if main is None or context.run.roles.reinforcement:
         return []
     names = [main.name]
     if main.name != "eval_loss":  # Trainer's several evaluation sets
-        names += (name for name in case.run.metric_names if re.fullmatch("eval_.+_loss", name))
-    sets = [case.run.series[name] for name in dict.fromkeys(names)][:8]
-    return without_echoes(found for evaluated in sets for found in _of_set(case, evaluated))
+        names += (name for name in context.run.metric_names if re.fullmatch("eval_.+_loss", name))
+    sets = [context.run.series[name] for name in dict.fromkeys(names)][:8]
+    return without_echoes(found for evaluated in sets for found in _of_set(context, evaluated))
 
 
 RULE = Rule("overfitting", check)

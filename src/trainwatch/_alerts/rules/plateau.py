@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from trainwatch._alerts.rule import Case, Finding, Rule, finding
-from trainwatch._alerts.watch import Episode
+from trainwatch._alerts.detector import Episode
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, finding
 from trainwatch._model.series import Series
-from trainwatch._model.text import number
+from trainwatch._text.formatting import number
 
 _FIRST_LOOK = 128
 _SAMPLES = 512
@@ -25,12 +25,12 @@ def _is_flat(loss: Series, count: int) -> bool:
     return math.isfinite(earlier) and abs(later - earlier) < 0.005 * abs(earlier)
 
 
-def check(case: Case) -> Iterator[Finding]:
-    loss = case.supervised_loss
+def check(context: RuleContext) -> Iterator[Finding]:
+    loss = context.supervised_loss
     if loss is None:
         return
     # It looks each time the run has grown by a quarter, and each look is made once.
-    looks = case.notes("plateau", loss)
+    looks = context.notes("plateau", loss)
     while (count := int(_FIRST_LOOK * 1.25 ** len(looks))) <= len(loss):
         looks.append((count, _is_flat(loss, count)))
     episodes: list[Episode] = []

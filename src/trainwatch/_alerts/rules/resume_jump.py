@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import pairwise
 
-from trainwatch._alerts.rule import Case, Finding, Rule, finding, mean_until
-from trainwatch._alerts.watch import Episode
-from trainwatch._model.text import number
+from trainwatch._alerts.detector import Episode
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, finding, mean_until
+from trainwatch._text.formatting import number
 
 _BEFORE, _AFTER = 16, 4
 
 
-def check(case: Case) -> Iterator[Finding]:
-    loss = case.supervised_loss
+def check(context: RuleContext) -> Iterator[Finding]:
+    loss = context.supervised_loss
     if loss is None:
         return
-    for step in case.run.resumes:
+    for step in context.run.resumes:
         index = loss.count_before(step)
         before = loss.values[max(index - _BEFORE, 0) : index].tolist()
         after = loss.values[index : index + _AFTER].tolist()

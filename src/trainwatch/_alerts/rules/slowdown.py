@@ -7,15 +7,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from trainwatch._alerts import rolling
-from trainwatch._alerts.rule import Case, Finding, Rule, finding
-from trainwatch._alerts.watch import Episode, Findings, Watch, Window
+from trainwatch._alerts.detector import Detector, Episode, Findings, Window
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, finding
 from trainwatch._model.series import Floats
-from trainwatch._model.text import number
+from trainwatch._text.formatting import number
 
 _LEAST_SECONDS = 60.0
 
 
-class _Slowdown(Watch):
+class _Slowdown(Detector):
     lookback = 400
 
     def examine(self, window: Window) -> Findings:
@@ -43,17 +43,17 @@ class _Slowdown(Watch):
         )
 
 
-def check(case: Case) -> Iterator[Finding]:
-    clock = case.run.clock
+def check(context: RuleContext) -> Iterator[Finding]:
+    clock = context.run.clock
     if clock is None:
         return
-    for episode in case.watch("slowdown", clock, _Slowdown):
+    for episode in context.episodes("slowdown", clock, _Slowdown):
         usual, now = number(episode.facts["usual"], 3), number(episode.facts["now"], 3)
         step = clock.point(episode.began).step
         message = f"A step takes {now} s, up from {usual} s before step {step:,}."
         advice = "Look for a throttled GPU, another job on this machine, or slow data loading."
         found = finding(clock, episode, "warning", message, advice)
-        yield found._replace(metric=None, variant="", active=found.active and not case.run.ended)
+        yield found._replace(metric=None, variant="", active=found.active and not context.run.ended)
 
 
 RULE = Rule("slowdown", check)

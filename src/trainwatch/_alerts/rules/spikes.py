@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from trainwatch._alerts import rolling
-from trainwatch._alerts.rule import Case, Finding, Rule, finding
-from trainwatch._alerts.watch import Episode, Findings, Running, Start, Watch, Window
+from trainwatch._alerts.detector import Detector, Episode, Findings, Running, Start, Window
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, finding
 from trainwatch._model.run import Severity
 from trainwatch._model.series import Flags, Floats, Series
-from trainwatch._model.text import number
+from trainwatch._text.formatting import number
 
 # After this many records it is a new level, which is for `divergence` to judge.
 _LONGEST = 32
@@ -31,7 +31,7 @@ def _findings(window: Window, begins: Flags, grave: Flags, level: Floats, top: F
     return Findings(begins, episode_at, is_over)
 
 
-class _LossSpike(Watch):
+class _LossSpike(Detector):
     def __init__(self) -> None:
         super().__init__()
         self._start, self._ceiling = Start(), Running(np.fmax)
@@ -61,7 +61,7 @@ class _LossSpike(Watch):
         return _findings(window, begins, grave, level, top)
 
 
-class _GradientSpike(Watch):
+class _GradientSpike(Detector):
     lookback = 80
 
     def examine(self, window: Window) -> Findings:
@@ -73,11 +73,11 @@ class _GradientSpike(Watch):
 
 
 def _spikes(
-    case: Case, series: Series | None, watch: type[Watch], advice: str
+    context: RuleContext, series: Series | None, detector: type[Detector], advice: str
 ) -> Iterator[Finding]:
     if series is None:
         return
-    for episode in case.watch(watch.__name__, series, watch):
+    for episode in context.episodes(detector.__name__, series, detector):
         step, value = series.point(episode.raised)
         level = number(episode.facts["level"], 3)
         jump = f"{number(value, 3)} at step {step:,}, from about {level}"

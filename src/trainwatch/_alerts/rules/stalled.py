@@ -5,29 +5,29 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
-from trainwatch._alerts.rule import Case, Finding, Rule
+from trainwatch._alerts.rule import Finding, Rule, RuleContext
 from trainwatch._model.run import Severity
-from trainwatch._model.text import duration
+from trainwatch._text.formatting import duration
 
 _BUSY = 10
 
 
-def _gpus(case: Case) -> str:
-    own = [gpu for gpu in case.gpus if gpu.pids & case.run.pids]
-    loads = [gpu.utilisation for gpu in own or case.gpus if gpu.utilisation is not None]
+def _gpus(context: RuleContext) -> str:
+    own = [gpu for gpu in context.gpus if gpu.pids & context.run.pids]
+    loads = [gpu.utilisation for gpu in own or context.gpus if gpu.utilisation is not None]
     if not loads:
         return ""
     whose = "Its GPUs" if own else "This machine's GPUs"
     return f" {whose} are busy." if max(loads) >= _BUSY else f" {whose} are idle."
 
 
-def check(case: Case) -> Iterator[Finding]:
-    run = case.run
+def check(context: RuleContext) -> Iterator[Finding]:
+    run = context.run
     step = run.step or 0
     if run.status == "stalled":
         since = time.strftime("%b %d %H:%M", time.localtime(max(run.timing.updated, 0)))
         limit = f"; the limit is {duration(run.timing.patience)}" if run.timing.patience else ""
-        message = f"Nothing new since {since}, at step {step:,}{limit}.{_gpus(case)}"
+        message = f"Nothing new since {since}, at step {step:,}{limit}.{_gpus(context)}"
         advice = "Dump its stacks with py-spy. Busy GPUs suggest an NCCL hang; idle ones, the data."
         yield Finding("warning", True, step, step, message, advice)
     elif run.status == "stopped" and run.process_gone:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainwatch._alerts.rule import Case, Finding, finding
-from trainwatch._alerts.watch import Episode, Findings, Watch, Window
+from trainwatch._alerts.detector import Detector, Episode, Findings, Window
+from trainwatch._alerts.rule import Finding, RuleContext, finding
 from trainwatch._model.series import Flags, Floats, Series
-from trainwatch._model.text import exact, number
+from trainwatch._text.formatting import exact, number
 
 NAME = "threshold"
 _COMPARISONS = {
@@ -31,7 +31,7 @@ _FORM = re.compile(
 _LONGEST_LULL = 32
 
 
-class _Crossing(Watch):
+class _Crossing(Detector):
     """A metric that hovers about its limit is one episode, and NaN is no recovery."""
 
     lookback = _LONGEST_LULL + 1
@@ -69,11 +69,11 @@ class Threshold(NamedTuple):
         met: Flags = _COMPARISONS[self.comparison](values, self.limit)
         return met
 
-    def check(self, case: Case) -> Iterator[Finding]:
-        series = case.run.find(self.metric)
+    def check(self, context: RuleContext) -> Iterator[Finding]:
+        series = context.run.find(self.metric)
         if series is None:
             return
-        for episode in case.watch(f"limit {self}", series, lambda: _Crossing(self._is_met)):
+        for episode in context.episodes(f"limit {self}", series, lambda: _Crossing(self._is_met)):
             step, value = series.point(episode.raised)
             message = f"{self}: it is {number(value)} at step {step:,}."
             found = finding(series, episode, "warning", message, "You set this limit with --alert.")

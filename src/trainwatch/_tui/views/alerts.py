@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from trainwatch._analysis.verdict import title_of, verdict_of
 from trainwatch._model.run import SEVERITIES, Alert
-from trainwatch._model.spans import Heading, Line, Span, box, clip, table, width_of, wrap
-from trainwatch._model.text import plural
 from trainwatch._reports.phrases import SEVERITY_MARKS
+from trainwatch._text.formatting import plural
+from trainwatch._text.spans import Heading, Line, Span, box, clip, table, width_of, wrap
 from trainwatch._tui.views.base import ListView
 
 _HEADINGS = (

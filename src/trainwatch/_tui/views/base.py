@@ -7,9 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from trainwatch._model.run import Run
-from trainwatch._model.spans import Line, box, fit, styled
 from trainwatch._plotting import chart, panels
 from trainwatch._plotting.xaxis import Mapping
+from trainwatch._text.spans import Line, box, fit, styled
 from trainwatch._tui.session import Session
 
 _FAR = 10**12

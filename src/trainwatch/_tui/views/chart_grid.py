@@ -11,11 +11,11 @@ from trainwatch._analysis.compare import series_of
 from trainwatch._model import metrics
 from trainwatch._model.run import Run
 from trainwatch._model.series import Series
-from trainwatch._model.spans import Line, flow, shorten, side_by_side
-from trainwatch._model.text import duration, number
 from trainwatch._plotting import chart, panels
 from trainwatch._plotting.chart import Chart, Curve, Look
 from trainwatch._plotting.xaxis import Mapping, mapping_for
+from trainwatch._text.formatting import duration, number
+from trainwatch._text.spans import Line, flow, shorten, side_by_side
 from trainwatch._tui.session import Session
 from trainwatch._tui.views.base import View
 

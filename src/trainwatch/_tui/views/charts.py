@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from trainwatch._model.spans import Line, box
-from trainwatch._model.text import plural
+from trainwatch._text.formatting import plural
+from trainwatch._text.spans import Line, box
 from trainwatch._tui.session import Prompt, Session
 from trainwatch._tui.views.chart_grid import Panel
 from trainwatch._tui.views.exploring import ChartView

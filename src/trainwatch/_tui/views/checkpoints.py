@@ -6,9 +6,9 @@ from trainwatch._analysis import advisor
 from trainwatch._analysis.advisor import Advice, Row
 from trainwatch._analysis.best import Criterion
 from trainwatch._model.run import Checkpoint, Run
-from trainwatch._model.spans import Heading, Line, Span, box, shorten, table, wrap
-from trainwatch._model.text import number, percent, plural, size
 from trainwatch._reports.phrases import ranking_text
+from trainwatch._text.formatting import number, percent, plural, size
+from trainwatch._text.spans import Heading, Line, Span, box, shorten, table, wrap
 from trainwatch._tui.session import Session
 from trainwatch._tui.views.base import ListView
 

@@ -9,10 +9,10 @@ from trainwatch._analysis import compare
 from trainwatch._analysis.compare import Standing
 from trainwatch._model.metrics import Direction
 from trainwatch._model.run import SEVERITIES, Run
-from trainwatch._model.spans import Heading, Line, Span, box, shorten, table, wrap
-from trainwatch._model.text import plural
 from trainwatch._reports import leaderboard
 from trainwatch._reports.phrases import ranking_text
+from trainwatch._text.formatting import plural
+from trainwatch._text.spans import Heading, Line, Span, box, shorten, table, wrap
 from trainwatch._tui.session import Session
 from trainwatch._tui.views.base import ListView
 

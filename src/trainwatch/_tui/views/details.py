@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 
 from trainwatch._analysis.compare import setting_text
-from trainwatch._model.spans import Line, shorten, text_width, wrap
-from trainwatch._model.text import number
+from trainwatch._text.formatting import number
+from trainwatch._text.spans import Line, shorten, text_width, wrap
 from trainwatch._tui import gpu_panel
 from trainwatch._tui.session import Prompt, Session
 from trainwatch._tui.views.base import TextView

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from trainwatch._model.spans import Line, fit, flow, side_by_side
 from trainwatch._reports.phrases import STATUS_MARKS
+from trainwatch._text.spans import Line, fit, flow, side_by_side
 from trainwatch._tui.keys import GROUPS
 from trainwatch._tui.views.base import TextView
 

@@ -6,9 +6,9 @@ from trainwatch._analysis import advisor
 from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Kind
-from trainwatch._model.spans import Line, box, first_lines, wrap
 from trainwatch._plotting.panels import main_names
 from trainwatch._reports.phrases import SEVERITY_MARKS
+from trainwatch._text.spans import Line, box, first_lines, wrap
 from trainwatch._tui import gpu_panel
 from trainwatch._tui.session import Session
 from trainwatch._tui.step_table import latest_steps

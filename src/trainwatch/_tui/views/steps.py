@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from trainwatch._model.run import Alert, Best, Run
-from trainwatch._model.spans import Line, Span, box
-from trainwatch._model.text import exact
+from trainwatch._text.formatting import exact
+from trainwatch._text.spans import Line, Span, box
 from trainwatch._tui import step_table
 from trainwatch._tui.session import Prompt, Session
 from trainwatch._tui.step_table import GROUPINGS, Arrangement, StepTable

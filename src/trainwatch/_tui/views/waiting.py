@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from trainwatch._model.spans import Line, box, wrap
 from trainwatch._reports.phrases import LOOKED_FOR, WAYS_TO_GO_LIVE
+from trainwatch._text.spans import Line, box, wrap
 from trainwatch._tui.session import Session
 
 

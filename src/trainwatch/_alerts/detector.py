@@ -1,0 +1,161 @@
+"""Follows one series and finds its episodes, looking only at new points and a few before them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from trainwatch._alerts import rolling
+from trainwatch._model.series import Flags, Floats, Ints, Series
+
+_BATCH = 32_768
+# Of the grave and of the slight, each. The oldest give way.
+MAX_EPISODES = 200
+
+
+@dataclass
+class Episode:
+    """Positions are indexes into the series."""
+
+    began: int
+    raised: int
+    grave: bool = True
+    facts: dict[str, float] = field(default_factory=dict)
+    ended: int | None = None
+
+    @property
+    def active(self) -> bool:
+        return self.ended is None
+
+
+class Window(NamedTuple):
+    """Points from `offset` on. Those before position `new` of it have been seen already."""
+
+    steps: Ints
+    values: Floats
+    offset: int
+    new: int
+
+    @property
+    def positions(self) -> Ints:
+        """Each point's index in the series."""
+        return self.offset + np.arange(len(self.values))
+
+
+class Findings(NamedTuple):
+    """Positions are indexes into the window."""
+
+    begins: Flags
+    episode_at: Callable[[int], Episode]
+    is_over: Callable[[Episode, slice], Flags]
+
+
+class Detector(ABC):
+    lookback = 160
+
+    def __init__(self) -> None:
+        self.lineage: object = None
+        self._seen = 0
+        self._open: Episode | None = None
+        self._kept: dict[bool, deque[Episode]] = {
+            grave: deque(maxlen=MAX_EPISODES) for grave in (False, True)
+        }
+
+    @abstractmethod
+    def examine(self, window: Window) -> Findings | None:
+        """None if nothing begins or ends here."""
+
+    @property
+    def is_open(self) -> bool:
+        return self._open is not None
+
+    def continues(self, series: Series) -> bool:
+        return series.lineage == self.lineage and len(series) >= self._seen
+
+    def episodes(self, series: Series) -> list[Episode]:
+        self.lineage = series.lineage
+        while self._seen < len(series):
+            start, end = max(self._seen - self.lookback, 0), min(self._seen + _BATCH, len(series))
+            window = Window(
+                series.steps[start:end], series.values[start:end], start, self._seen - start
+            )
+            with np.errstate(all="ignore"):
+                if findings := self.examine(window):
+                    self._follow(window, findings)
+            self._seen = end
+        return sorted([*self._kept[False], *self._kept[True]], key=lambda episode: episode.raised)
+
+    def _follow(self, window: Window, findings: Findings) -> None:
+        begins, position, reach = np.flatnonzero(findings.begins), window.new, 64
+        while position < len(window.values):
+            if self._open is None:
+                following = begins.searchsorted(position)
+                if following == len(begins):
+                    return
+                position, reach = int(begins[following]) + 1, 64
+                self._open = findings.episode_at(position - 1)
+                self._kept[self._open.grave].append(self._open)
+                continue
+            over = findings.is_over(self._open, slice(position, position + reach))
+            if over.any():
+                position += int(over.argmax())
+                self._open.ended, self._open = window.offset + position, None
+            else:
+                position, reach = position + reach, reach * 4
+
+
+class Streak(Detector):
+    """Begins at `length` flagged points in a row that span `steps`, and ends at `calm` without."""
+
+    def __init__(
+        self, test: Callable[[Floats], Flags], length: int = 1, calm: int = 1, steps: int = 0
+    ) -> None:
+        super().__init__()
+        self._test, self._length, self._calm, self._steps = test, length, calm, steps
+        self.lookback = max(length, calm, steps) + 1
+
+    def examine(self, window: Window) -> Findings | None:
+        flags = self._test(window.values)
+        if not self.is_open and not flags.any():
+            return None
+        positions = np.arange(len(flags))
+        first = np.minimum(np.maximum.accumulate(np.where(flags, 0, positions + 1)), positions)
+        begins = flags & (positions - first + 1 >= self._length)
+        begins &= window.steps - window.steps[first] >= self._steps
+        calm = rolling.in_a_row(~flags, self._calm)
+        return Findings(
+            begins,
+            lambda at: Episode(window.offset + int(first[at]), window.offset + at),
+            lambda _, part: calm[part],
+        )
+
+
+class Start:
+    """The size of a curve at its start: the mean of its first three finite values."""
+
+    def __init__(self) -> None:
+        self._first: list[float] = []
+
+    def of(self, window: Window) -> float:
+        if len(self._first) < 3:
+            new = window.values[window.new :]
+            self._first += new[np.isfinite(new)][: 3 - len(self._first)].tolist()
+        return sum(map(abs, self._first)) / 3 if len(self._first) == 3 else np.nan
+
+
+class Running:
+    """The least or greatest value so far, at each point of a window."""
+
+    def __init__(self, combine: np.ufunc) -> None:
+        self._combine, self._held = combine, np.nan
+
+    def before_each(self, window: Window, values: Floats) -> Floats:
+        """Not counting the point itself. Only the window's new points have a result."""
+        so_far = self._combine.accumulate(np.append(self._held, values[window.new :]))
+        self._held = so_far[-1]
+        return np.concatenate([np.full(window.new, np.nan), so_far[:-1]])

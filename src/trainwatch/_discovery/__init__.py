@@ -1,0 +1,1 @@
+"""Which files there are, and which have changed. It opens none."""

@@ -1,0 +1,1 @@
+"""Sources of logs: the protocol, the registry, and a folder for each family of formats."""

@@ -1,0 +1,1 @@
+"""Following a file: its bytes, its reader, and the source that holds both."""

@@ -1,0 +1,74 @@
+"""JSON as Python writes it, which may hold NaN and Infinity."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import orjson
+
+from trainwatch._formats.io.content import decode
+from trainwatch._model.log import UnreadableError
+
+MAX_DEPTH = 200
+
+
+def too_deep() -> UnreadableError:
+    return UnreadableError(f"is nested more than {MAX_DEPTH} levels deep, the limit")
+
+
+def loads(data: bytes) -> Any:
+    """Raises ValueError for what is not JSON."""
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        pass
+    try:
+        return json.loads(decode(data))
+    except RecursionError:
+        raise too_deep() from None
+
+
+def parse_object(line: bytes) -> dict[str, Any] | None:
+    try:
+        found = loads(line)
+    except ValueError:
+        return None
+    return found if isinstance(found, dict) else None
+
+
+def parse_lines(block: bytes, count: int) -> tuple[list[dict[str, Any]], list[int]]:
+    """The objects in `count` JSON Lines, and the positions of the lines that are damaged."""
+    try:
+        # One call is faster than one a line. Lines that only parse together change the count.
+        records = orjson.loads(b"[" + block.rstrip().replace(b"\n", b",") + b"]")
+        if len(records) == count and set(map(type, records)) <= {dict}:
+            return records, []
+    except orjson.JSONDecodeError:
+        pass
+    records, damaged = [], []
+    for position, line in enumerate(block.split(b"\n")):
+        if not line.strip():
+            continue
+        record = parse_object(line)
+        if record is None:
+            damaged.append(position)
+            record = _after_tear(line)
+        if record is not None:
+            records.append(record)
+    return records, damaged
+
+
+def _after_tear(line: bytes) -> dict[str, Any] | None:
+    """The whole record that a new job appended to a line which the last one left torn."""
+    if b"\0" in line:
+        pieces = (parse_object(piece) for piece in reversed(line.split(b"\0")) if piece)
+        return next(filter(None, pieces), None)
+    start = len(line)
+    for _ in range(8):
+        start = line.rfind(b"{", 1, start)
+        if start < 0:
+            break
+        if record := parse_object(line[start:]):
+            return record
+    return None

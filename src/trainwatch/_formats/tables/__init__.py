@@ -1,0 +1,1 @@
+"""Logs that are rows of named values: CSV, JSON Lines and JSON histories."""

@@ -1,0 +1,105 @@
+"""Gives each row of a table its step."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from trainwatch._formats.io.reader import RereadError
+from trainwatch._formats.tables.cells import EPOCH_KEYS, STEP_KEYS, Table
+from trainwatch._model import metrics
+from trainwatch._model.series import Flags, Floats, Ints
+
+StepUnit = Literal["step", "epoch", "position"]
+_EPOCH_REPEATS_ALLOWED = 2
+
+
+@dataclass
+class AxisEvidence:
+    """What rules out a unit. It outlives a reading, so that the next starts out knowing it."""
+
+    has_steps: bool = False
+    has_epochs: bool = False
+    unusable_steps: bool = False
+    unusable_epochs: bool = False
+
+    @property
+    def unit(self) -> StepUnit:
+        if self.has_steps and not self.unusable_steps:
+            return "step"
+        return "epoch" if self.has_epochs and not self.unusable_epochs else "position"
+
+
+@dataclass
+class Axis:
+    """Steps where a log has them, else whole epochs, else the positions of its rows."""
+
+    evidence: AxisEvidence
+    rows: int = 0
+    _count: float = 0.0
+    _epoch: float = math.nan
+    _offset: float = 0.0
+    _loss_epoch: float = math.nan
+    _repeats: int = 0
+
+    def place(self, table: Table, following: Flags) -> Ints:
+        """Rows marked `following`, and rows without a step, share that of the row before."""
+        counts, epochs = _sane(table.dense(STEP_KEYS)), _sane(table.dense(EPOCH_KEYS))
+        before = self.evidence.unit
+        self._learn(table, counts, epochs, following)
+        unit = self.evidence.unit
+        if unit != before and self.rows:
+            raise RereadError
+        if unit == "position":
+            steps = np.arange(self.rows + 1.0, self.rows + 1 + table.height)
+        elif unit == "epoch":
+            steps = _filled(epochs, self._count)
+            self._count = steps[-1]
+        else:
+            counts[following] = np.nan
+            steps = self._counted_on(_filled(counts, self._count), _filled(epochs, self._epoch))
+        self.rows += table.height
+        return steps.astype(np.int64)
+
+    def _learn(self, table: Table, counts: Floats, epochs: Floats, following: Flags) -> None:
+        found = self.evidence
+        found.has_steps |= not np.isnan(counts).all()
+        found.unusable_steps |= bool((counts > np.floor(counts)).any())
+        found.has_epochs |= not np.isnan(epochs).all()
+        if found.unit == "epoch":
+            loss = metrics.roles(tuple(table.columns)).loss
+            trained = epochs[table.has(loss or "") & ~following]
+            trained = np.append(self._loss_epoch, trained)
+            self._loss_epoch = trained[-1]
+            self._repeats += int(np.count_nonzero(trained[1:] == trained[:-1]))
+            several = self._repeats > _EPOCH_REPEATS_ALLOWED
+            found.unusable_epochs = several or bool((epochs > np.floor(epochs)).any())
+
+    def _counted_on(self, counts: Floats, epochs: Floats) -> Floats:
+        """A count that starts again with each epoch is carried on instead."""
+        earlier = np.append(self._count, counts[:-1])
+        earlier_epochs = np.append(self._epoch, epochs[:-1])
+        self._count, self._epoch = counts[-1], epochs[-1]
+        steps = counts + self._offset
+        for row in np.flatnonzero((counts < earlier) & (epochs == earlier_epochs + 1)):
+            carried = earlier[row] + (counts[row] == 0)
+            if 0 < carried < 2**32:
+                steps[row:] += carried
+                self._offset += carried
+        return steps
+
+
+def _sane(values: Floats) -> Floats:
+    values[np.abs(values) >= 2**53] = np.nan
+    return values
+
+
+def _filled(values: Floats, before: float) -> Floats:
+    missing = np.isnan(values)
+    if not missing.any():
+        return values
+    latest = np.maximum.accumulate(np.where(missing, 0, np.arange(1, len(values) + 1)))
+    return np.append(before, values)[latest]

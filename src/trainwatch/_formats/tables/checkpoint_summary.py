@@ -1,0 +1,54 @@
+"""A list of checkpoints with their training losses, written once when training ends."""
+
+from __future__ import annotations
+
+from trainwatch._formats.io import jsontext
+from trainwatch._formats.io.content import Content
+from trainwatch._formats.io.reader import Reader, Sample
+from trainwatch._formats.tables.cells import number, tabulate, whole_number
+from trainwatch._formats.tables.dialects import Dialect
+from trainwatch._formats.tables.record_list import incomplete
+from trainwatch._formats.tables.writer import ParseHints, TableWriter
+from trainwatch._model.log import UnreadableError
+from trainwatch._model.run import Checkpoint, RecordedBest
+
+
+class CheckpointSummaryReader(Reader):
+    format = "checkpoint_summary"
+    label = "checkpoint summary"
+    saves_only = True
+
+    @classmethod
+    def recognises(cls, sample: Sample) -> bool:
+        head = sample.head
+        listed = head.lstrip().startswith(b"{") and b'"all_losses"' in head
+        return listed and (b'"checkpoint"' in head or b'"best_checkpoint"' in head)
+
+    def read(self, content: Content) -> None:
+        summary = jsontext.parse_object(content.whole().rstrip(b"\0"))
+        if summary is None:
+            raise incomplete()
+        if not isinstance(listed := summary.get("all_losses"), list):
+            raise UnreadableError("is not a checkpoint summary: all_losses is no list")
+        entries = [entry for entry in listed if isinstance(entry, dict)]
+        counted = all(whole_number(entry.get("global_step")) is not None for entry in entries)
+        steps = (whole_number(e.get("global_step" if counted else "epoch")) for e in entries)
+        saves = {step: e for step, e in zip(steps, entries, strict=True) if step is not None}
+        saves = dict(sorted(saves.items()))
+        writer = TableWriter(ParseHints(Dialect()))
+        writer.add(tabulate([{**entry, "global_step": step} for step, entry in saves.items()]))
+        log = writer.log
+        if len(saves) < len(listed):
+            log.skip("an entry of all_losses has no epoch of its own", len(listed) - len(saves))
+        log.checkpoints = tuple(
+            Checkpoint(entry["checkpoint"], step, number(entry.get("epoch")))
+            for step, entry in saves.items()
+            if isinstance(entry.get("checkpoint"), str)
+        )
+        epoch, path = number(summary.get("best_epoch")), summary.get("best_checkpoint")
+        best = next((s for s, e in saves.items() if number(e.get("epoch")) == epoch), None)
+        if epoch is not None:
+            value, path = number(summary.get("best_loss")), path if isinstance(path, str) else None
+            log.recorded_best = RecordedBest(value, best, path, log.step or 0, "loss")
+        log.finished = True
+        self.log = log

@@ -1,0 +1,206 @@
+"""Many event records at once.
+
+A metric's records differ only in time, step, value and checksum. So one is parsed the plain way,
+and serves as a template by which NumPy reads and verifies all that look like it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from trainwatch._formats.io.content import extend_checksum
+from trainwatch._formats.tensorboard import wire as event_wire
+from trainwatch._formats.tensorboard.wire import FRAMING, HEADER, EventRecord
+from trainwatch._model.series import Floats, Ints
+
+_SHORT = 256
+_WORTH_A_TEMPLATE = 24
+_POSSIBLE_HEADER = re.compile(rb"(?s)(?=(?:[^\0]...|.[^\0]..)\0\0\0\0)")
+
+
+class TagPoints(NamedTuple):
+    offsets: Ints
+    steps: Ints
+    times: Floats
+    values: Floats
+
+    def take(self, chosen: Ints | slice) -> TagPoints:
+        return TagPoints(
+            self.offsets[chosen], self.steps[chosen], self.times[chosen], self.values[chosen]
+        )
+
+
+class Batch:
+    """The whole records at the start of some bytes."""
+
+    def __init__(self, data: bytes) -> None:
+        self.damaged = 0
+        self.texts: dict[str, bytes] = {}
+        self.purges: list[tuple[int, int]] = []
+        self.last_time = 0.0
+        self._data = data
+        self._parts: defaultdict[str, list[TagPoints]] = defaultdict(list)
+        self._singles: defaultdict[str, list[tuple[int, int, float, float]]] = defaultdict(list)
+        short, long, self.used = self._frame()
+        lengths = np.frombuffer(data, np.uint8)[short]
+        for length in np.flatnonzero(np.bincount(lengths)).tolist():
+            self._read_alike(short[lengths == length], length + FRAMING)
+        for offset, size in long:
+            self._read_one(offset, size)
+        for tag, rows in self._singles.items():
+            self._parts[tag].append(TagPoints(*map(np.array, zip(*rows, strict=True))))
+        found = {tag: _in_order(parts) for tag, parts in self._parts.items()}
+        self.points = dict(sorted(found.items(), key=lambda item: item[1].offsets[0]))
+        self.purges.sort()
+
+    def _frame(self) -> tuple[Ints, list[tuple[int, int]], int]:
+        data = self._data
+        starts, ends = _short_records(data)
+        chain_ends = np.append(np.flatnonzero(ends[:-1] != starts[1:]), len(starts) - 1)
+        short, long, position = [starts[:0]], [], 0
+        while position + HEADER <= len(data):
+            index = int(starts.searchsorted(position))
+            if index < len(starts) and starts[index] == position:
+                last = chain_ends[chain_ends.searchsorted(index)]
+                short.append(starts[index : last + 1])
+                position = int(ends[last])
+            elif (length := event_wire.payload_length(data, position)) is None:
+                if (sound := _next_header(data, position + 1)) is None:
+                    break
+                self.damaged, position = self.damaged + 1, sound
+            elif position + length + FRAMING <= len(data):
+                long.append((position, length + FRAMING))
+                position += length + FRAMING
+            else:
+                break
+        return np.concatenate(short), long, position
+
+    def _read_one(self, offset: int, size: int) -> EventRecord | None:
+        event = event_wire.parse_record(self._data[offset : offset + size])
+        if event is None or abs(event.step) >= 2**53:
+            self.damaged += 1
+            return None
+        for scalar in event.scalars:
+            self._singles[scalar.tag].append((offset, event.step, event.wall_time, scalar.value))
+        self.texts |= event.texts
+        if event.purges:
+            self.purges.append((offset, event.step))
+        if 0 < event.wall_time < 1e10:
+            self.last_time = max(self.last_time, event.wall_time)
+        return event
+
+    def _read_alike(self, offsets: Ints, size: int) -> None:
+        rows = sliding_window_view(np.frombuffer(self._data, np.uint8), size)
+        # Padded to whole words, which compare eight times as fast as bytes.
+        grid = np.zeros((len(offsets), -(-size // 8) * 8), np.uint8)
+        grid[:, :size] = rows[offsets]
+        misses = 0
+        while len(offsets) >= _WORTH_A_TEMPLATE and misses < _WORTH_A_TEMPLATE:
+            event = self._read_one(int(offsets[0]), size)
+            template, grid, offsets = grid[0], grid[1:], offsets[1:]
+            if event is None or not _is_template(event):
+                misses += 1
+                continue
+            alike = self._read_like(event, template, grid, offsets, size)
+            misses += not alike.any()
+            grid, offsets = grid[~alike], offsets[~alike]
+        for offset in offsets.tolist():
+            self._read_one(offset, size)
+
+    def _read_like(
+        self, event: EventRecord, template: Any, grid: Any, offsets: Ints, size: int
+    ) -> NDArray[np.bool_]:
+        time_at = HEADER + (event.wall_time_at or 0)
+        step_bytes = range(HEADER + event.step_span[0], HEADER + event.step_span[1])
+        value_at = [HEADER + (scalar.float_at or 0) for scalar in event.scalars]
+        varying = [*range(time_at, time_at + 8), *step_bytes]
+        varying += [at + index for at in value_at for index in range(4)]
+        fixed = np.full(len(template), 0xFF, np.uint8)
+        fixed[varying], fixed[size - 4 :] = 0, 0
+        fixed[list(step_bytes)] = 0x80  # so that the step is as long
+        alike = np.ones(len(grid), bool)
+        words, wanted = grid.view(np.uint64), (template & fixed).view(np.uint64)
+        for index, mask in enumerate(fixed.view(np.uint64)):
+            alike &= words[:, index] & mask == wanted[index]
+        grid, offsets = grid[alike], offsets[alike]
+        sound = _checksums(template, grid, varying, size) == _field(grid, size - 4, "<u4")
+        if not sound.all():
+            self.damaged += int(np.count_nonzero(~sound))
+            grid, offsets = grid[sound], offsets[sound]
+        steps = np.zeros(len(grid), np.int64)
+        for index, at in enumerate(step_bytes):
+            steps |= (grid[:, at] & 0x7F).astype(np.int64) << 7 * index
+        times = _field(grid, time_at, "<f8")
+        for scalar, at in zip(event.scalars, value_at, strict=True):
+            with np.errstate(invalid="ignore"):  # signalling NaNs
+                values = _field(grid, at, "<f4").astype(np.float64)
+            self._parts[scalar.tag].append(TagPoints(offsets, steps, times, values))
+        if len(times) and 0 < times[-1] < 1e10:
+            self.last_time = max(self.last_time, float(times[-1]))
+        return alike
+
+
+def _is_template(event: EventRecord) -> bool:
+    in_place = all(scalar.float_at is not None for scalar in event.scalars)
+    short_step = event.step_span[1] - event.step_span[0] <= 7
+    plain = event.wall_time_at is not None and not event.purges
+    return bool(event.scalars) and in_place and short_step and plain
+
+
+def _field(grid: Any, at: int, code: str) -> Any:
+    return np.ascontiguousarray(grid[:, at : at + np.dtype(code).itemsize]).view(code)[:, 0]
+
+
+def _checksums(template: Any, grid: Any, varying: list[int], size: int) -> Any:
+    """A CRC is linear: each byte adds a term that depends only on its distance from the end."""
+    blank = template.copy()
+    blank[varying] = 0
+    crc = np.full(len(grid), extend_checksum(0, blank[HEADER : size - 4].tobytes()), np.uint32)
+    for at in varying:
+        crc ^= _byte_terms(size - 5 - at).take(grid[:, at])
+    return (crc >> 15 | crc << 17) + np.uint32(event_wire.MASK_DELTA)
+
+
+@cache
+def _byte_terms(distance: int) -> NDArray[np.uint32]:
+    terms = [extend_checksum(0, bytes([byte]) + bytes(distance)) for byte in range(256)]
+    return np.array(terms, np.uint32) ^ np.uint32(terms[0])
+
+
+@cache
+def _header_checksums() -> NDArray[np.uint32]:
+    lengths = (length.to_bytes(8, "little") for length in range(_SHORT))
+    return np.array(list(map(event_wire.masked_checksum, lengths)), np.uint32)
+
+
+def _short_records(data: bytes) -> tuple[Ints, Ints]:
+    """Every place with the sound header of a short record, and where that record ends."""
+    count = max(len(data) - HEADER + 1, 0)
+    if not count:
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    raw = np.frombuffer(data, np.uint8)
+    zero = raw == 0
+    two = zero[:-1] & zero[1:]
+    four = two[:-2] & two[2:]
+    starts = np.flatnonzero(~zero[:count] & four[1 : count + 1] & four[4 : count + 4])
+    stored = np.ndarray((count,), "<u4", data, 8, (1,))[starts]
+    ends = starts + raw[starts] + FRAMING
+    whole = (stored == _header_checksums()[raw[starts]]) & (ends <= len(data))
+    return starts[whole], ends[whole]
+
+
+def _next_header(data: bytes, position: int) -> int | None:
+    places = (found.start() for found in _POSSIBLE_HEADER.finditer(data, position))
+    return next((at for at in places if event_wire.payload_length(data, at) is not None), None)
+
+
+def _in_order(parts: list[TagPoints]) -> TagPoints:
+    joined = TagPoints(*map(np.concatenate, zip(*parts, strict=True)))
+    return joined.take(joined.offsets.argsort(kind="stable"))

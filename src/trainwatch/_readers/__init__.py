@@ -1,1 +1,0 @@
-"""New bytes to records: one module a format, one small interface, one registry."""

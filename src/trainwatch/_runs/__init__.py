@@ -1,0 +1,1 @@
+"""Logs to runs: ownership, launches, merging, checkpoints and status. It names no format."""

@@ -1,0 +1,81 @@
+"""One set of series from a run's sources: the most exact wins, and the freshest extends it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from trainwatch._model.log import CLOCK
+from trainwatch._model.series import END_OF_STEPS, NO_STEP, Column, Series
+from trainwatch._runs.launches import Part
+
+
+class _Stretch(NamedTuple):
+    series: Series
+    start: int
+    end: int
+
+    @property
+    def origin(self) -> tuple[object, int]:
+        return self.series.lineage, self.start
+
+
+class Merger:
+    def __init__(self) -> None:
+        self._held: dict[str, tuple[list[tuple[object, int, int]], Column]] = {}
+
+    def series(self, parts: Sequence[Part]) -> dict[str, Series]:
+        placed = [part for part in parts if part.log.names and not part.log.positional]
+        parts = placed or [part for part in parts if part.log.names][:1]
+        names = dict.fromkeys(name for part in parts for name in part.log.names)
+        self._held = {n: held for n, held in self._held.items() if n in names or n == CLOCK}
+        merged = ((name, self._merge(name, parts)) for name in names)
+        return {name: series for name, series in merged if series}
+
+    def clock(self, parts: Sequence[Part]) -> Series | None:
+        """Times of day can be joined across sources. Each elapsed clock has its own zero."""
+        timed = [part for part in parts if part.log.series(CLOCK) and part.cut != NO_STEP]
+        walls = [part for part in timed if part.log.last_wall_time is not None]
+        if any(part.current for part in walls):
+            return self._merge(CLOCK, walls)
+        timed.sort(key=lambda part: (not part.current, -part.log.columns[CLOCK].last_step))
+        return self._merge(CLOCK, timed[:1])
+
+    def _merge(self, name: str, parts: Iterable[Part]) -> Series | None:
+        stretches = _stretches((part.log.series(name), part.cut) for part in parts)
+        if not stretches:
+            return None
+        if len(stretches) == 1 and stretches[0].end - stretches[0].start == len(
+            stretches[0].series
+        ):
+            self._held.pop(name, None)
+            return stretches[0].series
+        layout = [(*stretch.origin, stretch.end) for stretch in stretches]
+        before, column = self._held.get(name) or ([], Column(name))
+        grown = before[:-1] == layout[:-1] and before and before[-1][:2] == layout[-1][:2]
+        if grown and before[-1][2] <= layout[-1][2]:
+            stretches = [stretches[-1]._replace(start=before[-1][2])]
+        else:
+            column = Column(name)
+        for series, start, end in stretches:
+            column.extend(series.steps[start:end], series.values[start:end])
+        self._held[name] = (layout, column)
+        return column.series()
+
+
+def _stretches(offers: Iterable[tuple[Series | None, int]]) -> list[_Stretch]:
+    """Each series in turn fills the ranges of steps that those before it left open."""
+    taken, open_ranges = [], [(NO_STEP, END_OF_STEPS)]
+    for series, cut in offers:
+        if series is None:
+            continue
+        left = []
+        for low, high in open_ranges:
+            start, end = series.count_before(low), series.count_before(min(high, cut))
+            if end > start:
+                taken.append(_Stretch(series, start, end))
+                left += [(low, series.point(start).step), (series.point(end - 1).step + 1, high)]
+            else:
+                left.append((low, high))
+        open_ranges = [(low, high) for low, high in left if low < high]
+    return sorted(taken, key=lambda stretch: stretch.series.steps[stretch.start])

@@ -1,0 +1,42 @@
+"""Whether a run is running, stalled, stopped, failed or finished."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from trainwatch._model.run import Status, Timing
+
+DAY = 86400.0
+# After its last step Trainer still evaluates and saves, and then says that it has finished.
+_CLOSING_SECONDS = 120.0
+
+
+class StatusEvidence(NamedTuple):
+    """What a run's files say, which stays true as time passes."""
+
+    timing: Timing
+    crashed: bool = False
+    interrupted: bool = False
+    finished: bool = False
+    at_last_step: bool = False
+    waits_at_last_step: bool = False
+    # Until then a silence may be no more than a file server's skewed clock.
+    doubt_until: float = 0.0
+
+
+def status_of(signs: StatusEvidence, now: float, process_alive: bool | None) -> Status:
+    silence, patience = now - signs.timing.updated, signs.timing.patience
+    if signs.crashed:
+        return "failed"
+    if signs.finished:
+        return "finished"
+    if signs.at_last_step:
+        waited = process_alive is None and silence > _CLOSING_SECONDS
+        if not signs.waits_at_last_step or process_alive is False or waited:
+            return "finished"
+    if signs.interrupted or process_alive is False:
+        return "stopped"
+    if silence > max(DAY, patience or 0):
+        return "stalled" if process_alive else "stopped"
+    late = patience is not None and silence > patience and now >= signs.doubt_until
+    return "stalled" if late else "running"

@@ -1,0 +1,1 @@
+"""Numbers, durations and styled lines as text for people. No I/O."""

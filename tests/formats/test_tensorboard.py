@@ -1,0 +1,165 @@
+import math
+import struct
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tensorboardX import SummaryWriter
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.proto.tensor_pb2 import TensorProto
+from tensorboardX.record_writer import masked_crc32c
+
+from trainwatch._formats.tensorboard import wire as event_wire
+from trainwatch._formats.tensorboard.batch import Batch
+
+from support.runs import (
+    NOW,
+    append,
+    closing,
+    following,
+    history,
+    only,
+    points,
+    read,
+    read_one,
+    write,
+    write_events,
+)
+
+
+def framed(payload):
+    length = struct.pack("<Q", len(payload))
+    checksums = [struct.pack("<I", masked_crc32c(part)) for part in (length, payload)]
+    return length + checksums[0] + payload + checksums[1]
+
+
+def record(step, **value):
+    event = Event(
+        wall_time=NOW + step % 1000, step=step, summary=Summary(value=[Summary.Value(**value)])
+    )
+    return framed(event.SerializeToString())
+
+
+def test_trainers_events_get_trainers_names_times_and_settings(tmp_path):
+    arguments = {"max_steps": 100, "logging_steps": 5, "hub_token": "hf_secret"}
+    write_events(
+        tmp_path / "runs" / "Jan01_00-00-00_box",
+        [*history(100, evaluate_every=50), closing(100)],
+        arguments=arguments,
+    )
+    run = read_one(tmp_path)
+    assert set(run.series) == {
+        "loss",
+        "grad_norm",
+        "learning_rate",
+        "epoch",
+        "eval_loss",
+        "eval_accuracy",
+    }
+    assert (run.path, run.status, run.max_steps, run.timing.steps_per_second) == (
+        tmp_path,
+        "finished",
+        100,
+        1,
+    )
+    assert (run.summary["train_runtime"], run.config["hub_token"]) == (60, "********")
+
+
+@pytest.mark.parametrize(
+    ("tensor", "value"),
+    [
+        ({"dtype": "DT_FLOAT", "float_val": [0.5]}, 0.5),
+        ({"dtype": "DT_FLOAT", "tensor_content": struct.pack("<f", math.inf)}, math.inf),
+        ({"dtype": "DT_DOUBLE", "double_val": [0.1]}, 0.1),
+        ({"dtype": "DT_INT32", "int_val": [-3]}, -3),
+        ({"dtype": "DT_INT64", "int64_val": [2**40]}, 2**40),
+        ({"dtype": "DT_HALF", "half_val": [0x3C00]}, 1),
+    ],
+)
+def test_scalars_in_tensor_form(tmp_path, tensor, value):
+    write(
+        tmp_path / "e",
+        b"".join(record(s, tag="loss", tensor=TensorProto(**tensor)) for s in range(60)),
+    )
+    assert read_one(tmp_path).series["loss"].values.tolist() == [value] * 60
+
+
+def test_histograms_are_passed_over_and_a_purge_voids_later_steps(tmp_path):
+    with SummaryWriter(str(tmp_path), filename_suffix="a") as writer:
+        for step in range(10):
+            writer.add_scalar("loss", 1, step)
+            writer.add_histogram("weights", np.arange(500), step)
+    path = next(tmp_path.iterdir())
+    with SummaryWriter(str(tmp_path / ".second"), purge_step=4) as writer:
+        writer.add_scalar("other", 2, 4)
+    append(path, b"".join(part.read_bytes() for part in sorted((tmp_path / ".second").iterdir())))
+    assert {name: found[0] for name, found in points(read_one(tmp_path)).items()} == {
+        "loss": [0, 1, 2, 3],
+        "other": [4],
+    }
+
+
+def test_keras_train_and_validation_are_one_run(tmp_path):
+    for side, late in (("train", 0), ("validation", 0.5)):
+        with SummaryWriter(str(tmp_path / side)) as writer:
+            for epoch in range(3):
+                writer.add_scalar("epoch_loss", 1 + late, epoch, walltime=NOW + epoch + late)
+    run = read_one(tmp_path)
+    assert run.roles[:2] == ("train/epoch_loss", "validation/epoch_loss")
+    assert [len(series) for series in run.series.values()] == [3, 3]
+
+
+def test_a_metric_counted_in_epochs_is_no_rewind(tmp_path):
+    with SummaryWriter(str(tmp_path)) as writer:
+        for step in range(1, 301):
+            writer.add_scalar("loss/current", 1, step)
+            if step % 100 == 0:
+                writer.add_scalar("loss/epoch_average", 1, step // 100)
+    run = read_one(tmp_path)
+    assert ([len(series) for series in run.series.values()], run.resumes) == ([300, 3], ())
+
+
+@pytest.mark.parametrize("place", [3, 20, -2])
+def test_a_damaged_record_is_skipped_and_counted(tmp_path, place):
+    records = [bytearray(record(step, tag="loss", simple_value=1)) for step in range(1, 101)]
+    records[50][place] ^= 0x10
+    write(tmp_path / "e", b"".join(records))
+    run = read_one(tmp_path)
+    assert run.series["loss"].steps.tolist() == [step for step in range(1, 101) if step != 51]
+    assert "checksum" in run.problems[0].message
+
+
+def test_a_record_may_arrive_in_two_parts(tmp_path):
+    data = b"".join(record(step, tag="loss", simple_value=1) for step in (1, 2))
+    path, pipeline = write(tmp_path / "e", data[:-9]), following(tmp_path)
+    assert only(pipeline.refresh()).step == 1
+    append(path, data[-9:])
+    run = only(pipeline.refresh())
+    assert (run.step, run.problems) == (2, ())
+
+
+def test_a_tfrecord_dataset_is_no_run(tmp_path):
+    write(tmp_path / "shard-0", framed(b"\x0a\x03abc") * 3)
+    assert not read(tmp_path).runs
+
+
+@given(st.randoms(use_true_random=True), st.integers(0, 2**40))
+def test_reading_by_template_equals_reading_one_by_one(random, first):
+    tags = ["a", "b", "longer", "x" * 300]
+    values = [0.0, math.nan, math.inf, 1e-40, *(random.random() for _ in range(9))]
+    records = [
+        record(first // 2**30 + i, tag=random.choice(tags), simple_value=random.choice(values))
+        for i in range(400)
+    ]
+    plain = {}
+    for event in map(event_wire.parse_record, records):
+        plain.setdefault(event.scalars[0].tag, []).append(
+            (event.step, event.wall_time, repr(event.scalars[0].value))
+        )
+    found = Batch(b"".join(records)).points.items()
+    assert {
+        t: list(zip(p.steps.tolist(), p.times.tolist(), map(repr, p.values.tolist()), strict=True))
+        for t, p in found
+    } == plain

@@ -1,0 +1,83 @@
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from trainwatch._alerts.engine import Engine
+from trainwatch._system.gpus import GpuSampler
+
+from support.runs import NOW, history, made_up, write_state
+from support.screen import opened
+
+
+class NVMLError(Exception):
+    pass
+
+
+def unsupported(*arguments):
+    raise NVMLError
+
+
+@pytest.fixture
+def nvml(monkeypatch):
+    library = SimpleNamespace(
+        NVMLError=NVMLError,
+        NVML_TEMPERATURE_GPU=0,
+        nvmlInit=lambda: None,
+        nvmlDeviceGetCount=lambda: 8,
+        nvmlDeviceGetHandleByIndex=lambda index: index,
+        nvmlDeviceGetName=lambda handle: b"Stand-in 80GB",
+        nvmlDeviceGetUtilizationRates=lambda handle: SimpleNamespace(gpu=98 * (handle > 0)),
+        nvmlDeviceGetMemoryInfo=lambda handle: SimpleNamespace(used=61 * 2**30, total=80 * 2**30),
+        nvmlDeviceGetTemperature=lambda handle, sensor: 71,
+        nvmlDeviceGetPowerUsage=unsupported,
+        nvmlDeviceGetComputeRunningProcesses=lambda handle: [SimpleNamespace(pid=100 + handle)],
+    )
+    monkeypatch.setitem(sys.modules, "pynvml", library)
+    return library
+
+
+def sampled():
+    sampler = GpuSampler()
+    assert sampler.start()
+    sampler.sample()
+    return sampler.sample()
+
+
+def test_without_a_driver_there_are_none(nvml):
+    nvml.nvmlInit = unsupported
+    assert not GpuSampler().start()
+
+
+async def test_eight_fit_the_overview_and_details_has_the_rest(tmp_path, nvml):
+    write_state(tmp_path, history(100), at=NOW)
+    async with opened(tmp_path) as screen:
+        assert "GPU" not in screen.text
+        snapshot = screen.monitor.snapshot
+        run = replace(snapshot.runs[0], pids=frozenset([103]))
+        text = await screen.show(snapshot._replace(runs=(run,), gpus=sampled()))
+        assert all(f"GPU{number}" in text for number in range(8))
+        assert "GPU3* 98% 61/80G" in text
+        row = next(line for line in (await screen.press("7")).splitlines() if "this run" in line)
+        assert row.strip("│ ").split() == [
+            "3",
+            "Stand-in",
+            "80GB",
+            "98%",
+            "██",
+            "61/80G",
+            "71°C",
+            "-",
+            "this",
+            "run",
+        ]
+
+
+@pytest.mark.parametrize(
+    ("pid", "said"),
+    [(100, "Its GPUs are idle"), (101, "Its GPUs are busy"), (1, "machine's GPUs are busy")],
+)
+def test_a_stall_says_what_the_gpus_do(nvml, pid, said):
+    run = made_up({"loss": [1]}, status="stalled", pids=frozenset([pid]))
+    assert said in Engine().alerts(run, sampled())[0].message
