@@ -70,7 +70,7 @@ def delay(run, fault, at, limit):
     series = {**run.series, original.name: Series(original.name, steps, loss)}
     name = run.roles.grad_norm or "grad_norm"
     series[name] = Series(name, steps, norm)
-    alerts = Engine().alerts(replace(run, series=series, status="finished"))
+    alerts = Engine().judge(replace(run, series=series, status="finished")).alerts
     raised = [
         int(steps.searchsorted(alert.raised_step)) - at + 1
         for alert in alerts

@@ -20,7 +20,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["trainwatch"], enable_loader_override=False):
-    from trainwatch._formats.tensorboard import wire as event_wire
+    from trainwatch._formats.tensorboard import wire
     from trainwatch._reports import json_report
     from trainwatch._reports.summary import summary
     from trainwatch._system import processes
@@ -48,7 +48,7 @@ def as_events(data):
 
     def framed(payload):
         parts = (struct.pack("<Q", len(payload)), payload)
-        return b"".join(p + struct.pack("<I", event_wire.masked_checksum(p)) for p in parts)
+        return b"".join(p + struct.pack("<I", wire.masked_checksum(p)) for p in parts)
 
     *payloads, raw = data.split(b"|")
     return b"".join(framed(payload) * 26 for payload in [SCALAR, *payloads[:8]]) + raw

@@ -46,7 +46,7 @@ def load(path: str | os.PathLike[str]) -> list[LoadedRun]:
     os.stat(path)
     snapshot = read_once(Options((os.fspath(path),)))
     if snapshot.problems and not snapshot.runs:
-        raise ValueError("; ".join(f"{p.path}: {p.message}" for p in snapshot.problems))
+        raise ValueError("; ".join(map(str, snapshot.problems)))
     return [
         LoadedRun(
             run.name,

@@ -53,7 +53,7 @@ def test_a_spike_that_came_and_went_between_two_looks_is_told():
 def test_the_same_trouble_at_the_same_step_after_a_recovery_is_told_again(trouble):
     engine, finder = Engine(), EventFinder()
     told = [
-        len(urgent(finder, *engine.alerts(made_up({"loss": [1] * 10}, **fields))))
+        len(urgent(finder, *engine.judge(made_up({"loss": [1] * 10}, **fields)).alerts))
         for fields in ({}, trouble, trouble, {}, trouble, trouble)
     ]
     assert told == [0, 1, 0, 0, 1, 0]

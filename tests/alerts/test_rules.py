@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from trainwatch._alerts import detector
 from trainwatch._alerts.engine import RULE_NAMES, Engine
+from trainwatch._alerts.rule import Surroundings
 from trainwatch._alerts.rules.threshold import Threshold
-from trainwatch._analysis.best import best_of
+from trainwatch._formats import registry
 from trainwatch._model.run import SEVERITIES, Checkpoint, RecordedBest
 from trainwatch._model.series import Column
 
@@ -29,6 +30,8 @@ DETECTION = np.minimum(0.1 + STEPS / 50, 0.3 + 2 * np.exp(-STEPS / 60))
 LN2 = np.full(N, 0.6931)
 JUMPS = np.random.default_rng(1).lognormal(0, 0.08, N)
 GB = 10**9
+FREE = 100 * GB
+DISK = Surroundings(free_bytes=FREE)
 
 
 def changed(values, start, new, end=None):
@@ -56,16 +59,12 @@ def timed(seconds):
 
 
 def saving(steps, free=100 * GB, config=None, **fields):
-    saved = tuple(Checkpoint(f"checkpoint-{step}", step, exists=True, bytes=GB) for step in steps)
-    run = replace(
-        evaluated([1.0, 0.8, 0.81]),
-        checkpoints=saved,
-        free_bytes=free,
-        max_steps=1000,
-        config=config or {},
-        **fields,
-    )
-    return replace(run, best=best_of(run, None))
+    """With saves that are to `FREE` as 1 GB is to `free`."""
+    each = GB * FREE // free
+    saved = tuple(Checkpoint(f"checkpoint-{step}", step, exists=True, bytes=each) for step in steps)
+    run = evaluated([1.0, 0.8, 0.81])
+    plan = registry.PLAN_OF(config or {})
+    return replace(run, checkpoints=saved, max_steps=1000, plan=plan, **fields)
 
 
 # The rule, its severity, the run, and where it applies the step at which the trouble begins.
@@ -303,19 +302,21 @@ def test_a_fault_is_one_alert_with_evidence_and_advice(fault):
     rule, severity, run, began = FAULTS[fault]
     [alert] = [
         alert
-        for alert in Engine().alerts(run)
+        for alert in Engine().judge(run, DISK).alerts
         if alert.rule == rule and (alert.loud or severity == "info")
     ]
     assert (alert.severity, alert.step) == (severity, began or alert.step)
     assert alert.step <= alert.raised_step
     assert alert.message and alert.advice
-    assert rule not in {alert.rule for alert in Engine(muted={rule}).alerts(run)}
+    assert rule not in {alert.rule for alert in Engine(muted={rule}).judge(run, DISK).alerts}
 
 
 @pytest.mark.parametrize("look_alike", LOOK_ALIKES)
 def test_a_look_alike_never_raises_anything_above_info(look_alike):
     rule, run = LOOK_ALIKES[look_alike]
-    assert [a for a in Engine().alerts(run) if a.rule == rule and rule in NEVER_LOUD] == []
+    assert [
+        a for a in Engine().judge(run, DISK).alerts if a.rule == rule and rule in NEVER_LOUD
+    ] == []
     assert [a for alerts in replay(run) for a in alerts if a.loud] == []
 
 
@@ -333,13 +334,16 @@ def test_a_look_alike_never_raises_anything_above_info(look_alike):
 )
 def test_it_is_raised_in_time(fault, records):
     rule, _, run, _ = FAULTS[fault]
-    assert next(a for a in Engine().alerts(run) if a.rule == rule).raised_step <= 150 + records
+    assert (
+        next(a for a in Engine().judge(run, DISK).alerts if a.rule == rule).raised_step
+        <= 150 + records
+    )
 
 
 def test_overfitting_says_when_the_metrics_disagree():
     [alert] = [
         a
-        for a in Engine().alerts(FAULTS["a rise while WER improves"][2])
+        for a in Engine().judge(FAULTS["a rise while WER improves"][2]).alerts
         if a.rule == "overfitting"
     ]
     assert (
@@ -349,7 +353,7 @@ def test_overfitting_says_when_the_metrics_disagree():
 
 
 def overfitting(run):
-    return [alert for alert in Engine().alerts(run) if alert.rule == "overfitting"]
+    return [alert for alert in Engine().judge(run, DISK).alerts if alert.rule == "overfitting"]
 
 
 @pytest.mark.parametrize(
@@ -391,20 +395,20 @@ def test_of_several_evaluation_sets_the_first_warning_speaks_with_its_own_metric
 
 def test_an_old_nan_in_evaluation_does_not_silence_a_new_one_in_training():
     run = trained(norm=changed(NORM, 200, np.nan), other={"eval_loss": {50: np.nan, N: np.nan}})
-    assert [(a.metric, a.step) for a in Engine().alerts(run) if a.loud] == [
+    assert [(a.metric, a.step) for a in Engine().judge(run, DISK).alerts if a.loud] == [
         ("eval_loss", 50),
         ("grad_norm", 201),
     ]
 
 
 def test_a_resolved_alert_stays_listed():
-    alerts = Engine().alerts(trained(LOSS + 2.5 * ((STEPS >= 100) & (STEPS < 150))))
+    alerts = Engine().judge(trained(LOSS + 2.5 * ((STEPS >= 100) & (STEPS < 150)))).alerts
     assert [alert.active for alert in alerts if alert.rule == "divergence"] == [False]
 
 
 def test_a_loss_that_diverges_and_then_reads_zero_has_not_recovered():
     loss = changed(LOSS + 2.5 * (STEPS >= 100), 200, 0)
-    alerts = Engine().alerts(trained(loss, changed(NORM, 200, np.nan)))
+    alerts = Engine().judge(trained(loss, changed(NORM, 200, np.nan))).alerts
     assert [(a.rule, a.step) for a in alerts if a.active] == [
         ("divergence", 101),
         ("non_finite", 201),
@@ -416,11 +420,11 @@ def test_a_threshold_takes_any_trainers_name_for_the_quantity():
         made_up({"val_loss": [1, 3, 3, 1, 2, 5]}),
         Engine([Threshold.parse("eval_loss>2")], {"overfitting"}),
     )
-    assert [(a.rule, a.step, a.active) for a in engine.alerts(run)] == [
+    assert [(a.rule, a.step, a.active) for a in engine.judge(run, DISK).alerts] == [
         ("threshold", 2, False),
         ("threshold", 6, True),
     ]
-    assert Engine([Threshold.parse("val_loss > 5")], {"overfitting"}).alerts(run) == ()
+    assert Engine([Threshold.parse("val_loss > 5")], {"overfitting"}).judge(run, DISK).alerts == ()
 
 
 def test_a_metric_that_hovers_about_a_threshold_is_one_episode_active_while_it_holds():
@@ -430,7 +434,7 @@ def test_a_metric_that_hovers_about_a_threshold_is_one_episode_active_while_it_h
         Engine([Threshold.parse("heat>2")]),
     )
     seen = [
-        [(alert.step, alert.active) for alert in engine.alerts(so_far)]
+        [(alert.step, alert.active) for alert in engine.judge(so_far, DISK).alerts]
         for so_far in growing(run, [151, 152, 156, N])
     ]
     assert seen == [[(101, True)], [(101, False)], [(101, True)], [(101, False), (281, True)]]
@@ -445,12 +449,14 @@ def growing(run, stops):
             columns[curve.name].extend(curve.steps[part], curve.values[part])
         shown = {name: column.series() for name, column in columns.items() if column.size}
         clock = shown.pop("clock", None)
-        yield replace(run, series=shown, clock=clock)
+        # Its checkpoints are those of its last step, and the best is chosen from what is shown.
+        saved = run.checkpoints if stop == stops[-1] else ()
+        yield replace(run, series=shown, clock=clock, checkpoints=saved)
 
 
 def replay(run, stops=range(1, N + 1)):
     engine = Engine()
-    return [engine.alerts(so_far) for so_far in growing(run, stops)]
+    return [engine.judge(so_far, DISK).alerts for so_far in growing(run, stops)]
 
 
 def taken_back(replayed):
@@ -463,7 +469,7 @@ def taken_back(replayed):
 @pytest.mark.parametrize("run", [case[2] for case in FAULTS.values()], ids=FAULTS)
 def test_replayed_record_by_record_it_gives_the_same_alerts(run):
     replayed = replay(run)
-    assert replayed[-1] == Engine().alerts(run)
+    assert replayed[-1] == Engine().judge(run, DISK).alerts
     assert not taken_back(replayed)
 
 
@@ -485,7 +491,7 @@ def test_any_history_in_any_batches_gives_the_same_alerts(to_loss, to_norm, to_e
             curves[index] = changed(curves[index], start, value, start + length)
     run = trained(*curves[:2], other={"eval_loss": curves[2], "eval_wer": curves[1]})
     replayed = replay(run, sorted({*stops, N}))
-    assert replayed[-1] == Engine().alerts(run)
+    assert replayed[-1] == Engine().judge(run, DISK).alerts
     assert not taken_back(replayed)
 
 
@@ -493,9 +499,9 @@ def test_a_new_record_is_examined_with_only_a_few_before_it(monkeypatch):
     long = np.tile(LOSS[-100:], 500)
     before, after = growing(made_up({"loss": long, "grad_norm": long}), [len(long) - 1, len(long)])
     engine, sizes, window = Engine(), [], detector.Window
-    engine.alerts(before)
+    engine.judge(before)
     monkeypatch.setattr(
         detector, "Window", lambda steps, *rest: sizes.append(len(steps)) or window(steps, *rest)
     )
-    engine.alerts(after)
+    engine.judge(after)
     assert 0 < max(sizes) < 200

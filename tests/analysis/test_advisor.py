@@ -7,7 +7,8 @@ import pytest
 
 from trainwatch._analysis import advisor
 from trainwatch._analysis.best import Criterion, best_of
-from trainwatch._model.run import Checkpoint, RecordedBest, Source
+from trainwatch._model.run import RecordedBest, SourceNote
+from trainwatch._model.traits import Traits
 
 from support.runs import NOW, history, jsonl, made_up, read_one, save, write
 
@@ -149,15 +150,15 @@ def test_with_only_task_metrics_it_says_how_to_choose_by_one(tmp_path):
 def test_a_summary_that_contradicts_itself_says_so_beside_the_ranking():
     run = made_up(
         {"loss": [0.9, 0.5, 0.7]},
-        sources=(Source("summary.json", "checkpoint_summary", ""),),
+        sources=(SourceNote("summary.json", "checkpoint_summary", "", Traits(scores_saves=True)),),
         recorded_best=RecordedBest(0.7, 3, None, 3),
     )
     assert "contradicts its list" in advisor.advise(run, best_of(run, None)).lines[1]
 
 
-def test_the_resume_argument_is_quoted_for_the_shell():
-    path = "/my runs/it's $(x)/checkpoint-5"
-    assert shlex.split(advisor.resume_argument(Checkpoint(path, 5))) == [
+def test_the_resume_argument_is_quoted_for_the_shell(tmp_path):
+    path = str(save(tmp_path / "my runs" / "it's $(x)", history(5)))
+    assert shlex.split(advisor.resume_argument(read_one(tmp_path).checkpoints[0])) == [
         "--resume_from_checkpoint",
         path,
     ]

@@ -51,7 +51,7 @@ def test_ctrl_c_and_sigterm_restore_the_terminal(run):
 
 
 @pytest.mark.parametrize(
-    "broken", ["_plotting.chart as m; m.draw", "_tracking.home as m; m.Home.rebuild"]
+    "broken", ["_plotting.chart as m; m.draw", "_alerts.engine as m; m.Engine.judge"]
 )
 def test_an_internal_error_restores_the_terminal_and_is_shown(run, broken):
     with Terminal(patched(f"import trainwatch.{broken} = lambda *given: 1 / 0", run)) as terminal:

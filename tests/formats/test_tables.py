@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainwatch._formats.io import jsontext
-from trainwatch._formats.tables import cells, uniform
-from trainwatch._formats.tables import csv_reader as delimited
+from trainwatch._formats.tables import cells, csv_bulk, csv_rows, uniform, values
 
 from support.runs import NOW, append, following, history, jsonl, only, points, read, read_one, write
 
@@ -241,8 +240,8 @@ CELL = st.one_of(st.just(""), st.floats(allow_nan=False, allow_infinity=False).m
 
 @given(st.lists(st.tuples(st.integers(0, 99).map(str), CELL, CELL), min_size=1))
 def test_the_fast_csv_path_equals_the_plain_one(rows):
-    header = delimited.Header(("step", "a", "b"), ",")
-    fast = delimited.numeric_table(header, "".join(",".join(row) + "\n" for row in rows).encode())
+    header = csv_rows.Header(("step", "a", "b"), ",")
+    fast = csv_bulk.numeric_table(header, "".join(",".join(row) + "\n" for row in rows).encode())
     plain = cells.tabulate([header.record(list(row)) for row in rows if any(row[1:])])
     assert listed(fast) == listed(plain)
 
@@ -260,7 +259,7 @@ def test_tabulating_equals_going_record_by_record(records):
         (row, flat): repr(x)
         for row, r in enumerate(records)
         for item in r.items()
-        for flat, x in cells.numbers(*item)
+        for flat, x in values.numbers(*item)
     }
     columns = cells.tabulate(records).columns.items()
     assert {

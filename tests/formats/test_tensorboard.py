@@ -11,7 +11,7 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.proto.tensor_pb2 import TensorProto
 from tensorboardX.record_writer import masked_crc32c
 
-from trainwatch._formats.tensorboard import wire as event_wire
+from trainwatch._formats.tensorboard import wire
 from trainwatch._formats.tensorboard.batch import Batch
 
 from support.runs import (
@@ -154,7 +154,7 @@ def test_reading_by_template_equals_reading_one_by_one(random, first):
         for i in range(400)
     ]
     plain = {}
-    for event in map(event_wire.parse_record, records):
+    for event in map(wire.parse_record, records):
         plain.setdefault(event.scalars[0].tag, []).append(
             (event.step, event.wall_time, repr(event.scalars[0].value))
         )

@@ -10,7 +10,7 @@ import sys
 import pytest
 import watchfiles
 
-from trainwatch._discovery import tree as discovery
+from trainwatch._discovery import allowance
 from trainwatch._monitor.live import Monitor
 from trainwatch._monitor.options import Options
 
@@ -86,7 +86,9 @@ def test_an_unreadable_folder_is_named_and_the_rest_carries_on(tmp_path, monkeyp
     monkeypatch.setattr(os, "scandir", refusing)
     snapshot = read(tmp_path)
     assert only(snapshot).name == "good"
-    assert snapshot.problems == ((str(tmp_path / "locked"), "cannot be read: permission denied"),)
+    assert list(map(str, snapshot.problems)) == [
+        f"{tmp_path}/locked: cannot be read: permission denied"
+    ]
 
 
 def test_links_and_fifos(tmp_path):
@@ -113,7 +115,7 @@ def test_environments_and_caches_are_skipped_and_a_limit_is_told(tmp_path, monke
     for index in range(100):
         write(tmp_path / "z" / str(index) / "a.jpg", "")
     assert (only(read(tmp_path)).name, read(tmp_path).problems) == ("run", ())
-    monkeypatch.setattr(discovery, "MAX_ENTRIES", 150)
+    monkeypatch.setattr(allowance, "MAX_ENTRIES", 150)
     snapshot = read(tmp_path)
     assert only(snapshot).name == "run"
     assert "stopped looking" in snapshot.problems[0].message

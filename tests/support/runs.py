@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from trainwatch._formats import registry
+from trainwatch._model.problem import ProblemKind
 from trainwatch._model.run import Run
 from trainwatch._model.series import Series
 from trainwatch._monitor.options import Options
@@ -135,8 +137,20 @@ class Clock:
         return self.now
 
 
+class StrictPipeline(Pipeline):
+    """The product turns an unforeseen exception into a problem. In a test it must not pass."""
+
+    def refresh(self):
+        snapshot = super().refresh()
+        problems = [*snapshot.problems, *(p for run in snapshot.runs for p in run.problems)]
+        assert not [problem for problem in problems if problem.kind is ProblemKind.INTERNAL]
+        return snapshot
+
+
 def following(*paths, clock=None, live=True, **options):
-    return Pipeline(Options(tuple(map(str, paths)), **options), live=live, clock=clock or Clock())
+    return StrictPipeline(
+        Options(tuple(map(str, paths)), **options), live=live, clock=clock or Clock()
+    )
 
 
 def read(*paths, now=NOW, **options):
@@ -169,6 +183,7 @@ def series(name, values, every=1):
 def made_up(metrics, every=1, name="run", **fields):
     curves = {key: series(key, values, every) for key, values in metrics.items()}
     step = max((curve.last.step for curve in curves.values()), default=None)
+    fields = {"plan": registry.PLAN_OF(fields.get("config", {})), **fields}
     return Run(name, name, Path(name), curves, **{"step": step, **fields})
 
 

@@ -2,39 +2,52 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Collection, Sequence
 
 from trainwatch._alerts.detector import MAX_EPISODES
-from trainwatch._alerts.rule import Memory, Rule, RuleContext
+from trainwatch._alerts.failure_onset import failure_of, false_zeros_of
+from trainwatch._alerts.rule import Memory, Rule, RuleContext, Surroundings
 from trainwatch._alerts.rules import RULES, threshold
 from trainwatch._alerts.rules.threshold import Threshold
-from trainwatch._model.run import Alert, Gpu, Run
+from trainwatch._analysis.best import Criterion, best_of
+from trainwatch._model.run import Alert, Run
 
 RULE_NAMES = (*(rule.name for rule in RULES), threshold.NAME)
+_NO_SURROUNDINGS = Surroundings()
 
 
 class Engine:
-    def __init__(self, thresholds: Sequence[Threshold] = (), muted: Collection[str] = ()) -> None:
-        rules = [*RULES, *(Rule(threshold.NAME, limit.check) for limit in thresholds)]
+    def __init__(
+        self,
+        thresholds: Sequence[Threshold] = (),
+        muted: Collection[str] = (),
+        criterion: Criterion | None = None,
+    ) -> None:
+        rules = [*RULES, *(limit.rule() for limit in thresholds)]
         self._rules = [rule for rule in rules if rule.name not in muted]
-        self._memory = Memory()
+        self._criterion, self._memory = criterion, Memory()
         self._momentary: list[Alert] = []
 
-    def alerts(
-        self, run: Run, gpus: tuple[Gpu, ...] = (), claimed_bytes: int = 0
-    ) -> tuple[Alert, ...]:
-        context = RuleContext(run, gpus, claimed_bytes, self._memory)
-        lasting: dict[object, Alert] = {}
-        present: list[Alert] = []
-        for rule in self._rules:
-            for found in rule.check(context):
-                alert = found.alert(rule.name)
-                if rule.momentary:
-                    present.append(alert)
-                else:
-                    lasting[alert.episode] = alert
-        self._remember(present)
-        return tuple(sorted([*lasting.values(), *self._momentary], key=lambda a: a.raised_step))
+    def judge(self, run: Run, surroundings: Surroundings = _NO_SURROUNDINGS) -> Run:
+        """The rules on curves, then the best point, then the rules on checkpoints."""
+        raised = self._apply(run, surroundings, of_checkpoints=False)
+        run = dataclasses.replace(
+            run, failure=failure_of(run, raised), false_zeros=false_zeros_of(run, raised)
+        )
+        run = dataclasses.replace(run, best=best_of(run, self._criterion))
+        raised += self._apply(run, surroundings, of_checkpoints=True)
+        self._remember([alert for rule, alert in raised if rule.momentary])
+        lasting = {alert.episode: alert for rule, alert in raised if not rule.momentary}
+        alerts = sorted([*lasting.values(), *self._momentary], key=lambda alert: alert.raised_step)
+        return dataclasses.replace(run, alerts=tuple(alerts))
+
+    def _apply(
+        self, run: Run, surroundings: Surroundings, of_checkpoints: bool
+    ) -> list[tuple[Rule, Alert]]:
+        context = RuleContext(run, surroundings, self._memory)
+        rules = (rule for rule in self._rules if rule.of_checkpoints == of_checkpoints)
+        return [(rule, found.alert(rule)) for rule in rules for found in rule.check(context)]
 
     def _remember(self, present: list[Alert]) -> None:
         """While a rule keeps finding its trouble, that is one episode."""

@@ -27,8 +27,18 @@ class Finding(NamedTuple):
     # The last step of the episode so far.
     through: int = 0
 
-    def alert(self, rule: str) -> Alert:
-        return Alert(rule, *self[:-1], repeat=0)
+    def alert(self, rule: Rule) -> Alert:
+        title = rule.title or rule.name.replace("_", " ").capitalize()
+        return Alert(rule.name, *self[:-1], repeat=0, title=title)
+
+
+class Surroundings(NamedTuple):
+    """What bears on a run from outside it."""
+
+    gpus: tuple[Gpu, ...] = ()
+    # On its disk: what is free, and what other runs are yet to write.
+    free_bytes: int | None = None
+    claimed_bytes: int = 0
 
 
 class Memory:
@@ -40,10 +50,8 @@ class Memory:
 
 
 class RuleContext:
-    def __init__(self, run: Run, gpus: tuple[Gpu, ...], claimed_bytes: int, memory: Memory) -> None:
-        self.run, self.gpus = run, gpus
-        # What other runs are yet to write to the same disk.
-        self.claimed_bytes = claimed_bytes
+    def __init__(self, run: Run, surroundings: Surroundings, memory: Memory) -> None:
+        self.run, self.surroundings = run, surroundings
         self._detectors, self._notes = memory.detectors, memory.notes
         self.loss = run.get(run.roles.loss)
         self.norm = run.get(run.roles.grad_norm)
@@ -79,6 +87,14 @@ class Rule(NamedTuple):
     check: Callable[[RuleContext], Iterable[Finding]]
     # It judges the present, not the history. The engine remembers what it found earlier.
     momentary: bool = False
+    # It is applied after the best point has been chosen, which the other rules bear on.
+    of_checkpoints: bool = False
+    # Where its name, in words, would not do.
+    title: str = ""
+    # If its warnings spoil the weights from then on: what that is called.
+    failure: str = ""
+    may_begin_failure: bool = False
+    finds_false_zeros: bool = False
 
 
 def finding(

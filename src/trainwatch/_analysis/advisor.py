@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import shlex
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from trainwatch._analysis.best import Criterion, best_by, contradiction, direction_of, is_summary
-from trainwatch._analysis.ruin import has_false_zeros, ruin_of
 from trainwatch._model import metrics
-from trainwatch._model.metrics import Direction, Kind
+from trainwatch._model.metrics import Kind
 from trainwatch._model.run import Best, Checkpoint, Run
 from trainwatch._text.formatting import number
 
@@ -35,7 +35,7 @@ def name_of(checkpoint: Checkpoint) -> str:
 
 
 def resume_argument(checkpoint: Checkpoint) -> str:
-    return f"--resume_from_checkpoint {shlex.quote(checkpoint.path)}"
+    return f"{checkpoint.resume_flag} {shlex.quote(checkpoint.path)}".lstrip()
 
 
 def describe(best: Best) -> str:
@@ -61,31 +61,44 @@ def value_at(run: Run, name: str, checkpoint: Checkpoint) -> float | None:
     if metrics.is_evaluation(name):
         return series.at(checkpoint.step)
     point = series.latest(checkpoint.step)
-    if point and point.value == 0 and has_false_zeros(run, name):
+    if point and point.value == 0 and name in run.false_zeros:
         return math.nan
     return point.value if point else None
 
 
-def ranked(run: Run, name: str, direction: Direction, on_disk: bool) -> list[Checkpoint]:
-    sign = 1 if direction == "min" else -1
-    usable = [c for c in run.checkpoints if c.complete and (c.exists or not on_disk)]
-    scored = [(sign * v, c) for c in usable if (v := value_at(run, name, c)) is not None]
+def _ranked(run: Run, best: Best, checkpoints: Iterable[Checkpoint]) -> list[Checkpoint]:
+    sign = 1 if best.direction == "min" else -1
+    scored = [
+        (sign * v, c) for c in checkpoints if (v := value_at(run, best.metric, c)) is not None
+    ]
     return [c for _, c in sorted((s for s in scored if math.isfinite(s[0])), key=lambda s: s[0])]
 
 
+def _before_failure(run: Run) -> list[Checkpoint]:
+    return [c for c in run.usable_checkpoints if not run.failure or c.step < run.failure.step]
+
+
+def _contenders(run: Run, best: Best) -> list[Checkpoint]:
+    """None from after a failure, unless the metric found its best there."""
+    recovered = run.failure is not None and best.step >= run.failure.step
+    return run.usable_checkpoints if recovered else _before_failure(run)
+
+
+def best_on_disk(run: Run, best: Best) -> Checkpoint | None:
+    return next(iter(_ranked(run, best, _contenders(run, best))), None)
+
+
 def was_saved(run: Run, best: Best) -> bool:
-    interval = run.setting("save_steps")
-    by_steps = run.config.get("save_strategy", "steps") == "steps"
     if best.checkpoint is not None:
         return True
-    if by_steps:
-        return bool(interval and interval >= 1 and best.step and best.step % interval == 0)
-    return run.config.get("save_strategy") == "epoch" and float(best.epoch or 0.5).is_integer()
+    if interval := run.plan.save_interval:
+        return bool(best.step and best.step % interval == 0)
+    return run.plan.saves_each_epoch and float(best.epoch or 0.5).is_integer()
 
 
 def next_rotated(run: Run) -> Checkpoint | None:
-    """Trainer deletes the oldest beyond its limit, sparing the best that it tracks."""
-    limit, saved = run.setting("save_total_limit"), [c for c in run.checkpoints if c.exists]
+    """A trainer deletes the oldest beyond its limit, sparing the best that it tracks."""
+    limit, saved = run.plan.most_saves, [c for c in run.checkpoints if c.exists]
     if run.ended or limit is None or len(saved) < limit:
         return None
     spared = run.recorded_best.step if run.recorded_best and run.recorded_best.path else None
@@ -96,17 +109,17 @@ def advise(run: Run, best: Best | None) -> Advice:
     lines, keep = _choice(run, best)
     if doubt := contradiction(run):
         lines.insert(1, f"The summary's {doubt.removeprefix('its ')}.")
-    ruin, usable = ruin_of(run), run.usable_checkpoints
-    good = next((c for c in reversed(usable) if ruin and c.step < ruin.step), None)
-    if ruin:
+    failure, usable = run.failure, run.usable_checkpoints
+    good = next(reversed(_before_failure(run)), None) if failure else None
+    if failure:
         which = f"is {name_of(good)}" if good else "is not on disk"
         lines.append(
-            f"The last good checkpoint before the {ruin.what} at step {ruin.step:,} {which}."
+            f"The last good checkpoint before the {failure.what} at step {failure.step:,} {which}."
         )
     checkpoints = list(run.checkpoints)
     if best and best.checkpoint and best.checkpoint not in checkpoints:
         checkpoints = sorted([*checkpoints, best.checkpoint], key=lambda c: c.step)
-    order = ranked(run, best.metric, best.direction, on_disk=False) if best else []
+    order = _ranked(run, best, (c for c in run.checkpoints if c.complete)) if best else []
     ranks = {checkpoint: rank for rank, checkpoint in enumerate(order, 1)}
     rotated, rows = next_rotated(run), []
     for checkpoint in checkpoints:
@@ -120,8 +133,8 @@ def advise(run: Run, best: Best | None) -> Advice:
             and keep == checkpoint != best.checkpoint
             and checkpoint in ranks,
             "last good": good == checkpoint,
-            f"after the {ruin and ruin.what}": ruin is not None
-            and checkpoint.step >= ruin.step
+            f"after the {failure and failure.what}": failure is not None
+            and checkpoint.step >= failure.step
             and not checkpoint.stale,
             "rotates next": checkpoint == rotated,
             "earlier job": checkpoint.stale,
@@ -130,7 +143,7 @@ def advise(run: Run, best: Best | None) -> Advice:
         rows.append(
             Row(checkpoint, value, ranks.get(checkpoint), behind, _state(run, checkpoint), said)
         )
-    if good and ruin and (keep is None or keep.step >= ruin.step):
+    if good and failure and (keep is None or keep.step >= failure.step):
         keep = good
     return Advice(rows, lines, keep or next(reversed(usable), None))
 
@@ -141,7 +154,7 @@ def _state(run: Run, checkpoint: Checkpoint) -> str:
     if not checkpoint.complete:
         passed = any(c.step > checkpoint.step and not c.stale for c in run.checkpoints)
         return "incomplete" if run.ended or passed or checkpoint.stale else "being written"
-    if checkpoint.path.endswith(".ckpt"):
+    if checkpoint.resumable is None:
         return "on disk"
     return "resumable" if checkpoint.resumable else "weights only"
 
@@ -150,8 +163,7 @@ def _choice(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
     if best is None:
         return _without_a_best(run), None
     saved = best.checkpoint if best.checkpoint and best.checkpoint.complete else None
-    on_disk = ranked(run, best.metric, best.direction, on_disk=True)
-    keep = saved if saved and saved.exists else next(iter(on_disk), None)
+    keep = saved if saved and saved.exists else best_on_disk(run, best)
     if saved and (saved.exists or not run.usable_checkpoints):
         place = "" if saved.exists else ", not on disk here"
         lines = [f"Best: {name_of(saved)}{place}; {describe(best)}."]
@@ -196,7 +208,8 @@ def _absence(run: Run, best: Best, keep: Checkpoint | None) -> str:
     if not run.usable_checkpoints:
         return "" if is_summary(run) else _none_usable(run)
     if keep is None:
-        return f"{_fate(run, best)}, and no checkpoint on disk has a score."
+        lacks = "has a score" if _contenders(run, best) else "is from before the failure"
+        return f"{_fate(run, best)}, and no checkpoint on disk {lacks}."
     value = number(value_at(run, best.metric, keep))
     return f"{_fate(run, best)}; the best on disk is {name_of(keep)} ({value})."
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainwatch._analysis.ruin import has_false_zeros
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Direction
 from trainwatch._model.run import Best, Checkpoint, RecordedBest, Run
@@ -30,13 +29,12 @@ class Criterion(NamedTuple):
 
 
 def is_summary(run: Run) -> bool:
-    return any(source.format == "checkpoint_summary" for source in run.sources)
+    return any(source.traits.scores_saves for source in run.sources)
 
 
 def direction_of(run: Run, name: str) -> Direction:
-    greater = run.config.get("greater_is_better")
-    if isinstance(greater, bool) and name == _configured(run):
-        return "max" if greater else "min"
+    if run.plan.best_direction and name == _configured(run):
+        return run.plan.best_direction
     return metrics.direction(name) or "min"
 
 
@@ -45,7 +43,7 @@ def extreme(series: Series, direction: Direction) -> Point | None:
 
 
 def series_for(run: Run, criterion: Criterion) -> Series | None:
-    """As in Trainer's own setting, `accuracy` may stand for `eval_accuracy`."""
+    """`accuracy` may stand for `eval_accuracy`."""
     return run.find(criterion.metric) or run.find(f"eval_{criterion.metric}")
 
 
@@ -53,7 +51,7 @@ def best_by(run: Run, criterion: Criterion) -> Best | None:
     series = series_for(run, criterion)
     if series is None:
         return None
-    if has_false_zeros(run, series.name):
+    if series.name in run.false_zeros:
         series = Series(series.name, series.steps, np.where(series.values, series.values, np.nan))
     direction = criterion.direction or direction_of(run, series.name)
     point = extreme(series, direction)
@@ -105,9 +103,7 @@ def _best(run: Run, metric: str, direction: Direction, point: Point) -> Best:
 
 
 def _configured(run: Run) -> str | None:
-    name = run.config.get("metric_for_best_model")
-    names = (f"eval_{name}", name) if isinstance(name, str) else ()
-    return next((name for name in names if name in run.series), None)
+    return next((name for name in run.plan.best_metrics if name in run.series), None)
 
 
 def _as_recorded(run: Run, recorded: RecordedBest) -> Best | None:

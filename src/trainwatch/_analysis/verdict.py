@@ -8,23 +8,17 @@ from trainwatch._model.run import Run, Severity
 from trainwatch._model.series import Series
 from trainwatch._text.formatting import number, percent, plural
 
-_TITLES = {"non_finite": "Not finite", "kl_blowup": "KL blow-up", "threshold": "Your rule"}
-
 
 class Verdict(NamedTuple):
     severity: Severity | None
     text: str
 
 
-def title_of(rule: str) -> str:
-    return _TITLES.get(rule) or rule.replace("_", " ").capitalize()
-
-
 def verdict_of(run: Run) -> Verdict:
     if alert := run.worst_alert:
         others = len(run.active_alerts) - 1
         more = f" (+{others} more)" if others else ""
-        return Verdict(alert.severity, f"{title_of(alert.rule)}: {alert.message}{more}")
+        return Verdict(alert.severity, f"{alert.title}: {alert.message}{more}")
     if not run.series:
         return Verdict(
             None, "No metrics have been logged yet." if not run.ended else "No metrics were logged."

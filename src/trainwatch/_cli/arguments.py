@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import re
 from collections.abc import Sequence
 
 from trainwatch import __version__
+from trainwatch._text.durations import parse_duration
 
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _EPILOG = """\
 exit codes: 0 fine; 1 a warning or critical alert is active (--check, --follow);
 2 bad usage or no readable run.
@@ -19,9 +18,7 @@ To see every log of a Trainer job as it happens, start the job with
 
 
 def seconds(text: str) -> float:
-    parts = re.fullmatch(r"(?:\d*\.?\d+[smhd])*(?:\d*\.?\d+)?", text.strip()[:40])
-    found = re.findall(r"([\d.]+)([smhd]?)", text) if parts else []
-    total = sum(float(count) * _UNITS[unit] for count, unit in found)
+    total = parse_duration(text) or 0.0
     if not 0 < total < 1e9:
         raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 90s, 20m or 2h")
     return total

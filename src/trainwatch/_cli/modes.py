@@ -16,6 +16,7 @@ from trainwatch._alerts.engine import RULE_NAMES
 from trainwatch._alerts.rules.threshold import Threshold
 from trainwatch._analysis.best import Criterion
 from trainwatch._cli.output import Output, needs_ascii, replace_closed_streams
+from trainwatch._model.problem import ProblemKind
 from trainwatch._model.run import Snapshot
 from trainwatch._monitor.options import Options
 from trainwatch._monitor.pipeline import read_once
@@ -105,6 +106,8 @@ def _collect_from_here_on() -> None:
 
 
 def _verdict(snapshot: Snapshot) -> int:
+    if any(problem.kind is ProblemKind.UNKNOWN_METRIC for problem in snapshot.problems):
+        return USAGE
     return ALERT if any(run.alarming for run in snapshot.runs) else FINE
 
 
@@ -121,8 +124,8 @@ def _report(arguments: Namespace, options: Options, output: Output) -> int:
     _collect_from_here_on()
     snapshot, missing = read_once(options), _missing(options, output)
     for problem in snapshot.problems:
-        if problem.path not in map(os.path.abspath, missing):
-            output.warn(f"{problem.path}: {problem.message}")
+        if problem.kind is not ProblemKind.MISSING:
+            output.warn(str(problem))
     if not snapshot.runs and not snapshot.problems and not missing:
         from trainwatch._reports.phrases import LOOKED_FOR
 

@@ -24,9 +24,3 @@ def stamp_of(path: str) -> Stamp | None:
     except (OSError, ValueError):
         return None
     return Stamp(status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns)
-
-
-def cause_of(error: Exception) -> str:
-    if isinstance(error, OSError):
-        return f"cannot be read: {(error.strerror or str(error)).lower()}"
-    return "is too large for the memory left" if isinstance(error, MemoryError) else str(error)

@@ -3,63 +3,56 @@
 from __future__ import annotations
 
 import os
-from collections import deque
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from trainwatch._discovery import path_rules as places
-from trainwatch._discovery.stamps import Stamp, cause_of, stamp_of
-from trainwatch._formats.huggingface.trainer_state import FILE_NAME as STATE
-from trainwatch._model.run import Problem
+from trainwatch._discovery.allowance import Cost, Subtree
+from trainwatch._discovery.listing import FEW_GUESSES, Listing, list_folder
+from trainwatch._discovery.path_rules import FileRules
+from trainwatch._discovery.stamps import Stamp, stamp_of
+from trainwatch._model.problem import Problem, ProblemKind, cannot_be_read
 
-MAX_ENTRIES = 150_000
-MAX_ENTRIES_IN_FOLDER = 20_000
 MAX_DEPTH = 12
 _MOST_IN_A_RUN = 50
-# Files with no telling name that are looked into, per folder and in all.
-MAX_GUESSES_IN_FOLDER = 100
-MAX_GUESSES = 5_000
-_TABLES = (".csv", ".tsv", ".jsonl")
+# Folder times are coarse, so a listing this soon after a change may miss the next change.
+_TIME_GRAIN_SECONDS = 2.0
+_TOO_MANY = "holds too many files: stopped looking for runs in it; name a smaller folder"
 
 
 @dataclass
 class Folder:
     root: str
     depth: int
+    share: Subtree
     stamp: Stamp | None = None
-    # Folder times are coarse, so a listing just after a change may miss the next change.
     settled: bool = True
-    entries: int = 0
-    guesses: int = 0
     files: set[str] = field(default_factory=set)
     children: set[str] = field(default_factory=set)
-    trouble: str | None = None
 
 
 class Tree:
-    """Breadth first, so that a limit cuts off what is deepest."""
-
-    def __init__(self, roots: Iterable[str]) -> None:
-        self.folders = {root: Folder(root, 0) for root in roots}
-        # Files that came, with the root that each is beneath, and files that went.
-        self.came: dict[str, str] = {}
-        self.went: set[str] = set()
+    def __init__(self, roots: Iterable[str], rules: FileRules) -> None:
+        self._rules, self._search = rules, Subtree()
+        self.folders = {root: Folder(root, 0, Subtree(root, self._search)) for root in roots}
+        for folder in self.folders.values():
+            folder.share.ask_for_turn()
+        # Since they were last taken: whether each file came or went, and the folders listed.
+        self.changes: dict[str, bool] = {}
         self.listed: set[str] = set()
-        self._queue = deque(self.folders)
-        self._entries = self._guesses = 0
-        self._gave_up: set[str] = set()
-        self._troubled: set[str] = set()
+        self._troubles: dict[str, Problem] = {}
+        # Folders that were left out, wholly or in part, with the subtree that is to blame.
+        self._left_out: dict[str, str] = {}
         self._real: dict[tuple[int, int], str] = {}
 
     @property
     def busy(self) -> bool:
-        return bool(self._queue)
+        return self._search.has_work
 
     def problems(self) -> list[Problem]:
-        troubled = ((path, self.folders.get(path)) for path in sorted(self._troubled))
-        found = [Problem(path, f.trouble) for path, f in troubled if f and f.trouble]
-        advice = "holds too many files: stopped looking for runs in it; name a smaller folder"
-        return [Problem(root, advice) for root in sorted(self._gave_up)] + found
+        blamed = sorted(set(self._left_out.values()))
+        limits = [Problem(path, _TOO_MANY, ProblemKind.SEARCH_LIMIT) for path in blamed]
+        return limits + [self._troubles[path] for path in sorted(self._troubles)]
 
     def files_near(self, path: str, depth: int = 2) -> Iterator[str]:
         """In a folder and a little beneath it, unless there are too many for one run."""
@@ -69,40 +62,58 @@ class Tree:
             for name in folder.children if depth else ():
                 yield from self.files_near(os.path.join(path, name), depth - 1)
 
-    def check(self, path: str, surely_changed: bool = False) -> None:
+    def check(self, path: str) -> None:
         folder = self.folders.get(path)
-        if folder and (surely_changed or not folder.settled or stamp_of(path) != folder.stamp):
+        if folder and (not folder.settled or stamp_of(path) != folder.stamp):
             self._list(path, folder)
 
     def explore_one(self) -> None:
-        path = self._queue.popleft()
-        if (folder := self.folders.get(path)) is None:
-            return
-        if self._entries < MAX_ENTRIES or not folder.depth:
-            self._list(path, folder)
-        else:
-            self._gave_up.add(folder.root)
-            del self.folders[path]
+        share = self._search.next_turn()
+        if (folder := self.folders.get(share.path)) and folder.share is share:
+            self._list(share.path, folder)
 
     def _list(self, path: str, folder: Folder) -> None:
-        stamp, folder.trouble = stamp_of(path), None
-        folder.settled = stamp == folder.stamp or (folder.stamp is None and folder.depth > 0)
-        folder.stamp = stamp
-        files: list[str] = []
-        children: list[str] = []
-        count = 0
+        is_first = not folder.share.own.entries
+        if is_first and (blamed := folder.share.spent_entries()):
+            self._left_out[path], folder.stamp = blamed.path, stamp_of(path)
+            return
+        stamp, before = stamp_of(path), folder.stamp
+        just_changed = stamp and abs(time.time() - stamp.modified) < _TIME_GRAIN_SECONDS
+        folder.stamp, folder.settled = stamp, not just_changed and before in (stamp, None)
+        self._troubles.pop(path, None)
+        self._left_out.pop(path, None)
         try:
-            if self._is_first_way_to(path):
-                files, children, count = self._scan(path, folder)
+            is_own = self._is_first_way_to(path)
+            listing = list_folder(path, folder.root, self._rules) if is_own else Listing()
         except (FileNotFoundError, NotADirectoryError):
-            pass
+            listing = Listing()
         except OSError as error:
-            folder.trouble = cause_of(error)
-            self._troubled.add(path)
+            self._troubles[path] = cannot_be_read(path, error)
             return  # What was known stays: the trouble may pass.
-        self._entries, folder.entries = self._entries + count - folder.entries, count
+        spent = self._search.total.entries
+        self._take(path, folder, listing)
+        if self._search.total.entries < spent:
+            self._retry_left_out()
+
+    def _take(self, path: str, folder: Folder, listing: Listing) -> None:
+        guesses = listing.guesses
+        if len(guesses) > FEW_GUESSES and (blamed := folder.share.spent_guesses()):
+            guesses, self._left_out[path] = tuple(folder.files.intersection(guesses)), blamed.path
+        if folder.depth >= MAX_DEPTH and listing.children:
+            listing = listing._replace(
+                children=(), limit=f"stopped looking {MAX_DEPTH} folders deep"
+            )
+        if listing.limit:
+            self._troubles[path] = Problem(path, listing.limit, ProblemKind.SEARCH_LIMIT)
         self.listed.add(path)
-        self._replace(path, folder, set(self._candidates(path, folder, files)), set(children))
+        folder.share.charge(Cost(listing.entries, len(guesses), len(listing.likely)))
+        self._replace(path, folder, {*listing.likely, *guesses}, set(listing.children))
+
+    def _retry_left_out(self) -> None:
+        for path in self._left_out:
+            share = self.folders[path].share
+            if not (share.spent_guesses() if share.own.entries else share.spent_entries()):
+                share.ask_for_turn()
 
     def _is_first_way_to(self, path: str) -> bool:
         """Links may lead to a folder twice, or in a circle."""
@@ -113,75 +124,28 @@ class Tree:
         self._real[status.st_dev, status.st_ino] = path
         return True
 
-    def _scan(self, path: str, folder: Folder) -> tuple[list[str], list[str], int]:
-        if places.is_checkpoint(path):
-            return [STATE] if os.path.isfile(os.path.join(path, STATE)) else [], [], 1
-        files, children, links, names = list[str](), list[str](), list[str](), set[str]()
-        with os.scandir(path) as entries:
-            for entry in entries:
-                names.add(entry.name)
-                try:
-                    if entry.is_file():
-                        files.append(entry.name)
-                    elif entry.is_dir() and not places.is_skipped_folder(entry.name):
-                        (links if entry.is_symlink() else children).append(entry.name)
-                except OSError:
-                    continue  # a link in a circle
-                if len(names) >= MAX_ENTRIES_IN_FOLDER:
-                    folder.trouble = f"stopped looking after {len(names):,} entries"
-                    self._troubled.add(path)
-                    break
-        if folder.depth and places.is_environment(names):
-            return [], [], len(names)
-        inside = os.path.realpath(folder.root) + os.sep if links else ""
-        for link in links:
-            target = os.path.realpath(os.path.join(path, link)) + os.sep
-            if not target.startswith(inside) and not inside.startswith(target):
-                children.append(link)
-        if folder.depth >= MAX_DEPTH and children:
-            folder.trouble, children = f"stopped looking at {MAX_DEPTH} folders deep", []
-            self._troubled.add(path)
-        return files, children, len(names)
-
-    def _candidates(self, path: str, folder: Folder, files: list[str]) -> list[str]:
-        possible = sorted(filter(places.may_be_log, files))
-        likely = [name for name in possible if places.is_likely_log(name)]
-        chosen = set(likely)
-        others = [name for name in possible if name not in chosen]
-        others.sort(key=lambda name: (name not in folder.files, not name.endswith(_TABLES)))
-        # A folder that is full of such files is a dataset. Others may go on past the limit.
-        room = max(MAX_GUESSES - self._guesses + folder.guesses, len(others) * (len(others) <= 3))
-        tables = sum(name.endswith(_TABLES) for name in others)
-        guessed = others[: min(MAX_GUESSES_IN_FOLDER + min(tables, 900), max(room, 0))]
-        if len(guessed) < min(tables, len(others)) or room <= 0 < len(others):
-            self._gave_up.add(folder.root)
-        self._guesses, folder.guesses = self._guesses + len(guessed) - folder.guesses, len(guessed)
-        return likely + guessed
-
     def _replace(self, path: str, folder: Folder, files: set[str], children: set[str]) -> None:
-        for name in folder.files - files:
-            self.went.add(os.path.join(path, name))
-            self.came.pop(os.path.join(path, name), None)
-        for name in sorted(files - folder.files):
-            self.came[os.path.join(path, name)] = folder.root
+        for name in sorted(folder.files ^ files):
+            self.changes[os.path.join(path, name)] = name in files
         for name in folder.children - children:
             self._forget(os.path.join(path, name))
-        for name in sorted(children - folder.children):
+        for name in children - folder.children:
             if (child := os.path.join(path, name)) not in self.folders:
-                self.folders[child] = Folder(folder.root, folder.depth + 1)
-                self._queue.append(child)
-        folder.files, folder.children = files, children
+                share = Subtree(child, folder.share)
+                self.folders[child] = Folder(folder.root, folder.depth + 1, share)
+                share.ask_for_turn()
+        folder.files, folder.children, folder.share.width = files, children, len(children)
 
     def _forget(self, path: str) -> None:
         folder = self.folders.get(path)
         if folder is None:
             return
         self._replace(path, folder, set(), set())
+        folder.share.charge(Cost())
+        self._troubles.pop(path, None)
+        self._left_out.pop(path, None)
         if folder.depth:
             del self.folders[path]
-            self._entries -= folder.entries
-            self._guesses -= folder.guesses
-            self._troubled.discard(path)
             if len(self._real) > 2 * len(self.folders) + 100:
                 self._real = {key: at for key, at in self._real.items() if at in self.folders}
 

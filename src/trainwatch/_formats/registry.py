@@ -1,32 +1,72 @@
-"""The formats, in the order in which they are tried."""
+"""Every format, dialect and layout. Adding one is a module, and a line here."""
 
 from __future__ import annotations
 
-from pathlib import Path
+from functools import partial
 
-from trainwatch._formats.console.reader import ConsoleReader
+from trainwatch._discovery import path_rules
+from trainwatch._discovery.path_rules import FileRules
+from trainwatch._formats import lightning, mmengine, settings
+from trainwatch._formats.console.reader import ConsoleReader, prints_metrics
+from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.huggingface import dialects as huggingface
+from trainwatch._formats.huggingface import output_folder
 from trainwatch._formats.huggingface.callback_log import CallbackReader
+from trainwatch._formats.huggingface.settings import ADAPTER_SETTINGS, ARGUMENTS, plan_of
+from trainwatch._formats.huggingface.state_source import TrainerStateSource, state_source_key
 from trainwatch._formats.huggingface.trainer_state import TrainerStateReader
-from trainwatch._formats.io.content import Content
-from trainwatch._formats.io.reader import Reader, Sample
+from trainwatch._formats.io.content import open_content
+from trainwatch._formats.io.file_source import FileFormats, FileSource
+from trainwatch._formats.io.reader import Reader
+from trainwatch._formats.source import SourceKind
+from trainwatch._formats.tables import known_trainers
 from trainwatch._formats.tables.checkpoint_summary import CheckpointSummaryReader
 from trainwatch._formats.tables.csv_reader import CsvReader
 from trainwatch._formats.tables.json_history import JsonHistoryReader
+from trainwatch._formats.tables.json_sequence import JsonSequenceReader
 from trainwatch._formats.tables.jsonl import JsonLinesReader
+from trainwatch._formats.tables.own_report import OwnReportReader
 from trainwatch._formats.tensorboard.reader import TensorBoardReader
 
+# Chosen by a file's content, and tried in this order.
 READERS: tuple[type[Reader], ...] = (
     TensorBoardReader,
+    OwnReportReader,
     CallbackReader,
     TrainerStateReader,
     CheckpointSummaryReader,
     JsonLinesReader,
+    JsonSequenceReader,
     JsonHistoryReader,
     CsvReader,
     ConsoleReader,
 )
+DIALECTS = Dialects(
+    tables=(*huggingface.TABLES, *known_trainers.TABLES, mmengine.TABLE),
+    closing=huggingface.CLOSING,
+    events=(huggingface.EVENT_TAGS, mmengine.EVENT_TAGS),
+    console=huggingface.CONSOLE,
+)
+SAVE_LAYOUTS = (output_folder.SAVES, lightning.SAVES)
+# In rising order of authority.
+SETTINGS_FILES = (ADAPTER_SETTINGS, settings.YAML_FILES, settings.JSON_FILES, ARGUMENTS)
+PLAN_OF = plan_of
+
+FILE_RULES = FileRules(
+    logs=tuple(reader.file_names for reader in READERS if reader.file_names),
+    not_logs=(output_folder.NOT_LOGS, path_rules.NOT_LOGS),
+    saves=tuple((layout.name, layout.last_file) for layout in SAVE_LAYOUTS if layout.last_file),
+)
+_FILE_FORMATS = FileFormats(READERS, ConsoleReader, DIALECTS, FILE_RULES.is_likely_log)
+
+# Chosen by a file's path, and tried in this order.
+SOURCE_KINDS = (
+    SourceKind(state_source_key, partial(TrainerStateSource, DIALECTS)),
+    SourceKind(lambda path: path, partial(FileSource, _FILE_FORMATS)),
+)
 
 
-def reader_for(path: Path, content: Content, named: bool = False) -> Reader | None:
-    sample = Sample(path, content, named)
-    return next((reader(path) for reader in READERS if reader.recognises(sample)), None)
+def shows_training(path: str) -> bool:
+    """Whether a process's output, in this file, proves it a trainer."""
+    with open_content(path) as content:
+        return prints_metrics(content, DIALECTS.console)

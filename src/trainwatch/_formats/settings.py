@@ -4,80 +4,99 @@ from __future__ import annotations
 
 import math
 import re
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import decode, open_content
-from trainwatch._hook.masking import mask
-from trainwatch._model.log import UnreadableError
+from trainwatch._model.curves import UnreadableError
+from trainwatch._model.problem import Problem, ProblemKind
 
 MAX_SIZE = 4 * 1024 * 1024
-_MOST_VALUES = 20_000
-_DEEPEST = 8
-# In rising order of authority.
-FILE_NAMES = ("adapter_config.json", "hparams.yaml", "args.yaml", "args.json", "training_args.bin")
+MAX_VALUES = 20_000
+MAX_DEPTH = 8
 
 
 class Opaque:
     """Stands for an object that cannot be shown without running its code."""
 
 
-def read_settings(path: Path) -> dict[str, object]:
-    with open_content(path) as content:
-        if content.size > MAX_SIZE:
-            raise UnreadableError(f"is over {MAX_SIZE >> 20} MiB, the limit for settings")
-        data = content.whole()
-    if not data.strip():
-        return {}
-    if path.suffix == ".bin":
-        from trainwatch._formats.huggingface.training_args import plain_values
-
-        return flatten(plain_values(data))
-    if path.suffix == ".yaml":
-        return flatten(_yaml(decode(data)))
-    if (settings := jsontext.parse_object(data)) is None:
-        raise UnreadableError("is not a JSON object")
-    return flatten(settings)
+class FlatSettings(NamedTuple):
+    values: Mapping[str, object]
+    # What a limit left out. Their path is for the caller to fill in.
+    cut: tuple[Problem, ...]
 
 
-def flatten(settings: object) -> dict[str, object]:
-    """Plain values under dotted names, with secrets masked."""
-    flat: dict[str, object] = {}
-    # References can make a small file expand without end, so the walk has a budget.
-    budget = iter(range(_MOST_VALUES))
+class SettingsFiles(NamedTuple):
+    names: tuple[str, ...]
+    parse: Callable[[bytes], object]
+    is_text: bool = True
 
-    def plain(value: object, depth: int) -> object:
-        if next(budget, None) is None or depth > _DEEPEST:
-            return Opaque
-        if isinstance(value, dict):
-            pairs = ((key, plain(item, depth + 1)) for key, item in _limited(value.items(), budget))
-            return {str(key): item for key, item in pairs if item is not Opaque}
-        if isinstance(value, list | tuple):
-            items = [plain(item, depth + 1) for item in _limited(value, budget)]
-            return Opaque if any(item is Opaque for item in items) else items
-        if isinstance(value, float) and not math.isfinite(value):
-            return str(value)
-        if isinstance(value, int) and abs(value) > 2**200:
-            return Opaque
-        return value if value is None or isinstance(value, int | float | str) else Opaque
+    def read(self, path: str) -> FlatSettings:
+        with open_content(path) as content:
+            if content.size > MAX_SIZE:
+                raise UnreadableError(f"is over {MAX_SIZE >> 20} MiB, the limit for settings")
+            data = (content.text if self.is_text else content).whole()
+        return flatten(self.parse(data) if data.strip() else {})
+
+
+def flatten(settings: object) -> FlatSettings:
+    """Plain values under dotted names."""
+    walk, flat = _Walk(), dict[str, object]()
 
     def add(name: str, value: object) -> None:
         if isinstance(value, dict):
             for key, item in value.items():
                 add(f"{name}.{key}" if name else key, item)
         elif name:
-            flat[name] = mask(name, value)
+            flat[name] = value
 
-    add("", plain(settings, 0))
-    return flat
-
-
-def _limited(items: Any, budget: Any) -> Any:
-    return (item for item, _ in zip(items, budget, strict=False))
+    add("", walk.plain(settings, 0))
+    cut = (f"has settings {limit}, the limit; those are left out" for limit in sorted(walk.passed))
+    return FlatSettings(flat, tuple(Problem("", cause, ProblemKind.SKIPPED) for cause in cut))
 
 
-def _yaml(text: str) -> object:
+class _Walk:
+    """References can make a small file expand without end, so it counts what it has passed."""
+
+    def __init__(self) -> None:
+        self.passed: set[str] = set()
+        self._values = self._containers = 0
+
+    def plain(self, value: object, depth: int) -> object:
+        if isinstance(value, dict | list | tuple):
+            self._containers += 1
+            if depth > MAX_DEPTH:
+                self.passed.add(f"over {MAX_DEPTH} levels deep")
+                return Opaque
+            return self._inside(value, depth + 1)
+        self._values += 1
+        if isinstance(value, float) and not math.isfinite(value):
+            return str(value)
+        if isinstance(value, int) and abs(value) > 2**200:
+            return Opaque
+        return value if value is None or isinstance(value, int | float | str) else Opaque
+
+    def _inside(self, value: dict[object, object] | Sequence[object], depth: int) -> object:
+        items: dict[object, object] = {}
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if self._values >= MAX_VALUES or self._containers > MAX_VALUES:
+                self.passed.add(f"beyond its first {MAX_VALUES:,} values")
+                items[key] = Opaque
+                break
+            items[key] = self.plain(item, depth)
+        if isinstance(value, dict):
+            return {str(key): item for key, item in items.items() if item is not Opaque}
+        return Opaque if any(item is Opaque for item in items.values()) else list(items.values())
+
+
+def parse_json(data: bytes) -> object:
+    if (settings := jsontext.parse_object(data)) is None:
+        raise UnreadableError("is not a JSON object")
+    return settings
+
+
+def _parse_yaml(data: bytes) -> object:
     import yaml
 
     class Loader(yaml.SafeLoader):
@@ -94,6 +113,10 @@ def _yaml(text: str) -> object:
     exponent = re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$")
     Loader.add_implicit_resolver("tag:yaml.org,2002:float", exponent, list("-+0123456789"))
     try:
-        return yaml.load(text, Loader)
+        return yaml.load(decode(data), Loader)
     except Exception as error:  # PyYAML lets its constructors' own errors through
         raise UnreadableError(f"is not valid YAML: {str(error).splitlines()[0]}") from None
+
+
+YAML_FILES = SettingsFiles(("hparams.yaml", "args.yaml"), _parse_yaml)
+JSON_FILES = SettingsFiles(("args.json",), parse_json)

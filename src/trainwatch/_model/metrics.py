@@ -27,9 +27,10 @@ def _set(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
-_EVAL = _set("eval evaluation val valid validation dev test")
+# Wherever they stand: in a metric's name, a column of phases, a line or a folder's name.
+EVALUATION_WORDS = _set("eval evaluation val valid validation dev test")
 _EVAL_PREFIXES = ("metrics/", "coco/", "bbox/", "segm/", "accuracy/top")
-_TRAIN = _set("train training tr")
+SIDE_WORDS = EVALUATION_WORDS | _set("train training tr")
 _BOOKKEEPING = _set(
     "runtime time second sec seconds eta flos flops tflops mfu memory mem vram throughput speed "
     "tokens parameters params percentage dur duration durations elapsed iterations size count hp"
@@ -57,7 +58,7 @@ def _words(name: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=16384)
 def is_evaluation(name: str) -> bool:
-    return not _EVAL.isdisjoint(_words(name)) or name.startswith(_EVAL_PREFIXES)
+    return not EVALUATION_WORDS.isdisjoint(_words(name)) or name.startswith(_EVAL_PREFIXES)
 
 
 @lru_cache(maxsize=16384)
@@ -86,9 +87,19 @@ def kind(name: str) -> Kind:
     return Kind.TASK if scored else Kind.OTHER
 
 
+def is_loss(name: str) -> bool:
+    return kind(name) <= Kind.EVAL_LOSS
+
+
 def is_telling(name: str) -> bool:
     """Whether only a training log would be likely to have a column of this name."""
     return kind(name) <= Kind.GRAD_NORM and _words(name)[-1:] not in (("score",), ("match",))
+
+
+def is_runtime(name: str) -> bool:
+    """Whether it is the seconds that training, or an evaluation, took."""
+    words = _words(name)
+    return len(words) == 2 and words[0] in SIDE_WORDS and words[1] == "runtime"
 
 
 def is_off_axis(name: str) -> bool:
@@ -107,7 +118,7 @@ class Roles(NamedTuple):
 
 
 def _plainness(name: str) -> tuple[int, bool, int]:
-    extra = [word for word in _words(name) if word not in _EVAL | _TRAIN | {"loss"}]
+    extra = [word for word in _words(name) if word not in SIDE_WORDS | {"loss"}]
     ranks = [_WHOLE_LOSS.index(word) + 1 for word in extra if word in _WHOLE_LOSS]
     return len(extra) - len(ranks), "test" in _words(name), sum(ranks)
 
@@ -133,7 +144,7 @@ def quantity(name: str, known: Roles) -> str:
             return role
     words = ["accuracy" if word == "acc" else word for word in _words(name)]
     side = ["test" if "test" in words else "eval"] if is_evaluation(name) else []
-    return "_".join(side + [word for word in words if word not in _EVAL | _TRAIN]) or name
+    return "_".join(side + [word for word in words if word not in SIDE_WORDS]) or name
 
 
 def by_interest(names: Iterable[str], known: Roles) -> list[str]:

@@ -6,26 +6,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Direction, Roles
+from trainwatch._model.problem import Problem
 from trainwatch._model.series import Series
+from trainwatch._model.traits import Traits
 
 Status = Literal["running", "stalled", "stopped", "failed", "finished"]
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
+_T = TypeVar("_T")
 
 
-class Problem(NamedTuple):
-    path: str
-    message: str
-
-
-class Source(NamedTuple):
+class SourceNote(NamedTuple):
     path: str
     format: str
     label: str
+    traits: Traits = Traits()
 
 
 class Alert(NamedTuple):
@@ -41,6 +40,7 @@ class Alert(NamedTuple):
     variant: str = ""
     # How often the same trouble has struck at this step before.
     repeat: int = 0
+    title: str = ""
 
     @property
     def episode(self) -> tuple[str, int, str, int]:
@@ -59,9 +59,12 @@ class Checkpoint(NamedTuple):
     bytes: int | None = None
     modified: float | None = None
     complete: bool = True
-    resumable: bool = False
+    # None where that cannot be told without opening it.
+    resumable: bool | None = False
     # Left by an earlier job in the same folder: the run's curves say nothing of it.
     stale: bool = False
+    # What its trainer's command line takes it with.
+    resume_flag: str = ""
 
 
 class RecordedBest(NamedTuple):
@@ -81,6 +84,26 @@ class Best(NamedTuple):
     step: int
     epoch: float | None
     checkpoint: Checkpoint | None
+
+
+class Plan(NamedTuple):
+    """What a job's settings say that it will do, in no trainer's own words."""
+
+    epochs: float | None = None
+    save_interval: int | None = None
+    saves_each_epoch: bool = False
+    # Beyond this many the oldest is deleted.
+    most_saves: int | None = None
+    # The names that the metric which it chooses its best by may have, the likeliest first.
+    best_metrics: tuple[str, ...] = ()
+    best_direction: Direction | None = None
+
+
+class Failure(NamedTuple):
+    """From this step on, the weights are not to be trusted."""
+
+    what: str
+    step: int
 
 
 class Timing(NamedTuple):
@@ -109,6 +132,7 @@ class Gpu(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    # The least of its logs' keys, so that it is the same however the run was come upon.
     key: str
     name: str
     path: Path
@@ -120,19 +144,24 @@ class Run:
     # Seconds on some real clock at each step. Only differences mean anything.
     clock: Series | None = None
     timing: Timing = field(default_factory=Timing)
-    sources: tuple[Source, ...] = ()
+    sources: tuple[SourceNote, ...] = ()
     summary: Mapping[str, float] = field(default_factory=dict)
     config: Mapping[str, object] = field(default_factory=dict)
+    plan: Plan = field(default_factory=Plan)
     resumes: tuple[int, ...] = ()
     checkpoints: tuple[Checkpoint, ...] = ()
     recorded_best: RecordedBest | None = None
-    free_bytes: int | None = None
     device: int | None = None
     crash: str | None = None
     process_gone: bool = False
     pids: frozenset[int] = frozenset()
     tail: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
+    # Its other logs' keys. It may have gone by one of them, before it had all its logs.
+    aliases: tuple[str, ...] = ()
+    failure: Failure | None = None
+    # Metrics whose zeros are a fault, and so no record low.
+    false_zeros: frozenset[str] = frozenset()
     best: Best | None = None
     alerts: tuple[Alert, ...] = ()
 
@@ -149,17 +178,18 @@ class Run:
         """This run's name for each quantity."""
         return {metrics.quantity(name, self.roles): name for name in reversed(self.metric_names)}
 
+    def entry_in(self, by_key: Mapping[str, _T]) -> _T | None:
+        """What was kept for this run, under its present key or an earlier one."""
+        if self.key in by_key:
+            return by_key[self.key]
+        return next((by_key[key] for key in self.aliases if key in by_key), None)
+
     def get(self, name: str | None) -> Series | None:
         return None if name is None else self.series.get(name)
 
     def find(self, name: str) -> Series | None:
         """The series of this name, or the same quantity under this trainer's name for it."""
         return self.get(name) or self.get(self.quantities.get(metrics.quantity(name, Roles())))
-
-    def setting(self, name: str) -> float | None:
-        """A positive numeric setting."""
-        value = self.config.get(name)
-        return float(value) if isinstance(value, int | float) and 0 < value < 1e18 else None
 
     def epoch_at(self, step: int) -> float | None:
         epochs = self.get("epoch")

@@ -107,6 +107,10 @@ class Column:
         self._borrowed = False
         self._view: Series | None = None
 
+    @property
+    def first_step(self) -> int:
+        return int(self._steps[0]) if self.size else NO_STEP
+
     def extend(self, steps: Ints, values: Floats) -> None:
         """Add points whose steps rise strictly from beyond the last one."""
         if len(steps):
@@ -143,7 +147,7 @@ class Column:
         return self._view
 
     def fork(self) -> Column:
-        """A throwaway copy for trying out a point. It borrows this column's spare room."""
+        """A throwaway copy for trying out a point. It takes its own room before it adds one."""
         if self.size:
             self.series()  # shared with the copy, and safe from it
         twin = Column.__new__(Column)
@@ -152,10 +156,12 @@ class Column:
 
     def _make_room(self, count: int) -> int:
         self._view = None
-        if self._borrowed:
-            self.lineage, self._borrowed = object(), False
         end = self.size + count
-        if end > len(self._steps):
+        if self._borrowed:
+            # The original will append in place, over whatever was published from here.
+            self.lineage = object()
+            self._reallocate(end + 4)
+        elif end > len(self._steps):
             self._reallocate(max(end, 2 * self.size))
         return end
 
@@ -165,7 +171,8 @@ class Column:
             self._steps[: self.size],
             self._values[: self.size],
         )
-        self._steps, self._values, self._shared = steps, values, False
+        self._steps, self._values = steps, values
+        self._shared = self._borrowed = False
 
 
 def all_steps(series: Iterable[Series]) -> Ints:

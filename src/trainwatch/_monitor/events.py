@@ -46,12 +46,12 @@ class EventFinder:
         if not snapshot.complete:
             return []
         # A run may drop out of view, as when its only checkpoint is replaced.
-        keys = {run.key for run in snapshot.runs}
+        keys = {key for run in snapshot.runs for key in (run.key, *run.aliases)}
         gone = [(key, held) for key, held in self._known.items() if key not in keys]
         known = {key: held._replace(run=None) for key, held in gone[-_MOST_GONE:]}
         found = []
         for run in snapshot.runs:
-            held = self._known.get(run.key)
+            held = run.entry_in(self._known)
             if held and held.run is run:
                 known[run.key] = held
                 continue

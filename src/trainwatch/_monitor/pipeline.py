@@ -9,14 +9,38 @@ from collections import Counter
 from collections.abc import Callable
 
 from trainwatch._alerts.engine import Engine
-from trainwatch._alerts.rules.disk_space import lasting_need
-from trainwatch._analysis.best import best_of, contradiction, series_for
-from trainwatch._analysis.ruin import has_false_zeros
-from trainwatch._model.run import Gpu, Problem, Run, Snapshot
+from trainwatch._alerts.rule import Surroundings
+from trainwatch._alerts.rules.disk_space import Need, lasting_need, need_of
+from trainwatch._formats.source import ReadContext
+from trainwatch._model.run import Gpu, Run, Snapshot
+from trainwatch._monitor import notes
 from trainwatch._monitor.options import Options
-from trainwatch._runs.sources import Context
+from trainwatch._monitor.secrets import RunMasker, masked_problems
 from trainwatch._runs.tracker import Tracker
 from trainwatch._system.gpus import GpuSampler
+
+
+class _Judge:
+    """Of one run. It works only when the run, or what bears on it, has changed."""
+
+    def __init__(self, options: Options) -> None:
+        self._options, self._masker = options, RunMasker()
+        self._engine = Engine(options.thresholds, options.muted, options.best)
+        self._tracked: Run | None = None
+        self._judged: tuple[Surroundings, Run] | None = None
+        self.need: Need | None = None
+
+    def see(self, run: Run) -> None:
+        if run is not self._tracked:
+            self._tracked, self._judged, self.need = run, None, need_of(run)
+
+    def judged(self, run: Run, surroundings: Surroundings) -> Run:
+        if self._judged is None or self._judged[0] != surroundings:
+            run = dataclasses.replace(
+                run, problems=(*run.problems, *notes.of_run(run, self._options))
+            )
+            self._judged = surroundings, self._engine.judge(self._masker.masked(run), surroundings)
+        return self._judged[1]
 
 
 class Pipeline:
@@ -28,29 +52,28 @@ class Pipeline:
         clock: Callable[[], float] = time.time,
         progress: Callable[[str, float], None] = lambda path, fraction: None,
     ) -> None:
-        context = Context(clock, progress, live)
+        context = ReadContext(clock, progress, live)
         self.tracker = Tracker(options.paths, context, options.logs, options.stall_after)
         self._options = options
-        self._engines: dict[str, Engine] = {}
-        self._judged: dict[str, tuple[Run, Run]] = {}
+        self._judges: dict[str, _Judge] = {}
         self._complete = False
 
     def snapshot(self, gpus: tuple[Gpu, ...] = ()) -> Snapshot:
-        judged, tracked = {}, list(self.tracker.runs())
-        needs, claims = {run.key: lasting_need(run) for run in tracked}, Counter[int | None]()
+        tracked, claims = self.tracker.runs(), Counter[int | None]()
+        self._judges = {
+            run.key: run.entry_in(self._judges) or _Judge(self._options) for run in tracked
+        }
         for run in tracked:
-            claims[run.device] += needs[run.key]
-        for run in tracked:
-            held = self._judged.get(run.key)
-            # A stall alert tells what the GPUs are doing now.
-            same = held and held[0] is run and not (gpus and run.status == "stalled")
-            others = claims[run.device] - needs[run.key]
-            judged[run.key] = held if held and same else (run, self._judge(run, gpus, others))
-        self._judged = judged
-        self._engines = {key: engine for key, engine in self._engines.items() if key in judged}
+            self._judges[run.key].see(run)
+            claims[run.device] += lasting_need(run, self._judges[run.key].need)
+        runs = tuple(
+            self._judges[run.key].judged(run, self._surroundings(run, gpus, claims[run.device]))
+            for run in tracked
+        )
         self._complete |= not self.tracker.busy
-        runs = tuple(run for _, run in judged.values())
-        return Snapshot(runs, tuple(self.tracker.problems()), complete=self._complete, gpus=gpus)
+        problems = self.tracker.problems()
+        problems += notes.of_all_runs(runs, self._options) if self._complete else []
+        return Snapshot(runs, masked_problems(problems), complete=self._complete, gpus=gpus)
 
     def refresh(self) -> Snapshot:
         """Takes in every change, however long that takes."""
@@ -58,30 +81,18 @@ class Pipeline:
         self.tracker.work(math.inf)
         return self.snapshot()
 
-    def _judge(self, run: Run, gpus: tuple[Gpu, ...], claimed_bytes: int) -> Run:
-        options = self._options
-        if run.key not in self._engines:
-            self._engines[run.key] = Engine(options.thresholds, options.muted)
-        best = best_of(run, options.best)
-        run = dataclasses.replace(run, best=best, problems=(*run.problems, *self._notes(run)))
-        alerts = self._engines[run.key].alerts(run, gpus, claimed_bytes)
-        run = dataclasses.replace(run, alerts=alerts)
-        if best and has_false_zeros(run, best.metric):
-            return dataclasses.replace(run, best=best_of(run, options.best))
-        return run
-
-    def _notes(self, run: Run) -> list[Problem]:
-        options = self._options
-        notes = [Problem(run.sources[0].path, note) for note in [contradiction(run)] if note]
-        absent = [("--alert", t.metric) for t in options.thresholds if not run.find(t.metric)]
-        if options.best and not series_for(run, options.best):
-            absent.append(("--best", options.best.metric))
-        yet = "" if run.ended else " yet"
-        return notes + [
-            Problem(str(run.path), f"{flag} names {metric}, which this run has not logged{yet}")
-            for flag, metric in absent
-            if run.series
-        ]
+    def _surroundings(self, run: Run, gpus: tuple[Gpu, ...], claimed: int) -> Surroundings:
+        """Only what an alert would tell of, since any change has the run judged again."""
+        told, need = (
+            Surroundings(gpus if run.status == "stalled" else ()),
+            self._judges[run.key].need,
+        )
+        if need is None:
+            return told
+        disk = Surroundings(
+            told.gpus, self.tracker.free_bytes(run), claimed - lasting_need(run, need)
+        )
+        return disk if need.exceeds(disk) else told
 
 
 def read_once(options: Options) -> Snapshot:

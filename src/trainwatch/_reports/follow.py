@@ -6,7 +6,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from trainwatch._model.run import Problem, Snapshot
+from trainwatch._model.problem import Problem
+from trainwatch._model.run import Snapshot
 from trainwatch._monitor.events import EventFinder
 from trainwatch._monitor.live import Monitor
 from trainwatch._reports.notify import Notifier
@@ -32,12 +33,10 @@ def follow(
             say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {event.run.name}: {event_text(event)}")
         if not snapshot.complete or snapshot.loading:
             continue
-        problems = {*snapshot.problems, *(p for run in snapshot.runs for p in run.problems)}
-        # A count of skipped lines keeps changing. Its first line says which trouble it is.
-        problems = {Problem(path, message.partition(", with ")[0]) for path, message in problems}
-        for problem in sorted(problems - told):
-            warn(f"{problem.path}: {problem.message}")
-        told |= problems
+        for problem in (*snapshot.problems, *(p for run in snapshot.runs for p in run.problems)):
+            if (first := problem._replace(repeats=0)) not in told:
+                told.add(first)
+                warn(str(first))
         if unheard() or (snapshot.runs and all(run.ended for run in snapshot.runs)):
             return snapshot
         if not snapshot.runs and not waiting:

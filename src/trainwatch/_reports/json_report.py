@@ -6,6 +6,7 @@ import json
 import math
 from typing import Any
 
+from trainwatch._model.problem import Problem
 from trainwatch._model.run import Alert, Best, Checkpoint, Run, Snapshot
 from trainwatch._model.series import Series
 
@@ -22,7 +23,7 @@ def report(snapshot: Snapshot, now: float) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "runs": [run_fields(run, now) for run in snapshot.runs],
-        "problems": [problem._asdict() for problem in snapshot.problems],
+        "problems": list(map(_problem, snapshot.problems)),
     }
 
 
@@ -46,8 +47,12 @@ def run_fields(run: Run, now: float) -> dict[str, Any]:
         "best": _best(run.best) if run.best else None,
         "checkpoints": [_checkpoint(checkpoint) for checkpoint in run.checkpoints],
         "alerts": [alert_fields(alert) for alert in run.alerts],
-        "problems": [problem._asdict() for problem in run.problems],
+        "problems": list(map(_problem, run.problems)),
     }
+
+
+def _problem(problem: Problem) -> dict[str, str]:
+    return {"path": problem.path, "message": problem.message}
 
 
 def _metric(series: Series) -> dict[str, Any]:

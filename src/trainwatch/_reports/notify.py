@@ -16,7 +16,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from trainwatch._analysis.verdict import title_of
 from trainwatch._monitor.events import Event
 from trainwatch._reports import json_report
 from trainwatch._reports.phrases import event_text
@@ -88,7 +87,7 @@ def apprise_sender(url: str) -> Callable[[Event], None]:
 
     def send(event: Event) -> None:
         advice = f"\n{event.alert.advice}" if event.alert else ""
-        what = title_of(event.alert.rule) if event.alert else event.run.status
+        what = event.alert.title if event.alert else event.run.status
         title = printable(f"trainwatch: {event.run.name}: {what}")
         body = printable(event_text(event)) + advice
         kind, text = apprise.NotifyType(_APPRISE_TYPES[event.severity]), apprise.NotifyFormat.TEXT

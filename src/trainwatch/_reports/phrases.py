@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from trainwatch._analysis.verdict import title_of
+from trainwatch._model import metrics
 from trainwatch._model.metrics import Direction
 from trainwatch._model.run import Alert, Run, Severity, Status
 from trainwatch._monitor.events import Event
@@ -42,10 +42,9 @@ def progress_text(run: Run) -> str:
 def epoch_text(run: Run) -> str:
     if run.epoch is None:
         return ""
-    total = run.setting("num_train_epochs")
-    # With max_steps set, the number of epochs among the arguments is only a default.
+    total = run.plan.epochs
     fits = total and run.progress and abs(run.epoch / total - run.progress) < 0.1 + 1 / total
-    known = fits and total and run.epoch <= total + 0.01 and not run.setting("max_steps")
+    known = fits and total and run.epoch <= total + 0.01
     return f"epoch {number(run.epoch, 3 if run.epoch < 100 else 5)}" + (
         f"/{number(total)}" if known else ""
     )
@@ -58,9 +57,13 @@ def rate_text(run: Run) -> str:
     return f"{number(rate, 3)} steps/s" if rate >= 0.5 else f"{number(1 / rate, 3)} s/step"
 
 
+def _is_training_time(name: str) -> bool:
+    return metrics.is_runtime(name) and not metrics.is_evaluation(name)
+
+
 def eta_text(run: Run, now: float) -> str:
     if run.ended:
-        took = run.summary.get("train_runtime")
+        took = next((run.summary[name] for name in run.summary if _is_training_time(name)), None)
         return f"took {duration(took)}" if took and 0 < took < 1e9 else ""
     eta = run.eta(now)
     if eta is None or eta > 1e9:
@@ -83,7 +86,7 @@ def ranking_text(metric: str, direction: Direction) -> str:
 
 
 def alert_text(alert: Alert) -> str:
-    return f"{title_of(alert.rule)}: {alert.message}"
+    return f"{alert.title}: {alert.message}"
 
 
 def event_text(event: Event) -> str:

@@ -21,7 +21,7 @@ def summary(runs: Sequence[Run], now: float, width: int) -> Iterator[str]:
     yield from _one(runs[0], now, width) if len(runs) == 1 else _several(runs, now, width)
     for run in runs:
         for problem in run.problems:
-            yield f"problem: {problem.path}: {problem.message}"
+            yield f"problem: {problem}"
 
 
 def _wrapped(text: str, width: int, lead: str = "") -> Iterator[str]:

@@ -1,143 +1,110 @@
-"""What is on disk of a run's checkpoints. Weights are measured, never opened."""
+"""What is on disk of a run's checkpoints."""
 
 from __future__ import annotations
 
 import math
 import os
 import re
-import shutil
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
-from trainwatch._discovery.path_rules import CHECKPOINT
 from trainwatch._discovery.stamps import Stamp, stamp_of
-from trainwatch._formats.huggingface.trainer_state import FILE_NAME as STATE
-from trainwatch._formats.huggingface.trainer_state import last_loss
-from trainwatch._formats.io.content import open_content
-from trainwatch._model.run import Checkpoint
+from trainwatch._formats import registry
+from trainwatch._formats.io.failures import READ_ERRORS
+from trainwatch._formats.saves import SaveLayout, entries_of
+from trainwatch._model.log import Log
+from trainwatch._model.run import Checkpoint, Run
 from trainwatch._model.series import Series
-from trainwatch._runs.ownership.in_folder import same_loss
-from trainwatch._runs.sources import READ_ERRORS
-
-_OPTIMIZER = re.compile(r"optimizer|global_step\d+$")
-_UNFINISHED = "checkpoint-is-incomplete.txt"
-_NAMED_SAVE = re.compile(r"epoch=(\d{1,9})-step=(\d{1,15}).*\.ckpt")
-_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
-_MOST_FILES = 5000
+from trainwatch._runs.ownership.agreement import same_loss
 
 
-def file_name(recorded: str) -> str:
-    """The last part of a path from any machine, Windows too."""
-    return re.split(r"[/\\]", recorded.rstrip("/\\"))[-1]
-
-
-def disk_of(folder: str) -> tuple[int | None, int | None]:
-    """Its device, and the bytes free there."""
-    try:
-        return os.stat(folder).st_dev, shutil.disk_usage(folder).free
-    except OSError:
-        return None, None
+class _Measured(NamedTuple):
+    layout: SaveLayout
+    stamps: list[Stamp | None]
+    saves: list[Checkpoint]
 
 
 class CheckpointIndex:
-    """The checkpoints in one run's folder."""
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._frameworks: Collection[str] = ()
+        self._entries: dict[str, _Measured] = {}
+        self._open: list[str] = []
 
-    def __init__(self, home: str) -> None:
-        self._home = home
-        self._measured: dict[str, tuple[object, Checkpoint]] = {}
-        self._others: list[Checkpoint] = []
+    def look(self, folders: Sequence[str], frameworks: Collection[str]) -> None:
+        held = self._entries if frameworks == self._frameworks else {}
+        self._entries, self._frameworks = {}, frameworks
+        for entry in (entry for folder in folders for entry in entries_of(folder)):
+            for layout in registry.SAVE_LAYOUTS:
+                if layout.name.fullmatch(entry.name):
+                    found = held.get(entry.path)
+                    if found is None or self._differs(entry.path, found):
+                        found = self._measure(entry.path, layout)
+                    self._entries[entry.path] = found
+        saves = [(c, path) for path, found in self._entries.items() for c in found.saves]
+        newest = max(saves, key=lambda save: save[0].modified or 0, default=None)
+        self._open = [path for c, path in saves if not c.complete or (c, path) == newest]
+        self._open += [path for path, found in self._entries.items() if not found.saves]
 
-    def look(self, has_state: bool) -> None:
-        measured, others = {}, list[Checkpoint]()
-        for entry in _entries(self._home):
-            if found := CHECKPOINT.fullmatch(entry.name):
-                stamps = stamp_of(entry.path), stamp_of(os.path.join(entry.path, STATE))
-                held = self._measured.get(entry.path)
-                if held and held[0] == stamps and held[1].complete:
-                    measured[entry.path] = held
-                elif stamps[0]:
-                    saved = _measure(entry.path, int(found[2]), stamps[0], stamps[1], has_state)
-                    complete = saved.complete and not found[1]
-                    measured[entry.path] = stamps, saved._replace(complete=complete)
-            elif entry.name == "checkpoints":
-                others += _lightning_saves(entry.path)
-        self._measured, self._others = measured, others
+    def changed(self) -> bool:
+        """Of those that may still be being written."""
+        return any(self._differs(path, self._entries[path]) for path in self._open)
 
-    def saved(self, step: int | None, loss: Series | None, since: float) -> list[Checkpoint]:
-        """`since` is when the run last wrote: a save from before then, yet ahead, is not its."""
-        found = sorted((saved for _, saved in self._measured.values()), key=lambda c: c.step)
+    def of(self, run: Run, logs: Sequence[Log]) -> tuple[Checkpoint, ...]:
+        found = self._saved(run, max(log.provenance.modified for log in logs))
+        found += [self._located(listed) for log in logs for listed in log.checkpoints]
+        return tuple(
+            c._replace(epoch=run.epoch_at(c.step)) if c.epoch is None and not c.stale else c
+            for c in sorted(found, key=lambda checkpoint: (checkpoint.step, checkpoint.path))
+        )
 
-        def ahead(saved: Checkpoint) -> bool:
-            return step is not None and saved.step > step and (saved.modified or 0) < since
+    def _measure(self, path: str, layout: SaveLayout) -> _Measured:
+        stamps = _stamps_of(path, layout)  # first, so that a write meanwhile shows as a change
+        return _Measured(layout, stamps, layout.measure(path, self._frameworks))
 
-        if any(map(ahead, found)):
-            found = [c._replace(stale=ahead(c) or _is_foreign(c, loss)) for c in found]
-        return found + self._others
+    def _differs(self, path: str, held: _Measured) -> bool:
+        if _stamps_of(path, held.layout) != held.stamps:
+            return True
+        # A file that grows leaves its folder's time as it was.
+        sealed = held.layout.last_file and all(saved.complete for saved in held.saves)
+        return not sealed and held.layout.measure(path, self._frameworks) != held.saves
 
-    def locate(self, listed: Sequence[Checkpoint]) -> list[Checkpoint]:
-        """Recorded paths may be another machine's, so each is looked for here by its name."""
-        located = []
-        for checkpoint in listed:
-            here = os.path.join(self._home, file_name(checkpoint.path))
-            stamp = stamp_of(here) if file_name(checkpoint.path) else None
-            if stamp is None and os.path.isabs(checkpoint.path):
-                here, stamp = checkpoint.path, stamp_of(checkpoint.path)
-            if stamp:
-                checkpoint = checkpoint._replace(path=here, exists=True, bytes=stamp.size)
-            located.append(checkpoint)
-        return located
+    def _saved(self, run: Run, written: float) -> list[Checkpoint]:
+        """A save from before the run last wrote, yet ahead of it, is an earlier job's."""
+
+        def is_ahead(saved: Checkpoint) -> bool:
+            return (
+                run.step is not None and saved.step > run.step and (saved.modified or 0) < written
+            )
+
+        found = [(c, entry.layout) for entry in self._entries.values() for c in entry.saves]
+        # Only a save that records its own step is sure to count as the logs do.
+        if not any(layout.last_file and is_ahead(saved) for saved, layout in found):
+            return [saved for saved, _ in found]
+        loss = run.get(run.roles.loss)
+        return [
+            saved._replace(stale=is_ahead(saved) or _is_foreign(saved, layout, loss))
+            for saved, layout in found
+        ]
+
+    def _located(self, listed: Checkpoint) -> Checkpoint:
+        """A recorded path may be another machine's, Windows too, so it is looked for by name."""
+        name = re.split(r"[/\\]", listed.path.rstrip("/\\"))[-1]
+        places = [os.path.join(self._folder, name)] if name else []
+        for path in places + [listed.path] * os.path.isabs(listed.path):
+            if stamp := stamp_of(path):
+                return listed._replace(path=path, exists=True, bytes=stamp.size)
+        return listed
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
+def _stamps_of(path: str, layout: SaveLayout) -> list[Stamp | None]:
+    inside = [os.path.join(path, layout.last_file)] if layout.last_file else []
+    return [stamp_of(one) for one in (path, *inside)]
+
+
+def _is_foreign(saved: Checkpoint, layout: SaveLayout, loss: Series | None) -> bool:
     try:
-        with os.scandir(folder) as entries:
-            return [entry for entry, _ in zip(entries, range(4 * _MOST_FILES), strict=False)]
-    except OSError:
-        return []
-
-
-def _sizes(entries: list[os.DirEntry[str]], depth: int = 0) -> Iterator[int]:
-    for entry in entries[:_MOST_FILES]:
-        try:
-            if not entry.is_dir(follow_symlinks=False):
-                yield entry.stat().st_size
-            elif depth < 2:
-                yield from _sizes(_entries(entry.path), depth + 1)
-        except OSError:
-            continue  # rotated away just now
-
-
-def _measure(
-    path: str, step: int, folder: Stamp, state: Stamp | None, has_state: bool
-) -> Checkpoint:
-    entries = _entries(path)
-    names = [entry.name for entry in entries]
-    # Trainer writes the state last. Other trainers write none.
-    written = bool(state and state.size) if has_state else any(n.endswith(_WEIGHTS) for n in names)
-    complete = written and _UNFINISHED not in names
-    return Checkpoint(
-        path,
-        step,
-        exists=True,
-        bytes=sum(_sizes(entries)),
-        modified=(state or folder).modified,
-        complete=complete,
-        resumable=complete and any(map(_OPTIMIZER.match, names)),
-    )
-
-
-def _lightning_saves(folder: str) -> Iterator[Checkpoint]:
-    for entry in _entries(folder):
-        if (found := _NAMED_SAVE.fullmatch(entry.name)) and (stamp := stamp_of(entry.path)):
-            # Its name counts steps from one, and its logs from zero.
-            step, epoch = int(found[2]) - 1, float(found[1])
-            yield Checkpoint(entry.path, step, epoch, True, stamp.size, stamp.modified)
-
-
-def _is_foreign(saved: Checkpoint, loss: Series | None) -> bool:
-    try:
-        with open_content(Path(saved.path, STATE)) as content:
-            point = last_loss(content)
+        point = layout.last_loss(saved.path)
     except READ_ERRORS:
         return False
     if point is None or loss is None or not math.isfinite(point.value):

@@ -1,127 +1,115 @@
-"""Which sources a later launch has superseded, and from which step."""
+"""Which logs a later launch has superseded, and from which step."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trainwatch._formats.io.reader import Reader
-from trainwatch._model.log import CLOCK, Log
+from trainwatch._model.curves import Numbering
+from trainwatch._model.log import Ending, Log
 from trainwatch._model.series import END_OF_STEPS, NO_STEP
-from trainwatch._runs.ownership.in_folder import agreement
-from trainwatch._runs.sources import FileSource
+from trainwatch._runs.ownership.agreement import agreement
+
+# A log that is written this long after another's end shows that training went on.
+_WENT_ON_SECONDS = 60.0
 
 
 class Part(NamedTuple):
-    """A source, whose points count up to `cut`."""
+    """A log, whose points count up to `cut`."""
 
-    source: FileSource
-    reader: Reader
+    log: Log
     cut: int
     # False if a later launch has begun, so that this one's ending and progress are history.
     current: bool
 
-    @property
-    def log(self) -> Log:
-        return self.reader.log
 
-
-def weigh(sources: Sequence[FileSource]) -> list[Part]:
+def weigh(logs: Sequence[Log]) -> list[Part]:
     """The most exact first, and of equals the newest."""
-    launches = [s for s in sources if s.log.launched and not s.log.evaluation_only]
-    by_trainer = any(source.log.by_trainer for source in sources)
-    launches = [s for s in launches if s.log.by_trainer or (s.log.names and not by_trainer)]
+    launches = [log for log in logs if log.launch.has_trained and not log.evaluation_only]
+    # Beside the trainer's own, any other log is a copy or another program's.
+    has_own = any(log.traits.counts_training for log in logs)
+    launches = [n for n in launches if n.traits.counts_training or (n.series and not has_own)]
     parts = []
-    for source in sources:
-        later = [other for other in launches if other is not source and _follows(other, source)]
-        cut = min((_first_step_of(other.log) for other in later), default=END_OF_STEPS)
-        loss = source.log.loss()
-        if loss and cut <= loss.first.step:
+    for log in logs:
+        later = [other for other in launches if other is not log and _follows(other, log)]
+        cut = min(map(_first_step_of, later), default=END_OF_STEPS)
+        if (log.loss and cut <= log.loss.first.step) or _is_totals(log, logs):
             cut = NO_STEP
-        if source.reader:
-            parts.append(Part(source, source.reader, cut, not later))
-    parts.sort(key=lambda part: (-part.reader.exactness, -part.source.written))
-    return _without_late_evaluations(parts)
+        parts.append(Part(log, cut, not later))
+    return sorted(parts, key=lambda part: (-part.log.traits.precedence, -part.log.written))
 
 
 def newest_first(parts: list[Part]) -> list[Part]:
-    return sorted(parts, key=lambda part: (part.reader.format == "console", -part.source.written))
+    return sorted(parts, key=lambda part: (part.log.traits.is_console, -part.log.written))
 
 
 def leading_parts(current: list[Part]) -> list[Part]:
-    """The sources whose progress is the run's. Another program's bar may count anything."""
+    """The logs whose progress is the run's. Another program's bar may count anything."""
     placed = [part for part in current if not part.log.positional]
     if all(part.log.step is None for part in placed):
         placed = current
-    sure = [part for part in placed if part.log.names or part.log.by_trainer]
-    return placed if not sure or any(part.log.by_trainer for part in sure) else sure
+    sure = [part for part in placed if part.log.series or part.log.traits.counts_training]
+    return placed if not sure or any(part.log.traits.counts_training for part in sure) else sure
 
 
 def is_last_word(part: Part, current: list[Part]) -> bool:
-    """False if another source shows that training went on after this one ended."""
-    step = part.log.step
-    later = [o for o in current if o.source.written > part.source.written and o.log.launched]
-    if step is None or part.log.positional:
-        return not any(o.source.written > part.source.written + 60 for o in later)
-    return not any((o.log.step or 0) > step + 1 and not o.log.positional for o in later)
+    """False if another log shows that training went on after this one ended."""
+    log = part.log
+    later = [o.log for o in current if o.log.written > log.written and o.log.launch.has_trained]
+    if log.step is None or log.positional:
+        return not any(other.written > log.written + _WENT_ON_SECONDS for other in later)
+    return not any((other.step or 0) > log.step + 1 and not other.positional for other in later)
 
 
-def _without_late_evaluations(parts: list[Part]) -> list[Part]:
-    """An evaluation after training gets an event file of its own. It is no curve point."""
-    ends = [part.source.written for part in parts if part.log.finished and part.log.last_wall_time]
-    return [
-        part._replace(cut=NO_STEP)
-        if part.log.by_trainer
-        and part.log.evaluation_only
-        and not part.log.finished
-        and any(end <= (part.log.last_wall_time or 0) for end in ends)
-        else part
-        for part in parts
-    ]
-
-
-def _follows(later: FileSource, earlier: FileSource) -> bool:
-    new, old = later.log, earlier.log
-    if earlier.written >= later.written or new.positional:
+def _is_totals(log: Log, logs: Sequence[Log]) -> bool:
+    """Results, and an evaluation after training, may get a log of their own. They are no curve."""
+    if log.traits.holds_results:
+        return any(other.series and not other.traits.holds_results for other in logs)
+    if not log.traits.announces_end or not log.evaluation_only or log.ending.finished:
         return False
-    if not (old.positional or new.estimated or old.estimated):
+    ends = (other.launch.last_wall_time for other in logs if other.ending.finished)
+    return any(end is not None and end <= (log.launch.last_wall_time or 0) for end in ends)
+
+
+def _follows(new: Log, old: Log) -> bool:
+    if old.written >= new.written or new.positional:
+        return False
+    if old.curves.numbering is new.curves.numbering is Numbering.EXACT:
         verdicts = agreement(new, old, _first_step_of(new))
         if verdicts and not any(verdicts[-2:]):
             return True
-    began = _began(later)
-    if began is None or earlier.written >= began:
+    began = _began(new)
+    if began is None or old.written >= began:
         return False
     # File times may come from a copy or a skewed server, so they need the steps on their side.
-    both_timed = new.last_wall_time is not None and old.last_wall_time is not None
-    ended = old.finished or old.crash is not None or old.interrupted
-    if both_timed:
+    if new.launch.last_wall_time is not None and old.launch.last_wall_time is not None:
         return _same_kind(new, old)
-    return (old.step or 0) > (new.step or 0) or (ended and not new.finished)
+    ended = old.ending != Ending()
+    return (old.step or 0) > (new.step or 0) or (ended and not new.ending.finished)
 
 
 def _same_kind(new: Log, old: Log) -> bool:
     """Keras starts its validation file after its training file, within one launch."""
-    return new.by_trainer or not old.names or not set(new.names).isdisjoint(old.names)
+    shared = not new.series.keys().isdisjoint(old.series)
+    return new.traits.counts_training or not old.series or shared
 
 
-def _began(source: FileSource) -> float | None:
-    log = source.log
-    if log.process:
-        return log.process.started
-    if log.last_wall_time is not None:
-        clock = log.series(CLOCK)
-        index = clock.count_before(log.origin or 0) if clock else 0
+def _began(log: Log) -> float | None:
+    launch, clock = log.launch, log.curves.clock
+    if launch.process:
+        return launch.process.started
+    if launch.last_wall_time is not None:
+        index = clock.count_before(log.curves.launch_step or 0) if clock else 0
         return clock.point(index).value if clock and index < len(clock) else None
-    return None if log.launch_seconds is None else source.modified - log.launch_seconds - 1
+    return None if launch.seconds is None else log.provenance.modified - launch.seconds - 1
 
 
 def _first_step_of(log: Log) -> int:
     """Where its latest launch began, or NO_STEP if that started from scratch."""
-    if log.origin is None:
+    if log.curves.launch_step is None:
         return END_OF_STEPS
-    loss = log.loss()
-    if loss and len(loss) > 1 and not log.resumes:
-        first, second = loss.steps[:2].tolist()
+    if log.loss and len(log.loss) > 1 and not log.curves.resumes:
+        first, second = log.loss.steps[:2].tolist()
         if first <= second - first:
             return NO_STEP
-    return log.origin
+    return log.curves.launch_step

@@ -1,11 +1,11 @@
-"""One set of series from a run's sources: the most exact wins, and the freshest extends it."""
+"""One set of series from a run's logs: the most exact wins, and the freshest extends it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from trainwatch._model.log import CLOCK
+from trainwatch._model.curves import CLOCK
 from trainwatch._model.series import END_OF_STEPS, NO_STEP, Column, Series
 from trainwatch._runs.launches import Part
 
@@ -25,24 +25,24 @@ class Merger:
         self._held: dict[str, tuple[list[tuple[object, int, int]], Column]] = {}
 
     def series(self, parts: Sequence[Part]) -> dict[str, Series]:
-        placed = [part for part in parts if part.log.names and not part.log.positional]
-        parts = placed or [part for part in parts if part.log.names][:1]
-        names = dict.fromkeys(name for part in parts for name in part.log.names)
+        placed = [part for part in parts if part.log.series and not part.log.positional]
+        parts = placed or [part for part in parts if part.log.series][:1]
+        names = dict.fromkeys(name for part in parts for name in part.log.series)
         self._held = {n: held for n, held in self._held.items() if n in names or n == CLOCK}
         merged = ((name, self._merge(name, parts)) for name in names)
         return {name: series for name, series in merged if series}
 
     def clock(self, parts: Sequence[Part]) -> Series | None:
-        """Times of day can be joined across sources. Each elapsed clock has its own zero."""
-        timed = [part for part in parts if part.log.series(CLOCK) and part.cut != NO_STEP]
-        walls = [part for part in timed if part.log.last_wall_time is not None]
+        """Times of day can be joined across logs. Each elapsed clock has its own zero."""
+        timed = [part for part in parts if part.log.curves.clock and part.cut != NO_STEP]
+        walls = [part for part in timed if part.log.launch.last_wall_time is not None]
         if any(part.current for part in walls):
             return self._merge(CLOCK, walls)
-        timed.sort(key=lambda part: (not part.current, -part.log.columns[CLOCK].last_step))
+        timed.sort(key=lambda part: (not part.current, -_last_timed_step(part)))
         return self._merge(CLOCK, timed[:1])
 
     def _merge(self, name: str, parts: Iterable[Part]) -> Series | None:
-        stretches = _stretches((part.log.series(name), part.cut) for part in parts)
+        stretches = _stretches((_curve(part, name), part.cut) for part in parts)
         if not stretches:
             return None
         if len(stretches) == 1 and stretches[0].end - stretches[0].start == len(
@@ -61,6 +61,15 @@ class Merger:
             column.extend(series.steps[start:end], series.values[start:end])
         self._held[name] = (layout, column)
         return column.series()
+
+
+def _curve(part: Part, name: str) -> Series | None:
+    return part.log.curves.clock if name == CLOCK else part.log.series.get(name)
+
+
+def _last_timed_step(part: Part) -> int:
+    clock = part.log.curves.clock
+    return clock.last.step if clock else NO_STEP
 
 
 def _stretches(offers: Iterable[tuple[Series | None, int]]) -> list[_Stretch]:

@@ -2,19 +2,40 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
+from trainwatch._discovery.path_rules import is_within
+from trainwatch._model.run import Run
+from trainwatch._text.formatting import natural_order
+
 _SAYS_LITTLE = re.compile(r"version_\d+|v\d+-\d{8}-\d{6}|\d{8}_\d{6}")
 
 
-def names(paths: Sequence[str], roots: Sequence[str]) -> list[str]:
+class Namer:
+    def __init__(self, roots: Sequence[str]) -> None:
+        self._roots = tuple(roots)
+        self._named: dict[Run, Run] = {}
+
+    def named(self, runs: Sequence[Run]) -> list[Run]:
+        """In order. Each comes with its writer's name for it, if it shares its file."""
+        named = {}
+        for run, name in zip(runs, _names(runs, self._roots), strict=True):
+            held = self._named.get(run)
+            named[run] = held if held and held.name == name else dataclasses.replace(run, name=name)
+        self._named = named
+        return sorted(named.values(), key=lambda run: (natural_order(run.name), run.key))
+
+
+def _names(runs: Sequence[Run], roots: tuple[str, ...]) -> list[str]:
     """Each run's path beneath its root, lengthened until no two are alike."""
+    paths = [f"{run.path}{os.sep}{run.name}" if run.name else str(run.path) for run in runs]
     parts = [_parts(path) for path in paths]
-    lengths = [_natural_length(path, tuple(roots)) for path in paths]
+    lengths = [_natural_length(path, roots) for path in paths]
     while True:
         found = ["/".join(p[-length:]) or os.sep for p, length in zip(parts, lengths, strict=True)]
         counts = Counter(found)
@@ -27,19 +48,12 @@ def names(paths: Sequence[str], roots: Sequence[str]) -> list[str]:
             lengths[index] += 1
 
 
-@lru_cache(maxsize=8192)
-def order(name: str) -> tuple[tuple[str, int], ...]:
-    """So that run-2 comes before run-10."""
-    return tuple((text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,30})", name))
-
-
 def _parts(path: str) -> list[str]:
     return path.strip(os.sep).split(os.sep)
 
 
 @lru_cache(maxsize=8192)
 def _natural_length(path: str, roots: tuple[str, ...]) -> int:
-    above = [root for root in roots if path.startswith(root.rstrip(os.sep) + os.sep)]
-    if above:
-        return len(_parts(os.path.relpath(path, max(above, key=len))))
+    if above := [root for root in roots if root != path and is_within(path, root)]:
+        return len(_parts(path.removeprefix(max(above, key=len))))
     return 2 if _SAYS_LITTLE.fullmatch(os.path.basename(path)) else 1

@@ -1,33 +1,33 @@
-"""Gives steps to a console log without a bar, from what the run's other sources know."""
+"""Gives steps to a log of printed records, from what the run's other logs know now."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from trainwatch._formats.console.reader import ConsoleReader
-from trainwatch._formats.console.step_finder import Pace
-from trainwatch._runs.sources import Context, FileSource
+from trainwatch._model.log import Log, Pace
 
 
-def share_pace(sources: Sequence[FileSource], context: Context) -> None:
-    for source in sources:
-        reader = source.reader
-        if isinstance(reader, ConsoleReader) and reader.pace is None:
-            unplaced = source.log.by_trainer and source.log.positional
-            if unplaced and (found := _pace_of([s for s in sources if s is not source])):
-                reader.follow_pace(found)
-                arrived = source.arrived
-                source.update(context)
-                source.arrived = arrived
+def with_steps(logs: Sequence[Log]) -> list[Log]:
+    placed = []
+    for log in logs:
+        unplaced = log.printout.unplaced
+        pace = _pace_of([other for other in logs if other is not log]) if unplaced else None
+        placed.append(unplaced.placed(log, pace) if unplaced and pace else log)
+    return placed
 
 
-def _pace_of(sources: Sequence[FileSource]) -> Pace | None:
-    for source in sources:
-        epochs = source.log.series("epoch")
-        if epochs and not source.log.positional and 1e-9 < epochs.last.value < 1e9:
-            loss = source.log.loss()
-            interval = int(loss.steps[-1] - loss.steps[-2]) if loss and len(loss) > 1 else None
-            return Pace(epochs.last.step / epochs.last.value, interval)
-    readers = (source.reader for source in sources if not source.log.names)
-    bars = (reader for reader in readers if isinstance(reader, ConsoleReader) and reader.redraws)
-    return next((Pace(None, None, reader.redraws) for reader in bars), None)
+def _pace_of(logs: Sequence[Log]) -> Pace | None:
+    """A bar knows each step exactly. Epochs only tell about where a record belongs."""
+    newest_first = sorted(logs, key=lambda log: -log.written)
+    for log in newest_first:
+        if not log.series and log.printout.redraws:
+            return Pace(redraws=log.printout.redraws)
+    for log in newest_first:
+        if not log.positional and (epochs := log.series.get("epoch")):
+            # A new pace means placing all over again, so its point moves only as the log doubles.
+            step, epoch = epochs.point(2 ** (len(epochs).bit_length() - 1) - 1)
+            if step > 0 and 1e-9 < epoch < 1e9:
+                loss = log.loss
+                interval = int(loss.steps[-1] - loss.steps[-2]) if loss and len(loss) > 1 else None
+                return Pace(step / epoch, interval)
+    return None

@@ -1,105 +1,97 @@
-"""One folder's sources, and the runs that they make."""
+"""One folder's logs, and the runs that they make."""
 
 from __future__ import annotations
 
 import dataclasses
-import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 
-from trainwatch._formats.huggingface.trainer_state import FILE_NAME as STATE
-from trainwatch._model.run import Problem, Run
-from trainwatch._runs.ownership import in_folder as grouping
-from trainwatch._runs.run_builder import RunBuilder
-from trainwatch._runs.sources import Context, FileSource
-from trainwatch._runs.status import status_of
-from trainwatch._system import processes
-from trainwatch._system.processes import Trainer
-
-# A trainer's last writes may be read a moment after it was seen to be gone.
-_LAST_WRITES_SECONDS = 5.0
+from trainwatch._formats.io.failures import problem_of
+from trainwatch._formats.source import ReadContext
+from trainwatch._model.log import Log
+from trainwatch._model.problem import Problem
+from trainwatch._model.run import Run
+from trainwatch._runs.followed_run import FollowedRun, SeenProcesses
+from trainwatch._runs.ownership.in_folder import split_into_runs
 
 
-class Home:
-    def __init__(self, path: str, context: Context, stall_after: float | None) -> None:
+class RunFolder:
+    def __init__(self, path: str, context: ReadContext, stall_after: float | None) -> None:
         self.path = path
-        self.sources: dict[str, FileSource] = {}
-        self.runs: dict[str, Run] = {}
-        # Trouble with files that belong to none of the runs.
-        self.problems: list[Problem] = []
+        # Trouble with its files, while it has no run to tell it of.
+        self.problems: Sequence[Problem] = ()
         self._context, self._stall_after = context, stall_after
-        self._assemblies: dict[str, RunBuilder] = {}
-        self._trainers: frozenset[int] = frozenset()
-        self._trainers_left: float | None = None
-        self._families: dict[int, frozenset[int]] = {}
+        self._filed: dict[str, tuple[Sequence[Log], Sequence[Problem]]] = {}
+        self._followed: list[FollowedRun] = []
+        self._processes = SeenProcesses()
+
+    @property
+    def source_keys(self) -> Collection[str]:
+        return self._filed.keys()
+
+    @property
+    def runs(self) -> list[Run]:
+        return [followed.run for followed in self._followed]
 
     @property
     def may_be_live(self) -> bool:
-        return not self.runs or any(run.status != "finished" for run in self.runs.values())
+        return not self._followed or any(f.run.status != "finished" for f in self._followed)
 
     @property
     def updated(self) -> float:
-        return max((run.timing.updated for run in self.runs.values()), default=0.0)
+        return max((followed.run.timing.updated for followed in self._followed), default=0.0)
 
-    def rebuild(self, folder_changed: bool) -> None:
-        order = {key: index for index, key in enumerate(self.sources)}
-        groups = grouping.split_into_runs([s for s in self.sources.values() if s.usable])
-        unread = [
-            p for s in self.sources.values() if not s.usable for p in s.problems(self._context)
-        ]
-        runs, assemblies = {}, {}
-        for group in groups:
-            keys = sorted((source.key for source in group), key=order.__getitem__)
-            key = next((key for key in keys if key in self._assemblies), keys[0])
-            assembly = self._assemblies.get(key)
-            assemblies[key] = assembly or RunBuilder(
-                key, self.path, self._context, self._stall_after
-            )
-            first = group[0]
-            own_folder = len(groups) == 1 or (first.reader and first.reader.exactness == 4)
-            is_state = os.path.basename(first.path) == STATE
-            alone = first.named and not is_state and not first.attached_to
-            path = self.path if own_folder and not alone else first.path
-            run = assemblies[key].build(group, path, folder_changed)
-            runs[key] = (
-                dataclasses.replace(run, problems=(*run.problems, *unread)) if unread else run
-            )
-        self.runs, self._assemblies, self.problems = runs, assemblies, [] if runs else unread
-        self.judge()
+    def take(self, source_key: str, logs: Sequence[Log], problems: Sequence[Problem]) -> None:
+        self._filed[source_key] = logs, problems
 
-    def see_trainers(self, trainers: Iterable[Trainer]) -> None:
-        pids = frozenset(trainer.pid for trainer in trainers)
-        if self._trainers and not pids:
-            self._trainers_left = self._context.clock()
-        self._trainers = pids
+    def withdraw(self, source_key: str) -> None:
+        del self._filed[source_key]
+
+    def rebuild(self, disk_changed: bool) -> None:
+        try:
+            self._rebuild(disk_changed)
+        except Exception as error:  # What a source yields may be at fault. Its last runs stay.
+            self.problems = [problem_of(self.path, error)]
+
+    def changed_on_disk(self) -> bool:
+        return any(followed.changed_on_disk() for followed in self._followed)
+
+    def see_processes(self, pids: Iterable[int]) -> None:
+        before, now = self._processes, frozenset(pids)
+        left = self._context.clock() if before.pids and not now else before.left
+        self._processes = SeenProcesses(now, left)
 
     def judge(self) -> bool:
         """Brings each status up to the present. Returns whether any changed."""
-        now, changed = self._context.clock(), False
-        for key, run in self.runs.items():
-            assembly = self._assemblies[key]
-            over = assembly.signs.finished or assembly.signs.crashed
-            if over and run.ended:
-                continue
-            alive, pids = (None, frozenset[int]()) if over else self._process_of(run, assembly)
-            status = status_of(assembly.signs, now, alive)
-            if (status, alive is False, pids) != (run.status, run.process_gone, run.pids):
-                self.runs[key] = dataclasses.replace(
-                    run, status=status, process_gone=alive is False, pids=pids
-                )
-                changed = True
+        changed, latest = False, self.updated
+        for followed in self._followed:
+            # A process that names the folder is the latest run's.
+            is_latest = followed.run.timing.updated >= latest
+            changed |= followed.judge(self._processes if is_latest else SeenProcesses())
         return changed
 
-    def _process_of(self, run: Run, assembly: RunBuilder) -> tuple[bool | None, frozenset[int]]:
-        recorded = assembly.process
-        if recorded and (alive := processes.is_alive(recorded)) is not None:
-            if alive and recorded.pid not in self._families:
-                self._families = {recorded.pid: processes.family_of(recorded.pid)}
-            return alive, self._families[recorded.pid] if alive else frozenset()
-        if run.timing.updated < self.updated:
-            return None, frozenset()
-        if self._trainers:
-            return True, self._trainers
-        # If data still arrives, what left was not the trainer after all.
-        left = self._trainers_left
-        gone = left is not None and run.timing.updated < left + _LAST_WRITES_SECONDS
-        return False if gone else None, frozenset()
+    def _rebuild(self, disk_changed: bool) -> None:
+        logs, unread, of_source = list[Log](), list[Problem](), dict[str, Sequence[Problem]]()
+        for _, (found, problems) in sorted(self._filed.items()):
+            usable = [log for log in found if not log.is_blank]
+            logs += usable
+            unread += [p for log in found if log.is_blank for p in log.problems]
+            unread += [] if usable else problems
+            of_source |= {log.key: problems for log in usable}
+        groups, held, followed = split_into_runs(logs), {f.run.key: f for f in self._followed}, []
+        for group in groups:
+            key = next((key for key in sorted(log.key for log in group) if key in held), "")
+            one = held.pop(key, None) or FollowedRun(self.path, self._context, self._stall_after)
+            one.update(group, self._path_of(group, len(groups)), disk_changed)
+            own = dict.fromkeys(p for log in group for p in (*log.problems, *of_source[log.key]))
+            if own or unread:
+                one.run = dataclasses.replace(one.run, problems=(*own, *one.run.problems, *unread))
+            followed.append(one)
+        self._followed, self.problems = followed, [] if followed else unread
+        self.judge()
+
+    def _path_of(self, group: Sequence[Log], count: int) -> str:
+        """The folder, if the run has it to itself or is the one that it was made for."""
+        first = group[0]
+        owns_folder = count == 1 or any(log.traits.marks_output_folder for log in group)
+        named_alone = first.provenance.named and not first.provenance.attached
+        return self.path if owns_folder and not named_alone else first.provenance.path

@@ -1,35 +1,41 @@
-"""Finds a run's settings files, and reads each only when it has changed."""
+"""Finds a run's settings files, and reads them only when they have changed."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
-from trainwatch._discovery.stamps import Stamp, cause_of, stamp_of
-from trainwatch._formats.settings import FILE_NAMES, read_settings
-from trainwatch._model.run import Problem
-from trainwatch._runs.sources import READ_ERRORS
+from trainwatch._discovery.stamps import Stamp, stamp_of
+from trainwatch._formats import registry
+from trainwatch._formats.io.failures import problem_of
+from trainwatch._model.problem import Problem
 
 
-class Configs:
+class SettingsOnDisk:
     def __init__(self) -> None:
         self.values: dict[str, object] = {}
         self.problems: list[Problem] = []
         self._stamps: dict[str, Stamp] = {}
 
+    def changed(self) -> bool:
+        return any(stamp_of(path) != stamp for path, stamp in self._stamps.items())
+
     def look(self, folders: Sequence[str]) -> None:
         """Of files with one name, that in the first folder counts."""
-        stamps = {}
-        for name in FILE_NAMES:
-            paths = (os.path.join(folder, name) for folder in folders)
-            if found := next(((p, s) for p in paths if (s := stamp_of(p))), None):
-                stamps[found[0]] = found[1]
+        stamps, kinds = {}, {}
+        for kind in registry.SETTINGS_FILES:
+            for name in kind.names:
+                paths = (os.path.join(folder, name) for folder in folders)
+                if found := next(((p, s) for p in paths if (s := stamp_of(p))), None):
+                    stamps[found[0]], kinds[found[0]] = found[1], kind
         if stamps == self._stamps:
             return
         self._stamps, self.values, self.problems = stamps, {}, []
-        for path in stamps:
+        for path, kind in kinds.items():
             try:
-                self.values |= read_settings(Path(path))
-            except READ_ERRORS as error:
-                self.problems.append(Problem(path, cause_of(error)))
+                values, cut = kind.read(path)
+            except Exception as error:
+                self.problems.append(problem_of(path, error))
+            else:
+                self.values |= values
+                self.problems += [problem._replace(path=path) for problem in cut]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from trainwatch._model.run import Status, Timing
 
 DAY = 86400.0
-# After its last step Trainer still evaluates and saves, and then says that it has finished.
+# After its last step a trainer still evaluates and saves, and then says that it has finished.
 _CLOSING_SECONDS = 120.0
 
 
@@ -24,19 +24,19 @@ class StatusEvidence(NamedTuple):
     doubt_until: float = 0.0
 
 
-def status_of(signs: StatusEvidence, now: float, process_alive: bool | None) -> Status:
-    silence, patience = now - signs.timing.updated, signs.timing.patience
-    if signs.crashed:
+def status_of(evidence: StatusEvidence, now: float, process_alive: bool | None) -> Status:
+    silence, patience = now - evidence.timing.updated, evidence.timing.patience
+    if evidence.crashed:
         return "failed"
-    if signs.finished:
+    if evidence.finished:
         return "finished"
-    if signs.at_last_step:
+    if evidence.at_last_step:
         waited = process_alive is None and silence > _CLOSING_SECONDS
-        if not signs.waits_at_last_step or process_alive is False or waited:
+        if not evidence.waits_at_last_step or process_alive is False or waited:
             return "finished"
-    if signs.interrupted or process_alive is False:
+    if evidence.interrupted or process_alive is False:
         return "stopped"
     if silence > max(DAY, patience or 0):
         return "stalled" if process_alive else "stopped"
-    late = patience is not None and silence > patience and now >= signs.doubt_until
+    late = patience is not None and silence > patience and now >= evidence.doubt_until
     return "stalled" if late else "running"

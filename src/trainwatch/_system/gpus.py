@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from trainwatch._model.run import Gpu
 
 _HISTORY = 60
+_DIE_SENSOR = 0  # NVML_TEMPERATURE_GPU
 
 
 class GpuSampler:
@@ -27,17 +27,18 @@ class GpuSampler:
         return True
 
     def sample(self) -> tuple[Gpu, ...]:
-        count = self._ask(self._nvml.nvmlDeviceGetCount) or 0
-        handles = [self._ask(self._nvml.nvmlDeviceGetHandleByIndex, i) for i in range(count)]
+        handles = [self._ask("GetHandleByIndex", i) for i in range(self._ask("GetCount") or 0)]
         return tuple(self._one(i, handle) for i, handle in enumerate(handles) if handle is not None)
 
     def _one(self, number: int, handle: object) -> Gpu:
-        nvml = self._nvml
-        name = self._ask(nvml.nvmlDeviceGetName, handle) or "GPU"
-        rates = self._ask(nvml.nvmlDeviceGetUtilizationRates, handle)
-        memory = self._ask(nvml.nvmlDeviceGetMemoryInfo, handle)
-        milliwatts = self._ask(nvml.nvmlDeviceGetPowerUsage, handle)
-        users = self._ask(nvml.nvmlDeviceGetComputeRunningProcesses, handle) or ()
+        name = self._ask("GetName", handle) or "GPU"
+        rates = self._ask("GetUtilizationRates", handle)
+        memory = self._ask("GetMemoryInfo", handle)
+        milliwatts = self._ask("GetPowerUsage", handle)
+        users = self._ask("GetComputeRunningProcesses", handle) or ()
+        # The older call goes with CUDA 14, and older drivers lack the newer.
+        heat = self._ask("GetTemperatureV", handle, _DIE_SENSOR)
+        heat = self._ask("GetTemperature", handle, _DIE_SENSOR) if heat is None else heat
         if rates is not None:
             self._history[number] = (*self._history.get(number, ()), rates.gpu)[-_HISTORY:]
         return Gpu(
@@ -46,14 +47,15 @@ class GpuSampler:
             None if rates is None else rates.gpu,
             None if memory is None else memory.used,
             None if memory is None else memory.total,
-            self._ask(nvml.nvmlDeviceGetTemperature, handle, nvml.NVML_TEMPERATURE_GPU),
+            heat,
             None if milliwatts is None else milliwatts / 1000,
             frozenset(user.pid for user in users),
             self._history.get(number, ()),
         )
 
-    def _ask(self, question: Callable[..., Any], *arguments: object) -> Any:
+    def _ask(self, question: str, *arguments: object) -> Any:
+        """None if the card, the driver or this release of the library has no answer."""
         try:
-            return question(*arguments)
-        except self._nvml.NVMLError:
+            return getattr(self._nvml, f"nvmlDevice{question}")(*arguments)
+        except (self._nvml.NVMLError, AttributeError):
             return None

@@ -32,7 +32,7 @@ _INPUT_FLAG = re.compile(
 _LOOKS = 3
 
 
-class Trainer(NamedTuple):
+class TrainingProcess(NamedTuple):
     pid: int
     started: float
     # Folders that its command line names, and whether each is plainly named as its output.
@@ -44,7 +44,7 @@ class Trainer(NamedTuple):
 
 class ProcessFinder:
     def __init__(self) -> None:
-        self.trainers: dict[int, Trainer] = {}
+        self.trainers: dict[int, TrainingProcess] = {}
         self._looks: dict[int, int] = {}
 
     def scan(self) -> None:
@@ -94,7 +94,7 @@ def _runs(pid: int, started: float) -> bool:
         return False
 
 
-def _as_trainer(process: psutil.Process) -> Trainer | None:
+def _as_trainer(process: psutil.Process) -> TrainingProcess | None:
     if process.uids().real != os.getuid():
         return None
     command = process.cmdline()
@@ -116,7 +116,9 @@ def _as_trainer(process: psutil.Process) -> Trainer | None:
     if _OTHER_WORK.search(words) and not _TRAINING.search(words):
         return None
     named_so = _TRAINING.search(words) is not None
-    return Trainer(process.pid, process.create_time(), folders, _redirects(process), named_so)
+    return TrainingProcess(
+        process.pid, process.create_time(), folders, _redirects(process), named_so
+    )
 
 
 def _arguments(words: list[str]) -> Iterator[tuple[str, str]]:

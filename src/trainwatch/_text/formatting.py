@@ -4,9 +4,16 @@ from __future__ import annotations
 
 import math
 import re
+from functools import lru_cache
 
 # Controls, lone surrogates, line separators and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
+# The dots in v1.10 and 1.2.10 are no decimal points.
+_TEXT_THEN_NUMBER = re.compile(
+    r"([^0-9]*)((?<![\d.])(?<![\W_]v)(?<!^v)\d+(?:\.\d+)?(?![\d]|\.\d)(?:[eE][-+]\d{1,2}(?!\d))?"
+    r"|\d*)",
+    re.ASCII,
+)
 _LOOKALIKES = {
     "+": "╭╮╰╯┌┐└┘├┤┬┴┼✓▔",
     "-": "─╴╶·–—",
@@ -32,6 +39,12 @@ _ASCII |= {
     0x2800 + dots: " '.:"[bool(dots & _TOP_DOTS) + 2 * bool(dots & _BOTTOM_DOTS)]
     for dots in range(256)
 }
+
+
+@lru_cache(maxsize=16384)
+def natural_order(name: str) -> list[tuple[str, float]]:
+    """A key by which run-2 comes before run-10, and lr0.003 and lr1e-2 before lr0.1."""
+    return [(text, float(count or "-1")) for text, count in _TEXT_THEN_NUMBER.findall(name)]
 
 
 def printable(text: str) -> str:

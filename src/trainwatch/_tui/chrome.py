@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from trainwatch._model.problem import ProblemKind
 from trainwatch._model.run import Run
 from trainwatch._reports import phrases
 from trainwatch._text.formatting import duration, plural
@@ -116,6 +117,6 @@ def _notice(session: Session, stuck_for: float | None) -> Line:
     if loading:
         done = "…" if loading.fraction is None else f" {loading.fraction:.0%}"
         return [(shorten(loading.what, 34) + done, "warning")]
-    if any("stopped looking" in problem.message for problem in session.snapshot.problems):
+    if any(problem.kind is ProblemKind.SEARCH_LIMIT for problem in session.snapshot.problems):
         return [("Stopped looking for runs (7)", "warning")]
     return [(f"runs: {session.run_filter}", "warning")] if session.run_filter else []

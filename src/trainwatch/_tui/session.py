@@ -74,6 +74,7 @@ class Session:
 
     def update(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
+        self._follow_new_keys()
         # Live runs come first, but one that ends keeps its place: nothing moves under the cursor.
         self._ranks = {
             run.key: self._ranks.get(run.key, run.ended) and run.ended for run in snapshot.runs
@@ -89,6 +90,13 @@ class Session:
                 names,
                 dict(zip(names, compare.short_names(names, _LONG_NAME), strict=True)),
             )
+
+    def _follow_new_keys(self) -> None:
+        """A run may take another key as it gains a log. It stays chosen and marked."""
+        keys = {alias: run.key for run in self.snapshot.runs for alias in run.aliases}
+        self._key = keys.get(self._key or "", self._key)
+        self._slots = {keys.get(key, key): slot for key, slot in self._slots.items()}
+        self._ranks = {keys.get(key, key): rank for key, rank in self._ranks.items()}
 
     def filter_runs(self, text: str) -> None:
         self.run_filter = text

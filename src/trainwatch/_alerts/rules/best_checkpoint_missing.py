@@ -18,12 +18,12 @@ def check(context: RuleContext) -> Iterator[Finding]:
         return
     fate = "is no longer on disk" if advisor.was_saved(run, best) else "was never saved"
     message = f"The checkpoint with the {advisor.describe(best)} {fate}."
-    if kept := advisor.ranked(run, best.metric, best.direction, on_disk=True):
-        message += f" The best on disk is {advisor.name_of(kept[0])}."
+    if kept := advisor.best_on_disk(run, best):
+        message += f" The best on disk is {advisor.name_of(kept)}."
     advice = "Set load_best_model_at_end, which spares the best, and save at each evaluation."
     # Only one that the trainer meant to keep is a loss to wake someone for.
     severity: Severity = "warning" if best.checkpoint else "info"
     yield Finding(severity, True, best.step, later[0], message, advice, best.metric, str(best.step))
 
 
-RULE = Rule("best_checkpoint_missing", check, momentary=True)
+RULE = Rule("best_checkpoint_missing", check, momentary=True, of_checkpoints=True)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from trainwatch._alerts.rule import Finding, Rule, RuleContext
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Surroundings
 from trainwatch._model.run import Checkpoint, Run
 from trainwatch._text.formatting import size
 
@@ -15,10 +15,10 @@ def _saves_to_come(run: Run, saved: list[Checkpoint]) -> int:
     if run.max_steps is None:
         return 1
     interval = saved[-1].step - (saved[-2].step if len(saved) > 1 else 0)
-    planned = run.setting("save_steps")
+    planned = run.plan.save_interval
     # A spared best checkpoint makes the gap between the last two look longer than it is.
-    if planned and planned >= 1 and saved[-1].step % planned == 0:
-        interval = int(planned) if run.config.get("save_strategy", "steps") == "steps" else interval
+    if planned and saved[-1].step % planned == 0:
+        interval = planned
     return math.ceil(max(run.max_steps - saved[-1].step, 0) / max(interval, 1))
 
 
@@ -31,6 +31,10 @@ class Need(NamedTuple):
     def bytes(self) -> int:
         return max(self.saves * self.each - self.begun, 0)
 
+    def exceeds(self, surroundings: Surroundings) -> bool:
+        _, free, claimed = surroundings
+        return free is not None and self.bytes > 0 and self.bytes + claimed > free
+
 
 def need_of(run: Run) -> Need | None:
     if run.ended:
@@ -39,33 +43,30 @@ def need_of(run: Run) -> Need | None:
     if not saved:
         return None
     count = _saves_to_come(run, saved)
-    if limit := run.setting("save_total_limit"):
+    if limit := run.plan.most_saves:
         # The oldest is deleted only after the new one has been written.
-        count = min(count, max(int(limit) - len(saved), 0) + 1)
+        count = min(count, max(limit - len(saved), 0) + 1)
     begun = sum(c.bytes or 0 for c in run.checkpoints if not c.complete and c.step > saved[-1].step)
     return Need(count, saved[-1].bytes or 0, begun)
 
 
-def lasting_need(run: Run) -> int:
+def lasting_need(run: Run, need: Need | None) -> int:
     """What it will take from its neighbours for good. The room for a rotation is given back."""
-    need = need_of(run) if run.status == "running" else None
-    if need is None:
+    if need is None or run.status != "running":
         return 0
-    return max(need.bytes - (need.each if run.setting("save_total_limit") else 0), 0)
+    return max(need.bytes - (need.each if run.plan.most_saves else 0), 0)
 
 
 def check(context: RuleContext) -> Iterator[Finding]:
     run, need = context.run, need_of(context.run)
-    if need is None or not need.bytes or run.free_bytes is None:
-        return
-    others = context.claimed_bytes
-    if need.bytes + others > run.free_bytes:
+    _, free, others = context.surroundings
+    if need and need.exceeds(context.surroundings):
         needed = f"{size(need.saves * need.each)} more ({need.saves:,} of {size(need.each)})"
         shared = f", other runs on this disk {size(others)}" if others else ""
-        message = f"Checkpoints need {needed}{shared}, and {size(run.free_bytes)} is free."
-        verb = "lower" if run.setting("save_total_limit") else "set"
+        message = f"Checkpoints need {needed}{shared}, and {size(free)} is free."
+        verb = "lower" if run.plan.most_saves else "set"
         advice = f"Free space or move old checkpoints now. Next time, {verb} save_total_limit."
         yield Finding("warning", True, run.step or 0, run.step or 0, message, advice)
 
 
-RULE = Rule("disk_space", check, momentary=True)
+RULE = Rule("disk_space", check, momentary=True, of_checkpoints=True)

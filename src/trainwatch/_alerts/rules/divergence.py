@@ -108,4 +108,4 @@ def check(context: RuleContext) -> Iterator[Finding]:
         yield from _of_evaluation(context, [sign for sign in found if sign.severity != "info"])
 
 
-RULE = Rule("divergence", check)
+RULE = Rule("divergence", check, failure="divergence")

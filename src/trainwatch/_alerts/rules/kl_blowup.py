@@ -49,4 +49,4 @@ def check(context: RuleContext) -> Iterator[Finding]:
         yield finding(divergence, episode, "warning", message, advice)
 
 
-RULE = Rule("kl_blowup", check)
+RULE = Rule("kl_blowup", check, title="KL blow-up")

@@ -98,4 +98,4 @@ def check(context: RuleContext) -> list[Finding]:
     return without_echoes([*_training(context), *_lesser(context)])
 
 
-RULE = Rule("non_finite", check)
+RULE = Rule("non_finite", check, title="Not finite", failure="NaN", finds_false_zeros=True)

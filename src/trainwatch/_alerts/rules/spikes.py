@@ -89,5 +89,9 @@ _LOSS_ADVICE = (
     "Wait for it to recover. If it does not, resume from before it and skip those batches."
 )
 _NORM_ADVICE = "Clipping absorbs a lone spike. If the loss follows, lower the learning rate."
-LOSS_RULE = Rule("loss_spike", lambda c: _spikes(c, c.supervised_loss, _LossSpike, _LOSS_ADVICE))
+LOSS_RULE = Rule(
+    "loss_spike",
+    lambda c: _spikes(c, c.supervised_loss, _LossSpike, _LOSS_ADVICE),
+    may_begin_failure=True,
+)
 GRADIENT_RULE = Rule("grad_spike", lambda c: _spikes(c, c.norm, _GradientSpike, _NORM_ADVICE))

@@ -13,8 +13,9 @@ _BUSY = 10
 
 
 def _gpus(context: RuleContext) -> str:
-    own = [gpu for gpu in context.gpus if gpu.pids & context.run.pids]
-    loads = [gpu.utilisation for gpu in own or context.gpus if gpu.utilisation is not None]
+    gpus = context.surroundings.gpus
+    own = [gpu for gpu in gpus if gpu.pids & context.run.pids]
+    loads = [gpu.utilisation for gpu in own or gpus if gpu.utilisation is not None]
     if not loads:
         return ""
     whose = "Its GPUs" if own else "This machine's GPUs"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainwatch._alerts.detector import Detector, Episode, Findings, Window
-from trainwatch._alerts.rule import Finding, RuleContext, finding
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, finding
 from trainwatch._model.series import Flags, Floats, Series
 from trainwatch._text.formatting import exact, number
 
@@ -69,7 +69,10 @@ class Threshold(NamedTuple):
         met: Flags = _COMPARISONS[self.comparison](values, self.limit)
         return met
 
-    def check(self, context: RuleContext) -> Iterator[Finding]:
+    def rule(self) -> Rule:
+        return Rule(NAME, self._check, title="Your rule")
+
+    def _check(self, context: RuleContext) -> Iterator[Finding]:
         series = context.run.find(self.metric)
         if series is None:
             return

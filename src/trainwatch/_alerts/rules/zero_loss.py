@@ -40,4 +40,4 @@ def check(context: RuleContext) -> Iterator[Finding]:
             yield finding(loss, episode, "warning", message, advice)
 
 
-RULE = Rule("zero_loss", check)
+RULE = Rule("zero_loss", check, failure="zero loss", finds_false_zeros=True)

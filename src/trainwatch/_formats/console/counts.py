@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from trainwatch._formats.console.step_finder import PrintedValues
 from trainwatch._formats.tables.axis import StepUnit
-from trainwatch._formats.tables.cells import EVALUATING
+from trainwatch._formats.tables.columns import EPOCH_TOTAL, EVALUATING, MARK
 
-STEP_TOTAL, EPOCH_TOTAL = "\0steps", "\0epochs"
+STEP_TOTAL = f"{MARK}steps"
 
 
 @dataclass

@@ -23,6 +23,8 @@ _FATAL = re.compile(
 _HINTS = re.compile("rror|CANCELLED|Watchdog|Killed|fault|memory|stopping|Abort|death|exits|termin")
 # What follows these does not end training.
 _HARMLESS = ("Exception ignored", "Exception in thread", "--- Logging error ---")
+# Well beyond what is shown, so that no secret is cut before it is masked.
+_LONGEST_CAUSE = 4000
 _CLEANING_UP = "in _run_finalizers"
 _CHAINED = ("During handling of the above", "The above exception was the direct cause")
 
@@ -48,10 +50,10 @@ class CrashWatch:
         elif self._in_traceback and _EXCEPTION.fullmatch(line):
             # The first failure is the cause. A launcher then adds its own.
             if not self._harmless and (self.cause is None or self._chained):
-                self.cause = line[:500].rstrip(":")
+                self.cause = line[:_LONGEST_CAUSE].rstrip(":")
             self._in_traceback = self._harmless = self._chained = False
         elif self.cause is None and _HINTS.search(line) and (found := _FATAL.search(line[-2000:])):
-            self.cause = found[0][:500]
+            self.cause = found[0][:_LONGEST_CAUSE]
 
     def clear(self) -> None:
         self.cause, self._in_traceback, self._harmless = None, False, False

@@ -6,12 +6,14 @@ import re
 from datetime import datetime, timezone
 from typing import NamedTuple
 
-from trainwatch._formats.console.counts import EPOCH_TOTAL, STEP_TOTAL
-from trainwatch._formats.tables.cells import EPOCH_KEYS, EVALUATING, STEP_KEYS, number, seconds
+from trainwatch._formats.console.counts import STEP_TOTAL
+from trainwatch._formats.dialects import ConsoleDialect
+from trainwatch._formats.tables.columns import AXIS_KEYS, EPOCH_TOTAL, EVALUATING
+from trainwatch._formats.tables.values import number
 from trainwatch._model import metrics
+from trainwatch._text.durations import parse_duration
 
-TRAINING_BEGINS = "***** Running training *****"
-
+_EVALUATION_WORDS = "|".join(sorted(metrics.EVALUATION_WORDS))
 _ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)?)|\0")
 _BAR = re.compile(
     r"(?<!\d)\d{1,3}%\|[^|]{0,400}\| *(\d{1,15})/(\d{1,15}) \[([\d:]+)<([\d:?]+), *"
@@ -26,15 +28,13 @@ _COUNTER = re.compile(
     r"(?i)(?<![\w/])(global[_ ]step|step|iteration|iter|epoch)[ :=\[]{1,12}"
     rf"({_GROUPED}|\d{{1,15}}(?:\.\d+)?)(?: ?/ *({_GROUPED}|\d{{1,15}}))?\]?"
 )
-_FIRST_WORD = (
-    r"(?:(?:train|training|val|valid|validation|eval|test|grad|learning) |loss (?=scale))?"
-)
+_FIRST_WORD = rf"(?:(?:train|training|{_EVALUATION_WORDS}|grad|learning) |loss (?=scale))?"
 _NAME = rf"(?<![\w/.@-])({_FIRST_WORD}[a-z][\w/.@-]{{0,80}})"
 _PAIR = re.compile(
     rf"(?i){_NAME}(?: ?[:=] *| )(?:tensor\()?({_NUMBER})(?![\d:/]|\.\d|-\d)(?:ms|s)?(?![a-z])"
 )
 _REMARK = re.compile(r"(?i)\b(best|sav(ed|ing)|improved|resum|load(ed|ing))")
-_EVALUATION = re.compile(r"(?i)(?<![\w/.-])(val|valid|validation|eval|evaluation|test)(?![\w/.-])")
+_EVALUATION = re.compile(rf"(?i)(?<![\w/.-])({_EVALUATION_WORDS})(?![\w/.-])")
 _TIME = re.compile(r"(20\d\d)[-/](\d\d)[-/](\d\d)[ T](\d\d):(\d\d):(\d\d)")
 _LONGEST_LINE = 1024 * 1024
 _LONGEST_WITH_PAIRS = 4096
@@ -61,27 +61,22 @@ def find_bar(line: str) -> tuple[Bar | None, str]:
         return None, line
     label = line[: found.start()].rpartition("]")[2].strip(" :").lower()
     training = label in _TRAINING_LABELS or label.isdigit()  # srun --label
-    elapsed, remaining = seconds(found[3]) or 0.0, seconds(found[4])
+    elapsed, remaining = parse_duration(found[3]) or 0.0, parse_duration(found[4])
     bar = Bar(int(found[1]), int(found[2]), elapsed, remaining, found[5] or "", training)
     return bar, line[found.end() :]
 
 
-def find_dicts(line: str) -> list[dict[str, float]]:
-    """Trainer's logs, which it prints as Python dicts. They are matched, never evaluated."""
+def find_dicts(line: str, dialect: ConsoleDialect) -> list[dict[str, float]]:
+    """Logs that are printed as Python dicts. They are matched, never evaluated."""
     records = []
     for text in _DICT.findall(line) if "{'" in line else ():
         items = ((name, number(value)) for name, value in _DICT_ITEM.findall(text))
         record = {name: value for name, value in items if value is not None}
         placed = not record.keys().isdisjoint(("epoch", "step"))
         measured = any(metrics.kind(name) <= metrics.Kind.TASK for name in record)
-        if (placed and measured) or is_from_trainer(record):
+        if (placed and measured) or dialect.printed(record):
             records.append(record)
     return records
-
-
-def is_from_trainer(record: dict[str, float]) -> bool:
-    trains = "loss" in record and not record.keys().isdisjoint(("learning_rate", "grad_norm"))
-    return (trains and "step" not in record) or any(name.endswith("_runtime") for name in record)
 
 
 def find_time(line: str) -> float | None:
@@ -111,7 +106,7 @@ def find_counted_pairs(line: str) -> dict[str, float] | None:
     if not counters or _REMARK.search(line, 0, counters[0].start()):
         return None
     rest = _COUNTER.sub("|", line)
-    record = {n: value for n, value in find_pairs(rest).items() if n not in STEP_KEYS + EPOCH_KEYS}
+    record = {n: value for n, value in find_pairs(rest).items() if n not in AXIS_KEYS}
     measured = [n for n in record if metrics.is_telling(n) and metrics.kind(n) <= metrics.Kind.TASK]
     if not measured:
         return None

@@ -1,23 +1,15 @@
-"""Works out the steps of Trainer's printed dicts, which carry none."""
+"""Works out the steps of printed dicts that carry none."""
 
 from __future__ import annotations
 
 import copy
 import math
 from collections import deque
-from collections.abc import Sequence
-from typing import NamedTuple
+
+from trainwatch._model.curves import Numbering
+from trainwatch._model.log import Pace
 
 PrintedValues = dict[str, float]
-
-
-class Pace(NamedTuple):
-    """How to place dicts that were printed away from their bar."""
-
-    steps_per_epoch: float | None
-    logging_steps: int | None = None
-    # From the file that stderr went to, if there is one.
-    redraws: Sequence[int] = ()
 
 
 class StepFinder:
@@ -28,10 +20,12 @@ class StepFinder:
     is estimated from the epoch, or else taken from the bar last seen.
     """
 
-    def __init__(self, pace: Pace | None) -> None:
-        self.pace = pace
+    def __init__(self, pace: Pace, closing_key: str) -> None:
+        self.pace, self._closing_key = pace, closing_key
         self.bar_step: int | None = None
-        self.estimated = self.counted = False
+        # Whether a dict found no redraw of its own, which may be only late.
+        self.starved = False
+        self._estimated = self._counted = False
         self._redraws: deque[int] = deque()
         self._waiting: deque[tuple[PrintedValues, int | None]] = deque()
         self._redrawn = False
@@ -39,6 +33,12 @@ class StepFinder:
         self._last = (0, 0.0)
         self._first_trained: float | None = None
         self._trained = self._borrowed = 0
+
+    @property
+    def numbering(self) -> Numbering:
+        if self._counted:
+            return Numbering.POSITIONAL
+        return Numbering.ESTIMATED if self._estimated else Numbering.EXACT
 
     def fork(self) -> StepFinder:
         twin = copy.copy(self)
@@ -54,9 +54,16 @@ class StepFinder:
 
     def printed(self, record: PrintedValues) -> None:
         self._waiting.append((record, self.bar_step))
-        for step in self.pace.redraws[self._borrowed :] if self.pace else ():
-            self.redrawn(step)
-            self._borrowed += 1
+        if redraws := self.pace.redraws:
+            unsure = redraws.unsure[max(self._borrowed - redraws.length, 0) :]
+            for step in (*redraws.steps[self._borrowed : redraws.length], *unsure):
+                self.redrawn(step)
+                self._borrowed += 1
+
+    def withdraw(self) -> list[PrintedValues]:
+        """Takes back the dicts that have no step yet."""
+        waiting, self._waiting = self._waiting, deque()
+        return [record for record, _ in waiting]
 
     def placed(self, final: bool = False) -> list[PrintedValues]:
         """The dicts whose steps can be told by now."""
@@ -82,6 +89,8 @@ class StepFinder:
             earliest = step + (now - epoch - 2 * _rounding(now)) * step / epoch * 0.75 - 1
             while len(self._redraws) > 1 and self._redraws[0] < earliest:
                 self._redraws.popleft()
+            self.starved |= bool(self._redraws) and self._redraws[0] < earliest
+        self.starved |= not self._redraws
         return self._redraws.popleft() if self._redraws else None
 
     def _estimate(self, record: PrintedValues, bar_step: int | None) -> int:
@@ -89,17 +98,17 @@ class StepFinder:
         now = record.get("epoch", math.nan)
         trains = "loss" in record
         if not trains and not now > epoch:
-            return max(step, bar_step or 0) if "train_runtime" in record else step
-        per_epoch, logging_steps, _ = self.pace or Pace(None)
+            return max(step, bar_step or 0) if self._closing_key in record else step
+        per_epoch, logging_steps, _ = self.pace
         if per_epoch is None and self._redrawn and epoch > 0:
             per_epoch = step / epoch
         if bar_step is not None and bar_step >= step + trains and not self._redrawn:
-            self.estimated = True
+            self._estimated = True
             return bar_step
         if per_epoch is None or not 0 <= now < 1e9:
-            self.counted |= bar_step is None
+            self._counted |= bar_step is None
             return step + trains
-        self.estimated = True
+        self._estimated = True
         rough, slack = now * per_epoch, _rounding(now) * per_epoch + 1
         if not trains:
             return max(step, round(rough))

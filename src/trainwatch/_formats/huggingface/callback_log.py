@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
+import re
+from collections.abc import Sequence
 from typing import Any
 
+from trainwatch._formats.draft import ending_by
+from trainwatch._formats.huggingface.dialects import CLOSING
+from trainwatch._formats.huggingface.traits import IN_OUTPUT_FOLDER
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.reader import Sample
-from trainwatch._formats.settings import flatten
-from trainwatch._formats.tables.cells import number, tabulate, total_steps, whole_number
-from trainwatch._formats.tables.dialects import TRAINER
-from trainwatch._formats.tables.jsonl import JsonLinesReader
+from trainwatch._formats.settings import FlatSettings, flatten
+from trainwatch._formats.tables.cells import tabulate
+from trainwatch._formats.tables.jsonl import ObjectLineReader
+from trainwatch._formats.tables.values import number, total_steps, whole_number
 from trainwatch._formats.tables.writer import ParseHints, TableWriter
-from trainwatch._hook.callback import FORMAT_VERSION
-from trainwatch._model.log import CLOCK, Log, Process, UnreadableError
+from trainwatch._hook.callback import FILE_NAME, FORMAT_VERSION
+from trainwatch._model.curves import CLOCK, UnreadableError
+from trainwatch._model.log import Log, Process
+from trainwatch._model.traits import Precedence
 
 _EVENTS = ("start", "log", "beat", "end", "crash")
+_TRAITS = IN_OUTPUT_FOLDER._replace(
+    precedence=Precedence.TRAINERS_OWN, announces_end=True, marks_output_folder=True
+)
 
 
-class CallbackReader(JsonLinesReader):
+class CallbackReader(ObjectLineReader):
     format = "trainwatch"
     label = "trainwatch callback"
-    exactness = 4
+    file_names = re.compile(f"^{re.escape(FILE_NAME)}$")
+    _hints: ParseHints
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
@@ -35,58 +47,59 @@ class CallbackReader(JsonLinesReader):
         )
 
     def begin(self, again: bool) -> None:
-        self.hints = self.hints if again else ParseHints(TRAINER)
-        self.writer = TableWriter(self.hints)
-        self.writer.log.by_trainer = True
+        self._hints = self._hints if again else ParseHints()
+        self._writer = TableWriter(self._hints, CLOSING)
+        self._settings = FlatSettings({}, ())
 
-    def add(self, records: list[dict[str, Any]]) -> None:
+    def feed(self, block: bytes, count: int) -> None:
+        records = self.objects(block, count, self._writer.draft.skips)
         for is_log, group in itertools.groupby(records, _is_log):
             if is_log:
                 rows = [
-                    {
-                        **record["metrics"],
-                        "global_step": record.get("step"),
-                        "timestamp": record.get("time"),
-                    }
-                    for record in group
+                    {**r["metrics"], "global_step": r.get("step"), "timestamp": r.get("time")}
+                    for r in group
                 ]
-                self.writer.add(tabulate(rows))
+                self._writer.add(tabulate(rows))
             else:
                 for record in group:
-                    _note(self.writer.log, record)
+                    self._note(record)
+
+    def result(self, rest: bytes) -> Sequence[Log]:
+        log, (config, cut) = self._writer.draft.log(_TRAITS), self._settings
+        return [dataclasses.replace(log, config=config, problems=(*log.problems, *cut))]
+
+    def _note(self, record: dict[str, Any]) -> None:
+        draft = self._writer.draft
+        event, step = record.get("event"), whole_number(record.get("step"))
+        time = number(record.get("time"))
+        if time is not None and 0 < time < 1e10:
+            draft.launch = draft.launch._replace(last_wall_time=time)
+        if event == "start":
+            self._start(record, step or 0)
+        elif event == "end":
+            draft.ending = draft.ending._replace(finished=True)
+        elif event == "crash":
+            ending = ending_by(str(record.get("error")))
+            draft.ending = ending._replace(finished=draft.ending.finished)
+        if event in ("start", "beat", "end") and step is not None:
+            draft.declare_step(step)
+            if event == "beat" and draft.launch.last_wall_time:
+                draft.points.put(step, {CLOCK: draft.launch.last_wall_time})
+
+    def _start(self, record: dict[str, Any], step: int) -> None:
+        draft, version = self._writer.draft, whole_number(record.get("trainwatch")) or 0
+        if version > FORMAT_VERSION:
+            raise UnreadableError(
+                f"is in format {version}, from a newer trainwatch; please upgrade"
+            )
+        draft.rewind(step + 1 if step else 0)
+        draft.declare_total(total_steps(record.get("max_steps")))
+        self._settings = flatten(record.get("config"))
+        host, namespace = str(record.get("host")), str(record.get("pid_namespace", ""))
+        pid, started = whole_number(record.get("pid")), draft.launch.last_wall_time or 0.0
+        process = Process(host, namespace, pid, started) if pid else None
+        draft.launch = draft.launch._replace(has_trained=True, process=process)
 
 
 def _is_log(record: dict[str, Any]) -> bool:
     return record.get("event") == "log" and isinstance(record.get("metrics"), dict)
-
-
-def _note(log: Log, record: dict[str, Any]) -> None:
-    event, step = record.get("event"), whole_number(record.get("step"))
-    time = number(record.get("time"))
-    if time is not None and 0 < time < 1e10:
-        log.last_wall_time = time
-    if event == "start":
-        _start(log, record, step or 0)
-    elif event == "end":
-        log.finished = True
-    elif event == "crash":
-        cause = str(record.get("error"))
-        log.interrupted = cause.startswith("KeyboardInterrupt")
-        log.crash = None if log.interrupted else cause
-    if event in ("start", "beat", "end") and step is not None:
-        log.declared_step = step
-        if event == "beat" and log.last_wall_time:
-            log.put(step, {CLOCK: log.last_wall_time})
-
-
-def _start(log: Log, record: dict[str, Any], step: int) -> None:
-    version = whole_number(record.get("trainwatch")) or 0
-    if version > FORMAT_VERSION:
-        raise UnreadableError(f"is in format {version}, from a newer trainwatch; please upgrade")
-    log.rewind(step + 1 if step else 0)
-    log.launched = True
-    log.max_steps = total_steps(record.get("max_steps"))
-    log.config = flatten(record.get("config"))
-    host, namespace = str(record.get("host")), str(record.get("pid_namespace", ""))
-    pid = whole_number(record.get("pid"))
-    log.process = Process(host, namespace, pid, log.last_wall_time or 0.0) if pid else None

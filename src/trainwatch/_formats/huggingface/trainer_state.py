@@ -1,24 +1,29 @@
-"""Hugging Face Trainer's `trainer_state.json`."""
+"""`trainer_state.json`."""
 
 from __future__ import annotations
 
+import dataclasses
 import re
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
+from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.huggingface.dialects import CLOSING, recorded_best
+from trainwatch._formats.huggingface.output_folder import STATE, output_folder_of
+from trainwatch._formats.huggingface.traits import LOOSE
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import Content
 from trainwatch._formats.io.reader import Reader, Sample
 from trainwatch._formats.settings import flatten
-from trainwatch._formats.tables.cells import number, total_steps, whole_number
-from trainwatch._formats.tables.dialects import TRAINER
 from trainwatch._formats.tables.record_list import RecordList, find_list, incomplete
-from trainwatch._model.log import UnreadableError
-from trainwatch._model.run import RecordedBest
-from trainwatch._model.series import Point
+from trainwatch._formats.tables.values import number, total_steps, whole_number
+from trainwatch._formats.tables.writer import ParseHints, TableWriter
+from trainwatch._model.curves import UnreadableError
+from trainwatch._model.log import Log
+from trainwatch._model.traits import Precedence
 
-FILE_NAME = "trainer_state.json"
 MAX_SIZE = 4 * 1024**3
+_TRAITS = LOOSE._replace(precedence=Precedence.TRAINERS_OWN, only_at_saves=True)
 _HISTORY = re.compile(rb'"log_history"\s*:\s*\[')
 _SETTINGS = ("num_train_epochs", "train_batch_size", "logging_steps", "eval_steps", "save_steps")
 
@@ -28,12 +33,11 @@ class TrainerStateReader(Reader):
 
     format = "trainer_state"
     label = "trainer state"
-    exactness = 4
-    saves_only = True
+    file_names = re.compile(f"^{re.escape(STATE)}$")
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._history = RecordList(TRAINER)
+    def __init__(self, path: str, root: str, dialects: Dialects) -> None:
+        super().__init__(path, root, dialects)
+        self._history = _no_history()
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
@@ -43,53 +47,49 @@ class TrainerStateReader(Reader):
         found = _HISTORY.search(sample.head) or b'"is_world_process_zero"' in sample.head
         return bool(found) and not several
 
+    def folder(self) -> str:
+        return output_folder_of(self.path)
+
     def is_continued_by(self, content: Content) -> bool:
         """Whether that file's history starts with all of the one held."""
-        start = find_list(content, _HISTORY)
-        return start is not None and self._history.is_start_of(content, start)
+        start = find_list(content.text, _HISTORY) if self._history.length else None
+        return start is not None and self._history.is_start_of(content.text, start)
 
-    def read(self, content: Content) -> None:
+    def read(self, content: Content) -> Sequence[Log]:
         if content.size > MAX_SIZE:
             raise UnreadableError(f"is over {MAX_SIZE >> 30} GiB, the limit for a trainer state")
+        content = content.text
         start = find_list(content, _HISTORY)
         if start is None:
-            state, self._history = _without_history(content), RecordList(TRAINER)
+            state, self._history = _without_history(content), _no_history()
         else:
             state = self._history.read(content, start)
         if not isinstance(state, dict):
             raise UnreadableError("is not a trainer state: it is no JSON object")
-        # The history's own log stays as it is, for the next save to add to.
-        self.log = log = self._history.log.fork()
-        log.by_trainer = log.launched = True
-        log.declared_step = whole_number(state.get("global_step"))
-        log.max_steps = total_steps(state.get("max_steps"))
-        log.recorded_best = recorded_best(state)
-        log.config = flatten({key: state[key] for key in _SETTINGS if state.get(key) is not None})
-        log.config |= flatten(state.get("trial_params"))
-        log.finished |= _told_to_stop(state)
-        if (epoch := number(state.get("epoch"))) is not None and log.declared_step is not None:
-            log.declared_epoch = epoch
+        log, step = self._history.rows.draft.log(_TRAITS), whole_number(state.get("global_step"))
+        given = {key: state[key] for key in _SETTINGS if state.get(key) is not None}
+        trial = state.get("trial_params")
+        config, cut = flatten(given | trial if isinstance(trial, dict) else given)
+        progress = log.progress._replace(
+            step=step,
+            epoch=None if step is None else number(state.get("epoch")),
+            max_steps=total_steps(state.get("max_steps")),
+        )
+        return [
+            dataclasses.replace(
+                log,
+                progress=progress,
+                launch=log.launch._replace(has_trained=True),
+                ending=log.ending._replace(finished=log.ending.finished or _told_to_stop(state)),
+                config=config,
+                recorded_best=recorded_best(state),
+                problems=(*log.problems, *cut),
+            )
+        ]
 
 
-def recorded_best(state: dict[str, Any]) -> RecordedBest | None:
-    value, path = number(state.get("best_metric")), state.get("best_model_checkpoint")
-    path = path if isinstance(path, str) else None
-    if value is None and path is None:
-        return None
-    step = whole_number(state.get("best_global_step"))
-    if step is None and (found := re.search(r"checkpoint-(\d{1,15})[/\\]*$", path or "")):
-        step = int(found[1])
-    return RecordedBest(value, step, path, whole_number(state.get("global_step")) or 0)
-
-
-def last_loss(content: Content) -> Point | None:
-    """The last training loss in a state, found without reading its history."""
-    for text in reversed(re.findall(rb"\{[^{}]*\}", content.ending(16 * 1024))):
-        record = jsontext.parse_object(text) or {}
-        step, loss = whole_number(record.get("step")), number(record.get("loss"))
-        if step is not None and loss is not None:
-            return Point(step, loss)
-    return None
+def _no_history() -> RecordList[TableWriter, ParseHints]:
+    return RecordList(ParseHints, lambda hints: TableWriter(hints, CLOSING))
 
 
 def _without_history(content: Content) -> dict[str, Any]:

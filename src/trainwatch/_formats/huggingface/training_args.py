@@ -9,7 +9,7 @@ import zipfile
 from dataclasses import dataclass
 from typing import Any
 
-from trainwatch._model.log import UnreadableError
+from trainwatch._model.curves import UnreadableError
 
 MAX_PICKLE = 4 * 1024 * 1024
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}

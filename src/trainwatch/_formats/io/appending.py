@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from abc import abstractmethod
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 
+from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io.content import (
     MAX_RECORD,
     PIECE,
@@ -24,9 +25,10 @@ _ALWAYS_VERIFY_BELOW = 8 * 1024 * 1024
 
 class AppendReader(Reader):
     piece = PIECE
+    is_text = True
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
+    def __init__(self, path: str, root: str, dialects: Dialects) -> None:
+        super().__init__(path, root, dialects)
         self._offset = self._checksum = self._size = self._inode = 0
         self._edges = (b"", b"")
 
@@ -39,20 +41,17 @@ class AppendReader(Reader):
         """Take in the whole records at the start of `data`. Returns how many bytes they were."""
 
     @abstractmethod
-    def result(self, rest: bytes) -> Log:
-        """The log so far, given the bytes that follow the last whole record."""
+    def result(self, rest: bytes) -> Sequence[Log]:
+        """The logs so far, given the bytes that follow the last whole record."""
 
-    def read(self, content: Content) -> None:
-        if not content.size:
-            self._offset = 0  # Truncated. The last good data stays until there is more.
-            return
+    def read(self, content: Content) -> Sequence[Log]:
+        content = content.text if self.is_text else content
         if not self._continues(content):
             self._restart(again=False)
         try:
             while True:
                 with contextlib.suppress(RereadError):
-                    self.log = self.result(self._catch_up(content))
-                    return
+                    return self.result(self._catch_up(content))
                 self._restart(again=True)
         except BaseException:
             self._offset = 0
@@ -96,9 +95,7 @@ class AppendReader(Reader):
 class LineReader(AppendReader):
     """For formats with a record on each line."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self.lines_read = 0
+    lines_read = 0
 
     @abstractmethod
     def feed(self, block: bytes, count: int) -> None:

@@ -1,17 +1,18 @@
-"""Read-only access to a file's bytes, as UTF-8 whatever it was saved in."""
+"""Read-only access to a file's bytes, and to its text as UTF-8 whatever it was saved in."""
 
 from __future__ import annotations
 
 import codecs
+import json
 import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from functools import cached_property
 
 import google_crc32c
 
-from trainwatch._model.log import UnreadableError
+from trainwatch._model.curves import UnreadableError
 
 PIECE = 256 * 1024
 MAX_RECORD = 64 * 1024 * 1024
@@ -27,27 +28,14 @@ class PointerError(UnreadableError):
 
 
 class Content:
-    def __init__(self, descriptor: int, status: os.stat_result, tick: OnProgress | None) -> None:
-        self._descriptor, self._tick = descriptor, tick
-        self._skip = 0
-        self._converted: bytes | None = None
-        self.size, self.inode = status.st_size, status.st_ino
-        head = self.read(0, 64)
-        if head.startswith(_LFS):
-            raise PointerError("is a Git LFS pointer, not the file itself; run `git lfs pull`")
-        if head.startswith(codecs.BOM_UTF8):
-            self._skip = len(codecs.BOM_UTF8)
-            self.size -= self._skip
-        elif encoding := _wide_encoding(head):
-            decoder = codecs.getincrementaldecoder(encoding)("replace")
-            self._converted = decoder.decode(self.whole()).encode()
-            self.size = len(self._converted)
+    def __init__(
+        self, fetch: Callable[[int, int], bytes], size: int, inode: int, tick: OnProgress | None
+    ) -> None:
+        self._fetch, self._tick = fetch, tick
+        self.size, self.inode = size, inode
 
     def read(self, offset: int, length: int) -> bytes:
-        length = max(min(length, self.size - offset), 0)
-        if self._converted is not None:
-            return self._converted[offset : offset + length]
-        return os.pread(self._descriptor, length, offset + self._skip)
+        return self._fetch(offset, max(min(length, self.size - offset), 0))
 
     def ending(self, length: int) -> bytes:
         return self.read(max(self.size - length, 0), length)
@@ -67,40 +55,64 @@ class Content:
         if self._tick:
             self._tick(offset / max(self.size, 1))
 
+    def text_head(self, length: int) -> bytes:
+        """The start of `text`, without converting all of it."""
+        if self._encoding.startswith("utf-8"):
+            return self.text.read(0, length)
+        return self._as_utf8(self.read(0, 4 * length + 4))[:length]
+
+    @cached_property
+    def text(self) -> Content:
+        """UTF-8 is read in place, after its mark. Wider encodings are converted whole."""
+        fetch = self._fetch
+        if self._encoding.startswith("utf-8"):
+            mark = len("".encode(self._encoding))
+            return Content(
+                lambda at, count: fetch(at + mark, count), self.size - mark, self.inode, self._tick
+            )
+        data = self._as_utf8(self.whole())
+        return Content(lambda at, count: data[at : at + count], len(data), self.inode, self._tick)
+
+    @cached_property
+    def _encoding(self) -> str:
+        head = self.read(0, 4)
+        # A log that was truncated under its writer starts with a hole, which tells nothing.
+        return json.detect_encoding(head if any(head) else b"")
+
+    def _as_utf8(self, data: bytes) -> bytes:
+        return codecs.getincrementaldecoder(self._encoding)("replace").decode(data).encode()
+
 
 def extend_checksum(total: int, data: bytes) -> int:
     return int(google_crc32c.extend(total, data))
 
 
 def decode(data: bytes) -> str:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
+    """A piece of `Content.text`. Spreadsheets save names in Latin-1, and say so nowhere."""
+    if data.isascii():
+        return data.decode()  # spares nearly every start the import
+    from bs4.dammit import UnicodeDammit
+
+    return UnicodeDammit(data, ["utf-8", "latin-1"]).unicode_markup or ""
 
 
 def record_too_long() -> UnreadableError:
     return UnreadableError(f"has a line or record of over {MAX_RECORD >> 20} MiB, the limit")
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = head[:16:2], head[1:16:2]
-    if len(odd) == 8 and all(even) and not any(odd):
-        return "utf-16-le"
-    return "utf-16-be" if len(odd) == 8 and all(odd) and not any(even) else None
-
-
 @contextmanager
-def open_content(path: Path, tick: OnProgress | None = None) -> Iterator[Content]:
+def open_content(path: str, tick: OnProgress | None = None) -> Iterator[Content]:
     # Even opening a FIFO would wake its writer, so look first. O_NONBLOCK covers a swap.
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise UnreadableError("is not a regular file")
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     try:
-        yield Content(descriptor, os.fstat(descriptor), tick)
+        status = os.fstat(descriptor)
+        content = Content(
+            lambda at, count: os.pread(descriptor, count, at), status.st_size, status.st_ino, tick
+        )
+        if content.read(0, len(_LFS)) == _LFS:
+            raise PointerError("is a Git LFS pointer, not the file itself; run `git lfs pull`")
+        yield content
     finally:
         os.close(descriptor)

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from trainwatch._formats.io.content import decode
-from trainwatch._model.log import UnreadableError
+from trainwatch._model.curves import UnreadableError
 
 MAX_DEPTH = 200
 

@@ -1,13 +1,18 @@
-"""The interface of a reader."""
+"""The interface of a reader: one file's bytes to logs."""
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from trainwatch._discovery import path_rules
+from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io.content import Content
-from trainwatch._model.log import Log, UnreadableError
+from trainwatch._model.curves import UnreadableError
+from trainwatch._model.log import Log
 
 SAMPLE = 16 * 1024
 
@@ -17,7 +22,7 @@ class IncompleteError(UnreadableError):
 
 
 class NotALogError(UnreadableError):
-    """It looked like a log from its first bytes, and is none."""
+    """Worth a message only if the user named the file."""
 
 
 class RereadError(Exception):
@@ -25,35 +30,49 @@ class RereadError(Exception):
 
 
 class Sample:
-    """The first few kB of a file. `named` is true if the user asked for this very file."""
+    """The first few kB of a file's text. `named` is true if the user asked for this very file."""
 
-    def __init__(self, path: Path, content: Content, named: bool) -> None:
-        self.path, self.content, self.named = path, content, named
-        self.head = content.read(0, SAMPLE)
+    def __init__(self, path: str, content: Content, named: bool, dialects: Dialects) -> None:
+        self.path, self.content, self.named, self.dialects = Path(path), content, named, dialects
+        self.head = content.text_head(SAMPLE)
 
     @cached_property
     def lines(self) -> list[bytes]:
         """Its lines that are not blank. The last may be cut short."""
-        return [line for line in self.head.replace(b"\0", b"").splitlines() if line.strip()]
+        return _lines(self.head)
+
+    def long_lines(self, count: int, most_bytes: int) -> list[bytes]:
+        """As `lines`, but read on until that many are whole."""
+        lines, length = self.lines, SAMPLE
+        while len(lines) <= count and length < min(most_bytes, self.content.size):
+            length *= 4
+            lines = _lines(self.content.text_head(length))
+        return lines
 
 
 class Reader(ABC):
-    """Follows one file. After a failed read, `log` still holds the last good data."""
+    """Follows one file."""
 
     format: str
     label: str
-    # Where two sources hold the same point, the more exact one wins.
-    exactness = 3
-    saves_only = False
+    # Files that are looked into whatever their suffix, and ahead of others.
+    file_names: re.Pattern[str] | None = None
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.log = Log()
+    def __init__(self, path: str, root: str, dialects: Dialects) -> None:
+        self.path, self.root, self.dialects = path, root, dialects
 
     @classmethod
     @abstractmethod
     def recognises(cls, sample: Sample) -> bool: ...
 
     @abstractmethod
-    def read(self, content: Content) -> None:
-        """Bring `log` up to date."""
+    def read(self, content: Content) -> Sequence[Log]:
+        """The logs in the file as it now is."""
+
+    def folder(self) -> str:
+        """Of the run that wrote the file. It is never above `root`."""
+        return path_rules.run_folder(str(Path(self.path).parent), self.root)
+
+
+def _lines(data: bytes) -> list[bytes]:
+    return [line for line in data.replace(b"\0", b"").splitlines() if line.strip()]

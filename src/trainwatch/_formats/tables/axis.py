@@ -9,7 +9,8 @@ from typing import Literal
 import numpy as np
 
 from trainwatch._formats.io.reader import RereadError
-from trainwatch._formats.tables.cells import EPOCH_KEYS, STEP_KEYS, Table
+from trainwatch._formats.tables.columns import EPOCH_KEYS, STEP_KEYS
+from trainwatch._formats.tables.table import Table, filled
 from trainwatch._model import metrics
 from trainwatch._model.series import Flags, Floats, Ints
 
@@ -45,8 +46,12 @@ class Axis:
     _loss_epoch: float = math.nan
     _repeats: int = 0
 
-    def place(self, table: Table, following: Flags) -> Ints:
-        """Rows marked `following`, and rows without a step, share that of the row before."""
+    def place(self, table: Table, following: Flags, lagging: Flags) -> Ints:
+        """Rows marked `following`, and rows without a step, share that of the row before.
+
+        So do those marked `lagging`, unless their own is further on.
+        """
+        following = following | lagging
         counts, epochs = _sane(table.dense(STEP_KEYS)), _sane(table.dense(EPOCH_KEYS))
         before = self.evidence.unit
         self._learn(table, counts, epochs, following)
@@ -56,11 +61,12 @@ class Axis:
         if unit == "position":
             steps = np.arange(self.rows + 1.0, self.rows + 1 + table.height)
         elif unit == "epoch":
-            steps = _filled(epochs, self._count)
+            steps = filled(epochs, self._count)
             self._count = steps[-1]
         else:
-            counts[following] = np.nan
-            steps = self._counted_on(_filled(counts, self._count), _filled(epochs, self._epoch))
+            own, counts[following] = counts[lagging], np.nan
+            steps = self._counted_on(filled(counts, self._count), filled(epochs, self._epoch))
+            steps[lagging] = np.fmax(steps[lagging], own)
         self.rows += table.height
         return steps.astype(np.int64)
 
@@ -95,11 +101,3 @@ class Axis:
 def _sane(values: Floats) -> Floats:
     values[np.abs(values) >= 2**53] = np.nan
     return values
-
-
-def _filled(values: Floats, before: float) -> Floats:
-    missing = np.isnan(values)
-    if not missing.any():
-        return values
-    latest = np.maximum.accumulate(np.where(missing, 0, np.arange(1, len(values) + 1)))
-    return np.append(before, values)[latest]

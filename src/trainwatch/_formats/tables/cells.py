@@ -2,134 +2,65 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from trainwatch._formats.io.jsontext import MAX_DEPTH, too_deep
-from trainwatch._model.log import MAX_METRICS, Cells, too_many_metrics
+from trainwatch._formats.tables.columns import AXIS_KEYS, STEP_KEYS, TEXT, TEXT_KEYS, UNUSABLE
+from trainwatch._formats.tables.table import Dropped, Table, join
+from trainwatch._formats.tables.values import MISSING, code_of, measured, numbers
+from trainwatch._model.curves import MAX_METRICS, Cells, too_many_metrics
 from trainwatch._model.series import Floats, Ints
 
 Record = Mapping[str, Any]
 
-STEP_KEYS = (
-    *("global_step", "step", "current_steps", "iteration", "iter", "global_steps", "steps"),
-    *("trainer/global_step", "train/global_step", "train/step", "num_updates", "_step"),
+_SUMMARY_WORD = re.compile(
+    r"(?i)\W*(average|avg|mean|median|total|sum|best|min(imum)?|max(imum)?|std|overall)\W*"
 )
-EPOCH_KEYS = ("epoch", "epochs", "train/epoch")
-TOTAL_KEYS = ("total_steps", "max_steps", "max_iters")
-ELAPSED_KEYS = ("elapsed_time", "elapsed", "elapsed_seconds", "_runtime")
-REMAINING_KEYS = ("remaining_time", "eta_seconds")
-WALL_KEYS = ("timestamp", "_timestamp", "wall_time", "wall time", "time")
-# Set in rows that call themselves an evaluation, and name their metrics as training rows do.
-EVALUATING = "\0evaluating"
-
-_PHASE_KEYS = ("mode", "phase", "split", "stage")
-_EVALUATING = ("val", "valid", "validation", "eval", "dev", "test")
-_FRACTION = re.compile(r"(\d{1,15}) ?/ ?(\d{1,15})")
-_DURATION = re.compile(
-    r"(?:(\d+) ?d(?:ays?,)? ?)?(?:(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)"
-    r"|(?:(\d+)h ?)?(?:(\d+)m ?)?(?:(\d+(?:\.\d+)?)s)?)"
-)
-_NO_CELLS = Cells(np.empty(0, np.int64), np.empty(0))
-
-
-class Table(NamedTuple):
-    height: int
-    columns: dict[str, Cells]
-
-    def dense(self, names: Sequence[str]) -> Floats:
-        """For each row, the first finite value under these names, else NaN."""
-        merged = np.full(self.height, np.nan)
-        for name in reversed(names):
-            rows, values = self.columns.get(name, _NO_CELLS)
-            finite = np.isfinite(values)
-            merged[rows[finite]] = values[finite]
-        return merged
-
-    def has(self, *names: str) -> np.ndarray[Any, np.dtype[np.bool_]]:
-        """For each row, whether it has any of these."""
-        present = np.zeros(self.height, bool)
-        for name in names:
-            present[self.columns.get(name, _NO_CELLS).rows] = True
-        return present
-
-    def part(self, start: int, end: int) -> Table:
-        columns = {}
-        for name, (rows, values) in self.columns.items():
-            low, high = rows.searchsorted((start, end))
-            if high > low:
-                columns[name] = Cells(rows[low:high] - start, values[low:high])
-        return Table(end - start, columns)
-
-
-def seconds(text: str) -> float | None:
-    """Reads `1 day, 2:03:04`, `01:17` and `1h 28m 33s`."""
-    found = _DURATION.fullmatch(text.strip()[:60])
-    if not found or not any(found.groups()):
-        return None
-    units = (86400, 3600, 60, 1, 3600, 60, 1)
-    return sum(float(part or 0) * unit for part, unit in zip(found.groups(), units, strict=True))
-
-
-def number(value: object) -> float | None:
-    if isinstance(value, bool) or not isinstance(value, int | float | str):
-        return None
-    try:
-        return None if isinstance(value, str) and "_" in value else float(value)
-    except ValueError:
-        return None
-    except OverflowError:
-        return -math.inf if isinstance(value, int) and value < 0 else math.inf
-
-
-def whole_number(value: object) -> int | None:
-    found = number(value)
-    return int(found) if found is not None and abs(found) < 2**53 else None
-
-
-def total_steps(value: object) -> int | None:
-    """Trainer gives 0 or -1 where it does not know."""
-    return max(whole_number(value) or 0, 0) or None
-
-
-def numbers(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, float]]:
-    """Every number in one field. Nested names are joined by a slash."""
-    if depth > MAX_DEPTH:
-        raise too_deep()
-    if (plain := number(value)) is not None:
-        yield name, plain
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            yield from numbers(f"{name}/{key}", item, depth + 1)
-    elif isinstance(value, list) and len(value) == 1 and not isinstance(value[0], dict):
-        yield from numbers(name, value[0], depth + 1)
-    elif isinstance(value, str):
-        yield from _numbers_in_text(name, value)
-
-
-def _numbers_in_text(name: str, text: str) -> Iterator[tuple[str, float]]:
-    if name in _PHASE_KEYS and text.lower() in _EVALUATING:
-        yield EVALUATING, 1.0
-    elif name.removesuffix("/max_steps") in STEP_KEYS and (found := _FRACTION.fullmatch(text)):
-        yield "global_step", float(found[1])
-        yield "max_steps", float(found[2])
-    elif name in ELAPSED_KEYS + REMAINING_KEYS and (length := seconds(text)) is not None:
-        yield name, length
-    elif name in WALL_KEYS:
-        try:
-            yield "timestamp", datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
-        except (ValueError, OverflowError, OSError):
-            return
 
 
 def tabulate(records: Sequence[Record]) -> Table:
+    columns, dropped = _all_columns(records), []
+    if any(TEXT + key in columns for key in AXIS_KEYS):
+        summaries = list(map(summary_in, records))
+        if found := list(filter(None, summaries)):
+            dropped.append(Dropped(f"a record {found[0]}", len(found), "summaries"))
+            records = [r for r, summary in zip(records, summaries, strict=True) if not summary]
+            columns = _all_columns(records)
+    texts: dict[float, str] = {}
+    for marked in list(columns):
+        if (name := marked.removeprefix(TEXT)) != marked:
+            labels = {label for record in records if isinstance(label := record.get(name), str)}
+            texts.update((code_of(label), label) for label in labels)
+        elif (name := marked.removeprefix(UNUSABLE)) != marked:
+            count = len(columns.pop(marked).rows)
+            dropped.append(Dropped(f"a value of {name} is not one number", count, name))
+    return Table(len(records), columns, texts, tuple(dropped))
+
+
+def summary_in(record: Record) -> str | None:
+    """Why this record sums up the others and is no point, if so."""
+    texts = {
+        name: value
+        for name, value in record.items()
+        if isinstance(value, str)
+        and name not in TEXT_KEYS
+        and value.lower() not in MISSING
+        and not measured(name, value)
+    }
+    placed = any(measured(name, record.get(name)) for name in AXIS_KEYS)
+    for name, text in texts.items():
+        says_so = _SUMMARY_WORD.fullmatch(text) is not None
+        if (says_so or not placed) if name in AXIS_KEYS else (says_so and not placed):
+            return f"has {text[:20]!r} for {name}, so it is no point of a curve"
+    return None
+
+
+def _all_columns(records: Sequence[Record]) -> dict[str, Cells]:
     parts: defaultdict[str, list[Cells]] = defaultdict(list)
     lengths = np.fromiter(map(len, records), np.int64, len(records))
     # Records of one length nearly always have the same keys, and lengths are cheap to compare.
@@ -144,15 +75,7 @@ def tabulate(records: Sequence[Record]) -> Table:
             parts[name].append(cells)
         if len(parts) > MAX_METRICS + len(STEP_KEYS):
             raise too_many_metrics()
-    return Table(len(records), {name: join(found) for name, found in parts.items()})
-
-
-def join(parts: Sequence[Cells]) -> Cells:
-    if len(parts) == 1:
-        return parts[0]
-    rows = np.concatenate([part.rows for part in parts])
-    order = rows.argsort(kind="stable")
-    return Cells(rows[order], np.concatenate([part.values for part in parts])[order])
+    return {name: join(found) for name, found in parts.items()}
 
 
 def _columns_by_shape(records: Sequence[Record], rows: Ints) -> Iterator[tuple[str, Cells]]:

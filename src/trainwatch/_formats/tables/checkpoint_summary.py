@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Sequence
+
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import Content
 from trainwatch._formats.io.reader import Reader, Sample
-from trainwatch._formats.tables.cells import number, tabulate, whole_number
-from trainwatch._formats.tables.dialects import Dialect
+from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.record_list import incomplete
+from trainwatch._formats.tables.values import number, whole_number
 from trainwatch._formats.tables.writer import ParseHints, TableWriter
-from trainwatch._model.log import UnreadableError
+from trainwatch._model.curves import UnreadableError
+from trainwatch._model.log import Ending, Log
 from trainwatch._model.run import Checkpoint, RecordedBest
+from trainwatch._model.traits import Traits
+
+_TRAITS = Traits(only_at_saves=True, scores_saves=True)
 
 
 class CheckpointSummaryReader(Reader):
     format = "checkpoint_summary"
     label = "checkpoint summary"
-    saves_only = True
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
@@ -24,8 +30,8 @@ class CheckpointSummaryReader(Reader):
         listed = head.lstrip().startswith(b"{") and b'"all_losses"' in head
         return listed and (b'"checkpoint"' in head or b'"best_checkpoint"' in head)
 
-    def read(self, content: Content) -> None:
-        summary = jsontext.parse_object(content.whole().rstrip(b"\0"))
+    def read(self, content: Content) -> Sequence[Log]:
+        summary = jsontext.parse_object(content.text.whole().rstrip(b"\0"))
         if summary is None:
             raise incomplete()
         if not isinstance(listed := summary.get("all_losses"), list):
@@ -35,12 +41,13 @@ class CheckpointSummaryReader(Reader):
         steps = (whole_number(e.get("global_step" if counted else "epoch")) for e in entries)
         saves = {step: e for step, e in zip(steps, entries, strict=True) if step is not None}
         saves = dict(sorted(saves.items()))
-        writer = TableWriter(ParseHints(Dialect()))
+        writer = TableWriter(ParseHints(), self.dialects.closing)
         writer.add(tabulate([{**entry, "global_step": step} for step, entry in saves.items()]))
-        log = writer.log
         if len(saves) < len(listed):
-            log.skip("an entry of all_losses has no epoch of its own", len(listed) - len(saves))
-        log.checkpoints = tuple(
+            reason = "an entry of all_losses has no epoch of its own"
+            writer.draft.skips.add(reason, len(listed) - len(saves))
+        log, recorded = writer.draft.log(_TRAITS), None
+        checkpoints = tuple(
             Checkpoint(entry["checkpoint"], step, number(entry.get("epoch")))
             for step, entry in saves.items()
             if isinstance(entry.get("checkpoint"), str)
@@ -49,6 +56,9 @@ class CheckpointSummaryReader(Reader):
         best = next((s for s, e in saves.items() if number(e.get("epoch")) == epoch), None)
         if epoch is not None:
             value, path = number(summary.get("best_loss")), path if isinstance(path, str) else None
-            log.recorded_best = RecordedBest(value, best, path, log.step or 0, "loss")
-        log.finished = True
-        self.log = log
+            recorded = RecordedBest(value, best, path, log.step or 0, "loss")
+        return [
+            dataclasses.replace(
+                log, ending=Ending(finished=True), checkpoints=checkpoints, recorded_best=recorded
+            )
+        ]

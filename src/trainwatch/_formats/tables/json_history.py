@@ -1,37 +1,47 @@
-"""JSON histories: lists of records or columns of values, at the top or under a key."""
+"""JSON histories: lists of records, records keyed by epoch, or columns, at the top or nested."""
 
 from __future__ import annotations
 
+import dataclasses
 import re
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
+from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import Content, decode
 from trainwatch._formats.io.reader import NotALogError, Reader, Sample
-from trainwatch._formats.tables.cells import Record, number, tabulate
+from trainwatch._formats.tables.cells import Record, tabulate
+from trainwatch._formats.tables.columns import AXIS_KEYS, TEXT_KEYS
 from trainwatch._formats.tables.record_list import RecordList, find_list, incomplete
-from trainwatch._formats.tables.sniffing import AXIS_KEYS, DATASET_KEYS, is_log_record
-from trainwatch._formats.tables.writer import ParseHints, TableWriter
+from trainwatch._formats.tables.sniffing import holds_training
+from trainwatch._formats.tables.splitting import SplitHints, TableSplitter
+from trainwatch._formats.tables.values import measured
 from trainwatch._model import metrics
 from trainwatch._model.log import Log
 from trainwatch._model.metrics import Kind
+from trainwatch._model.traits import Traits
 
-_NUMBER = rb'"?(?:-?\d|NaN|-?Infinity|null|[nN]/?[aA])'
-_COLUMN = re.compile(rb'"([^"\\]{1,200})"\s*:\s*(?:\[|\{\s*"\d+"\s*:)\s*' + _NUMBER)
+_NUMBER = rb'"?(?:-?\d[\d.]*|NaN|-?Infinity|null|[nN]/?[aA]|tensor\(|np\.)'
+_COUNT = r"(?i:(epoch|step|iter(?:ation)?)[ _-]?)?(\d{1,15})"
+_COUNT_KEY = re.compile(_COUNT)
+_COLUMN = re.compile(
+    rb'"([^"\\]{1,200})"\s*:\s*(?:\[|\{\s*"' + _COUNT.encode() + rb'"\s*:)\s*' + _NUMBER
+)
 _FIELD = re.compile(rb'"([^"\\]{1,200})"\s*:\s*(?:(' + _NUMBER + rb')|")')
 _RECORDS = re.compile(rb"^\s*(?:\{[^\[]*)?\[(?=\s*\{)")
+_FIRST_RECORD = re.compile(rb'\[\s*\{|"' + _COUNT.encode() + rb'"\s*:\s*\{')
 _DEEPEST = 3
+_SAMPLED_RECORDS = 20
 
 
 class JsonHistoryReader(Reader):
     format = "json_history"
     label = "JSON history"
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._records = RecordList(None)
+    def __init__(self, path: str, root: str, dialects: Dialects) -> None:
+        super().__init__(path, root, dialects)
+        self._records = RecordList(SplitHints, lambda hints: TableSplitter(dialects, hints))
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
@@ -40,30 +50,46 @@ class JsonHistoryReader(Reader):
             return False
         if len(sample.lines) > 1 and jsontext.parse_object(sample.lines[0]) is not None:
             return False
-        columns = [decode(name) for name in _COLUMN.findall(head)]
+        columns = [decode(found[0]) for found in _COLUMN.findall(head)]
         if any(map(_is_measured, columns)) or (
             columns and head.count(b'"') < 20 < len(head) // 500
         ):
             return any(_is_measured(n) or n in AXIS_KEYS or metrics.is_telling(n) for n in columns)
-        start = re.search(rb"\[\s*\{", head)
-        fields = _FIELD.findall(head, start.start()) if start else []
+        if (start := _FIRST_RECORD.search(head)) is None:
+            return False
+        fields = _FIELD.findall(head, start.start())
         names = {decode(name) for name, _ in fields}
         numeric = {decode(name) for name, value in fields if value}
-        placed = not AXIS_KEYS.isdisjoint(numeric) or names == numeric
-        return placed and DATASET_KEYS.isdisjoint(names) and any(map(_is_measured, numeric))
+        placed = start[2] or not AXIS_KEYS.isdisjoint(numeric) or names == numeric
+        has_text = not TEXT_KEYS.isdisjoint(names)
+        # Text is a dataset's unless a loss moves on beside it, and bare keys may be classes.
+        if not sample.named and (has_text or (start[2] and not start[1])):
+            places = {field for field in fields if decode(field[0]) in AXIS_KEYS}
+            moves_on = start[2] or len(places) > len(AXIS_KEYS & names)
+            return bool(moves_on) and any(map(metrics.is_loss, numeric))
+        return bool(placed) and any(map(_is_measured, numeric))
 
-    def read(self, content: Content) -> None:
+    def read(self, content: Content) -> Sequence[Log]:
+        content = content.text
         start = find_list(content, _RECORDS) if _RECORDS.match(content.read(0, 4096)) else None
         if start is not None:
             around = self._records.read(content, start)
-            if self._records.log.names and not any(_histories(around)):
-                self.log = self._records.log
-                return
+            logs = self._records.rows.logs(Traits())
+            if any(log.series for log in logs) and not any(_histories(around)):
+                return logs
         try:
             document = jsontext.loads(content.whole().rstrip(b"\0"))
         except ValueError:
             raise incomplete() from None
-        self.log = _merged(list(_histories(document)))
+        by_run: dict[str | None, Log] = {}
+        for key, records in _histories(document):
+            splitter = TableSplitter(self.dialects, SplitHints())
+            splitter.add(tabulate(records))
+            for log in splitter.logs(Traits()):
+                by_run[log.run_id] = _joined(by_run.get(log.run_id), log, key)
+        if not any(log.series for log in by_run.values()):
+            raise NotALogError("holds no training history")
+        return list(by_run.values())
 
 
 def _is_measured(name: str) -> bool:
@@ -72,45 +98,75 @@ def _is_measured(name: str) -> bool:
 
 def _histories(node: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, list[Record]]]:
     """Each history in a document as records, with the key that it is under."""
+    if isinstance(node, dict) and (keyed := _by_count(node)):
+        node = [dict([count]) | entry for count, entry in keyed if isinstance(entry, dict)] or node
     if isinstance(node, list):
         records: list[Record] = [entry for entry in node if isinstance(entry, dict)]
-        if any(map(is_log_record, records[:20])):
+        if holds_training(records[:_SAMPLED_RECORDS]):
             yield key, records
     elif isinstance(node, dict) and depth <= _DEEPEST:
-        columns = {name: found for name, value in node.items() if (found := _column(value))}
-        longest = max(map(len, columns.values()), default=0)
+        columns = {name: found for name, value in node.items() if (found := _column(name, value))}
+        longest = max((len(column.values) for column in columns.values()), default=0)
         # Beside longer columns, a list of one value is a total.
-        columns = {n: column for n, column in columns.items() if len(column) > 1 or longest == 1}
+        columns = {n: c for n, c in columns.items() if len(c.values) > 1 or longest == 1}
         if any(map(_is_measured, columns)):
-            for length in sorted({len(column) for column in columns.values()}, reverse=True):
-                alike = {n: column for n, column in columns.items() if len(column) == length}
-                rows = zip(*alike.values(), strict=True)
-                yield key, [dict(zip(alike, row, strict=True)) for row in rows]
+            yield from ((key, records) for records in _as_records(columns))
         for name, value in node.items():
             if name not in columns:
                 yield from _histories(value, name, depth + 1)
 
 
-def _column(value: Any) -> list[Any]:
-    if isinstance(value, dict) and all(key.isdecimal() and len(key) < 16 for key in value):
-        value = [value[key] for key in sorted(value, key=int)]  # as pandas saves it
+def _by_count(node: dict[str, Any]) -> list[tuple[tuple[str, int], Any]]:
+    """In order, those of its values that are keyed by an epoch or a step, if most are."""
+    keyed = [(found, node[key]) for key in node if (found := _COUNT_KEY.fullmatch(key))]
+    keyed.sort(key=lambda entry: int(entry[0][2]))
+    return [
+        (("epoch" if (found[1] or "epoch").lower() == "epoch" else "step", int(found[2])), value)
+        for found, value in (keyed if 2 * len(keyed) > len(node) else [])
+    ]
+
+
+class _Column(NamedTuple):
+    values: list[Any]
+    # Its epochs or steps, if its keys give them.
+    counts: tuple[tuple[str, int], ...] = ()
+
+
+def _column(name: str, value: Any) -> _Column | None:
+    counts: tuple[tuple[str, int], ...] = ()
+    if isinstance(value, dict) and len(keyed := _by_count(value)) == len(value):
+        # pandas numbers its rows from 0, which says nothing.
+        if value.keys() != set(map(str, range(len(value)))):
+            counts = tuple(count for count, _ in keyed)
+        value = [item for _, item in keyed]
     flat = isinstance(value, list) and not any(isinstance(item, dict | list) for item in value)
-    return value if flat and any(number(item) is not None for item in value) else []
+    return _Column(value, counts) if flat and any(measured(name, item) for item in value) else None
 
 
-def _merged(histories: list[tuple[str, list[Record]]]) -> Log:
-    merged: Log | None = None
-    for key, records in histories:
-        writer = TableWriter(ParseHints())
-        writer.add(tabulate(records))
-        columns, writer.log.columns = writer.log.columns, {}
-        merged = merged or writer.log
-        for name, column in columns.items():
-            unnamed = metrics.is_evaluation(key) and not metrics.is_evaluation(name)
-            if name != "epoch" and name.isprintable() and (unnamed or name in merged.columns):
-                column.name = f"{key}/{name}"
-            merged.columns.setdefault(column.name, column)
-        merged.frontier = max(merged.frontier, writer.log.frontier)
-    if merged is None or not merged.names:
-        raise NotALogError("holds no training history")
-    return merged
+def _as_records(columns: dict[str, _Column]) -> Iterator[list[Record]]:
+    """Columns of one length make one table, unless their own keys tell them apart."""
+    shapes: dict[tuple[int, tuple[tuple[str, int], ...]], dict[str, list[Any]]] = {}
+    for name, (values, counts) in columns.items():
+        shapes.setdefault((-len(values), counts), {})[name] = values
+    for (_, counts), alike in sorted(shapes.items(), key=lambda shape: shape[0][0]):
+        rows = [dict(zip(alike, row, strict=True)) for row in zip(*alike.values(), strict=True)]
+        for row, (unit, count) in zip(rows, counts, strict=False):
+            row.setdefault(unit, count)
+        yield list(rows)
+
+
+def _joined(held: Log | None, log: Log, key: str) -> Log:
+    """With the other's curves added. The key that they were under tells like names apart."""
+    series = dict(held.series) if held else {}
+    for name, curve in log.series.items():
+        unnamed = metrics.is_evaluation(key) and not metrics.is_evaluation(name)
+        if name != "epoch" and (unnamed or name in series):
+            curve = dataclasses.replace(curve, name=f"{key}/{name}")
+        series.setdefault(curve.name, curve)
+    base = held or log
+    last_step = max(base.curves.last_step, log.curves.last_step)
+    return dataclasses.replace(
+        base,
+        curves=base.curves._replace(series=series, last_step=last_step),
+        problems=tuple(dict.fromkeys((*base.problems, *log.problems))),
+    )

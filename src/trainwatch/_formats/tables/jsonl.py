@@ -2,75 +2,83 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Sequence
 from itertools import repeat
 from operator import contains
-from pathlib import Path
 from typing import Any
 
-from trainwatch._formats.huggingface.trainer_state import recorded_best
+from trainwatch._formats.draft import Skips
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.appending import LineReader
-from trainwatch._formats.io.reader import SAMPLE, Sample
+from trainwatch._formats.io.content import MAX_RECORD
+from trainwatch._formats.io.reader import Sample
 from trainwatch._formats.tables.cells import tabulate
-from trainwatch._formats.tables.sniffing import DATASET_KEYS, is_log_record
+from trainwatch._formats.tables.sniffing import holds_training
+from trainwatch._formats.tables.splitting import SplitHints, TableSplitter
 from trainwatch._formats.tables.uniform import BETWEEN_LINES, uniform_table
-from trainwatch._formats.tables.writer import ParseHints, TableWriter
 from trainwatch._model.log import Log
+from trainwatch._model.run import RecordedBest
 
-_WIDE_RECORD = 1024 * 1024
+_SAMPLED_LINES = 20
+# Settings may come first, and text beside a loss needs two records to be believed.
+_LONG_LINES = 3
+_LONG_SAMPLE = 1024 * 1024
+_SUFFIXES = (".jsonl", ".ndjson")
 
 
-class JsonLinesReader(LineReader):
-    format = "jsonl"
-    label = "JSON Lines"
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self.hints = ParseHints()
-        self.writer = TableWriter(self.hints)
-
-    @classmethod
-    def recognises(cls, sample: Sample) -> bool:
-        lines = sample.lines[:20]
-        objects = [line for line in lines if line.lstrip().startswith(b"{")]
-        if len(objects) * 2 <= len(lines):
-            return False
-        alone = len(lines) == 1
-        if alone and sample.path.suffix == ".json" and not _may_be_first_of_many(sample):
-            return False
-        if alone and len(sample.head) == SAMPLE and _may_be_wide_record(sample.head):
-            objects = sample.content.read(0, _WIDE_RECORD).splitlines()[:1]
-        return any(map(is_log_record, filter(None, map(jsontext.parse_object, objects))))
-
-    def begin(self, again: bool) -> None:
-        self.hints = self.hints if again else ParseHints()
-        self.writer = TableWriter(self.hints)
+class ObjectLineReader(LineReader):
+    """For formats with a JSON object on each line."""
 
     def is_whole(self, line: bytes) -> bool:
         return line.rstrip().endswith(b"}") and jsontext.parse_object(line) is not None
 
-    def feed(self, block: bytes, count: int) -> None:
-        if table := uniform_table(block.rstrip(), BETWEEN_LINES):
-            self.writer.add(table)
-            return
+    def objects(self, block: bytes, count: int, skips: Skips) -> list[dict[str, Any]]:
         records, damaged = jsontext.parse_lines(block, count)
         if damaged:
-            reason = f"line {self.lines_read + damaged[0] + 1} is not a JSON object"
-            self.writer.log.skip(reason, len(damaged))
-        self.add(records)
+            skips.add(f"line {self.lines_read + damaged[0] + 1} is not a JSON object", len(damaged))
+        return records
 
-    def add(self, records: list[dict[str, Any]]) -> None:
-        if any(map(contains, records, repeat("log_history"))):
-            # ms-swift ends by repeating everything, after an exception too.
-            for ending in (record for record in records if "log_history" in record):
-                self.writer.log.recorded_best = recorded_best(ending)
-            records = [record for record in records if "log_history" not in record]
-        self.writer.add(tabulate(records))
 
-    def result(self, rest: bytes) -> Log:
-        if self.hints.dialect and self.hints.dialect.label:
-            self.label = f"{self.hints.dialect.label} log"
-        return self.writer.log
+class JsonLinesReader(ObjectLineReader):
+    format = "jsonl"
+    label = "JSON Lines"
+    _hints: SplitHints
+
+    @classmethod
+    def recognises(cls, sample: Sample) -> bool:
+        lines, called_so = sample.lines, sample.path.suffix in _SUFFIXES
+        if sample.head.lstrip().startswith(b"{"):
+            most = MAX_RECORD if called_so or sample.named else _LONG_SAMPLE
+            lines = sample.long_lines(_LONG_LINES, most)
+        lines = lines[:_SAMPLED_LINES]
+        objects = [line for line in lines if line.lstrip().startswith(b"{")]
+        if len(objects) * 2 <= len(lines) and not called_so:
+            return False
+        if len(lines) == 1 and sample.path.suffix == ".json" and not _may_be_first_of_many(sample):
+            return False
+        return holds_training(filter(None, map(jsontext.parse_object, objects)), sample.named)
+
+    def begin(self, again: bool) -> None:
+        self._hints = self._hints if again else SplitHints()
+        self._splitter = TableSplitter(self.dialects, self._hints)
+        self._best: RecordedBest | None = None
+
+    def feed(self, block: bytes, count: int) -> None:
+        if table := uniform_table(block.rstrip(), BETWEEN_LINES):
+            self._splitter.add(table)
+            return
+        records = self.objects(block, count, self._splitter.skips)
+        _, recap_key, best_in_recap = self.dialects.closing
+        if any(map(contains, records, repeat(recap_key))):
+            self._best = best_in_recap(next(r for r in reversed(records) if recap_key in r))
+            records = [record for record in records if recap_key not in record]
+        self._splitter.add(tabulate(records))
+
+    def result(self, rest: bytes) -> Sequence[Log]:
+        trainer = self._splitter.label
+        self.label = f"{trainer} log" if trainer else JsonLinesReader.label
+        return [dataclasses.replace(log, recorded_best=self._best) for log in self._splitter.logs()]
 
 
 def _may_be_first_of_many(sample: Sample) -> bool:
@@ -78,7 +86,3 @@ def _may_be_first_of_many(sample: Sample) -> bool:
     return sample.path.stem in ("scalars", "metrics", "log") and (
         b'"step"' in sample.head or b'"iteration"' in sample.head
     )
-
-
-def _may_be_wide_record(head: bytes) -> bool:
-    return b"[" not in head and not any(f'"{key}"'.encode() in head for key in DATASET_KEYS)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, Protocol, TypeVar
 
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import (
@@ -16,11 +16,9 @@ from trainwatch._formats.io.content import (
     record_too_long,
 )
 from trainwatch._formats.io.reader import IncompleteError, RereadError
-from trainwatch._formats.tables.cells import Table, tabulate
-from trainwatch._formats.tables.dialects import Dialect
+from trainwatch._formats.tables.cells import tabulate
+from trainwatch._formats.tables.table import Dropped, Table
 from trainwatch._formats.tables.uniform import BETWEEN_ENTRIES, uniform_table
-from trainwatch._formats.tables.writer import ParseHints, TableWriter
-from trainwatch._model.log import Log
 
 _NEXT_RECORD = re.compile(rb"\}\s*,\s*\{")
 _GAP = re.compile(r"[ \t\r\n]*,?[ \t\r\n]*")
@@ -42,60 +40,63 @@ def find_list(content: Content, opening: re.Pattern[bytes]) -> int | None:
         length *= 16
 
 
-class RecordList:
+class Rows(Protocol):
+    def add(self, table: Table) -> None: ...
+
+
+_Rows = TypeVar("_Rows", bound=Rows)
+_Hints = TypeVar("_Hints")
+
+
+class RecordList(Generic[_Rows, _Hints]):
     """Verifies the records it holds by checksum, and parses only the new ones."""
 
-    def __init__(self, dialect: Dialect | None) -> None:
-        self._dialect = dialect
-        self._hints = ParseHints(dialect)
-        self._writer = TableWriter(self._hints)
+    def __init__(
+        self, new_hints: Callable[[], _Hints], new_rows: Callable[[_Hints], _Rows]
+    ) -> None:
+        self._new_hints, self._new_rows = new_hints, new_rows
+        self._hints = new_hints()
+        self.rows = new_rows(self._hints)
         self.length = self._checksum = 0
-
-    @property
-    def log(self) -> Log:
-        return self._writer.log
 
     def is_start_of(self, content: Content, start: int) -> bool:
         fits = start + self.length < content.size
         return fits and content.checksum(start, self.length) == self._checksum
 
     def read(self, content: Content, start: int) -> Any:
-        """Returns the document around the list. If it raises, `log` is as it was."""
+        """Returns the document around the list."""
         if not content.ending(PIECE).rstrip(_PADDING).endswith((b"}", b"]")):
             raise incomplete()
-        hints = ParseHints(self._dialect)
+        hints = self._new_hints()
         if self.length and self.is_start_of(content, start):
             scan = _Scan(content, start, self.length, self._checksum)
             # Held back until the whole file has proved sound.
             tables, document = list(scan.tables()), scan.document()
+            self.length = 0  # Should adding fail half-way, the next read starts over.
             try:
                 for table in tables:
-                    self._writer.add(table)
-                return self._adopt(scan, document)
+                    self.rows.add(table)
+                self.length, self._checksum = scan.length, scan.checksum
+                return document
             except RereadError:
-                self.length, hints = 0, self._hints
+                hints = self._hints
         while True:
-            scan, writer = _Scan(content, start, 0, 0), TableWriter(hints)
+            scan, rows = _Scan(content, start, 0, 0), self._new_rows(hints)
             try:
                 for table in scan.tables():
-                    writer.add(table)
+                    rows.add(table)
             except RereadError:
                 continue
             document = scan.document()
-            self._writer, self._hints = writer, hints
-            return self._adopt(scan, document)
-
-    def _adopt(self, scan: _Scan, document: Any) -> Any:
-        self.length, self._checksum = scan.length, scan.checksum
-        if scan.strays:
-            self.log.skip("an entry of the history is not a record", scan.strays)
-        return document
+            self.rows, self._hints = rows, hints
+            self.length, self._checksum = scan.length, scan.checksum
+            return document
 
 
 class _Scan:
     def __init__(self, content: Content, start: int, length: int, checksum: int) -> None:
         self._content, self._start = content, start
-        self.length, self.checksum, self.strays = length, checksum, 0
+        self.length, self.checksum = length, checksum
 
     def tables(self) -> Iterator[Table]:
         size, ended = PIECE, False
@@ -145,10 +146,12 @@ class _Scan:
         if table := uniform_table(text, BETWEEN_ENTRIES):
             return table
         entries = jsontext.loads(b"[" + text + b"]")
-        if set(map(type, entries)) - {dict}:
-            records = [entry for entry in entries if isinstance(entry, dict)]
-            self.strays, entries = self.strays + len(entries) - len(records), records
-        return tabulate(entries)
+        if set(map(type, entries)) <= {dict}:
+            return tabulate(entries)
+        records = [entry for entry in entries if isinstance(entry, dict)]
+        strays = Dropped("an entry of the history is not a record", len(entries) - len(records), "")
+        table = tabulate(records)
+        return table._replace(dropped=(*table.dropped, strays))
 
 
 def _walk(text: str) -> tuple[int, bool]:

@@ -11,8 +11,8 @@ import re
 import numpy as np
 import orjson
 
-from trainwatch._formats.tables.cells import Table
-from trainwatch._model.log import Cells
+from trainwatch._formats.tables.table import Table
+from trainwatch._model.curves import Cells
 
 BETWEEN_LINES, BETWEEN_ENTRIES = re.compile(rb"\n"), re.compile(rb"\s*,\s*")
 _KEY = re.compile(rb'(?:\A\{|(?<=.),)\s*"([^"\\:{}\x00-\x1f\x7f-\xff]*)":')

@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from trainwatch._formats.io.content import extend_checksum
-from trainwatch._formats.tensorboard import wire as event_wire
+from trainwatch._formats.tensorboard import wire
 from trainwatch._formats.tensorboard.wire import FRAMING, HEADER, EventRecord
 from trainwatch._model.series import Floats, Ints
 
@@ -71,7 +71,7 @@ class Batch:
                 last = chain_ends[chain_ends.searchsorted(index)]
                 short.append(starts[index : last + 1])
                 position = int(ends[last])
-            elif (length := event_wire.payload_length(data, position)) is None:
+            elif (length := wire.payload_length(data, position)) is None:
                 if (sound := _next_header(data, position + 1)) is None:
                     break
                 self.damaged, position = self.damaged + 1, sound
@@ -83,7 +83,7 @@ class Batch:
         return np.concatenate(short), long, position
 
     def _read_one(self, offset: int, size: int) -> EventRecord | None:
-        event = event_wire.parse_record(self._data[offset : offset + size])
+        event = wire.parse_record(self._data[offset : offset + size])
         if event is None or abs(event.step) >= 2**53:
             self.damaged += 1
             return None
@@ -165,7 +165,7 @@ def _checksums(template: Any, grid: Any, varying: list[int], size: int) -> Any:
     crc = np.full(len(grid), extend_checksum(0, blank[HEADER : size - 4].tobytes()), np.uint32)
     for at in varying:
         crc ^= _byte_terms(size - 5 - at).take(grid[:, at])
-    return (crc >> 15 | crc << 17) + np.uint32(event_wire.MASK_DELTA)
+    return (crc >> 15 | crc << 17) + np.uint32(wire.MASK_DELTA)
 
 
 @cache
@@ -177,7 +177,7 @@ def _byte_terms(distance: int) -> NDArray[np.uint32]:
 @cache
 def _header_checksums() -> NDArray[np.uint32]:
     lengths = (length.to_bytes(8, "little") for length in range(_SHORT))
-    return np.array(list(map(event_wire.masked_checksum, lengths)), np.uint32)
+    return np.array(list(map(wire.masked_checksum, lengths)), np.uint32)
 
 
 def _short_records(data: bytes) -> tuple[Ints, Ints]:
@@ -198,7 +198,7 @@ def _short_records(data: bytes) -> tuple[Ints, Ints]:
 
 def _next_header(data: bytes, position: int) -> int | None:
     places = (found.start() for found in _POSSIBLE_HEADER.finditer(data, position))
-    return next((at for at in places if event_wire.payload_length(data, at) is not None), None)
+    return next((at for at in places if wire.payload_length(data, at) is not None), None)
 
 
 def _in_order(parts: list[TagPoints]) -> TagPoints:

@@ -2,108 +2,149 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import dataclasses
+import os
+import re
+from collections.abc import Sequence
 
 import numpy as np
 
+from trainwatch._formats.dialects import EventDialect
+from trainwatch._formats.draft import LogDraft
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.appending import AppendReader
 from trainwatch._formats.io.reader import RereadError, Sample
-from trainwatch._formats.settings import flatten
-from trainwatch._formats.tables.cells import total_steps
-from trainwatch._formats.tensorboard import wire as event_wire
+from trainwatch._formats.settings import FlatSettings, flatten
+from trainwatch._formats.tables.table import filled
+from trainwatch._formats.tables.values import total_steps
+from trainwatch._formats.tensorboard import layout, wire
 from trainwatch._formats.tensorboard.batch import Batch, TagPoints
 from trainwatch._model import metrics
-from trainwatch._model.log import CLOCK, Cells, Log
+from trainwatch._model.curves import CLOCK, Cells, only_evaluations
+from trainwatch._model.log import Ending, Log
+from trainwatch._model.traits import Precedence, Traits
 
-# Folders that hold one side of a run each, under the same tags.
-SIDES = ("train", "training", "validation", "val", "valid", "eval", "test")
-_TRAINER_TAGS = {"train/loss", "train/learning_rate", "train/epoch"}
-_TRAINER_EVAL_TAGS = {"eval/runtime", "eval/samples_per_second"}
-_TOTALS = (
-    *("train_loss", "train_runtime", "total_flos"),
-    *("train_samples_per_second", "train_steps_per_second"),
-)
-_NOT_METRICS = ("hp_metric", "train/global_step")
+EVENTS = Traits(Precedence.FLOAT32, family="tensorboard")
+_PLAIN = EventDialect(lambda tags, settings: True, EVENTS)
+_SETTINGS_TAG = "args/text_summary"
+# Lightning's placeholder, without which TensorBoard would not list its settings.
+_PLACEHOLDER = "hp_metric"
 
 
 class TensorBoardReader(AppendReader):
     format = "tensorboard"
     label = "TensorBoard events"
-    exactness = 2
+    file_names = re.compile(layout.FILE_MARK)
     piece = 2 * 1024 * 1024
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._side = path.parent.name if path.parent.name in SIDES else None
-        self._log = Log()
-        self._tags: set[str] = set()
-        self._totals: dict[str, float] = {}
+    is_text = False
+    _dialect = _PLAIN
+    _branch: layout.Branch | None = None
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
-        framed = event_wire.payload_length(sample.head, 0) is not None
+        head = sample.content.read(0, wire.HEADER + 1)
         # TFRecord datasets have the same framing. An event starts with its time.
-        return framed and sample.head[event_wire.HEADER :].startswith(b"\x09")
+        return wire.payload_length(head, 0) is not None and head[wire.HEADER :] == b"\x09"
+
+    def folder(self) -> str:
+        return layout.run_folder(self._writers_folder, self.root, self._dialect)
 
     def begin(self, again: bool) -> None:
-        self._log = Log(by_trainer=again and self._log.by_trainer)
-        self._tags, self._totals = set(), {}
+        if not again:
+            self._dialect, self._branch, self._may_be_branch = _PLAIN, None, True
+        self._draft, self._settings = LogDraft(), FlatSettings({}, ())
+        self._tags: set[str] = set()
+        self._totals: dict[str, float] = {}
+        self._experiment = b""
+        self._training_step = np.nan
 
-    def result(self, rest: bytes) -> Log:
-        return self._log
+    def result(self, rest: bytes) -> Sequence[Log]:
+        names, (config, cut) = self._draft.points.names, self._settings
+        # `add_hparams` names its results beforehand, and logs each once in a folder of its own.
+        results = bool(self._experiment) and all(
+            tag.encode() in self._experiment and tag != _PLACEHOLDER for tag in self._tags
+        )
+        log = self._draft.log(self._dialect.traits)
+        results &= all(len(series) == 1 for series in log.series.values())
+        return [
+            dataclasses.replace(
+                log,
+                traits=log.traits._replace(holds_results=results),
+                launch=log.launch._replace(
+                    has_trained=bool(names) and not (results or only_evaluations(names))
+                ),
+                config=config,
+                problems=(*log.problems, *cut),
+            )
+        ]
 
     def consume(self, data: bytes) -> int:
-        batch, log = Batch(data), self._log
+        batch, draft = Batch(data), self._draft
         if batch.damaged:
-            log.skip("a record fails its checksum", batch.damaged)
-        arguments = jsontext.parse_object(batch.texts.get("args/text_summary", b"")) or {}
-        if arguments:
-            log.config = flatten(arguments)
-            log.max_steps = total_steps(arguments.get("max_steps"))
-        self._tags |= batch.points.keys()
-        by_tags = self._tags >= _TRAINER_TAGS or self._tags >= _TRAINER_EVAL_TAGS
-        if not log.by_trainer and (by_tags or "logging_steps" in arguments):
-            log.by_trainer = True
-            if log.columns:
-                raise RereadError
-        log.last_wall_time = batch.last_time or log.last_wall_time
+            draft.skips.add("a record fails its checksum", batch.damaged)
+        self._take_settings(batch)
+        self._learn(list(batch.points))
+        if batch.last_time:
+            draft.launch = draft.launch._replace(last_wall_time=batch.last_time)
         start = 0
         for offset, step in batch.purges:
             self._add(batch, start, offset)
-            log.rewind(step)
+            draft.rewind(step)
             start = offset
         self._add(batch, start, batch.used)
         return batch.used
 
+    @property
+    def _writers_folder(self) -> str:
+        return self._branch.writers_folder if self._branch else os.path.dirname(self.path)
+
+    def _take_settings(self, batch: Batch) -> None:
+        self._experiment = batch.texts.get(wire.EXPERIMENT_TAG, self._experiment)
+        if arguments := jsontext.parse_object(batch.texts.get(_SETTINGS_TAG, b"")):
+            self._settings = flatten(arguments)
+            self._draft.declare_total(total_steps(arguments.get("max_steps")))
+
+    def _learn(self, tags: list[str]) -> None:
+        before = self._dialect, self._branch
+        if tags and not self._tags and self._may_be_branch:
+            self._branch = layout.branch_of(self.path, self.root, tags[0])
+        self._tags.update(tags)
+        if len(self._tags) > 1:
+            self._branch, self._may_be_branch = None, False
+        if self._dialect is _PLAIN:
+            settings = self._settings.values
+            fitting = (d for d in self.dialects.events if d.recognises(self._tags, settings))
+            self._dialect = next(fitting, _PLAIN)
+        if before != (self._dialect, self._branch) and self._draft.points.names:
+            raise RereadError
+
     def _name(self, tag: str) -> str:
-        if not self._log.by_trainer:
-            return f"{self._side}/{tag}" if self._side and not tag.startswith(self._side) else tag
-        side, _, rest = tag.partition("/")
-        return {"train": rest, "eval": f"eval_{rest}", "test": f"test_{rest}"}.get(side) or tag
+        if self._dialect is not _PLAIN:
+            return self._dialect.name_of(tag)
+        name = f"{tag}/{self._branch.key}" if self._branch else tag
+        side = layout.side_of(self._writers_folder)
+        return f"{side}/{name}" if side and not name.startswith(side) else name
 
     def _add(self, batch: Batch, start: int, end: int) -> None:
-        log, found = self._log, {}
+        dialect, found = self._dialect, {}
         for tag, points in batch.points.items():
             low, high = points.offsets.searchsorted((start, end))
-            name = self._name(tag)
-            if high == low or tag in _NOT_METRICS:
+            if high == low or tag == _PLACEHOLDER or tag in dialect.not_metrics:
                 continue
-            if log.by_trainer and name in _TOTALS:
+            if (name := self._name(tag)) in dialect.totals:
                 self._totals[name] = float(points.values[high - 1])
             else:
                 found[name] = points.take(slice(low, high))
         if found:
             self._add_points(found)
-        if "train_loss" in self._totals:
-            log.finished, log.summary = True, dict(self._totals)
-        log.launched = bool(log.names) and not log.evaluation_only
+        if self._totals and dialect.totals[0] in self._totals:
+            self._draft.ending, self._draft.points.totals = Ending(True), dict(self._totals)
 
     def _add_points(self, found: dict[str, TagPoints]) -> None:
-        log = self._log
-        if log.finished and "loss" in found:
+        draft = self._draft
+        if draft.ending.finished and "loss" in found:
             self._totals = {}
-            log.carry_on()
+            draft.carry_on()
         offsets = np.concatenate([points.offsets for points in found.values()])
         order = offsets.argsort(kind="stable")
         steps = np.concatenate([points.steps for points in found.values()])[order]
@@ -113,11 +154,17 @@ class TensorBoardReader(AppendReader):
         for name, points in found.items():
             table[name] = Cells(rows[used : used + len(points.steps)], points.values)
             used += len(points.steps)
+        if self._dialect.training_tags:
+            training = np.full(len(steps), np.nan)
+            for name in table.keys() & self._dialect.training_tags:
+                training[table[name].rows] = steps[table[name].rows]
+            training = filled(training, self._training_step)
+            steps, self._training_step = np.fmax(steps, training).astype(np.int64), training[-1]
         # One metric keeps the time, since another may count in epochs.
-        names = tuple(dict.fromkeys([*log.names, *found]))
+        names = tuple(dict.fromkeys([*draft.points.names, *found]))
         keeper = metrics.roles(names).loss or names[0]
         if keeper in found:
             times = found[keeper].times
             sane = (times > 0) & (times < 1e10)
             table[CLOCK] = Cells(table[keeper].rows[sane], times[sane])
-        log.add(steps, table)
+        draft.add(steps, table)

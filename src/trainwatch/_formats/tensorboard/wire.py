@@ -13,8 +13,13 @@ HEADER = 12
 FRAMING = HEADER + 4
 MASK_DELTA = 0xA282EAD8
 _SESSION_START = 1
-_FLOAT_CODES = {1: "<f", 2: "<d", 3: "<i", 9: "<q", 19: "<e"}
-_STRING, _BFLOAT16, _HALF = 7, 14, 19
+EXPERIMENT_TAG = "_hparams_/experiment"
+_FLOAT32, _STRING, _BFLOAT16, _HALF = 1, 7, 14, 19
+# By TensorFlow's number for each type.
+_STRUCT_CODES = {_FLOAT32: "<f", 2: "<d", _HALF: "<e", _BFLOAT16: "<H", 10: "<?"}
+_STRUCT_CODES |= {6: "<b", 5: "<h", 3: "<i", 9: "<q", 4: "<B", 17: "<H", 22: "<I", 23: "<Q"}
+# The fields of a tensor that may hold its value: as bytes, and as a varint.
+_BYTES_FIELDS, _VARINT_FIELDS = (4, 5, 6, 8), (7, 10, 11, 13, 16, 17)
 
 ByteRange = tuple[int, int]
 
@@ -84,30 +89,29 @@ def _add_value(event: EventRecord, data: bytes, value: dict[int, ByteRange]) -> 
     if 2 in value:
         (simple,) = struct.unpack("<f", data[slice(*value[2])])
         event.scalars.append(Scalar(tag, simple, value[2][0]))
+    elif tag == EXPERIMENT_TAG and 9 in value:
+        event.texts[tag] = data[slice(*value[9])]
     elif 8 in value and not tag.startswith("_hparams_"):
         _add_tensor(event, tag, data, dict(_fields(data, value[8])))
 
 
 def _add_tensor(event: EventRecord, tag: str, data: bytes, tensor: dict[int, ByteRange]) -> None:
     dtype = _varint(data, tensor[1][0])[0] if 1 in tensor else 0
-    number = next((number for number in (4, 5, 6, 7, 8, 10, 13) if number in tensor), None)
+    number = next((number for number in _BYTES_FIELDS + _VARINT_FIELDS if number in tensor), None)
     if number is None:
         return
     start, end = tensor[number]
     raw = data[start:end]
     if dtype == _STRING:
         event.texts[tag] = raw
+    if (code := _STRUCT_CODES.get(dtype)) is None:
         return
-    if number in (7, 10, 13):
+    if number in _VARINT_FIELDS:
         integer, after = _varint(data, start)
-        if after != end:
-            return
-        raw = struct.pack("<q", _signed(integer))[: 2 if number == 13 else 4 if dtype == 3 else 8]
-    code = _FLOAT_CODES.get(dtype)
-    if dtype == _BFLOAT16:
-        code, raw = "<f", b"\0\0" + raw
-    if code and len(raw) == struct.calcsize(code):
-        in_place = start if dtype == 1 and number in (4, 5) else None
+        raw = integer.to_bytes(8, "little")[: struct.calcsize(code)] if after == end else b""
+    if len(raw) == struct.calcsize(code):
+        code, raw = ("<f", b"\0\0" + raw) if dtype == _BFLOAT16 else (code, raw)
+        in_place = start if dtype == _FLOAT32 and number in _BYTES_FIELDS else None
         event.scalars.append(Scalar(tag, float(struct.unpack(code, raw)[0]), in_place))
 
 

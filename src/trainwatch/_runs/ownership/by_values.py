@@ -1,50 +1,149 @@
-"""Finds the run that a log outside any output folder belongs to, by the losses in both."""
+"""Finds the run that a log in another folder belongs to, by the values in both."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
-from trainwatch._runs.ownership.in_folder import agreement, same_loss, same_stem
-from trainwatch._runs.run_folder import Home
-from trainwatch._runs.sources import FileSource, TrainerStateSource
+import numpy as np
 
+from trainwatch._discovery.path_rules import is_within
+from trainwatch._model.log import Log
+from trainwatch._runs.ownership.agreement import agreement, same_loss
+from trainwatch._runs.ownership.in_folder import same_stem
+from trainwatch._runs.tracked_source import TrackedSource
 
-def strays_with_homes(homes: Collection[Home]) -> Iterator[tuple[FileSource, str]]:
-    """As `nohup.out` beside `out/`, or Trainer's `logs/` beside `results/`."""
-    states = {
-        home: s
-        for home in homes
-        for s in home.sources.values()
-        if isinstance(s, TrainerStateSource)
-    }
-    for home in [home for home in homes if home not in states]:
-        strays = [s for s in home.sources.values() if _may_be_stray(s)]
-        beneath = home.path.rstrip(os.sep) + os.sep
-        near = (
-            [state for other, state in states.items() if other.path.startswith(beneath)]
-            if strays
-            else []
-        )
-        for stray in strays:
-            owners = [state.home for state in near if _tells_the_same(stray, state)]
-            if len(owners) == 1:
-                for source in home.sources.values():
-                    if source is stray or (not source.log.names and same_stem(source, stray)):
-                        yield source, owners[0]
+# The folders of one job's loggers, such as `csv_logs/name/version_0`, part within this many levels.
+_TWIN_LEVELS = 3
 
 
-def _may_be_stray(source: FileSource) -> bool:
-    log = source.log
-    return log.by_trainer and not (source.attached_to or source.named or log.positional)
+class Adopter:
+    def __init__(self) -> None:
+        # For each source whose logs are not where they lie: the folder of their run.
+        self.owners: dict[str, str] = {}
+        self._logs: dict[str, Log] = {}
+        # For each stray, the keys of the logs that tell the same.
+        self._matches: dict[str, set[str]] = {}
+
+    def reconsider(self, sources: Iterable[TrackedSource]) -> set[str]:
+        """Returns the keys of the sources whose owner has changed."""
+        logs = {s.key: s.logs[0] for s in sources if len(s.logs) == 1}
+        by_folder = defaultdict[str, dict[str, Log]](dict)
+        for key, log in logs.items():
+            by_folder[log.provenance.folder][key] = log
+        self._match(logs)
+        owners = dict(self._strays_with_owners(by_folder))
+        owners |= _results_with_owners(logs, owners)
+        before, self.owners = self.owners, owners
+        return {key for key, _ in before.items() ^ owners.items()}
+
+    def _match(self, logs: dict[str, Log]) -> None:
+        """Only pairs of which one has changed are compared."""
+        changed = {key: log for key, log in logs.items() if self._logs.get(key) is not log}
+        marked = {log.provenance.folder for log in logs.values() if log.traits.marks_output_folder}
+        strays = {
+            key: log
+            for key, log in logs.items()
+            if log.provenance.folder not in marked and _may_be_stray(log)
+        }
+        held, self._matches, self._logs = self._matches, {}, logs
+        if not strays:
+            return
+        among_all, among_changed = _Candidates(logs), _Candidates(changed)
+        for key, stray in strays.items():
+            is_new = key in changed or key not in held
+            kept = set() if is_new else {k for k in held[key] if k in logs and k not in changed}
+            candidates = (among_all if is_new else among_changed).of(stray)
+            self._matches[key] = kept | {k for k in candidates if _tells_the_same(stray, logs[k])}
+
+    def _strays_with_owners(
+        self, by_folder: dict[str, dict[str, Log]]
+    ) -> Iterator[tuple[str, str]]:
+        suitors = defaultdict[str, list[Log]](list)
+        for key, matches in self._matches.items():
+            for match in matches:
+                suitors[match].append(self._logs[key])
+        for key, matches in sorted(item for item in self._matches.items() if item[1]):
+            stray = self._logs[key]
+            neighbours = by_folder[stray.provenance.folder].items()
+            if stray.traits.framework:
+                folders = {self._logs[match].provenance.folder for match in matches}
+                if len(folders) == 1:
+                    silent = (k for k, n in neighbours if not n.series and same_stem(n, stray))
+                    yield from dict.fromkeys([key, *silent], folders.pop()).items()
+                continue
+            # A job that is run again with its seed repeats its values, so times tell them apart.
+            match = min(matches, key=lambda k: (_apart(self._logs[k], stray), k))
+            twin = self._logs[match]
+            closest = min(suitors[match], key=lambda suitor: (_apart(suitor, twin), suitor.key))
+            taken = {log.provenance.format for log in by_folder[twin.provenance.folder].values()}
+            if closest is stray and stray.provenance.format not in taken:
+                alike = (k for k, n in neighbours if n.provenance.format == stray.provenance.format)
+                yield from dict.fromkeys(alike, twin.provenance.folder).items()
 
 
-def _tells_the_same(stray: FileSource, state: FileSource) -> bool:
-    ours, theirs = stray.log.series("loss"), state.log.series("loss")
-    if ours is None or theirs is None:
-        return False
+class _Candidates:
+    """The logs that a stray might belong with, found without comparing it with each."""
+
+    def __init__(self, logs: dict[str, Log]) -> None:
+        self._logs = logs
+        self._marking = [key for key, log in logs.items() if log.traits.marks_output_folder]
+        self._by_opening = defaultdict[object, list[str]](list)
+        for key, log in logs.items():
+            if not log.traits.framework and not log.traits.is_console and log.loss:
+                self._by_opening[_opening(log)].append(key)
+
+    def of(self, stray: Log) -> Sequence[str]:
+        folder = stray.provenance.folder
+        if stray.traits.framework:
+            # As `nohup.out` beside `out/`, or `logs/` beside `results/`.
+            return [k for k in self._marking if is_within(self._logs[k].provenance.folder, folder)]
+        alike = self._by_opening.get(_opening(stray), ())
+        return [key for key in alike if _may_be_twins(stray, self._logs[key])]
+
+
+def _may_be_stray(log: Log) -> bool:
+    placed = log.provenance.attached or log.provenance.named
+    comparable = log.loss is not None and not log.positional
+    return comparable and not placed and bool(log.traits.framework or log.traits.family)
+
+
+def _opening(log: Log) -> object:
+    """Its first loss, as far as the least exact of two loggers keeps it."""
+    assert log.loss is not None
+    with np.errstate(all="ignore"):
+        return log.loss.name, int(log.loss.steps[0]), float(np.float32(log.loss.values[0]))
+
+
+def _may_be_twins(stray: Log, other: Log) -> bool:
+    folders = stray.provenance.folder, other.provenance.folder
+    shared = os.path.commonpath(folders).count(os.sep)
+    near = all(folder.count(os.sep) - shared <= _TWIN_LEVELS for folder in folders)
+    return near and folders[0] != folders[1] and other.traits.precedence > stray.traits.precedence
+
+
+def _tells_the_same(stray: Log, other: Log) -> bool:
+    ours, theirs = stray.loss, other.loss
     # One point rules out nearly every pair, at little cost.
-    if not same_loss(ours.first.value, theirs.nearest(ours.first.step).value):
+    if not (ours and theirs and same_loss(ours.first.value, theirs.nearest(ours.first.step).value)):
         return False
-    verdicts = agreement(stray.log, state.log)
+    verdicts = agreement(stray, other)
     return len(verdicts) > 1 and sum(verdicts) * 4 >= len(verdicts) * 3
+
+
+def _apart(first: Log, second: Log) -> float:
+    return abs(first.written - second.written)
+
+
+def _results_with_owners(logs: dict[str, Log], owners: dict[str, str]) -> dict[str, str]:
+    """A run's results may lie in a folder of their own, just inside that of its curves."""
+    results = {key: log for key, log in logs.items() if log.traits.holds_results}
+    with_curves = {
+        place: owners.get(key, log.provenance.folder)
+        for key, log in (sorted(logs.items()) if results else ())
+        if log.series and key not in results
+        for place in (os.path.dirname(log.provenance.path), log.provenance.folder)
+    }
+    above = {key: os.path.dirname(os.path.dirname(n.provenance.path)) for key, n in results.items()}
+    return {key: with_curves[folder] for key, folder in above.items() if folder in with_curves}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from trainwatch._analysis.verdict import title_of, verdict_of
+from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model.run import SEVERITIES, Alert
 from trainwatch._reports.phrases import SEVERITY_MARKS
 from trainwatch._text.formatting import plural
@@ -61,7 +61,7 @@ class AlertsView(ListView):
         active = len(self.run.active_alerts)
         title = [(plural(len(alerts), "alert"), "bold"), (f" · {active} active", "dim")]
         listed = self.listing(lines, title, width, min(height - below, len(lines) + 2))
-        listed += box(story, width, below, [(title_of(chosen.rule), f"{chosen.severity} bold")])
+        listed += box(story, width, below, [(chosen.title, f"{chosen.severity} bold")])
         return listed + self.chart_at(chosen.metric, chosen.step, width, height - len(listed))
 
     def do_open(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from trainwatch._analysis import compare
 from trainwatch._analysis.compare import Standing
@@ -11,7 +12,7 @@ from trainwatch._model.metrics import Direction
 from trainwatch._model.run import SEVERITIES, Run
 from trainwatch._reports import leaderboard
 from trainwatch._reports.phrases import ranking_text
-from trainwatch._text.formatting import plural
+from trainwatch._text.formatting import natural_order, plural
 from trainwatch._text.spans import Heading, Line, Span, box, shorten, table, wrap
 from trainwatch._tui.session import Session
 from trainwatch._tui.views.base import ListView
@@ -45,8 +46,8 @@ class CompareView(ListView):
 
     def _standings(self, quantity: str, direction: Direction) -> list[Standing]:
         sign, now = 1 if direction == "min" else -1, self.session.clock()
-        orders: dict[str, Callable[[Standing], float | str]] = {
-            "run": lambda s: s.run.name,
+        orders: dict[str, Callable[[Standing], Any]] = {
+            "run": lambda s: natural_order(s.run.name),
             "status": lambda s: f"{s.run.ended:d}{s.run.status}",
             "step": lambda s: -(s.run.step or 0),
             "done": lambda s: -(s.run.progress or 0),

@@ -39,8 +39,8 @@ class DetailsView(TextView):
     def _sections(self, width: int) -> dict[str, list[Line]]:
         run, snapshot = self.run, self.session.snapshot
         problems = [
-            f"{self._near(path)}: {message}"
-            for path, message in (*run.problems, *snapshot.problems)
+            f"{self._near(problem.path)}: {problem.message}"
+            for problem in (*run.problems, *snapshot.problems)
         ]
         sources = [(source.label, self._near(source.path)) for source in run.sources]
         sources += [("process", ", ".join(map(str, sorted(run.pids))))] if run.pids else []

@@ -30,7 +30,7 @@ def waiting(session: Session, width: int, height: int) -> list[Line]:
             wrap(f"Nothing in {', '.join(session.paths)} yet.", room, "bold"),
         )
         for problem in snapshot.problems[:5]:
-            lines += wrap(f"{problem.path}: {problem.message}", room, "", ("! ", "warning bold"))
+            lines += wrap(str(problem), room, "", ("! ", "warning bold"))
         lines += [[], *wrap(f"A run shows up as soon as one of these does: {LOOKED_FOR}.", room)]
         lines += [
             [],

@@ -1,0 +1,94 @@
+"""Shares the search out, so that no subtree uses it up."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+# Past these, the search goes on only outside datasets; past twice as much, nowhere.
+MAX_ENTRIES = 150_000
+MAX_GUESSES = 5_000
+# A dataset has this many folders side by side, and this share of a limit, and no sign of a log.
+_DATASET_FOLDERS = 20
+_DATASET_SHARE = 0.1
+
+
+@dataclass
+class Cost:
+    entries: int = 0
+    # Files with no telling name that are looked into.
+    guesses: int = 0
+    likely_logs: int = 0
+
+    def add(self, other: Cost, sign: int) -> None:
+        self.entries += sign * other.entries
+        self.guesses += sign * other.guesses
+        self.likely_logs += sign * other.likely_logs
+
+
+@dataclass(eq=False)
+class Subtree:
+    """A folder's place in the search. The topmost stands for all of the user's paths."""
+
+    path: str = ""
+    parent: Subtree | None = None
+    width: int = 0
+    own: Cost = field(default_factory=Cost)
+    total: Cost = field(default_factory=Cost)
+    _waiting: bool = False
+    # Children with folders to list, by what they had cost when they were put here.
+    _turns: list[tuple[int, str, int, Subtree]] = field(default_factory=list)
+
+    @property
+    def has_work(self) -> bool:
+        return self._waiting or bool(self._turns)
+
+    def ask_for_turn(self) -> None:
+        had_work, self._waiting, child = self.has_work, True, self
+        while not had_work and (parent := child.parent):
+            had_work = parent.has_work
+            heapq.heappush(parent._turns, (child.total.entries, child.path, id(child), child))
+            child = parent
+
+    def next_turn(self) -> Subtree:
+        """The folder to list: at each level, in the subtree that has cost least so far."""
+        if self._waiting:
+            self._waiting = False
+            return self
+        while (first := self._turns[0])[0] < first[-1].total.entries:
+            heapq.heapreplace(self._turns, (first[-1].total.entries, *first[1:]))
+        chosen = first[-1].next_turn()
+        if not first[-1].has_work:
+            heapq.heappop(self._turns)
+        return chosen
+
+    def charge(self, cost: Cost) -> None:
+        for subtree in self._upwards():
+            subtree.total.add(self.own, -1)
+            subtree.total.add(cost, 1)
+        self.own = cost
+
+    def spent_entries(self) -> Subtree | None:
+        """The subtree to blame, if this folder may not be listed."""
+        return self._spent("entries", MAX_ENTRIES)
+
+    def spent_guesses(self) -> Subtree | None:
+        return self._spent("guesses", MAX_GUESSES)
+
+    def _spent(self, measure: str, limit: int) -> Subtree | None:
+        *chain, top = self._upwards()
+        spent = getattr(top.total, measure) - getattr(self.own, measure)
+        if spent < limit or len(chain) < 2:
+            return None
+        for above in reversed(chain[1:-1]):
+            large = getattr(above.total, measure) >= _DATASET_SHARE * limit
+            if large and above.width >= _DATASET_FOLDERS and not above.total.likely_logs:
+                return above
+        return chain[-1] if spent >= 2 * limit else None
+
+    def _upwards(self) -> Iterator[Subtree]:
+        subtree: Subtree | None = self
+        while subtree:
+            yield subtree
+            subtree = subtree.parent

@@ -1,0 +1,62 @@
+"""One folder's entries: those that may be logs, and the folders to go on into."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from typing import NamedTuple
+
+from trainwatch._discovery import path_rules
+from trainwatch._discovery.path_rules import FileRules
+
+MAX_ENTRIES_IN_FOLDER = 20_000
+# Of the files with no telling name. Tables are likelier, and a few are never refused.
+_MOST_GUESSES, _MOST_TABLES, FEW_GUESSES = 100, 900, 3
+_TABLES = (".csv", ".tsv", ".jsonl")
+
+
+class Listing(NamedTuple):
+    likely: Collection[str] = ()
+    # With no telling name, the likeliest first.
+    guesses: tuple[str, ...] = ()
+    children: Collection[str] = ()
+    entries: int = 0
+    # Why some of it was passed over.
+    limit: str | None = None
+
+
+def list_folder(path: str, root: str, rules: FileRules) -> Listing:
+    if only := rules.only_log_in(os.path.basename(path)):
+        return Listing([only] if os.path.isfile(os.path.join(path, only)) else [], entries=1)
+    files, children, links, names = list[str](), list[str](), list[str](), set[str]()
+    limit = None
+    with os.scandir(path) as entries:
+        for entry in entries:
+            if len(names) >= MAX_ENTRIES_IN_FOLDER:
+                limit = f"stopped looking after {len(names):,} entries"
+                break
+            names.add(entry.name)
+            try:
+                if entry.is_file():
+                    files.append(entry.name)
+                elif entry.is_dir() and not path_rules.is_skipped_folder(entry.name):
+                    (links if entry.is_symlink() else children).append(entry.name)
+            except OSError:
+                continue  # a link in a circle
+    if path != root and path_rules.is_environment(names):
+        return Listing(entries=len(names))
+    children += [link for link in links if _leads_elsewhere(os.path.join(path, link), root)]
+    possible = sorted(filter(rules.may_be_log, files))
+    likely = set(filter(rules.is_likely_log, possible))
+    others = sorted((n for n in possible if n not in likely), key=lambda n: not n.endswith(_TABLES))
+    tables = sum(name.endswith(_TABLES) for name in others)
+    # A folder that is full of other such files is a dataset, which is not worth a word.
+    guesses = tuple(others[: _MOST_GUESSES + min(tables, _MOST_TABLES)])
+    if len(guesses) < tables:
+        limit = f"stopped looking after {len(guesses):,} tables"
+    return Listing(likely, guesses, children, len(names), limit)
+
+
+def _leads_elsewhere(link: str, root: str) -> bool:
+    inside, target = os.path.realpath(root) + os.sep, os.path.realpath(link) + os.sep
+    return not target.startswith(inside) and not inside.startswith(target)

@@ -1,0 +1,69 @@
+"""The forms in which a trainer declares what it does differently, for the general readers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from trainwatch._formats.tables.table import Table
+from trainwatch._model.run import RecordedBest
+from trainwatch._model.series import Flags
+from trainwatch._model.traits import Traits
+
+
+class TableDialect(NamedTuple):
+    label: str = ""
+    # Column names that, all together, give this trainer away.
+    marks: tuple[str, ...] = ()
+    rename: Mapping[str, str] = MappingProxyType({})
+    drop: tuple[str, ...] = ()
+    # Of the JSON Lines that it writes. A CSV with the same columns was made by someone else.
+    traits: Traits = Traits()
+    # If given, rows with none of these count epochs in their step column.
+    training_columns: tuple[str, ...] = ()
+
+
+class Closing(NamedTuple):
+    """How the end of training shows in records, whichever format they were saved in."""
+
+    # Which rows are the totals of a whole run.
+    rows: Callable[[Table], Flags]
+    # A record with this key repeats all the others, and is read only for the best that it names.
+    recap_key: str
+    best_in_recap: Callable[[dict[str, Any]], RecordedBest | None]
+
+
+class EventDialect(NamedTuple):
+    # Given the tags so far, and the settings that were logged as text.
+    recognises: Callable[[set[str], Mapping[str, object]], bool]
+    traits: Traits
+    name_of: Callable[[str], str] = str
+    not_metrics: Collection[str] = ()
+    # Names of the totals that it logs as it ends. The first of them marks the end.
+    totals: tuple[str, ...] = ()
+    # If it makes a folder for each launch of one run, what those are called.
+    launch_folder: re.Pattern[str] | None = None
+    # If given, other tags may count epochs in their steps.
+    training_tags: tuple[str, ...] = ()
+
+
+class ConsoleDialect(NamedTuple):
+    """A trainer that prints dicts with no step, erasing and redrawing its bar around each."""
+
+    traits: Traits
+    printed: Callable[[Mapping[str, float]], bool]
+    # In the dict that it prints last.
+    closing_key: str
+    launch_line: str
+    # What it announces as `LABEL = 12` after that line.
+    steps_label: str
+    epochs_label: str
+
+
+class Dialects(NamedTuple):
+    tables: tuple[TableDialect, ...]
+    closing: Closing
+    events: tuple[EventDialect, ...]
+    console: ConsoleDialect

@@ -1,0 +1,71 @@
+"""What Trainer leaves in its output folder: checkpoints, and files that are no logs."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection
+
+from trainwatch._discovery.stamps import stamp_of
+from trainwatch._formats.huggingface.traits import NAME
+from trainwatch._formats.io import jsontext
+from trainwatch._formats.io.content import open_content
+from trainwatch._formats.saves import SaveLayout, entries_of, sizes_of
+from trainwatch._formats.tables.values import number, whole_number
+from trainwatch._model.run import Checkpoint
+from trainwatch._model.series import Point
+
+STATE = "trainer_state.json"
+CHECKPOINT = re.compile(r"(tmp-)?checkpoint-(\d{1,15})")
+NOT_LOGS = re.compile(
+    r"(.*_results|tokenizer|vocab|special_tokens_map|added_tokens|.*\.index)\.json"
+    r"|(merges|vocab)\.txt"
+)
+_OPTIMIZER = re.compile(r"optimizer|global_step\d+$")
+_UNFINISHED = "checkpoint-is-incomplete.txt"
+_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
+_STATE_ENDING = 16 * 1024
+
+
+def output_folder_of(state_path: str) -> str:
+    folder = os.path.dirname(state_path)
+    return os.path.dirname(folder) if CHECKPOINT.fullmatch(os.path.basename(folder)) else folder
+
+
+def _measure(path: str, frameworks: Collection[str]) -> list[Checkpoint]:
+    folder, state = stamp_of(path), stamp_of(os.path.join(path, STATE))
+    named = CHECKPOINT.fullmatch(os.path.basename(path))
+    if folder is None or named is None:
+        return []
+    entries = entries_of(path)
+    names = [entry.name for entry in entries]
+    # Trainer writes the state last. Other trainers use these names too, and write none.
+    has_weights = any(name.endswith(_WEIGHTS) for name in names)
+    written = bool(state and state.size) if NAME in frameworks else has_weights
+    complete = written and _UNFINISHED not in names and not named[1]
+    saved = Checkpoint(
+        path,
+        int(named[2]),
+        exists=True,
+        bytes=sum(sizes_of(entries)),
+        modified=(state or folder).modified,
+        complete=complete,
+        resumable=complete and any(map(_OPTIMIZER.match, names)),
+        resume_flag="--resume_from_checkpoint",
+    )
+    return [saved]
+
+
+def _last_loss(path: str) -> Point | None:
+    """Found without reading the history."""
+    with open_content(os.path.join(path, STATE)) as content:
+        ending = content.text.ending(_STATE_ENDING)
+    for text in reversed(re.findall(rb"\{[^{}]*\}", ending)):
+        record = jsontext.parse_object(text) or {}
+        step, loss = whole_number(record.get("step")), number(record.get("loss"))
+        if step is not None and loss is not None:
+            return Point(step, loss)
+    return None
+
+
+SAVES = SaveLayout(CHECKPOINT, _measure, STATE, _last_loss)

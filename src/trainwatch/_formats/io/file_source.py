@@ -1,0 +1,163 @@
+"""The commonest source: one file, and the reader that its content calls for."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from trainwatch._discovery import path_rules
+from trainwatch._discovery.stamps import Stamp, stamp_of
+from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.io.content import Content, PointerError, open_content
+from trainwatch._formats.io.failures import GONE, READ_ERRORS, FailedReads, Grace
+from trainwatch._formats.io.reader import SAMPLE, NotALogError, Reader, Sample
+from trainwatch._formats.source import Claim, ReadContext
+from trainwatch._model.log import Log, Provenance
+from trainwatch._model.problem import Problem
+
+# A file that is called like a log, yet is none, is looked at often for this long after a write.
+_RECENT_SECONDS = 3600.0
+_UNKNOWN = "is no training log: no record in it has a number beside a step or an epoch"
+
+
+class FileFormats(NamedTuple):
+    # In the order in which they are tried.
+    readers: Sequence[type[Reader]]
+    # For a job's output that none of them recognises yet.
+    job_output: type[Reader]
+    dialects: Dialects
+    is_likely_log: Callable[[str], bool]
+
+
+class FileSource:
+    def __init__(self, formats: FileFormats, path: str, root: str, context: ReadContext) -> None:
+        self._formats, self._path, self._root, self._context = formats, path, root, context
+        self._likely = formats.is_likely_log(os.path.basename(path))
+        self._claim = Claim(0)
+        self._stamp: Stamp | None = None
+        self._reader: Reader | None = None
+        # What the reader was chosen by, if that choice found metrics.
+        self._chosen_by: object = None
+        self._logs: Sequence[Log] = ()
+        self._failures, self._emptied = FailedReads(context), Grace(context)
+
+    @property
+    def folder(self) -> str:
+        if self._reader:
+            return self._reader.folder()
+        return path_rules.run_folder(os.path.dirname(self._path), self._root)
+
+    def set_files(self, files: Mapping[str, Claim]) -> None:
+        self._claim = files.get(self._path, Claim(0))
+
+    def changed(self, thorough: bool) -> bool:
+        if self._reader or self._logs or self._claim is not Claim.FOUND or thorough:
+            waited = self._emptied.has_run_out or self._failures.need_a_look
+            return waited or stamp_of(self._path) != self._stamp
+        return self._likely and self._is_recent() and self.changed(thorough=True)
+
+    def logs(self) -> Sequence[Log]:
+        return self._logs
+
+    def problems(self) -> Sequence[Problem]:
+        return self._failures.problems()
+
+    def watch_paths(self) -> Sequence[str]:
+        if self._reader is None:
+            return ()
+        own, folder = os.path.dirname(self._path), self.folder
+        # A new launch may get a new folder, beside that of the last.
+        return (own,) if own == folder else (folder, own, os.path.dirname(own))
+
+    def read(self) -> None:
+        self._stamp = stamp_of(self._path)
+        if not self._claim:
+            self._forget()
+            return
+        try:
+            with open_content(self._path, self._tick) as content:
+                self._show(self._read(content))
+            self._failures.clear(self._path)
+        except GONE:
+            self._forget()
+        except NotALogError as error:
+            self._reader = None
+            self._show(())
+            self._fail(error, told=Claim.NAMED in self._claim and not self._logs)
+        except READ_ERRORS as error:
+            table = isinstance(error, PointerError) and self._path.endswith((".csv", ".jsonl"))
+            self._fail(error, bool(self._reader or self._likely or table or self._is_asked_for))
+
+    @property
+    def _is_asked_for(self) -> bool:
+        return self._claim is not Claim.FOUND
+
+    def _is_recent(self) -> bool:
+        stamp = self._stamp
+        return stamp is None or stamp.modified > self._context.clock() - _RECENT_SECONDS
+
+    def _read(self, content: Content) -> Sequence[Log]:
+        """Another start may be another format, so a reader is chosen anew for each."""
+        grounds = (content.checksum(0, SAMPLE), self._claim)
+        reader = self._reader
+        if reader is None or grounds != self._chosen_by:
+            self._reader = reader = self._choose(content)
+        logs = reader.read(content)
+        self._chosen_by = grounds if any(log.series for log in logs) else None
+        whence = Provenance(
+            self._path,
+            self._path,
+            reader.folder(),
+            reader.format,
+            reader.label,
+            self._stamp.modified if self._stamp else 0.0,
+            named=Claim.NAMED in self._claim,
+            attached=Claim.JOB_OUTPUT in self._claim,
+        )
+        # The first keeps its key when a second appears.
+        return [
+            sourced(log, whence._replace(key=f"{self._path}#{log.run_id}") if index else whence)
+            for index, log in enumerate(logs)
+        ]
+
+    def _choose(self, content: Content) -> Reader:
+        formats = self._formats
+        sample = Sample(self._path, content, Claim.NAMED in self._claim, formats.dialects)
+        last_resort = formats.job_output if Claim.JOB_OUTPUT in self._claim else None
+        kind = next((kind for kind in formats.readers if kind.recognises(sample)), last_resort)
+        if kind is None:
+            if self._reader:
+                self._reader.read(content)  # A document that is only cut short says so.
+            raise NotALogError(_UNKNOWN if content.size else "is empty")
+        if type(self._reader) is kind:
+            return self._reader
+        return kind(self._path, self._root, formats.dialects)
+
+    def _show(self, logs: Sequence[Log]) -> None:
+        emptied = all(log.is_blank for log in logs) and not all(log.is_blank for log in self._logs)
+        if not (emptied and self._emptied.lasts()):
+            self._logs = logs
+            self._emptied.cancel()
+
+    def _fail(self, error: Exception, told: bool) -> None:
+        if told:
+            self._failures.add(self._path, error)
+        else:
+            self._failures.clear(self._path)
+        if not isinstance(error, NotALogError):
+            self._emptied.cancel()
+
+    def _forget(self) -> None:
+        self._reader, self._logs = None, ()
+        self._failures.clear(self._path)
+        self._emptied.cancel()
+
+    def _tick(self, fraction: float) -> None:
+        self._context.progress(self._path, fraction)
+
+
+def sourced(log: Log, provenance: Provenance) -> Log:
+    problems = tuple(problem._replace(path=provenance.path) for problem in log.problems)
+    return dataclasses.replace(log, provenance=provenance, problems=problems)

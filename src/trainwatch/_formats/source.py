@@ -1,0 +1,62 @@
+"""What the tracker asks of anything that has logs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import Flag, auto
+from typing import NamedTuple, Protocol
+
+from trainwatch._model.log import Log
+from trainwatch._model.problem import Problem
+
+
+class ReadContext(NamedTuple):
+    clock: Callable[[], float]
+    # Told the path and the fraction read, between the pieces of a long read.
+    progress: Callable[[str, float], None]
+    # Whether there will be another look, so that a verdict can wait for it.
+    live: bool
+
+
+class Source(Protocol):
+    """Something that can change, and yields any number of logs.
+
+    It may raise anything. That becomes its problem, and its last logs stay.
+    """
+
+    @property
+    def folder(self) -> str:
+        """The run folder in which its problems are told."""
+
+    def changed(self, thorough: bool) -> bool:
+        """Whether `read` is due. Unless `thorough`, it may pass over what seldom changes."""
+
+    def read(self) -> None: ...
+
+    def logs(self) -> Sequence[Log]:
+        """As of the last read, each with its provenance."""
+
+    def problems(self) -> Sequence[Problem]: ...
+
+    def watch_paths(self) -> Sequence[str]:
+        """The folders in which its news would show."""
+
+
+class Claim(Flag):
+    """Why a file is read."""
+
+    FOUND = auto()
+    NAMED = auto()
+    JOB_OUTPUT = auto()
+
+
+class SourceOfFiles(Source, Protocol):
+    def set_files(self, files: Mapping[str, Claim]) -> None:
+        """Told all of its files before each read. With none, it ends once it has no logs."""
+
+
+class SourceKind(NamedTuple):
+    # From a file's path alone: the key of the source that it is part of, or None.
+    key_for: Callable[[str], str | None]
+    # Given that key, and the user's path that it lies beneath.
+    create: Callable[[str, str, ReadContext], SourceOfFiles]

@@ -1,0 +1,73 @@
+"""Turns a table round if its newest row comes first."""
+
+from __future__ import annotations
+
+import copy
+
+import numpy as np
+
+from trainwatch._formats.tables.columns import EPOCH_KEYS, STEP_KEYS
+from trainwatch._formats.tables.table import Table, filled, stacked
+from trainwatch._formats.tables.writer import ParseHints, TableWriter
+from trainwatch._model import metrics
+from trainwatch._model.series import Floats
+
+# The first of these in which two rows differ tells their order.
+_ORDER_KEYS = (EPOCH_KEYS, STEP_KEYS, ("timestamp", "_timestamp", "wall_time"))
+
+
+class OrderedRows:
+    """Holds rows back until one goes forward. Until then they may be in either order."""
+
+    def __init__(self, writer: TableWriter) -> None:
+        self._writer = writer
+        self._held: tuple[Table, ...] | None = ()
+        self._last: Floats = np.full(len(_ORDER_KEYS), np.nan)
+
+    def fork(self) -> OrderedRows:
+        twin = copy.copy(self)
+        twin._writer = self._writer.fork()
+        return twin
+
+    def add(self, table: Table) -> None:
+        if self._held is not None:
+            self._held = (*self._held, table)
+            places = _places(table)
+            moves, self._last = _moves(places, self._last)
+            unplaced = np.isnan(places).all(axis=0) & table.has(_loss_name(table))
+            if not (moves > 0).any() and not unplaced.any():
+                return
+            table, self._held = stacked(self._held), None
+        self._writer.add(table)
+
+    def writer(self) -> TableWriter:
+        """With all the rows so far."""
+        if not self._held:
+            return self._writer
+        table = stacked(self._held)
+        # An evaluation that counts epochs falls back too, so training rows decide.
+        loss = _loss_name(table)
+        places = _places(table)[:, table.has(loss) if loss else slice(None)]
+        fell = (_moves(places, np.full(len(_ORDER_KEYS), np.nan))[0] < 0).any()
+        writer = self._writer.afresh(ParseHints())
+        writer.add(table.take(np.arange(table.height)[::-1]) if fell else table)
+        return writer
+
+
+def _loss_name(table: Table) -> str:
+    return metrics.roles(tuple(table.columns)).loss or ""
+
+
+def _places(table: Table) -> Floats:
+    return np.array([table.dense(keys) for keys in _ORDER_KEYS])
+
+
+def _moves(places: Floats, before: Floats) -> tuple[Floats, Floats]:
+    """For each row 1, 0 or -1, as it lies after, with or before the last; and where they end."""
+    moves, after = np.zeros(places.shape[1]), []
+    for values, first in zip(places, before, strict=True):
+        known = np.append(first, filled(values, first))
+        sign = (known[1:] > known[:-1]).astype(float) - (known[1:] < known[:-1])
+        moves = np.where(moves == 0, sign, moves)
+        after.append(known[-1])
+    return moves, np.array(after)

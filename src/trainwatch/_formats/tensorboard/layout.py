@@ -1,0 +1,50 @@
+"""What an event file's folder says: whose it is, and what its tags mean."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from trainwatch._discovery import path_rules
+from trainwatch._formats.dialects import EventDialect
+from trainwatch._formats.saves import entries_of
+from trainwatch._model.metrics import SIDE_WORDS
+
+FILE_MARK = "tfevents"
+# A tag and a key may each hold slashes, which make folders.
+_MOST_LEVELS = 5
+
+
+class Branch(NamedTuple):
+    """`add_scalars` writes each key of its dict to a folder of its own, all under one tag."""
+
+    writers_folder: str
+    tag: str
+    key: str
+
+
+def branch_of(path: str, root: str, tag: str) -> Branch | None:
+    folder = above = os.path.dirname(path)
+    for _ in range(_MOST_LEVELS):
+        if len(above) <= len(root):
+            break
+        above = os.path.dirname(above)
+        within = os.path.relpath(folder, above)
+        # PyTorch's way, and tensorboardX's.
+        for start in (tag.replace("/", "_") + "_", tag + os.sep):
+            if within.startswith(start) and any(FILE_MARK in e.name for e in entries_of(above)):
+                return Branch(above, tag, within.removeprefix(start))
+    return None
+
+
+def side_of(folder: str) -> str | None:
+    """Keras writes training and validation to a folder each, under the same tags."""
+    name = os.path.basename(folder)
+    return name if name in SIDE_WORDS else None
+
+
+def run_folder(folder: str, root: str, dialect: EventDialect) -> str:
+    # Only some trainers make a folder for each launch. Elsewhere each is a run of its own.
+    launches = dialect.launch_folder
+    is_part = launches.fullmatch(os.path.basename(folder)) if launches else side_of(folder)
+    return path_rules.run_folder(path_rules.parent(folder, root) if is_part else folder, root)

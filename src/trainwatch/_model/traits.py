@@ -1,0 +1,36 @@
+"""What a log declares about itself, so that nothing needs to ask for its format."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Precedence(IntEnum):
+    """Where two logs hold the same point, the higher wins."""
+
+    FOUR_DIGITS = 1
+    FLOAT32 = 2
+    EXACT = 3
+    TRAINERS_OWN = 4
+
+
+class Traits(NamedTuple):
+    precedence: Precedence = Precedence.EXACT
+    # So its last step is not yet its end.
+    announces_end: bool = False
+    only_at_saves: bool = False
+    # Printed output: it may be any program's, and may hold no metric.
+    is_console: bool = False
+    # Its progress is the optimizer's steps, even before it has a metric.
+    counts_training: bool = False
+    # Logs of one family in one folder are one run, whatever their values.
+    family: str = ""
+    # Who wrote it, if that gives each job a folder: there it is a launch of the family so named.
+    framework: str = ""
+    # Where it lies is the job's output folder.
+    marks_output_folder: bool = False
+    # It holds a run's final results. Beside curves they are totals, and no points.
+    holds_results: bool = False
+    # Each of its points is the score of a checkpoint.
+    scores_saves: bool = False

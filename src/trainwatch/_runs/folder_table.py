@@ -1,0 +1,55 @@
+"""The run folders, and in which of them each source's logs are filed."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from trainwatch._formats.source import ReadContext
+from trainwatch._model.log import Log
+from trainwatch._model.run import Run
+from trainwatch._runs.run_folder import RunFolder
+from trainwatch._runs.tracked_source import TrackedSource
+
+
+class FolderTable:
+    def __init__(self, context: ReadContext, stall_after: float | None) -> None:
+        self._context, self._stall_after = context, stall_after
+        self.by_path: dict[str, RunFolder] = {}
+        # Folders to rebuild, and whether their checkpoints and settings may have changed.
+        self.stale: dict[str, bool] = {}
+        self._filed_in: dict[str, list[str]] = {}
+
+    def runs(self) -> Iterator[Run]:
+        return (run for folder in self.by_path.values() for run in folder.runs)
+
+    def file(self, source: TrackedSource, owner: str | None) -> list[str]:
+        """With its `owner`, or else where each log's place says. Returns those folders."""
+        logs: defaultdict[str, list[Log]] = defaultdict(list)
+        for log in source.logs:
+            logs[owner or log.provenance.folder].append(log)
+        troubled = [owner or source.folder] if source.problems else []
+        paths = list(dict.fromkeys([*logs, *troubled]))
+        for path in self._filed_in.pop(source.key, ()):
+            self.by_path[path].withdraw(source.key)
+            self.mark_stale(path, on_disk=path not in paths)
+        for path in paths:
+            if path not in self.by_path:
+                self.by_path[path] = RunFolder(path, self._context, self._stall_after)
+            self.by_path[path].take(
+                source.key, logs[path], source.problems if path in troubled else ()
+            )
+            self.mark_stale(path, on_disk=any(log.traits.only_at_saves for log in logs[path]))
+        if paths:
+            self._filed_in[source.key] = paths
+        return paths
+
+    def mark_stale(self, path: str, on_disk: bool) -> None:
+        if path in self.by_path:
+            self.stale[path] = on_disk or self.stale.get(path, False)
+
+    def rebuild(self, path: str) -> None:
+        folder = self.by_path[path]
+        folder.rebuild(self.stale.pop(path))
+        if not folder.source_keys:
+            del self.by_path[path]

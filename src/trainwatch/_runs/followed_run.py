@@ -1,0 +1,101 @@
+"""One run over time: its logs joined with what is on disk, and with its process."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trainwatch._discovery.path_rules import is_within
+from trainwatch._formats.source import ReadContext
+from trainwatch._model.log import Log, Process
+from trainwatch._model.run import Run, Timing
+from trainwatch._runs.checkpoints import CheckpointIndex
+from trainwatch._runs.liveness import Liveness
+from trainwatch._runs.run_builder import RunBuilder
+from trainwatch._runs.settings import SettingsOnDisk
+from trainwatch._runs.status import StatusEvidence, status_of
+from trainwatch._system import processes
+from trainwatch._system.disks import device_of
+
+# A trainer's last writes may be read a moment after it was seen to be gone.
+_LAST_WRITES_SECONDS = 5.0
+
+
+class SeenProcesses(NamedTuple):
+    """Those that name a run's folder, and when the last of them was seen to be gone."""
+
+    pids: frozenset[int] = frozenset()
+    left: float | None = None
+
+
+class FollowedRun:
+    run: Run
+
+    def __init__(self, folder: str, context: ReadContext, stall_after: float | None) -> None:
+        self._folder, self._context = folder, context
+        self._builder, self._liveness = RunBuilder(), Liveness(context, stall_after)
+        self._checkpoints, self._settings = CheckpointIndex(folder), SettingsOnDisk()
+        self._looked_for: object = None
+        self._device: int | None = None
+        self._evidence = StatusEvidence(Timing())
+        self._process: Process | None = None
+        self._ranks: dict[int, frozenset[int]] = {}
+
+    def update(self, logs: Sequence[Log], path: str, disk_changed: bool) -> None:
+        """Its status is for `judge` to set."""
+        self._look_at_disk(logs, disk_changed)
+        run, parts = self._builder.build(logs, path, self._settings.values)
+        run = dataclasses.replace(
+            run,
+            checkpoints=self._checkpoints.of(run, logs),
+            device=self._device,
+            problems=(*run.problems, *self._settings.problems),
+        )
+        launches = (part.log.launch for part in parts if part.current)
+        self._process = next((launch.process for launch in launches if launch.process), None)
+        self._evidence = self._liveness.evidence(run, parts)
+        self.run = dataclasses.replace(run, timing=self._evidence.timing)
+
+    def changed_on_disk(self) -> bool:
+        """In ways that no folder's time shows."""
+        return self._settings.changed() or self._checkpoints.changed()
+
+    def judge(self, seen: SeenProcesses) -> bool:
+        """Brings its status up to the present. Returns whether that changed anything."""
+        run, over = self.run, self._evidence.finished or self._evidence.crashed
+        if over and run.ended:
+            return False
+        alive, pids = (None, frozenset[int]()) if over else self._its_process(seen)
+        status = status_of(self._evidence, self._context.clock(), alive)
+        if (status, alive is False, pids) == (run.status, run.process_gone, run.pids):
+            return False
+        self.run = dataclasses.replace(run, status=status, process_gone=alive is False, pids=pids)
+        return True
+
+    def _look_at_disk(self, logs: Sequence[Log], changed: bool) -> None:
+        # A job with two loggers has a folder for each, and may save in either.
+        own = (log.provenance.folder for log in logs if not log.traits.is_console)
+        folders = [self._folder, *sorted({f for f in own if not is_within(self._folder, f)})]
+        saves = [os.path.dirname(log.provenance.path) for log in logs if log.traits.only_at_saves]
+        frameworks = {log.traits.framework for log in logs}
+        # Of several runs in one file, none can claim the folder's checkpoints.
+        saved_in = [] if logs[0].run_id else folders
+        wanted = (folders, saves, frameworks, saved_in)
+        if changed or wanted != self._looked_for:
+            self._looked_for, self._device = wanted, device_of(self._folder)
+            self._checkpoints.look(saved_in, frameworks)
+            self._settings.look([*saves, *folders])
+
+    def _its_process(self, seen: SeenProcesses) -> tuple[bool | None, frozenset[int]]:
+        recorded = self._process
+        if recorded and (alive := processes.is_alive(recorded)) is not None:
+            if alive and recorded.pid not in self._ranks:
+                self._ranks = {recorded.pid: processes.family_of(recorded.pid)}
+            return alive, self._ranks[recorded.pid] if alive else frozenset()
+        if seen.pids:
+            return True, seen.pids
+        # If data still arrives, what left was not the trainer after all.
+        gone = seen.left is not None and self.run.timing.updated < seen.left + _LAST_WRITES_SECONDS
+        return False if gone else None, frozenset()

@@ -1,0 +1,53 @@
+"""One source as the tracker holds it: it cannot raise, and its news is timed."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from trainwatch._formats.io.failures import problem_of
+from trainwatch._formats.source import Claim, ReadContext, SourceOfFiles
+from trainwatch._model.log import Log
+from trainwatch._model.problem import Problem
+
+
+class TrackedSource:
+    def __init__(self, key: str, source: SourceOfFiles, folder: str, context: ReadContext) -> None:
+        self.key, self.folder = key, folder
+        self.files: dict[str, Claim] = {}
+        self.logs: Sequence[Log] = ()
+        self.problems: Sequence[Problem] = ()
+        self.watch_paths: Sequence[str] = ()
+        self._source, self._context = source, context
+
+    def changed(self, thorough: bool) -> bool:
+        try:
+            return self._source.changed(thorough)
+        except Exception:
+            # Reading it tells what is wrong, or shows that nothing is.
+            return True
+
+    def read(self) -> None:
+        source = self._source
+        try:
+            source.set_files(self.files)
+            source.read()
+            held = {log.key: log for log in self.logs}
+            logs = [self._timed(log, held.get(log.key)) for log in source.logs()]
+            found = source.folder, source.problems(), source.watch_paths()
+        except Exception as error:
+            self.problems = [problem_of(self.key, error)] if self.files else []
+            self.logs = self.logs if self.files else []
+        else:
+            self.logs, (self.folder, self.problems, self.watch_paths) = logs, found
+
+    def _timed(self, log: Log, held: Log | None) -> Log:
+        if held is None:
+            return log
+        arrived = held.provenance.arrived if _news(log) == _news(held) else self._context.clock()
+        return dataclasses.replace(log, provenance=log.provenance._replace(arrived=arrived))
+
+
+def _news(log: Log) -> object:
+    points = sum(map(len, log.series.values()))
+    return log.step, points, log.launch.last_wall_time, log.progress.pulse, log.ending.finished
