@@ -20,6 +20,7 @@ from trainwatch._text.spans import Line
 from trainwatch._tui import chrome, keys, palette
 from trainwatch._tui.announcer import Announcer
 from trainwatch._tui.canvas import AsciiFilter, Canvas
+from trainwatch._tui.command_palette import OneShotPalette
 from trainwatch._tui.commands import Commands
 from trainwatch._tui.run_list import RunList
 from trainwatch._tui.saving import save_screen
@@ -37,6 +38,8 @@ class TrainwatchApp(App[None], inherit_bindings=False):
     CSS_PATH = "app.tcss"
     TITLE = "trainwatch"
     AUTO_FOCUS = None
+    # A second click on a toast that is just being removed would begin a selection in nothing.
+    ALLOW_SELECT = False
 
     def __init__(
         self, monitor: Monitor, notifier: Notifier, session: Session, ascii_only: bool
@@ -51,6 +54,7 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         self._before_help = session.view
         self._tab_ends: list[tuple[int, str]] = []
         self._repaint_due = False
+        self._palette: OneShotPalette | None = None
         self.failure: Exception | None = None
         self.canvases = {
             "tabs": Canvas("tabs", self._draw_tabs, self._point_at_tabs),
@@ -156,7 +160,11 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         save_screen(self.export_screenshot(), self.session.snapshot.runs, self._announcer.toast)
 
     def do_palette(self) -> None:
-        self.action_command_palette()
+        if not isinstance(self.screen, OneShotPalette):
+            self._palette = OneShotPalette()
+            self.push_screen(self._palette)
+
+    action_command_palette = do_palette
 
     def do_quit(self) -> None:
         self._monitor.stop()
@@ -168,6 +176,8 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         self._close_messages_no_wait()
 
     def _from_palette(self, key: keys.Key) -> None:
+        if not (self._palette and self._palette.claim_choice()):
+            return
         if key.home and not hasattr(self.view, f"do_{key.action}"):
             self.session.view = key.home
             self._repaint()

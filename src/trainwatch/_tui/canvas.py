@@ -27,8 +27,6 @@ class AsciiFilter(LineFilter):
 
 
 class Canvas(Widget):
-    ALLOW_SELECT = False
-
     def __init__(self, name: str, draw: Draw, point: Pointer) -> None:
         super().__init__(id=name)
         self._draw, self._point = draw, point
