@@ -162,3 +162,14 @@ def test_the_resume_argument_is_quoted_for_the_shell(tmp_path):
         "--resume_from_checkpoint",
         path,
     ]
+
+
+def test_a_nan_hidden_as_zero_is_never_called_the_best_on_disk(tmp_path):
+    spoilt = [{**r, "loss": 0.0, "grad_norm": math.nan} for r in history(400, first=225)]
+    for step in (100, 300, 400):
+        kept = [record for record in history(220) + spoilt if record["step"] <= step]
+        save(tmp_path, kept, at=NOW + step - 400)
+    run = read_one(tmp_path, best=Criterion("loss"))
+    [alert] = (alert for alert in run.alerts if alert.rule == "best_checkpoint_missing")
+    assert (run.best.step <= 220, run.failure) == (True, ("NaN", 225))
+    assert alert.message.endswith("The best on disk is checkpoint-100.")

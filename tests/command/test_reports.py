@@ -9,7 +9,19 @@ import pytest
 
 import trainwatch
 
-from support.runs import append, closing, command, history, jsonl, save, write, write_state
+from support.runs import (
+    append,
+    closing,
+    command,
+    history,
+    jsonl,
+    only,
+    points,
+    read,
+    save,
+    write,
+    write_state,
+)
 from support.terminal import TRAINWATCH, has_chart
 
 UNICODE = {"LANG": "C.UTF-8"}
@@ -215,3 +227,38 @@ def test_json_imports_nothing_of_the_screen(tmp_path):
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported and imported.isdisjoint({"textual", "plotext", "rich", "watchfiles"})
+
+
+@pytest.mark.parametrize("mode", ["--check", "--follow"])
+def test_a_limit_on_a_metric_that_no_run_ever_had_is_bad_usage(tmp_path, mode):
+    write_state(tmp_path / "a", [*history(100, evaluate_every=50), closing(100)])
+    write_state(tmp_path / "b", [*history(100), closing(100)])
+    done = command(tmp_path, mode, "--alert", "evl_loss > 0.1")
+    assert (done.returncode, "the nearest name is eval_loss" in done.stderr) == (2, True)
+    assert command(tmp_path, mode, "--alert", "eval_loss > 9").returncode == 0
+
+
+def test_a_metric_that_may_yet_be_logged_is_no_bad_usage(tmp_path):
+    write_state(tmp_path, history(100))
+    assert command(tmp_path, "--check", "--alert", "eval_loss > 0.1").returncode == 0
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+def test_an_export_opens_as_the_runs_that_it_holds(tmp_path, suffix):
+    for seed in range(12):
+        records = history(50 + 5 * seed, evaluate_every=25, seed=seed)
+        write_state(tmp_path / "runs" / f"{seed // 4:03}" / f"lr0.{seed}0", records)
+    export = tmp_path / f"all{suffix}"
+    assert command(tmp_path / "runs", "--export", export).returncode == 0
+    given, found = read(tmp_path / "runs").runs, read(export).runs
+    assert [(r.name, points(r), r.problems) for r in found] == [
+        (r.name, points(r), ()) for r in given
+    ]
+
+
+def test_a_saved_report_is_no_run(tmp_path):
+    write_state(tmp_path / "run", history(100))
+    report = write(tmp_path / "report.json", command(tmp_path, "--json").stdout)
+    assert (only(read(tmp_path)).name, read(tmp_path).problems) == ("run", ())
+    done = command(report)
+    assert (done.returncode, "a report by trainwatch" in done.stderr) == (2, True)

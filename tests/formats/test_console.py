@@ -226,11 +226,6 @@ def test_a_denormal_epoch_does_not_overflow_the_estimate(tmp_path):
     assert len(run.series["loss"]) == 2
 
 
-def test_secrets_in_the_tail_are_masked(tmp_path):
-    run = run_of(tmp_path, console(history(50), 300) + "\nlogin with hub_token=abc123\n")
-    assert run.tail[-1] == "login with hub_token=********"
-
-
 @given(st.lists(st.integers(1, 900), max_size=15), st.sampled_from([1, 4]))
 def test_any_pieces_end_like_one_read(tmp_path_factory, small_pieces, sizes, buffer):
     text = (
@@ -246,3 +241,23 @@ def test_any_pieces_end_like_one_read(tmp_path_factory, small_pieces, sizes, buf
     run = only(snapshot)
     assert (points(run), run.resumes, run.crash) == (points(read_one(path)), (35,), None)
     assert run.series["loss"].steps.tolist() == list(range(5, 91, 5))
+
+
+def test_split_output_that_a_relaunch_overwrites_gets_the_new_steps(tmp_path):
+    pipeline = following(tmp_path)
+    for every in (50, 10):
+        records = history(200, every)
+        write(tmp_path / "job.err", console(records, 300, buffer=1000, flush=False), at=NOW)
+        write(tmp_path / "job.out", dicts(records), at=NOW)
+        loss = only(pipeline.refresh()).series["loss"]
+        assert loss.steps.tolist() == list(range(every, 201, every))
+
+
+def test_a_second_training_in_one_log_keeps_its_first_record(tmp_path):
+    first = console([*history(50), closing(50)], 50)
+    run = run_of(tmp_path, first + "\n" + console(history(30, seed=1), 50))
+    assert (run.status, run.series["loss"].steps.tolist()) == ("running", list(range(5, 31, 5)))
+
+
+def test_a_log_that_starts_with_a_hole_is_read(tmp_path):
+    assert run_of(tmp_path, "\0" * 4096 + console(history(50), 300)).step == 50

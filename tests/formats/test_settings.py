@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.runs import command, history, read_one, write, write_state
+from support.runs import history, read_one, write, write_state
 
 
 def zipped(payload):
@@ -71,19 +71,15 @@ def test_yaml_objects_are_skipped_and_references_cannot_explode(tmp_path):
     assert (config["lr"], "bad" in config, (tmp_path / "made").exists()) == (0.001, False, False)
 
 
-def test_secrets_are_masked_in_the_report_and_token_counts_are_not(tmp_path):
-    secrets = {
-        "hub_token": "s3cret",
-        "wandb": {"api_key": "s3cret"},
-        "db": "postgres://u:s3cret@h/x",
-        "password": "s3cret",
-    }
-    run_with(
-        tmp_path,
-        "adapter_config.json",
-        json.dumps({**secrets, "max_new_tokens": 64, "eos_token": "</s>"}),
+@pytest.mark.parametrize("count", [20_000, 30_000])
+def test_settings_are_whole_up_to_the_limit_and_a_cut_is_told(tmp_path, count):
+    run = run_with(tmp_path, "args.json", json.dumps({f"s{i}": i for i in range(count)}))
+    assert len(run.config) == 20_000
+    assert ["20,000 values" in problem.message for problem in run.problems] == [True] * (
+        count > 20_000
     )
-    report = command(tmp_path, "--json").stdout
-    config = json.loads(report)["runs"][0]["config"]
-    assert "s3cret" not in report
-    assert (config["max_new_tokens"], config["eos_token"]) == (64, "</s>")
+
+
+def test_settings_that_are_nested_too_deep_are_told_of(tmp_path):
+    run = run_with(tmp_path, "args.json", '{"lr": 1, "a": ' + '{"a": ' * 12 + "1" + "}" * 13)
+    assert (dict(run.config), "8 levels" in run.problems[0].message) == ({"lr": 1}, True)

@@ -157,9 +157,10 @@ def test_timm_repeats_its_header_and_leaves_rows_short(tmp_path):
 
 def test_a_last_line_without_a_newline_counts_and_is_corrected(tmp_path):
     path, pipeline = write(tmp_path / "a.csv", "step,loss\n1,2.0\n2,1.5"), following(tmp_path)
-    assert only(pipeline.refresh()).series["loss"].last == (2, 1.5)
+    published = only(pipeline.refresh()).series["loss"]
     append(path, "e-3\n")
     assert points(only(pipeline.refresh()))["loss"] == ([1, 2], ["2.0", "0.0015"])
+    assert published.last == (2, 1.5)
 
 
 @pytest.mark.parametrize(

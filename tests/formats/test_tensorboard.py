@@ -6,14 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from tensorboardX import SummaryWriter
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.proto.tensor_pb2 import TensorProto
-from tensorboardX.record_writer import masked_crc32c
 
 from trainwatch._formats.tensorboard import wire
 from trainwatch._formats.tensorboard.batch import Batch
 
+from support.events import framed, record
 from support.runs import (
     NOW,
     append,
@@ -27,19 +25,6 @@ from support.runs import (
     write,
     write_events,
 )
-
-
-def framed(payload):
-    length = struct.pack("<Q", len(payload))
-    checksums = [struct.pack("<I", masked_crc32c(part)) for part in (length, payload)]
-    return length + checksums[0] + payload + checksums[1]
-
-
-def record(step, **value):
-    event = Event(
-        wall_time=NOW + step % 1000, step=step, summary=Summary(value=[Summary.Value(**value)])
-    )
-    return framed(event.SerializeToString())
 
 
 def test_trainers_events_get_trainers_names_times_and_settings(tmp_path):
@@ -75,6 +60,15 @@ def test_trainers_events_get_trainers_names_times_and_settings(tmp_path):
         ({"dtype": "DT_DOUBLE", "double_val": [0.1]}, 0.1),
         ({"dtype": "DT_INT32", "int_val": [-3]}, -3),
         ({"dtype": "DT_INT64", "int64_val": [2**40]}, 2**40),
+        ({"dtype": "DT_BOOL", "bool_val": [True]}, 1),
+        ({"dtype": "DT_BOOL", "tensor_content": b"\0"}, 0),
+        ({"dtype": "DT_INT8", "int_val": [-3]}, -3),
+        ({"dtype": "DT_UINT8", "int_val": [200]}, 200),
+        ({"dtype": "DT_INT16", "tensor_content": struct.pack("<h", -300)}, -300),
+        ({"dtype": "DT_UINT16", "int_val": [60_000]}, 60_000),
+        ({"dtype": 22, "tensor_content": struct.pack("<I", 2**31)}, 2**31),
+        ({"dtype": 23, "tensor_content": struct.pack("<Q", 2**63)}, 2**63),
+        ({"dtype": "DT_BFLOAT16", "half_val": [0x3FC0]}, 1.5),
         ({"dtype": "DT_HALF", "half_val": [0x3C00]}, 1),
     ],
 )
@@ -163,3 +157,30 @@ def test_reading_by_template_equals_reading_one_by_one(random, first):
         t: list(zip(p.steps.tolist(), p.times.tolist(), map(repr, p.values.tolist()), strict=True))
         for t, p in found
     } == plain
+
+
+def test_tensorboardx_keeps_its_dicts_of_scalars_and_its_results_in_the_run(tmp_path):
+    with SummaryWriter(str(tmp_path)) as writer:
+        for step in range(3):
+            writer.add_scalars("loss", {"train": 2 - step / 2, "val": 3 - step / 2}, step)
+        writer.add_hparams({"lr": 0.1}, {"accuracy": 0.5})
+    run = read_one(tmp_path)
+    assert (run.roles[:2], run.summary) == (("loss/train", "loss/val"), {"accuracy": 0.5})
+    assert run.series["loss/val"].values.tolist() == [3, 2.5, 2]
+
+
+def test_runs_that_are_only_called_after_their_one_tag_stay_apart(tmp_path):
+    for name in ("loss_focal", "loss_dice"):
+        with SummaryWriter(str(tmp_path / name)) as writer:
+            writer.add_scalar("loss", len(name), 1)
+    assert [(run.name, *run.series) for run in read(tmp_path).runs] == [
+        ("loss_dice", "loss"),
+        ("loss_focal", "loss"),
+    ]
+
+
+def test_results_with_no_curves_to_go_with_stay_runs(tmp_path):
+    with SummaryWriter(str(tmp_path)) as writer:
+        for trial in (1, 2):
+            writer.add_hparams({"depth": trial}, {"accuracy": trial / 4}, name=f"trial-{trial}")
+    assert [run.series["accuracy"].last.value for run in read(tmp_path).runs] == [0.25, 0.5]

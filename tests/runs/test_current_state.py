@@ -1,7 +1,10 @@
 import shutil
 
+import pytest
+
 from support.runs import (
     NOW,
+    Clock,
     closing,
     following,
     history,
@@ -48,12 +51,20 @@ def test_rotation_is_routine(tmp_path):
     assert ([c.step for c in run.checkpoints], len(keys)) == ([250, 300], 1)
 
 
-def test_what_was_read_holds_when_the_newest_save_is_deleted(tmp_path):
-    save(tmp_path, history(50), at=NOW)
-    newest, pipeline = save(tmp_path, history(200), at=NOW + 9), following(tmp_path)
+@pytest.mark.parametrize(
+    ("is_last", "later"), [(False, (50, "running")), (True, (200, "finished"))]
+)
+def test_a_deleted_save_holds_for_a_moment_or_if_it_ended_the_run(tmp_path, is_last, later):
+    control = {"TrainerControl": {"args": {"should_training_stop": is_last}}}
+    save(tmp_path, history(50), at=NOW - 9)
+    newest, clock = save(tmp_path, history(200), at=NOW, stateful_callbacks=control), Clock()
+    pipeline = following(tmp_path, clock=clock)
     pipeline.refresh()
     shutil.rmtree(newest)
     assert only(pipeline.refresh()).step == 200
+    clock.now += 10
+    run = only(pipeline.refresh())
+    assert (run.step, run.status) == later
 
 
 def test_a_save_in_progress_is_listed_and_changes_nothing_else(tmp_path):
@@ -82,3 +93,21 @@ def test_runs_are_found_later_too_and_named_by_their_paths(tmp_path):
 def test_runs_from_several_paths_get_distinct_names(tmp_path):
     folders = [write_state(tmp_path / name / "out", history(5)).parent for name in "ab"]
     assert [run.name for run in read(*folders).runs] == ["a/out", "b/out"]
+
+
+def test_numbers_in_names_are_ordered_by_their_values(tmp_path):
+    names = [
+        "lr1e-05",
+        "lr0.0001",
+        "lr0.003",
+        "lr0.01",
+        "lr2",
+        "lr10",
+        "v1.9",
+        "v1.10",
+        "x1.2.9",
+        "x1.2.10",
+    ]
+    for name in names:
+        write_state(tmp_path / name, history(5))
+    assert [run.name for run in read(tmp_path).runs] == names

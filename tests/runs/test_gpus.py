@@ -24,7 +24,6 @@ def unsupported(*arguments):
 def nvml(monkeypatch):
     library = SimpleNamespace(
         NVMLError=NVMLError,
-        NVML_TEMPERATURE_GPU=0,
         nvmlInit=lambda: None,
         nvmlDeviceGetCount=lambda: 8,
         nvmlDeviceGetHandleByIndex=lambda index: index,
@@ -49,6 +48,22 @@ def sampled():
 def test_without_a_driver_there_are_none(nvml):
     nvml.nvmlInit = unsupported
     assert not GpuSampler().start()
+
+
+@pytest.mark.parametrize(
+    ("calls", "heat"),
+    [
+        ({"TemperatureV": lambda handle, sensor: 64}, 64),
+        ({"TemperatureV": unsupported, "Temperature": lambda handle, sensor: 71}, 71),
+        ({}, None),
+    ],
+    ids=["CUDA 14", "an old driver", "neither"],
+)
+def test_the_temperature_comes_from_whichever_call_there_is(nvml, calls, heat):
+    del nvml.nvmlDeviceGetTemperature
+    for name, call in calls.items():
+        setattr(nvml, f"nvmlDeviceGet{name}", call)
+    assert (sampled()[1].temperature, sampled()[1].utilisation) == (heat, 98)
 
 
 async def test_eight_fit_the_overview_and_details_has_the_rest(tmp_path, nvml):

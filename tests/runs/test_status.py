@@ -1,6 +1,8 @@
 import os
+import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -132,3 +134,26 @@ def test_viewers_are_not_the_trainer(tmp_path, program, flag):
     ):
         assert not only(pipeline.refresh()).pids
     assert only(pipeline.refresh()).status == "running"
+
+
+@pytest.mark.parametrize("deleted", ["out", "out/checkpoint-50"])
+def test_a_deleted_run_takes_the_log_that_was_attached_with_it(tmp_path, deleted):
+    script = write(tmp_path / "train.py", "import sys; sys.stdin.read()")
+    save(tmp_path / "out", history(50), at=NOW - 30)
+    log = write(tmp_path / "nohup.out", console(history(80), 1000), at=NOW)
+    pipeline = following(tmp_path / "out")
+    with log.open("a") as output, waiting(script, "--output_dir", tmp_path / "out", output=output):
+        assert only(pipeline.refresh()).step == 80
+    shutil.rmtree(tmp_path / deleted)
+    assert pipeline.refresh().runs == ()
+
+
+def test_free_space_is_measured_between_saves(tmp_path, monkeypatch):
+    disk = SimpleNamespace(free=10**9)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: disk)
+    save(tmp_path, history(50), at=NOW)
+    pipeline = following(tmp_path)
+    seen = []
+    for disk.free in (10**9, 2000, 10**9):
+        seen.append([(alert.rule, alert.active) for alert in only(pipeline.refresh()).alerts])
+    assert seen == [[], [("disk_space", True)], [("disk_space", False)]]

@@ -11,6 +11,7 @@ import pytest
 import watchfiles
 
 from trainwatch._discovery import allowance
+from trainwatch._model.problem import ProblemKind
 from trainwatch._monitor.live import Monitor
 from trainwatch._monitor.options import Options
 
@@ -108,17 +109,52 @@ def test_links_and_fifos(tmp_path):
     assert read(root / "train.log").problems[0].message == "is not a regular file"
 
 
-def test_environments_and_caches_are_skipped_and_a_limit_is_told(tmp_path, monkeypatch):
+def test_environments_and_caches_are_skipped(tmp_path):
     for name in ("run", "env/lib", ".cache/x", "node_modules/x"):
         write_state(tmp_path / name, history(10))
     write(tmp_path / "env" / "pyvenv.cfg", "")
-    for index in range(100):
-        write(tmp_path / "z" / str(index) / "a.jpg", "")
     assert (only(read(tmp_path)).name, read(tmp_path).problems) == ("run", ())
-    monkeypatch.setattr(allowance, "MAX_ENTRIES", 150)
+
+
+@pytest.fixture
+def small_search(monkeypatch):
+    monkeypatch.setattr(allowance, "MAX_ENTRIES", 300)
+    monkeypatch.setattr(allowance, "MAX_GUESSES", 100)
+
+
+def dataset(folder, name="{}.jpg"):
+    for index in range(1000):
+        write(folder / f"n{index // 10:03}" / name.format(index), "")
+
+
+@pytest.mark.parametrize(
+    ("place", "name"),
+    [("data/train", "{}.jpg"), ("data", "{}.txt"), ("data", "{}-results.txt"), (".", "{}.jpg")],
+    ids=["images", "captions", "called like logs", "at the top"],
+)
+def test_no_dataset_uses_up_the_search(tmp_path, small_search, place, name):
+    dataset(tmp_path / place, name)
+    save(tmp_path / "outputs" / "a" / "b" / "run", history(50))
+    for index in range(5):
+        write(tmp_path / "work" / "deep" / "er" / f"{index}.csv", "step,loss\n1,2\n" * (not index))
     snapshot = read(tmp_path)
-    assert only(snapshot).name == "run"
-    assert "stopped looking" in snapshot.problems[0].message
+    assert [run.name for run in snapshot.runs] == ["outputs/a/b/run", "work/deep/er"]
+    assert {problem.kind for problem in snapshot.problems} == {ProblemKind.SEARCH_LIMIT}
+
+
+def test_beside_a_dataset_later_runs_are_found_and_the_limit_clears_with_it(tmp_path, small_search):
+    dataset(tmp_path / "data" / "train")
+    write_state(tmp_path / "data" / "train" / "n099" / "buried", history(5))
+    pipeline = following(tmp_path)
+    [problem] = pipeline.refresh().problems
+    assert (problem.path, "stopped looking" in problem.message) == (f"{tmp_path}/data/train", True)
+    save(tmp_path / "outputs" / "run", history(50))
+    assert only(pipeline.refresh()).name == "outputs/run"
+    for index in range(90):
+        shutil.rmtree(tmp_path / "data" / "train" / f"n{index:03}")
+    pipeline.refresh()  # Quiet folders take turns.
+    snapshot = pipeline.refresh()
+    assert (len(snapshot.runs), snapshot.problems) == (2, ())
 
 
 def test_nothing_is_written_and_no_weights_are_opened(tmp_path):

@@ -2,7 +2,7 @@ import math
 
 from trainwatch._text.spans import plain
 
-from support.runs import NOW, closing, history, write, write_state
+from support.runs import NOW, closing, console, history, write, write_state
 from support.screen import opened
 
 
@@ -126,3 +126,15 @@ async def test_it_waits_for_a_folder_that_does_not_exist_yet(tmp_path):
         )
         write_state(tmp_path / "out", history(50), at=NOW)
         assert "step 50/1,000" in await screen.show()
+
+
+async def test_a_run_that_gains_a_log_stays_chosen_and_marked(tmp_path):
+    write_state(tmp_path / "a", history(50), at=NOW)
+    write_state(tmp_path / "b", history(50, seed=1), at=NOW)
+    async with opened(tmp_path) as screen:
+        await screen.press("n space")
+        key = screen.session.run.key
+        write(tmp_path / "b" / "job.log", console(history(60, seed=1), 1000), at=NOW)
+        await screen.show()
+        assert screen.session.run.key != key
+        assert [run.name for run in (screen.session.run, *screen.session.marked)] == ["b", "b"]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 # Past these, the search goes on only outside datasets; past twice as much, nowhere.
@@ -12,6 +14,7 @@ MAX_GUESSES = 5_000
 # A dataset has this many folders side by side, and this share of a limit, and no sign of a log.
 _DATASET_FOLDERS = 20
 _DATASET_SHARE = 0.1
+_RUN_LIKE = re.compile(r"(?i)^(out|run|log|exp|result|check|ckpt|save|work|model|sweep)|_logs$")
 
 
 @dataclass
@@ -43,6 +46,14 @@ class Subtree:
     @property
     def has_work(self) -> bool:
         return self._waiting or bool(self._turns)
+
+    def branch(self, paths: Sequence[str]) -> dict[str, Subtree]:
+        """A place for each of these new folders. A crowd of them shares one subtree's turns."""
+        crowd = {path for path in paths if not _RUN_LIKE.search(os.path.basename(path))}
+        together = self
+        if len(crowd) >= _DATASET_FOLDERS:
+            together = Subtree(self.path, self, len(crowd))
+        return {path: Subtree(path, together if path in crowd else self) for path in paths}
 
     def ask_for_turn(self) -> None:
         had_work, self._waiting, child = self.has_work, True, self

@@ -129,11 +129,10 @@ class Tree:
             self.changes[os.path.join(path, name)] = name in files
         for name in folder.children - children:
             self._forget(os.path.join(path, name))
-        for name in children - folder.children:
-            if (child := os.path.join(path, name)) not in self.folders:
-                share = Subtree(child, folder.share)
-                self.folders[child] = Folder(folder.root, folder.depth + 1, share)
-                share.ask_for_turn()
+        new = (os.path.join(path, name) for name in children - folder.children)
+        for child, share in folder.share.branch([c for c in new if c not in self.folders]).items():
+            self.folders[child] = Folder(folder.root, folder.depth + 1, share)
+            share.ask_for_turn()
         folder.files, folder.children, folder.share.width = files, children, len(children)
 
     def _forget(self, path: str) -> None:

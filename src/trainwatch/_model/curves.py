@@ -82,10 +82,10 @@ class CurveBuilder:
 
     def add(self, steps: Ints, table: Mapping[str, Cells]) -> None:
         """Add rows in the order in which they were written."""
+        present = [(name, cells) for name, cells in table.items() if len(cells.rows)]
         points = {
             self._column(name): (steps[cells.rows], cells.values)
-            for name, cells in table.items()
-            if len(cells.rows)
+            for name, cells in sorted(present, key=lambda column: int(column[1].rows[0]))
         }
         # A repeat of an earlier step may be the first sign of a resume, which `put` keeps track of.
         repeats = any(c.last_step == new[0][0] < self.frontier for c, new in points.items())

@@ -42,6 +42,7 @@ class CheckpointIndex:
                         found = self._measure(entry.path, layout)
                     self._entries[entry.path] = found
         saves = [(c, path) for path, found in self._entries.items() for c in found.saves]
+        # Other ranks may go on writing to the newest after it looks complete.
         newest = max(saves, key=lambda save: save[0].modified or 0, default=None)
         self._open = [path for c, path in saves if not c.complete or (c, path) == newest]
         self._open += [path for path, found in self._entries.items() if not found.saves]
@@ -66,8 +67,7 @@ class CheckpointIndex:
         if _stamps_of(path, held.layout) != held.stamps:
             return True
         # A file that grows leaves its folder's time as it was.
-        sealed = held.layout.last_file and all(saved.complete for saved in held.saves)
-        return not sealed and held.layout.measure(path, self._frameworks) != held.saves
+        return path in self._open and held.layout.measure(path, self._frameworks) != held.saves
 
     def _saved(self, run: Run, written: float) -> list[Checkpoint]:
         """A save from before the run last wrote, yet ahead of it, is an earlier job's."""

@@ -19,17 +19,22 @@ class TrackedSource:
         self.problems: Sequence[Problem] = ()
         self.watch_paths: Sequence[str] = ()
         self._source, self._context = source, context
+        # What it raised when it was last asked whether it has changed.
+        self._blind: Exception | None = None
 
     def changed(self, thorough: bool) -> bool:
+        was_blind, self._blind = self._blind, None
         try:
-            return self._source.changed(thorough)
-        except Exception:
-            # Reading it tells what is wrong, or shows that nothing is.
+            return self._source.changed(thorough) or was_blind is not None
+        except Exception as error:
+            self._blind = error
             return True
 
     def read(self) -> None:
         source = self._source
         try:
+            if self._blind:
+                raise self._blind
             source.set_files(self.files)
             source.read()
             held = {log.key: log for log in self.logs}

@@ -45,13 +45,13 @@ class Tracker:
         # For each device that has been asked about: a folder on it, and the bytes free there.
         self._disks: dict[int | None, tuple[str, int | None]] = {}
         self._explored = 0.0
-        self._poll_due, self._adoption_due = True, False
+        self._poll_due, self._owners_due = True, False
         # Rises whenever `runs`, `problems` or `free_bytes` may have changed.
         self.version = 0
 
     @property
     def busy(self) -> bool:
-        due = self._sources.due or self._folders.stale or self._poll_due or self._adoption_due
+        due = self._sources.due or self._folders.stale or self._poll_due or self._owners_due
         return self._tree.busy or bool(due)
 
     @property
@@ -112,8 +112,9 @@ class Tracker:
             self._explored += time.monotonic() - started
         elif due:
             self._read_next()
-        elif self._adoption_due:
-            self._adoption_due = False
+        elif self._owners_due:
+            self._owners_due = False
+            self._attach()
             self._refile(self._adopter.reconsider(self._sources.with_logs))
         elif stale:
             self._rebuild(next(iter(stale)))
@@ -139,7 +140,7 @@ class Tracker:
         """Reads one source and its neighbours, so that a run first shows up whole."""
         source = self._sources.read_next()
         paths = self._file(source)
-        self._adoption_due |= bool(self._folders.stale)
+        self._owners_due |= bool(self._folders.stale)
         for path in paths if self._sources.due else ():
             if not self._sources.bring_forward(self._tree.files_near(path)):
                 self._rebuild(path)
@@ -163,6 +164,7 @@ class Tracker:
 
     def _poll(self) -> None:
         # Processes first: whatever one wrote before it left is then read before it is judged.
+        self._attacher.look_at_processes(self._folders.by_path)
         self._attach()
         self._check_files()
         self._measure_disks()

@@ -20,6 +20,7 @@ from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.writer import ParseHints, TableWriter
 from trainwatch._model.curves import CLOCK, Numbering, only_evaluations
 from trainwatch._model.log import Log, Pace, Printout, Redraws
+from trainwatch._model.series import Column
 from trainwatch._model.traits import Precedence, Traits
 
 _SEGMENT = re.compile(r"([^\r\n]*)(\r\n|\r|\n|$)")
@@ -56,6 +57,8 @@ class Transcript:
         self._advances_since_crash = self._bars = 0
         # What earlier bars counted: steps if there is a bar for each epoch, and seconds.
         self._steps_before, self._seconds_before = 0, 0.0
+        # Apart from the points, since buffered dicts may rewind those long after the bar has.
+        self._clock = Column(CLOCK)
         self._redraws: list[int] = []
         self._printed: list[Printed] = self._replay.printed
 
@@ -95,6 +98,7 @@ class Transcript:
         twin._writer, twin._steps = self._writer.fork(), self._steps.fork()
         twin._crash, twin._counts = copy.copy(self._crash), copy.copy(self._counts)
         twin._tail, twin._announced = self._tail.copy(), dict(self._announced)
+        twin._clock = self._clock.fork()
         twin._records, twin._redraws, twin._printed = [], [], []
         return twin
 
@@ -122,9 +126,11 @@ class Transcript:
         draft.progress = progress
         traits = self._dialect.traits if self._in_dialect else Traits()
         # A console's total may be only one epoch's, so its last step proves no end.
-        return draft.log(
+        log = draft.log(
             traits._replace(precedence=Precedence.FOUR_DIGITS, announces_end=True, is_console=True)
         )
+        clock = self._clock.series() if self._clock.size else log.curves.clock
+        return dataclasses.replace(log, curves=log.curves._replace(clock=clock))
 
     def _line(self, raw: str) -> None:
         line = lines.clean(raw)
@@ -205,10 +211,13 @@ class Transcript:
                 or (complete and not self._in_dialect and bar.total > held.total)
                 or (self._crash.cause and not bar.done)
             ):
-                # A dict that waits for this very redraw is the new launch's first.
+                # A dict that waits for this very redraw is the new launch's first. A bar at 0 is
+                # no redraw, though the last launch may have died between an erasure and its own.
+                erased = erased and bar.done > 0
                 waiting = self._steps.withdraw() if erased else []
                 self._adopt(bar)
                 for record in waiting:
+                    self._steps.erased()
                     self._steps.printed(record)
             else:
                 self._other_bar = bar  # an evaluation, unless training turns out to log under it
@@ -251,11 +260,14 @@ class Transcript:
         if bar.done > held.done:
             if not self._rewound:
                 # After a resume the bar starts at 0 and jumps, so only now is the start known.
+                self._flush()
+                self._clock.drop_from(step)
                 names = draft.points.names
                 if self._in_dialect and names and not only_evaluations(names):
                     draft.rewind(step)
                 draft.points.launch_step, self._rewound = step, True
-            draft.points.put(step, {CLOCK: self._seconds_before + bar.elapsed})
+            if step > self._clock.last_step:
+                self._clock.put(step, self._seconds_before + bar.elapsed)
         # Values are set after the step that they belong to, and linger into the next.
         is_new = bar.postfix != held.postfix and self._hints.metrics_are == ON_THE_BAR
         if is_new and (pairs := lines.find_pairs(bar.postfix)):

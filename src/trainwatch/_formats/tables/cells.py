@@ -62,6 +62,7 @@ def summary_in(record: Record) -> str | None:
 
 def _all_columns(records: Sequence[Record]) -> dict[str, Cells]:
     parts: defaultdict[str, list[Cells]] = defaultdict(list)
+    first_seen: dict[str, tuple[int, int]] = {}
     lengths = np.fromiter(map(len, records), np.int64, len(records))
     # Records of one length nearly always have the same keys, and lengths are cheap to compare.
     for length in set(lengths.tolist()):
@@ -71,11 +72,14 @@ def _all_columns(records: Sequence[Record]) -> dict[str, Cells]:
             found = list(_columns(alike, rows))
         except KeyError:
             found = list(_columns_by_shape(alike, rows))
-        for name, cells in found:
+        for order, (name, cells) in enumerate(found):
             parts[name].append(cells)
+            place = int(cells.rows[0]), order
+            first_seen[name] = min(first_seen.get(name, place), place)
         if len(parts) > MAX_METRICS + len(STEP_KEYS):
             raise too_many_metrics()
-    return {name: join(found) for name, found in parts.items()}
+    # As they first appear, so that their order does not depend on how the records were batched.
+    return {name: join(parts[name]) for name in sorted(parts, key=first_seen.__getitem__)}
 
 
 def _columns_by_shape(records: Sequence[Record], rows: Ints) -> Iterator[tuple[str, Cells]]:

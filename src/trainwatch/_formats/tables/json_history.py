@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from trainwatch._formats.dialects import Dialects
@@ -16,19 +16,19 @@ from trainwatch._formats.tables.columns import AXIS_KEYS, TEXT_KEYS
 from trainwatch._formats.tables.record_list import RecordList, find_list, incomplete
 from trainwatch._formats.tables.sniffing import holds_training
 from trainwatch._formats.tables.splitting import SplitHints, TableSplitter
-from trainwatch._formats.tables.values import measured
+from trainwatch._formats.tables.values import MISSING, measured
 from trainwatch._model import metrics
 from trainwatch._model.log import Log
 from trainwatch._model.metrics import Kind
 from trainwatch._model.traits import Traits
 
-_NUMBER = rb'"?(?:-?\d[\d.]*|NaN|-?Infinity|null|[nN]/?[aA]|tensor\(|np\.)'
+# A key's value, or the first in its list: a bare word, or a string's start.
+_VALUE = rb'([-\w.+]+|"[^"\\]{0,200})'
 _COUNT = r"(?i:(epoch|step|iter(?:ation)?)[ _-]?)?(\d{1,15})"
 _COUNT_KEY = re.compile(_COUNT)
-_COLUMN = re.compile(
-    rb'"([^"\\]{1,200})"\s*:\s*(?:\[|\{\s*"' + _COUNT.encode() + rb'"\s*:)\s*' + _NUMBER
-)
-_FIELD = re.compile(rb'"([^"\\]{1,200})"\s*:\s*(?:(' + _NUMBER + rb')|")')
+_KEY = rb'"([^"\\]{1,200})"\s*:\s*'
+_COLUMN = re.compile(_KEY + rb'(?:\[|\{\s*"(?:[a-zA-Z]{4,9}[ _-]?)?\d+"\s*:)\s*' + _VALUE)
+_FIELD = re.compile(_KEY + _VALUE)
 _RECORDS = re.compile(rb"^\s*(?:\{[^\[]*)?\[(?=\s*\{)")
 _FIRST_RECORD = re.compile(rb'\[\s*\{|"' + _COUNT.encode() + rb'"\s*:\s*\{')
 _DEEPEST = 3
@@ -50,7 +50,7 @@ class JsonHistoryReader(Reader):
             return False
         if len(sample.lines) > 1 and jsontext.parse_object(sample.lines[0]) is not None:
             return False
-        columns = [decode(found[0]) for found in _COLUMN.findall(head)]
+        columns = _numeric(_COLUMN.findall(head))
         if any(map(_is_measured, columns)) or (
             columns and head.count(b'"') < 20 < len(head) // 500
         ):
@@ -58,8 +58,8 @@ class JsonHistoryReader(Reader):
         if (start := _FIRST_RECORD.search(head)) is None:
             return False
         fields = _FIELD.findall(head, start.start())
-        names = {decode(name) for name, _ in fields}
-        numeric = {decode(name) for name, value in fields if value}
+        names = {decode(name) for name, value in fields if value not in (b"true", b"false")}
+        numeric = _numeric(fields)
         placed = start[2] or not AXIS_KEYS.isdisjoint(numeric) or names == numeric
         has_text = not TEXT_KEYS.isdisjoint(names)
         # Text is a dataset's unless a loss moves on beside it, and bare keys may be classes.
@@ -90,6 +90,12 @@ class JsonHistoryReader(Reader):
         if not any(log.series for log in by_run.values()):
             raise NotALogError("holds no training history")
         return list(by_run.values())
+
+
+def _numeric(fields: Iterable[tuple[bytes, bytes]]) -> set[str]:
+    """The names of those that hold a number, or say that theirs is missing."""
+    pairs = ((decode(name), decode(value).lstrip('"')) for name, value in set(fields))
+    return {name for name, text in pairs if measured(name, text) or text.lower() in MISSING[1:]}
 
 
 def _is_measured(name: str) -> bool:

@@ -25,27 +25,31 @@ class Attacher:
         self._roots, self._logs = roots, logs
         self._finder = ProcessFinder()
         self._given: dict[str, str] = {}
+        # Logs that trainers are writing, as of the last look, with their folders.
+        self._written: dict[str, str] = {}
         # Logs that a trainer was seen to write: their folder, and the most that it has held.
         self._seen: dict[str, tuple[str, _Presence]] = {}
         self._proven: set[int] = set()
 
+    def look_at_processes(self, folders: Mapping[str, RunFolder]) -> None:
+        """Folders are told of theirs."""
+        wanted = not folders or any(folder.may_be_live for folder in folders.values())
+        self._written = self._of_processes(folders) if wanted else {}
+
     def reconsider(self, folders: Mapping[str, RunFolder]) -> set[str]:
-        """Returns the logs whose owner has changed. Folders are told of their processes."""
-        written = {}
-        if not folders or any(folder.may_be_live for folder in folders.values()):
-            written = self._of_processes(folders)
-        self._remember(written, folders)
+        """Returns the logs whose owner has changed."""
+        self._remember(folders)
         before = self.owners
         self.owners = {log: path for log, (path, _) in self._seen.items()}
         self.owners |= self._named_by_user(folders)
         return {log for log, _ in before.items() ^ self.owners.items()}
 
-    def _remember(self, written: Mapping[str, str], folders: Mapping[str, RunFolder]) -> None:
+    def _remember(self, folders: Mapping[str, RunFolder]) -> None:
         """A log outlives its process, to tell how that ended, but not its run."""
-        paths, seen = {log: path for log, (path, _) in self._seen.items()} | dict(written), {}
+        paths, seen = {log: path for log, (path, _) in self._seen.items()} | self._written, {}
         for log, path in paths.items():
             now = _presence(path, folders.get(path), paths)
-            most = now if log in written else max(now, self._seen[log][1])
+            most = now if log in self._written else max(now, self._seen[log][1])
             if now == most and os.path.exists(log):
                 seen[log] = path, most
         self._seen = seen

@@ -1,0 +1,21 @@
+"""Event records one by one, made with tensorboardX's own messages and checksums."""
+
+import struct
+
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import masked_crc32c
+
+from support.runs import NOW
+
+
+def framed(payload):
+    length = struct.pack("<Q", len(payload))
+    checksums = [struct.pack("<I", masked_crc32c(part)) for part in (length, payload)]
+    return length + checksums[0] + payload + checksums[1]
+
+
+def record(step, time=None, **value):
+    summary = Summary(value=[Summary.Value(**value)])
+    event = Event(wall_time=time or NOW + step % 1000, step=step, summary=summary)
+    return framed(event.SerializeToString())
