@@ -44,12 +44,13 @@ $(VENV)/.run: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.run
-	$(INSTALL) -e '.[dev]'
+	$(INSTALL) --no-compile -e '.[dev]'
 	touch $@
 
 # Apart from trainwatch's own environment, as a user's training environment would be.
+# Python compiles the few modules that are used, which is much quicker than pip compiling all.
 .venv-trainer/.ready:
 	$(PYTHON) -m venv .venv-trainer
-	.venv-trainer/bin/pip install --quiet torch==2.13.0
-	.venv-trainer/bin/pip install --quiet transformers==5.27.1 accelerate==1.16.0 tensorboard==2.22.0
+	.venv-trainer/bin/pip install --quiet --no-compile torch==2.13.0 \
+		transformers==5.27.1 accelerate==1.16.0 tensorboard==2.22.0
 	touch $@

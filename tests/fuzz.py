@@ -75,6 +75,16 @@ TARGETS = {
     ),
     "summary": ("a.json", bytes, [json.dumps({"best_epoch": 1, "all_losses": LISTED})]),
     "history": ("a.json", bytes, [json.dumps(RECORDS), '{"h": {"loss": [1, 2], "acc": {"0": 1}}}']),
+    "keyed": ("a.json", bytes, ['{"epoch_1": {"loss": 2, "fold": 1}, "epoch_2": {"loss": "1%"}}']),
+    "sequence": ("a.json", bytes, ["".join(json.dumps(r, indent=1) + "\n" for r in RECORDS)]),
+    "labelled": (
+        "a.csv",
+        bytes,
+        [
+            'fold,seed,epoch,loss,t,prompt\n0,1,2/3,tensor(2.),9ms,"a\nb"\n0,1,1/3,1%,1s,c\n'
+            "1,2,1/3,1,2m 3s,d\n1,2,Mean,1,,\n"
+        ],
+    ),
     "jsonl": (
         "a.jsonl",
         bytes,
@@ -89,7 +99,11 @@ TARGETS = {
     "console": (
         "a.log",
         bytes,
-        [runs.console(RECORDS, 50) + CRASH + "Num Epochs = 3\n", "step 1/9: loss 2\n"],
+        [
+            runs.console(RECORDS, 50) + CRASH + "Num Epochs = 3\n",
+            "step 1/9: loss 2\n",
+            f"wandb login a\napi_key : 'b'\nx://a:b@c\n{CRASH}",
+        ],
     ),
     "events": (
         "events",

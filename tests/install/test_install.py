@@ -26,8 +26,9 @@ def package(request, tmp_path_factory):
 
 
 def with_pip(package, folder):
-    venv.create(folder, with_pip=True)
-    subprocess.run([folder / "bin" / "pip", "install", "--quiet", package], check=True)
+    venv.create(folder)
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin" / "python"]
+    subprocess.run([*pip, "install", "--quiet", "--no-compile", package], check=True)
 
 
 def with_uv_tool(package, folder):

@@ -10,7 +10,7 @@ from trainwatch._text.durations import parse_duration
 
 _EPILOG = """\
 exit codes: 0 fine; 1 a warning or critical alert is active (--check, --follow);
-2 bad usage or no readable run.
+2 bad usage, no readable run, or an --alert on a metric that no run had.
 
 To see every log of a Trainer job as it happens, start the job with
   trainwatch-run python train.py ...
