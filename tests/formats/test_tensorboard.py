@@ -184,3 +184,9 @@ def test_results_with_no_curves_to_go_with_stay_runs(tmp_path):
         for trial in (1, 2):
             writer.add_hparams({"depth": trial}, {"accuracy": trial / 4}, name=f"trial-{trial}")
     assert [run.series["accuracy"].last.value for run in read(tmp_path).runs] == [0.25, 0.5]
+
+
+def test_training_again_after_the_totals_is_no_ending(tmp_path):
+    write_events(tmp_path, [*history(50), closing(50), *history(80, first=55)])
+    run = read_one(tmp_path, now=NOW + 80)
+    assert (run.status, run.step, run.summary) == ("running", 80, {})

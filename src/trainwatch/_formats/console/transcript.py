@@ -57,7 +57,8 @@ class Transcript:
         self._advances_since_crash = self._bars = 0
         # What earlier bars counted: steps if there is a bar for each epoch, and seconds.
         self._steps_before, self._seconds_before = 0, 0.0
-        # Apart from the points, since buffered dicts may rewind those long after the bar has.
+        # The bar's own step, time left and clock. Dicts lag behind it, and must not rewind them.
+        self._reached: tuple[int, float | None] | None = None
         self._clock = Column(CLOCK)
         self._redraws: list[int] = []
         self._printed: list[Printed] = self._replay.printed
@@ -112,6 +113,8 @@ class Transcript:
         if draft.points.numbering is Numbering.EXACT:
             draft.points.numbering = self._steps.numbering
         progress = draft.progress._replace(pulse=self._bars)
+        if self._reached:
+            progress = progress._replace(step=self._reached[0], remaining_seconds=self._reached[1])
         if self._hints.metrics_are == ON_LINES:
             unit = self._hints.table.evidence.unit
             total = self._counts.total(unit) or self._announced.get(_MAX_ITERS)
@@ -238,7 +241,7 @@ class Transcript:
     def _launch(self) -> None:
         self._flush(final=True)
         self._seconds_before += self._bar.elapsed if self._bar else 0.0
-        self._rewound, self._steps_before = False, 0
+        self._rewound, self._steps_before, self._reached = False, 0, None
         self._writer.draft.carry_on()
         self._printed.append(None)
         self._steps = self._step_finder()
@@ -273,7 +276,7 @@ class Transcript:
         if is_new and (pairs := lines.find_pairs(bar.postfix)):
             self._records.append({**pairs, "step": step})
         if step:
-            draft.progress = draft.progress._replace(step=step, remaining_seconds=bar.remaining)
+            self._reached = step, bar.remaining
         has_trained = draft.launch.has_trained or erased or 0 < bar.done < bar.total
         draft.launch = draft.launch._replace(has_trained=has_trained, seconds=bar.elapsed)
         if erased:
@@ -285,9 +288,5 @@ class Transcript:
 
     def _flush(self, final: bool = False) -> None:
         records, self._records = self._records + self._steps.placed(final), []
-        draft = self._writer.draft
-        declared = draft.progress.step
         if records:
             self._writer.add(tabulate(records))
-        if self._bar and self._steps_before + self._bar.done == declared:
-            draft.declare_step(declared)  # buffered dicts lag behind the bar

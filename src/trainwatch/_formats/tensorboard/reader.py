@@ -129,12 +129,17 @@ class TensorBoardReader(AppendReader):
         dialect, found = self._dialect, {}
         for tag, points in batch.points.items():
             low, high = points.offsets.searchsorted((start, end))
-            if high == low or tag == _PLACEHOLDER or tag in dialect.not_metrics:
-                continue
-            if (name := self._name(tag)) in dialect.totals:
-                self._totals[name] = float(points.values[high - 1])
-            else:
-                found[name] = points.take(slice(low, high))
+            if high > low and tag != _PLACEHOLDER and tag not in dialect.not_metrics:
+                found[self._name(tag)] = points.take(slice(low, high))
+        totals = {name: found.pop(name) for name in dialect.totals if name in found}
+        # A script may train again, so only totals that follow the last loss mark an end.
+        trained_until = found["loss"].offsets[-1] if "loss" in found else -1
+        if self._totals and "loss" in found:
+            self._totals = {}
+            self._draft.carry_on()
+        for name, points in totals.items():
+            if points.offsets[-1] > trained_until:
+                self._totals[name] = float(points.values[-1])
         if found:
             self._add_points(found)
         if self._totals and dialect.totals[0] in self._totals:
@@ -142,9 +147,6 @@ class TensorBoardReader(AppendReader):
 
     def _add_points(self, found: dict[str, TagPoints]) -> None:
         draft = self._draft
-        if draft.ending.finished and "loss" in found:
-            self._totals = {}
-            draft.carry_on()
         offsets = np.concatenate([points.offsets for points in found.values()])
         order = offsets.argsort(kind="stable")
         steps = np.concatenate([points.steps for points in found.values()])[order]
