@@ -88,7 +88,10 @@ def extend_checksum(total: int, data: bytes) -> int:
 
 
 def decode(data: bytes) -> str:
-    """A piece of `Content.text`. Spreadsheets save names in Latin-1, and say so nowhere."""
+    """A piece of `Content.text`. Spreadsheets save names in Latin-1, and say so nowhere.
+
+    Where only English words matter, as in telling a file's format, `bytes.decode` is quicker.
+    """
     if data.isascii():
         return data.decode()  # spares nearly every start the import
     from bs4.dammit import UnicodeDammit

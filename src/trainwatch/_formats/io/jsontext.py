@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any
 
 import orjson
@@ -11,6 +12,7 @@ from trainwatch._formats.io.content import decode
 from trainwatch._model.curves import UnreadableError
 
 MAX_DEPTH = 200
+_OPENS_OBJECT = re.compile(rb"\s*\{")
 
 
 def too_deep() -> UnreadableError:
@@ -31,7 +33,7 @@ def loads(data: bytes) -> Any:
 
 def parse_object(line: bytes) -> dict[str, Any] | None:
     try:
-        found = loads(line)
+        found = loads(line) if _OPENS_OBJECT.match(line) else None
     except ValueError:
         return None
     return found if isinstance(found, dict) else None

@@ -37,7 +37,7 @@ class CsvReader(LineReader):
     def recognises(cls, sample: Sample) -> bool:
         lines = sample.long_lines(1, _LONG_SAMPLE) if sample.path.suffix == ".csv" else sample.lines
         for index, line in enumerate(lines[:_TITLE_LINES]):
-            if header := parse_header(decode(line)):
+            if header := parse_header(line.decode(errors="replace")):
                 body = sample.long_lines(index + _SAMPLED_ROWS, _LONG_SAMPLE)[index + 1 :]
                 texts = islice(RowJoiner(header).rows(body, 0, lambda reason: None), _SAMPLED_ROWS)
                 rows = (row for _, text in texts if len(row := header.split(text)) > 1)

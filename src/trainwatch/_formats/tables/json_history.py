@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io import jsontext
-from trainwatch._formats.io.content import Content, decode
+from trainwatch._formats.io.content import Content
 from trainwatch._formats.io.reader import NotALogError, Reader, Sample
 from trainwatch._formats.tables.cells import Record, tabulate
 from trainwatch._formats.tables.columns import AXIS_KEYS, TEXT_KEYS
@@ -23,14 +23,14 @@ from trainwatch._model.metrics import Kind
 from trainwatch._model.traits import Traits
 
 # A key's value, or the first in its list: a bare word, or a string's start.
-_VALUE = rb'([-\w.+]+|"[^"\\]{0,200})'
+_VALUE = r'([-\w.+]+|"[^"\\]{0,200})'
 _COUNT = r"(?i:(epoch|step|iter(?:ation)?)[ _-]?)?(\d{1,15})"
 _COUNT_KEY = re.compile(_COUNT)
-_KEY = rb'"([^"\\]{1,200})"\s*:\s*'
-_COLUMN = re.compile(_KEY + rb'(?:\[|\{\s*"(?:[a-zA-Z]{4,9}[ _-]?)?\d+"\s*:)\s*' + _VALUE)
+_KEY = r'"([^"\\]{1,200})"\s*:\s*'
+_COLUMN = re.compile(_KEY + r'(?:\[|\{\s*"(?:[a-zA-Z]{4,9}[ _-]?)?\d+"\s*:)\s*' + _VALUE)
 _FIELD = re.compile(_KEY + _VALUE)
 _RECORDS = re.compile(rb"^\s*(?:\{[^\[]*)?\[(?=\s*\{)")
-_FIRST_RECORD = re.compile(rb'\[\s*\{|"' + _COUNT.encode() + rb'"\s*:\s*\{')
+_FIRST_RECORD = re.compile(r'\[\s*\{|"' + _COUNT + r'"\s*:\s*\{')
 _DEEPEST = 3
 _SAMPLED_RECORDS = 20
 
@@ -45,26 +45,24 @@ class JsonHistoryReader(Reader):
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
-        head = sample.head.lstrip()
-        if not re.match(rb'\{\s*"|\[\s*\{', head) or sample.path.name.endswith("_results.json"):
+        head = sample.head.lstrip().decode(errors="replace")
+        if not re.match(r'\{\s*"|\[\s*\{', head) or sample.path.name.endswith("_results.json"):
             return False
         if len(sample.lines) > 1 and jsontext.parse_object(sample.lines[0]) is not None:
             return False
         columns = _numeric(_COLUMN.findall(head))
-        if any(map(_is_measured, columns)) or (
-            columns and head.count(b'"') < 20 < len(head) // 500
-        ):
+        if any(map(_is_measured, columns)) or (columns and head.count('"') < 20 < len(head) // 500):
             return any(_is_measured(n) or n in AXIS_KEYS or metrics.is_telling(n) for n in columns)
         if (start := _FIRST_RECORD.search(head)) is None:
             return False
         fields = _FIELD.findall(head, start.start())
-        names = {decode(name) for name, value in fields if value not in (b"true", b"false")}
+        names = {name for name, value in fields if value not in ("true", "false")}
         numeric = _numeric(fields)
         placed = start[2] or not AXIS_KEYS.isdisjoint(numeric) or names == numeric
         has_text = not TEXT_KEYS.isdisjoint(names)
         # Text is a dataset's unless a loss moves on beside it, and bare keys may be classes.
         if not sample.named and (has_text or (start[2] and not start[1])):
-            places = {field for field in fields if decode(field[0]) in AXIS_KEYS}
+            places = {field for field in fields if field[0] in AXIS_KEYS}
             moves_on = start[2] or len(places) > len(AXIS_KEYS & names)
             return bool(moves_on) and any(map(metrics.is_loss, numeric))
         return bool(placed) and any(map(_is_measured, numeric))
@@ -92,9 +90,9 @@ class JsonHistoryReader(Reader):
         return list(by_run.values())
 
 
-def _numeric(fields: Iterable[tuple[bytes, bytes]]) -> set[str]:
+def _numeric(fields: Iterable[tuple[str, str]]) -> set[str]:
     """The names of those that hold a number, or say that theirs is missing."""
-    pairs = ((decode(name), decode(value).lstrip('"')) for name, value in set(fields))
+    pairs = ((name, value.lstrip('"')) for name, value in set(fields))
     return {name for name, text in pairs if measured(name, text) or text.lower() in MISSING[1:]}
 
 
