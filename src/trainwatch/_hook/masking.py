@@ -20,7 +20,7 @@ _HARMLESS_NAME = re.compile(
     r"|(^|_)(text|label|prompt|input|output|target|source|response|answer|question|content|image"
     r"|video|audio|caption|messages?|chosen|rejected|data|dataset|column|field|metric|monitor|loss"
     r"|reward|fn|sort|group|cache|state|dict|model|ckpt|checkpoint|obs|action|stage|cond|public"
-    r"|missing|unexpected|primary|query|id|index|feature|score|split|system|template|rng)_key$"
+    r"|missing|unexpected|primary|query|id|index|feature|score|split|system|template|rng|barrier)_key$"
     r"|(^|_)(forward|backward|first|second|single|one|two|multi|low|high|band|per)_pass$"
 )
 
@@ -46,12 +46,13 @@ _SECRET_TEXTS = tuple(
         rf"""((?:^|\s)(?:-[uU] ?|--(?:proxy-)?user[ =])['"]?[\w.@-]{{0,200}}:)(?!/){_WORD}+""",
     )
 )
-_ASSIGNMENT = re.compile(
-    r"(?P<name>(?<![\w-])(?i:(?:api|access|secret|private|license) (?=key))?[\w-]{2,60}(?![\w-]))"
-    # The value is only looked at, since it may itself be the next name.
-    r"""(?=(?P<joint>['"]?(?:\s*(?:[=:|│┃║]|\.{2,}|[-=]>)\s*|,?\s+))"""
+_NAME = re.compile(
+    r"(?<![\w-])(?i:(?:api|access|secret|private|license) (?=key))?[\w-]{2,60}(?![\w-])"
+)
+_ASSIGNED = re.compile(
+    r"""(?P<joint>['"]?(?:\s*(?:[-=]>|[=:|│┃║]|\.{2,})\s*|,?\s+))"""
     r"""(?:(?P<quote>['"])(?P<quoted>.{0,4000}?)(?:(?P=quote)|$)"""
-    r"""|(?P<bare>[^\s'"|│┃║{\[]\S{0,4000}?)(?=[,;&][\w-]+=|[,;)}\]'"]*(?:[\s|│┃║]|$))))"""
+    r"""|(?P<bare>[^\s'"|│┃║{\[]\S{0,4000}?)(?=[,;&][\w-]+=|[,;)}\]'"]*(?:[\s|│┃║]|$)))"""
 )
 _NO_SECRET = re.compile(
     r"None|null|[Tt]rue|[Ff]alse|\*+|\d+\.\d+|--.*|(?i:basic|bearer|token|digest|bot|key)|"
@@ -72,18 +73,18 @@ def mask_text(text: str) -> str:
     for pattern in _SECRET_TEXTS:
         text = pattern.sub(lambda found: found[1] + MASK, text)
     pieces, used = [], 0
-    for found in _ASSIGNMENT.finditer(text) if _HINT.search(text) else ():
-        start, end = found.span("bare" if found["bare"] else "quoted")
-        if start >= used and _is_assigned_secret(found["name"], found["joint"], text[start:end]):
-            pieces += [text[used:start], MASK]
-            used = end
+    for name in _NAME.finditer(text) if _HINT.search(text) else ():
+        found = _ASSIGNED.match(text, name.end()) if is_secret(name[0]) else None
+        if found and name.start() >= used:
+            start, end = found.span("bare" if found["bare"] else "quoted")
+            if _is_assigned(name[0], found["joint"]) and not _NO_SECRET.fullmatch(text[start:end]):
+                pieces += [text[used:start], MASK]
+                used = end
     return "".join(pieces) + text[used:]
 
 
-def _is_assigned_secret(name: str, joint: str, value: str) -> bool:
-    if not is_secret(name) or _NO_SECRET.fullmatch(value):
-        return False
-    # A bare space joins only a flag to its value. Otherwise this is a sentence.
+def _is_assigned(name: str, joint: str) -> bool:
+    """A bare space joins only a flag to its value. Otherwise this is a sentence."""
     in_columns = "_" in name and (len(joint) > 1 or "\t" in joint) and not joint.startswith(",")
     return bool(joint.strip("'\", \t")) or name.startswith("--") or in_columns
 
