@@ -14,6 +14,8 @@ SETTINGS = {
     "wandb": {"api_key": SECRET},
     "openai_key": SECRET,
     "db_pass": SECRET,
+    "vendor_key": SECRET,
+    "api_keys": {"vendor": SECRET},
     "cache": f"redis://:{SECRET}@host:6379/0",
     "repository": f"https://{SECRET}@host/org/model.git",
     "database": f"postgres://user:a/{SECRET}@b{SECRET}@host/name",
@@ -40,6 +42,12 @@ LINES = [
     f"export DB_PASSWORD=a,{SECRET})",
     f"['train.py', '--hub_token', '{SECRET}']",
     f"API key: {SECRET}",
+    f"Using API key {SECRET}",
+    f"hub_token: [{SECRET}]",
+    f"['python','--hub_token','{SECRET}']",
+    f"curl -su me:{SECRET} host",
+    f"HF_TOKEN_WRITE={SECRET} OPENAI_API_KEY_2={SECRET}",
+    json.dumps(json.dumps({"api_key": SECRET})),
     f"{'x' * 380} https://user:{SECRET}{'y' * 40}@host",
 ]
 HARMLESS = [
@@ -50,6 +58,9 @@ HARMLESS = [
     "git+https://host/org/repo@main ssh://git@host/org",
     "The token has not been saved to the git credentials helper.",
     'File "/env/site-packages/mmengine/hooks/logger_hook.py", line 1',
+    "val_key=answer ground_truth_key: label2 s3_key=data/2024a/x.tar eval_pass: 12 PWD=/home/me",
+    "http://localhost:8000/v1/llama@main abfss://container@account/x",
+    "me@login:~$ sbatch -p gpu; wandb login failed",
     "python -u train.py --lr 1e-4",
 ]
 

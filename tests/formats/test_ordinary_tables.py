@@ -226,3 +226,99 @@ def test_labelled_rows_in_any_pieces_end_like_one_read(
     assert [curve(run) for run in snapshot.runs] == [
         {step: step + seed for step in range(1, 15)} for seed in (1, 2)
     ]
+
+
+@each_writer
+def test_a_step_may_have_many_completions(tmp_path, name):
+    records = [
+        {"step": s, "loss": x, "prompt": "p" * 99} for s, x in LOSSES.items() for _ in range(32)
+    ]
+    assert curve(read_one(saved(tmp_path, name, records))) == LOSSES
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "epoch,loss,lr\n1,1.9,1\n2,1.5,1\n3,1.25,1\n,1.55,1\n",
+        ",epoch,loss\n0,1,1.9\n1,2,1.5\n2,3,1.25\nmean,2,1.55\n",
+        "fold,epoch,loss\n0,1,1.9\n0,2,1.5\n0,3,1.25\nmean,3,1.55\n",
+    ],
+    ids=["no label", "the index of pandas", "as a fold"],
+)
+def test_other_rows_that_sum_up(tmp_path, text):
+    run = read_one(write(tmp_path / "a.csv", text))
+    assert (curve(run), len(run.problems)) == (LOSSES, 1)
+
+
+def test_multiples_are_multiplied_out(tmp_path):
+    run = read_one(
+        write(tmp_path / "a.csv", "step,loss,memory,tokens\n1k,2,900M,500M\n2k,1,1.5G,2B\n")
+    )
+    assert (curve(run, "memory"), curve(run, "tokens")) == (
+        {1000: 9e8, 2000: 1.5e9},
+        {1000: 5e8, 2000: 2e9},
+    )
+
+
+def test_a_resumed_run_newest_first(tmp_path):
+    run = read_one(
+        saved(tmp_path, "a.csv", [{"step": s, "loss": s} for s in (7, 6, 5, 4, 5, 4, 3, 2, 1)])
+    )
+    assert (list(curve(run)), run.resumes) == ([1, 2, 3, 4, 5, 6, 7], (4,))
+
+
+def test_seeds_and_folds_together_are_all_runs(tmp_path):
+    records = [
+        {"seed": seed, "fold": fold, "epoch": s, "loss": x}
+        for seed in (1, 2)
+        for fold in (0, 1)
+        for s, x in LOSSES.items()
+    ]
+    runs = read(saved(tmp_path, "a.csv", records) / "a.csv").runs
+    assert {run.name: curve(run) for run in runs} == {
+        f"fold={fold},seed={seed}": LOSSES for fold in (0, 1) for seed in (1, 2)
+    }
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        [
+            r
+            for s, x in LOSSES.items()
+            for r in (
+                {"step": s, "name": "train", "loss": x},
+                {"step": s, "name": "val", "val_loss": x},
+            )
+        ],
+        [
+            {"step": 0, "val_loss": 3},
+            *({"step": s, "run": "x", "loss": x} for s, x in LOSSES.items()),
+        ],
+    ],
+    ids=["phases", "a late label"],
+)
+def test_labels_that_tell_no_runs_apart(tmp_path, records):
+    assert curve(read_one(saved(tmp_path, "a.jsonl", records))) == LOSSES
+
+
+def test_curves_that_nothing_tells_apart_are_said_to_be_dropped(tmp_path):
+    records = [
+        {"rate": rate, "epoch": s, "loss": x} for rate in (1, 2, 3) for s, x in LOSSES.items()
+    ]
+    [message] = messages(read_one(saved(tmp_path, "a.csv", records)))
+    assert message.startswith("its steps start again") and message.endswith("with 1 more")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("scores.json", json.dumps({str(n): {"loss": n, "ppl": 2} for n in range(9)})),
+        ("sizes.json", json.dumps({str(n): {"loss": 1} for n in (128, 256, 512)})),
+        ("funnel.csv", "step,conversion\n1,90%\n2,40%\n"),
+        ("recipe.csv", "step,time,what\nStep 1,1 min,stir\n"),
+    ],
+)
+def test_look_alikes_are_no_runs(tmp_path, name, content):
+    write(tmp_path / name, content)
+    assert read(tmp_path)[:2] == ((), ())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.runs import following, only, read, read_one
+from support.runs import following, only, read, read_one, write
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -61,3 +61,16 @@ def test_a_job_that_repeats_anothers_values_stays_a_run_of_its_own(tmp_path):
         ("version_1", 2),
         ("version_2", 1),
     ]
+
+
+@pytest.mark.parametrize("change", ["parts ways", "stopped a day before"])
+def test_a_job_with_the_same_seed_is_no_twin(tmp_path, change):
+    copied("lightning/version_0", tmp_path / "version_0")
+    table = copied("lightning/version_1", tmp_path / "version_1") / "metrics.csv"
+    rows, time = table.read_text().splitlines(), read_one(tmp_path / "version_0").clock.last.value
+    if change == "parts ways":
+        rows[-2] = "2,59,0.125,"
+    else:
+        rows, time = rows[:8], time - 86400
+    write(table, "\n".join(rows) + "\n", at=time)
+    assert len(read(tmp_path).runs) == 2

@@ -3,13 +3,14 @@
 import itertools
 import json
 import os
+from types import SimpleNamespace
 
 import pytest
 
 from trainwatch._formats import registry
 from trainwatch._formats.draft import LogDraft
 from trainwatch._formats.io.file_source import sourced
-from trainwatch._formats.source import SourceKind
+from trainwatch._formats.source import SourceKind, SourceOfFiles
 from trainwatch._formats.tables.csv_reader import CsvReader
 from trainwatch._model.log import Provenance
 from trainwatch._model.problem import ProblemKind
@@ -33,7 +34,7 @@ from support.runs import (
 )
 
 
-class Ledger:
+class Ledger(SourceOfFiles):
     """One file of many runs, each with a folder of its own: `{"name": [loss, ...]}`."""
 
     failing = None
@@ -111,6 +112,28 @@ def test_whatever_a_source_raises_is_its_own_problem(tmp_path, pipeline, monkeyp
     write(ledger, '{"a": [2, 1, 1]}')
     snapshot = pipeline.refresh()
     assert (steps(snapshot)["a"], all_problems(snapshot)) == (3, set())
+
+
+def test_a_source_need_be_no_file_and_may_fail_to_open(tmp_path, pipeline):
+    draft, attempts = LogDraft(), []
+    whence = Provenance("memory", "memory", "/nowhere/job", "memory", "", NOW)
+
+    def connect():
+        attempts.append("connect")
+        if len(attempts) == 1:
+            raise ConnectionError("not yet")
+        return SimpleNamespace(
+            folder=whence.folder,
+            changed=lambda thorough: True,
+            read=lambda: draft.points.put(max(draft.step, 0) + 1, {"loss": 1.0}),
+            logs=lambda: [sourced(draft.log(Traits()), whence)],
+            problems=list,
+            watch_paths=list,
+        )
+
+    pipeline.tracker.follow("memory", connect)
+    assert [steps(pipeline.refresh()) for _ in range(2)] == [{"job": 1}, {"job": 2}]
+    assert len(attempts) == 2
 
 
 def test_a_reader_that_fails_keeps_its_last_good_data(tmp_path, pipeline, monkeypatch):

@@ -10,7 +10,7 @@ OUTPUT_NAME = re.compile(
     r"(?i)\.(log|out|err|txt|o\d+|e\d+|stdout|stderr)(\.\d+)?$|^(slurm|log|std)"
 )
 NOT_LOGS = re.compile(r"(.*config|args)\.json|requirements\.txt|.*\.data-\d+-of-\d+|.*~")
-_LIKELY_LOG = re.compile(r"trainer_|metrics|history|results|summary|scalars")
+_LIKELY_LOG = re.compile(r"metrics|history|results|summary|scalars")
 _LOG_FOLDERS = ("logs", "log", "runs", "tensorboard", "tb", "tb_logs", "tf_logs", "vis_data")
 _SKIPPED_FOLDERS = ("node_modules", "site-packages", "dist-packages", "__pycache__", "wandb")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")

@@ -53,7 +53,7 @@ SETTINGS_FILES = (ADAPTER_SETTINGS, settings.YAML_FILES, settings.JSON_FILES, AR
 PLAN_OF = plan_of
 
 FILE_RULES = FileRules(
-    logs=tuple(reader.file_names for reader in READERS if reader.file_names),
+    logs=(output_folder.LOGS, *(reader.file_names for reader in READERS if reader.file_names)),
     not_logs=(output_folder.NOT_LOGS, path_rules.NOT_LOGS),
     saves=tuple((layout.name, layout.last_file) for layout in SAVE_LAYOUTS if layout.last_file),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from enum import Flag, auto
 from typing import NamedTuple, Protocol
@@ -50,7 +51,10 @@ class Claim(Flag):
     JOB_OUTPUT = auto()
 
 
-class SourceOfFiles(Source, Protocol):
+class SourceOfFiles(ABC):
+    """A source that is found by the tree walk."""
+
+    @abstractmethod
     def set_files(self, files: Mapping[str, Claim]) -> None:
         """Told all of its files before each read. With none, it ends once it has no logs."""
 
@@ -59,4 +63,4 @@ class SourceKind(NamedTuple):
     # From a file's path alone: the key of the source that it is part of, or None.
     key_for: Callable[[str], str | None]
     # Given that key, and the user's path that it lies beneath.
-    create: Callable[[str, str, ReadContext], SourceOfFiles]
+    create: Callable[[str, str, ReadContext], Source]

@@ -64,7 +64,8 @@ class CurveBuilder:
         self.frontier = NO_STEP
         self.launch_step: int | None = None
         self.numbering = Numbering.EXACT
-        self.rewinds = 0
+        # How often steps have gone back; and how often so far that no loss was left.
+        self.rewinds = self.restarts = 0
         # Values that are no points of a curve, such as an evaluation of an earlier save.
         self.totals: dict[str, float] = {}
         self._resumes: tuple[int, ...] = ()
@@ -74,6 +75,12 @@ class CurveBuilder:
     @property
     def names(self) -> list[str]:
         return [name for name, column in self._columns.items() if column.size and name != CLOCK]
+
+    def first_step_of(self, name: str) -> int:
+        return self._columns[name].first_step if name in self._columns else NO_STEP
+
+    def last_step_of(self, name: str) -> int:
+        return self._columns[name].last_step if name in self._columns else NO_STEP
 
     def curves(self) -> Curves:
         series = {name: column.series() for name, column in self._columns.items() if column.size}
@@ -141,7 +148,8 @@ class CurveBuilder:
             self._advance(column)
         loss = metrics.roles(tuple(self.names)).loss
         kept = tuple(resume for resume in self._resumes if resume < step)
-        self._resumes = (*kept, step) if loss and self._columns[loss].first_step < step else ()
+        self._resumes = (*kept, step) if loss and self.first_step_of(loss) < step else ()
+        self.restarts += not self._resumes
 
     def fork(self) -> CurveBuilder:
         twin = copy.copy(self)

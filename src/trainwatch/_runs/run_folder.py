@@ -49,11 +49,15 @@ class RunFolder:
     def rebuild(self, disk_changed: bool) -> None:
         try:
             self._rebuild(disk_changed)
-        except Exception as error:  # What a source yields may be at fault. Its last runs stay.
+        except Exception as error:  # What a source yields may be at fault. No run is lost by it.
             self.problems = [problem_of(self.path, error)]
+        self.judge()
 
     def changed_on_disk(self) -> bool:
-        return any(followed.changed_on_disk() for followed in self._followed)
+        try:
+            return any(followed.changed_on_disk() for followed in self._followed)
+        except Exception:
+            return True  # Rebuilding names the fault.
 
     def see_processes(self, pids: Iterable[int]) -> None:
         before, now = self._processes, frozenset(pids)
@@ -87,7 +91,6 @@ class RunFolder:
                 one.run = dataclasses.replace(one.run, problems=(*own, *one.run.problems, *unread))
             followed.append(one)
         self._followed, self.problems = followed, [] if followed else unread
-        self.judge()
 
     def _path_of(self, group: Sequence[Log], count: int) -> str:
         """The folder, if the run has it to itself or is the one that it was made for."""

@@ -1,14 +1,15 @@
-"""All the sources, by the files that they are made of, and which of them are due to be read."""
+"""All the sources, the files that they are made of, and which of them are due to be read."""
 
 from __future__ import annotations
 
 import os
 from collections import OrderedDict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._formats import registry
-from trainwatch._formats.source import Claim, ReadContext, SourceKind
+from trainwatch._formats.source import Claim, ReadContext, Source, SourceKind
 from trainwatch._runs.tracked_source import TrackedSource
 
 # With fewer logs than this, each is looked at thoroughly at every poll.
@@ -28,14 +29,18 @@ class SourceTable:
     def of_file(self, path: str) -> TrackedSource | None:
         return self.by_key.get(_kind_and_key(path)[1])
 
+    def add(self, key: str, create: Callable[[], Source], folder: str) -> None:
+        """`folder` is where it is told of, should it fail before it says."""
+        self.by_key[key], self.due[key] = TrackedSource(key, create, folder, self._context), None
+
     def set_claim(self, path: str, claim: Claim, holds: bool) -> None:
         """A file is read for as long as there is any claim on it."""
         kind, key = _kind_and_key(path)
         if key not in self.by_key:
             if not holds:
                 return
-            source = kind.create(key, self._root_above(key), self._context)
-            self.by_key[key] = TrackedSource(key, source, os.path.dirname(key), self._context)
+            create = partial(kind.create, key, self._root_above(key), self._context)
+            self.add(key, create, os.path.dirname(key))
         files = self.by_key[key].files
         before = files.pop(path, Claim(0))
         if after := before | claim if holds else before & ~claim:
@@ -58,7 +63,7 @@ class SourceTable:
     def read_next(self) -> TrackedSource:
         source = self.by_key[self.due.popitem(last=False)[0]]
         source.read()
-        if not source.files and not source.logs:
+        if source.has_ended:
             del self.by_key[source.key]
         return source
 

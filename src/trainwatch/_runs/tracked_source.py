@@ -3,46 +3,57 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from trainwatch._formats.io.failures import problem_of
-from trainwatch._formats.source import Claim, ReadContext, SourceOfFiles
+from trainwatch._formats.source import Claim, ReadContext, Source, SourceOfFiles
 from trainwatch._model.log import Log
 from trainwatch._model.problem import Problem
 
 
 class TrackedSource:
-    def __init__(self, key: str, source: SourceOfFiles, folder: str, context: ReadContext) -> None:
+    def __init__(
+        self, key: str, create: Callable[[], Source], folder: str, context: ReadContext
+    ) -> None:
         self.key, self.folder = key, folder
+        # The files that it is made of, if it is made of files.
         self.files: dict[str, Claim] = {}
         self.logs: Sequence[Log] = ()
         self.problems: Sequence[Problem] = ()
         self.watch_paths: Sequence[str] = ()
-        self._source, self._context = source, context
+        self._create, self._context = create, context
+        self._source: Source | None = None
         # What it raised when it was last asked whether it has changed.
         self._blind: Exception | None = None
+        self._is_abandoned = False
+
+    @property
+    def has_ended(self) -> bool:
+        return self._is_abandoned and not self.logs
 
     def changed(self, thorough: bool) -> bool:
         was_blind, self._blind = self._blind, None
         try:
-            return self._source.changed(thorough) or was_blind is not None
+            return self._source is None or self._source.changed(thorough) or was_blind is not None
         except Exception as error:
             self._blind = error
             return True
 
     def read(self) -> None:
-        source = self._source
         try:
+            source = self._source = self._source or self._create()
+            if isinstance(source, SourceOfFiles):
+                self._is_abandoned = not self.files
+                source.set_files(self.files)
             if self._blind:
                 raise self._blind
-            source.set_files(self.files)
             source.read()
             held = {log.key: log for log in self.logs}
             logs = [self._timed(log, held.get(log.key)) for log in source.logs()]
             found = source.folder, source.problems(), source.watch_paths()
         except Exception as error:
-            self.problems = [problem_of(self.key, error)] if self.files else []
-            self.logs = self.logs if self.files else []
+            self.problems = [] if self._is_abandoned else [problem_of(self.key, error)]
+            self.logs = [] if self._is_abandoned else self.logs
         else:
             self.logs, (self.folder, self.problems, self.watch_paths) = logs, found
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from trainwatch._discovery.tree import Tree
 from trainwatch._formats import registry
-from trainwatch._formats.source import Claim, ReadContext
+from trainwatch._formats.source import Claim, ReadContext, Source
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import Run
 from trainwatch._runs.folder_table import FolderTable
@@ -80,6 +80,10 @@ class Tracker:
         folders = [root if os.path.isdir(root) else os.path.dirname(root) for root in self._roots]
         folders += [path for source in sources[:most] for path in source.watch_paths]
         return list(dict.fromkeys(folders + self._unfinished_saves()))[:most]
+
+    def follow(self, key: str, create: Callable[[], Source]) -> None:
+        """Adds a source that is no file beneath the paths."""
+        self._sources.add(key, create, self._roots[0])
 
     def notice(self, paths: Iterable[str]) -> None:
         """File events said that these changed."""

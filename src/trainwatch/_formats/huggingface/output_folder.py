@@ -17,6 +17,7 @@ from trainwatch._model.series import Point
 
 STATE = "trainer_state.json"
 CHECKPOINT = re.compile(r"(tmp-)?checkpoint-(\d{1,15})")
+LOGS = re.compile(r"^trainer_(log|state).*\.jsonl?$")
 NOT_LOGS = re.compile(
     r"(.*_results|tokenizer|vocab|special_tokens_map|added_tokens|.*\.index)\.json"
     r"|(merges|vocab)\.txt"

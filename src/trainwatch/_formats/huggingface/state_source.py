@@ -15,7 +15,7 @@ from trainwatch._formats.io.content import open_content
 from trainwatch._formats.io.failures import GONE, READ_ERRORS, FailedReads, Grace
 from trainwatch._formats.io.file_source import sourced
 from trainwatch._formats.saves import entries_of
-from trainwatch._formats.source import Claim, ReadContext
+from trainwatch._formats.source import Claim, ReadContext, SourceOfFiles
 from trainwatch._model.log import Log, Provenance
 from trainwatch._model.problem import Problem
 
@@ -24,7 +24,7 @@ def state_source_key(path: str) -> str | None:
     return os.path.join(output_folder_of(path), STATE) if os.path.basename(path) == STATE else None
 
 
-class TrainerStateSource:
+class TrainerStateSource(SourceOfFiles):
     def __init__(self, dialects: Dialects, key: str, root: str, context: ReadContext) -> None:
         self.folder = os.path.dirname(key)
         self._key, self._context = key, context

@@ -9,7 +9,7 @@ from typing import Any
 
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.huggingface.dialects import CLOSING, recorded_best
-from trainwatch._formats.huggingface.output_folder import STATE, output_folder_of
+from trainwatch._formats.huggingface.output_folder import output_folder_of
 from trainwatch._formats.huggingface.traits import LOOSE
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import Content
@@ -33,7 +33,6 @@ class TrainerStateReader(Reader):
 
     format = "trainer_state"
     label = "trainer state"
-    file_names = re.compile(f"^{re.escape(STATE)}$")
 
     def __init__(self, path: str, root: str, dialects: Dialects) -> None:
         super().__init__(path, root, dialects)

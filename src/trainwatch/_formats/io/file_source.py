@@ -13,7 +13,7 @@ from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io.content import Content, PointerError, open_content
 from trainwatch._formats.io.failures import GONE, READ_ERRORS, FailedReads, Grace
 from trainwatch._formats.io.reader import SAMPLE, NotALogError, Reader, Sample
-from trainwatch._formats.source import Claim, ReadContext
+from trainwatch._formats.source import Claim, ReadContext, SourceOfFiles
 from trainwatch._model.log import Log, Provenance
 from trainwatch._model.problem import Problem
 
@@ -31,7 +31,7 @@ class FileFormats(NamedTuple):
     is_likely_log: Callable[[str], bool]
 
 
-class FileSource:
+class FileSource(SourceOfFiles):
     def __init__(self, formats: FileFormats, path: str, root: str, context: ReadContext) -> None:
         self._formats, self._path, self._root, self._context = formats, path, root, context
         self._likely = formats.is_likely_log(os.path.basename(path))

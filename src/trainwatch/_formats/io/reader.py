@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -41,13 +41,14 @@ class Sample:
         """Its lines that are not blank. The last may be cut short."""
         return _lines(self.head)
 
-    def long_lines(self, count: int, most_bytes: int) -> list[bytes]:
-        """As `lines`, but read on until that many are whole."""
-        lines, length = self.lines, SAMPLE
-        while len(lines) <= count and length < min(most_bytes, self.content.size):
-            length *= 4
+    def lines_within(self, most_bytes: int) -> Iterator[bytes]:
+        """As `lines`, but reading on for as long as more are taken."""
+        lines, length, given = self.lines, SAMPLE, 0
+        while length < min(most_bytes, self.content.size):
+            yield from lines[given:-1]
+            given, length = max(len(lines) - 1, 0), length * 4
             lines = _lines(self.content.text_head(length))
-        return lines
+        yield from lines[given:]
 
 
 class Reader(ABC):

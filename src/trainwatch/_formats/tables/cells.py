@@ -10,7 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from trainwatch._formats.tables.columns import AXIS_KEYS, STEP_KEYS, TEXT, TEXT_KEYS, UNUSABLE
+from trainwatch._formats.tables.columns import (
+    AXIS_KEYS,
+    FOLD_KEYS,
+    STEP_KEYS,
+    TEXT,
+    TEXT_KEYS,
+    UNUSABLE,
+)
 from trainwatch._formats.tables.table import Dropped, Table, join
 from trainwatch._formats.tables.values import MISSING, code_of, measured, numbers
 from trainwatch._model.curves import MAX_METRICS, Cells, too_many_metrics
@@ -25,7 +32,7 @@ _SUMMARY_WORD = re.compile(
 
 def tabulate(records: Sequence[Record]) -> Table:
     columns, dropped = _all_columns(records), []
-    if any(TEXT + key in columns for key in AXIS_KEYS):
+    if any(TEXT + key in columns for key in (*AXIS_KEYS, *FOLD_KEYS)):
         summaries = list(map(summary_in, records))
         if found := list(filter(None, summaries)):
             dropped.append(Dropped(f"a record {found[0]}", len(found), "summaries"))
@@ -55,8 +62,10 @@ def summary_in(record: Record) -> str | None:
     placed = any(measured(name, record.get(name)) for name in AXIS_KEYS)
     for name, text in texts.items():
         says_so = _SUMMARY_WORD.fullmatch(text) is not None
-        if (says_so or not placed) if name in AXIS_KEYS else (says_so and not placed):
-            return f"has {text[:20]!r} for {name}, so it is no point of a curve"
+        # The index of a pandas frame is saved with no name.
+        is_index = name in AXIS_KEYS or name in FOLD_KEYS or not name
+        if (says_so and (is_index or not placed)) or (name in AXIS_KEYS and not placed):
+            return f"has {text[:20]!r} for {name or 'its index'}, so it is no point of a curve"
     return None
 
 

@@ -23,7 +23,6 @@ from trainwatch._model.log import Log
 from trainwatch._model.traits import Traits
 
 _TITLE_LINES = 10
-_SAMPLED_ROWS = 20
 _LONG_SAMPLE = 1024 * 1024
 _WORDS_EXPECTED = columns.LABEL_KEYS.union(columns.PHASE_KEYS)
 
@@ -35,11 +34,11 @@ class CsvReader(LineReader):
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
-        lines = sample.long_lines(1, _LONG_SAMPLE) if sample.path.suffix == ".csv" else sample.lines
-        for index, line in enumerate(lines[:_TITLE_LINES]):
+        lines = sample.lines_within(_LONG_SAMPLE) if sample.path.suffix == ".csv" else sample.lines
+        for index, line in enumerate(islice(lines, _TITLE_LINES)):
             if header := parse_header(line.decode(errors="replace")):
-                body = sample.long_lines(index + _SAMPLED_ROWS, _LONG_SAMPLE)[index + 1 :]
-                texts = islice(RowJoiner(header).rows(body, 0, lambda reason: None), _SAMPLED_ROWS)
+                body = islice(sample.lines_within(_LONG_SAMPLE), index + 1, None)
+                texts = RowJoiner(header).rows(body, 0, lambda reason: None)
                 rows = (row for _, text in texts if len(row := header.split(text)) > 1)
                 return holds_training(map(header.record, rows), sample.named)
         return False
@@ -92,6 +91,7 @@ def _any_table(joiner: RowJoiner, lines: Iterable[bytes], first_number: int, ski
         row = header.split(text)
         record = header.record(row)
         words = {n: c for n, c in record.items() if number(c) is None and not measured(n, c)}
+        index = {} if header.names[0] or row[0].isdigit() else {"": row[0]}
         if len(words) == len(record) and (again := parse_header(text)):
             joiner.header = again
         elif any(row[len(header.names) :]):
@@ -101,7 +101,7 @@ def _any_table(joiner: RowJoiner, lines: Iterable[bytes], first_number: int, ski
             is_empty = len(row) == len(header.names) and all(map(_is_missing, words.values()))
             if record and not is_empty:
                 skips.add(f"line {line} is not a row of the table")
-        elif words and (summary := summary_in(record)):
+        elif (words or index) and (summary := summary_in(record | index)):
             skips.add(f"line {line} {summary}", topic="summaries")
         else:
             for name, cell in words.items():

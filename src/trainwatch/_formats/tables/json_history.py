@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import Content
-from trainwatch._formats.io.reader import NotALogError, Reader, Sample
+from trainwatch._formats.io.reader import SAMPLE, NotALogError, Reader, Sample
 from trainwatch._formats.tables.cells import Record, tabulate
 from trainwatch._formats.tables.columns import AXIS_KEYS, TEXT_KEYS
 from trainwatch._formats.tables.record_list import RecordList, find_list, incomplete
@@ -32,7 +33,7 @@ _FIELD = re.compile(_KEY + _VALUE)
 _RECORDS = re.compile(rb"^\s*(?:\{[^\[]*)?\[(?=\s*\{)")
 _FIRST_RECORD = re.compile(r'\[\s*\{|"' + _COUNT + r'"\s*:\s*\{')
 _DEEPEST = 3
-_SAMPLED_RECORDS = 20
+_NOT_A_HISTORY = re.compile(r"(?i)score|result|pred|eval|sample|example")
 
 
 class JsonHistoryReader(Reader):
@@ -59,10 +60,12 @@ class JsonHistoryReader(Reader):
         names = {name for name, value in fields if value not in ("true", "false")}
         numeric = _numeric(fields)
         placed = start[2] or not AXIS_KEYS.isdisjoint(numeric) or names == numeric
-        has_text = not TEXT_KEYS.isdisjoint(names)
-        # Text is a dataset's unless a loss moves on beside it, and bare keys may be classes.
-        if not sample.named and (has_text or (start[2] and not start[1])):
-            places = {field for field in fields if field[0] in AXIS_KEYS}
+        if start[2] and not start[1] and not sample.named:
+            return _are_epochs(head, numeric, sample.path.name)
+        if not TEXT_KEYS.isdisjoint(names) and not sample.named:
+            # Text is a dataset's unless a loss moves on beside it.
+            ending = sample.content.ending(SAMPLE).decode(errors="replace")
+            places = {field for field in fields + _FIELD.findall(ending) if field[0] in AXIS_KEYS}
             moves_on = start[2] or len(places) > len(AXIS_KEYS & names)
             return bool(moves_on) and any(map(metrics.is_loss, numeric))
         return bool(placed) and any(map(_is_measured, numeric))
@@ -90,6 +93,17 @@ class JsonHistoryReader(Reader):
         return list(by_run.values())
 
 
+def _are_epochs(head: str, names: set[str], file_name: str) -> bool:
+    """Bare numbers for keys may as well be classes, examples, seeds or sizes."""
+    counts = sorted({int(found[2]) for found in _FIRST_RECORD.finditer(head) if found[2]})
+    gaps = {
+        later - earlier for earlier, later in pairwise(counts[:-1] if len(counts) > 4 else counts)
+    }
+    losses = [name for name in names if metrics.is_loss(name)]
+    called_so = len(losses) > 1 or not _NOT_A_HISTORY.search(file_name)
+    return bool(losses) and len(gaps) <= 1 and called_so
+
+
 def _numeric(fields: Iterable[tuple[str, str]]) -> set[str]:
     """The names of those that hold a number, or say that theirs is missing."""
     pairs = ((name, value.lstrip('"')) for name, value in set(fields))
@@ -106,7 +120,7 @@ def _histories(node: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, 
         node = [dict([count]) | entry for count, entry in keyed if isinstance(entry, dict)] or node
     if isinstance(node, list):
         records: list[Record] = [entry for entry in node if isinstance(entry, dict)]
-        if holds_training(records[:_SAMPLED_RECORDS]):
+        if holds_training(records):
             yield key, records
     elif isinstance(node, dict) and depth <= _DEEPEST:
         columns = {name: found for name, value in node.items() if (found := _column(name, value))}
@@ -124,8 +138,10 @@ def _by_count(node: dict[str, Any]) -> list[tuple[tuple[str, int], Any]]:
     """In order, those of its values that are keyed by an epoch or a step, if most are."""
     keyed = [(found, node[key]) for key in node if (found := _COUNT_KEY.fullmatch(key))]
     keyed.sort(key=lambda entry: int(entry[0][2]))
+    # Bare keys that skip numbers are steps.
+    bare = "step" if len(keyed) > 1 and int(keyed[1][0][2]) - int(keyed[0][0][2]) > 1 else "epoch"
     return [
-        (("epoch" if (found[1] or "epoch").lower() == "epoch" else "step", int(found[2])), value)
+        (("epoch" if (found[1] or bare).lower() == "epoch" else "step", int(found[2])), value)
         for found, value in (keyed if 2 * len(keyed) > len(node) else [])
     ]
 

@@ -18,7 +18,6 @@ from trainwatch._model.log import Log
 _GAP = re.compile(r"[\s,\0]*")
 # What is nested in an indented record is indented, so a record starts here.
 _RECORD_START = re.compile(r"(?m)(?:^|(?<=^\}))\{")
-_SAMPLED_RECORDS = 20
 
 
 class JsonSequenceReader(AppendReader):
@@ -33,7 +32,7 @@ class JsonSequenceReader(AppendReader):
         found = _objects(sample.head)
         # One object alone is a config or a result.
         several = found.first_end and sample.head[found.first_end :].lstrip(b", \t\r\n")[:1] == b"{"
-        return bool(several) and holds_training(found.records[:_SAMPLED_RECORDS], sample.named)
+        return bool(several) and holds_training(found.records, sample.named)
 
     def begin(self, again: bool) -> None:
         self._hints = self._hints if again else SplitHints()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import chain, islice, repeat
 from operator import contains
 from typing import Any
 
@@ -21,8 +21,6 @@ from trainwatch._model.log import Log
 from trainwatch._model.run import RecordedBest
 
 _SAMPLED_LINES = 20
-# Settings may come first, and text beside a loss needs two records to be believed.
-_LONG_LINES = 3
 _LONG_SAMPLE = 1024 * 1024
 _SUFFIXES = (".jsonl", ".ndjson")
 
@@ -47,17 +45,18 @@ class JsonLinesReader(ObjectLineReader):
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
-        lines, called_so = sample.lines, sample.path.suffix in _SUFFIXES
-        if sample.head.lstrip().startswith(b"{"):
-            most = MAX_RECORD if called_so or sample.named else _LONG_SAMPLE
-            lines = sample.long_lines(_LONG_LINES, most)
-        lines = lines[:_SAMPLED_LINES]
-        objects = [line for line in lines if line.lstrip().startswith(b"{")]
-        if len(objects) * 2 <= len(lines) and not called_so:
+        lines, called_so = sample.lines[:_SAMPLED_LINES], sample.path.suffix in _SUFFIXES
+        objects = sum(line.lstrip().startswith(b"{") for line in lines)
+        if not objects or (objects * 2 <= len(lines) and not called_so):
             return False
-        if len(lines) == 1 and sample.path.suffix == ".json" and not _may_be_first_of_many(sample):
+        # One line may be very long. Many are worth reading only within the usual sample.
+        most = MAX_RECORD if len(lines) == 1 and (called_so or sample.named) else _LONG_SAMPLE
+        more = sample.lines_within(most)
+        first = list(islice(more, 2))
+        if len(first) == 1 and sample.path.suffix == ".json" and not _may_be_first_of_many(sample):
             return False
-        return holds_training(filter(None, map(jsontext.parse_object, objects)), sample.named)
+        records = filter(None, map(jsontext.parse_object, chain(first, more)))
+        return holds_training(records, sample.named)
 
     def begin(self, again: bool) -> None:
         self._hints = self._hints if again else SplitHints()

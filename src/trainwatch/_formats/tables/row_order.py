@@ -17,11 +17,12 @@ _ORDER_KEYS = (EPOCH_KEYS, STEP_KEYS, ("timestamp", "_timestamp", "wall_time"))
 
 
 class OrderedRows:
-    """Holds rows back until one goes forward. Until then they may be in either order."""
+    """Holds rows back until most have gone forward. Until then they may be in either order."""
 
     def __init__(self, writer: TableWriter) -> None:
         self._writer = writer
         self._held: tuple[Table, ...] | None = ()
+        self._balance = 0.0
         self._last: Floats = np.full(len(_ORDER_KEYS), np.nan)
 
     def fork(self) -> OrderedRows:
@@ -34,8 +35,10 @@ class OrderedRows:
             self._held = (*self._held, table)
             places = _places(table)
             moves, self._last = _moves(places, self._last)
+            balance = self._balance + moves.cumsum()
+            self._balance = balance[-1]
             unplaced = np.isnan(places).all(axis=0) & table.has(_loss_name(table))
-            if not (moves > 0).any() and not unplaced.any():
+            if not (balance > 0).any() and not unplaced.any():
                 return
             table, self._held = stacked(self._held), None
         self._writer.add(table)
@@ -48,7 +51,7 @@ class OrderedRows:
         # An evaluation that counts epochs falls back too, so training rows decide.
         loss = _loss_name(table)
         places = _places(table)[:, table.has(loss) if loss else slice(None)]
-        fell = (_moves(places, np.full(len(_ORDER_KEYS), np.nan))[0] < 0).any()
+        fell = _moves(places, np.full(len(_ORDER_KEYS), np.nan))[0].sum() < 0
         writer = self._writer.afresh(ParseHints())
         writer.add(table.take(np.arange(table.height)[::-1]) if fell else table)
         return writer

@@ -5,23 +5,31 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from trainwatch._formats.tables.cells import Record
-from trainwatch._formats.tables.columns import AXIS_KEYS, TEXT_KEYS
+from trainwatch._formats.tables.columns import AXIS_KEYS, TEXT_KEYS, UNIT
 from trainwatch._formats.tables.values import measured
 from trainwatch._model import metrics
 
 # Columns of words that a log with no telling metric may have.
 _MOST_WORDS = 1
+# Records looked at. One step may have a record for each of many completions.
+_SAMPLED, _SAMPLED_WITH_TEXT = 20, 2100
 
 
 def holds_training(records: Iterable[Record], named: bool = False) -> bool:
     """If the user `named` the file, any number beside a step is believed."""
     places_of_losses = set()
-    for record in records:
+    for count, record in enumerate(records, 1):
         found = {key: measured(key, value) for key, value in record.items()}
         names = {name for flat in found.values() for name in flat}
-        has_loss = any(map(metrics.is_loss, names))
-        if names & AXIS_KEYS and names - AXIS_KEYS and named:
+        if named and names & AXIS_KEYS and names - AXIS_KEYS:
             return True
+        # Any table may hold `5 min` or `30%`, so those count only under a metric's name.
+        found = {
+            k: [n for n in flat if UNIT not in n or metrics.is_telling(k)]
+            for k, flat in found.items()
+        }
+        names = {name for flat in found.values() for name in flat}
+        has_loss = any(map(metrics.is_loss, names))
         if TEXT_KEYS.isdisjoint(record):
             words = sum(isinstance(record[k], str | list) and not flat for k, flat in found.items())
             if _is_log_record(names, words, has_loss):
@@ -29,7 +37,11 @@ def holds_training(records: Iterable[Record], named: bool = False) -> bool:
         elif has_loss and names & AXIS_KEYS:
             # Scores of examples have a loss beside their text too, but all at one step.
             places_of_losses.add(repr([record.get(key) for key in sorted(AXIS_KEYS)]))
-    return len(places_of_losses) > 1
+            if len(places_of_losses) > 1:
+                return True
+        if count >= (_SAMPLED_WITH_TEXT if places_of_losses else _SAMPLED):
+            break
+    return False
 
 
 def _is_log_record(names: set[str], words: int, has_loss: bool) -> bool:

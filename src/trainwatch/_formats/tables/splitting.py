@@ -11,29 +11,26 @@ import numpy as np
 
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.draft import Skips
-from trainwatch._formats.io.reader import RereadError
-from trainwatch._formats.tables import columns
-from trainwatch._formats.tables.columns import FOLD_KEYS, RUN_KEYS, TEXT
+from trainwatch._formats.tables.columns import FOLD_KEYS, RUN_KEYS
+from trainwatch._formats.tables.labels import Label, Labeller
 from trainwatch._formats.tables.row_order import OrderedRows
-from trainwatch._formats.tables.table import Table, filled
+from trainwatch._formats.tables.table import Table
 from trainwatch._formats.tables.writer import ParseHints, TableWriter
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.log import Ending, Log
-from trainwatch._model.series import Flags, Floats
+from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.traits import Traits
 from trainwatch._text.formatting import exact
 
 MAX_RUNS = 5000
-# Of the rows that come before a column's first label.
-_UNLABELLED = -np.inf
 
 
 @dataclass
 class SplitHints:
     """What one reading of a file found out too late, for the next to start with."""
 
-    label_keys: tuple[str, ...] = ()
-    of_runs: dict[tuple[float, ...], ParseHints] = field(default_factory=dict)
+    label_keys: dict[str, float] = field(default_factory=dict)
+    of_runs: dict[Label, ParseHints] = field(default_factory=dict)
 
 
 class _RunRows(NamedTuple):
@@ -47,9 +44,8 @@ class TableSplitter:
     def __init__(self, dialects: Dialects, hints: SplitHints) -> None:
         self.skips = Skips()
         self._dialects, self._hints = dialects, hints
-        self._runs: dict[tuple[float, ...], _RunRows] = {}
-        self._last_codes: dict[str, float] = {}
-        self._first_place: tuple[float, float] | None = None
+        self._runs: dict[Label, _RunRows] = {}
+        self._labeller = Labeller(hints.label_keys)
         self._height = 0
 
     @property
@@ -62,7 +58,7 @@ class TableSplitter:
         twin = copy.copy(self)
         twin.skips, twin._hints = copy.copy(self.skips), copy.deepcopy(self._hints)
         twin._runs = {key: run._replace(rows=run.rows.fork()) for key, run in self._runs.items()}
-        twin._last_codes = dict(self._last_codes)
+        twin._labeller = self._labeller.fork()
         return twin
 
     def add(self, table: Table) -> None:
@@ -70,11 +66,8 @@ class TableSplitter:
             self.skips.add(*dropped)
         if not table.columns:
             return
-        keys = self._label_keys(table)
-        codes = np.array([self._codes(table, key) for key in keys]).reshape(len(keys), table.height)
-        for key in self._label_columns(table):
-            self._last_codes[key] = float(self._codes(table, key)[-1])
-        kept = {name: cells for name, cells in table.columns.items() if name not in keys}
+        codes = self._labeller.labels(table)
+        kept = {n: cells for n, cells in table.columns.items() if n not in self._labeller.in_use}
         plain = Table(table.height, kept)
         if (codes == codes[:, :1]).all():
             self._add_to(tuple(codes[:, 0].tolist()), table, plain, 0, table.height - 1)
@@ -102,23 +95,20 @@ class TableSplitter:
                 dataclasses.replace(
                     log,
                     config={key: value for key, value in run.labels.items() if key not in RUN_KEYS},
-                    problems=(*problems, *log.problems),
+                    problems=(*problems, *log.problems, *_restarts(writer)),
                     run_id=_run_id(run.labels) if len(self._runs) > 1 else None,
                 )
             )
         return logs or [Log(problems=problems)]
 
-    def _add_to(
-        self, codes: tuple[float, ...], whole: Table, rows: Table, first: int, last: int
-    ) -> None:
+    def _add_to(self, codes: Label, whole: Table, rows: Table, first: int, last: int) -> None:
         run = self._runs.get(codes)
         if run is None:
             if len(self._runs) >= MAX_RUNS:
                 raise UnreadableError(f"holds more than {MAX_RUNS:,} runs, the limit")
             labels: dict[str, object] = {
                 key: whole.texts.get(code, int(code) if code.is_integer() else code)
-                for key, code in zip(self._hints.label_keys, codes, strict=True)
-                if code != _UNLABELLED
+                for key, code in zip(self._labeller.in_use, codes, strict=True)
             }
             hints = self._hints.of_runs.setdefault(codes, ParseHints())
             writer = TableWriter(hints, self._dialects.closing, self._dialects.tables)
@@ -126,52 +116,14 @@ class TableSplitter:
         self._runs[codes] = run._replace(last_row=self._height + last)
         run.rows.add(rows)
 
-    def _label_keys(self, table: Table) -> tuple[str, ...]:
-        hints = self._hints
-        present = self._label_columns(table)
-        unused = [key for key in present if key not in hints.label_keys]
-        if self._first_place is None or unused:
-            at_start = self._rows_at_start(table)
-            found = [k for k in unused if k in RUN_KEYS + FOLD_KEYS and self._first_place]
-            # What only changes together with a label in use says nothing more.
-            for key in (*hints.label_keys, *found):
-                at_start &= ~self._changes(table, key)
-            for key in unused:
-                if key not in found and (at_start & self._changes(table, key)).any():
-                    found.append(key)
-                    at_start &= ~self._changes(table, key)
-            if found:
-                hints.label_keys, hints.of_runs = (*hints.label_keys, *found), {}
-                if self._height:
-                    raise RereadError
-        return hints.label_keys
 
-    @staticmethod
-    def _label_columns(table: Table) -> list[str]:
-        keys = (*RUN_KEYS, *FOLD_KEYS, *columns.VARIANT_KEYS)
-        return [key for key in keys if key in table.columns or TEXT + key in table.columns]
-
-    def _rows_at_start(self, table: Table) -> Flags:
-        """Those that are no further on than the file's first."""
-        epochs, steps = table.dense(columns.EPOCH_KEYS), table.dense(columns.STEP_KEYS)
-        placed = np.isfinite(epochs) | np.isfinite(steps)
-        if self._first_place is None:
-            if not placed.any():
-                return placed
-            self._first_place = epochs[placed.argmax()], steps[placed.argmax()]
-        at_start: Flags = (
-            placed & ~(epochs > self._first_place[0]) & ~(steps > self._first_place[1])
-        )
-        return at_start
-
-    def _codes(self, table: Table, key: str) -> Floats:
-        return filled(table.dense((TEXT + key, key)), self._last_codes.get(key, _UNLABELLED))
-
-    def _changes(self, table: Table, key: str) -> Flags:
-        codes = self._codes(table, key)
-        before = np.append(self._last_codes.get(key, _UNLABELLED), codes[:-1])
-        changes: Flags = (codes != before) & (before != _UNLABELLED)
-        return changes
+def _restarts(writer: TableWriter) -> list[Problem]:
+    """In a known trainer's log that is a new launch. Elsewhere it may be another curve."""
+    count = 0 if writer.dialect.label else writer.draft.points.restarts
+    cause = (
+        "its steps start again, and no column tells the runs apart, so what came before is dropped"
+    )
+    return [Problem("", cause, ProblemKind.SKIPPED, count - 1)] if count else []
 
 
 def _run_id(labels: dict[str, object]) -> str:
@@ -179,4 +131,4 @@ def _run_id(labels: dict[str, object]) -> str:
         text = exact(value) if isinstance(value, float) else str(value)
         return text if key in RUN_KEYS else f"{key}={text}"
 
-    return ",".join(said(key, value) for key, value in labels.items()) or "unlabelled"
+    return ",".join(said(key, value) for key, value in labels.items())

@@ -25,7 +25,7 @@ _BRACKETED = re.compile(rf"\[+ *({_NUMBER}) *\]+")
 _WITH_UNIT = re.compile(rf"({_NUMBER}) ?((?:[^\W\d_]|[%°/]){{1,16}})")
 _FRACTION = re.compile(r"\[?(\d{1,15}) ?(?:/|of) ?(\d{1,15})\]?")
 _LABELLED_COUNT = re.compile(r"(?i)(?:epoch|step|iter(?:ation)?)[ _-]?(.*)")
-_MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6}
+_MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9, "T": 1e12}
 _LONGEST_NUMBER = 200
 # Far from any number that labels a run.
 _FIRST_CODE = 2.0**50
@@ -110,7 +110,7 @@ def _count(name: str, text: str) -> Iterator[tuple[str, float]]:
         in_epochs = name in columns.EPOCH_KEYS
         yield name if in_epochs else "global_step", float(found[1])
         yield columns.EPOCH_TOTAL if in_epochs else "max_steps", float(found[2])
-    elif (plain := number(count.rstrip("kKM"))) is not None:
+    elif (plain := number(count.rstrip("".join(_MULTIPLES)))) is not None:
         yield name, plain * _MULTIPLES.get(count[-1], 1)
     else:
         yield TEXT + name, code_of(text)

@@ -72,7 +72,23 @@ class TableWriter:
         steps = self._axis.place(table, following, lagging)
         positional = self._axis.evidence.unit == "position"
         self.draft.points.numbering = Numbering.POSITIONAL if positional else Numbering.EXACT
-        self._add_between_endings(steps, table)
+        if not positional and (strays := self._stray_rows(steps, table)).any():
+            reason = "a row with no step or epoch of its own would replace the loss before it"
+            self.draft.skips.add(reason, int(strays.sum()), topic="strays")
+            steps, table = steps[~strays], table.take(np.flatnonzero(~strays))
+        if table.height:
+            self._add_between_endings(steps, table)
+
+    def _stray_rows(self, steps: Ints, table: Table) -> Flags:
+        """As a mean beneath a table is."""
+        strays, unplaced = np.zeros(table.height, bool), ~table.has(*columns.AXIS_KEYS)
+        if unplaced.any():
+            points = self.draft.points
+            loss = metrics.roles(tuple(dict.fromkeys([*points.names, *table.columns]))).loss or ""
+            rows = np.flatnonzero(table.has(loss))
+            before = np.append(points.last_step_of(loss), steps[rows])[:-1]
+            strays[rows] = unplaced[rows] & (steps[rows] == before)
+        return strays
 
     def _learn_dialect(self, table: Table) -> TableDialect:
         if self._hints.dialect is None:
@@ -130,9 +146,9 @@ class TableWriter:
         elif (
             total := _last(table, (columns.EPOCH_TOTAL,))
         ) and self._axis.evidence.unit == "epoch":
-            epochs = draft.points.curves().series.get("epoch")
-            from_zero = epochs is not None and epochs.first.step == 0
-            draft.declare_total(int(total) - from_zero or None)
+            # Counted from 0, the last is one short of the total, unless it turns out not to be.
+            short = draft.points.first_step_of("epoch") == 0 and draft.points.frontier < total
+            draft.declare_total(int(total) - short or None)
 
     def _clock(self, table: Table) -> Cells | None:
         launch = self.draft.launch

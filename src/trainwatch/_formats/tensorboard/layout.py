@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import NamedTuple
 
 from trainwatch._discovery import path_rules
@@ -25,6 +26,7 @@ class Branch(NamedTuple):
 
 def branch_of(path: str, root: str, tag: str) -> Branch | None:
     folder = above = os.path.dirname(path)
+    writer = _writer_of(os.path.basename(path))
     for _ in range(_MOST_LEVELS):
         if len(above) <= len(root):
             break
@@ -32,9 +34,16 @@ def branch_of(path: str, root: str, tag: str) -> Branch | None:
         within = os.path.relpath(folder, above)
         # PyTorch's way, and tensorboardX's.
         for start in (tag.replace("/", "_") + "_", tag + os.sep):
-            if within.startswith(start) and any(FILE_MARK in e.name for e in entries_of(above)):
+            if within.startswith(start) and writer in (
+                _writer_of(e.name) for e in entries_of(above)
+            ):
                 return Branch(above, tag, within.removeprefix(start))
     return None
+
+
+def _writer_of(file_name: str) -> str:
+    """The host and the process in it, without the time and the count of files."""
+    return re.sub(rf"(?<={FILE_MARK})[.\d]*|\.\d+$", "", file_name)
 
 
 def side_of(folder: str) -> str | None:

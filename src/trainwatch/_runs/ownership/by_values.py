@@ -16,6 +16,8 @@ from trainwatch._runs.tracked_source import TrackedSource
 
 # The folders of one job's loggers, such as `csv_logs/name/version_0`, part within this many levels.
 _TWIN_LEVELS = 3
+# Both have written a step within this long of each other.
+_TWIN_SECONDS = 600.0
 
 
 class Adopter:
@@ -129,7 +131,17 @@ def _tells_the_same(stray: Log, other: Log) -> bool:
     if not (ours and theirs and same_loss(ours.first.value, theirs.nearest(ours.first.step).value)):
         return False
     verdicts = agreement(stray, other)
-    return len(verdicts) > 1 and sum(verdicts) * 4 >= len(verdicts) * 3
+    if stray.traits.framework:  # Its earlier launches may differ.
+        return len(verdicts) > 1 and sum(verdicts) * 4 >= len(verdicts) * 3
+    return len(verdicts) > 1 and all(verdicts) and _kept_pace(stray, other)
+
+
+def _kept_pace(timed: Log, other: Log) -> bool:
+    """Jobs with one seed begin alike. One job's loggers end at one step, or passed it together."""
+    clock = timed.curves.clock
+    if timed.step == other.step or clock is None:
+        return timed.step == other.step
+    return abs(clock.nearest(other.step or 0).value - other.written) < _TWIN_SECONDS
 
 
 def _apart(first: Log, second: Log) -> float:
