@@ -16,7 +16,7 @@ PHASE_KEYS = ("mode", "phase", "split", "stage")
 
 # Each value under these is a run of its own.
 RUN_KEYS = ("run", "run_name")
-FOLD_KEYS = ("fold", "kfold", "k_fold", "cv_fold", "fold_id", "fold_idx")
+FOLD_KEYS = ("fold", "Fold", "kfold", "k_fold", "cv_fold", "fold_id", "fold_idx")
 # Under these, only if training starts afresh with a new value.
 VARIANT_KEYS = (
     *("run_id", "trial", "trial_id", "seed", "experiment", "exp", "name", "model", "model_name"),
