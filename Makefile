@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
+# The checks install with --no-compile, since Python compiling what is used is much quicker.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run check check-trainer check-install bench fuzz screenshots pins
 
 run: $(VENV)/.run
@@ -48,7 +51,6 @@ $(VENV)/.dev: $(VENV)/.run
 	touch $@
 
 # Apart from trainwatch's own environment, as a user's training environment would be.
-# Python compiles the few modules that are used, which is much quicker than pip compiling all.
 .venv-trainer/.ready:
 	$(PYTHON) -m venv .venv-trainer
 	.venv-trainer/bin/pip install --quiet --no-compile torch==2.13.0 \

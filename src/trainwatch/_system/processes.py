@@ -48,7 +48,8 @@ class ProcessFinder:
         self._looks: dict[int, int] = {}
 
     def scan(self) -> None:
-        looks = {pid: self._looks.get(pid, 0) for pid in psutil.pids() if pid != os.getpid()}
+        looks = {pid: self._looks.get(pid, 0) for pid in psutil.pids()}
+        looks.pop(os.getpid(), None)
         self.trainers = {
             p: t for p, t in self.trainers.items() if p in looks and _runs(p, t.started)
         }

@@ -77,7 +77,7 @@ class Attacher:
 
     def _of_processes(self, folders: Mapping[str, RunFolder]) -> dict[str, str]:
         self._finder.scan()
-        roots = {os.path.realpath(root): root for root in self._roots}
+        roots = {os.path.realpath(root): root for root in self._roots if self._finder.trainers}
         by_folder = defaultdict[str, list[TrainingProcess]](list)
         for trainer in self._finder.trainers.values():
             for named, is_output in trainer.folders.items():
