@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from trainwatch._alerts.detector import MAX_EPISODES
 from trainwatch._alerts.failure_onset import failure_of, false_zeros_of
@@ -11,10 +12,16 @@ from trainwatch._alerts.rule import Memory, Rule, RuleContext, Surroundings
 from trainwatch._alerts.rules import RULES, threshold
 from trainwatch._alerts.rules.threshold import Threshold
 from trainwatch._analysis.best import Criterion, best_of
-from trainwatch._model.run import Alert, Run
+from trainwatch._model.run import Alert, Gpu, Run
 
 RULE_NAMES = (*(rule.name for rule in RULES), threshold.NAME)
 _NO_SURROUNDINGS = Surroundings()
+
+
+class _JudgedCurves(NamedTuple):
+    given: tuple[Run, tuple[Gpu, ...]]
+    run: Run
+    raised: list[tuple[Rule, Alert]]
 
 
 class Engine:
@@ -28,19 +35,27 @@ class Engine:
         self._rules = [rule for rule in rules if rule.name not in muted]
         self._criterion, self._memory = criterion, Memory()
         self._momentary: list[Alert] = []
+        self._curves: _JudgedCurves | None = None
 
     def judge(self, run: Run, surroundings: Surroundings = _NO_SURROUNDINGS) -> Run:
         """The rules on curves, then the best point, then the rules on checkpoints."""
-        raised = self._apply(run, surroundings, of_checkpoints=False)
-        run = dataclasses.replace(
-            run, failure=failure_of(run, raised), false_zeros=false_zeros_of(run, raised)
-        )
-        run = dataclasses.replace(run, best=best_of(run, self._criterion))
-        raised += self._apply(run, surroundings, of_checkpoints=True)
+        # A shared disk changes all the time, and bears on no curve.
+        if self._curves is None or self._curves.given != (run, surroundings.gpus):
+            self._curves = self._judge_curves(run, surroundings.gpus)
+        run = self._curves.run
+        raised = self._curves.raised + self._apply(run, surroundings, of_checkpoints=True)
         self._remember([alert for rule, alert in raised if rule.momentary])
         lasting = {alert.episode: alert for rule, alert in raised if not rule.momentary}
         alerts = sorted([*lasting.values(), *self._momentary], key=lambda alert: alert.raised_step)
         return dataclasses.replace(run, alerts=tuple(alerts))
+
+    def _judge_curves(self, given: Run, gpus: tuple[Gpu, ...]) -> _JudgedCurves:
+        raised = self._apply(given, Surroundings(gpus), of_checkpoints=False)
+        run = dataclasses.replace(
+            given, failure=failure_of(given, raised), false_zeros=false_zeros_of(given, raised)
+        )
+        run = dataclasses.replace(run, best=best_of(run, self._criterion))
+        return _JudgedCurves((given, gpus), run, raised)
 
     def _apply(
         self, run: Run, surroundings: Surroundings, of_checkpoints: bool

@@ -14,6 +14,8 @@ MAX_GUESSES = 5_000
 # A dataset has this many folders side by side, and this share of a limit, and no sign of a log.
 _DATASET_FOLDERS = 20
 _DATASET_SHARE = 0.1
+# Enough to list a run whole, so that it is not read before all its saves are known.
+_ENTRIES_IN_A_TURN = 50
 _RUN_LIKE = re.compile(r"(?i)^(out|run|log|exp|result|check|ckpt|save|work|model|sweep)|_logs$")
 
 
@@ -40,12 +42,16 @@ class Subtree:
     own: Cost = field(default_factory=Cost)
     total: Cost = field(default_factory=Cost)
     _waiting: bool = False
-    # Children with folders to list, by what they had cost when they were put here.
+    # Children with folders to list, by the turns that they had taken when they were put here.
     _turns: list[tuple[int, str, int, Subtree]] = field(default_factory=list)
 
     @property
     def has_work(self) -> bool:
         return self._waiting or bool(self._turns)
+
+    @property
+    def turns_taken(self) -> int:
+        return self.total.entries // _ENTRIES_IN_A_TURN
 
     def branch(self, paths: Sequence[str]) -> dict[str, Subtree]:
         """A place for each of these new folders. A crowd of them shares one subtree's turns."""
@@ -59,7 +65,7 @@ class Subtree:
         had_work, self._waiting, child = self.has_work, True, self
         while not had_work and (parent := child.parent):
             had_work = parent.has_work
-            heapq.heappush(parent._turns, (child.total.entries, child.path, id(child), child))
+            heapq.heappush(parent._turns, (child.turns_taken, child.path, id(child), child))
             child = parent
 
     def next_turn(self) -> Subtree:
@@ -67,8 +73,8 @@ class Subtree:
         if self._waiting:
             self._waiting = False
             return self
-        while (first := self._turns[0])[0] < first[-1].total.entries:
-            heapq.heapreplace(self._turns, (first[-1].total.entries, *first[1:]))
+        while (first := self._turns[0])[0] < first[-1].turns_taken:
+            heapq.heapreplace(self._turns, (first[-1].turns_taken, *first[1:]))
         chosen = first[-1].next_turn()
         if not first[-1].has_work:
             heapq.heappop(self._turns)

@@ -23,6 +23,8 @@ from trainwatch._system.gpus import GpuSampler
 class _Judge:
     """Of one run. It works only when the run, or what bears on it, has changed."""
 
+    _masked: Run
+
     def __init__(self, options: Options) -> None:
         self._options, self._masker = options, RunMasker()
         self._engine = Engine(options.thresholds, options.muted, options.best)
@@ -33,13 +35,12 @@ class _Judge:
     def see(self, run: Run) -> None:
         if run is not self._tracked:
             self._tracked, self._judged, self.need = run, None, need_of(run)
+            problems = (*run.problems, *notes.of_run(run, self._options))
+            self._masked = self._masker.masked(dataclasses.replace(run, problems=problems))
 
-    def judged(self, run: Run, surroundings: Surroundings) -> Run:
+    def judged(self, surroundings: Surroundings) -> Run:
         if self._judged is None or self._judged[0] != surroundings:
-            run = dataclasses.replace(
-                run, problems=(*run.problems, *notes.of_run(run, self._options))
-            )
-            self._judged = surroundings, self._engine.judge(self._masker.masked(run), surroundings)
+            self._judged = surroundings, self._engine.judge(self._masked, surroundings)
         return self._judged[1]
 
 
@@ -67,7 +68,7 @@ class Pipeline:
             self._judges[run.key].see(run)
             claims[run.device] += lasting_need(run, self._judges[run.key].need)
         runs = tuple(
-            self._judges[run.key].judged(run, self._surroundings(run, gpus, claims[run.device]))
+            self._judges[run.key].judged(self._surroundings(run, gpus, claims[run.device]))
             for run in tracked
         )
         self._complete |= not self.tracker.busy
