@@ -57,11 +57,10 @@ def test_keys_that_arrive_together_choose_one_command_once(terminal, keys):
     terminal.type(PALETTE)
     terminal.wait_for("Search")
     terminal.type("next run")
-    terminal.wait_for(lambda text: "Next run" in text and "Alerts" not in text.split("\n", 2)[2])
+    terminal.wait_for(lambda text: "Next run" in text and "Previous" not in text)
     terminal.type(keys)
     terminal.wait_for(lambda text: "Next run" not in text)
-    if keys == ENTER * 3:
-        terminal.wait_for("run 2/2")
+    terminal.wait_for("run 2/2")
     assert_it_still_works(terminal)
 
 
@@ -69,7 +68,7 @@ def test_keys_that_arrive_together_choose_one_command_once(terminal, keys):
 def test_any_bunches_of_keys_and_clicks(terminal, seed):
     chance = random.Random(seed)
     for _ in range(60):
-        place = click(chance.choice([chance.randint(1, 80), 70]), chance.choice([2, 6, 9, 20, 21]))
+        place = click(chance.choice([chance.randint(1, 80), 70]), chance.choice([1, 6, 9, 20, 21]))
         bunch = [chance.choice([*KEYS, *[place] * 6]) * chance.randint(1, 3) for _ in range(3)]
         terminal.type("".join(bunch))
         terminal.read(chance.choice([0.003, 0.01, 0.03, 0.1]))

@@ -17,10 +17,12 @@ HOSTILE = "[b]\x1b[2J[x]模型\x9b"
 async def test_help_and_the_palette_list_every_action(run):
     async with opened(run, (160, 45)) as screen:
         text = await screen.press("?")
-        commands = [command.title for command in screen.app.get_system_commands(screen.app.screen)]
+        commands = await screen.press("escape ctrl+p")
+        commands += await screen.press(" ".join(["pagedown"] * 9))
         assert all(key.help in text and key.help in commands for key in keys.KEYS)
-        await screen.press("escape ctrl+p 'Only' space 'eval'")
-        await screen.app.workers.wait_for_complete()
+        await screen.press("'zoom'")
+        assert "Search" not in await screen.click("Zoom out")
+        await screen.press("ctrl+p 'Only' space 'eval'")
         assert "4 evaluations" in await screen.press("enter")
 
 

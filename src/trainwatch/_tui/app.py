@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from textual import events
-from textual.app import App, ComposeResult, SystemCommand
+from textual.app import App, ComposeResult
 from textual.containers import Container
 from textual.filter import LineFilter
 from textual.message import Message
-from textual.screen import Screen
 
 from trainwatch._monitor.live import Monitor
 from trainwatch._reports.notify import Notifier
@@ -20,7 +17,7 @@ from trainwatch._text.spans import Line
 from trainwatch._tui import chrome, keys, palette
 from trainwatch._tui.announcer import Announcer
 from trainwatch._tui.canvas import AsciiFilter, Canvas
-from trainwatch._tui.command_palette import OneShotPalette
+from trainwatch._tui.command_palette import CommandPalette
 from trainwatch._tui.commands import Commands
 from trainwatch._tui.run_list import RunList
 from trainwatch._tui.saving import save_screen
@@ -38,6 +35,7 @@ class TrainwatchApp(App[None], inherit_bindings=False):
     CSS_PATH = "app.tcss"
     TITLE = "trainwatch"
     AUTO_FOCUS = None
+    ENABLE_COMMAND_PALETTE = False
     # A second click on a toast that is just being removed would begin a selection in nothing.
     ALLOW_SELECT = False
 
@@ -54,7 +52,7 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         self._before_help = session.view
         self._tab_ends: list[tuple[int, str]] = []
         self._repaint_due = False
-        self._palette: OneShotPalette | None = None
+        self._palette: CommandPalette | None = None
         self.failure: Exception | None = None
         self.canvases = {
             "tabs": Canvas("tabs", self._draw_tabs, self._point_at_tabs),
@@ -85,10 +83,6 @@ class TrainwatchApp(App[None], inherit_bindings=False):
     def get_line_filters(self) -> Sequence[LineFilter]:
         return [*super().get_line_filters(), *self._ascii]
 
-    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        for key in keys.KEYS:
-            yield SystemCommand(key.help, " ".join(key.keys), partial(self._from_palette, key))
-
     def on_mount(self) -> None:
         self._monitor.on_change = self._post_change
         self.set_interval(1.0, self._tick)
@@ -112,8 +106,9 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         action = keys.ACTIONS.get(typed or event.key)
         if event.key == "ctrl+c":
             self.do_quit()
-        elif len(self.screen_stack) > 1:
-            return
+        elif self._palette:
+            character = event.character if event.is_printable else None
+            self._press_in_palette(self._palette, event.key, character)
         elif self.session.prompt:
             self._edit_prompt(event.key, event.character if event.is_printable else None)
         elif action:
@@ -125,7 +120,7 @@ class TrainwatchApp(App[None], inherit_bindings=False):
 
     def perform(self, action: str) -> None:
         session, run_list = self.session, self._run_list
-        session.message = ""
+        session.message, self._palette = "", None
         if action.startswith("view_"):
             session.view, run_list.focused = keys.VIEW_NAMES[int(action[-1]) - 1], False
         elif session.view == "Help" and action == "back":
@@ -160,11 +155,7 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         save_screen(self.export_screenshot(), self.session.snapshot.runs, self._announcer.toast)
 
     def do_palette(self) -> None:
-        if not isinstance(self.screen, OneShotPalette):
-            self._palette = OneShotPalette()
-            self.push_screen(self._palette)
-
-    action_command_palette = do_palette
+        self._palette, self._run_list.focused = CommandPalette(), False
 
     def do_quit(self) -> None:
         self._monitor.stop()
@@ -175,13 +166,17 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         self.failure = self.failure or self._exception
         self._close_messages_no_wait()
 
-    def _from_palette(self, key: keys.Key) -> None:
-        if not (self._palette and self._palette.claim_choice()):
-            return
-        if key.home and not hasattr(self.view, f"do_{key.action}"):
-            self.session.view = key.home
-            self._repaint()
-        self.perform(key.action)
+    def _press_in_palette(self, menu: CommandPalette, key: str, typed: str | None) -> None:
+        if key in ("enter", "escape"):
+            self._palette = None
+        else:
+            menu.press(key, typed)
+        if key == "enter" and (chosen := menu.chosen):
+            if chosen.home and not hasattr(self.view, f"do_{chosen.action}"):
+                self.session.view = chosen.home
+                self._repaint()
+            self.perform(chosen.action)
+        self._repaint_soon()
 
     def _edit_prompt(self, key: str, typed: str | None) -> None:
         session, prompt = self.session, self.session.prompt
@@ -234,6 +229,8 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         return chrome.header(self.session, width, has_run_list=width < self.size.width)
 
     def _draw_view(self, width: int, height: int) -> list[Line]:
+        if self._palette:
+            return self._palette.draw(width, height)
         if self.session.run is None and self.session.view != "Help":
             return waiting(self.session, width, height)
         return self.view.draw(width, height)
@@ -264,5 +261,10 @@ class TrainwatchApp(App[None], inherit_bindings=False):
             self.perform(f"view_{keys.VIEW_NAMES.index(name) + 1}")
 
     def _point_at_view(self, x: int, y: int, gesture: str) -> None:
-        if self.session.run or self.session.view == "Help":
+        if self._palette:
+            if gesture in ("up", "down"):
+                self._palette.press(gesture, None)
+            elif gesture == "click" and self._palette.point_at(y):
+                self._press_in_palette(self._palette, "enter", None)
+        elif self.session.run or self.session.view == "Help":
             self.view.point(x, y, gesture)
