@@ -44,7 +44,7 @@ class CommandPalette:
         cells = [[(key.help, ""), (" ".join(key.keys), "accent")] for key in matches]
         lines = table([Heading("", elastic=True), Heading("")], cells, width - 3)[1:]
         rows = [cursor_row(line, width - 2, i == self._index) for i, line in enumerate(lines)]
-        search = [(" Search: ", "accent bold"), (self._text, ""), ("▏", "accent")]
+        search = [(" Search for commands: ", "accent bold"), (self._text, ""), ("▏", "accent")]
         body = [search, *(rows[self._top :] or [[(" No command matches.", "dim")]])]
         return box(body, width, height, [("Commands", "bold")], "enter runs, esc closes", "accent")
 
