@@ -62,8 +62,21 @@ class ConsoleDialect(NamedTuple):
     epochs_label: str
 
 
+class LineDialect(NamedTuple):
+    """Part of a printed line. The general grammar reads what it leaves.
+
+    Its groups are `step` or `global_step`, `epoch`, their totals `steps` and `epochs`, or the
+    names of metrics. It sees each digit as 0, except those in names.
+    """
+
+    pattern: re.Pattern[str]
+    # A test holds it against these.
+    samples: tuple[str, ...]
+
+
 class Dialects(NamedTuple):
     tables: tuple[TableDialect, ...]
     closing: Closing
     events: tuple[EventDialect, ...]
     console: ConsoleDialect
+    lines: tuple[LineDialect, ...]

@@ -7,6 +7,7 @@ from functools import partial
 from trainwatch._discovery import path_rules
 from trainwatch._discovery.path_rules import FileRules
 from trainwatch._formats import lightning, mmengine, settings
+from trainwatch._formats.console import known_lines
 from trainwatch._formats.console.reader import ConsoleReader, prints_metrics
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.huggingface import dialects as huggingface
@@ -46,6 +47,7 @@ DIALECTS = Dialects(
     closing=huggingface.CLOSING,
     events=(huggingface.EVENT_TAGS, mmengine.EVENT_TAGS),
     console=huggingface.CONSOLE,
+    lines=known_lines.LINES,
 )
 SAVE_LAYOUTS = (output_folder.SAVES, lightning.SAVES)
 # In rising order of authority.
@@ -69,4 +71,4 @@ SOURCE_KINDS = (
 def shows_training(path: str) -> bool:
     """Whether a process's output, in this file, proves it a trainer."""
     with open_content(path) as content:
-        return prints_metrics(content, DIALECTS.console)
+        return prints_metrics(content, DIALECTS)

@@ -83,6 +83,8 @@ class Pace(NamedTuple):
     steps_per_epoch: float | None = None
     logging_steps: int | None = None
     redraws: Redraws | None = None
+    # That of the first record, where the rest follow at `logging_steps`.
+    first_step: int | None = None
 
 
 class Unplaced(Protocol):
@@ -137,7 +139,7 @@ class Log:
 
     @cached_property
     def loss(self) -> Series | None:
-        return self.series.get(metrics.roles(tuple(self.series)).loss or "")
+        return self.series.get(metrics.roles_of(self.series).loss or "")
 
     @cached_property
     def evaluation_only(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sized
 from enum import IntEnum
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -36,7 +36,11 @@ _BOOKKEEPING = _set(
     "tokens parameters params percentage dur duration durations elapsed iterations size count hp"
 )
 _NOT_A_LOSS = _set("scale scaler weight weights coef lambda best")
-_LOWER = re.compile(r"(loss(es)?|wer|cer|err(or)?|perplexity|ppl|r?mse|mae|mape|nll|nme|fid|lpips)")
+_LOSS_WORDS = _set("loss losses xent logloss mlogloss")
+_LOWER = re.compile(
+    "|".join(_LOSS_WORDS)
+    + r"|wer|cer|m?err(or)?|perplexity|ppl|bp[bc]|r?mse|mae|mape|nll|nme|fid|lpips"
+)
 _HIGHER = re.compile(
     r"(m|a|b)?acc(uracy|uracies)?\d*|f1|f1score|(sacre)?bleu\d*|rouge\w*|m?ap\d*|auc|auroc|m?iou"
     r"|precision|recall|reward|score|top\d|pearson|spearmanr?|matthews|mcc|match|em|dice|psnr"
@@ -44,6 +48,7 @@ _HIGHER = re.compile(
 )
 # Words that leave a loss the whole loss, from the most to the least wanted.
 _WHOLE_LOSS = ("total", "step", "current", "batch", "iter", "avg", "average", "mean", "epoch")
+_FAR_DENSER = 2
 _REINFORCEMENT = re.compile(
     r"(train/)?(reward_std|frac_reward_zero_std|completions?[/_].*length|objective/\w+|ppo/.*"
     r"|clip_ratio/.*|.*(policy|pg|actor)_(gradient_)?loss|loss/policy.*)"
@@ -75,7 +80,7 @@ def direction(name: str) -> Direction | None:
 @lru_cache(maxsize=16384)
 def kind(name: str) -> Kind:
     words = _words(name)
-    if ("loss" in words or "losses" in words) and _NOT_A_LOSS.isdisjoint(words):
+    if not _LOSS_WORDS.isdisjoint(words) and _NOT_A_LOSS.isdisjoint(words):
         return Kind.EVAL_LOSS if is_evaluation(name) else Kind.TRAIN_LOSS
     if "lr" in words or "learningrate" in "".join(words):
         return Kind.LEARNING_RATE
@@ -135,6 +140,20 @@ def roles(names: tuple[str, ...]) -> Roles:
         plainest(Kind.GRAD_NORM),
         any(_REINFORCEMENT.fullmatch(name) for name in names) or {"reward", "kl"} <= set(names),
     )
+
+
+def roles_of(series: Mapping[str, Sized]) -> Roles:
+    """A whole loss that is logged far more often than the plainest one is the main curve."""
+    known, lengths = roles(tuple(series)), {name: len(one) for name, one in series.items()}
+    if known.loss is None:
+        return known
+    parts, enough = _plainness(known.loss)[0], _FAR_DENSER * lengths[known.loss]
+    denser = (
+        name
+        for name, length in lengths.items()
+        if length >= enough and kind(name) == Kind.TRAIN_LOSS and _plainness(name)[0] <= parts
+    )
+    return known._replace(loss=min(denser, key=_plainness, default=known.loss))
 
 
 def quantity(name: str, known: Roles) -> str:

@@ -90,6 +90,7 @@ class Plan(NamedTuple):
     """What a job's settings say that it will do, in no trainer's own words."""
 
     epochs: float | None = None
+    log_interval: int | None = None
     save_interval: int | None = None
     saves_each_epoch: bool = False
     # Beyond this many the oldest is deleted.
@@ -167,7 +168,7 @@ class Run:
 
     @cached_property
     def roles(self) -> Roles:
-        return metrics.roles(tuple(self.series))
+        return metrics.roles_of(self.series)
 
     @cached_property
     def metric_names(self) -> list[str]:

@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from trainwatch._model.log import Log, Pace
 
 
-def with_steps(logs: Sequence[Log]) -> list[Log]:
+def with_steps(logs: Sequence[Log], log_interval: int | None) -> list[Log]:
     placed = []
     for log in logs:
-        unplaced = log.printout.unplaced
-        pace = _pace_of([other for other in logs if other is not log]) if unplaced else None
-        placed.append(unplaced.placed(log, pace) if unplaced and pace else log)
+        if unplaced := log.printout.unplaced:
+            pace = _pace_of([other for other in logs if other is not log]) or Pace()
+            log = unplaced.placed(
+                log, pace._replace(logging_steps=pace.logging_steps or log_interval)
+            )
+        placed.append(log)
     return placed
 
 

@@ -30,7 +30,8 @@ class RunBuilder:
         self, logs: Sequence[Log], path: str, settings: Mapping[str, object]
     ) -> tuple[Run, list[Part]]:
         """The run as its logs have it, and how much each of them counts."""
-        parts = weigh(with_steps(logs))
+        told = {name: value for log in logs for name, value in log.config.items()}
+        parts = weigh(with_steps(logs, registry.PLAN_OF({**settings, **told}).log_interval))
         current = [part for part in parts if part.current]
         leading = leading_parts(current)
         series, config = self._merger.series(parts), _config(parts, settings)

@@ -20,7 +20,11 @@ _FATAL = re.compile(
     r"|(Segmentation fault|Bus error).*)"
     r"|^terminate called .*|^Fatal Python error: .*|^Loss is (nan|inf), stopping training"
 )
-_HINTS = re.compile("rror|CANCELLED|Watchdog|Killed|fault|memory|stopping|Abort|death|exits|termin")
+# Outside a traceback, only lines with one of these need be seen.
+HINTS = (
+    "rror|CANCELLED|Watchdog|Killed|fault|of.[Mm]emory|stopping|Abort|death|exits|termin|Traceback"
+    "|xception|oom.kill"
+)
 # What follows these does not end training.
 _HARMLESS = ("Exception ignored", "Exception in thread", "--- Logging error ---")
 # Well beyond what is shown, so that no secret is cut before it is masked.
@@ -32,7 +36,7 @@ _CHAINED = ("During handling of the above", "The above exception was the direct 
 @dataclass
 class CrashWatch:
     cause: str | None = None
-    _in_traceback: bool = False
+    in_traceback: bool = False
     _harmless: bool = False
     _chained: bool = False
     # What a multi-node launcher puts before each line of the present traceback.
@@ -40,20 +44,20 @@ class CrashWatch:
 
     def see(self, line: str) -> None:
         line = _RANK.sub("", line.removeprefix(self._host)).rstrip()
-        if line.startswith(_HARMLESS) or (self._in_traceback and line.endswith(_CLEANING_UP)):
+        if line.startswith(_HARMLESS) or (self.in_traceback and line.endswith(_CLEANING_UP)):
             self._harmless = True
         elif line.startswith(_CHAINED):
             self._chained = True
         elif _TRACEBACK in line:
-            self._in_traceback = True
+            self.in_traceback = True
             self._host = found[0] if (found := _HOST.match(line)) else self._host
-        elif self._in_traceback and _EXCEPTION.fullmatch(line):
+        elif self.in_traceback and _EXCEPTION.fullmatch(line):
             # The first failure is the cause. A launcher then adds its own.
             if not self._harmless and (self.cause is None or self._chained):
                 self.cause = line[:_LONGEST_CAUSE].rstrip(":")
-            self._in_traceback = self._harmless = self._chained = False
-        elif self.cause is None and _HINTS.search(line) and (found := _FATAL.search(line[-2000:])):
+            self.in_traceback = self._harmless = self._chained = False
+        elif self.cause is None and (found := _FATAL.search(line[-2000:])):
             self.cause = found[0][:_LONGEST_CAUSE]
 
     def clear(self) -> None:
-        self.cause, self._in_traceback, self._harmless = None, False, False
+        self.cause, self.in_traceback, self._harmless = None, False, False

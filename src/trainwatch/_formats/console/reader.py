@@ -1,80 +1,123 @@
-"""A job's console output: printed dicts, tqdm's bar, `key: value` lines and crashes."""
+"""A job's console output: its counters and values, its bars and its crashes."""
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from trainwatch._discovery.path_rules import OUTPUT_NAME
-from trainwatch._formats.console import lines
-from trainwatch._formats.console.transcript import ConsoleHints, Transcript
-from trainwatch._formats.dialects import ConsoleDialect
+from trainwatch._formats.console.loop.lead import LoopHints
+from trainwatch._formats.console.transcript import Transcript
+from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io.appending import AppendReader
-from trainwatch._formats.io.content import Content
-from trainwatch._formats.io.reader import Sample
+from trainwatch._formats.io.content import PIECE, Content
+from trainwatch._formats.io.reader import SAMPLE, RereadError, Sample
 from trainwatch._model.log import Log
 
 # A job may print its environment and model at length before it trains.
 _DEEP_SAMPLE = 1024 * 1024
 _NOT_TEXT_LOGS = (b'{"', b"{\n", b"[\n", b"[{", b"<", b"#!")
 _LONGEST_BAR = 1000
+_TELLTALES = (
+    *(b"%|", b"loss", b"acc", b"rew", b"runtime'", b"train", b"epoch", b"episode", b"valid"),
+    *(b"trl:", b"learn", b" avg", b"ppl", b"err", b"mse", b"cost"),
+)
 
 
 def _deep_sample(content: Content) -> bytes:
-    return content.text.read(0, _DEEP_SAMPLE) + b"\n" + content.text.ending(65536)
+    text = content.text
+    ending = text.ending(min(65536, max(text.size - _DEEP_SAMPLE, 0)))
+    return text.read(0, _DEEP_SAMPLE) + b"\n" + ending
 
 
-def _shows_training(
-    data: bytes, dialect: ConsoleDialect, least_lines: int, bar_is_enough: bool = True
+def _in_lines(data: bytes, length: int) -> Iterator[bytes]:
+    start = 0
+    while start < len(data):
+        end = max(data.find(b"\n", start + length), -1) + 1 or len(data)
+        yield data[start:end]
+        start = end
+
+
+def shows_training(
+    data: bytes, dialects: Dialects, least_entries: int = 2, bar_is_enough: bool = False
 ) -> bool:
-    if not re.search(rb"(?i)%\||loss|acc|reward|runtime'|training", data):
-        return False
-    for line in map(lines.clean, re.split("[\r\n]", data.decode(errors="replace"))):
-        bar, rest = lines.find_bar(line)
-        if (bar_is_enough and bar and bar.may_be_training) or dialect.launch_line in line:
-            return True
-        dicts = lines.find_dicts(rest, dialect)
-        if any(map(dialect.printed, dicts)):
-            return True
-        least_lines -= bool(dicts or lines.find_counted_pairs(rest))
-        if least_lines <= 0:
-            return True
-    return False
+    hints = LoopHints()
+    pieces = [p for p in _in_lines(data, SAMPLE) if any(map(p.lower().__contains__, _TELLTALES))]
+    while True:
+        transcript = Transcript(hints, dialects)
+        with contextlib.suppress(RereadError):
+            for piece in pieces:
+                transcript.feed(piece)
+                if transcript.shows_training(least_entries, bar_is_enough):
+                    return True
+            transcript.close()
+            return transcript.shows_training(least_entries, bar_is_enough)
 
 
-def prints_metrics(content: Content, dialect: ConsoleDialect) -> bool:
-    return _shows_training(_deep_sample(content), dialect, 2, bar_is_enough=False)
+def prints_metrics(content: Content, dialects: Dialects) -> bool:
+    return shows_training(_deep_sample(content), dialects)
 
 
 class ConsoleReader(AppendReader):
     format = "console"
     label = "console log"
-    _hints: ConsoleHints
+    # The text is what a terminal shows, so a bar's earlier drawings are gone.
+    is_scrollback = False
+    _hints: LoopHints
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
-        dialect, named_like_one = sample.dialects.console, OUTPUT_NAME.search(sample.path.name)
+        named_like_one = OUTPUT_NAME.search(sample.path.name)
         if not (sample.named or named_like_one):
             is_other = sample.head.lstrip().startswith(_NOT_TEXT_LOGS)
-            return not is_other and _shows_training(sample.head, dialect, 2)
+            return not is_other and shows_training(sample.head, sample.dialects, 2, True)
         data = _deep_sample(sample.content)
         if named_like_one and re.search(rb"Traceback \(most|slurmstepd|oom.kill", data):
             return True
-        return _shows_training(data, dialect, 1 if sample.named or len(data) < 4096 else 2)
+        least_entries = 1 if sample.named or len(data) < 2048 else 2
+        return shows_training(data, sample.dialects, least_entries, True)
+
+    def read(self, content: Content) -> Sequence[Log]:
+        self._text = content.text
+        try:
+            return super().read(content)
+        finally:
+            del self._text
 
     def begin(self, again: bool) -> None:
-        self._hints = self._hints if again else ConsoleHints()
-        self._transcript = Transcript(self._hints, self.dialects)
+        self._hints = self._hints if again else LoopHints()
+        self._transcript = Transcript(self._hints, self.dialects, self.is_scrollback)
 
     def consume(self, data: bytes) -> int:
-        end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
-        self._transcript.feed(data[:end].decode(errors="replace"))
+        end = _end_of_lines(data)
         # The latest bar is never ended, and trying it out on a copy each time would be slow.
-        last = data[end:].decode(errors="replace") if len(data) - end < _LONGEST_BAR else ""
-        if self._transcript.is_own_bar(last):
-            self._transcript.feed(last)
-            return len(data)
+        if len(data) - end < _LONGEST_BAR and self._transcript.ends_in_bar(data[end:]):
+            end = len(data)
+        self._transcript.feed(data[:end])
         return end
 
     def result(self, rest: bytes) -> Sequence[Log]:
-        return [self._transcript.log(rest.decode(errors="replace"))]
+        """What an unfinished line or block suggests is not kept, since it may prove wrong."""
+        transcript, hints = self._transcript, copy.copy(self._hints)
+        while True:
+            with contextlib.suppress(RereadError):
+                if transcript.hints != hints:
+                    transcript = self._read_aside(self._text.size - len(rest), hints)
+                return [transcript.log(rest, hints)]
+
+    def _read_aside(self, size: int, hints: LoopHints) -> Transcript:
+        transcript, held = Transcript(hints, self.dialects, self.is_scrollback), b""
+        for start in range(0, size, PIECE):
+            held += self._text.read(start, min(PIECE, size - start))
+            end = _end_of_lines(held) if start + PIECE < size else len(held)
+            transcript.feed(held[:end])
+            held = held[end:]
+        transcript.hints = copy.copy(hints)
+        return transcript
+
+
+def _end_of_lines(data: bytes) -> int:
+    # A CR at the very end may be half of a CRLF.
+    return max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1

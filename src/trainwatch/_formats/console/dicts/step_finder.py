@@ -86,7 +86,7 @@ class StepFinder:
         now = record.get("epoch", math.nan)
         # Other prints redraw the bar too. The epoch tells which redraws are too early.
         if step and epoch >= 0.1 and now >= epoch:
-            earliest = step + (now - epoch - 2 * _rounding(now)) * step / epoch * 0.75 - 1
+            earliest = step + (now - epoch - 2 * rounding(now)) * step / epoch * 0.75 - 1
             while len(self._redraws) > 1 and self._redraws[0] < earliest:
                 self._redraws.popleft()
             self.starved |= bool(self._redraws) and self._redraws[0] < earliest
@@ -99,7 +99,10 @@ class StepFinder:
         trains = "loss" in record
         if not trains and not now > epoch:
             return max(step, bar_step or 0) if self._closing_key in record else step
-        per_epoch, logging_steps, _ = self.pace
+        per_epoch, logging_steps, _, first_step = self.pace
+        if first_step and logging_steps and trains:
+            self._estimated, self._trained = True, self._trained + 1
+            return first_step if self._trained == 1 else (step // logging_steps + 1) * logging_steps
         if per_epoch is None and self._redrawn and epoch > 0:
             per_epoch = step / epoch
         if bar_step is not None and bar_step >= step + trains and not self._redrawn:
@@ -109,7 +112,7 @@ class StepFinder:
             self._counted |= bar_step is None
             return step + trains
         self._estimated = True
-        rough, slack = now * per_epoch, _rounding(now) * per_epoch + 1
+        rough, slack = now * per_epoch, rounding(now) * per_epoch + 1
         if not trains:
             return max(step, round(rough))
         if self._first_trained is None or now < epoch:
@@ -125,6 +128,6 @@ class StepFinder:
         return max(next(c for c in candidates if abs(c - rough) <= slack), step + 1)
 
 
-def _rounding(epoch: float) -> float:
+def rounding(epoch: float) -> float:
     """Epochs are printed to two decimals, or to four digits."""
     return max(0.005, epoch * 0.0005)

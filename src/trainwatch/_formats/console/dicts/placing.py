@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trainwatch._formats.console.step_finder import PrintedValues, StepFinder
+from trainwatch._formats.console.dicts.scrollback import LastDrawing, fitted_pace
+from trainwatch._formats.console.dicts.step_finder import PrintedValues, StepFinder
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.writer import ParseHints, TableWriter
@@ -22,16 +24,19 @@ class Replay:
     def __init__(self, dialects: Dialects) -> None:
         self.printed: list[Printed] = []
         self._dialects = dialects
-        self._start(Pace())
+        self._start(Pace(), 0)
 
-    def _start(self, pace: Pace) -> None:
-        self._pace, self._done, self._starved = pace, 0, False
+    def _start(self, pace: Pace, start: int) -> None:
+        self._pace, self._first, self._done, self._starved = pace, start, start, False
         self._finder = StepFinder(pace, self._dialects.console.closing_key)
         self._writer = TableWriter(ParseHints(), self._dialects.closing)
 
-    def placed(self, log: Log, pace: Pace, length: int, unsure: Sequence[Printed]) -> Log:
-        if length < self._done or not self._can_carry_on(pace):
-            self._start(pace)
+    def placed(
+        self, log: Log, pace: Pace, length: int, unsure: Sequence[Printed], start: int = 0
+    ) -> Log:
+        start, unsure = min(start, length), unsure[max(start - length, 0) :]
+        if length < self._done or start != self._first or not self._can_carry_on(pace):
+            self._start(pace, start)
         self._pace = self._finder.pace = pace
         self._finder = self._play(self._finder, self._writer, self.printed[self._done : length])
         self._done, finder, writer = length, self._finder, self._writer
@@ -79,6 +84,29 @@ class UnplacedDicts(NamedTuple):
     length: int
     # From a last line that is not ended yet.
     unsure: Sequence[Printed]
+    drawing: LastDrawing | None = None
 
     def placed(self, log: Log, pace: Pace) -> Log:
-        return self.replay.placed(log, pace, self.length, self.unsure)
+        replay = self.replay
+        if self.drawing and not pace.redraws:
+            printed = _last_launch([*replay.printed[: self.length], *self.unsure])
+            epochs = [record.get("epoch", -1.0) for record in printed if "loss" in record]
+            if fitted := fitted_pace(epochs, self.drawing, pace):
+                start = self.length + len(self.unsure) - len(printed)
+                placed = replay.placed(log, fitted, self.length, self.unsure, start)
+                return dataclasses.replace(placed, progress=log.progress)
+        if not (pace.steps_per_epoch or pace.redraws):
+            return log
+        return replay.placed(log, pace, self.length, self.unsure)
+
+
+def _last_launch(printed: Sequence[Printed]) -> list[PrintedValues]:
+    """It began where the epochs last went back."""
+    found: list[PrintedValues] = []
+    later = math.inf
+    for record in reversed(printed):
+        if record is None or ("loss" in record and record.get("epoch", later) > later):
+            break
+        later = record.get("epoch", later) if "loss" in record else later
+        found.append(record)
+    return found[::-1]

@@ -1,0 +1,1 @@
+"""A trainer that prints dicts with no step, around a progress bar."""

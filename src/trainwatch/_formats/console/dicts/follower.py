@@ -1,0 +1,228 @@
+"""Follows printed dicts and the bar around them, from launch to launch."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import re
+from typing import NamedTuple
+
+from trainwatch._formats.console.crash import CrashWatch
+from trainwatch._formats.console.dicts.placing import Printed, Replay, UnplacedDicts
+from trainwatch._formats.console.dicts.printed import find_dicts
+from trainwatch._formats.console.dicts.scrollback import LastDrawing
+from trainwatch._formats.console.dicts.step_finder import PrintedValues, StepFinder
+from trainwatch._formats.console.grammar.layout import Form, Layout
+from trainwatch._formats.console.loop.entry import seconds_in, times_of
+from trainwatch._formats.console.loop.stopwatch import Stopwatch
+from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.draft import ending_by
+from trainwatch._formats.tables.cells import tabulate
+from trainwatch._formats.tables.writer import ParseHints, TableWriter
+from trainwatch._model.curves import CLOCK, Numbering, only_evaluations
+from trainwatch._model.log import Log, Pace, Printout, Redraws
+from trainwatch._model.series import Column
+from trainwatch._model.traits import Traits
+
+_ANNOUNCED = re.compile(r" = (\d[\d,]{0,18})")
+
+
+class Bar(NamedTuple):
+    done: int
+    total: int
+    elapsed: float
+    remaining: float | None
+
+
+class DictFollower:
+    def __init__(self, dialects: Dialects, is_scrollback: bool) -> None:
+        self._dialect, self._is_scrollback = dialects.console, is_scrollback
+        hints = ParseHints()
+        hints.evidence.has_steps = True
+        self._writer, self._replay = TableWriter(hints, dialects.closing), Replay(dialects)
+        self._steps, self._crash = self._step_finder(), CrashWatch()
+        self._records: list[PrintedValues] = []
+        self._announced: dict[str, int] = {}
+        self._bar: Bar | None = None
+        self._other_bar: Bar | None = None
+        self.has_dicts = self.has_launch_line = self.has_redraws = False
+        self._erased = self._expecting_bar = self._rewound = False
+        self._advances_since_crash = 0
+        self._seconds_before, self._stopwatch = 0.0, Stopwatch()
+        # The bar's own step, time left and clock. Dicts lag behind it, and must not rewind them.
+        self._reached: tuple[int, float | None] | None = None
+        self._clock = Column(CLOCK)
+        self._redraws: list[int] = []
+        self._printed: list[Printed] = self._replay.printed
+        # Of this launch's dicts, how many more had no drawing just before them than had one.
+        self._undrawn, self._is_drawn = 0, False
+
+    def see(self, line: str, layout: Layout) -> None:
+        if at := layout.bar:
+            if at.may_be_training and at.total and at.elapsed and not at.is_nested:
+                done, total = int(at.done.read(line)), int(at.total.read(line))
+                remaining = at.remaining and seconds_in(line, at.remaining)
+                self._see_bar(Bar(done, total, seconds_in(line, at.elapsed) or 0.0, remaining))
+        elif layout.form is Form.ERASURE:
+            self._erased = True
+            self._steps.erased()
+        elif layout.has_dict and (dicts := find_dicts(line, self._dialect)):
+            self.has_dicts = self.has_dicts or any(map(self._dialect.printed, dicts))
+            seconds = None if self._bar else self._stopwatch.read(times_of(line, layout), 0, False)
+            for record in dicts if self.has_dicts else ():
+                self._see_dict(record if seconds is None else {**record, "elapsed": seconds})
+        elif layout.may_be_notice or self._crash.in_traceback:
+            self._see_text(line)
+
+    def flush(self, final: bool = False) -> None:
+        records, self._records = self._records + self._steps.placed(final), []
+        if records:
+            self._writer.add(tabulate(records))
+
+    def fork(self) -> DictFollower:
+        twin = copy.copy(self)
+        twin._writer, twin._steps = self._writer.fork(), self._steps.fork()
+        twin._crash, twin._stopwatch = copy.copy(self._crash), copy.copy(self._stopwatch)
+        twin._announced, twin._clock = dict(self._announced), self._clock.fork()
+        twin._records, twin._redraws, twin._printed = [], [], []
+        return twin
+
+    def log(self, trial: DictFollower) -> Log:
+        """`trial` is a fork that has seen the last line too."""
+        log, bar = trial._finish(), trial._bar
+        redraws = Redraws(self._redraws, len(self._redraws), tuple(trial._redraws))
+        lacks_redraws = self._is_scrollback or (trial._undrawn > 0 and not trial.has_redraws)
+        drawing = LastDrawing(bar.done, bar.total) if bar and bar.done and lacks_redraws else None
+        unplaced = None
+        if trial.has_dicts and (drawing or (log.positional and bar is None)):
+            unplaced = UnplacedDicts(self._replay, len(self._printed), trial._printed, drawing)
+        has_redraws = redraws.length or redraws.unsure
+        return dataclasses.replace(
+            log, printout=Printout((), redraws if has_redraws else None, unplaced)
+        )
+
+    def _step_finder(self) -> StepFinder:
+        return StepFinder(Pace(), self._dialect.closing_key)
+
+    def _finish(self) -> Log:
+        self.flush(final=True)
+        draft = self._writer.draft
+        draft.ending = ending_by(self._crash.cause)._replace(finished=draft.ending.finished)
+        if draft.points.numbering is Numbering.EXACT:
+            draft.points.numbering = self._steps.numbering
+        if self._reached:
+            step, remaining = self._reached
+            draft.progress = draft.progress._replace(step=step, remaining_seconds=remaining)
+        # A bar that is erased for prints which went elsewhere has its dicts in another file.
+        is_sure = self.has_dicts or self.has_redraws
+        log = draft.log(self._dialect.traits if is_sure else Traits())
+        clock = self._clock.series() if self._clock.size else log.curves.clock
+        return dataclasses.replace(log, curves=log.curves._replace(clock=clock))
+
+    def _see_text(self, line: str) -> None:
+        dialect = self._dialect
+        self._crash.see(line)
+        if dialect.launch_line in line:
+            self._launch()
+            self._expecting_bar = self.has_launch_line = True
+        elif found := _ANNOUNCED.search(line):
+            for label in (dialect.steps_label, dialect.epochs_label):
+                if line.endswith(label, 0, found.start()):
+                    self._announce(label, int(found[1].replace(",", "")))
+
+    def _announce(self, label: str, count: int) -> None:
+        self._announced[label] = count
+        if total := self._announced.get(self._dialect.steps_label):
+            self._writer.draft.declare_total(total)
+            if epochs := self._announced.get(self._dialect.epochs_label):
+                self._steps.pace = Pace(total / epochs)
+
+    def _see_dict(self, record: PrintedValues) -> None:
+        other, trains = self._other_bar, "loss" in record
+        if trains and other and 0 < other.done < other.total and not self._erased:
+            self._adopt(other)
+        if self._dialect.closing_key in record or (self._bar is None and trains):
+            self._crash.clear()
+        if not self.has_redraws:
+            self._printed.append(record)
+        if trains:
+            self._undrawn, self._is_drawn = self._undrawn + (-1 if self._is_drawn else 1), False
+        self._steps.printed(record)
+        self._records += self._steps.placed()
+
+    def _see_bar(self, bar: Bar) -> None:
+        erased, self._erased, held = self._erased, False, self._bar
+        if held is None or self._expecting_bar:
+            self._adopt(bar)
+        elif bar.total != held.total or bar.done < held.done:
+            again = bar.total == held.total and not bar.done
+            prepared = held.done == held.total and not (self.has_dicts or self.has_redraws)
+            if not (
+                (erased and bar.done)
+                or (again and not self._has_finished())
+                or (prepared and bar.total > held.total)
+                or (self._crash.cause and not bar.done)
+            ):
+                self._other_bar = bar  # an evaluation, unless training turns out to log under it
+                return
+            # A dict that waits for this very redraw is the new launch's first. A bar at 0 is
+            # no redraw, though the last launch may have died between an erasure and its own.
+            erased = erased and bar.done > 0
+            waiting = self._steps.withdraw() if erased else []
+            self._adopt(bar)
+            for record in waiting:
+                self._steps.erased()
+                self._steps.printed(record)
+        self._advance(bar, erased)
+
+    def _has_finished(self) -> bool:
+        self.flush()
+        return self._writer.draft.ending.finished
+
+    def _adopt(self, bar: Bar) -> None:
+        if self._bar is not None and not self._expecting_bar:
+            self._launch()
+        self._bar, self._expecting_bar = bar._replace(done=0), False
+        self._writer.draft.declare_total(bar.total)
+        self._steps.bar_step = bar.done
+
+    def _launch(self) -> None:
+        self.flush(final=True)
+        self._seconds_before += self._bar.elapsed if self._bar else 0.0
+        self._rewound, self._reached, self._undrawn = False, None, 0
+        self._writer.draft.carry_on()
+        self._printed.append(None)
+        self._steps = self._step_finder()
+        self._crash.clear()
+
+    def _advance(self, bar: Bar, erased: bool) -> None:
+        held, self._bar = self._bar or bar, bar
+        self._other_bar, self._steps.bar_step, self._is_drawn = None, bar.done, True
+        draft, step = self._writer.draft, bar.done
+        if step > held.done:
+            # tqdm draws once more as it closes, after the traceback.
+            self._advances_since_crash = self._advances_since_crash + 1 if self._crash.cause else 0
+            if self._advances_since_crash > 1:
+                self._crash.clear()
+            if not self._rewound:
+                self._begin_at(step)
+            if step > self._clock.last_step:
+                self._clock.put(step, self._seconds_before + bar.elapsed)
+        if step:
+            self._reached = step, bar.remaining
+        has_trained = draft.launch.has_trained or erased or 0 < step < bar.total
+        draft.launch = draft.launch._replace(has_trained=has_trained, seconds=bar.elapsed)
+        if erased:
+            self.has_redraws = self.has_redraws or step > 0
+            self._redraws.append(step)
+            self._steps.redrawn(step)
+            self._records += self._steps.placed()
+
+    def _begin_at(self, step: int) -> None:
+        """After a resume the bar starts at 0 and jumps, so only now is the start known."""
+        self.flush()
+        self._clock.drop_from(step)
+        draft = self._writer.draft
+        if self.has_dicts and draft.points.names and not only_evaluations(draft.points.names):
+            draft.rewind(step)
+        draft.points.launch_step, self._rewound = step, True

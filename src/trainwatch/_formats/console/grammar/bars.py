@@ -1,0 +1,80 @@
+"""Progress bars: tqdm's, Keras's, Rich's and their imitations."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from trainwatch._formats.console.grammar.layout import MULTIPLES, BarAt, Field, taken
+
+# In place of the escape that moves the cursor back up to an outer bar.
+CURSOR_UP = "\x01"
+
+_AMOUNT = r"\d{1,15}(?:\.\d{1,15})?[kMGT]?"
+_COUNTS = rf"(?P<done>{_AMOUNT})/(?P<total>{_AMOUNT})"
+_TIME = r"\d[\d:.]{0,15}s?"
+_RATE = r"[\d.?]{1,12}[kMG]? ?(?:[\w ]{1,20}/s|s/[\w ]{1,20})"
+_POSTFIX = r"(?:, (?P<postfix>(?:[^\[\]]|\[[^\[\]]*\])*))?(?:\]|$)"
+_LINES = r"[━─╸╺]{4,200}"
+# Each, and whether its values are means over the epoch so far.
+_FORMS = (
+    (
+        rf"(?<![\d.])\d{{1,3}}% ?(?:\|[^|]{{0,400}}\|)? *{_COUNTS}(?: \w+)? "
+        rf"\[(?P<elapsed>{_TIME})<(?P<remaining>[\d:?]+)(?:, *{_RATE})?{_POSTFIX}",
+        False,
+    ),
+    (rf"(?<![\w.])(?P<done>{_AMOUNT}) ?[a-z]+ \[(?P<elapsed>{_TIME}), *{_RATE}{_POSTFIX}", False),
+    (rf"(?<![\d.])\d{{1,3}}%\|[^|]{{0,400}}\| *{_COUNTS}(?: \[[^\]]*$)?", False),
+    (
+        rf"(?<![\w.])(?P<done>\d{{1,15}})/(?:(?P<total>\d{{1,15}})|Unknown) +"
+        rf"(?:\[[=>. ]{{4,200}}\]|{_LINES}|(?=- \d+m?s\b)|(?=\d+s \d+\w+/step))"
+        r"(?: - ETA: [\d:]+s?|(?: ?-)? [\d:.]+s(?!/))?(?: - \d+\w{1,2}/epoch)?"
+        r"(?:(?: -)? (?P<pace>\d+(?:\.\d+)?)(?P<unit>[mu]?s)/(?:step|sample))?"
+        r"(?P<postfix>(?: .*)?)",
+        True,
+    ),
+    (rf"\[[=>.]{{8,200}}\](?P<postfix>.*) {_COUNTS} *$", True),
+    (
+        rf"(?:(?<![\d.])\d{{1,3}}% )?{_LINES} +(?:\d+% +)?{_COUNTS}(?: +{_RATE}(?= ))?"
+        rf"(?: +(?P<elapsed>{_TIME})(?:(?:<| • )(?P<remaining>{_TIME}|-:--:--))?)?"
+        rf"(?: +[\d.]+it/s)?(?P<postfix>(?: .*)?)",
+        False,
+    ),
+)
+_PATTERNS = [(re.compile(form), means) for form, means in _FORMS]
+_SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6}
+_MAY_HAVE_ONE = re.compile(r"\d/(?:\d|Unk)|\d:\d\d, ")
+
+
+class FoundBar(NamedTuple):
+    bar: BarAt
+    # The label and the postfix, where they stood.
+    words: str
+    start: int
+    end: int
+
+
+def find_bar(text: str) -> FoundBar | None:
+    if not _MAY_HAVE_ONE.search(text):
+        return None
+    for pattern, shows_means in _PATTERNS:
+        if found := pattern.search(text):
+            fields = (_field(found, name) for name in ("done", "total", "elapsed", "remaining"))
+            done, total, elapsed, remaining = fields
+            assert done is not None
+            pace = _field(found, "pace")
+            pace = pace and pace._replace(scale=_SECONDS_IN[found["unit"]])
+            bar = BarAt(done, total, elapsed, remaining, pace, True, shows_means, CURSOR_UP in text)
+            postfix = _field(found, "postfix") or Field(found.end(), found.end())
+            words = taken(text[: postfix.end], found.start(), postfix.start)
+            return FoundBar(bar, words, found.start(), found.end())
+    return None
+
+
+def _field(found: re.Match[str], name: str) -> Field | None:
+    text = found.groupdict().get(name)
+    if not text:
+        return None
+    start, end = found.span(name)
+    scaled = name in ("done", "total") and text[-1] in MULTIPLES
+    return Field(start, end - 1, MULTIPLES[text[-1]]) if scaled else Field(start, end)

@@ -1,0 +1,149 @@
+"""Steps and epochs, as lines count them."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from trainwatch._formats.console.grammar.layout import WHOLE, CounterAt, Field, Scope, taken
+
+_EPOCH_WORDS = ("epoch", "epochs", "ep", "epo", "episode", "episodes", "round", "generation")
+# The surest first.
+_STEP_WORDS = (
+    *("global step", "total timesteps", "num updates", "total step", "iter", "iteration", "step"),
+    *(
+        "it",
+        "itr",
+        "batch",
+        "batch idx",
+        "batch id",
+        "minibatch",
+        "update",
+        "timestep",
+        "total steps",
+    ),
+    *("steps", "iters", "iterations", "batches", "updates", "timesteps", "global steps"),
+    *("num timesteps", "tick"),
+)
+_WORD = "|".join(
+    word.replace(" ", "[ _]?") for word in sorted(_EPOCH_WORDS + _STEP_WORDS, key=len, reverse=True)
+)
+_OF = rf"(?:\]? ?(?:/|of|out of) *\[?(?P<total>{WHOLE}))?"
+_NO_UNIT = r"(?!\d|\.\d|[:-]\d|e[-+]\d|%| ?(?:ms|s|secs?|seconds|min)\b(?! *[:=]))"
+_NAMED = re.compile(
+    r"(?i)(?:(?<![\w/.-])|(?<=\d/))(?:(?:train|training|valid|time|trainer|cur|current)[_/])?"
+    rf"(?P<word>{_WORD})"
+    r"(?P<side>\(\w+\))?(?: (?:no\.?|num(?:ber)?))?[\"']?[ \t:=#\[(\"']{0,16}"
+    rf"(?P<count>{WHOLE}(?P<part>\.\d+)?)(?P<k>k\b)?{_OF}{_NO_UNIT}"
+)
+_SUFFIXED = re.compile(
+    rf"(?i)(?<![\w./:-])(?<![:=] )(?P<count>{WHOLE})(?: ?/ *(?P<total>{WHOLE}) ?|th |st |nd |rd )"
+    r"(?P<word>epochs?|batch(?:es)?|steps?|iter(?:ation)?s?)\b(?![ :=]+\d)"
+)
+_FRACTION = rf" *(?P<count>{WHOLE}) ?/ *(?P<total>{WHOLE})"
+_BRACKETED = re.compile(rf"\[{_FRACTION}(?: ?\( *[\d.]+%\))? *\]")
+_AFTER_EPOCH = re.compile(rf"[\]: ,|(-]*{_FRACTION}(?![\d./])|\]? ?\[ *(?P<alone>{WHOLE})\]")
+# `[3][100/500]`, `[1, 2000]`, `Train: 3 [100/500]`, `Train 0,`, and `[12]` or `12/50` at the start.
+_UNNAMED_EPOCH = re.compile(rf"\[ *(?P<count>{WHOLE}){_OF}(?=\] ?\[ *\d|, +\d+(?:/ *\d+)?\])")
+_AFTER_SIDE = re.compile(
+    rf"(?i)(?<![\w/.-])(?:train|test|val|valid)[: ] *(?P<count>{WHOLE}){_OF}(?=,| +\[| +\|)"
+)
+_SECOND_OF_PAIR = re.compile(rf", +(?P<count>{WHOLE}){_OF}\]")
+_LEADING = re.compile(
+    rf"[\s|:\]-]*(?:\[ *(?=[\d,/ ]+\])|\((?=[\d ]+/)|(?=\d+ ?/ *\d+[\s:,|])|#"
+    r"|(?=\d+[ \t]+\[?[A-Za-z]))"
+    rf"(?P<count>{WHOLE}){_OF}"
+)
+_FIRST_VALUE = re.compile(r"\d\.\d")
+
+
+class Counters(NamedTuple):
+    epoch: CounterAt | None
+    step: CounterAt | None
+    # The text without them, and where the first of them stood.
+    rest: str
+    start: int
+
+
+def counter_named(name: str, count: Field, total: Field | None) -> CounterAt | None:
+    """For a column or a row of a table."""
+    found = re.fullmatch(rf"(?i)(?:(?:train|time)[/_])?({_WORD})", name)
+    return CounterAt(_plain(found[1]), count, total) if found else None
+
+
+def counts_epochs(counter: CounterAt) -> bool:
+    return counter.word in _EPOCH_WORDS
+
+
+def doubt_of(step_word: str) -> int:
+    """Of several counters of steps, that with the least is the run's."""
+    return _STEP_WORDS.index(step_word) if step_word else len(_STEP_WORDS)
+
+
+def find_counters(text: str) -> Counters:
+    found = sorted([*_SUFFIXED.finditer(text), *_NAMED.finditer(text)], key=re.Match.start)
+    named = [(m, _counter(m, _plain(m["word"]))) for m in found if _is_counter(m)]
+    epochs = [pair for pair in named if counts_epochs(pair[1])]
+    steps = [pair for pair in named if not counts_epochs(pair[1])]
+    if epochs and epochs[0][1].word.startswith("episode"):
+        steps = [pair for pair in steps if not pair[1].word.endswith("s")]  # an episode's length
+    if not epochs and len(steps) == 2 and steps[1][1].total and not steps[0][1].total:
+        outer, counter = steps[0]
+        if counter.word.startswith("iter"):  # as in `iteration:1 step:100/1044`
+            epochs, steps = [(outer, counter._replace(word="epoch"))], steps[1:]
+    if not epochs and (unnamed := _UNNAMED_EPOCH.search(text) or _AFTER_SIDE.search(text)):
+        is_named = any(match.start() <= unnamed.start("count") < match.end() for match, _ in steps)
+        epochs = [] if is_named else [(unnamed, _counter(unnamed, "epoch"))]
+    step = min((counter for _, counter in steps), key=lambda c: doubt_of(c.word), default=None)
+    # Beside another counter, `skipped iterations: 0` is a value.
+    steps = [pair for pair in steps if pair[1] is step or not pair[1].word.endswith("s")]
+    rest = text
+    for match, _ in (*epochs, *steps):
+        rest = taken(rest, *match.span())
+        if side := match.groupdict().get("side"):
+            rest = rest[: match.start("side")] + side + rest[match.end("side") :]
+        elif match.re is _AFTER_SIDE:
+            rest = text[: match.start("count")] + rest[match.start("count") :]
+    epoch_match, epoch = epochs[0] if epochs else (None, None)
+    starts = [match.start() for match, _ in (*epochs, *steps)]
+    if unworded := _unworded(rest, text, epoch_match, step is None):
+        rest, starts = taken(rest, *unworded.span()), [*starts, unworded.start()]
+        step = step._replace(has_inner=True) if step else _counter(unworded, "")
+    return Counters(epoch, step and _scoped(step, epoch), rest, min(starts, default=len(text)))
+
+
+def _unworded(
+    rest: str, text: str, epoch: re.Match[str] | None, is_needed: bool
+) -> re.Match[str] | None:
+    after = None
+    if epoch:
+        after = _SECOND_OF_PAIR.match(text, epoch.end()) or _AFTER_EPOCH.match(rest, epoch.end())
+    if after or not is_needed:
+        return after or _BRACKETED.search(rest)
+    leading = None if epoch else _LEADING.match(rest)
+    return _BRACKETED.search(rest) or (leading if _FIRST_VALUE.search(rest) else None)
+
+
+def _is_counter(found: re.Match[str]) -> bool:
+    word, has_part = found["word"].lower(), found.groupdict().get("part")
+    # `epochs: 10` is a setting, and `it: 0.25` a time.
+    return (word != "epochs" or bool(found["total"])) and (not has_part or word == "epoch")
+
+
+def _plain(word: str) -> str:
+    squeezed = re.sub("[ _]", "", word.lower())
+    return next(w for w in _EPOCH_WORDS + _STEP_WORDS if w.replace(" ", "") == squeezed)
+
+
+def _counter(found: re.Match[str], word: str) -> CounterAt:
+    groups = found.groupdict()
+    count = Field(*found.span("alone" if groups.get("alone") else "count"))
+    total = Field(*found.span("total")) if groups.get("total") else None
+    return CounterAt(word, count._replace(scale=1e3 if groups.get("k") else 1.0), total)
+
+
+def _scoped(step: CounterAt, epoch: CounterAt | None) -> CounterAt:
+    if step.word.startswith(("global", "num", "total")) or (epoch and step.at < epoch.at):
+        return step._replace(scope=Scope.WHOLE_RUN)
+    is_inner = step.word == "" or "batch" in step.word
+    return step._replace(scope=Scope.EPOCH) if is_inner else step

@@ -1,0 +1,145 @@
+"""What all lines of one shape say, and where in them the numbers stand."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+from typing import NamedTuple
+
+GROUPED = r"\d{1,3}(?:,\d{3}){1,5}(?!\d)"
+WHOLE = rf"(?:{GROUPED}|\d{{1,15}})"
+NUMBER = (
+    rf"[-+]?(?:{GROUPED}(?:\.\d+)?|(?:\d{{1,40}}(?:\.\d{{0,40}})?|\.\d{{1,40}})(?:[eE][-+]?\d+)?"
+    r"|(?i:nan|inf(?:inity)?)(?![A-Za-z]))"
+)
+MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9, "T": 1e12}
+# Stands where something has been read, so that the words around it do not run together.
+TAKEN = "|"
+
+
+class Field(NamedTuple):
+    start: int
+    end: int
+    scale: float = 1.0
+
+    def text(self, line: str) -> str:
+        return line[self.start : self.end]
+
+    def read(self, line: str) -> float:
+        return float(line[self.start : self.end].replace(",", "")) * self.scale
+
+
+class Side(Enum):
+    """Its value goes before the name of a metric that does not tell its side."""
+
+    UNSAID = None
+    TRAINING = ""
+    VALIDATION = "val_"
+    TEST = "test_"
+
+    @property
+    def evaluates(self) -> bool:
+        return bool(self.value)
+
+
+class Scope(Enum):
+    """What a count of steps runs over, by the look of it. The log may prove otherwise."""
+
+    WHOLE_RUN = auto()
+    UNSURE = auto()
+    EPOCH = auto()
+
+
+class Weight(IntEnum):
+    """How surely a value is a result of training."""
+
+    NONE = 0
+    # A fraction under a name that means nothing to us, such as `G_GAN`.
+    MAYBE = 1
+    SCORE = 2
+    LOSS = 3
+
+
+class CounterAt(NamedTuple):
+    word: str
+    at: Field
+    total: Field | None = None
+    scope: Scope = Scope.UNSURE
+    # Its line counts the epoch's batches as well.
+    has_inner: bool = False
+
+
+class ValueAt(NamedTuple):
+    name: str
+    at: Field
+    side: Side = Side.UNSAID
+    weight: Weight = Weight.NONE
+    # The running mean in `0.51 (0.62)`.
+    mean: Field | None = None
+    unit: str = ""
+
+
+class BarAt(NamedTuple):
+    done: Field
+    total: Field | None
+    elapsed: Field | None = None
+    remaining: Field | None = None
+    step_seconds: Field | None = None
+    may_be_training: bool = True
+    # Its values are means over the epoch so far.
+    shows_means: bool = False
+    # It is drawn beneath another.
+    is_nested: bool = False
+
+
+class TimesAt(NamedTuple):
+    time_of_day: Field | None = None
+    step_seconds: Field | None = None
+    steps_per_second: Field | None = None
+    elapsed: Field | None = None
+    remaining: Field | None = None
+
+
+class Form(Enum):
+    BLANK = auto()
+    # Spaces written over a bar.
+    ERASURE = auto()
+    RULE = auto()
+    TEXT = auto()
+    # Has counters or a side, for the lines that follow.
+    HEADING = auto()
+    VALUES = auto()
+    # `| name | 0.5 |`
+    PAIR_ROW = auto()
+    COLUMN_NAMES = auto()
+    CELLS = auto()
+    FINISH = auto()
+    EARLY_STOP = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    form: Form = Form.TEXT
+    epoch: CounterAt | None = None
+    step: CounterAt | None = None
+    values: tuple[ValueAt, ...] = ()
+    side: Side = Side.UNSAID
+    bar: BarAt | None = None
+    rank: Field | None = None
+    times: TimesAt = TimesAt()  # noqa: RUF009
+    # Each way in which a table's header can be split into names.
+    columns: tuple[tuple[str, ...], ...] = ()
+    # A table's row: each cell's number and total, or None for a cell that holds neither.
+    cells: tuple[tuple[Field, Field | None] | None, ...] = ()
+    # Totals that it announces, under `steps` or `epochs`.
+    totals: tuple[tuple[str, Field], ...] = ()
+    # Where text begins that was printed straight after a bar.
+    glued_at: int = 0
+    has_dict: bool = False
+    has_non_finite: bool = False
+    may_be_notice: bool = False
+
+
+def taken(text: str, start: int, end: int) -> str:
+    """The text without this part, and with all else where it was."""
+    return text[:start] + TAKEN * (end - start) + text[end:]

@@ -1,0 +1,140 @@
+"""The general grammar: from a line's shape to its layout."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+from trainwatch._formats.console.grammar import counters, notices, tables, words
+from trainwatch._formats.console.grammar.bars import CURSOR_UP, FoundBar, find_bar
+from trainwatch._formats.console.grammar.layout import (
+    CounterAt,
+    Field,
+    Form,
+    Layout,
+    Scope,
+    Side,
+    ValueAt,
+    Weight,
+    taken,
+)
+from trainwatch._formats.console.grammar.prefix import split_prefix
+from trainwatch._formats.console.grammar.values import find_values
+from trainwatch._formats.dialects import LineDialect
+
+# Longer lines are data or settings.
+_LONGEST_WITH_VALUES = 16_384
+_SHORTEST_ERASURE = 9
+_RULE = re.compile(r"[\s|+=_*#~─━═┼├┤┌┐└┘┬┴-]+")
+_NON_FINITE = re.compile(r"(?i)(?<![a-z])(nan|inf)(?![a-z])")
+_TRAINING_LABEL = re.compile(
+    r"(?i)(steps?|train(ing)?( steps| progress)?|epochs?|iter\w*|batch\w*)?"
+)
+_HEADING_WORDS = 5
+_WORDS_BEFORE_HEADING = 3
+_WORD = re.compile(r"[^\W\d_]{2,}")
+_ESTIMATE = re.compile(r"(?i)\bestimated .*")
+
+
+def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
+    text = text.rstrip("\r\n")
+    if not text.strip(f" \t{CURSOR_UP}"):
+        return Layout(Form.ERASURE if text.count(" ") >= _SHORTEST_ERASURE else Form.BLANK)
+    if len(text) > _LONGEST_WITH_VALUES:
+        bar = find_bar(text[:_LONGEST_WITH_VALUES])
+        return Layout(bar=bar.bar, glued_at=bar.end) if bar else Layout(has_dict="{'" in text)
+    bar = find_bar(text)
+    own = bar.words if bar else text
+    message, time_of_day, rank = split_prefix(own)
+    layout = _of_bar(bar, message, dialects) if bar else _of_message(own, message, dialects)
+    is_counted = layout.epoch or (layout.step and layout.step.at != rank)
+    if rank and not is_counted and not own[: rank.start].strip():
+        rank = None  # `12: loss 0.5` may count steps, and then each line must be kept.
+    is_glued = bar and text[bar.end :].strip(f" {CURSOR_UP}")
+    return dataclasses.replace(
+        layout,
+        rank=rank,
+        times=notices.find_times(message, layout.values, time_of_day),
+        glued_at=bar.end if bar and is_glued else 0,
+        has_dict="{'" in own and not bar,
+        has_non_finite=_NON_FINITE.search(message) is not None,
+    )
+
+
+def _of_bar(found: FoundBar, message: str, dialects: Sequence[LineDialect]) -> Layout:
+    before = message[: found.start]
+    label = " ".join(_WORD.findall(before)).lower()
+    if cells := tables.find_cells(before):
+        step = CounterAt("bar", found.bar.done, found.bar.total, Scope.EPOCH)
+        return Layout(Form.CELLS, step=step, cells=cells, bar=found.bar._replace(shows_means=True))
+    if columns := tables.find_columns(before):
+        return Layout(
+            Form.COLUMN_NAMES, columns=columns, bar=found.bar._replace(may_be_training=False)
+        )
+    layout, _, rest = _counted_values(message, dialects)
+    side = words.last_side(rest[: found.start])
+    has_results = any(v.weight >= Weight.SCORE and not v.side.evaluates for v in layout.values)
+    is_named_so = layout.epoch or _TRAINING_LABEL.fullmatch(label)
+    trains = bool(has_results or is_named_so) and not side.evaluates
+    scope = Scope.WHOLE_RUN if label.endswith("steps") else Scope.UNSURE
+    if found.bar.shows_means or (layout.epoch and not layout.step):
+        scope = Scope.EPOCH
+    bar = found.bar._replace(may_be_training=trains)
+    step = CounterAt("bar", bar.done, bar.total, scope)
+    if layout.step and layout.step.word == "global_step":  # A dialect has said so.
+        return dataclasses.replace(layout, bar=bar)
+    if label in ("epoch", "epochs") and not layout.epoch:
+        return dataclasses.replace(layout, epoch=step._replace(word="epoch"), step=None, bar=bar)
+    return dataclasses.replace(layout, step=step, side=side, bar=bar)
+
+
+def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Layout:
+    if _RULE.fullmatch(message):
+        return Layout(Form.RULE)
+    totals = notices.find_totals(message)
+    if row := tables.as_pair_row(text, message):
+        return row if row.step else dataclasses.replace(row, totals=totals)
+    if cells := tables.find_cells(message):
+        return Layout(Form.CELLS, cells=cells)
+    if columns := tables.find_columns(message):
+        return Layout(Form.COLUMN_NAMES, columns=columns)
+    layout, start, rest = _counted_values(message, dialects, text)
+    results = [value for value in layout.values if value.weight >= Weight.SCORE]
+    first = min(start, results[0].at.start if results else len(rest))
+    is_remark = words.REMARK.search(message, 0, first) or words.SETTINGS.search(message)
+    if not results and (ending := notices.find_ending(message)):
+        return Layout(ending)
+    if is_remark or (totals and not results and not layout.epoch):
+        return Layout(totals=totals)
+    is_short = len(_WORD.findall(_ESTIMATE.sub("", rest))) <= _HEADING_WORDS
+    leads = len(_WORD.findall(rest, 0, start)) <= _WORDS_BEFORE_HEADING
+    has_counter = (layout.epoch or layout.step) and leads
+    if results or (layout.values and (has_counter or not (layout.epoch or layout.step))):
+        return dataclasses.replace(layout, totals=() if results else totals)
+    if is_short and (has_counter or layout.side is not Side.UNSAID):
+        return dataclasses.replace(layout, form=Form.HEADING, values=())
+    return Layout(totals=totals)
+
+
+def _counted_values(
+    message: str, dialects: Sequence[LineDialect], whole: str = ""
+) -> tuple[Layout, int, str]:
+    """With where its first counter stood, and its text without counters."""
+    declared: dict[str, Field] = {}
+    for dialect in dialects:
+        if found := dialect.pattern.search(whole or message):
+            declared = {n: Field(*found.span(n)) for n, at in found.groupdict().items() if at}
+            message = taken(message, *found.span())
+            break
+    epoch, step, rest, start = counters.find_counters(message)
+    if "epoch" in declared:
+        epoch, start = CounterAt("epoch", declared.pop("epoch"), declared.pop("epochs", None)), 0
+    for name, scope in (("step", Scope.UNSURE), ("global_step", Scope.WHOLE_RUN)):
+        if name in declared:
+            total = declared.pop("steps", None)
+            step, start = CounterAt(name, declared.pop(name), total, scope), 0
+    own = (ValueAt(n, at, words.own_side(n), words.weight_of(n)) for n, at in declared.items())
+    values = (*own, *find_values(rest))
+    side = words.last_side(rest[: values[0].at.start] if values else rest)
+    return Layout(Form.VALUES, epoch, step, values, side), start, rest

@@ -1,0 +1,86 @@
+"""Lines that differ only in their numbers are parsed once.
+
+A line's shape is the line with each digit as 0, so its numbers stand where the line's do. The
+grammar sees only shapes, with the digits of names such as `top5` put back.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from operator import itemgetter
+
+from trainwatch._formats.console.grammar.bars import CURSOR_UP
+from trainwatch._formats.console.grammar.layout import Layout
+from trainwatch._formats.console.grammar.line import layout_of
+from trainwatch._formats.dialects import LineDialect
+
+_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+_ESCAPES = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\(B)|[\0\b]+")
+_IN_NAME = re.compile(
+    r"(?<=@)[.:0]*0|(?<=[A-Za-z@_])(?<!rank)(?<!0[eE])0+(?:[-.]0+)?|(?<=[A-Za-z]{2}-)0+"
+)
+_LONGEST_LINE = 1024 * 1024
+_MOST_CHARACTERS_KEPT = 4_000_000
+_DigitsOf = Callable[[str], object]
+
+
+def without_escapes(data: bytes) -> bytes:
+    if b"\x1b" in data or b"\0" in data or b"\b" in data:
+        return _ESCAPES.sub(b"", data.replace(b"\x1b[A", CURSOR_UP.encode()))
+    return data
+
+
+class Grammar:
+    def __init__(self, dialects: tuple[LineDialect, ...], notice: re.Pattern[str]) -> None:
+        self._dialects, self._notice = dialects, notice
+        self._by_shape: dict[str, Layout | tuple[_DigitsOf, dict[object, Layout]]] = {}
+        self._kept = 0
+
+    def lines(self, data: bytes) -> Iterator[tuple[str, Layout]]:
+        """Each with its line ending. What is glued to a bar comes as a line of its own."""
+        data = without_escapes(data)
+        shapes = data.translate(_AS_ZEROS).decode(errors="replace").splitlines(keepends=True)
+        lines = data.decode(errors="replace").splitlines(keepends=True)
+        known = self._by_shape.get
+        for line, shape in zip(lines, shapes, strict=True):
+            layout = known(shape)
+            if type(layout) is not Layout:
+                layout = self._layout(line, shape)
+            while cut := layout.glued_at:
+                yield line[:cut], layout
+                line, shape = line[cut:], shape[cut:]
+                layout = self._layout(line, shape)
+            yield line, layout
+
+    def parse(self, line: str, shape: str) -> Layout:
+        """Afresh."""
+        named = _IN_NAME.sub(lambda found: line[found.start() : found.end()], shape[:_LONGEST_LINE])
+        layout = layout_of(named, self._dialects)
+        return dataclasses.replace(layout, may_be_notice=self._notice.search(named) is not None)
+
+    def _layout(self, line: str, shape: str) -> Layout:
+        held = self._by_shape.get(shape)
+        if held is None:
+            spans = [slice(*found.span()) for found in _IN_NAME.finditer(shape, 0, _LONGEST_LINE)]
+            held = (itemgetter(*spans), {}) if spans else self.parse(line, shape)
+            self._make_room(shape)
+            self._by_shape[shape] = held
+        if isinstance(held, Layout):
+            return held
+        digits_of, layouts = held
+        if (layout := layouts.get(digits := digits_of(line))) is None:
+            self._make_room(shape)
+            layout = layouts[digits] = self.parse(line, shape)
+        return layout
+
+    def _make_room(self, shape: str) -> None:
+        self._kept += len(shape) + 200
+        if self._kept > _MOST_CHARACTERS_KEPT:
+            self._by_shape.clear()
+            self._kept = 0
+
+
+grammar_for = lru_cache(maxsize=4)(Grammar)

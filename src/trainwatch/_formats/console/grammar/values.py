@@ -1,0 +1,131 @@
+"""The named numbers in a line, and the side that each is of."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from trainwatch._formats.console.grammar import words
+from trainwatch._formats.console.grammar.layout import (
+    MULTIPLES,
+    NUMBER,
+    Field,
+    Side,
+    ValueAt,
+    Weight,
+)
+from trainwatch._model import metrics
+
+_UNIT = (
+    r" ?(?:%|ms|us|secs?|seconds|mins?|minutes|[KMGT]i?B|[a-zA-Z]{2,9}/s(?:ec)?|s/[a-z]{2,5})"
+    r"(?![\w/])(?! ?[:=])(?! [\d.]+ *(?:$|[,|]))|[smhkKMGB](?![\w/])| s(?![\w/:=])"
+)
+_VALUE = re.compile(
+    r"(?<![\w.@/\\])(?<![\w.]-)(?:(?<!\d:)|(?<=[A-Za-z@_]\d:)|(?<=[A-Za-z@_-]\d\d:))"
+    rf"(?:\d+/\d+ ?\( *(?P<share>[\d.]+\d|\d)%\)|(?P<number>{NUMBER})(?![\d/]|[:.-]\d)"
+    rf"(?:(?P<unit>{_UNIT})|(?![A-Za-z_]))"
+    rf"(?: ?\( *(?:(?P<mean>{NUMBER})\w?|(?P<side>[A-Za-z]{{3,10}})|[-+\d.,/ %]{{1,30}}z?|\+nanz)\))?)"
+)
+# Read from the number backwards: its wrapping, the sign that ties it to a name, and a unit.
+_LINK = re.compile(
+    r"(?: ?[(\[](?P<unit>ms|s|sec|%|[KMG]i?B)[)\]])?[\"'*]*"
+    r"(?P<sign>\s*(?:[:=：]|->|=>)\s*|\s+(?:is|of|was):?\s+|\s+)"
+    r"(?:(?:tensor|array|(?:np|tf)\.\w+)?[\[(\"']{1,3})?$"
+)
+_WORD = r"[^\W\d][\w/.@'-]*(?:\([\w.,-]{1,12}\))?"
+_NAME = re.compile(rf"(?<![\w/.@-])(?<!\w'){_WORD}(?: (?:{_WORD}|@\d+)){{0,4}}$")
+_LONGEST_GAP = 120
+_FILLER = frozenset(
+    "in at to for took of from after by with on and the is a an than so far over".split()  # noqa: SIM905
+)
+_NO_METRIC = re.compile(
+    r"(?i)(.*[_/])?(pid|cuda|rank|line|gpu|seed|device|fold|v_num|port|job|version|id|global_step)"
+    r"|.*\.py"
+)
+_RATE_UNITS = {"ms": "step_time", "s/it": "step_time"}
+
+
+def find_values(text: str) -> tuple[ValueAt, ...]:
+    found: dict[str, ValueAt] = {}
+    # The side that a heading sets; that which a name such as `Val Loss` passes on, with its word.
+    heading, passed_on, latest, end, previous = Side.UNSAID, "", Side.UNSAID, 0, ""
+    for value in _VALUE.finditer(text):
+        gap = text[end : value.start()]
+        before, name, unit = _split(gap, value)
+        if value[0][-1].isalpha() and _is_only_a_word(gap, name, value):
+            continue
+        end = value.end()
+        if (said := words.last_side(before)) is not Side.UNSAID:
+            heading, passed_on = said, ""
+        side = suffix = words.last_side(value["side"] or "")
+        if previous and (words.SIDE_WORD.fullmatch(name) or (not name and side != Side.UNSAID)):
+            name = f"{name} {previous}".strip()
+        if not name or _NO_METRIC.fullmatch(name := name.replace("'s ", " ").strip("'")):
+            continue
+        spaced = words.SIDE_WORD.search(name)
+        previous = " ".join(words.SIDE_WORD.sub("", name).split())
+        name = name.replace(" @", "@").replace(" ", "_")
+        if spaced:
+            passed_on, side = spaced[0].replace(" ", "_"), words.side_of(spaced)
+        elif suffix is Side.UNSAID and (side := words.own_side(name)) is Side.UNSAID:
+            if passed_on and (words.weight_of(name) >= Weight.SCORE or name in found):
+                name, side = f"{passed_on}_{name}", words.last_side(passed_on.replace("_", " "))
+            else:
+                side = latest if name in found and latest.evaluates else heading
+        latest = side if side is not Side.UNSAID else latest
+        name = next(n for n in _spellings(words.on_side(name, side)) if n not in found)
+        found[name] = _value(name, value, side, unit)
+    return tuple(found.values())
+
+
+def _is_only_a_word(gap: str, name: str, value: re.Match[str]) -> bool:
+    """As the `nan` in `number of nan iterations` is."""
+    is_spelled = (value["number"] or "")[-1:].isalpha()
+    is_linked = gap.rstrip(" '\"([").endswith((":", "=", "tensor")) or gap.endswith(" is ")
+    return is_spelled and not is_linked and metrics.kind(name) > metrics.Kind.GRAD_NORM
+
+
+def _spellings(name: str) -> Iterator[str]:
+    yield name
+    yield from (f"{name}_{number}" for number in range(2, 10_000))
+
+
+def _split(gap: str, value: re.Match[str]) -> tuple[str, str, str]:
+    """The text between two values: what precedes the second's name, that name, and its unit."""
+    unit, cut = (value["unit"] or "").strip(), max(len(gap) - _LONGEST_GAP, 0)
+    link = _LINK.search(gap, cut)
+    named = _NAME.search(gap, cut, link.start()) if link else None
+    if not link or not named:
+        # As in `| 4621 ms | 113446 tok/s`.
+        return gap, _RATE_UNITS.get(unit, unit if "/" in unit else ""), unit
+    parts = named[0].split(" ")
+    if link["sign"].isspace():
+        parts = _after_filler(parts)
+        is_known = parts and (
+            words.weight_of(parts[-1]) is not Weight.MAYBE or words.SIDE_WORD.fullmatch(parts[-1])
+        )
+        parts = parts[-3:] if is_known or (len(parts) <= 2 and value["number"]) else []
+    elif len(parts) > 3 and words.weight_of(parts[-1]) >= Weight.SCORE:
+        parts = _after_filler(parts)
+    name = " ".join(parts).rstrip(".")
+    return gap[: named.end() - len(" ".join(parts))], name, unit or link["unit"] or ""
+
+
+def _after_filler(parts: list[str]) -> list[str]:
+    fillers = [index for index, part in enumerate(parts) if part.lower() in _FILLER]
+    return parts[fillers[-1] + 1 :] if fillers else parts
+
+
+def _value(name: str, value: re.Match[str], side: Side, unit: str) -> ValueAt:
+    group = "number" if value["number"] else "share"
+    is_fraction = not value[group].lstrip("-").replace(",", "").isdigit() or unit == "%"
+    weight = words.weight_of(name)
+    if weight is Weight.MAYBE and (unit or not is_fraction):
+        weight = Weight.NONE
+    if unit in ("ms", "s", "sec") and metrics.kind(name) > metrics.Kind.TASK:
+        weight = Weight.NONE
+    is_memory = "mem" in name.lower()
+    at = Field(*value.span(group), 1.0 if is_memory else MULTIPLES.get(unit, 1.0))
+    return ValueAt(
+        name, at, side, weight, Field(*value.span("mean")) if value["mean"] else None, unit
+    )

@@ -1,0 +1,71 @@
+"""What the words around a number say of it."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+from trainwatch._formats.console.grammar.layout import Side, Weight
+from trainwatch._model import metrics
+
+_VALIDATING = "|".join(sorted(metrics.EVALUATION_WORDS - {"test"}))
+SIDE_WORD = re.compile(
+    rf"(?i)(?<![\w/.\\-])(?:(train(?:ing)?|trn)|(test(?:ing)?)|{_VALIDATING}|vali|sanity"
+    r"|(?:valid|evalu)at(?:e|ing))(?:[ _]?set)?(?![\w/\\]|[.-]\w)"
+)
+# A line that opens so is about a point, and is none itself.
+REMARK = re.compile(
+    r"(?i)(?<![a-z_/])(best|sav(e|ed|ing)|improv\w+|resum\w+|restor\w+|load(ed|ing)|checkpoint"
+    r"|m(ax|in)(imum)?|lowest|highest|(de|in)creased|reduc(ed|ing)|previous|early.?stop\w*"
+    r"|namespace|config\w*|args|arguments|options|hyper.?param\w*|latency)(?![a-z_/])|Warning:"
+)
+# No line of results has several of these.
+SETTINGS = re.compile(r"[:=] ?(True|False|None)\b.*[:=] ?(True|False|None)\b")
+_SETTING = re.compile(
+    r"(?i)(?<![a-z])(weights?|coef+|lambda|thres(h|hold)?|interval|freq|every|smoothing|factor"
+    r"|patience|type|num|max|min|best|eps|delta|alpha|target|tol|decay|clip|dropout|momentum"
+    r"|size|rate|ratio|gamma|beta\d?|seed)(?![a-z])"
+)
+# Elsewhere these words prove nothing, but beside a counter they are results.
+_RESULT = re.compile(
+    r"(?i)(?<![a-z])(rew|rewards|returns?|prec|elbo|l1|l2|objective|fitness|(?-i:EpRet))(?![a-z])"
+    r"|loss|^((train|avg|average|mean|test|val)_)?cost$"
+)
+_TIMING = re.compile(r"(?i)time|sec|/s\b|tps|wps|fps|ips|mem|data|cost|took|eta|%")
+
+
+def side_of(found: re.Match[str]) -> Side:
+    return Side.TRAINING if found[1] else Side.TEST if found[2] else Side.VALIDATION
+
+
+def last_side(text: str) -> Side:
+    sides = list(SIDE_WORD.finditer(text))
+    return side_of(sides[-1]) if sides else Side.UNSAID
+
+
+def own_side(name: str) -> Side:
+    if metrics.is_evaluation(name):
+        return Side.TEST if "test" in name.lower() else Side.VALIDATION
+    return Side.TRAINING if re.match(r"(?i)(.*[_/])?train(ing)?([_/-]|$)", name) else Side.UNSAID
+
+
+@lru_cache(maxsize=4096)
+def weight_of(name: str) -> Weight:
+    kind = metrics.kind(name)
+    if _SETTING.search(re.sub(r"(?i)error.rate", "error", name)):
+        return Weight.NONE
+    if kind <= metrics.Kind.EVAL_LOSS:
+        return Weight.LOSS
+    if kind == metrics.Kind.TASK:
+        return Weight.SCORE
+    if kind != metrics.Kind.OTHER or "scale" in name.lower():
+        return Weight.NONE
+    if _RESULT.search(name):
+        return Weight.SCORE
+    return Weight.NONE if _TIMING.search(name) else Weight.MAYBE
+
+
+def on_side(name: str, side: Side) -> str:
+    """A name that tells its side, where that is an evaluation."""
+    is_rate = metrics.kind(name) == metrics.Kind.LEARNING_RATE
+    return name if is_rate or metrics.is_evaluation(name) else (side.value or "") + name

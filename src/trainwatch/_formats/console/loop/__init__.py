@@ -1,0 +1,1 @@
+"""A training loop that prints its own counters and values."""

@@ -1,0 +1,119 @@
+"""Joins what spans lines: a heading and its values, and the rows of a table."""
+
+from __future__ import annotations
+
+from trainwatch._formats.console.grammar import counters, tables, words
+from trainwatch._formats.console.grammar.layout import Form, Layout, Side, Weight
+from trainwatch._formats.console.loop.entry import Entry, count_of, entry_of, times_of
+from trainwatch._formats.console.loop.recorder import Recorder
+from trainwatch._model import metrics
+
+_KEPT_ALONE = (metrics.Kind.LEARNING_RATE, metrics.Kind.GRAD_NORM)
+
+
+class Blocks:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._open: Entry | None = None
+        self._in_rows, self._section = False, ""
+        # Of the lines to come, if they tell none.
+        self._side = Side.UNSAID
+        self._side_is_used = False
+        # By their width, and whether they have a counter.
+        self._headers: dict[tuple[int, bool], tuple[str, ...]] = {}
+
+    def see(self, line: str, layout: Layout) -> None:
+        form = layout.form
+        if form is Form.VALUES and not (layout.epoch or layout.step):
+            self._see_values(line, layout)
+        elif form is Form.PAIR_ROW:
+            self._see_pair(line, layout)
+        elif form is Form.RULE:
+            if self._in_rows and "+" not in line and "┼" not in line:
+                self.close()
+        else:
+            self.close()
+            if form is Form.VALUES or form is Form.HEADING:
+                self._see_counted(line, layout)
+            elif form is Form.COLUMN_NAMES:
+                self.see_header(layout)
+            elif form is Form.CELLS and (entry := self.row(line, layout)):
+                self._recorder.take(entry)
+            elif not self._recorder.has_trained:
+                self._side = Side.UNSAID  # It was only said of the data.
+
+    def close(self) -> None:
+        entry, self._open, self._in_rows, self._section = self._open, None, False, ""
+        if entry:
+            self._recorder.take(entry)
+        if self._side_is_used and not self._recorder.counts_steps:
+            self.expect(Side.UNSAID)
+
+    def expect(self, side: Side) -> None:
+        self._side, self._side_is_used = side, False
+
+    def see_header(self, layout: Layout) -> None:
+        for names in layout.columns:
+            self._headers[len(names), tables.has_counter(names)] = names
+
+    def row(self, line: str, layout: Layout) -> Entry | None:
+        """Scores have one row: the first beneath their header, or that for `all` classes."""
+        width = len(layout.cells)
+        names = self._headers.pop((width, False), None) if not layout.bar else None
+        is_scores = names is not None
+        if not (names := names or self._headers.get((width, True))):
+            return None
+        entry = Entry(times=times_of(line, layout))
+        for name, cell in zip(names, layout.cells, strict=True):
+            if cell is None or (is_scores and words.weight_of(name) < Weight.SCORE):
+                continue
+            if (counter := counters.counter_named(name, *cell)) is None:
+                name = f"metrics/{name}" if is_scores else name
+                entry.add(name, cell[0].read(line), words.own_side(name), words.weight_of(name))
+            elif counters.counts_epochs(counter):
+                entry.epoch = count_of(line, counter)
+            else:
+                entry.step = entry.step or count_of(line, counter)
+        return entry
+
+    def _see_counted(self, line: str, layout: Layout) -> None:
+        entry = entry_of(line, layout)
+        is_whole = max(entry.weight, entry.evaluated_weight) >= Weight.SCORE
+        # The last of an evaluation's batches is followed by its result.
+        goes_on = not is_whole or (entry.step and entry.step.total)
+        self.expect(layout.side if goes_on else Side.UNSAID)
+        if is_whole:
+            self._recorder.take(entry)
+        elif entry.epoch or entry.step:
+            self._open = entry
+
+    def _see_values(self, line: str, layout: Layout) -> None:
+        has_sides = any(value.side.evaluates for value in layout.values)
+        held = self._open
+        if held and (self._in_rows or held.repeats_in(layout, self._side_for(has_sides))):
+            self.close()
+        is_result = any(value.weight >= Weight.SCORE for value in layout.values)
+        if self._open is None:
+            self._open = Entry(times=times_of(line, layout)) if is_result else None
+        elif not (is_result or self._open.step):
+            if all(metrics.kind(value.name) not in _KEPT_ALONE for value in layout.values):
+                return
+        if self._open:
+            self._open.absorb(line, layout, self._side_for(has_sides))
+            self._side_is_used |= is_result
+
+    def _side_for(self, has_sides: bool) -> Side:
+        return Side.UNSAID if has_sides else self._side
+
+    def _see_pair(self, line: str, layout: Layout) -> None:
+        held, section = self._open, self._section
+        repeats = held and held.repeats_in(layout, self._side, section)
+        if held and (repeats or (not self._in_rows and (held.trained or held.evaluated))):
+            self.close()
+        entry = self._open = self._open or Entry()
+        self._in_rows = True
+        self._section = layout.columns[0][0] if layout.columns else self._section
+        entry.absorb(line, layout, self._side, self._section)
+        entry.epoch = count_of(line, layout.epoch) or entry.epoch
+        steps = filter(None, (entry.step, count_of(line, layout.step)))
+        entry.step = min(steps, key=lambda step: counters.doubt_of(step.word), default=None)

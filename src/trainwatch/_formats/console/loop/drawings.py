@@ -1,0 +1,128 @@
+"""Tells a loop's own bar from other bars, and its new values from those that linger."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from trainwatch._formats.console.grammar import words
+from trainwatch._formats.console.grammar.layout import Side, Weight
+from trainwatch._formats.console.loop.entry import Count, Entry
+from trainwatch._formats.console.loop.recorder import Recorder
+
+# The last batch may be dropped in some epochs.
+_SAME_LENGTH = 0.1
+# A mean over fewer batches than this is too rough to show.
+_BATCHES_FOR_MEAN = 20
+
+
+class Drawings:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.held: Entry | None = None
+        self.has_restarted = False
+        self._has_results = self._is_left = False
+        self._shown: dict[str, str] = {}
+        self._mean: Entry | None = None
+        self._advances_since_crash = 0
+
+    def see(self, entry: Entry, shows_means: bool, is_left: bool) -> None:
+        """`is_left` is true if the drawing stays on the screen, as a bar's last one does."""
+        recorder, count, held = self._recorder, entry.step, self.held
+        entry.is_drawn = True
+        if count is None or not count.is_bar:  # It counts epochs, or its label has the step.
+            recorder.take(self._news(entry))
+            return
+        if held and held.step and not self._is_own(entry, count, held.step):
+            if held.step.is_complete or count.is_complete:
+                self.see_evaluation(_as_evaluation(entry))
+            return
+        if held and held.step:
+            self._follow(entry, held, count, held.step)
+        recorder.note_epoch(entry)
+        self.held, self._is_left = entry, is_left
+        self._has_results |= entry.weight >= Weight.SCORE
+        if not recorder.lead.is_taken_by(entry) and not self.leads:
+            return
+        if not shows_means:
+            recorder.advance(self._news(entry))
+            return
+        self._mean = None if count.is_complete else entry
+        recorder.advance(entry if count.is_complete else _without_values(entry))
+
+    @property
+    def leads(self) -> bool:
+        lead = self._recorder.hints.lead
+        return lead is None or lead.word == "bar"
+
+    def see_evaluation(self, entry: Entry) -> None:
+        # Its result may be the same as the last, and is news all the same.
+        self._shown = {
+            n: text for n, text in self._shown.items() if not words.own_side(n).evaluates
+        }
+        if entry.evaluated_weight >= Weight.SCORE:
+            self.keep_mean()
+            self._recorder.put_aside(entry)
+
+    def keep_mean(self, is_final: bool = True) -> None:
+        """That of an epoch whose last drawing was missed, or is yet to come."""
+        mean, self._mean = self._mean, None
+        if not (mean and mean.step and self.leads):
+            return
+        is_steady = mean.step.value >= min(_BATCHES_FOR_MEAN, (mean.step.total or 1e9) / 2)
+        if is_final or is_steady or not self._recorder.position.offset:
+            self._recorder.points.put(self._recorder.step or 0, mean.trained)
+
+    def _is_own(self, entry: Entry, count: Count, held: Count) -> bool:
+        recorder = self._recorder
+        if count.total == held.total or recorder.has_reopened or recorder.crash.cause:
+            return True
+        if not self._has_results and (entry.weight >= Weight.SCORE or entry.epoch):
+            return True
+        if not (count.total and held.total):
+            return False
+        is_alike = abs(count.total - held.total) <= _SAME_LENGTH * held.total
+        # A bar that prepares the data comes first, and is shorter or unlabelled.
+        is_first = not self._has_results and not self.has_restarted and count.total > held.total
+        return held.is_complete and (is_alike or is_first)
+
+    def _follow(self, entry: Entry, held: Entry, count: Count, last: Count) -> None:
+        recorder = self._recorder
+        if count.total != last.total and not self._has_results and not self.has_restarted:
+            recorder.start_over()
+        elif count.value < last.value:
+            self.keep_mean()
+            self.has_restarted = True
+        elif self._is_left and last.is_complete and recorder.epoch is None and entry.epoch is None:
+            # Only each epoch's last drawing is there, as in a terminal's scrollback.
+            if repr(entry.trained) != repr(held.trained) and self.leads:
+                recorder.advance(Entry(step=count._replace(value=0), is_drawn=True))
+        # tqdm draws once more as it closes, after the traceback.
+        advanced = bool(recorder.crash.cause) and count.value > last.value
+        self._advances_since_crash = self._advances_since_crash + 1 if advanced else 0
+        if self._advances_since_crash > 1:
+            recorder.crash.clear()
+
+    def _news(self, entry: Entry) -> Entry:
+        """Values are set after the step that they belong to, and linger into the next."""
+        shown, self._shown = self._shown, {}
+        news = _without_values(entry)
+        news.weight, news.evaluated_weight = entry.weight, entry.evaluated_weight
+        for values, kept in ((entry.trained, news.trained), (entry.evaluated, news.evaluated)):
+            texts = {name: repr(value) for name, value in values.items()}
+            self._shown |= texts
+            kept.update((n, values[n]) for n, text in texts.items() if shown.get(n) != text)
+        self._shown = self._shown or shown
+        news.loss = entry.loss if news.trained else None
+        return news
+
+
+def _without_values(entry: Entry) -> Entry:
+    return Entry(entry.epoch, entry.step, entry.times, is_drawn=True)
+
+
+def _as_evaluation(entry: Entry) -> Entry:
+    named = {words.on_side(name, Side.VALIDATION): value for name, value in entry.trained.items()}
+    evaluation = dataclasses.replace(entry, trained={}, weight=Weight.NONE)
+    evaluation.evaluated = named | entry.evaluated
+    evaluation.evaluated_weight = max(entry.weight, entry.evaluated_weight)
+    return evaluation

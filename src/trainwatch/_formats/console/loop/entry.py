@@ -1,0 +1,126 @@
+"""What a line, or a block of lines, reports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from trainwatch._formats.console.grammar import words
+from trainwatch._formats.console.grammar.layout import (
+    CounterAt,
+    Field,
+    Layout,
+    Scope,
+    Side,
+    Weight,
+)
+from trainwatch._text.durations import parse_duration
+
+# What the stages of a pipeline print that never see the loss.
+_PLACEHOLDER = -1.0
+_LARGEST_COUNT = 2**40
+
+
+class Count(NamedTuple):
+    word: str
+    value: float
+    total: float | None = None
+    scope: Scope = Scope.UNSURE
+    has_inner: bool = False
+
+    @property
+    def is_bar(self) -> bool:
+        return self.word == "bar"
+
+    @property
+    def is_complete(self) -> bool:
+        return self.total is not None and self.value >= self.total
+
+
+class Times(NamedTuple):
+    """In seconds."""
+
+    time_of_day: float | None = None
+    each_step: float | None = None
+    elapsed: float | None = None
+    remaining: float | None = None
+
+
+@dataclass(slots=True)
+class Entry:
+    epoch: Count | None = None
+    step: Count | None = None
+    times: Times = Times()  # noqa: RUF009
+    trained: dict[str, float] = field(default_factory=dict)
+    evaluated: dict[str, float] = field(default_factory=dict)
+    # Running means, of values that were printed with one.
+    means: dict[str, float] = field(default_factory=dict)
+    # Of the surest value on each side.
+    weight: Weight = Weight.NONE
+    evaluated_weight: Weight = Weight.NONE
+    loss: float | None = None
+    is_drawn: bool = False
+
+    def add(self, name: str, value: float, side: Side, weight: Weight) -> None:
+        if side.evaluates:
+            self.evaluated[name] = value
+            self.evaluated_weight = max(self.evaluated_weight, weight)
+        elif weight is not Weight.LOSS or value != _PLACEHOLDER:
+            self.trained[name] = value
+            if weight > self.weight:
+                self.weight, self.loss = weight, value if weight is Weight.LOSS else None
+
+    def absorb(
+        self, line: str, layout: Layout, side: Side = Side.UNSAID, section: str = ""
+    ) -> None:
+        """`side` is for the values that tell none, and `section` goes before each name."""
+        for name, at, own_side, weight, mean, _ in layout.values:
+            if section:
+                name, own_side = section + name, words.own_side(section + name)
+            if own_side is Side.UNSAID and side.evaluates:
+                name, own_side = words.on_side(name, side), side
+            self.add(name, at.read(line), own_side, weight)
+            if mean:
+                self.means[name] = mean.read(line)
+
+    def repeats_in(self, layout: Layout, side: Side, section: str = "") -> bool:
+        return any(
+            name in self.trained or name in self.evaluated
+            for value in layout.values
+            for name in [words.on_side(section + value.name, side)]
+        )
+
+
+def entry_of(line: str, layout: Layout, side: Side = Side.UNSAID) -> Entry:
+    entry = Entry(count_of(line, layout.epoch), count_of(line, layout.step), times_of(line, layout))
+    entry.absorb(line, layout, side)
+    return entry
+
+
+def count_of(line: str, counter: CounterAt | None) -> Count | None:
+    if counter is None:
+        return None
+    word, at, total, scope, has_inner = counter
+    value, most = at.read(line), total.read(line) if total else None
+    if not 0 <= value < _LARGEST_COUNT:
+        return None
+    return Count(word, value, most if most and most < _LARGEST_COUNT else None, scope, has_inner)
+
+
+def times_of(line: str, layout: Layout) -> Times:
+    time_of_day, each_step, rate, elapsed, remaining = layout.times
+    if bar := layout.bar:
+        each_step, elapsed, remaining = bar.step_seconds, bar.elapsed, bar.remaining
+    seconds = each_step.read(line) if each_step else None
+    if seconds is None and rate and (steps := rate.read(line)) > 0:
+        seconds = 1 / steps
+    return Times(
+        time_of_day and seconds_in(line, time_of_day),
+        seconds,
+        elapsed and seconds_in(line, elapsed),
+        remaining and seconds_in(line, remaining),
+    )
+
+
+def seconds_in(line: str, at: Field) -> float | None:
+    return parse_duration(at.text(line))

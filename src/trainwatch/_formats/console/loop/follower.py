@@ -1,0 +1,134 @@
+"""Follows a loop's output, line by line."""
+
+from __future__ import annotations
+
+import copy
+
+from trainwatch._formats.console.grammar.layout import Form, Layout, Weight
+from trainwatch._formats.console.loop.blocks import Blocks
+from trainwatch._formats.console.loop.drawings import Drawings
+from trainwatch._formats.console.loop.entry import entry_of
+from trainwatch._formats.console.loop.lead import Grade, LoopHints
+from trainwatch._formats.console.loop.progress import progress_of
+from trainwatch._formats.console.loop.recorder import Recorder
+from trainwatch._formats.draft import ending_by
+from trainwatch._model.curves import Numbering
+from trainwatch._model.log import Launch, Log
+from trainwatch._model.traits import Traits
+
+_SHORTEST_OPENING = 12
+# Short of this share of a known total, "Training finished" is said of something else.
+_NEARLY_DONE = 0.9
+_LEAST_UNCOUNTED = 3
+
+
+class LoopFollower:
+    def __init__(self, hints: LoopHints) -> None:
+        self._recorder = Recorder(hints)
+        self._blocks, self._drawings = Blocks(self._recorder), Drawings(self._recorder)
+        self._announced: dict[str, int] = {}
+        # The lowest rank that has printed each set of names. It speaks for the others.
+        self._speakers: dict[tuple[str, ...], float] = {}
+        self._opening: str | None = None
+        self._stopped_early = False
+
+    def shows_training(self, least_entries: int) -> bool:
+        hints = self._recorder.hints
+        if hints.lead and hints.lead.grade is Grade.UNCOUNTED and not hints.has_epochs:
+            least_entries = _LEAST_UNCOUNTED if hints.lead_weight is Weight.LOSS else 2**62
+        elif hints.lead and hints.lead.grade < Grade.UNCOUNTED:
+            least_entries = max(least_entries, 2)
+        return self._recorder.lead.sightings >= least_entries
+
+    @property
+    def has_bar(self) -> bool:
+        return self._drawings.held is not None
+
+    def see(self, line: str, layout: Layout) -> None:
+        recorder, form = self._recorder, layout.form
+        if layout.bar:
+            self._see_bar(line, layout)
+            return
+        if form is Form.BLANK or form is Form.ERASURE:
+            return
+        if layout.may_be_notice or recorder.crash.in_traceback:
+            self._blocks.close()
+            recorder.crash.see(line)
+        if layout.rank and layout.values and not self._speaks(line, layout):
+            return
+        self._blocks.see(line, layout)
+        if layout.totals:
+            counts = {unit: int(at.read(line)) for unit, at in layout.totals}
+            self._announced |= {unit: count for unit, count in counts.items() if count}
+        if form is Form.FINISH or form is Form.EARLY_STOP:
+            recorder.has_ended = recorder.has_trained
+            self._stopped_early = form is Form.EARLY_STOP or (
+                self._stopped_early and recorder.has_ended
+            )
+        elif not layout.values or not (layout.epoch or layout.step):
+            self._see_opening(line, layout)
+
+    def flush(self) -> None:
+        self._recorder.points.flush()
+
+    def fork(self, hints: LoopHints) -> LoopFollower:
+        draft = self._recorder.points.draft
+        return copy.deepcopy(self, {id(draft): draft.fork(), id(self._recorder.hints): hints})
+
+    def close(self) -> None:
+        """The text ends here."""
+        self._blocks.close()
+        self._drawings.keep_mean(is_final=False)
+        self._recorder.finish()
+
+    def log(self) -> Log:
+        recorder = self._recorder
+        draft, watch = recorder.points.draft, recorder.stopwatch
+        draft.progress = progress = progress_of(recorder, self._drawings, self._announced)
+        is_far = (progress.step or 0) >= _NEARLY_DONE * (progress.max_steps or 0)
+        finished = recorder.has_ended and (is_far or self._stopped_early)
+        draft.ending = ending_by(recorder.crash.cause)._replace(finished=finished)
+        has_trained = bool(draft.points.names or recorder.step)
+        draft.launch = Launch(has_trained, watch.seconds - watch.launched or None)
+        if not (recorder.counts_steps or recorder.counts_epochs):
+            draft.points.numbering = Numbering.POSITIONAL
+        elif recorder.position.is_estimated:
+            draft.points.numbering = Numbering.ESTIMATED
+        return draft.log(Traits())
+
+    def _see_bar(self, line: str, layout: Layout) -> None:
+        assert layout.bar is not None
+        self._blocks.close()
+        if layout.form is Form.COLUMN_NAMES:
+            self._blocks.see_header(layout)
+            return
+        entry = entry_of(line, layout, layout.side)
+        if layout.form is Form.CELLS and (row := self._blocks.row(line, layout)):
+            row.step, entry = entry.step, row
+        if layout.bar.may_be_training and (entry.trained or not layout.bar.is_nested):
+            self._blocks.expect(layout.side)
+            self._drawings.see(entry, layout.bar.shows_means, is_left=line.endswith("\n"))
+        elif layout.side.evaluates:
+            self._blocks.expect(layout.side)
+            self._drawings.see_evaluation(entry)
+
+    def _speaks(self, line: str, layout: Layout) -> bool:
+        """Any rank may tell of a value that is not finite."""
+        assert layout.rank is not None
+        values, rank = layout.values, layout.rank.read(line)
+        if any(value.weight is Weight.LOSS and value.at.read(line) == -1 for value in values):
+            values = values[1:]  # A placeholder does not silence the rank that has the loss.
+        names = tuple(value.name for value in values)
+        speaker = self._speakers[names] = min(self._speakers.get(names, rank), rank)
+        return rank == speaker or layout.has_non_finite
+
+    def _see_opening(self, line: str, layout: Layout) -> None:
+        """A job that is launched again prints the same first line."""
+        time = layout.times.time_of_day
+        if self._opening is None:
+            is_fit = layout.form is Form.TEXT and not self._recorder.has_trained
+            text = line[time.end + 4 :] if time else line
+            if is_fit and len(text) >= _SHORTEST_OPENING:
+                self._opening = text.strip()
+        elif self._recorder.has_trained and self._opening in line:
+            self._recorder.has_reopened, self._speakers = True, {}

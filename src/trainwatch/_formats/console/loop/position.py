@@ -1,0 +1,158 @@
+"""From counters that may start again with each epoch to one step that only grows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from trainwatch._formats.console.grammar.layout import Scope
+from trainwatch._formats.console.loop.entry import Count
+from trainwatch._formats.console.loop.lead import LoopHints
+
+# An epoch's last line may be missing, so it counts as ended within this many strides of its total.
+_STRIDES_FROM_END = 2
+_LARGEST_STEP = 2.0**52
+
+
+class Position:
+    """Follows the counters of the entries that lead."""
+
+    def __init__(self, hints: LoopHints) -> None:
+        self._hints = hints
+        self.count: Count | None = None
+        self.epoch: Count | None = None
+        # The steps before this epoch, and the usual number between two entries.
+        self.offset = self.stride = 0.0
+        # Whether an epoch's length had to be guessed.
+        self.is_estimated = False
+        self._first_count = self._base = self._guessed_length = 0.0
+        self._offsets: dict[float, float] = {}
+        # The count started again before the epoch's number changed.
+        self._is_ahead = False
+        self._repeats = False
+
+    @property
+    def step(self) -> int:
+        return int(min(self.offset + self.count.value, _LARGEST_STEP)) if self.count else 0
+
+    @property
+    def restarts(self) -> bool:
+        """Whether the count starts again with each epoch."""
+        known, count = self._hints.steps_restart, self.count
+        looks_so = count is not None and count.scope is Scope.EPOCH and self.epoch is not None
+        return looks_so if known is None else known
+
+    @property
+    def counts_from_zero(self) -> bool:
+        """So that the last step is one short of the total. A bar counts what is done."""
+        count, stride = self.count, self.stride
+        is_one_short = count is not None and stride > 2 and (count.value + 1) % stride == 0
+        return count is not None and not count.is_bar and (self._first_count == 0 or is_one_short)
+
+    @property
+    def end_of_epoch(self) -> int | None:
+        """Its step, if no other entry is due before it."""
+        count = self.count
+        if not (count and count.total and self.restarts) or count.value > count.total:
+            return None
+        is_last = count.total - count.value < self.stride + self.counts_from_zero
+        return int(min(self.offset + count.total, _LARGEST_STEP)) if is_last else None
+
+    def is_straggler(self, count: Count, epoch: Count | None) -> bool:
+        """Whether it is another process's late copy of a step that has passed."""
+        last = self.count
+        if not (last and self._repeats) or count.is_bar or _number(epoch) != _number(self.epoch):
+            return False
+        return self._first_count < count.value < last.value <= count.value + 2 * self.stride
+
+    def name_epoch(self, epoch: Count | None) -> None:
+        """The first to be named is that of the latest entry, which may not have told it."""
+        if epoch and self.count and self.epoch is None:
+            from_one = epoch.value > 0 and (epoch.value < 2 or not self.counts_from_zero)
+            self.epoch, self._base = epoch, int(from_one)
+            self.offset = self.offset or self._offset_of(epoch, self.count)
+
+    def move(self, count: Count, epoch: Count | None, is_relaunch: bool) -> None:
+        last, before, step = self.count, self.epoch, self.step
+        if last is None:
+            self.count, self._first_count = count, count.value
+            self.name_epoch(epoch)
+            return
+        self._repeats |= count.value == last.value and _number(epoch) == _number(before)
+        if epoch and before and int(epoch.value) > int(before.value):
+            if not self._enter(int(epoch.value) - int(before.value), count, last):
+                epoch = before
+        elif epoch and before and int(epoch.value) < int(before.value):
+            self.offset, self._is_ahead = self._offset_of(epoch, count), False
+        elif count.value < last.value and not is_relaunch and self._has_wrapped(count, last):
+            self._hints.learn(steps_restart=True)
+            self.offset, self._is_ahead = self.offset + self._length(last), True
+        elif count.value < last.value and epoch is None:
+            self.offset = 0.0
+        self.count, self.epoch = count, epoch
+        self._first_count = min(self._first_count, count.value)
+        if epoch and self.restarts and not self._is_ahead:
+            self._offsets[epoch.value] = self.offset
+        if count.value > last.value or (self.step > step and not self.stride):
+            self.stride = self.step - step if self.step > step else self.stride
+
+    def total(self, announced: Mapping[str, int], epochs: float | None) -> float | None:
+        count, said = self.count, announced.get("steps")
+        if count is None or (said and count.total == said):
+            return said
+        if self.restarts and epochs and (length := count.total or self._guessed_length):
+            return (epochs + self._extra_epoch(epochs)) * length
+        if self.restarts or not count.total:
+            return said
+        # Until an epoch has ended, the total may be that epoch's.
+        in_epochs = self.epoch is not None or (count.is_bar and (epochs or 1) > 1)
+        is_sure = self._hints.steps_restart is False or count.scope is Scope.WHOLE_RUN
+        return count.total if is_sure or not in_epochs or epochs == 1 else said
+
+    def _extra_epoch(self, epochs: float) -> int:
+        """Some count from 0 and print the last epoch's number, as in `0/9`."""
+        return int(self._base == 0 and self.epoch is not None and self.epoch.value >= epochs)
+
+    def _enter(self, epochs_on: int, count: Count, last: Count) -> bool:
+        """False if the entry is still the last epoch's, as a bar that is drawn again is."""
+        if self._is_ahead and count.value >= last.value:
+            epochs_on -= 1
+        elif count.value == last.value and count.is_bar and not count.is_complete:
+            return False
+        elif count.value < last.value or (count.value == last.value and count.total):
+            self._hints.learn(steps_restart=True)
+        elif count.value > last.value and self._hints.steps_restart is None:
+            self._hints.learn(steps_restart=False)
+        self._is_ahead = False
+        self.offset += epochs_on * self._length(last) if self.restarts else 0.0
+        return True
+
+    def _has_wrapped(self, count: Count, last: Count) -> bool:
+        if last.scope is Scope.WHOLE_RUN or self._hints.steps_restart is False:
+            return False
+        if last.total:
+            return last.total - last.value <= _STRIDES_FROM_END * self.stride
+        return count.value <= self._first_count and (self.epoch is None or self._is_inner(count))
+
+    def _is_inner(self, count: Count) -> bool:
+        return count.scope is Scope.EPOCH or self.restarts
+
+    def _length(self, last: Count) -> float:
+        if last.total:
+            return last.total
+        length = last.value + (max(self.stride, 1) if self._first_count == 0 else 0)
+        if self.epoch is None or self.epoch.word == "epoch":  # Episodes differ in length.
+            self.is_estimated |= self.stride > 1
+            self._guessed_length = length
+        return length
+
+    def _offset_of(self, epoch: Count | None, count: Count) -> float:
+        if epoch is None or not self.restarts:
+            return 0.0
+        if count.total:
+            return max(int(epoch.value) - self._base, 0) * count.total
+        self.is_estimated |= epoch.value > 1 and epoch.value not in self._offsets
+        return self._offsets.get(epoch.value, 0.0)
+
+
+def _number(epoch: Count | None) -> int | None:
+    return int(epoch.value) if epoch else None

@@ -1,0 +1,236 @@
+"""Gives each entry its step, and keeps its values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from trainwatch._formats.console.crash import CrashWatch
+from trainwatch._formats.console.grammar import words
+from trainwatch._formats.console.grammar.layout import Weight
+from trainwatch._formats.console.loop.entry import Count, Entry
+from trainwatch._formats.console.loop.lead import Grade, Lead, LoopHints
+from trainwatch._formats.console.loop.points import Points
+from trainwatch._formats.console.loop.position import Position
+from trainwatch._formats.console.loop.stopwatch import Stopwatch
+from trainwatch._model.curves import CLOCK
+
+# More entries than this that find their epoch taken show that an epoch has several.
+_REPEATS_ALLOWED = 2
+# A loss that has fallen by this share, and is back near its first value, has started afresh.
+_LEARNED = 0.3
+_NEAR_STRIDES = 2
+_LEAST_NAMES_WITHOUT_LOSS = 2
+
+
+class Recorder:
+    def __init__(self, hints: LoopHints) -> None:
+        self.hints, self.lead, self.position = hints, Lead(hints), Position(hints)
+        self.points, self.stopwatch, self.crash = Points(), Stopwatch(), CrashWatch()
+        # The latest that any line has named, and the first.
+        self.epoch: Count | None = None
+        self.first_epoch: float | None = None
+        self.step: int | None = None
+        self.remaining: float | None = None
+        self.has_ended = False
+        # Since the last entry that led, the job has printed its opening again.
+        self.has_reopened = False
+        self._lead_names: set[str] = set()
+        self._last: Mapping[str, float] = {}
+        self._losses: tuple[float, float] | None = None
+        self._repeats = 0
+        # An evaluation that is still under way, or whose own step is not plausible yet.
+        self._waiting: Entry | None = None
+        # One from before training, whose step is known once the stride is.
+        self._early: dict[str, float] = {}
+
+    @property
+    def has_trained(self) -> bool:
+        return self.step is not None
+
+    @property
+    def counts_steps(self) -> bool:
+        return self.hints.lead is None or self.hints.lead.counts_steps
+
+    @property
+    def counts_epochs(self) -> bool:
+        return not self.counts_steps and self.hints.has_epochs and not self.hints.several_each_epoch
+
+    def take(self, entry: Entry) -> None:
+        if self.lead.is_taken_by(entry) or self._belongs_with_lead(entry):
+            self.note_epoch(entry)
+            self.advance(entry)
+        elif max(entry.weight, entry.evaluated_weight) >= Weight.SCORE:
+            self.note_epoch(entry)
+            self.put_aside(entry)
+        elif not (entry.step and entry.trained):  # A library's own lines may count otherwise.
+            self.note_epoch(entry)
+
+    def note_epoch(self, entry: Entry) -> None:
+        if epoch := entry.epoch:
+            total = epoch.total or (self.epoch and self.epoch.total)
+            self.epoch = epoch if total == epoch.total else epoch._replace(total=total)
+            self.position.name_epoch(self.epoch)
+
+    def advance(self, entry: Entry) -> None:
+        """With an entry that leads."""
+        before, offset, is_relaunch = self.step, self.position.offset, self._is_relaunch(entry)
+        waiting, self._waiting = self._waiting, None
+        beside = self._current_step() if waiting else 0
+        step = self._step_of(entry, is_relaunch)
+        if step is None:
+            self._waiting = waiting
+            return
+        went_back = before is not None and step < before
+        if waiting and self._own_step(waiting, step) is None:
+            self._place(waiting, beside)
+            waiting = None
+        if went_back:
+            self.points.rewind(step)
+            self._losses, self.stopwatch.launched = None, self.stopwatch.seconds
+        self.step = step
+        if waiting:
+            self._place(waiting, self._own_step(waiting, step) or 0)
+        if self._early and before is not None and step > before:
+            self._place_early(max(2 * before - step, 0))
+        is_new_count = went_back or offset != self.position.offset
+        self._keep(entry, step, step - (step if before is None else before), is_new_count)
+
+    def put_aside(self, entry: Entry) -> None:
+        count = entry.step
+        if count and self._own_step(entry, self.step) is None:
+            if not count.is_complete:
+                self._waiting = entry
+                return
+            self._waiting = None
+        if waiting := self._waiting:
+            self._waiting = None
+            entry.evaluated = {**_averaged(waiting, waiting.evaluated), **entry.evaluated}
+        own = self._own_step(entry, self.step)
+        if own is None and self.step is None and not (self.counts_epochs and self.epoch):
+            self._early = _averaged(entry, entry.evaluated) | self._early
+        else:
+            self._place(entry, self._current_step() if own is None else own)
+
+    def start_over(self) -> None:
+        """What was counted so far was not training."""
+        if self.hints.lead is None or self.hints.lead.word == "bar":
+            self.points.rewind(0)
+            self.position, self.stopwatch, self.step = Position(self.hints), Stopwatch(), None
+
+    def finish(self) -> None:
+        if self.step is not None:
+            self._place_early(0)
+        self.points.flush()
+
+    def _belongs_with_lead(self, entry: Entry) -> bool:
+        """It has lost its loss, or adds to the step that has just been printed."""
+        lead, count, last = self.hints.lead, entry.step, self.position.count
+        if not (lead and count and last and count.word == lead.word and entry.trained):
+            return False
+        if entry.weight >= Weight.SCORE or entry.evaluated or count.value <= last.value:
+            return count.value == last.value and entry.weight < Weight.SCORE and not entry.evaluated
+        is_known = self._lead_names.issuperset(entry.trained)
+        return is_known and len(entry.trained) >= _LEAST_NAMES_WITHOUT_LOSS
+
+    def _is_relaunch(self, entry: Entry) -> bool:
+        if self.has_reopened or self.crash.cause:
+            return True
+        if entry.loss is None or self._losses is None:
+            return False
+        first, last = self._losses
+        has_learned = first - last > _LEARNED * abs(first)
+        return has_learned and abs(entry.loss - first) < _LEARNED * (first - last)
+
+    def _step_of(self, entry: Entry, is_relaunch: bool) -> int | None:
+        """None if it is to be passed over."""
+        hints, epoch = self.hints, self.epoch
+        if self.counts_steps:
+            assert entry.step is not None
+            if not is_relaunch and self.position.is_straggler(entry.step, epoch):
+                return None
+            self.position.move(entry.step, epoch, is_relaunch)
+            return self.position.step
+        if epoch:
+            hints.learn(has_epochs=True)
+        values = entry.trained or entry.evaluated
+        if not self.counts_epochs:
+            return (self.step or 1) + self._is_taken(values)
+        if epoch and epoch.value % 1:
+            hints.learn(several_each_epoch=True)
+        if epoch and (entry.is_drawn or epoch.value != self.step or not self._is_taken(values)):
+            return int(epoch.value)
+        self._repeats += 1
+        is_often = self._repeats > max(_REPEATS_ALLOWED, self.lead.sightings // 4)
+        hints.learn(several_each_epoch=is_often)
+        if epoch:
+            self.points.put_beside(int(epoch.value), entry.trained | entry.evaluated)
+        return None
+
+    def _is_taken(self, values: Mapping[str, float]) -> bool:
+        return any(self.points.holds(self.step or 0, name) for name in values)
+
+    def _keep(self, entry: Entry, step: int, steps_on: int, is_new_count: bool) -> None:
+        row, epoch = entry.trained | entry.evaluated, self.epoch
+        if row or steps_on:
+            self.has_ended = self.has_reopened = False
+            self.points.go_on()
+        if not entry.is_drawn or is_new_count:
+            self.crash.clear()
+        self._lead_names.update(row)
+        if epoch:
+            self.first_epoch = epoch.value if self.first_epoch is None else self.first_epoch
+            if row and epoch.word.startswith("ep") and not epoch.word.startswith("epi"):
+                row["epoch"] = epoch.value
+        if entry.loss is not None:
+            self._losses = (self._losses or (entry.loss,))[0], entry.loss
+        if is_new_count and entry.is_drawn:
+            self.stopwatch.restart_bar()
+        times = entry.times if self.counts_steps else entry.times._replace(each_step=None)
+        if (seconds := self.stopwatch.read(times, steps_on, is_new_count)) is not None:
+            row[CLOCK] = seconds
+        self.remaining = times.remaining if steps_on or times.remaining else self.remaining
+        # Another kind of line for the same step, such as the epoch's average, replaces nothing.
+        is_other = not (steps_on or entry.is_drawn) and entry.trained.keys() != self._last.keys()
+        self._last = self._last if is_other and self._last else entry.trained
+        (self.points.put_beside if is_other else self.points.put)(step, row)
+
+    def _current_step(self) -> int:
+        if self.counts_epochs and self.epoch:
+            return int(self.epoch.value)
+        return self.position.end_of_epoch or self.step or 0
+
+    def _own_step(self, entry: Entry, now: int | None) -> int | None:
+        """If its counter is the run's, and not that of an evaluation's batches."""
+        count, lead = entry.step, self.position.count
+        if count is None or not self.counts_steps or count.is_bar:
+            return None
+        if count.total and (lead is None or count.total != lead.total):
+            return None
+        if now is None:
+            return int(count.value)
+        reach = _NEAR_STRIDES * (self.position.stride or max(now, 1)) + 1
+        steps = (count.value, self.position.offset + count.value)
+        near = [int(step) for step in steps if abs(step - now) <= reach]
+        return min(near, key=lambda step: abs(step - now), default=None)
+
+    def _place(self, entry: Entry, step: int) -> None:
+        self._place_early(0)
+        values = _averaged(entry, entry.evaluated)
+        if not self.has_trained and self.hints.lead and self.hints.lead.grade < Grade.UNCOUNTED:
+            return
+        for name, value in _averaged(entry, entry.trained).items():
+            if name not in self._lead_names:
+                values[name] = value
+            elif words.weight_of(name) >= Weight.SCORE and value != self._last.get(name):
+                values[f"epoch_{name}"] = value
+        self.points.put_beside(step, values)
+
+    def _place_early(self, step: int) -> None:
+        if self._early:
+            self.points.put_beside(step, self._early)
+            self._early = {}
+
+
+def _averaged(entry: Entry, values: Mapping[str, float]) -> dict[str, float]:
+    """Of a line that sums up, the running mean is the result."""
+    return {name: entry.means.get(name, value) for name, value in values.items()}
