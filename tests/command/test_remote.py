@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -11,15 +10,9 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
+from support.panes import program
 from support.runs import history, save
 from support.terminal import TRAINWATCH, Terminal, has_chart
-
-
-def program(name):
-    found = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
-    if found is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
-    return found
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from support.runs import read_one
+from support.panes import own_tmux, until
+from support.runs import read_one, write
 from support.terminal import BIN, TRAINWATCH, Terminal
 
 ROOT = Path(__file__).parents[2]
@@ -121,3 +122,21 @@ def test_two_processes_under_torchrun_write_one_log(tmp_path):
         range(5, 41, 5)
     )
     assert assert_equals_the_final_history(tmp_path).epoch == 2.5
+
+
+def test_a_stock_job_that_is_already_running_in_tmux(tmp_path):
+    script = Path(__file__).with_name("job.py")
+    with own_tmux(tmp_path) as tmux:
+        tmux.start(*PYTHON, script, "--output_dir", "out", "--wait_at", "18")
+        tmux.wait_for("{'loss'", PATIENCE)
+        until(lambda: tmux.text.count("{'loss'") == 3)
+        run = read_one(tmp_path / "out", now=time.time())
+        assert (run.series["loss"].steps.tolist(), run.max_steps) == ([5, 10, 15], 40)
+        with Terminal([TRAINWATCH, tmp_path / "out"]) as terminal:
+            terminal.wait_for(lambda text: "from tmux pane" in text and text.count("•") >= 3)
+            (tmp_path / "go").touch()
+            terminal.wait_for("finished  step 40/40", PATIENCE)
+        capture = write(tmp_path / "saved" / "capture.txt", tmux.text)
+    saved = read_one(capture)
+    assert saved.series["loss"].steps.tolist() == list(range(5, 41, 5))
+    assert saved.series["eval_loss"].steps.tolist() == [20, 40]

@@ -39,7 +39,12 @@ def parser() -> argparse.ArgumentParser:
         "paths",
         nargs="*",
         metavar="PATH",
-        help="a run, a folder of runs, a checkpoint or a file (default: .)",
+        help="a run, a folder of runs, a checkpoint or a file (default: ., or else your jobs)",
+    )
+    add(
+        "--jobs",
+        action="store_true",
+        help="instead of PATH: all your training jobs on this machine",
     )
     add("--version", action="version", version=f"trainwatch {__version__}")
     add = top.add_argument_group("instead of the monitor").add_argument
@@ -90,6 +95,13 @@ def parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="the job's console log, if it is elsewhere",
     )
+    add(
+        "--pane",
+        action="append",
+        default=[],
+        metavar="TARGET",
+        help="the job's tmux pane, if it is not found",
+    )
     add("--poll", type=seconds, metavar="SECONDS", help="check this often, without file events")
     add("--ascii", action="store_true", help="draw with ASCII only")
     add("--demo", action="store_true", help="watch simulated runs")
@@ -111,8 +123,10 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         top.error("choose one of --once/--json/--check, --export and --follow")
     if found.export not in (None, "-") and not found.export.lower().endswith((".csv", ".jsonl")):
         top.error(f"--export: {found.export!r} must end in .csv or .jsonl, or be -")
-    if found.demo and (found.paths or found.log):
-        top.error("--demo takes no PATH or --log")
+    if found.demo and (found.paths or found.log or found.pane or found.jobs):
+        top.error("--demo takes no PATH, --log, --pane or --jobs")
+    if found.jobs and (found.paths or found.log or found.pane):
+        top.error("--jobs takes no PATH, --log or --pane")
     if (found.on_alert or found.notify) and (printing or found.export) and not found.follow:
         top.error("--on-alert and --notify work in the monitor and with --follow")
     return found

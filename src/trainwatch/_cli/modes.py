@@ -79,13 +79,15 @@ def _options(arguments: Namespace) -> Options:
             f"--mute: no rule is called {unknown[0]!r}; there are {', '.join(RULE_NAMES)}"
         )
     return Options(
-        tuple(arguments.paths or ["."]),
+        tuple(arguments.paths or ([] if arguments.jobs or arguments.pane else ["."])),
         tuple(arguments.log),
         None if arguments.best is None else _parsed("--best", Criterion.parse, arguments.best),
         tuple(_parsed("--alert", Threshold.parse, text) for text in arguments.alert),
         muted,
         arguments.stall_after,
         arguments.poll,
+        tuple(arguments.pane),
+        arguments.jobs,
     )
 
 
@@ -127,9 +129,10 @@ def _report(arguments: Namespace, options: Options, output: Output) -> int:
         if problem.kind is not ProblemKind.MISSING:
             output.warn(str(problem))
     if not snapshot.runs and not snapshot.problems and not missing:
-        from trainwatch._reports.phrases import LOOKED_FOR
+        from trainwatch._reports.phrases import LOOKED_FOR, NO_JOBS
 
-        output.warn(f"{', '.join(options.paths)}: no run found; looked for {LOOKED_FOR}")
+        where = ", ".join(options.paths or options.panes)
+        output.warn(NO_JOBS if options.jobs else f"{where}: no run found; looked for {LOOKED_FOR}")
     if not snapshot.runs:
         return USAGE
     if arguments.export:
@@ -200,6 +203,7 @@ def _monitor(arguments: Namespace, options: Options, output: Output) -> int:
     from trainwatch._monitor.live import Monitor
     from trainwatch._tui.launch import show
 
+    options = options._replace(jobs_if_no_run=options.paths == (".",) and not arguments.paths)
     notifier, monitor = _notifier(arguments, output), Monitor(options)
     _collect_from_here_on()
     code = show(monitor, notifier, options, ascii_only=output.ascii_only, simulated=arguments.demo)

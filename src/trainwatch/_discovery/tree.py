@@ -34,9 +34,9 @@ class Folder:
 class Tree:
     def __init__(self, roots: Iterable[str], rules: FileRules) -> None:
         self._rules, self._search = rules, Subtree()
-        self.folders = {root: Folder(root, 0, Subtree(root, self._search)) for root in roots}
-        for folder in self.folders.values():
-            folder.share.ask_for_turn()
+        self.folders: dict[str, Folder] = {}
+        for root in roots:
+            self.add_root(root)
         # Since they were last taken: whether each file came or went, and the folders listed.
         self.changes: dict[str, bool] = {}
         self.listed: set[str] = set()
@@ -48,6 +48,11 @@ class Tree:
     @property
     def busy(self) -> bool:
         return self._search.has_work
+
+    def add_root(self, root: str) -> None:
+        if root not in self.folders:
+            self.folders[root] = folder = Folder(root, 0, Subtree(root, self._search))
+            folder.share.ask_for_turn()
 
     def problems(self) -> list[Problem]:
         blamed = sorted(set(self._left_out.values()))

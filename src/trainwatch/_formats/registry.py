@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from functools import partial
 
 from trainwatch._discovery import path_rules
@@ -19,7 +20,8 @@ from trainwatch._formats.huggingface.trainer_state import TrainerStateReader
 from trainwatch._formats.io.content import open_content
 from trainwatch._formats.io.file_source import FileFormats, FileSource
 from trainwatch._formats.io.reader import Reader
-from trainwatch._formats.source import SourceKind
+from trainwatch._formats.pane.source import PaneRequest, PaneSource, pane_prints_metrics
+from trainwatch._formats.source import ReadContext, Source, SourceKind
 from trainwatch._formats.tables import known_trainers
 from trainwatch._formats.tables.checkpoint_summary import CheckpointSummaryReader
 from trainwatch._formats.tables.csv_reader import CsvReader
@@ -72,3 +74,17 @@ def shows_training(path: str) -> bool:
     """Whether a process's output, in this file, proves it a trainer."""
     with open_content(path) as content:
         return prints_metrics(content, DIALECTS)
+
+
+def pane_source(request: PaneRequest, context: ReadContext) -> Source:
+    return PaneSource(DIALECTS, request, context)
+
+
+def pane_shows_training(request: PaneRequest) -> bool:
+    return pane_prints_metrics(request, DIALECTS)
+
+
+def is_metrics_file(path: str) -> bool:
+    """By its name: whether a process that keeps it open is likely to train."""
+    name = os.path.basename(path)
+    return FILE_RULES.is_likely_log(name) and not path_rules.OUTPUT_NAME.search(name)

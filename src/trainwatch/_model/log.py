@@ -31,6 +31,8 @@ class Provenance(NamedTuple):
     # The user named this very file; or it is known to be a job's output.
     named: bool = False
     attached: bool = False
+    # The process of a job that has no output folder, and only works in `folder`.
+    lodger: int | None = None
 
 
 class Progress(NamedTuple):
@@ -49,6 +51,15 @@ class Process(NamedTuple):
     namespace: str
     pid: int
     started: float
+
+
+class JobNote(NamedTuple):
+    """What the process that writes a log tells."""
+
+    name: str
+    # Which process it is, and where it prints.
+    whereabouts: str
+    settings: Mapping[str, object]
 
 
 class Launch(NamedTuple):
@@ -113,6 +124,7 @@ class Log:
     problems: tuple[Problem, ...] = ()
     # What its writer calls the job, where one source holds several.
     run_id: str | None = None
+    job: JobNote | None = None
     provenance: Provenance = field(default_factory=Provenance)
 
     @property

@@ -12,6 +12,7 @@ class ProblemKind(Enum):
     # The rest of the file was read.
     SKIPPED = auto()
     INEXACT = auto()
+    NO_METRICS = auto()
     CONTRADICTION = auto()
     SEARCH_LIMIT = auto()
     # A flag names a metric that one run lacks, and one that every run has ended without.

@@ -246,3 +246,5 @@ class Snapshot(NamedTuple):
     complete: bool = False
     watching: str = ""
     gpus: tuple[Gpu, ...] = ()
+    # The runs are those of the user's running jobs, wherever they are.
+    shows_jobs: bool = False

@@ -91,6 +91,7 @@ class Monitor:
             tracker.notice(noticed)
             polling = began >= next_poll
             if polling:
+                self._pipeline.see_gpus(self._gpus)
                 tracker.poll()
                 next_poll = began + self._poll_seconds()
             self._catch_up()

@@ -36,5 +36,5 @@ def of_all_runs(runs: Sequence[Run], options: Options) -> list[Problem]:
             nearest = difflib.get_close_matches(metric, names, n=1, cutoff=0)
             cause = f"--alert names {metric}, which no run has logged"
             cause += f"; the nearest name is {nearest[0]}" if nearest else ""
-            found.append(Problem(options.paths[0], cause, ProblemKind.UNKNOWN_METRIC))
+            found.append(Problem((*options.paths, "jobs")[0], cause, ProblemKind.UNKNOWN_METRIC))
     return found

@@ -16,3 +16,7 @@ class Options(NamedTuple):
     muted: frozenset[str] = frozenset()
     stall_after: float | None = None
     poll: float | None = None
+    panes: tuple[str, ...] = ()
+    # Show all of the user's jobs: from the start, or only if the paths hold no run.
+    jobs: bool = False
+    jobs_if_no_run: bool = False

@@ -54,13 +54,21 @@ class Pipeline:
         progress: Callable[[str, float], None] = lambda path, fraction: None,
     ) -> None:
         context = ReadContext(clock, progress, live)
-        self.tracker = Tracker(options.paths, context, options.logs, options.stall_after)
+        self.tracker = Tracker(
+            options.paths, context, options.logs, options.stall_after, options.panes
+        )
+        self._shows_jobs = options.jobs
+        if options.jobs:
+            self.tracker.show_all_jobs()
         self._options = options
         self._judges: dict[str, _Judge] = {}
         self._complete = False
 
     def snapshot(self, gpus: tuple[Gpu, ...] = ()) -> Snapshot:
         tracked, claims = self.tracker.runs(), Counter[int | None]()
+        if self._options.jobs_if_no_run and not (tracked or self._shows_jobs or self.tracker.busy):
+            self._shows_jobs = True
+            self.tracker.show_all_jobs()
         self._judges = {
             run.key: run.entry_in(self._judges) or _Judge(self._options) for run in tracked
         }
@@ -74,7 +82,12 @@ class Pipeline:
         self._complete |= not self.tracker.busy
         problems = self.tracker.problems()
         problems += notes.of_all_runs(runs, self._options) if self._complete else []
-        return Snapshot(runs, masked_problems(problems), complete=self._complete, gpus=gpus)
+        return Snapshot(
+            runs, masked_problems(problems), None, self._complete, "", gpus, self._shows_jobs
+        )
+
+    def see_gpus(self, gpus: tuple[Gpu, ...]) -> None:
+        self.tracker.see_gpu_users({pid for gpu in gpus for pid in gpu.pids})
 
     def refresh(self) -> Snapshot:
         """Takes in every change, however long that takes."""
@@ -98,6 +111,8 @@ class Pipeline:
 
 def read_once(options: Options) -> Snapshot:
     pipeline = Pipeline(options, live=False)
+    if options.jobs and (sampler := GpuSampler()).start():
+        pipeline.see_gpus(sampler.sample())
     snapshot = pipeline.refresh()
     if any(run.status == "stalled" for run in snapshot.runs) and (sampler := GpuSampler()).start():
         return pipeline.snapshot(sampler.sample())

@@ -22,8 +22,10 @@ LOOKED_FOR = (
     "trainer_state.json, TensorBoard events, console logs, JSON Lines, CSV, JSON histories "
     "and checkpoint summaries"
 )
+NO_JOBS = "no training job of yours is running on this machine"
 WAYS_TO_GO_LIVE = (
-    ("trainwatch-run python train.py ...", "start the job through the launcher"),
+    ("tmux", "start the job in tmux, and its pane is read"),
+    ("trainwatch-run python train.py ...", "or through the launcher"),
     ("callbacks=[trainwatch.TrainwatchCallback()]", "or add the callback"),
     ("--report_to tensorboard", "or let Trainer write events"),
     ("trainwatch DIR --log FILE", "or attach the job's console log"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from trainwatch._formats.source import ReadContext
 from trainwatch._model.log import Log
@@ -30,9 +30,7 @@ class FolderTable:
             logs[owner or log.provenance.folder].append(log)
         troubled = [owner or source.folder] if source.problems else []
         paths = list(dict.fromkeys([*logs, *troubled]))
-        for path in self._filed_in.pop(source.key, ()):
-            self.by_path[path].withdraw(source.key)
-            self.mark_stale(path, on_disk=path not in paths)
+        self.withdraw(source.key, paths)
         for path in paths:
             if path not in self.by_path:
                 self.by_path[path] = RunFolder(path, self._context, self._stall_after)
@@ -42,6 +40,13 @@ class FolderTable:
             self.mark_stale(path, on_disk=any(log.traits.only_at_saves for log in logs[path]))
         if paths:
             self._filed_in[source.key] = paths
+        return paths
+
+    def withdraw(self, source_key: str, returning_to: Collection[str] = ()) -> list[str]:
+        paths = self._filed_in.pop(source_key, [])
+        for path in paths:
+            self.by_path[path].withdraw(source_key)
+            self.mark_stale(path, on_disk=path not in returning_to)
         return paths
 
     def mark_stale(self, path: str, on_disk: bool) -> None:

@@ -53,8 +53,8 @@ class FollowedRun:
             device=self._device,
             problems=(*run.problems, *self._settings.problems),
         )
-        launches = (part.log.launch for part in parts if part.current)
-        self._process = next((launch.process for launch in launches if launch.process), None)
+        known = filter(None, (part.log.launch.process for part in parts if part.current))
+        self._process = max(known, key=lambda process: process.started, default=None)
         self._evidence = self._liveness.evidence(run, parts)
         self.run = dataclasses.replace(run, timing=self._evidence.timing)
 
@@ -81,7 +81,7 @@ class FollowedRun:
         saves = [os.path.dirname(log.provenance.path) for log in logs if log.traits.only_at_saves]
         frameworks = {log.traits.framework for log in logs}
         # Of several runs in one file, none can claim the folder's checkpoints.
-        saved_in = [] if logs[0].run_id else folders
+        saved_in = [] if logs[0].run_id or logs[0].provenance.lodger else folders
         wanted = (folders, saves, frameworks, saved_in)
         if changed or wanted != self._looked_for:
             self._looked_for, self._device = wanted, device_of(self._folder)
@@ -90,12 +90,13 @@ class FollowedRun:
 
     def _its_process(self, seen: SeenProcesses) -> tuple[bool | None, frozenset[int]]:
         recorded = self._process
-        if recorded and (alive := processes.is_alive(recorded)) is not None:
-            if alive and recorded.pid not in self._ranks:
+        alive = processes.is_alive(recorded) if recorded else None
+        if recorded and alive:
+            if recorded.pid not in self._ranks:
                 self._ranks = {recorded.pid: processes.family_of(recorded.pid)}
-            return alive, self._ranks[recorded.pid] if alive else frozenset()
-        if seen.pids:
-            return True, seen.pids
+            return True, self._ranks[recorded.pid] | seen.pids
+        if seen.pids or alive is False:
+            return bool(seen.pids), seen.pids
         # If data still arrives, what left was not the trainer after all.
         gone = seen.left is not None and self.run.timing.updated < seen.left + _LAST_WRITES_SECONDS
         return False if gone else None, frozenset()

@@ -18,6 +18,7 @@ _SAYS_LITTLE = re.compile(r"version_\d+|v\d+-\d{8}-\d{6}|\d{8}_\d{6}")
 
 class Namer:
     def __init__(self, roots: Sequence[str]) -> None:
+        # Only those that the user gave: a job's own folder is named by itself.
         self._roots = tuple(roots)
         self._named: dict[Run, Run] = {}
 
@@ -39,11 +40,18 @@ def _names(runs: Sequence[Run], roots: tuple[str, ...]) -> list[str]:
     while True:
         found = ["/".join(p[-length:]) or os.sep for p, length in zip(parts, lengths, strict=True)]
         counts = Counter(found)
+        counts_apart = Counter(name for name, _ in set(zip(found, paths, strict=True)))
         alike = [
-            i for i, name in enumerate(found) if counts[name] > 1 and lengths[i] < len(parts[i])
+            i
+            for i, name in enumerate(found)
+            if counts_apart[name] > 1 and lengths[i] < len(parts[i])
         ]
         if not alike:
-            return found
+            # Two jobs of one script, in one folder.
+            return [
+                f"{name} ({min(run.pids)})" if counts[name] > 1 and run.pids else name
+                for run, name in zip(runs, found, strict=True)
+            ]
         for index in alike:
             lengths[index] += 1
 

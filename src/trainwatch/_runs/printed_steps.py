@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
-from trainwatch._model.log import Log, Pace
+from trainwatch._model.curves import Curves
+from trainwatch._model.log import Log, Pace, Progress
+from trainwatch._runs.ownership.agreement import agreement, retells
+
+_FAR_APART = 2
 
 
 def with_steps(logs: Sequence[Log], log_interval: int | None) -> list[Log]:
@@ -17,6 +22,28 @@ def with_steps(logs: Sequence[Log], log_interval: int | None) -> list[Log]:
             )
         placed.append(log)
     return placed
+
+
+def on_one_axis(logs: Sequence[Log]) -> list[Log]:
+    """A console that counts batches loses its curves beside a file that counts epochs."""
+    return [
+        dataclasses.replace(log, curves=Curves(), progress=Progress(pulse=log.progress.pulse))
+        if log.traits.is_console and any(_counts_otherwise(log, other) for other in logs)
+        else log
+        for log in logs
+    ]
+
+
+def _counts_otherwise(console: Log, other: Log) -> bool:
+    process = console.launch.process
+    if console.traits.framework or other.traits.is_console or not (console.series and other.series):
+        return False
+    if not (retells(console, other) or (process and other.written >= process.started)):
+        return False  # It may be of an earlier launch.
+    if verdicts := agreement(console, other):
+        return sum(verdicts) * 2 <= len(verdicts)
+    ours, theirs = console.step or 0, other.step or 0
+    return retells(console, other) or max(ours, theirs) > _FAR_APART * (min(ours, theirs) + 1)
 
 
 def _pace_of(logs: Sequence[Log]) -> Pace | None:

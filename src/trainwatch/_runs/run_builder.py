@@ -14,7 +14,7 @@ from trainwatch._model.run import RecordedBest, Run, SourceNote
 from trainwatch._model.series import NO_STEP
 from trainwatch._runs.launches import Part, is_last_word, leading_parts, newest_first, weigh
 from trainwatch._runs.merging import Merger
-from trainwatch._runs.printed_steps import with_steps
+from trainwatch._runs.printed_steps import on_one_axis, with_steps
 
 _INEXACT = {
     Numbering.ESTIMATED: "its lines carry no exact step, so their steps are estimated",
@@ -30,8 +30,9 @@ class RunBuilder:
         self, logs: Sequence[Log], path: str, settings: Mapping[str, object]
     ) -> tuple[Run, list[Part]]:
         """The run as its logs have it, and how much each of them counts."""
-        told = {name: value for log in logs for name, value in log.config.items()}
-        parts = weigh(with_steps(logs, registry.PLAN_OF({**settings, **told}).log_interval))
+        jobs = [log.job for log in sorted(logs, key=lambda log: log.written) if log.job]
+        settings = {**jobs[-1].settings, **settings} if jobs else settings
+        parts = weigh(on_one_axis(with_steps(logs, registry.PLAN_OF(settings).log_interval)))
         current = [part for part in parts if part.current]
         leading = leading_parts(current)
         series, config = self._merger.series(parts), _config(parts, settings)
@@ -39,7 +40,8 @@ class RunBuilder:
         step = max(steps, default=max((s.last.step for s in series.values()), default=None))
         key, *aliases = sorted(log.key for log in logs)
         # Until the runs are named together, a run's name is what its writer calls it.
-        run = Run(key, logs[0].run_id or "", Path(path), series, step=step, aliases=tuple(aliases))
+        name = jobs[-1].name if logs[0].provenance.lodger else logs[0].run_id or ""
+        run = Run(key, name, Path(path), series, step=step, aliases=tuple(aliases))
         totals = (part.log.progress.max_steps for part in newest_first(leading))
         total = next(filter(None, totals), None)
         total = total if total and (step or 0) <= total + 1 else None  # else it counts other things
@@ -57,7 +59,7 @@ class RunBuilder:
             recorded_best=_recorded_best(parts),
             crash=_crash(current),
             tail=next(filter(None, tails), ()),
-            problems=_inexact_steps(parts),
+            problems=_inexact_steps(parts) if series else _without_metrics(current),
         )
         return run, parts
 
@@ -86,6 +88,22 @@ def _inexact_steps(parts: list[Part]) -> tuple[Problem, ...]:
         cause = _INEXACT[logs[0].curves.numbering]
         return (Problem(logs[0].provenance.path, cause, ProblemKind.INEXACT),)
     return ()
+
+
+def _without_metrics(current: list[Part]) -> tuple[Problem, ...]:
+    """A crash is explanation enough."""
+    consoles = [part.log for part in current if part.log.traits.is_console]
+    if not consoles or _crash(current):
+        return ()
+    log = consoles[0]
+    cause = "no metric has been recognised in it"
+    if log.job:
+        cause = f"{log.job.whereabouts}, where no metric has been recognised"
+    if log.traits.counts_training:
+        cause += "; printed values may be held back in a buffer, unless PYTHONUNBUFFERED=1"
+    else:
+        cause += "; a line such as `step 10 loss 0.52` would be"
+    return (Problem(log.provenance.path, cause, ProblemKind.NO_METRICS),)
 
 
 def _crash(current: list[Part]) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Collection, Iterable, Sequence
 
 from trainwatch._formats.io.failures import problem_of
@@ -96,5 +97,8 @@ class RunFolder:
         """The folder, if the run has it to itself or is the one that it was made for."""
         first = group[0]
         owns_folder = count == 1 or any(log.traits.marks_output_folder for log in group)
+        owns_folder = (
+            owns_folder or not os.path.isabs(first.provenance.path) or bool(first.provenance.lodger)
+        )
         named_alone = first.provenance.named and not first.provenance.attached
         return self.path if owns_folder and not named_alone else first.provenance.path

@@ -21,6 +21,8 @@ class TrackedSource:
         self.logs: Sequence[Log] = ()
         self.problems: Sequence[Problem] = ()
         self.watch_paths: Sequence[str] = ()
+        # Adds to each log what is known of the job that writes it.
+        self.amend: Callable[[Log], Log] | None = None
         self._create, self._context = create, context
         self._source: Source | None = None
         # What it raised when it was last asked whether it has changed.
@@ -39,7 +41,13 @@ class TrackedSource:
             self._blind = error
             return True
 
+    def abandon(self) -> None:
+        """For one that is not made of files. It ends at its next read."""
+        self._is_abandoned, self.logs, self.problems = True, (), ()
+
     def read(self) -> None:
+        if self.has_ended and not self.files and not isinstance(self._source, SourceOfFiles):
+            return
         try:
             source = self._source = self._source or self._create()
             if isinstance(source, SourceOfFiles):
@@ -50,6 +58,7 @@ class TrackedSource:
             source.read()
             held = {log.key: log for log in self.logs}
             logs = [self._timed(log, held.get(log.key)) for log in source.logs()]
+            logs = list(map(self.amend, logs)) if self.amend else logs
             found = source.folder, source.problems(), source.watch_paths()
         except Exception as error:
             self.problems = [] if self._is_abandoned else [problem_of(self.key, error)]

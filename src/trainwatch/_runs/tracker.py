@@ -5,17 +5,19 @@ from __future__ import annotations
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
+from trainwatch._discovery.path_rules import is_within
 from trainwatch._discovery.tree import Tree
 from trainwatch._formats import registry
 from trainwatch._formats.source import Claim, ReadContext, Source
-from trainwatch._model.problem import Problem, ProblemKind
+from trainwatch._model.problem import Problem
 from trainwatch._model.run import Run
 from trainwatch._runs.folder_table import FolderTable
+from trainwatch._runs.job_desk import JobDesk
 from trainwatch._runs.naming import Namer
-from trainwatch._runs.ownership.by_process import Attacher
 from trainwatch._runs.ownership.by_values import Adopter
+from trainwatch._runs.ownership.homes import Tenure
 from trainwatch._runs.source_table import SourceTable
 from trainwatch._runs.tracked_source import TrackedSource
 from trainwatch._system import disks
@@ -33,13 +35,14 @@ class Tracker:
         context: ReadContext,
         logs: Sequence[str] = (),
         stall_after: float | None = None,
+        panes: Sequence[str] = (),
     ) -> None:
         self._roots = list(dict.fromkeys(map(os.path.abspath, paths)))
-        self._logs = [os.path.abspath(log) for log in logs]
         self._tree = Tree(self._roots, registry.FILE_RULES)
         self._sources = SourceTable(self._roots, context)
         self._folders = FolderTable(context, stall_after)
-        self._attacher, self._adopter = Attacher(self._roots, self._logs), Adopter()
+        self._jobs = JobDesk(self._roots, logs, panes, (self._sources, self._folders), context)
+        self._adopter = Adopter()
         self._namer = Namer(self._roots)
         self._quiet: deque[str] = deque()
         # For each device that has been asked about: a folder on it, and the bytes free there.
@@ -60,13 +63,19 @@ class Tracker:
         return len(self._sources.due), len(self._sources.by_key)
 
     def runs(self) -> list[Run]:
-        return self._namer.named(list(self._folders.runs()))
+        return self._namer.named(self._jobs.with_jobs(list(self._folders.runs())))
 
     def problems(self) -> list[Problem]:
-        absent = (log for log in self._logs if not os.path.exists(log))
-        missing = [Problem(log, "does not exist", ProblemKind.MISSING) for log in absent]
         unread = [p for folder in self._folders.by_path.values() for p in folder.problems]
-        return sorted(unread, key=lambda problem: problem.path) + missing + self._tree.problems()
+        unread.sort(key=lambda problem: problem.path)
+        return unread + self._jobs.problems() + self._tree.problems()
+
+    def show_all_jobs(self) -> None:
+        """From now on each of the user's training jobs is a run, wherever it is."""
+        self._jobs.attacher.all_jobs = self._poll_due = True
+
+    def see_gpu_users(self, pids: Collection[int]) -> None:
+        self._jobs.attacher.evidence.gpu_pids = pids
 
     def free_bytes(self, run: Run) -> int | None:
         """On its disk, as of the last poll. From now on each poll measures that disk."""
@@ -118,7 +127,7 @@ class Tracker:
             self._read_next()
         elif self._owners_due:
             self._owners_due = False
-            self._attach()
+            self._jobs.attach()
             self._refile(self._adopter.reconsider(self._sources.with_logs))
         elif stale:
             self._rebuild(next(iter(stale)))
@@ -150,8 +159,11 @@ class Tracker:
                 self._rebuild(path)
 
     def _file(self, source: TrackedSource) -> list[str]:
-        attached = (self._attacher.owners.get(path) for path in source.files)
-        owner = next(filter(None, attached), None) or self._adopter.owners.get(source.key)
+        home, adopter = self._jobs.owner_of(source), self._adopter.owners.get(source.key)
+        if home and home.tenure is Tenure.STRANGER and not adopter:
+            self._owners_due = True
+            return self._folders.withdraw(source.key)
+        owner = home.folder if home and home.tenure is Tenure.OWNER else adopter
         return self._folders.file(source, owner)
 
     def _refile(self, keys: Iterable[str]) -> None:
@@ -168,8 +180,8 @@ class Tracker:
 
     def _poll(self) -> None:
         # Processes first: whatever one wrote before it left is then read before it is judged.
-        self._attacher.look_at_processes(self._folders.by_path)
-        self._attach()
+        self.version += self._jobs.look(self._add_root)
+        self._jobs.attach()
         self._check_files()
         self._measure_disks()
         due = self._sources.due.keys()
@@ -177,11 +189,13 @@ class Tracker:
             if due.isdisjoint(folder.source_keys) and folder.judge():
                 self.version += 1
 
-    def _attach(self) -> None:
-        for path in self._attacher.reconsider(self._folders.by_path):
-            self._sources.set_claim(path, Claim.JOB_OUTPUT, path in self._attacher.owners)
-            if source := self._sources.of_file(path):
-                self._sources.due[source.key] = None
+    def _add_root(self, path: str) -> bool:
+        if any(is_within(path, root) for root in self._roots):
+            return False
+        self._roots.append(path)
+        self._tree.add_root(path)
+        self._poll_due = True  # Its runs are then there to be told of their processes.
+        return True
 
     def _check_files(self) -> None:
         run_folders = self._folders.by_path

@@ -119,4 +119,7 @@ def _notice(session: Session, stuck_for: float | None) -> Line:
         return [(shorten(loading.what, 34) + done, "warning")]
     if any(problem.kind is ProblemKind.SEARCH_LIMIT for problem in session.snapshot.problems):
         return [("Stopped looking for runs (7)", "warning")]
-    return [(f"runs: {session.run_filter}", "warning")] if session.run_filter else []
+    if session.run_filter:
+        return [(f"runs: {session.run_filter}", "warning")]
+    is_instead = session.snapshot.shows_jobs and session.snapshot.runs and session.paths
+    return [("No run in .; showing your jobs", "accent")] if is_instead else []

@@ -22,7 +22,8 @@ LINES = (
     ),
     LineDialect(
         re.compile(
-            rf"^(?P<step>\d+):\s+learn: (?P<learn_loss>{NUMBER})(?:\s+test: (?P<test_loss>{NUMBER}))?"
+            rf"^(?P<step>\d+):\s+learn: (?P<learn_loss>{NUMBER})"
+            rf"(?:\s+test: (?P<test_loss>{NUMBER}))?"
             r"(?:\s+best: \S+ \(\d+\))?"
         ),
         samples=("7:\tlearn: 0.68\ttest: 0.69\tbest: 0.69 (7)\ttotal: 5ms",),  # CatBoost

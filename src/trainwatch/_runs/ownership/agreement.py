@@ -14,6 +14,8 @@ from trainwatch._model.metrics import Kind
 from trainwatch._model.series import NO_STEP, Floats, Series
 
 _COMPARED = 16
+# As far as a progress bar rounds.
+_THREE_DIGITS = 5e-3
 
 
 def agreement(first: Log, second: Log, from_step: int = NO_STEP) -> list[bool]:
@@ -31,6 +33,25 @@ def agreement(first: Log, second: Log, from_step: int = NO_STEP) -> list[bool]:
         else:
             verdicts.append(_compare(ours, theirs, from_step))
     return min(filter(None, verdicts), key=lambda found: sum(found) / len(found), default=[])
+
+
+def retells(console: Log, other: Log) -> bool:
+    """Whether a console prints another log's values, though it counts its steps otherwise."""
+    if not console.traits.is_console or other.traits.is_console or console.traits.framework:
+        return False
+    theirs = _results_of(other)
+    for quantity, series in _results_of(console).items():
+        if (twin := theirs.get(quantity)) and (count := min(len(series), len(twin), _COMPARED)) > 1:
+            ours, told = series.values[:count], twin.values[:count]
+            with np.errstate(all="ignore"):
+                if ours[0] != ours[-1] and np.allclose(ours, told, _THREE_DIGITS, 6e-4):
+                    return True
+    return False
+
+
+def _results_of(log: Log) -> dict[str, Series]:
+    names = (name for name in log.series if metrics.kind(name) <= Kind.TASK)
+    return {metrics.quantity(name, metrics.Roles()): log.series[name] for name in names}
 
 
 def same_loss(first: float, second: float) -> bool:

@@ -1,121 +1,123 @@
-"""Ties console logs and running trainers to the runs that they belong to."""
+"""Ties running jobs, and what they print to, to the runs that they belong to."""
 
 from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import IntEnum
+from typing import NamedTuple
 
-from trainwatch._discovery.path_rules import is_within
-from trainwatch._formats import registry
-from trainwatch._formats.io.failures import READ_ERRORS
+from trainwatch._formats.pane.source import PaneRequest
+from trainwatch._runs.ownership.evidence import JobEvidence, pane_request
+from trainwatch._runs.ownership.homes import Home, HomeFinder, Tenure
 from trainwatch._runs.run_folder import RunFolder
-from trainwatch._system.processes import ProcessFinder, TrainingProcess
+from trainwatch._system.jobs import JobFinder, RunningJob
 
 
 class _Presence(IntEnum):
     NOTHING, FOLDER, OWN_LOGS = range(3)
 
 
-class Attacher:
-    def __init__(self, roots: Sequence[str], logs: Sequence[str]) -> None:
-        # Each console log to follow, with its run's folder.
-        self.owners: dict[str, str] = {}
-        self._roots, self._logs = roots, logs
-        self._finder = ProcessFinder()
-        self._given: dict[str, str] = {}
-        # Logs that trainers are writing, as of the last look, with their folders.
-        self._written: dict[str, str] = {}
-        # Logs that a trainer was seen to write: their folder, and the most that it has held.
-        self._seen: dict[str, tuple[str, _Presence]] = {}
-        self._proven: set[int] = set()
+class Tie(NamedTuple):
+    """Of a console, which is a file or a pane."""
 
-    def look_at_processes(self, folders: Mapping[str, RunFolder]) -> None:
+    home: Home
+    # None if the user named the console.
+    job: RunningJob | None = None
+    pane: PaneRequest | None = None
+    # The tree walk finds it too, so that its own place counts.
+    is_beneath_paths: bool = False
+
+
+class Attacher:
+    def __init__(
+        self,
+        roots: Sequence[str],
+        given: Mapping[str, PaneRequest | None],
+        clock: Callable[[], float],
+    ) -> None:
+        """`given` has the files and panes that the user named. `roots` may grow."""
+        # Each console to follow.
+        self.ties: dict[str, Tie] = {}
+        # The jobs that have a place here, as of the last look.
+        self.present: list[tuple[RunningJob, Home]] = []
+        self.all_jobs = False
+        self.evidence = JobEvidence(clock)
+        self._roots, self._given, self._finder = roots, given, JobFinder()
+        self._homes = HomeFinder(roots, self.evidence)
+        self._given_to: dict[str, str] = {}
+        self._written: dict[str, Tie] = {}
+        # Consoles that a job was seen to write, and the most that their folder has held.
+        self._seen: dict[str, tuple[Tie, _Presence]] = {}
+
+    def find_jobs(self, folders: Mapping[str, RunFolder]) -> dict[str, float]:
+        """Returns the output folders that are to be searched, with when their jobs began."""
+        may_be_live = not folders or any(folder.may_be_live for folder in folders.values())
+        if self.all_jobs or may_be_live:
+            self._finder.scan()
+        self.evidence.keep_only(self._finder.jobs)
+        training = filter(self.evidence.trains, self._finder.jobs if self.all_jobs else ())
+        return {path: j.process.started for j in training for path in self._homes.output_folders(j)}
+
+    def place_jobs(self, folders: Mapping[str, RunFolder]) -> None:
         """Folders are told of theirs."""
-        wanted = not folders or any(folder.may_be_live for folder in folders.values())
-        self._written = self._of_processes(folders) if wanted else {}
+        if jobs := self._finder.jobs:
+            self._homes.refresh()
+        self.present = [(j, h) for j in jobs for h in self._homes.homes(j, folders, self.all_jobs)]
+        pids, ties = defaultdict[str, set[int]](set), defaultdict[str, list[Tie]](list)
+        by_hand = {pane.address.target for pane in self._given.values() if pane}
+        for job, home in self.present:
+            pids[home.folder] |= job.pids if home.tenure is Tenure.OWNER else set()
+            for path in job.outputs.files:
+                near = self._homes.respelled(path)
+                ties[near or path].append(Tie(home, job, None, near is not None))
+            if (pane := pane_request(job)) and not by_hand:
+                ties[pane.key].append(Tie(home, job, pane))
+        for path, folder in folders.items():
+            folder.see_processes(pids.get(path, ()))
+        # A log that several runs share, as nohup.out may be, says nothing sure of any.
+        self._written = {
+            key: found[0]
+            for key, found in ties.items()
+            if len(found) == 1
+            or {tie.home for tie in found} == {Home(found[0].home.folder, Tenure.OWNER)}
+        }
 
     def reconsider(self, folders: Mapping[str, RunFolder]) -> set[str]:
-        """Returns the logs whose owner has changed."""
+        """Returns the consoles whose tie has changed."""
         self._remember(folders)
-        before = self.owners
-        self.owners = {log: path for log, (path, _) in self._seen.items()}
-        self.owners |= self._named_by_user(folders)
-        return {log for log, _ in before.items() ^ self.owners.items()}
+        before = self.ties
+        self.ties = {key: tie for key, (tie, _) in self._seen.items()} | self._by_user(folders)
+        return {key for key in {*before, *self.ties} if before.get(key) != self.ties.get(key)}
 
     def _remember(self, folders: Mapping[str, RunFolder]) -> None:
-        """A log outlives its process, to tell how that ended, but not its run."""
-        paths, seen = {log: path for log, (path, _) in self._seen.items()} | self._written, {}
-        for log, path in paths.items():
-            now = _presence(path, folders.get(path), paths)
-            most = now if log in self._written else max(now, self._seen[log][1])
-            if now == most and os.path.exists(log):
-                seen[log] = path, most
+        """A console outlives its process, to tell how that ended, but not its run."""
+        ties, seen = {key: tie for key, (tie, _) in self._seen.items()} | self._written, {}
+        for key, tie in ties.items():
+            now = _presence(tie.home, folders.get(tie.home.folder), ties)
+            most = now if key in self._written else max(now, self._seen[key][1])
+            if now == most and (tie.pane or os.path.exists(key)):
+                seen[key] = tie, most
         self._seen = seen
 
-    def _is_proven(self, trainer: TrainingProcess) -> bool:
-        if trainer.pid not in self._proven and any(map(_trains, trainer.logs)):
-            self._proven = self._proven & self._finder.trainers.keys() | {trainer.pid}
-        return trainer.pid in self._proven
-
-    def _named_by_user(self, folders: Mapping[str, RunFolder]) -> dict[str, str]:
-        """Until a run shows up, such a log is one by itself. Then it stays with that run."""
-        for log in self._logs:
-            with_runs = {
-                p for p, folder in folders.items() if set(folder.source_keys) - {*self._logs}
-            }
-            if self._given.get(log) not in with_runs:
-                root = self._roots[0]
-                newest = max(
-                    sorted(with_runs), key=lambda path: folders[path].updated, default=None
-                )
-                self._given[log] = newest or (
+    def _by_user(self, folders: Mapping[str, RunFolder]) -> dict[str, Tie]:
+        """Until a run shows up, such a console is one by itself. Then it stays with that run."""
+        ties = {}
+        for key, pane in self._given.items():
+            with_runs = {p for p, f in folders.items() if set(f.source_keys) - {*self._given}}
+            if self._given_to.get(key) not in with_runs:
+                newest = max(sorted(with_runs), key=lambda p: folders[p].updated, default=None)
+                root = self._roots[0] if self._roots else ""
+                self._given_to[key] = newest or (
                     os.path.dirname(root) if os.path.isfile(root) else root
                 )
-        return self._given
-
-    def _of_processes(self, folders: Mapping[str, RunFolder]) -> dict[str, str]:
-        self._finder.scan()
-        roots = {os.path.realpath(root): root for root in self._roots if self._finder.trainers}
-        by_folder = defaultdict[str, list[TrainingProcess]](list)
-        for trainer in self._finder.trainers.values():
-            for named, is_output in trainer.folders.items():
-                path = _respelled(named, roots)
-                # Any script may be handed the folder, as to plot it. A trainer shows more.
-                if not (path and (is_output or trainer.named_so or self._is_proven(trainer))):
-                    continue
-                # Some trainers make the run's folder inside the one that they are given.
-                awaited = (is_output or path in self._roots) and not os.path.isfile(path)
-                if path in folders or (awaited and not any(is_within(f, path) for f in folders)):
-                    by_folder[path].append(trainer)
-        owners = defaultdict[str, set[str]](set)
-        for path, trainers in by_folder.items():
-            for log in (log for trainer in trainers for log in trainer.logs):
-                owners[_respelled(log, roots) or log].add(path)
-        for path, folder in folders.items():
-            folder.see_processes(trainer.pid for trainer in by_folder.get(path, ()))
-        # A log that several jobs share, as nohup.out may be, says nothing sure of any.
-        return {log: paths.pop() for log, paths in owners.items() if len(paths) == 1}
+            ties[key] = Tie(Home(self._given_to[key], Tenure.OWNER), pane=pane)
+        return ties
 
 
-def _presence(path: str, folder: RunFolder | None, attached: Collection[str]) -> _Presence:
-    if not os.path.isdir(path):
+def _presence(home: Home, folder: RunFolder | None, attached: Collection[str]) -> _Presence:
+    if not os.path.isdir(home.folder):
         return _Presence.NOTHING
     has_own = folder is not None and any(key not in attached for key in folder.source_keys)
-    return _Presence.OWN_LOGS if has_own else _Presence.FOLDER
-
-
-def _trains(log: str) -> bool:
-    try:
-        return registry.shows_training(log)
-    except READ_ERRORS:
-        return False
-
-
-def _respelled(real: str, roots: Mapping[str, str]) -> str | None:
-    """A resolved path as it is spelled beneath the user's paths, if it is beneath one."""
-    for real_root, root in roots.items():
-        if is_within(real, real_root):
-            return os.path.normpath(os.path.join(root, os.path.relpath(real, real_root)))
-    return None
+    return _Presence.OWN_LOGS if has_own and home.tenure is Tenure.OWNER else _Presence.FOLDER

@@ -10,8 +10,9 @@ import numpy as np
 
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._model.log import Log
-from trainwatch._runs.ownership.agreement import agreement, same_loss
+from trainwatch._runs.ownership.agreement import agreement, retells, same_loss
 from trainwatch._runs.ownership.in_folder import same_stem
+from trainwatch._runs.printed_steps import with_steps
 from trainwatch._runs.tracked_source import TrackedSource
 
 # The folders of one job's loggers, such as `csv_logs/name/version_0`, part within this many levels.
@@ -69,7 +70,7 @@ class Adopter:
         for key, matches in sorted(item for item in self._matches.items() if item[1]):
             stray = self._logs[key]
             neighbours = by_folder[stray.provenance.folder].items()
-            if stray.traits.framework:
+            if stray.traits.framework or stray.traits.is_console:
                 folders = {self._logs[match].provenance.folder for match in matches}
                 if len(folders) == 1:
                     silent = (k for k, n in neighbours if not n.series and same_stem(n, stray))
@@ -91,6 +92,7 @@ class _Candidates:
     def __init__(self, logs: dict[str, Log]) -> None:
         self._logs = logs
         self._marking = [key for key, log in logs.items() if log.traits.marks_output_folder]
+        self._files = [key for key, log in logs.items() if not log.traits.is_console]
         self._by_opening = defaultdict[object, list[str]](list)
         for key, log in logs.items():
             if not log.traits.framework and not log.traits.is_console and log.loss:
@@ -101,14 +103,20 @@ class _Candidates:
         if stray.traits.framework:
             # As `nohup.out` beside `out/`, or `logs/` beside `results/`.
             return [k for k in self._marking if is_within(self._logs[k].provenance.folder, folder)]
+        if stray.traits.is_console:
+            beneath = ((key, self._logs[key].provenance.folder) for key in self._files)
+            return [key for key, own in beneath if own != folder and is_within(own, folder)]
         alike = self._by_opening.get(_opening(stray), ())
         return [key for key in alike if _may_be_twins(stray, self._logs[key])]
 
 
 def _may_be_stray(log: Log) -> bool:
     placed = log.provenance.attached or log.provenance.named
-    comparable = log.loss is not None and not log.positional
-    return comparable and not placed and bool(log.traits.framework or log.traits.family)
+    comparable = log.loss is not None and (log.traits.is_console or not log.positional)
+    traits = log.traits
+    return (
+        comparable and not placed and bool(traits.framework or traits.family or traits.is_console)
+    )
 
 
 def _opening(log: Log) -> object:
@@ -126,6 +134,9 @@ def _may_be_twins(stray: Log, other: Log) -> bool:
 
 
 def _tells_the_same(stray: Log, other: Log) -> bool:
+    if stray.traits.is_console and not stray.traits.framework:
+        return retells(stray, other)
+    stray = with_steps([stray, other], None)[0]
     ours, theirs = stray.loss, other.loss
     # One point rules out nearly every pair, at little cost.
     if not (ours and theirs and same_loss(ours.first.value, theirs.nearest(ours.first.step).value)):

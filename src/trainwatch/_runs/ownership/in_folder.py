@@ -6,13 +6,18 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from trainwatch._model.log import Log
-from trainwatch._runs.ownership.agreement import agreement
+from trainwatch._model.series import Series
+from trainwatch._runs.ownership.agreement import agreement, retells
 
 # A bare traceback is the job's own only in a file that is called like its output.
 _JOB_OUTPUT = re.compile(
     r"(?i)^(slurm|nohup|train|std|out|err|job|debug|log\b)|\.(out|err|[oe]\d+)$"
 )
+_AROUND = 3
+_SAME_LEVEL = 0.1
 
 
 def split_into_runs(logs: Sequence[Log]) -> list[list[Log]]:
@@ -25,7 +30,7 @@ def split_into_runs(logs: Sequence[Log]) -> list[list[Log]]:
         else:
             loose.append(log)
     runs = list(groups.values())
-    for log in sorted(loose, key=lambda n: (not n.series, n.traits.is_console, n.positional)):
+    for log in sorted(loose, key=_turn_of):
         # Of the runs in one file, the last is the newest.
         newest_first = sorted(runs, key=lambda run: max(member.written for member in run))[::-1]
         newest_first.sort(key=lambda run: not any(same_stem(log, member) for member in run))
@@ -34,6 +39,12 @@ def split_into_runs(logs: Sequence[Log]) -> list[list[Log]]:
         elif log.series or not log.traits.is_console or _stands_alone(log, bool(runs)):
             runs.append([log])
     return runs
+
+
+def _turn_of(log: Log) -> tuple[object, ...]:
+    """Consoles come in the order of their launches."""
+    is_console = log.traits.is_console
+    return not log.series, is_console, log.positional, log.written if is_console else 0.0
 
 
 def same_stem(first: Log, second: Log) -> bool:
@@ -55,12 +66,17 @@ def _stands_alone(console: Log, has_company: bool) -> bool:
     )
     under_way = total and (crash or (console.step or 0) < total or is_sure)
     never_began = crash and _is_job_output(console)
-    asked_for = console.provenance.named or console.provenance.attached
+    asked_for = console.provenance.named or console.provenance.attached or console.provenance.lodger
     return bool(asked_for or ((under_way or never_began) and (is_sure or not has_company)))
 
 
 def _belongs(log: Log, run: list[Log]) -> bool:
-    if log.provenance.attached:
+    processes = {member.launch.process for member in run if member.job}
+    if log.provenance.attached or (log.job and log.launch.process in processes):
+        return True
+    if log.provenance.lodger and (processes or not log.series):
+        return False
+    if any(retells(log, member) for member in run):
         return True
     if run[0].run_id and not log.traits.is_console:
         return False  # A table of several runs may be an export, which holds a copy of this log.
@@ -69,13 +85,40 @@ def _belongs(log: Log, run: list[Log]) -> bool:
     if not log.series and log.traits.is_console:
         return _is_its_console(log, run, same_total)
     verdicts = [agreement(log, member) for member in run]
-    if any(sum(verdict) * 2 > len(verdict) for verdict in verdicts):
+    if any(sum(verdict) * 2 > len(verdict) for verdict in verdicts) or _continues(log, run):
         return True
     # An output folder that was used again holds several launches of one run.
     framework = log.traits.framework
     is_launch = framework and (log.traits.is_console or total or log.launch.seconds)
     in_its_folder = any(member.traits.family == framework for member in run)
     return bool(is_launch and in_its_folder and (same_total or not any(verdicts)))
+
+
+def _continues(console: Log, run: list[Log]) -> bool:
+    """As the log of the next Slurm job does: the same lines, from where the last had come to."""
+    loss = console.loss
+    before = [m for m in run if m.traits.is_console and m.loss and m.written <= console.written]
+    if not (console.traits.is_console and loss and before) or console.positional:
+        return False
+    last = max(before, key=lambda member: member.written)
+    old = last.loss
+    assert old is not None
+    stride = int(np.diff(old.steps[-2:]).sum()) or 1
+    totals = {console.progress.max_steps, last.progress.max_steps} - {None}
+    is_alike = old.name == loss.name and len(totals) <= 1 and not last.ending.finished
+    resumes = old.first.step + stride < loss.first.step <= (last.step or 0) + 2 * stride
+    return is_alike and resumes and _is_near(loss, old)
+
+
+def _is_near(new: Series, old: Series) -> bool:
+    """Whether a loss goes on at about the level that another had at that step."""
+    at = old.count_before(new.first.step)
+    around, opening = old.values[max(at - _AROUND, 0) : at + _AROUND], new.values[:_AROUND]
+    around, opening = around[np.isfinite(around)], opening[np.isfinite(opening)]
+    if not (len(around) and len(opening)):
+        return False
+    level, spread = float(np.median(around)), float(around.max()) - float(around.min())
+    return abs(float(np.median(opening)) - level) <= 2 * spread + _SAME_LEVEL * abs(level)
 
 
 def _is_its_console(console: Log, run: list[Log], same_total: bool) -> bool:

@@ -6,6 +6,7 @@ from trainwatch._analysis import advisor
 from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Kind
+from trainwatch._model.problem import ProblemKind
 from trainwatch._plotting.panels import main_names
 from trainwatch._reports.phrases import SEVERITY_MARKS
 from trainwatch._text.spans import Line, box, first_lines, wrap
@@ -118,11 +119,16 @@ class OverviewView(ChartView):
             if run.ended
             else "No metrics yet. Trainer buffers what it prints, and writes its state at saves."
         )
+        causes = [p.message for p in run.problems if p.kind is ProblemKind.NO_METRICS]
+        text = f"No metrics{'' if run.ended else ' yet'}: {causes[0]}." if causes else text
         lines = [[], *wrap(text, width - 4, "", (" ", ""))]
-        if not run.ended:
+        if not (run.ended or causes):
             lines += [[], *([(" ", ""), *line] for line in ways_to_go_live(width - 4))]
         elif run.tail:
-            lines += [[], *([(f" {line}", "dim")] for line in run.tail[-max(height - 5, 1) :])]
+            lines += [
+                [],
+                *([(f" {line}", "dim")] for line in run.tail[-max(height - len(lines) - 3, 1) :]),
+            ]
         return box(lines, width, height, [("Metrics", "bold")])
 
     def do_first(self) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from trainwatch._reports.phrases import LOOKED_FOR, WAYS_TO_GO_LIVE
+from trainwatch._reports.phrases import LOOKED_FOR, NO_JOBS, WAYS_TO_GO_LIVE
 from trainwatch._text.spans import Line, box, wrap
 from trainwatch._tui.session import Session
 
@@ -17,18 +17,21 @@ def ways_to_go_live(width: int) -> list[Line]:
 
 def waiting(session: Session, width: int, height: int) -> list[Line]:
     snapshot, room = session.snapshot, width - 4
+    places = ", ".join(session.paths)
     if snapshot.runs:
         title, lines = (
             "No run matches",
             wrap(f"No run matches {session.run_filter!r}. Escape clears the filter.", room),
         )
     elif not snapshot.complete:
-        title, lines = "Reading", wrap(f"Looking in {', '.join(session.paths)}", room, "dim")
-    else:
         title, lines = (
-            "Waiting for a run",
-            wrap(f"Nothing in {', '.join(session.paths)} yet.", room, "bold"),
+            "Reading",
+            wrap(f"Looking in {places}" if places else "Looking for jobs", room, "dim"),
         )
+    else:
+        lacking = [f"nothing in {places} yet"] * bool(places) + [NO_JOBS] * snapshot.shows_jobs
+        text = ", and ".join(lacking) or "nothing in the pane yet"
+        title, lines = "Waiting for a run", wrap(f"{text[0].upper()}{text[1:]}.", room, "bold")
         for problem in snapshot.problems[:5]:
             lines += wrap(str(problem), room, "", ("! ", "warning bold"))
         lines += [[], *wrap(f"A run shows up as soon as one of these does: {LOOKED_FOR}.", room)]

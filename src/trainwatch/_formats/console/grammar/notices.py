@@ -12,8 +12,8 @@ _STEPS = r"(?:steps|iters?|iterations|updates?|timesteps)"
 _TOTALS = (
     (
         "steps",
-        rf"(?<![\w.])(?:(?:max|total|num|train)(?:[_ -](?:train|training|optimization))?[_ -]{_STEPS}"
-        rf"|training\.*, iters){_SETTING}",
+        r"(?<![\w.])(?:(?:max|total|num|train)(?:[_ -](?:train|training|optimization))?"
+        rf"[_ -]{_STEPS}|training\.*, iters){_SETTING}",
     ),
     (
         "epochs",
@@ -30,7 +30,8 @@ _FINISH = re.compile(
     r"|Trainer\.fit` stopped"
 )
 _EARLY_STOP = re.compile(
-    r"(?i)early.?stop(ping|ped)( (triggered|at|after|activated)\b|[.!]*\s*$)|stopping (training )?early"
+    r"(?i)early.?stop(ping|ped)( (triggered|at|after|activated)\b|[.!]*\s*$)"
+    r"|stopping (training )?early"
 )
 _DURATION = r"(?:\d+ days?, )?\d+:\d\d(?::\d\d)?|(?:[\d.]+ ?(?:d|h|m|s|min|sec)\b ?){1,3}"
 _REMAINING = re.compile(rf"(?i)\b(?:eta|remaining(?: time)?|time left)[:= ] *({_DURATION})")

@@ -24,7 +24,8 @@ _VALUE = re.compile(
     r"(?<![\w.@/\\])(?<![\w.]-)(?:(?<!\d:)|(?<=[A-Za-z@_]\d:)|(?<=[A-Za-z@_-]\d\d:))"
     rf"(?:\d+/\d+ ?\( *(?P<share>[\d.]+\d|\d)%\)|(?P<number>{NUMBER})(?![\d/]|[:.-]\d)"
     rf"(?:(?P<unit>{_UNIT})|(?![A-Za-z_]))"
-    rf"(?: ?\( *(?:(?P<mean>{NUMBER})\w?|(?P<side>[A-Za-z]{{3,10}})|[-+\d.,/ %]{{1,30}}z?|\+nanz)\))?)"
+    rf"(?: ?\( *(?:(?P<mean>{NUMBER})\w?|(?P<side>[A-Za-z]{{3,10}})"
+    r"|[-+\d.,/ %]{1,30}z?|\+nanz)\))?)"
 )
 # Read from the number backwards: its wrapping, the sign that ties it to a name, and a unit.
 _LINK = re.compile(

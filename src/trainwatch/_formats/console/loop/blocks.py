@@ -95,9 +95,8 @@ class Blocks:
         is_result = any(value.weight >= Weight.SCORE for value in layout.values)
         if self._open is None:
             self._open = Entry(times=times_of(line, layout)) if is_result else None
-        elif not (is_result or self._open.step):
-            if all(metrics.kind(value.name) not in _KEPT_ALONE for value in layout.values):
-                return
+        elif not (is_result or self._open.step or _has_rate_or_norm(layout)):
+            return
         if self._open:
             self._open.absorb(line, layout, self._side_for(has_sides))
             self._side_is_used |= is_result
@@ -117,3 +116,7 @@ class Blocks:
         entry.epoch = count_of(line, layout.epoch) or entry.epoch
         steps = filter(None, (entry.step, count_of(line, layout.step)))
         entry.step = min(steps, key=lambda step: counters.doubt_of(step.word), default=None)
+
+
+def _has_rate_or_norm(layout: Layout) -> bool:
+    return any(metrics.kind(value.name) in _KEPT_ALONE for value in layout.values)

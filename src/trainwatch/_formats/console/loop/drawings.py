@@ -87,15 +87,15 @@ class Drawings:
 
     def _follow(self, entry: Entry, held: Entry, count: Count, last: Count) -> None:
         recorder = self._recorder
+        is_after_last = self._is_left and last.is_complete and not (recorder.epoch or entry.epoch)
         if count.total != last.total and not self._has_results and not self.has_restarted:
             recorder.start_over()
         elif count.value < last.value:
             self.keep_mean()
             self.has_restarted = True
-        elif self._is_left and last.is_complete and recorder.epoch is None and entry.epoch is None:
+        elif is_after_last and self.leads and repr(entry.trained) != repr(held.trained):
             # Only each epoch's last drawing is there, as in a terminal's scrollback.
-            if repr(entry.trained) != repr(held.trained) and self.leads:
-                recorder.advance(Entry(step=count._replace(value=0), is_drawn=True))
+            recorder.advance(Entry(step=count._replace(value=0), is_drawn=True))
         # tqdm draws once more as it closes, after the traceback.
         advanced = bool(recorder.crash.cause) and count.value > last.value
         self._advances_since_crash = self._advances_since_crash + 1 if advanced else 0

@@ -55,7 +55,6 @@ class LoopHints:
     has_epochs: bool = False
     several_each_epoch: bool = False
     steps_restart: bool | None = None
-    bar_shows_means: bool = False
 
     def learn(self, **found: object) -> None:
         if any(getattr(self, name) != value for name, value in found.items()):
@@ -81,12 +80,12 @@ class Lead:
             return True
         lead, seen = hints.lead, self._sightings[stream]
         found = {"lead": stream, "lead_weight": entry.weight, "lead_sightings": seen}
+        enough = _FAR_DENSER * (max(hints.lead_sightings, self.sightings) + 1)
         is_shown = seen >= min(_SIGHTINGS_TO_LEAD, self.sightings)
         if lead is None or (stream.grade > lead.grade and is_shown):
             hints.learn(**found, steps_restart=None, several_each_epoch=False)
-        elif self._may_outnumber(entry, stream):
-            if seen > _FAR_DENSER * (max(hints.lead_sightings, self.sightings) + 1):
-                hints.learn(**found, steps_restart=None, deposed=hints.deposed | {lead})
+        elif seen > enough and self._may_outnumber(entry, stream):
+            hints.learn(**found, steps_restart=None, deposed=hints.deposed | {lead})
         return False
 
     def _may_outnumber(self, entry: Entry, stream: Stream) -> bool:

@@ -1,0 +1,1 @@
+"""A tmux pane as a console log."""

@@ -1,0 +1,156 @@
+"""Follows what one job prints to a tmux pane."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trainwatch._discovery.stamps import stamp_of
+from trainwatch._formats.console.reader import ConsoleReader, shows_training
+from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.io.content import Content
+from trainwatch._formats.io.file_source import sourced
+from trainwatch._formats.pane.stitching import Stitcher, command_line_in
+from trainwatch._formats.source import ReadContext
+from trainwatch._model.log import Log, Process, Provenance
+from trainwatch._model.problem import Problem, ProblemKind
+from trainwatch._system import processes, tmux
+from trainwatch._system.tmux import Capture, PaneAddress
+
+_RECENT_ROWS = 100
+_SCROLLED = "the start of the job's output has scrolled out of the pane, or was cleared"
+_MISSED = "lines scrolled out of the pane between two looks; raise tmux's history-limit"
+
+
+class PaneRequest(NamedTuple):
+    key: str
+    address: PaneAddress
+    # Of the job, unless the user named the pane.
+    process: Process | None = None
+    terminal: str | None = None
+    typed_names: tuple[str, ...] = ()
+
+
+class _PaneReader(ConsoleReader):
+    format = "tmux"
+    label = "tmux pane"
+    is_scrollback = True
+
+
+def pane_prints_metrics(request: PaneRequest, dialects: Dialects) -> bool:
+    capture = tmux.capture(request.address)
+    start = _job_start_in(capture, request)
+    # With no sign of where the job began, the metrics may be an earlier job's.
+    is_own = start is not None or capture.has_overflowed or not capture.runs_shell
+    text = "\n".join(capture.lines[start:]).encode()
+    return is_own and capture.terminal == request.terminal and shows_training(text, dialects)
+
+
+def _job_start_in(capture: Capture, request: PaneRequest) -> int | None:
+    line = command_line_in(capture.lines, request.typed_names) if request.typed_names else None
+    return None if line is None else line + 1
+
+
+class PaneSource:
+    def __init__(self, dialects: Dialects, request: PaneRequest, context: ReadContext) -> None:
+        self._request, self._context, self._address = request, context, request.address
+        self._reader, self._stitcher = _PaneReader("", "", dialects), Stitcher()
+        self.folder, self._path = "", f"tmux pane {request.address.target}"
+        self._recent: list[str] | None = None
+        self._size_read, self._modified = -1, 0.0
+        self._is_over = self._is_fresh = False
+        self._logs: Sequence[Log] = ()
+        self._notes: dict[str, Problem] = {}
+        self._trouble: Problem | None = None
+        self._told: Sequence[Problem] = ()
+
+    def changed(self, thorough: bool) -> bool:
+        self._look()
+        self._is_fresh = len(self._stitcher.text) != self._size_read or self._all() != self._told
+        return self._is_fresh
+
+    def read(self) -> None:
+        if not self._is_fresh:
+            self._look()
+        self._is_fresh, self._told, text = False, self._all(), self._stitcher.text
+        self._size_read = len(text)
+        if self._recent is None:
+            return
+        content = Content(lambda at, count: bytes(text[at : at + count]), len(text), 0, None)
+        [log] = self._reader.read(content)
+        if self._is_over and self._logs and (log.step or 0) < (self._logs[0].step or 0):
+            return  # The next job in the pane has begun already.
+        whence = Provenance(
+            self._request.key,
+            self._path,
+            self.folder,
+            self._reader.format,
+            self._reader.label,
+            self._modified,
+            attached=True,
+        )
+        log = sourced(log, whence)
+        self._logs = [dataclasses.replace(log, problems=(*log.problems, *self._notes.values()))]
+
+    def logs(self) -> Sequence[Log]:
+        return self._logs
+
+    def problems(self) -> Sequence[Problem]:
+        return [self._trouble] if self._trouble else []
+
+    def watch_paths(self) -> Sequence[str]:
+        return ()
+
+    def _all(self) -> list[Problem]:
+        return [*self._notes.values(), *self.problems()]
+
+    def _look(self) -> None:
+        if self._is_over:
+            return
+        # Asked first, so that the last capture holds all that the job printed.
+        process = self._request.process
+        self._is_over = process is not None and not processes.is_alive(process)
+        try:
+            self._follow() if self._recent is not None else self._begin()
+            self._trouble = None
+        except tmux.PaneGoneError as error:
+            self._is_over = True
+            if self._recent is None:
+                self._trouble = Problem(self._path, str(error), ProblemKind.UNREADABLE)
+        except tmux.TmuxError as error:
+            self._trouble = Problem(self._path, str(error), ProblemKind.UNREADABLE)
+
+    def _begin(self) -> None:
+        capture = tmux.capture(self._address)
+        if self._request.terminal not in (None, capture.terminal):
+            raise tmux.PaneGoneError(
+                f"the job writes to {self._request.terminal}, not to this pane"
+            )
+        self._address = self._address._replace(target=capture.pane_id)
+        self.folder, self._recent = capture.folder, []
+        start = _job_start_in(capture, self._request)
+        self._stitcher.pass_over(capture.lines[: start or 0])
+        if start is None and (
+            capture.has_overflowed or (capture.runs_shell and self._request.process)
+        ):
+            self._note(_SCROLLED)
+        self._stitcher.take(capture.lines)
+        # A terminal's time is that of its last output, to within eight seconds.
+        stamp = stamp_of(capture.terminal)
+        self._modified = stamp.modified if stamp else self._context.clock()
+
+    def _follow(self) -> None:
+        capture = tmux.capture(self._address, _RECENT_ROWS)
+        if capture.is_covered or capture.lines == self._recent:
+            return
+        self._recent, size = capture.lines, len(self._stitcher.text)
+        if not (capture.is_whole or self._stitcher.overlaps(capture.lines)):
+            capture = tmux.capture(self._address)
+        if not self._stitcher.take(capture.lines) and capture.has_overflowed:
+            self._note(_MISSED)
+        if len(self._stitcher.text) > size:
+            self._modified = self._context.clock()
+
+    def _note(self, cause: str) -> None:
+        self._notes[cause] = Problem(self._path, cause, ProblemKind.SKIPPED)

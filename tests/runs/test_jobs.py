@@ -1,0 +1,147 @@
+"""Finding the user's jobs by their processes."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from trainwatch._model.run import Gpu
+from trainwatch._system.command_lines import read_command
+
+from support.panes import until
+from support.runs import command, following, history, save, write
+
+WAITS = "import sys; print('ready', file=sys.stderr, flush=True); sys.stdin.read()\n"
+PRINTS = "for step in (1, 2, 3): print(f'step {step} loss 0.{9 - step}', flush=True)\n" + WAITS
+WITH_WORKERS = f"""
+import multiprocessing, os, subprocess, sys, time
+if __name__ == "__main__":
+    if "LOCAL_RANK" not in os.environ:
+        for rank in "01":
+            subprocess.Popen([sys.executable, *sys.argv], env={{**os.environ, "LOCAL_RANK": rank}})
+    for method in ("fork", "spawn"):
+        context = multiprocessing.get_context(method)
+        context.Process(target=time.sleep, args=[60], daemon=True).start()
+    {WAITS}
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts a script in the test's folder. It lives until the test ends."""
+
+    def started(name, text, *flags, output=os.devnull, readies=1):
+        words = [sys.executable, write(tmp_path / name, text), *map(str, flags)]
+        pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with open(output, "w") as file:
+            process = subprocess.Popen(words, cwd=tmp_path, stdout=file, **pipes)
+        stack.enter_context(process)
+        stack.callback(process.stdin.close)
+        assert all(process.stderr.readline() for _ in range(readies))
+        return process
+
+    with ExitStack() as stack:
+        yield started
+
+
+def jobs_in(folder, pipeline=None):
+    """Other tests' jobs are running too."""
+    snapshot = (pipeline or following(jobs=True, clock=time.time)).refresh()
+    return [run for run in snapshot.runs if run.path.is_relative_to(folder)]
+
+
+def test_jobs_are_found_with_and_without_an_output_folder(tmp_path, start):
+    start("train.py", WAITS, "--output_dir", "out", "--learning_rate", "1e-3")
+    save(tmp_path / "out", history(50))
+    start("main.py", PRINTS, output=tmp_path / "a.txt")
+    runs = json.loads(command("--jobs", "--json").stdout)["runs"]
+    found = {r["path"]: (r["step"], r["status"]) for r in runs if str(tmp_path) in r["path"]}
+    assert found == {str(tmp_path / "out"): (50, "running"), str(tmp_path): (3, "running")}
+
+
+def test_ranks_and_workers_are_one_job(tmp_path, start):
+    job = start("train.py", WITH_WORKERS, readies=3)
+    [run] = jobs_in(tmp_path)
+    assert job.pid in run.pids
+    assert len(run.pids) >= 9
+
+
+def test_the_jobs_of_a_sweep_are_apart_and_their_driver_is_none(tmp_path, start):
+    write(tmp_path / "train.py", WAITS)
+    starts = "[subprocess.Popen([sys.executable, 'train.py', '--lr', lr]) for lr in '12']"
+    start("tune.py", f"import subprocess, sys\n{starts}\n{WAITS}", readies=3)
+    runs = jobs_in(tmp_path)
+    assert sorted(run.config["lr"] for run in runs) == [1, 2]
+    assert len({run.name for run in runs}) == 2
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "tail -f train.log",
+        "vim train.py",
+        "python -m tensorboard.main --logdir train",
+        "python /env/bin/jupyter-lab train.ipynb",
+        "python -m ipykernel_launcher -f kernel.json",
+        "python evaluate.py --output_dir out",
+        "python",
+    ],
+)
+def test_viewers_and_other_work_are_no_jobs(line):
+    assert read_command(line.split(), "/") is None
+
+
+def test_a_job_that_starts_later_appears_and_stays_when_it_ends(tmp_path, start):
+    pipeline = following(jobs=True, clock=time.time)
+    assert jobs_in(tmp_path, pipeline) == []
+    job = start("train.py", PRINTS, output=tmp_path / "a.txt")
+    assert [run.status for run in jobs_in(tmp_path, pipeline)] == ["running"]
+    job.stdin.close()
+    job.wait()
+    assert [(run.status, run.step) for run in jobs_in(tmp_path, pipeline)] == [("stopped", 3)]
+
+
+def test_a_script_is_a_job_by_its_gpu(tmp_path, start):
+    job, pipeline = start("main.py", WAITS), following(jobs=True, clock=time.time)
+    assert jobs_in(tmp_path, pipeline) == []
+    pipeline.see_gpus((Gpu(0, "card", *[None] * 5, pids=frozenset([job.pid])),))
+    assert [run.name for run in jobs_in(tmp_path, pipeline)] == ["main.py"]
+
+
+def test_a_script_is_a_job_by_the_metrics_file_that_it_keeps_open(tmp_path, start):
+    write(tmp_path / "exp" / "metrics.csv", "step,loss\n1,2\n2,1\n")
+    job = start("main.py", f"file = open('exp/metrics.csv', 'a')\n{WAITS}")
+    [run] = jobs_in(tmp_path)
+    assert (run.path, run.step, run.pids) == (tmp_path / "exp", 2, {job.pid})
+
+
+def test_older_runs_in_a_jobs_folder_are_not_jobs(tmp_path, start):
+    save(tmp_path / "runs" / "old", history(50), at=time.time() - 3 * 86400)
+    job = start("train.py", WAITS, "--output_dir", "runs")
+    save(tmp_path / "runs" / "new", history(20), at=time.time() + 1)
+    pipeline = following(jobs=True, clock=time.time)
+    until(lambda: [r.pids for r in jobs_in(tmp_path, pipeline)] == [{job.pid}])
+
+
+def test_a_job_that_cannot_be_read_is_named_with_what_would_help(tmp_path, start):
+    master, terminal = os.openpty()
+    job = start("train.py", WAITS, "--output_dir", "out", output=os.ttyname(terminal))
+    (tmp_path / "out").mkdir()
+    [run] = jobs_in(tmp_path)
+    done = command(tmp_path / "out", "--json")
+    assert done.returncode == 2
+    for text in (run.problems[0].message, done.stderr):
+        assert f"process {job.pid} (train.py) prints to " in text
+        assert os.ttyname(terminal) in text or "tmux" in text
+    os.close(master)
+    os.close(terminal)
+
+
+def test_secrets_on_a_command_line_are_masked(tmp_path, start):
+    start("train.py", PRINTS, "--hub_token", "s3cr3t-value", output=tmp_path / "a.txt")
+    [run] = jobs_in(tmp_path)
+    assert "s3cr3t" not in run.config["hub_token"]

@@ -1,0 +1,233 @@
+"""Jobs in a real tmux, each started before the monitor."""
+
+import json
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trainwatch._formats.pane.stitching import Stitcher
+
+from support.panes import own_tmux, until
+from support.runs import bar, command, following, history, only, read_one, save, write
+from support.terminal import TRAINWATCH, Terminal, has_chart
+
+LOOP = Path(__file__).parents[1] / "support" / "loop.py"
+
+
+@pytest.fixture
+def tmux(tmp_path):
+    with own_tmux(tmp_path) as server:
+        yield server
+
+
+def launch(tmux, folder, style, step, *flags, name="train.py"):
+    shutil.copy(LOOP, folder / name)
+    readies = tmux.text.count("ready")
+    tmux.start(sys.executable, name, style, *flags)
+    until(lambda: tmux.text.count("ready") > readies or " 0/1000" in tmux.text)
+    reach(tmux, step)
+
+
+def reach(tmux, step):
+    tmux.enter(str(step))
+    until(lambda: f" {step}/1000" in "".join(tmux.text.strip().splitlines()[-2:]))
+
+
+def watching(*paths, **options):
+    return following(*paths, clock=time.time, **options)
+
+
+def losses(pipeline):
+    loss = only(pipeline.refresh()).series["loss"]
+    assert loss.values.tolist() == [round(1 + 100 / (s + 50), 5) for s in loss.steps.tolist()]
+    return loss.steps.tolist()
+
+
+def test_a_loop_is_read_from_its_first_step_and_followed(tmp_path, tmux):
+    launch(tmux, tmp_path, "lines", 60)
+    pipeline = watching(tmp_path)
+    run = only(pipeline.refresh())
+    assert (run.name, run.path, run.status, run.max_steps) == (
+        "train.py",
+        tmp_path,
+        "running",
+        1000,
+    )
+    assert (losses(pipeline), run.problems) == (list(range(1, 61)), ())
+    reach(tmux, 400)
+    assert losses(pipeline) == list(range(1, 401))
+
+
+@pytest.mark.parametrize(
+    "upset",
+    [
+        lambda tmux: tmux("resize-window", "-x", 37, "-y", 9),
+        lambda tmux: tmux("resize-window", "-x", 220, "-y", 70),
+        lambda tmux: tmux("clear-history"),
+        lambda tmux: tmux("copy-mode", ";", "send-keys", "-X", "cancel"),
+        lambda tmux: tmux.enter("clear"),
+    ],
+    ids=["narrower", "wider", "history cleared", "copy mode", "screen cleared"],
+)
+def test_nothing_is_lost_or_doubled(tmp_path, tmux, upset):
+    launch(tmux, tmp_path, "lines", 90)
+    pipeline = watching(tmp_path)
+    for step in (95, 180, 181):
+        pipeline.refresh()
+        upset(tmux)
+        reach(tmux, step)
+    run = only(pipeline.refresh())
+    assert (losses(pipeline), run.resumes, run.problems) == (list(range(1, 182)), (), ())
+
+
+def test_overflowed_scrollback_is_told_of_and_then_outlived(tmp_path):
+    with own_tmux(tmp_path, history=200) as tmux:
+        launch(tmux, tmp_path, "lines", 300)
+        pipeline = watching(tmp_path)
+        first = losses(pipeline)[0]
+        for step in range(340, 700, 40):
+            reach(tmux, step)
+            pipeline.refresh()
+        [problem] = only(pipeline.refresh()).problems
+        assert first > 100
+        assert losses(pipeline) == list(range(first, 661))
+        assert "start of the job's output has scrolled" in problem.message
+        reach(tmux, 990)
+        assert "between two looks" in only(pipeline.refresh()).problems[-1].message
+
+
+def test_an_earlier_job_in_the_pane_is_left_out(tmp_path, tmux):
+    launch(tmux, tmp_path, "lines", 50)
+    tmux.enter("crash")
+    until(lambda: tmux.text.rstrip().endswith("$"))
+    launch(tmux, tmp_path, "lines", 5)
+    run = only(watching(tmp_path).refresh())
+    assert (run.status, run.step, run.alerts) == ("running", 5, ())
+    assert not any("IndexError" in line for line in run.tail)
+
+
+def test_a_crash_is_told_and_stays_when_the_pane_closes(tmp_path, tmux):
+    launch(tmux, tmp_path, "lines", 30)
+    pipeline = watching(tmp_path)
+    pipeline.refresh()
+    tmux.enter("crash")
+    until(lambda: tmux.text.rstrip().endswith("$"))
+    pipeline.refresh()
+    tmux("kill-server")
+    run = only(pipeline.refresh())
+    assert (run.status, run.crash) == ("failed", "IndexError: a bad batch")
+    assert losses(pipeline) == list(range(1, 31))
+
+
+def test_each_drawing_of_a_bar_that_was_seen_is_kept(tmp_path, tmux):
+    launch(tmux, tmp_path, "postfix", 10)
+    pipeline = watching(tmp_path)
+    for step in (20, 30):
+        pipeline.refresh()
+        reach(tmux, step)
+        tmux.wait_for(f"loss={round(1 + 100 / (step + 50), 5)}")
+    assert losses(pipeline)[1:] == [20, 30]
+
+
+@pytest.mark.parametrize("lines_kept", [2000, 20])
+def test_dicts_get_their_steps_from_the_last_drawing_and_merge_with_saves(tmp_path, lines_kept):
+    with own_tmux(tmp_path, history=lines_kept) as tmux:
+        launch(tmux, tmp_path, "dicts", 597, "--output_dir", "out")
+        (tmp_path / "out").mkdir()
+        pipeline = watching(tmp_path / "out")
+        steps = losses(pipeline)
+        assert steps == list(range(10 if lines_kept > 100 else steps[0], 591, 10))
+        loss = [{"step": s, "loss": round(1 + 100 / (s + 50), 5)} for s in range(10, 601, 10)]
+        reach(tmux, 643)
+        save(tmp_path / "out", [{**record, "epoch": record["step"] / 350} for record in loss])
+        assert losses(pipeline) == list(range(10, 641, 10))
+        assert only(pipeline.refresh()).step == 643
+
+
+def test_a_job_that_does_not_name_its_folder_is_tied_to_it_by_its_values(tmp_path, tmux):
+    launch(tmux, tmp_path, "dicts", 255)
+    loss = [{"step": s, "loss": round(1 + 100 / (s + 50), 5)} for s in range(10, 201, 10)]
+    save(tmp_path / "out", [{**record, "epoch": record["step"] / 350} for record in loss])
+    save(tmp_path / "other", history(50))
+    assert only(watching(tmp_path / "out").refresh()).step == 255
+    assert only(watching(tmp_path / "other").refresh()).step == 50
+
+
+def test_a_script_of_any_name_is_a_job_once_it_prints_metrics(tmp_path, tmux):
+    launch(tmux, tmp_path, "lines", 5, name="main.py")
+    assert only(watching(tmp_path).refresh()).name == "main.py"
+
+
+def test_output_through_tee_is_read_from_its_file(tmp_path, tmux):
+    shutil.copy(LOOP, tmp_path / "train.py")
+    tmux.enter(f"{sys.executable} train.py lines --output_dir out 2>&1 | tee copy.txt")
+    tmux.wait_for("ready")
+    reach(tmux, 5)
+    (tmp_path / "out").mkdir()
+    run = only(watching(tmp_path / "out").refresh())
+    assert (run.step, [Path(source.path).name for source in run.sources]) == (5, ["copy.txt"])
+
+
+def test_a_pane_can_be_named_and_is_left_as_it_was(tmp_path, tmux):
+    write(tmp_path / "a.txt", "".join(f"step {s} loss 0.{90 - s}\n" for s in range(1, 40)))
+    tmux.enter("cat a.txt; rm a.txt")
+    tmux.wait_for("step 39")
+    until(lambda: tmux.text.rstrip().endswith("$"))
+    state = ("show", "-g", ";", "show", "-w", ";", "list-buffers", ";", "capture-pane", "-p")
+    before = tmux(*state)
+    [run] = json.loads(command("--pane", "%0", "--json", env=tmux.env).stdout)["runs"]
+    assert (run["step"], run["path"], run["sources"][0]["format"]) == (39, str(tmp_path), "tmux")
+    assert (tmux(*state), list(tmp_path.iterdir())) == (before, [])
+    absent = command("--pane", "%7", "--json", env=tmux.env)
+    assert (absent.returncode, "can't find pane" in absent.stderr) == (2, True)
+
+
+def test_with_no_path_and_no_run_the_monitor_shows_the_jobs(tmp_path, tmux):
+    launch(tmux, tmp_path, "lines", 60, name="train_elsewhere.py")
+    empty = tmp_path / "empty"
+    empty.mkdir()
+    assert command("--json", cwd=empty).returncode == 2
+    with Terminal([TRAINWATCH], cwd=empty, size=(120, 30)) as terminal:
+        terminal.wait_for("showing your jobs")
+        terminal.type("/elsewhere\r")
+        terminal.wait_for(lambda text: "step 60/1,000" in text and has_chart(text))
+        reach(tmux, 70)
+        terminal.wait_for("step 70/1,000")
+
+
+@pytest.mark.parametrize(
+    ("interval", "each_epoch", "done", "kept"),
+    [
+        (10, 350, 597, 99),
+        (50, 1200, 249, 99),
+        (1, 40, 97, 30),
+        (500, 9000, 20_499, 15),
+        (5, 32, 16, 9),
+    ],
+)
+def test_a_saved_capture_has_real_steps(tmp_path, interval, each_epoch, done, kept):
+    steps = list(range(interval, done + 1, interval))[-kept:]
+    dicts = (
+        {"loss": 1 / s, "learning_rate": 1e-4, "epoch": round(s / each_epoch, 2)} for s in steps
+    )
+    text = "".join(f"{record}\n" for record in dicts) + bar(done, 3 * each_epoch)[1:] + "\n"
+    run = read_one(write(tmp_path / "capture.txt", text))
+    assert (run.series["loss"].steps.tolist(), run.step) == (steps, done)
+    assert "estimated" in run.problems[0].message
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), st.booleans()), max_size=20), st.integers(40, 80))
+def test_captures_that_overlap_stitch_into_the_whole(growth, window):
+    stitcher, printed, start = Stitcher(), [], 0
+    for count, is_cleared in growth:
+        start = len(printed) if is_cleared and count else start
+        for _ in range(count):
+            printed += [f"step {len(printed)} loss 1", "a warning"]
+        stitcher.take([*printed[start:][-2 * window :], bar(len(printed), 9999)[1:]])
+    lines = stitcher.text.decode().replace("\r", "\n").split("\n")
+    assert [line for line in lines if "loss" in line] == printed[::2]
