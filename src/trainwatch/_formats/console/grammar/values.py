@@ -23,25 +23,26 @@ _UNIT = (
 _VALUE = re.compile(
     r"(?<![\w.@/\\])(?<![\w.]-)(?:(?<!\d:)|(?<=[A-Za-z@_]\d:)|(?<=[A-Za-z@_-]\d\d:))"
     rf"(?:\d+/\d+ ?\( *(?P<share>[\d.]+\d|\d)%\)|(?P<number>{NUMBER})(?![\d/]|[:.-]\d)"
-    rf"(?:(?P<unit>{_UNIT})|(?![A-Za-z_]))"
+    rf"(?:(?P<unit>{_UNIT})|(?![A-Za-z_])|dB)"
     rf"(?: ?\( *(?:(?P<mean>{NUMBER})\w?|(?P<side>[A-Za-z]{{3,10}})"
     r"|[-+\d.,/ %]{1,30}z?|\+nanz)\))?)"
 )
 # Read from the number backwards: its wrapping, the sign that ties it to a name, and a unit.
 _LINK = re.compile(
     r"(?: ?[(\[](?P<unit>ms|s|sec|%|[KMG]i?B)[)\]])?[\"'*]*"
-    r"(?P<sign>\s*(?:[:=：]|->|=>)\s*|\s+(?:is|of|was):?\s+|\s+)"
-    r"(?:(?:tensor|array|(?:np|tf)\.\w+)?[\[(\"']{1,3})?$"
+    r"(?P<sign>\s*(?:::?|[=：]|->|=>)\s*|\s+(?:is|of|was):?\s+|\s+)"
+    r"(?:(?:tensor|array|(?:np|tf)\.\w+)?[\[(\"']{1,3} *)?$"
 )
 _WORD = r"[^\W\d][\w/.@'-]*(?:\([\w.,-]{1,12}\))?"
 _NAME = re.compile(rf"(?<![\w/.@-])(?<!\w'){_WORD}(?: (?:{_WORD}|@\d+)){{0,4}}$")
+_NAME_AFTER = re.compile(rf" +((?:{_WORD} )?{_WORD}) *(?=[,;|]|$)")
 _LONGEST_GAP = 120
 _FILLER = frozenset(
     "in at to for took of from after by with on and the is a an than so far over".split()  # noqa: SIM905
 )
 _NO_METRIC = re.compile(
     r"(?i)(.*[_/])?(pid|cuda|rank|line|gpu|seed|device|fold|v_num|port|job|version|id|global_step)"
-    r"|.*\.py"
+    r"|.*\.py|[AP]M"
 )
 _RATE_UNITS = {"ms": "step_time", "s/it": "step_time"}
 
@@ -59,12 +60,14 @@ def find_values(text: str) -> tuple[ValueAt, ...]:
         if (said := words.last_side(before)) is not Side.UNSAID:
             heading, passed_on = said, ""
         side = suffix = words.last_side(value["side"] or "")
+        name = "" if _NO_METRIC.fullmatch(name) else words.in_english(name.replace("'s ", " "))
         if previous and (words.SIDE_WORD.fullmatch(name) or (not name and side != Side.UNSAID)):
-            name = f"{name} {previous}".strip()
-        if not name or _NO_METRIC.fullmatch(name := name.replace("'s ", " ").strip("'")):
+            name = f"{name} {previous}".strip()  # as in `loss train: 1.8, val: 1.9`
+        if not (name := name.strip("'") or _name_after(text, value)):
             continue
         spaced = words.SIDE_WORD.search(name)
-        previous = " ".join(words.SIDE_WORD.sub("", name).split())
+        has_side = spaced or suffix is not Side.UNSAID
+        previous = " ".join(words.SIDE_WORD.sub("", name).split()) if has_side else ""
         name = name.replace(" @", "@").replace(" ", "_")
         if spaced:
             passed_on, side = spaced[0].replace(" ", "_"), words.side_of(spaced)
@@ -77,6 +80,12 @@ def find_values(text: str) -> tuple[ValueAt, ...]:
         name = next(n for n in _spellings(words.on_side(name, side)) if n not in found)
         found[name] = _value(name, value, side, unit)
     return tuple(found.values())
+
+
+def _name_after(text: str, value: re.Match[str]) -> str:
+    """As in `94.2% accuracy`."""
+    found = _NAME_AFTER.match(text, value.end()) if "." in value[0] else None
+    return found[1] if found and words.weight_of(found[1]) >= Weight.SCORE else ""
 
 
 def _is_only_a_word(gap: str, name: str, value: re.Match[str]) -> bool:
@@ -123,6 +132,8 @@ def _value(name: str, value: re.Match[str], side: Side, unit: str) -> ValueAt:
     weight = words.weight_of(name)
     if weight is Weight.MAYBE and (unit or not is_fraction):
         weight = Weight.NONE
+    elif weight is Weight.MAYBE and words.SIDE_WORD.fullmatch(name):
+        weight = Weight.SCORE  # as in `train 3.57 | val 3.60`
     if unit in ("ms", "s", "sec") and metrics.kind(name) > metrics.Kind.TASK:
         weight = Weight.NONE
     is_memory = "mem" in name.lower()

@@ -17,7 +17,8 @@ SIDE_WORD = re.compile(
 REMARK = re.compile(
     r"(?i)(?<![a-z_/])(best|sav(e|ed|ing)|improv\w+|resum\w+|restor\w+|load(ed|ing)|checkpoint"
     r"|m(ax|in)(imum)?|lowest|highest|(de|in)creased|reduc(ed|ing)|previous|early.?stop\w*"
-    r"|namespace|config\w*|args|arguments|options|hyper.?param\w*|latency)(?![a-z_/])|Warning:"
+    r"|namespace|config\w*|args|arguments|options|hyper.?param\w*|latency)(?![a-z_/])"
+    r"|Warning:|保存|最佳"
 )
 # No line of results has several of these.
 SETTINGS = re.compile(r"[:=] ?(True|False|None)\b.*[:=] ?(True|False|None)\b")
@@ -31,7 +32,16 @@ _RESULT = re.compile(
     r"(?i)(?<![a-z])(rew|rewards|returns?|prec|elbo|l1|l2|objective|fitness|(?-i:EpRet))(?![a-z])"
     r"|loss|^((train|avg|average|mean|test|val)_)?cost$"
 )
+_CHINESE = {"训练": "train", "验证": "val", "测试": "test", "损失": "loss", "准确": "accuracy"}
+_CHINESE |= {"平均": "avg", "学习": "lr", "最佳": "best"}
+_CHINESE_WORD = re.compile(f"(?:{'|'.join(_CHINESE)})[集率值]?")
 _TIMING = re.compile(r"(?i)time|sec|/s\b|tps|wps|fps|ips|mem|data|cost|took|eta|%")
+
+
+def in_english(name: str) -> str:
+    if name.isascii():
+        return name
+    return " ".join(_CHINESE_WORD.sub(lambda found: f" {_CHINESE[found[0][:2]]} ", name).split())
 
 
 def side_of(found: re.Match[str]) -> Side:

@@ -92,7 +92,9 @@ class Blocks:
         held = self._open
         if held and (self._in_rows or held.repeats_in(layout, self._side_for(has_sides))):
             self.close()
-        is_result = any(value.weight >= Weight.SCORE for value in layout.values)
+        is_scored = self._side.evaluates and self._open is not None
+        least = Weight.MAYBE if is_scored else Weight.SCORE
+        is_result = any(value.weight >= least for value in layout.values)
         if self._open is None:
             self._open = Entry(times=times_of(line, layout)) if is_result else None
         elif not (is_result or self._open.step or _has_rate_or_norm(layout)):

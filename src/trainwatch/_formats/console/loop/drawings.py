@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 
 from trainwatch._formats.console.grammar import words
 from trainwatch._formats.console.grammar.layout import Side, Weight
@@ -13,13 +14,18 @@ from trainwatch._formats.console.loop.recorder import Recorder
 _SAME_LENGTH = 0.1
 # A mean over fewer batches than this is too rough to show.
 _BATCHES_FOR_MEAN = 20
+# A running mean moves this many times less in an epoch's last quarter than in its first.
+_SETTLED = 5
+_LEAST_MOVES, _MOST_LOSSES = 4, 2000
 
 
 class Drawings:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.held: Entry | None = None
-        self.has_restarted = False
+        self._restarts = 0
+        # Those of the second epoch. In the first, any loss settles.
+        self._losses: list[float] = []
         self._has_results = self._is_left = False
         self._shown: dict[str, str] = {}
         self._mean: Entry | None = None
@@ -43,11 +49,17 @@ class Drawings:
         self._has_results |= entry.weight >= Weight.SCORE
         if not recorder.lead.is_taken_by(entry) and not self.leads:
             return
-        if not shows_means:
-            recorder.advance(self._news(entry))
+        if not (shows_means or recorder.hints.bar_shows_means):
+            recorder.advance(news := self._news(entry))
+            if news.loss is not None and self._restarts == 1 and len(self._losses) < _MOST_LOSSES:
+                self._losses.append(news.loss)
             return
         self._mean = None if count.is_complete else entry
         recorder.advance(entry if count.is_complete else _without_values(entry))
+
+    @property
+    def has_restarted(self) -> bool:
+        return self._restarts > 0
 
     @property
     def leads(self) -> bool:
@@ -92,7 +104,12 @@ class Drawings:
             recorder.start_over()
         elif count.value < last.value:
             self.keep_mean()
-            self.has_restarted = True
+            self._restarts += 1
+            if self._restarts == 2:
+                losses, self._losses = self._losses, []
+                recorder.hints.learn(
+                    bar_shows_means=recorder.hints.bar_shows_means or _settles(losses)
+                )
         elif is_after_last and self.leads and repr(entry.trained) != repr(held.trained):
             # Only each epoch's last drawing is there, as in a terminal's scrollback.
             recorder.advance(Entry(step=count._replace(value=0), is_drawn=True))
@@ -114,6 +131,14 @@ class Drawings:
         self._shown = self._shown or shown
         news.loss = entry.loss if news.trained else None
         return news
+
+
+def _settles(losses: list[float]) -> bool:
+    """Whether they move ever less, as a mean over the epoch so far does."""
+    moves = [abs(after - before) for before, after in itertools.pairwise(losses)]
+    quarter = len(moves) // 4
+    first, last = sum(moves[:quarter]), sum(moves[len(moves) - quarter :])
+    return quarter >= _LEAST_MOVES and first > _SETTLED * last
 
 
 def _without_values(entry: Entry) -> Entry:

@@ -55,6 +55,7 @@ class LoopHints:
     has_epochs: bool = False
     several_each_epoch: bool = False
     steps_restart: bool | None = None
+    bar_shows_means: bool = False
 
     def learn(self, **found: object) -> None:
         if any(getattr(self, name) != value for name, value in found.items()):

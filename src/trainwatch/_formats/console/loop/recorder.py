@@ -55,11 +55,15 @@ class Recorder:
     def counts_epochs(self) -> bool:
         return not self.counts_steps and self.hints.has_epochs and not self.hints.several_each_epoch
 
+    @property
+    def _least_evaluation(self) -> Weight:
+        return Weight.MAYBE if self.has_trained else Weight.SCORE
+
     def take(self, entry: Entry) -> None:
         if self.lead.is_taken_by(entry) or self._belongs_with_lead(entry):
             self.note_epoch(entry)
             self.advance(entry)
-        elif max(entry.weight, entry.evaluated_weight) >= Weight.SCORE:
+        elif entry.weight >= Weight.SCORE or entry.evaluated_weight >= self._least_evaluation:
             self.note_epoch(entry)
             self.put_aside(entry)
         elif not (entry.step and entry.trained):  # A library's own lines may count otherwise.
