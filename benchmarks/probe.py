@@ -1,14 +1,17 @@
 """Measuring a program in a pseudo-terminal."""
 
+import shutil
 import statistics
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(TESTS := Path(__file__).parents[1] / "tests"))
+from support.panes import own_tmux
 from support.terminal import TRAINWATCH, Terminal, has_chart
 
 SIZE = (160, 45)
@@ -16,6 +19,18 @@ SIZE = (160, 45)
 
 def monitor(folder):
     return Terminal([TRAINWATCH, folder], SIZE)
+
+
+@contextmanager
+def job_in_tmux(folder, step):
+    """A loop that has printed this many steps, and goes on to any that is typed at it."""
+    shutil.copy(TESTS / "support" / "loop.py", Path(folder, "train.py"))
+    with own_tmux(folder) as tmux:
+        tmux.start(sys.executable, "train.py", "lines")
+        tmux.wait_for("ready")
+        tmux.enter(str(step))
+        tmux.wait_for(f"step {step}/")
+        yield tmux
 
 
 def showing(step):
@@ -55,11 +70,12 @@ def settle(terminal, seconds, meanwhile=lambda: None):
         terminal.read(0.005)
 
 
-def load(terminal, seconds, meanwhile=lambda: None):
-    """Percent of a core, and bytes a second sent to the terminal."""
+def load(terminal, seconds, meanwhile=lambda: None, others=()):
+    """Percent of a core, with children and `others`, and bytes a second sent to the terminal."""
 
     def used():
-        return sum(psutil.Process(terminal.process.pid).cpu_times()[:2]), len(terminal.received)
+        times = (psutil.Process(pid).cpu_times() for pid in (terminal.process.pid, *others))
+        return sum(sum(time[:4]) for time in times), len(terminal.received)
 
     before = used()
     settle(terminal, seconds, meanwhile)

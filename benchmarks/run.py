@@ -2,7 +2,7 @@
 
     python benchmarks/run.py [PART...]
 
-The parts are opening, peers, live, sweep and callback (the default), and scaling (which ends
+The parts are opening, peers, live, pane, sweep and callback (the default), and scaling (which ends
 with large_sweep) and soak.
 """
 
@@ -105,14 +105,16 @@ def compare():
         report(f"1,000,000 steps as {write.__name__}", ours, "s", theirs / factor, source)
 
 
-def _write_delay(terminal, write):
-    delays = []
-    for step in range(MILLION + 100, MILLION + 800, 100):
-        probe.settle(terminal, 1.3)
+def _delays(terminal, write, steps):
+    for step in steps:
+        probe.settle(terminal, 1.3 + step % 7 / 7)  # so as not to keep time with the polls
         write(step)
         written = time.perf_counter()
-        delays.append(terminal.wait_for(probe.showing(step)) - written)
-    return statistics.median(delays)
+        yield terminal.wait_for(probe.showing(step)) - written
+
+
+def _write_delay(terminal, write):
+    return statistics.median(_delays(terminal, write, range(MILLION + 100, MILLION + 800, 100)))
 
 
 def live():
@@ -161,6 +163,28 @@ def live():
             cpu, sent = probe.load(terminal, 20, stream)
             report("100 records a second, on top of 1,000,000", cpu, "%", 10)
             report("  sent", sent / 1000, "kB/s", 30)
+
+
+def pane():
+    with (
+        tempfile.TemporaryDirectory(dir=CACHE) as folder,
+        probe.job_in_tmux(folder, 900) as tmux,
+        probe.monitor(folder) as terminal,
+    ):
+        terminal.wait_for(probe.showing(900))
+        delays = _delays(terminal, lambda step: tmux.enter(str(step)), range(901, 915))
+        report("a pane's line to screen, the slowest", max(delays), "s", 2)
+        server = [int(tmux("display-message", "-p", "#{pid}"))]
+        report("  quiet, with tmux", probe.load(terminal, 30, others=server)[0], "%", 2)
+        began, progress = time.perf_counter(), SimpleNamespace(count=0)
+
+        def print_each_second():
+            if progress.count < time.perf_counter() - began:
+                progress.count += 1
+                tmux.enter(str(914 + progress.count))
+
+        cpu, _ = probe.load(terminal, 30, print_each_second, server)
+        report("  a line a second, with tmux", cpu, "%", 2)
 
 
 def sweep(count=500):
@@ -235,13 +259,14 @@ def soak(minutes=10):
 
 
 PARTS = {
-    part.__name__: part for part in (opening, live, sweep, callback, scaling, large_sweep, soak)
+    part.__name__: part
+    for part in (opening, live, pane, sweep, callback, scaling, large_sweep, soak)
 }
 PARTS["peers"] = compare
 
 if __name__ == "__main__":
     CACHE.mkdir(exist_ok=True)
     report("floor", floor(), "s")
-    for part in sys.argv[1:] or ("opening", "peers", "live", "sweep", "callback"):
+    for part in sys.argv[1:] or ("opening", "peers", "live", "pane", "sweep", "callback"):
         PARTS[part]()
     sys.exit(f"missed: {', '.join(missed)}" if missed else 0)

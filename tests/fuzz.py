@@ -20,10 +20,11 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["trainwatch"], enable_loader_override=False):
+    from trainwatch._formats.pane.stitching import Stitcher
     from trainwatch._formats.tensorboard import wire
     from trainwatch._reports import json_report
     from trainwatch._reports.summary import summary
-    from trainwatch._system import processes
+    from trainwatch._system import jobs
 
     from support import runs
 
@@ -59,6 +60,18 @@ def as_arguments(data):
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr("a/data.pkl", data)
     return buffer.getvalue()
+
+
+def as_stitched(data):
+    """Captures of a pane, with a form feed between each two."""
+    stitcher = Stitcher()
+    for capture in data.decode(errors="replace").split("\f"):
+        stitcher.take(capture.split("\n"))
+    return bytes(stitcher.text)
+
+
+def captures(lines):
+    return "\f".join("\n".join([*lines[n : n + 6], runs.bar(5 * n + 30, 90)[1:]]) for n in (0, 2))
 
 
 def real_pickle():
@@ -105,6 +118,15 @@ TARGETS = {
             f"wandb login a\napi_key : 'b'\nx://a:b@c\n{CRASH}",
         ],
     ),
+    "loop": ("a.log", bytes, [log.read_bytes() for log in HERE.glob("fixtures/consoles/*")]),
+    "pane": (
+        "a.log",
+        as_stitched,
+        [
+            captures([str({k: v for k, v in r.items() if k != "step"}) for r in RECORDS]),
+            captures([f"epoch 1 step {r['step']} loss {r.get('loss')}" for r in RECORDS]),
+        ],
+    ),
     "events": (
         "events",
         as_events,
@@ -144,7 +166,7 @@ def fuzz(target, seconds):
     if target in ("pickle", "yaml"):
         runs.write(folder / "a.csv", "epoch,loss\n1,2\n")
     warnings.simplefilter("error", RuntimeWarning)
-    processes.ProcessFinder.scan = lambda self: None  # slow, and no parser
+    jobs.JobFinder.scan = lambda self: None  # slow, and no parser
 
     def read(data):
         content, pipeline = content_of(data), runs.following(folder)
