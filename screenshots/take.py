@@ -1,16 +1,20 @@
-"""Regenerates the screenshots from the real app, on the demo's simulated runs."""
+"""Regenerates the screenshots from the real app, on the demo's runs and on a job in tmux."""
 
 import asyncio
 import html
+import os
 import re
+import shutil
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from trainwatch._demo.stage import SECONDS_PER_STEP, set_up
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "tests"))
+from support.panes import own_tmux  # noqa: E402
 from support.runs import NOW, Clock  # noqa: E402
 from support.screen import opened  # noqa: E402
 
@@ -57,15 +61,33 @@ async def take(root):
     for name, (size, keys) in SHOTS.items():
         async with opened(root, size, Clock(), simulated=True) as screen:
             await screen.press(keys)
-            svg = screen.app.export_screenshot(title="trainwatch --demo", simplify=True)
-        # Without the web font, which would be fetched from another site.
-        svg = re.sub(r"(?s)@font-face \{.*?\}", "", svg)
-        svg = svg.replace("Fira Code,", "Menlo, DejaVu Sans Mono, Consolas,")
-        svg = TEXT.sub(with_drawn_dots, svg).replace("<svg ", '<svg xml:space="preserve" ', 1)
-        (HERE / f"{name}.svg").write_text(svg, encoding="utf-8")
+            save(screen, name, "trainwatch --demo")
+
+
+async def take_job(folder):
+    """Any other job that is running would be in the picture too."""
+    shutil.copy(HERE / "train.py", folder)
+    with own_tmux(folder) as tmux:
+        tmux.start(sys.executable, "train.py")
+        tmux.wait_for("Epoch [9/")
+        async with opened(".", (120, 30), time.time, jobs_if_no_run=True) as screen:
+            while "Epoch [14/" not in tmux.text:
+                await screen.show()
+            save(screen, "job", "trainwatch")
+
+
+def save(screen, name, title):
+    svg = screen.app.export_screenshot(title=title, simplify=True)
+    # Without the web font, which would be fetched from another site.
+    svg = re.sub(r"(?s)@font-face \{.*?\}", "", svg)
+    svg = svg.replace("Fira Code,", "Menlo, DejaVu Sans Mono, Consolas,")
+    svg = TEXT.sub(with_drawn_dots, svg).replace("<svg ", '<svg xml:space="preserve" ', 1)
+    (HERE / f"{name}.svg").write_text(svg, encoding="utf-8")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(prefix="simulated-") as folder:
-        (Path(folder) / "runs").mkdir()
-        asyncio.run(take(Path(folder) / "runs"))
+        for part, taker in (("runs", take), ("spirals", take_job)):
+            (Path(folder) / part).mkdir()
+            os.chdir(Path(folder) / part)
+            asyncio.run(taker(Path.cwd()))

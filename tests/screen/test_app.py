@@ -103,3 +103,12 @@ async def test_any_keys_at_any_size_on_odd_runs(run, sweep, tmp_path, seed):
                 screen.app._repaint()
             assert len((await screen.press("1")).splitlines()) == size[1]
         assert "step " in screen.part("header")
+
+
+@pytest.mark.parametrize("view", ["1", "5"])
+async def test_a_tick_needs_metrics(tmp_path, view):
+    log = write(tmp_path / "a.log", " 10%|#  | 10/100 [00:01<00:09, 9.0it/s]", at=NOW)
+    async with opened(log) as screen:
+        assert "● No metrics" in await screen.press(view)
+        write(log, "step 1 loss 0.9\nstep 2 loss 0.8\n", at=NOW)
+        assert "✓ No trouble" in await screen.show()

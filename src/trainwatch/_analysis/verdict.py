@@ -12,6 +12,8 @@ from trainwatch._text.formatting import number, percent, plural
 class Verdict(NamedTuple):
     severity: Severity | None
     text: str
+    # There are curves to judge, and nothing is wrong with them or the job.
+    is_well: bool = False
 
 
 def verdict_of(run: Run) -> Verdict:
@@ -25,12 +27,12 @@ def verdict_of(run: Run) -> Verdict:
         )
     past = sum(alert.loud for alert in run.alerts)
     opening = f"No active alert ({plural(past, 'earlier warning')})" if past else "No trouble found"
-    if run.status in ("failed", "stalled"):  # its rule is muted
+    if is_dead := run.status in ("failed", "stalled"):  # its rule is muted
         opening = f"The run has {run.status}"
     loss = run.get(run.roles.loss)
     watched = run.find("reward") if run.roles.reinforcement else loss
     trend = _trend(watched) if watched else ""
-    return Verdict(None, f"{opening}: {trend}." if trend else f"{opening}.")
+    return Verdict(None, f"{opening}: {trend}." if trend else f"{opening}.", not is_dead)
 
 
 def _trend(series: Series) -> str:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model.run import SEVERITIES, Alert
 from trainwatch._reports.phrases import SEVERITY_MARKS
 from trainwatch._text.formatting import plural
 from trainwatch._text.spans import Heading, Line, Span, box, clip, table, width_of, wrap
 from trainwatch._tui.views.base import ListView
+from trainwatch._tui.views.verdict_lines import verdict_lines
 
 _HEADINGS = (
     Heading(" "),
@@ -30,7 +30,7 @@ class AlertsView(ListView):
     def draw(self, width: int, height: int) -> list[Line]:
         alerts = self._alerts()
         if not alerts:
-            verdict = wrap(verdict_of(self.run).text, width - 3, "", (" ✓ ", "good bold"))
+            verdict = verdict_lines(self.run, width - 3)
             lines = box(
                 [[], *verdict], width, min(height, len(verdict) + 4), [("No alerts", "bold")]
             )

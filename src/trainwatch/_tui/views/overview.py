@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from trainwatch._analysis import advisor
-from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Kind
 from trainwatch._model.problem import ProblemKind
 from trainwatch._plotting.panels import main_names
-from trainwatch._reports.phrases import SEVERITY_MARKS
 from trainwatch._text.spans import Line, box, first_lines, wrap
 from trainwatch._tui import gpu_panel
 from trainwatch._tui.session import Session
 from trainwatch._tui.step_table import latest_steps
 from trainwatch._tui.views.chart_grid import Panel
 from trainwatch._tui.views.exploring import ChartView
+from trainwatch._tui.views.verdict_lines import verdict_lines
 from trainwatch._tui.views.waiting import ways_to_go_live
 
 _LATEST_ROWS = 5
@@ -88,14 +87,7 @@ class OverviewView(ChartView):
 
     def _notes(self, width: int, height: int) -> list[Line]:
         run = self.run
-        severity, text = verdict_of(run)
-        lead = (
-            (f" {SEVERITY_MARKS[severity]} ", f"{severity} bold")
-            if severity
-            else (" ✓ ", "good bold")
-        )
-        style = "" if severity in (None, "info") else severity
-        lines = first_lines(wrap(text, width - 1, style or "", lead), 2, width)
+        lines = first_lines(verdict_lines(run, width - 1), 2, width)
         best = self.session.best(run)
         if best or run.checkpoints:
             advice = sorted(advisor.advise(run, best).lines, key=lambda s: "last good" not in s)
