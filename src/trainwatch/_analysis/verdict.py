@@ -23,7 +23,7 @@ def verdict_of(run: Run) -> Verdict:
         return Verdict(alert.severity, f"{alert.title}: {alert.message}{more}")
     if not run.series:
         return Verdict(
-            None, "No metrics have been logged yet." if not run.ended else "No metrics were logged."
+            None, "No metrics have been read yet." if not run.ended else "No metrics were logged."
         )
     past = sum(alert.loud for alert in run.alerts)
     opening = f"No active alert ({plural(past, 'earlier warning')})" if past else "No trouble found"

@@ -24,7 +24,7 @@ LOOKED_FOR = (
 )
 NO_JOBS = "no training job of yours is running on this machine"
 WAYS_TO_GO_LIVE = (
-    ("tmux", "start the job in tmux, and its pane is read"),
+    ("tmux", "start the job in a tmux pane"),
     ("trainwatch-run python train.py ...", "or through the launcher"),
     ("callbacks=[trainwatch.TrainwatchCallback()]", "or add the callback"),
     ("--report_to tensorboard", "or let Trainer write events"),
