@@ -126,6 +126,35 @@ def test_a_table_under_a_header(tmp_path):
     }
 
 
+@pytest.mark.parametrize("mark", ["★", "*", "<- best", "(saved)"])
+def test_a_marked_row_is_a_row(tmp_path, mark):
+    run = run_of(tmp_path, "Starting", "Ep  Loss", " 1  0.9", f" 2  0.8 {mark}", " 3  0.85")
+    assert curves(run) == {"Loss": {1: 0.9, 2: 0.8, 3: 0.85}}
+
+
+@pytest.mark.parametrize(
+    ("counts", "steps"),
+    [
+        ("600 800 1K 1K 1K 2K", [600, 800, 1000, 1200, 1400, 1600]),
+        ("5K 5K 6K", [5000, 5001, 6000]),
+        ("10k 20k 30k", [10_000, 20_000, 30_000]),
+    ],
+)
+def test_rounded_steps_lose_no_point(tmp_path, counts, steps):
+    run = run_of(tmp_path, *(f"step:{c} loss:0.{9 - i}" for i, c in enumerate(counts.split())))
+    assert run.series["loss"].steps.tolist() == steps
+
+
+def test_an_epoch_that_is_named_after_its_results(tmp_path):
+    run = run_of(tmp_path, *(f"loss: 0.{9 - e}\n[Epoch {e}] val_loss: 1.{e}" for e in range(3)))
+    assert curves(run) == {"loss": {0: 0.9, 1: 0.8, 2: 0.7}, "val_loss": {0: 1, 1: 1.1, 2: 1.2}}
+
+
+def test_a_batch_size_is_no_step(tmp_path):
+    run = run_of(tmp_path, "[10/90] loss 0.9 | batch 16", "[20/90] loss 0.8 | batch 16")
+    assert curves(run)["loss"] == {10: 0.9, 20: 0.8}
+
+
 def test_an_epochs_average_and_a_final_test_replace_no_point(tmp_path):
     run = run_of(
         tmp_path,
@@ -199,6 +228,7 @@ def test_text_glued_to_a_bar_is_read(tmp_path):
         "Step {n}/9 : RUN pip install loss==0.{n}",
         "{n} packets transmitted, {n} received, 0% packet loss, time 900{n}ms",
         "Test: [{n}/50] loss 0.9{n} acc 0.5{n}",
+        "{n}it [00:05, 9.3it/s]\nTest: [{n}/50] loss 0.9{n}",
     ],
 )
 def test_other_logs_are_refused(tmp_path, form):

@@ -85,6 +85,9 @@ def find_counters(text: str) -> Counters:
     named = [(m, _counter(m, _plain(m["word"]))) for m in found if _is_counter(m)]
     epochs = [pair for pair in named if counts_epochs(pair[1])]
     steps = [pair for pair in named if not counts_epochs(pair[1])]
+    if _BRACKETED.match(text.lstrip(" |")) and (first_value := _FIRST_VALUE.search(text)):
+        # In `[500/900] loss 0.1, batch 16`, that is the batch's size.
+        steps = [(m, c) for m, c in steps if c.word != "batch" or m.start() < first_value.start()]
     if epochs and epochs[0][1].word.startswith("episode"):
         steps = [pair for pair in steps if not pair[1].word.endswith("s")]  # an episode's length
     if not epochs and len(steps) == 2 and steps[1][1].total and not steps[0][1].total:

@@ -22,6 +22,8 @@ _CELL = re.compile(
     rf"(?P<count>{WHOLE})/(?P<total>{WHOLE})|(?P<number>{NUMBER})(?:[%GMks]|ms)?:?|[\d:]+|-+|all|None"
 )
 _CELLS = re.compile(r"[^\s|│▼▲]+")
+# What singles out a row, such as the best so far.
+_MARK = re.compile(r"(?i)[*★☆✓✔←<(\[](?:[*★<= -]{0,5}(?:new )?(?:best|saved))?[*)\]!-]{0,3} *$")
 _WIDE_CELLS = re.compile(r"[^\s|│]+(?: [^\s|│]+)*")
 _NAME = re.compile(r"(?!.*[: ] ?-?(\d|nan))[^\W\d][\w/@.:() %-]{0,40}|#")
 # Ultralytics: `Box(P  R  mAP50  mAP50-95)`.
@@ -49,6 +51,7 @@ def as_pair_row(text: str, message: str) -> Layout | None:
 
 
 def find_cells(text: str) -> tuple[tuple[Field, Field | None] | None, ...]:
+    text = text[: mark.start()] if (mark := _MARK.search(text)) else text
     cells: list[tuple[Field, Field | None] | None] = []
     for cell in _CELLS.finditer(text):
         if not (found := _CELL.fullmatch(text, *cell.span())) or len(cells) >= _MOST_COLUMNS:

@@ -27,6 +27,8 @@ class Count(NamedTuple):
     total: float | None = None
     scope: Scope = Scope.UNSURE
     has_inner: bool = False
+    # What it was rounded to, as in `step:2K`.
+    grain: float = 1.0
 
     @property
     def is_bar(self) -> bool:
@@ -104,7 +106,8 @@ def count_of(line: str, counter: CounterAt | None) -> Count | None:
     value, most = at.read(line), total.read(line) if total else None
     if not 0 <= value < _LARGEST_COUNT:
         return None
-    return Count(word, value, most if most and most < _LARGEST_COUNT else None, scope, has_inner)
+    most = most if most and most < _LARGEST_COUNT else None
+    return Count(word, value, most, scope, has_inner, 1.0 if word == "bar" else at.scale)
 
 
 def times_of(line: str, layout: Layout) -> Times:

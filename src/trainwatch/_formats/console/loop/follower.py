@@ -42,7 +42,9 @@ class LoopFollower:
 
     @property
     def has_bar(self) -> bool:
-        return self._drawings.held is not None
+        """One that counts to no end, as when files are listed, tells of no training."""
+        held = self._drawings.held
+        return bool(held and (held.epoch or (held.step and held.step.total)))
 
     def see(self, line: str, layout: Layout) -> None:
         recorder, form = self._recorder, layout.form

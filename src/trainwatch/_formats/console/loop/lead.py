@@ -53,6 +53,8 @@ class LoopHints:
     lead_sightings: int = 0
     deposed: frozenset[Stream] = field(default_factory=frozenset)
     has_epochs: bool = False
+    # The first epoch's number, if each is named only after its results.
+    first_named_after: float | None = None
     several_each_epoch: bool = False
     steps_restart: bool | None = None
     bar_shows_means: bool = False

@@ -22,7 +22,7 @@ class Position:
         self.epoch: Count | None = None
         # The steps before this epoch, and the usual number between two entries.
         self.offset = self.stride = 0.0
-        # Whether an epoch's length had to be guessed.
+        # Whether an epoch's length, or a rounded count, had to be guessed.
         self.is_estimated = False
         self._first_count = self._base = self._guessed_length = 0.0
         self._offsets: dict[float, float] = {}
@@ -77,6 +77,7 @@ class Position:
             self.count, self._first_count = count, count.value
             self.name_epoch(epoch)
             return
+        count = self._unrounded(count, last)
         self._repeats |= count.value == last.value and _number(epoch) == _number(before)
         if epoch and before and int(epoch.value) > int(before.value):
             if not self._enter(int(epoch.value) - int(before.value), count, last):
@@ -107,6 +108,17 @@ class Position:
         in_epochs = self.epoch is not None or (count.is_bar and (epochs or 1) > 1)
         is_sure = self._hints.steps_restart is False or count.scope is Scope.WHOLE_RUN
         return count.total if is_sure or not in_epochs or epochs == 1 else said
+
+    def _unrounded(self, count: Count, last: Count) -> Count:
+        """Several lines may print one rounded count, and each needs a step of its own."""
+        if count.grain == 1:
+            return count
+        self.is_estimated = True
+        for value in (last.value + self.stride, last.value + 1):
+            is_new = value > last.value and (self.stride or count.value <= last.value)
+            if is_new and abs(value - count.value) <= count.grain / 2:
+                return count._replace(value=value)
+        return count
 
     def _extra_epoch(self, epochs: float) -> int:
         """Some count from 0 and print the last epoch's number, as in `0/9`."""

@@ -56,6 +56,17 @@ class Recorder:
         return not self.counts_steps and self.hints.has_epochs and not self.hints.several_each_epoch
 
     @property
+    def _is_uncounted(self) -> bool:
+        return self.hints.lead is not None and self.hints.lead.grade is Grade.UNCOUNTED
+
+    @property
+    def _epoch_under_way(self) -> Count | None:
+        first, named = self.hints.first_named_after, self.epoch
+        if first is None or not self._is_uncounted:
+            return named
+        return named._replace(value=named.value + 1) if named else Count("epoch", first)
+
+    @property
     def _least_evaluation(self) -> Weight:
         return Weight.MAYBE if self.has_trained else Weight.SCORE
 
@@ -71,6 +82,8 @@ class Recorder:
 
     def note_epoch(self, entry: Entry) -> None:
         if epoch := entry.epoch:
+            if self.epoch is None and self._is_uncounted and self.lead.sightings:
+                self.hints.learn(first_named_after=epoch.value if entry.evaluated else None)
             total = epoch.total or (self.epoch and self.epoch.total)
             self.epoch = epoch if total == epoch.total else epoch._replace(total=total)
             self.position.name_epoch(self.epoch)
@@ -147,7 +160,7 @@ class Recorder:
 
     def _step_of(self, entry: Entry, is_relaunch: bool) -> int | None:
         """None if it is to be passed over."""
-        hints, epoch = self.hints, self.epoch
+        hints, epoch = self.hints, self._epoch_under_way
         if self.counts_steps:
             assert entry.step is not None
             if not is_relaunch and self.position.is_straggler(entry.step, epoch):
@@ -174,7 +187,7 @@ class Recorder:
         return any(self.points.holds(self.step or 0, name) for name in values)
 
     def _keep(self, entry: Entry, step: int, steps_on: int, is_new_count: bool) -> None:
-        row, epoch = entry.trained | entry.evaluated, self.epoch
+        row, epoch = entry.trained | entry.evaluated, self._epoch_under_way
         if row or steps_on:
             self.has_ended = self.has_reopened = False
             self.points.go_on()
