@@ -6,15 +6,18 @@ import contextlib
 import copy
 import re
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from trainwatch._discovery.path_rules import OUTPUT_NAME
 from trainwatch._formats.console.loop.lead import LoopHints
-from trainwatch._formats.console.transcript import Transcript
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io.appending import AppendReader
 from trainwatch._formats.io.content import PIECE, Content
 from trainwatch._formats.io.reader import SAMPLE, RereadError, Sample
 from trainwatch._model.log import Log
+
+if TYPE_CHECKING:
+    from trainwatch._formats.console.transcript import Transcript
 
 # A job may print its environment and model at length before it trains.
 _DEEP_SAMPLE = 1024 * 1024
@@ -24,6 +27,13 @@ _TELLTALES = (
     *(b"%|", b"loss", b"acc", b"rew", b"runtime'", b"train", b"epoch", b"episode", b"valid"),
     *(b"trl:", b"learn", b" avg", b"ppl", b"err", b"mse", b"cost"),
 )
+
+
+def _transcript(hints: LoopHints, dialects: Dialects, is_scrollback: bool = False) -> Transcript:
+    # Compiling the grammar is a sixth of a report's time, and many runs have no console.
+    from trainwatch._formats.console.transcript import Transcript
+
+    return Transcript(hints, dialects, is_scrollback)
 
 
 def _deep_sample(content: Content) -> bytes:
@@ -46,7 +56,7 @@ def shows_training(
     hints = LoopHints()
     pieces = [p for p in _in_lines(data, SAMPLE) if any(map(p.lower().__contains__, _TELLTALES))]
     while True:
-        transcript = Transcript(hints, dialects)
+        transcript = _transcript(hints, dialects)
         with contextlib.suppress(RereadError):
             for piece in pieces:
                 transcript.feed(piece)
@@ -88,7 +98,7 @@ class ConsoleReader(AppendReader):
 
     def begin(self, again: bool) -> None:
         self._hints = self._hints if again else LoopHints()
-        self._transcript = Transcript(self._hints, self.dialects, self.is_scrollback)
+        self._transcript = _transcript(self._hints, self.dialects, self.is_scrollback)
 
     def consume(self, data: bytes) -> int:
         end = _end_of_lines(data)
@@ -108,7 +118,7 @@ class ConsoleReader(AppendReader):
                 return [transcript.log(rest, hints)]
 
     def _read_aside(self, size: int, hints: LoopHints) -> Transcript:
-        transcript, held = Transcript(hints, self.dialects, self.is_scrollback), b""
+        transcript, held = _transcript(hints, self.dialects, self.is_scrollback), b""
         for start in range(0, size, PIECE):
             held += self._text.read(start, min(PIECE, size - start))
             end = _end_of_lines(held) if start + PIECE < size else len(held)
