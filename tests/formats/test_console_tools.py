@@ -63,7 +63,7 @@ TOOLS = {
     "torchtune_disk": Tool("torchtune 0.6.1: training/metric_logging.py", "loss", TUNE, {}, 6),
     "litgpt": Tool(
         "litgpt 0.5.13: finetune/lora.py",
-        "loss_train", every(1, 2.314, 2.208, 2.251, 2.037, 1.962, 1.874, 1.903, 1.751),
+        "loss", every(1, 2.314, 2.208, 2.251, 2.037, 1.962, 1.874, 1.903, 1.751),
         {4: 2.0713, 8: 1.8126}, 8),
     "olmo": Tool(
         "ai2-olmo 0.6.0: olmo/train.py, olmo/util.py, olmo/eval/evaluator.py",
