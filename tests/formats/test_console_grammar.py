@@ -102,6 +102,8 @@ def test_validation_has_curves_of_its_own(tmp_path, form, names):
         ("acc 0.51 (0.62)", "acc", 0.51),
         ("tps: 1,006.28", "tps", 1006.28),
         ("memory: 49.7GiB", "memory", 49.7),
+        ("tokens_per_gpu:1415.75", "tokens_per_gpu", 1415.75),
+        ("rate per GPU (TFLOP/s/GPU): 140.2", "rate_per_GPU", 140.2),
         ("dt: 35ms", "dt", 35),
         ("psnr: 31.5dB", "psnr", 31.5),
         ("94.2% accuracy", "accuracy", 94.2),

@@ -4,7 +4,6 @@ The expected values are what a user would read from each log. The sources named 
 lines with metrics. Some start-up lines and logger prefixes come from files that were not opened.
 """
 
-import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,10 +48,10 @@ TOOLS = {
         "karpathy/llm.c: train_gpt2.cu",
         "loss", every(1, 10.974312, 10.412775, 9.988141, 9.702356, 9.513908, 9.377264),
         {0: 10.981204, 3: 9.741187, 6: 9.290533}, 6, 6),
-    # It prints the loss only `if avg > 0.0`, so a NaN loss is left out of the line.
+    # It prints the loss only `if avg > 0.0`, so a NaN loss and a skipped step look alike.
     "megatron": Tool(
         "NVIDIA/Megatron-LM: megatron/training.py",
-        "lm_loss", every(10, 10.41237, 9.238514, 8.607342, 8.115906, math.nan),
+        "lm_loss", every(10, 10.41237, 9.238514, 8.607342, 8.115906),
         {20: 8.974125, 40: 7.982631}, 50, 1000),
     "torchtitan": Tool(
         "torchtitan 0.4.0: observability/metrics.py, trainer.py",
@@ -179,3 +178,14 @@ def test_the_progress(run, name):
 @pytest.mark.parametrize(("name", "loss"), [("litgpt", 1.797)])
 def test_a_final_evaluation_at_a_step_already_taken_is_a_summary(run, loss):
     assert run.summary[run.roles.eval_loss] == loss
+
+
+@pytest.mark.parametrize("name", ["lightgbm"])
+def test_the_best_iteration_ends_the_run_and_is_no_resume(run):
+    assert (run.status, run.resumes) == ("finished", ())
+    assert run.summary["best_valid_1_binary_logloss"] == 0.30218
+
+
+@pytest.mark.parametrize("name", ["megatron"])
+def test_a_line_that_lost_its_loss_still_tells_of_nan(run):
+    assert (run.worst_alert.rule, run.worst_alert.step) == ("non_finite", 50)

@@ -122,10 +122,10 @@ class Roles(NamedTuple):
     reinforcement: bool = False
 
 
-def _plainness(name: str) -> tuple[int, bool, int]:
+def _plainness(name: str) -> tuple[int, bool, int, bool]:
     extra = [word for word in _words(name) if word not in SIDE_WORDS | {"loss"}]
     ranks = [_WHOLE_LOSS.index(word) + 1 for word in extra if word in _WHOLE_LOSS]
-    return len(extra) - len(ranks), "test" in _words(name), sum(ranks)
+    return len(extra) - len(ranks), "test" in _words(name), sum(ranks), name.lower() != "loss"
 
 
 @lru_cache(maxsize=256)

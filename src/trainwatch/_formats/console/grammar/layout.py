@@ -115,6 +115,8 @@ class Form(Enum):
     CELLS = auto()
     FINISH = auto()
     EARLY_STOP = auto()
+    # Training has ended, and the next line repeats its best step.
+    RECAP = auto()
 
 
 @dataclass(frozen=True, slots=True)

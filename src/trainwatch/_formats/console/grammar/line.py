@@ -104,7 +104,7 @@ def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Lay
     first = min(start, results[0].at.start if results else len(rest))
     is_remark = words.REMARK.search(message, 0, first) or words.SETTINGS.search(message)
     if not results and (ending := notices.find_ending(message)):
-        return Layout(ending)
+        return Layout(ending, totals=totals)
     if is_remark or (totals and not results and not layout.epoch):
         return Layout(totals=totals)
     is_short = len(_WORD.findall(_ESTIMATE.sub("", rest))) <= _HEADING_WORDS

@@ -33,6 +33,7 @@ _EARLY_STOP = re.compile(
     r"(?i)early.?stop(ping|ped)( (triggered|at|after|activated)\b|[.!]*\s*$)"
     r"|stopping (training )?early"
 )
+_RECAP = re.compile(r"(?i)best (iteration|epoch|step|round)( is| was)?:\s*$")
 _DURATION = r"(?:\d+ days?, )?\d+:\d\d(?::\d\d)?|(?:[\d.]+ ?(?:d|h|m|s|min|sec)\b ?){1,3}"
 _REMAINING = re.compile(rf"(?i)\b(?:eta|remaining(?: time)?|time left)[:= ] *({_DURATION})")
 _ELAPSED = re.compile(rf"(?i)\b(?:elapsed(?:[ _]time)?|total[ _]time)[:= ] *({_DURATION})")
@@ -53,6 +54,8 @@ def find_totals(text: str) -> tuple[tuple[str, Field], ...]:
 
 
 def find_ending(text: str) -> Form | None:
+    if _RECAP.search(text):
+        return Form.RECAP
     return Form.EARLY_STOP if _EARLY_STOP.search(text) else _FINISH.search(text) and Form.FINISH
 
 

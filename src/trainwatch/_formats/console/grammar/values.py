@@ -29,7 +29,7 @@ _VALUE = re.compile(
 )
 # Read from the number backwards: its wrapping, the sign that ties it to a name, and a unit.
 _LINK = re.compile(
-    r"(?: ?[(\[](?P<unit>ms|s|sec|%|[KMG]i?B)[)\]])?[\"'*]*"
+    r"(?: ?[(\[](?P<unit>ms|s|sec|%|[KMG]i?B|[A-Za-z]{2,9}/s[\w/]{0,9})[)\]])?[\"'*]*"
     r"(?P<sign>\s*(?:::?|[=：]|->|=>)\s*|\s+(?:is|of|was):?\s+|\s+)"
     r"(?:(?:tensor|array|(?:np|tf)\.\w+)?[\[(\"']{1,3} *)?$"
 )
@@ -41,8 +41,8 @@ _FILLER = frozenset(
     "in at to for took of from after by with on and the is a an than so far over".split()  # noqa: SIM905
 )
 _NO_METRIC = re.compile(
-    r"(?i)(.*[_/])?(pid|cuda|rank|line|gpu|seed|device|fold|v_num|port|job|version|id|global_step)"
-    r"|.*\.py|[AP]M"
+    r"(?i)(.*(?<!per)[_/])?"
+    r"(pid|cuda|rank|line|gpu|seed|device|fold|v_num|port|job|version|id|global_step)|.*\.py|[AP]M"
 )
 _RATE_UNITS = {"ms": "step_time", "s/it": "step_time"}
 

@@ -20,6 +20,7 @@ _SHORTEST_OPENING = 12
 # Short of this share of a known total, "Training finished" is said of something else.
 _NEARLY_DONE = 0.9
 _LEAST_UNCOUNTED = 3
+_ENDINGS = (Form.FINISH, Form.EARLY_STOP, Form.RECAP)
 
 
 class LoopFollower:
@@ -30,7 +31,7 @@ class LoopFollower:
         # The lowest rank that has printed each set of names. It speaks for the others.
         self._speakers: dict[tuple[str, ...], float] = {}
         self._opening: str | None = None
-        self._stopped_early = False
+        self._stopped_early = self._awaits_recap = False
 
     def shows_training(self, least_entries: int) -> bool:
         hints = self._recorder.hints
@@ -53,6 +54,10 @@ class LoopFollower:
             return
         if form is Form.BLANK or form is Form.ERASURE:
             return
+        is_recap, self._awaits_recap = self._awaits_recap, form is Form.RECAP
+        if is_recap and layout.values:
+            recorder.points.sum_up({f"best_{v.name}": v.at.read(line) for v in layout.values})
+            return
         if layout.may_be_notice or recorder.crash.in_traceback:
             self._blocks.close()
             recorder.crash.see(line)
@@ -62,9 +67,9 @@ class LoopFollower:
         if layout.totals:
             counts = {unit: int(at.read(line)) for unit, at in layout.totals}
             self._announced |= {unit: count for unit, count in counts.items() if count}
-        if form is Form.FINISH or form is Form.EARLY_STOP:
+        if form in _ENDINGS:
             recorder.has_ended = recorder.has_trained
-            self._stopped_early = form is Form.EARLY_STOP or (
+            self._stopped_early = form is not Form.FINISH or (
                 self._stopped_early and recorder.has_ended
             )
         elif not layout.values or not (layout.epoch or layout.step):

@@ -39,6 +39,9 @@ class Points:
         }
         self.put(step, {n: v for n, v in values.items() if n not in taken or n in broken})
 
+    def sum_up(self, values: Mapping[str, float]) -> None:
+        self._unplaced |= values
+
     def go_on(self) -> None:
         self._unplaced = self._unplaced and {}
 
