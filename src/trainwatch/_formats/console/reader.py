@@ -55,6 +55,8 @@ def shows_training(
 ) -> bool:
     hints = LoopHints()
     pieces = [p for p in _in_lines(data, SAMPLE) if any(map(p.lower().__contains__, _TELLTALES))]
+    if not pieces:
+        return False
     while True:
         transcript = _transcript(hints, dialects)
         with contextlib.suppress(RereadError):
