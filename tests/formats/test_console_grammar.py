@@ -191,6 +191,11 @@ def test_the_time_of_a_step_gives_the_eta_and_the_dense_loss_leads(tmp_path):
     assert (run.roles.loss, run.max_steps, run.eta(NOW)) == ("loss", 100, pytest.approx(40))
 
 
+def test_a_step_time_too_small_to_be_real_gives_no_rate(tmp_path):
+    run = run_of(tmp_path, *(f"step {s}/9 loss 0.{9 - s} step_time 5e-324" for s in (1, 2, 3)))
+    assert run.eta(NOW) is None
+
+
 def test_logs_of_successive_slurm_jobs_are_one_run(tmp_path):
     for job, steps in ((101, range(1, 31)), (102, range(21, 51))):
         text = "".join(f"step {s}/100 loss {1 + 9 / s:.4f}\n" for s in steps)

@@ -14,6 +14,7 @@ LEAST_PATIENCE = 300.0
 _RATE_SECONDS = 600.0
 _RATE_POINTS = 20
 _RHYTHM_POINTS = 5000
+_FINEST_TICK = 1e-9
 # Checkpoints written closer together than this were copied, not trained.
 _COPIED_WITHIN = 1.0
 
@@ -36,10 +37,10 @@ def rhythm_of(clock: Series | None, launch_step: int) -> Rhythm:
         return Rhythm()
     start = max(clock.count_before(launch_step), len(clock) - _RHYTHM_POINTS)
     steps, times = clock.steps[start:], clock.values[start:]
-    if len(steps) < 2 or not times[-1] > times[0]:
+    if len(steps) < 2 or not times[-1] > times[0] + _FINEST_TICK:
         return Rhythm()
     recent = min(int(times.searchsorted(times[-1] - _RATE_SECONDS)), len(times) - _RATE_POINTS)
-    recent = recent if recent > 0 and times[-1] > times[recent] else 0
+    recent = recent if recent > 0 and times[-1] > times[recent] + _FINEST_TICK else 0
     rate = (steps[-1] - steps[recent]) / (times[-1] - times[recent])
     gaps = np.diff(times)
     typical = np.partition(gaps, len(gaps) // 2)[len(gaps) // 2]
