@@ -57,7 +57,6 @@ class Pipeline:
         self.tracker = Tracker(
             options.paths, context, options.logs, options.stall_after, options.panes
         )
-        self._shows_jobs = options.jobs
         if options.jobs:
             self.tracker.show_all_jobs()
         self._options = options
@@ -66,8 +65,8 @@ class Pipeline:
 
     def snapshot(self, gpus: tuple[Gpu, ...] = ()) -> Snapshot:
         tracked, claims = self.tracker.runs(), Counter[int | None]()
-        if self._options.jobs_if_no_run and not (tracked or self._shows_jobs or self.tracker.busy):
-            self._shows_jobs = True
+        may_fall_back = self._options.jobs_if_no_run and not self.tracker.shows_all_jobs
+        if may_fall_back and not (tracked or self.tracker.busy):
             self.tracker.show_all_jobs()
         self._judges = {
             run.key: run.entry_in(self._judges) or _Judge(self._options) for run in tracked
@@ -83,7 +82,11 @@ class Pipeline:
         problems = self.tracker.problems()
         problems += notes.of_all_runs(runs, self._options) if self._complete else []
         return Snapshot(
-            runs, masked_problems(problems), None, self._complete, "", gpus, self._shows_jobs
+            runs,
+            masked_problems(problems),
+            complete=self._complete,
+            gpus=gpus,
+            shows_jobs=self.tracker.shows_all_jobs,
         )
 
     def see_gpus(self, gpus: tuple[Gpu, ...]) -> None:

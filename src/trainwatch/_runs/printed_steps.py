@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from trainwatch._model.curves import Curves
 from trainwatch._model.log import Log, Pace, Progress
-from trainwatch._runs.ownership.agreement import agreement, retells
+from trainwatch._runs.ownership.agreement import agreement, mostly, retells
 
 _FAR_APART = 2
 
@@ -38,12 +38,13 @@ def _counts_otherwise(console: Log, other: Log) -> bool:
     process = console.launch.process
     if console.traits.framework or other.traits.is_console or not (console.series and other.series):
         return False
-    if not (retells(console, other) or (process and other.written >= process.started)):
+    is_retold = retells(console, other)
+    if not (is_retold or (process and other.written >= process.started)):
         return False  # It may be of an earlier launch.
     if verdicts := agreement(console, other):
-        return sum(verdicts) * 2 <= len(verdicts)
+        return not mostly(verdicts)
     ours, theirs = console.step or 0, other.step or 0
-    return retells(console, other) or max(ours, theirs) > _FAR_APART * (min(ours, theirs) + 1)
+    return is_retold or max(ours, theirs) > _FAR_APART * (min(ours, theirs) + 1)
 
 
 def _pace_of(logs: Sequence[Log]) -> Pace | None:

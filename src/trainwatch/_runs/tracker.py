@@ -70,6 +70,10 @@ class Tracker:
         unread.sort(key=lambda problem: problem.path)
         return unread + self._jobs.problems() + self._tree.problems()
 
+    @property
+    def shows_all_jobs(self) -> bool:
+        return self._jobs.attacher.all_jobs
+
     def show_all_jobs(self) -> None:
         """From now on each of the user's training jobs is a run, wherever it is."""
         self._jobs.attacher.all_jobs = self._poll_due = True

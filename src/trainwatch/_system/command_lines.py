@@ -46,6 +46,10 @@ class CommandLine(NamedTuple):
     # It only serves the process that started it.
     is_worker: bool = False
 
+    @property
+    def output_folders(self) -> list[str]:
+        return [path for path, is_output in self.folders.items() if is_output]
+
 
 def read_command(words: Sequence[str], folder: str) -> CommandLine | None:
     """None if it is surely no training job. `folder` is where it runs."""

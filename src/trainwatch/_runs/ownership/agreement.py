@@ -35,6 +35,10 @@ def agreement(first: Log, second: Log, from_step: int = NO_STEP) -> list[bool]:
     return min(filter(None, verdicts), key=lambda found: sum(found) / len(found), default=[])
 
 
+def mostly(verdicts: Sequence[bool]) -> bool:
+    return sum(verdicts) * 2 > len(verdicts)
+
+
 def retells(console: Log, other: Log) -> bool:
     """Whether a console prints another log's values, though it counts its steps otherwise."""
     if not console.traits.is_console or other.traits.is_console or console.traits.framework:

@@ -43,8 +43,7 @@ class HomeFinder:
         return None
 
     def output_folders(self, job: RunningJob) -> list[str]:
-        named = [path for path, is_output in job.command.folders.items() if is_output]
-        named = [path for path in named if not os.path.isfile(path)]
+        named = [path for path in job.command.output_folders if not os.path.isfile(path)]
         # The whole of a working folder, which may be a home, is not searched.
         opened = (
             path for path in self._evidence.log_folders(job) if not is_within(job.folder, path)
@@ -57,16 +56,15 @@ class HomeFinder:
         if owned := self._owned(job, folders):
             return [Home(folder, Tenure.OWNER) for folder in owned]
         here = self.respelled(job.folder) or (job.folder if all_jobs else None)
-        is_above = any(is_within(real, job.folder) for real in self._real)
-        named = [path for path, is_output in job.command.folders.items() if is_output]
+        named = job.command.output_folders
         is_elsewhere = bool(named) and not all_jobs and not any(map(self.respelled, named))
-        if is_elsewhere or not (here or is_above) or not self._evidence.trains(job):
+        if is_elsewhere or not (here or self._works_above(job)) or not self._evidence.trains(job):
             return []
         return [Home(here, Tenure.LODGER) if here else Home(job.folder, Tenure.STRANGER)]
 
     def _owned(self, job: RunningJob, folders: Mapping[str, RunFolder]) -> list[str]:
         named = job.command.folders
-        if not any(named.values()) and (self.respelled(job.folder) or self._is_below(job)):
+        if not any(named.values()) and (self.respelled(job.folder) or self._works_above(job)):
             named = dict.fromkeys(self.output_folders(job), True) | named
         owned = []
         for real, is_output in named.items():
@@ -83,5 +81,5 @@ class HomeFinder:
                 owned += [path] if not within else new if len(new) == 1 and is_output else []
         return owned
 
-    def _is_below(self, job: RunningJob) -> bool:
+    def _works_above(self, job: RunningJob) -> bool:
         return any(is_within(real, job.folder) for real in self._real)

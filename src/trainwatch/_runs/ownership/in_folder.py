@@ -10,7 +10,7 @@ import numpy as np
 
 from trainwatch._model.log import Log
 from trainwatch._model.series import Series
-from trainwatch._runs.ownership.agreement import agreement, retells
+from trainwatch._runs.ownership.agreement import agreement, mostly, retells
 
 # A bare traceback is the job's own only in a file that is called like its output.
 _JOB_OUTPUT = re.compile(
@@ -85,7 +85,7 @@ def _belongs(log: Log, run: list[Log]) -> bool:
     if not log.series and log.traits.is_console:
         return _is_its_console(log, run, same_total)
     verdicts = [agreement(log, member) for member in run]
-    if any(sum(verdict) * 2 > len(verdict) for verdict in verdicts) or _continues(log, run):
+    if any(map(mostly, verdicts)) or _continues(log, run):
         return True
     # An output folder that was used again holds several launches of one run.
     framework = log.traits.framework

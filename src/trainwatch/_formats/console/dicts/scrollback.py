@@ -44,7 +44,7 @@ def _intervals(epochs: Sequence[float], bar: LastDrawing) -> range:
     slack, span = 2 * rounding(epochs[-1]), epochs[-1] - epochs[0]
     if len(epochs) < 2 or span <= slack:
         return range(longest, max(longest - _MOST_CANDIDATES, 0), -1)
-    share = (span - slack) / max(len(epochs) - 2, len(epochs) - 1) / (epochs[-1] + span + slack)
+    share = (span - slack) / (len(epochs) - 1) / (epochs[-1] + span + slack)
     least = max(int(share * bar.done), 1)
     high = int((span + slack) / max(len(epochs) - 2, 1) / max(epochs[-1] - slack, slack) * bar.done)
     high = min(high + 1, longest)
