@@ -51,7 +51,7 @@ def load(path: str | os.PathLike[str]) -> list[LoadedRun]:
         LoadedRun(
             run.name,
             run.path,
-            run.status,
+            run.public_status,
             run.step,
             run.max_steps,
             {

@@ -14,6 +14,9 @@ from trainwatch._alerts import rolling
 from trainwatch._model.series import Flags, Floats, Ints, Series
 
 _BATCH = 32_768
+# The end of an episode is sought this far ahead, and then ever further.
+_FIRST_REACH, _REACH_GROWTH = 64, 4
+_OPENING = 3
 # Of the grave and of the slight, each. The oldest give way.
 MAX_EPISODES = 200
 
@@ -55,12 +58,25 @@ class Findings(NamedTuple):
     is_over: Callable[[Episode, slice], Flags]
 
 
-class Detector(ABC):
-    lookback = 160
+class EpisodeFinder(ABC):
+    """Carries on from where it was, for as long as a series keeps its lineage."""
 
     def __init__(self) -> None:
         self.lineage: object = None
         self._seen = 0
+
+    def continues(self, series: Series) -> bool:
+        return series.lineage == self.lineage and len(series) >= self._seen
+
+    @abstractmethod
+    def episodes(self, series: Series) -> list[Episode]: ...
+
+
+class Detector(EpisodeFinder):
+    lookback = 160
+
+    def __init__(self) -> None:
+        super().__init__()
         self._open: Episode | None = None
         self._kept: dict[bool, deque[Episode]] = {
             grave: deque(maxlen=MAX_EPISODES) for grave in (False, True)
@@ -73,9 +89,6 @@ class Detector(ABC):
     @property
     def is_open(self) -> bool:
         return self._open is not None
-
-    def continues(self, series: Series) -> bool:
-        return series.lineage == self.lineage and len(series) >= self._seen
 
     def episodes(self, series: Series) -> list[Episode]:
         self.lineage = series.lineage
@@ -91,13 +104,13 @@ class Detector(ABC):
         return sorted([*self._kept[False], *self._kept[True]], key=lambda episode: episode.raised)
 
     def _follow(self, window: Window, findings: Findings) -> None:
-        begins, position, reach = np.flatnonzero(findings.begins), window.new, 64
+        begins, position, reach = np.flatnonzero(findings.begins), window.new, _FIRST_REACH
         while position < len(window.values):
             if self._open is None:
                 following = begins.searchsorted(position)
                 if following == len(begins):
                     return
-                position, reach = int(begins[following]) + 1, 64
+                position, reach = int(begins[following]) + 1, _FIRST_REACH
                 self._open = findings.episode_at(position - 1)
                 self._kept[self._open.grave].append(self._open)
                 continue
@@ -106,7 +119,7 @@ class Detector(ABC):
                 position += int(over.argmax())
                 self._open.ended, self._open = window.offset + position, None
             else:
-                position, reach = position + reach, reach * 4
+                position, reach = position + reach, reach * _REACH_GROWTH
 
 
 class Streak(Detector):
@@ -142,10 +155,10 @@ class Start:
         self._first: list[float] = []
 
     def of(self, window: Window) -> float:
-        if len(self._first) < 3:
+        if len(self._first) < _OPENING:
             new = window.values[window.new :]
-            self._first += new[np.isfinite(new)][: 3 - len(self._first)].tolist()
-        return sum(map(abs, self._first)) / 3 if len(self._first) == 3 else np.nan
+            self._first += new[np.isfinite(new)][: _OPENING - len(self._first)].tolist()
+        return sum(map(abs, self._first)) / _OPENING if len(self._first) == _OPENING else np.nan
 
 
 class Running:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trainwatch._alerts.detector import MAX_EPISODES
 from trainwatch._alerts.failure_onset import failure_of, false_zeros_of
+from trainwatch._alerts.folds import spans_two_folds
 from trainwatch._alerts.rule import Memory, Rule, RuleContext, Surroundings
 from trainwatch._alerts.rules import RULES, threshold
 from trainwatch._alerts.rules.threshold import Threshold
@@ -31,8 +32,7 @@ class Engine:
         muted: Collection[str] = (),
         criterion: Criterion | None = None,
     ) -> None:
-        rules = [*RULES, *(limit.rule() for limit in thresholds)]
-        self._rules = [rule for rule in rules if rule.name not in muted]
+        self._rules, self._muted = [*RULES, *(limit.rule() for limit in thresholds)], muted
         self._criterion, self._memory = criterion, Memory()
         self._momentary: list[Alert] = []
         self._curves: _JudgedCurves | None = None
@@ -44,15 +44,22 @@ class Engine:
             self._curves = self._judge_curves(run, surroundings.gpus)
         run = self._curves.run
         raised = self._curves.raised + self._apply(run, surroundings, of_checkpoints=True)
-        self._remember([alert for rule, alert in raised if rule.momentary])
+        self._remember([alert for rule, alert in raised if rule.momentary and alert.active])
+        on_record = [alert for rule, alert in raised if rule.momentary and not alert.active]
         lasting = {alert.episode: alert for rule, alert in raised if not rule.momentary}
-        alerts = sorted([*lasting.values(), *self._momentary], key=lambda alert: alert.raised_step)
-        return dataclasses.replace(run, alerts=tuple(alerts))
+        alerts = [*lasting.values(), *self._unwitnessed(on_record), *self._momentary]
+        alerts.sort(key=lambda alert: alert.raised_step)
+        return dataclasses.replace(
+            run,
+            alerts=tuple(alert for alert in alerts if alert.rule not in self._muted),
+            muted_alerts=tuple(a for a in alerts if a.rule in self._muted and a.active and a.loud),
+        )
 
     def _judge_curves(self, given: Run, gpus: tuple[Gpu, ...]) -> _JudgedCurves:
         raised = self._apply(given, Surroundings(gpus), of_checkpoints=False)
+        heeded = [(rule, alert) for rule, alert in raised if rule.name not in self._muted]
         run = dataclasses.replace(
-            given, failure=failure_of(given, raised), false_zeros=false_zeros_of(given, raised)
+            given, failure=failure_of(given, heeded), false_zeros=false_zeros_of(given, heeded)
         )
         run = dataclasses.replace(run, best=best_of(run, self._criterion))
         return _JudgedCurves((given, gpus), run, raised)
@@ -62,7 +69,27 @@ class Engine:
     ) -> list[tuple[Rule, Alert]]:
         context = RuleContext(run, surroundings, self._memory)
         rules = (rule for rule in self._rules if rule.of_checkpoints == of_checkpoints)
-        return [(rule, found.alert(rule)) for rule in rules for found in rule.check(context)]
+        return [
+            (rule, found.alert(rule))
+            for rule in rules
+            for found in rule.check(context)
+            if not (rule.within_one_fold and spans_two_folds(context, found))
+        ]
+
+    def _unwitnessed(self, on_record: list[Alert]) -> list[Alert]:
+        """What was seen to happen is remembered already, perhaps in another log's words."""
+        for seen in (alert for alert in self._momentary if not alert.active):
+            same = (
+                told
+                for told in on_record
+                if told.rule == seen.rule
+                if told.step == seen.step
+                or told.message in seen.message
+                or seen.message in told.message
+            )
+            if twin := next(same, None):
+                on_record.remove(twin)
+        return on_record
 
     def _remember(self, present: list[Alert]) -> None:
         """While a rule keeps finding its trouble, that is one episode."""
@@ -71,7 +98,12 @@ class Engine:
         for old in self._momentary:
             if old.active and (new := now.pop((old.rule, old.variant), None)):
                 kept.append(
-                    new._replace(step=old.step, raised_step=old.raised_step, repeat=old.repeat)
+                    new._replace(
+                        step=old.step,
+                        marked_step=old.step,
+                        raised_step=old.raised_step,
+                        repeat=old.repeat,
+                    )
                 )
             else:
                 kept.append(old._replace(active=False))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -26,7 +25,19 @@ NOTICEABLE, SUSTAINED, LARGE = Size(0.05, 1), Size(0.10, 3), Size(0.25, 2)
 _FEW = 8
 # A mean of so many must rise by so many times the noise, in a curve of up to so many points.
 _MEANS = ((4, 9, 24), (8, 7, 48), (16, 5.5, 96), (32, 4, np.inf))
-_NOT_FITTING = 0.05
+_WIDTH_FOR_WHOLE_MARGIN = 8
+# The noise is a mean over so many evaluations. A rise must exceed so many times that, and at the
+# last number it is plain to see.
+_NOISE_WIDTH, _LEAST_NOISES, _PLAIN_NOISES = 64, 6, 24
+# A curve is quiet while its noise is this small a share of the margin.
+_QUIET = 1 / 16
+# Near zero any wobble is a large fraction, so the best counts as at least this share of the first.
+_LEAST_BEST = 0.05
+# Training loss has risen if it is up by this share, and by so many times its jitter.
+_NOT_FITTING, _JITTERS = 0.02, 4
+_JITTER_RECORDS, _WIDEST_MEAN = 16, 256
+# Below this share of its first value, a loss only jitters.
+_VANISHED = 0.02
 
 
 class _Rise(Detector):
@@ -53,13 +64,14 @@ class _Rise(Detector):
         # A curve that jumps about has a lucky best. Its falls from peaks show by how much.
         falls = np.maximum(rolling.before(x) - x, 0.0)
         peaked = rolling.before(x, 2) < rolling.before(x)
-        noise = rolling.mean(np.where(peaked, falls, np.where(falls == falls, 0.0, np.nan)), 64)
-        # Near zero, any wobble is a large fraction.
-        margin = self._fraction * np.maximum(np.abs(best), 0.05 * (self._first or 0.0))
+        noise = rolling.mean(
+            np.where(peaked, falls, np.where(falls == falls, 0.0, np.nan)), _NOISE_WIDTH
+        )
+        margin = self._fraction * np.maximum(np.abs(best), _LEAST_BEST * (self._first or 0.0))
         over = x < best + margin / 2
-        begins = (floor - best > np.fmax(margin, 6 * noise)) & ~over
-        few = (positions < _FEW) & ((self._length == 1) | ~(noise > margin / 16))
-        plain = floor - best > 24 * noise
+        begins = (floor - best > np.fmax(margin, _LEAST_NOISES * noise)) & ~over
+        few = (positions < _FEW) & ((self._length == 1) | ~(noise > _QUIET * margin))
+        plain = floor - best > _PLAIN_NOISES * noise
         begins &= few | self._risen_as_a_whole(window, x, margin, noise, plain)
         return Findings(
             begins,
@@ -75,7 +87,7 @@ class _Rise(Detector):
         risen = np.zeros(len(x), bool)
         for (width, noises, up_to), best in zip(_MEANS, self._best_means, strict=True):
             level = np.where(counts + 1 >= width, rolling.mean(x, width), np.nan)
-            needed = np.fmax(margin * min(width / 8, 1), noises * noise)
+            needed = np.fmax(margin * min(width / _WIDTH_FOR_WHOLE_MARGIN, 1), noises * noise)
             above = level - best.before_each(window, level) > needed
             risen |= above & (plain | (counts < up_to))
         return risen
@@ -83,17 +95,20 @@ class _Rise(Detector):
 
 def rises(context: RuleContext, evaluated: Series, size: Size) -> list[Episode]:
     """Each begins at the best point before it."""
-    return context.episodes(f"rise {evaluated.name} {size}", evaluated, partial(_Rise, size))
+    return [seen.episode for seen in context.sightings(evaluated, _Rise, size)]
 
 
 def training_rose(loss: Series | None, since: int, until: int) -> bool:
     """If it has, the trouble is not overfitting."""
     if loss is None or not (start := loss.count_before(since + 1)):
         return False
-    count = min(max((loss.count_before(until + 1) - start) // 2, 1), 256)
+    count = min(max((loss.count_before(until + 1) - start) // 2, 1), _WIDEST_MEAN)
     then, now = (mean_until(loss, step, count) for step in (since, until))
-    if now < 0.02 * loss.first.value or not then:
-        return False  # a loss that has all but vanished only jitters
-    ups = [max(b - a, 0.0) for a, b in pairwise(loss.values[max(start - 17, 0) : start].tolist())]
-    jitter = 4 * sum(ups) / max(len(ups), 1) / count**0.5
+    if now < _VANISHED * loss.first.value or not then:
+        return False
+    ups = [
+        max(b - a, 0.0)
+        for a, b in pairwise(loss.values[max(start - _JITTER_RECORDS - 1, 0) : start].tolist())
+    ]
+    jitter = _JITTERS * sum(ups) / max(len(ups), 1) / count**0.5
     return not now - then < max(_NOT_FITTING * abs(then), jitter)

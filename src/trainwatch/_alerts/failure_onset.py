@@ -12,7 +12,7 @@ from trainwatch._model import metrics
 from trainwatch._model.run import Alert, Failure, Run
 
 # Back within this fraction of the losses just before a spike.
-_RECOVERED = 0.5
+_RECOVERED, _JUST_BEFORE = 0.5, 8
 
 Raised = Sequence[tuple[Rule, Alert]]
 
@@ -46,7 +46,10 @@ def _onset(run: Run, step: int, spikes: list[int]) -> int:
     for spike in sorted(spikes, reverse=True):
         at = loss.count_before(spike)
         lowest, end = np.fmin.reduce(loss.values[at:end], initial=lowest), at
-        usual = max(filter(math.isfinite, loss.values[max(at - 8, 0) : at].tolist()), default=None)
+        usual = max(
+            filter(math.isfinite, loss.values[max(at - _JUST_BEFORE, 0) : at].tolist()),
+            default=None,
+        )
         if usual is not None and lowest > usual + _RECOVERED * abs(usual):
             step = spike
     return step

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import NamedTuple
 
-from trainwatch._alerts.detector import Detector, Episode
-from trainwatch._model import metrics
-from trainwatch._model.run import SEVERITIES, Alert, Gpu, Run, Severity
-from trainwatch._model.series import Series
+from trainwatch._alerts.detector import Episode, EpisodeFinder
+from trainwatch._model.run import Alert, Gpu, Run, Severity
+from trainwatch._model.series import Point, Series
+from trainwatch._model.training import Training
+from trainwatch._text.formatting import number
 
 # These losses chase a moving target, so they rise and fall in a healthy run.
 _ADVERSARIAL = re.compile(r"(?i)(^|[_/])(g|d|gen|generator|disc|discriminator|critic|adv)([_/]|$)")
@@ -29,7 +30,53 @@ class Finding(NamedTuple):
 
     def alert(self, rule: Rule) -> Alert:
         title = rule.title or rule.name.replace("_", " ").capitalize()
-        return Alert(rule.name, *self[:-1], repeat=0, title=title)
+        marked = self.raised_step if rule.begins_at_best else self.step
+        return Alert(rule.name, *self[:-1], repeat=0, title=title, marked_step=marked)
+
+
+class Sighting(NamedTuple):
+    """An episode, in its series."""
+
+    series: Series
+    episode: Episode
+
+    @property
+    def began(self) -> Point:
+        return self.series.point(self.episode.began)
+
+    @property
+    def raised(self) -> Point:
+        return self.series.point(self.episode.raised)
+
+    @property
+    def through(self) -> Point:
+        return self.series.point(min(self.episode.ended or len(self.series), len(self.series)) - 1)
+
+    def before(self, count: int) -> list[float]:
+        """The last values before it began."""
+        began = self.episode.began
+        values: list[float] = self.series.values[max(began - count, 0) : began].tolist()
+        return values
+
+    def told(self, severity: Severity, message: str, advice: str, **words: object) -> Finding:
+        """Both texts may hold `{name}`, the steps `{began}` and `{raised}`, the values there as
+        `{first}` and `{value}`, the episode's facts, and `words`."""
+        name, began, raised = self.series.name, self.began, self.raised
+        given = {"first": began.value, "value": raised.value, **self.episode.facts, **words}
+        shown = {k: number(v, 3) if isinstance(v, float) else v for k, v in given.items()}
+        shown |= {"name": name, "began": f"{began.step:,}", "raised": f"{raised.step:,}"}
+        texts = message.format_map(shown), advice.format_map(shown)
+        active, through = self.episode.active, self.through.step
+        return Finding(severity, active, began.step, raised.step, *texts, name, name, through)
+
+
+class Sign(NamedTuple):
+    """One way in which a trouble shows in one series. See `Sighting.told` for its texts."""
+
+    finder: Callable[[], EpisodeFinder]
+    severity: Severity
+    message: str
+    advice: str
 
 
 class Surroundings(NamedTuple):
@@ -41,45 +88,52 @@ class Surroundings(NamedTuple):
     claimed_bytes: int = 0
 
 
-class Memory:
-    """What the rules have worked out about one run so far."""
-
-    def __init__(self) -> None:
-        self.detectors: dict[str, Detector] = {}
-        self.notes: dict[str, tuple[object, list[Any]]] = {}
+# What the rules have worked out about one run so far.
+Memory = dict[Hashable, EpisodeFinder]
 
 
 class RuleContext:
     def __init__(self, run: Run, surroundings: Surroundings, memory: Memory) -> None:
-        self.run, self.surroundings = run, surroundings
-        self._detectors, self._notes = memory.detectors, memory.notes
+        self.run, self.surroundings, self._memory = run, surroundings, memory
         self.loss = run.get(run.roles.loss)
         self.norm = run.get(run.roles.grad_norm)
         self.rate = run.get(run.roles.learning_rate)
         self.eval_loss = run.get(run.roles.eval_loss)
+        self.is_reinforcement = run.training is Training.REINFORCEMENT
 
     @property
     def supervised_loss(self) -> Series | None:
         """The training loss, if it is one that ought to fall."""
         loss = self.loss
-        unruly = self.run.roles.reinforcement or (loss and _ADVERSARIAL.search(loss.name))
+        unruly = self.is_reinforcement or (loss and _ADVERSARIAL.search(loss.name))
         return None if unruly else loss
 
-    def episodes(
-        self, key: str, series: Series | None, make: Callable[[], Detector]
-    ) -> list[Episode]:
+    def of_policy(self, name: str | None) -> Series | None:
+        """Supervised trainers log entropy and KL too, where they mean something else."""
+        return self.run.get(name) if self.is_reinforcement else None
+
+    def sightings(
+        self, series: Series | None, make: Callable[..., EpisodeFinder], *settings: Hashable
+    ) -> list[Sighting]:
+        """`make` is called with `settings` once, so it must be the same object each time."""
         if series is None:
             return []
-        detector = self._detectors.get(key)
-        if detector is None or not detector.continues(series):
-            detector = self._detectors[key] = make()
-        return detector.episodes(series)
+        key = make, series.name, settings
+        finder = self._memory.get(key)
+        if finder is None or not finder.continues(series):
+            finder = self._memory[key] = make(*settings)
+        return [Sighting(series, episode) for episode in finder.episodes(series)]
 
-    def notes(self, key: str, series: Series) -> list[Any]:
-        """A list to add to, which is emptied when the series' history changes."""
-        if key not in self._notes or self._notes[key][0] != series.lineage:
-            self._notes[key] = series.lineage, []
-        return self._notes[key][1]
+    def watch(
+        self,
+        series: Series | None,
+        *signs: Sign,
+        unless: Callable[[Sighting], object] | None = None,
+    ) -> Iterator[Finding]:
+        for sign in signs:
+            for seen in self.sightings(series, sign.finder):
+                if not (unless and unless(seen)):
+                    yield seen.told(sign.severity, sign.message, sign.advice)
 
 
 class Rule(NamedTuple):
@@ -95,42 +149,10 @@ class Rule(NamedTuple):
     failure: str = ""
     may_begin_failure: bool = False
     finds_false_zeros: bool = False
-
-
-def finding(
-    series: Series, episode: Episode, severity: Severity, message: str, advice: str
-) -> Finding:
-    began, raised = series.point(episode.began).step, series.point(episode.raised).step
-    through = series.point(min(episode.ended or len(series), len(series)) - 1).step
-    return Finding(
-        severity, episode.active, began, raised, message, advice, series.name, series.name, through
-    )
-
-
-def without_echoes(signs: Iterable[Finding]) -> list[Finding]:
-    """One trouble shows in several metrics, and the first sign of it speaks for the others.
-
-    A warning has been sent by the time a later sign comes, so only `info` gives way to that.
-    """
-    kept: list[Finding] = []
-    for sign in sorted(signs, key=lambda sign: (sign.severity == "info", sign.raised_step)):
-        if not any(_speaks_for(first, sign) for first in kept):
-            kept.append(sign)
-    return kept
-
-
-def _speaks_for(first: Finding, sign: Finding) -> bool:
-    if SEVERITIES.index(first.severity) < SEVERITIES.index(sign.severity):
-        return False
-    if first.metric == sign.metric:
-        return first.step == sign.step
-    if sign.severity == "info":
-        together = first.step <= sign.through and sign.step <= first.through
-        return together and (first.active or not sign.active)
-    # A mere warning may be about something else, unless they began together or are both held out.
-    held_out = all(metrics.is_evaluation(found.metric or "") for found in (first, sign))
-    related = first.severity == "critical" or held_out or sign.step <= first.raised_step
-    return related and (first.active or sign.through <= first.through)
+    # Its episodes begin at the best point before the trouble, so a chart marks where it was raised.
+    begins_at_best: bool = False
+    # It compares a curve with its own past, which tells nothing once a new fold has begun.
+    within_one_fold: bool = False
 
 
 def value_near(series: Series | None, step: int) -> float | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +10,14 @@ from trainwatch._alerts import rolling
 from trainwatch._alerts.detector import Episode
 from trainwatch._alerts.rule import RuleContext
 from trainwatch._model.series import Series
+from trainwatch._model.training import Training
 
-_FROM_THE_START = 8
-_PATIENCE = 512
+# In records: by when the rise must have begun, and how long warm-up may explain it.
+_FROM_THE_START, _PATIENCE = 8, 512
+_OPENING, _RECENT, _LEVEL = 3, 4, 8
 # A detector's loss starts near zero, while it matches no boxes, and never returns there.
-_BOX_LOSS = re.compile(r"(?i)box.*loss|loss.*box")
 _HIGHEST, _DETECTORS_HIGHEST = 2, 30
+# At this share of its peak, it has turned.
 _TURNED = 0.9
 
 
@@ -26,11 +27,11 @@ def judged(context: RuleContext, loss: Series, rise: Episode) -> Episode:
         return rise
     x, steps = loss.values[:_PATIENCE], loss.steps[:_PATIENCE]
     rates = context.rate.values[np.maximum(context.rate.steps.searchsorted(steps, "right") - 1, 0)]
-    detector = any(_BOX_LOSS.search(name) for name in context.run.series)
+    detector = context.run.training is Training.DETECTION
     with np.errstate(all="ignore"):
-        highest = (_DETECTORS_HIGHEST if detector else _HIGHEST) * x[:3].mean()
-        recent, level = rolling.mean(x, 4), rolling.mean(x, 8)
-        explained = (rates > rolling.before(rates, 4)) & (recent <= highest)
+        highest = (_DETECTORS_HIGHEST if detector else _HIGHEST) * x[:_OPENING].mean()
+        recent, level = rolling.mean(x, _RECENT), rolling.mean(x, _LEVEL)
+        explained = (rates > rolling.before(rates, _RECENT)) & (recent <= highest)
         explained[_PATIENCE - 1 :] = False
         settled = detector & (level < _TURNED * np.fmax.accumulate(level))
     if rise.ended is not None:

@@ -7,11 +7,21 @@ import shlex
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from trainwatch._analysis.best import Criterion, best_by, contradiction, direction_of, is_summary
+from trainwatch._analysis.best import (
+    Criterion,
+    as_judged,
+    best_by,
+    contradiction,
+    direction_of,
+    is_summary,
+)
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Kind
 from trainwatch._model.run import Best, Checkpoint, Run
+from trainwatch._model.training import Training
 from trainwatch._text.formatting import number
+
+_MOST_DISSENTERS = 8
 
 
 class Row(NamedTuple):
@@ -35,19 +45,26 @@ def name_of(checkpoint: Checkpoint) -> str:
 
 
 def resume_argument(checkpoint: Checkpoint) -> str:
-    return f"{checkpoint.resume_flag} {shlex.quote(checkpoint.path)}".lstrip()
+    return (checkpoint.resume_form or "{}").format(shlex.quote(checkpoint.path))
+
+
+def to_resume_from(run: Run) -> Checkpoint | None:
+    """The latest that is whole, may hold an optimizer, and is from before any failure."""
+    fit = [c for c in _before_failure(run) if c.resumable is not False]
+    return max(fit, key=lambda c: (c.step, c.label == "last"), default=None)
 
 
 def describe(best: Best) -> str:
     word = "lowest" if best.direction == "min" else "highest"
     epoch = "" if best.epoch is None else f" (epoch {number(best.epoch)})"
-    return f"{word} {best.metric} {number(best.value)} at step {best.step:,}{epoch}"
+    mean = f", as a mean of {best.smoothing}," if best.smoothing > 1 else ""
+    return f"{word} {best.metric} {number(best.value)}{mean} at step {best.step:,}{epoch}"
 
 
 def criteria(run: Run) -> list[str]:
     """The metrics that a checkpoint could be chosen by, the likeliest first."""
-    names = [name for name in run.metric_names if metrics.kind(name) != Kind.BOOKKEEPING]
-    names.sort(key=lambda name: not metrics.is_evaluation(name))
+    names = [name for name in run.by_prominence if metrics.kind(name) != Kind.BOOKKEEPING]
+    names.sort(key=lambda name: (run.series[name].is_constant, not metrics.is_evaluation(name)))
     return [
         name for name in names if metrics.kind(name) not in (Kind.LEARNING_RATE, Kind.GRAD_NORM)
     ]
@@ -60,7 +77,7 @@ def value_at(run: Run, name: str, checkpoint: Checkpoint) -> float | None:
         return None
     if metrics.is_evaluation(name):
         return series.at(checkpoint.step)
-    point = series.latest(checkpoint.step)
+    point = as_judged(run, series).latest(checkpoint.step)
     if point and point.value == 0 and name in run.false_zeros:
         return math.nan
     return point.value if point else None
@@ -116,6 +133,9 @@ def advise(run: Run, best: Best | None) -> Advice:
         lines.append(
             f"The last good checkpoint before the {failure.what} at step {failure.step:,} {which}."
         )
+    resumed = to_resume_from(run) if run.status in ("failed", "stopped") else None
+    if resumed and resumed.resume_form:
+        lines.append(f"To resume: {resume_argument(resumed)}")
     checkpoints = list(run.checkpoints)
     if best and best.checkpoint and best.checkpoint not in checkpoints:
         checkpoints = sorted([*checkpoints, best.checkpoint], key=lambda c: c.step)
@@ -171,7 +191,9 @@ def _choice(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
         lines = [f"Best: {describe(best)}.", _absence(run, best, keep)]
     if not metrics.is_evaluation(best.metric) and metrics.kind(best.metric) == Kind.TRAIN_LOSS:
         lines.append("This is a training loss: it shows fit to the training data, not quality.")
-    if run.roles.reinforcement and metrics.kind(best.metric) <= Kind.EVAL_LOSS:
+    if best.is_guess:
+        lines.append(f"That lower is better is a guess: if not, give --best {best.metric}:max.")
+    if run.training is Training.REINFORCEMENT and metrics.is_loss(best.metric):
         lines.append("In reinforcement learning loss says little: choose by reward instead.")
     return [line for line in lines + _dissent(run, best) if line], keep or saved
 
@@ -179,7 +201,9 @@ def _choice(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
 def _without_a_best(run: Run) -> list[str]:
     usable = run.usable_checkpoints
     latest = f"The latest checkpoint is {name_of(usable[-1])}." if usable else _none_usable(run)
-    scores = [n for n in criteria(run) if metrics.is_evaluation(n) and metrics.direction(n)]
+    scores = [n for n in criteria(run) if metrics.is_score(n)]
+    if run.training is Training.DIFFUSION and not scores:
+        return ["A diffusion loss says little of quality: choose by the samples.", latest]
     if scores and run.roles.eval_loss is None:
         return [f"No eval loss to choose by: try --best {scores[0]}.", latest]
     return ["No evaluation to choose by.", latest]
@@ -216,8 +240,11 @@ def _absence(run: Run, best: Best, keep: Checkpoint | None) -> str:
 
 def _dissent(run: Run, best: Best) -> list[str]:
     """The first other metric that would choose otherwise."""
-    for name in criteria(run)[:8]:
-        if name != best.metric and metrics.is_evaluation(name) and metrics.direction(name):
+    scores = [name for name in criteria(run) if metrics.is_score(name) and name != best.metric]
+    # These losses are not what the run is after, and a lone test compares no checkpoints.
+    loss_counts = run.training is not Training.REINFORCEMENT and best.metric != run.roles.fitness
+    for name in scores[:_MOST_DISSENTERS]:
+        if len(run.series[name]) > 1 and (loss_counts or not metrics.is_loss(name)):
             other = best_by(run, Criterion(name, direction_of(run, name)))
             if other and other.step != best.step and run.series[name].at(best.step) != other.value:
                 which = f": {name_of(other.checkpoint)}" if other.checkpoint else ""

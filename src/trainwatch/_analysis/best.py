@@ -11,6 +11,7 @@ from trainwatch._model import metrics
 from trainwatch._model.metrics import Direction
 from trainwatch._model.run import Best, Checkpoint, RecordedBest, Run
 from trainwatch._model.series import Point, Series
+from trainwatch._model.training import Training
 from trainwatch._text.formatting import number
 
 
@@ -32,10 +33,19 @@ def is_summary(run: Run) -> bool:
     return any(source.traits.scores_saves for source in run.sources)
 
 
-def direction_of(run: Run, name: str) -> Direction:
+def known_direction(run: Run, name: str) -> Direction | None:
     if run.plan.best_direction and name == _configured(run):
         return run.plan.best_direction
-    return metrics.direction(name) or "min"
+    return "max" if name in (run.roles.reward, run.roles.eval_reward) else metrics.direction(name)
+
+
+def direction_of(run: Run, name: str) -> Direction:
+    return known_direction(run, name) or "min"
+
+
+def as_judged(run: Run, series: Series) -> Series:
+    """One batch's reward is mostly luck."""
+    return series.smoothed if series.name == run.roles.reward else series
 
 
 def extreme(series: Series, direction: Direction) -> Point | None:
@@ -54,8 +64,25 @@ def best_by(run: Run, criterion: Criterion) -> Best | None:
     if series.name in run.false_zeros:
         series = Series(series.name, series.steps, np.where(series.values, series.values, np.nan))
     direction = criterion.direction or direction_of(run, series.name)
-    point = extreme(series, direction)
-    return _best(run, series.name, direction, point) if point else None
+    judged = as_judged(run, series)
+    smoothing = 1 if judged is series else series.smoothing
+    point = extreme(judged if judged is series else _at_saves(run, judged), direction)
+    if point is None:
+        return None
+    is_guess = not (criterion.direction or known_direction(run, series.name))
+    return _best(run, series.name, direction, point)._replace(
+        is_guess=is_guess, smoothing=smoothing
+    )
+
+
+def _at_saves(run: Run, series: Series) -> Series:
+    """Between saves, a curve of training has no weights to its name."""
+    values = {c.step: p.value for c in run.usable_checkpoints if (p := series.latest(c.step))}
+    return (
+        Series(series.name, np.array(list(values)), np.array(list(values.values())))
+        if values
+        else series
+    )
 
 
 def best_of(run: Run, wanted: Criterion | None) -> Best | None:
@@ -63,10 +90,13 @@ def best_of(run: Run, wanted: Criterion | None) -> Best | None:
         return best
     if is_summary(run):
         return best_by(run, Criterion(run.roles.eval_loss or "loss", "min"))
-    if run.recorded_best and (best := _as_recorded(run, run.recorded_best)):
+    best = _as_recorded(run, run.recorded_best) if run.recorded_best else None
+    if best is None and (configured := _configured(run)):
+        best = best_by(run, Criterion(configured))
+    # Trainer falls back on the loss, which says nothing of a policy.
+    if best and not (run.training is Training.REINFORCEMENT and metrics.is_loss(best.metric)):
         return best
-    name = _configured(run) or run.roles.eval_loss
-    return best_by(run, Criterion(name)) if name else None
+    return best_by(run, Criterion(run.objective)) if run.objective else best
 
 
 def contradiction(run: Run) -> str | None:
@@ -91,7 +121,9 @@ def contradiction(run: Run) -> str | None:
 
 
 def checkpoint_at(run: Run, step: int) -> Checkpoint | None:
-    return next((c for c in run.checkpoints if c.step == step and not c.stale), None)
+    """`last` is written over, so any other of its step comes first."""
+    there = (c for c in run.checkpoints if c.step == step and not c.stale)
+    return min(there, key=lambda c: (c.label == "last", c.label != "best"), default=None)
 
 
 def _best(run: Run, metric: str, direction: Direction, point: Point) -> Best:

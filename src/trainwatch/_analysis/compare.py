@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trainwatch._analysis.best import direction_of, extreme
-from trainwatch._model import metrics
+from trainwatch._analysis.best import as_judged, direction_of, extreme
+from trainwatch._model import metrics, roles
 from trainwatch._model.metrics import Direction, Kind
 from trainwatch._model.run import Run
 from trainwatch._model.series import Point, Series
@@ -33,9 +34,11 @@ def shared_quantities(runs: Sequence[Run]) -> list[str]:
         for quantity in reversed(run.quantities):
             counts[quantity] = counts.get(quantity, 0) + 1
 
+    aims = Counter(roles.quantity(run.objective, run.roles) for run in runs if run.objective)
+
     def rank(quantity: str) -> tuple[bool, bool, int, int]:
         kind = metrics.kind(quantity)
-        return kind > Kind.TASK, counts[quantity] * 2 < len(runs), quantity != "eval_loss", kind
+        return kind > Kind.TASK, counts[quantity] * 2 < len(runs), -aims[quantity], kind
 
     return sorted(counts, key=rank)
 
@@ -54,7 +57,7 @@ def standings(runs: Sequence[Run], quantity: str, direction: Direction) -> list[
     table = []
     for run in runs:
         series = series_of(run, quantity)
-        best = extreme(series, direction) if series else None
+        best = extreme(as_judged(run, series), direction) if series else None
         table.append(Standing(run, series.last if series else None, best))
     sign = 1 if direction == "min" else -1
     return sorted(table, key=lambda row: sign * row.best.value if row.best else math.inf)

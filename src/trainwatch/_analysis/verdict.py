@@ -1,12 +1,20 @@
-"""A run's health in one line."""
+"""A run's health in a sentence or two: what was checked, and what happened."""
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from typing import NamedTuple
 
+from trainwatch._analysis.timeline import timeline_of
+from trainwatch._analysis.trend import Trend, trend_of
 from trainwatch._model.run import Run, Severity
-from trainwatch._model.series import Series
-from trainwatch._text.formatting import number, percent, plural
+from trainwatch._model.training import Training, featured_in
+from trainwatch._text.formatting import listing, number, percent, plural
+
+# With fewer records than this, a curve has no shape to judge.
+_LEAST_RECORDS = 5
+_HAPPENINGS = {"crash": "crashed", "stop": "was stopped", "resume": "resumed"}
 
 
 class Verdict(NamedTuple):
@@ -16,36 +24,83 @@ class Verdict(NamedTuple):
     is_well: bool = False
 
 
-def verdict_of(run: Run) -> Verdict:
-    if alert := run.worst_alert:
-        others = len(run.active_alerts) - 1
+def verdict_of(run: Run, with_note: bool = True) -> Verdict:
+    """`with_note` adds an active alert that is only `info`."""
+    alert, history = run.worst_alert, _history(run)
+    if alert and alert.loud:
+        others = sum(other.loud for other in run.active_alerts) - 1
         more = f" (+{others} more)" if others else ""
-        return Verdict(alert.severity, f"{alert.title}: {alert.message}{more}")
+        return Verdict(alert.severity, f"{alert.title}: {alert.message}{more}{history}")
     if not run.series:
         return Verdict(
-            None, "No metrics have been read yet." if not run.ended else "No metrics were logged."
+            None, "No metrics were logged." if run.ended else "No metrics have been read yet."
         )
-    past = sum(alert.loud for alert in run.alerts)
-    opening = f"No active alert ({plural(past, 'earlier warning')})" if past else "No trouble found"
-    if is_dead := run.status in ("failed", "stalled"):  # its rule is muted
-        opening = f"The run has {run.status}"
-    loss = run.get(run.roles.loss)
-    watched = run.find("reward") if run.roles.reinforcement else loss
-    trend = _trend(watched) if watched else ""
-    return Verdict(None, f"{opening}: {trend}." if trend else f"{opening}.", not is_dead)
+    trends = _trends(run)
+    doubt = _doubt(run, trends)
+    told = "; ".join(map(_told, trends))
+    note = f" {alert.title}: {alert.message}" if alert and with_note else ""
+    text = f"{doubt or _all_clear(run)}{': ' + told if told else ''}.{history}{note}"
+    return Verdict(alert.severity if alert else None, text, doubt is None and alert is None)
 
 
-def _trend(series: Series) -> str:
-    count = min(max(len(series) // 20, min(len(series) // 6, 3), 1), 100)
-    if len(series) < 2:
-        return ""
-    first, last = (
-        sum(part.tolist()) / count for part in (series.values[:count], series.values[-count:])
-    )
-    if not abs(first) + abs(last) < float("inf"):
-        return ""
-    change = f" {percent(abs(last - first) / first)}" if first > 0 and 0 <= last < 2 * first else ""
-    if first == last:
-        return f"{series.name} is level at {number(last, 3)}"
+def _trends(run: Run) -> list[Trend]:
+    """Its objective first, then its training curve."""
+    main = run.roles.reward if run.training is Training.REINFORCEMENT else run.roles.loss
+    names = dict.fromkeys(filter(None, (run.best.metric if run.best else run.objective, main)))
+    found = (trend_of(run, run.series[name]) for name in names if name in run.series)
+    return [trend for trend in found if trend]
+
+
+def _doubt(run: Run, trends: list[Trend]) -> str | None:
+    """Why a run with no warning still gets no tick."""
+    if run.status in ("failed", "stalled"):  # its rule is muted
+        return f"The run has {run.status}"
+    if run.muted_alerts:
+        return f"Muted but active: {listing(sorted({a.rule for a in run.muted_alerts}))}"
+    for trend in trends:
+        if trend.is_worse_than_start:
+            return f"{trend.name} is worse than at its start"
+        if trend.is_far_from_best:
+            return f"{trend.name} is far from its best of {number(trend.best, 3)}"
+    if run.status == "silent":
+        return "Silent, and its logs cannot tell a finish from a hang"
+    if not trends or max(len(run.series[trend.name]) for trend in trends) < _LEAST_RECORDS:
+        return "Too little to judge" + " yet" * (not run.ended)
+    if run.training is not Training.DIFFUSION and not any(trend.has_improved for trend in trends):
+        return "No clear progress" + " yet" * (not run.ended)
+    if run.status == "stopped":
+        return "Stopped short of its end" if run.max_steps else "Over, with no sign of a clean end"
+    return None
+
+
+def _all_clear(run: Run) -> str:
+    roles = run.roles
+    losses = [] if run.training is Training.REINFORCEMENT else [roles.loss, roles.eval_loss]
+    names = filter(None, [*losses, *featured_in(run.training, roles), roles.grad_norm])
+    checked = listing(list(dict.fromkeys(names)) or run.metric_names[:1])
+    if past := sum(alert.loud for alert in run.alerts):
+        return f"No trouble now in {checked} ({plural(past, 'earlier warning')})"
+    return f"No trouble found in {checked}"
+
+
+def _told(trend: Trend) -> str:
+    name, first, last = trend.name, trend.first, trend.last
+    if number(first, 3) == number(last, 3):
+        return f"{name} is level at {number(last, 3)}"
+    is_modest = first > 0 and 0 <= last < 2 * first and math.isfinite(last / first)
+    change = f" {percent(abs(last - first) / first)}" if is_modest else ""
     verb = "fell" if last < first else "rose"
-    return f"{series.name} {verb}{change}, from about {number(first, 3)} to {number(last, 3)}"
+    return f"{name} {verb}{change}, from about {number(first, 3)} to {number(last, 3)}"
+
+
+def _history(run: Run) -> str:
+    """What befell its earlier launches."""
+    moments = timeline_of(run)
+    counts = Counter[str](moment.event for moment in (moments[:-1] if run.ended else moments))
+    times = {1: "once", 2: "twice"}
+    told = [
+        f"{verb} {times.get(counts[event], f'{counts[event]:,} times')}"
+        for event, verb in _HAPPENINGS.items()
+        if counts[event]
+    ]
+    return f" It {listing(told)}." if told else ""

@@ -6,7 +6,8 @@ import copy
 from collections.abc import Mapping
 
 from trainwatch._model.curves import Cells, CurveBuilder
-from trainwatch._model.log import Ending, Launch, Log, Progress
+from trainwatch._model.launch_span import Ending, LaunchSpan
+from trainwatch._model.log import Launch, Log, Progress
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.series import NO_STEP, Ints
 from trainwatch._model.traits import Traits
@@ -59,8 +60,18 @@ class LogDraft:
         self.points.rewind(step)
         self._follow_rewinds(rewinds)
 
+    def note_ending(self, ending: Ending, reached: int | None = None) -> None:
+        """Of the launch so far. It counts if steps go back before they pass it."""
+        launch, last = self.launch, max(self.step, reached or 0)
+        began = launch.process.started if launch.process else None
+        self.points.closing = LaunchSpan(
+            None, last, began, launch.last_wall_time, ending, launch.seconds, launch.checkpoint_step
+        )
+
     def carry_on(self) -> None:
         """Training goes on after what looked like its end."""
+        if self.ending != Ending():
+            self.note_ending(self.ending)
         self.ending, self.points.totals = Ending(), {}
 
     def declare_step(self, step: int | None) -> None:

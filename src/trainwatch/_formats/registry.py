@@ -7,7 +7,7 @@ from functools import partial
 
 from trainwatch._discovery import path_rules
 from trainwatch._discovery.path_rules import FileRules
-from trainwatch._formats import lightning, mmengine, settings
+from trainwatch._formats import mmengine, named_saves, settings, ultralytics
 from trainwatch._formats.console import known_lines
 from trainwatch._formats.console.reader import ConsoleReader, prints_metrics
 from trainwatch._formats.dialects import Dialects
@@ -51,7 +51,9 @@ DIALECTS = Dialects(
     console=huggingface.CONSOLE,
     lines=known_lines.LINES,
 )
-SAVE_LAYOUTS = (output_folder.SAVES, lightning.SAVES)
+SAVE_LAYOUTS = (output_folder.SAVES, named_saves.SAVES)
+# Worked out from a run's other metrics and its settings.
+DERIVED_METRICS = (ultralytics.fitness,)
 # In rising order of authority.
 SETTINGS_FILES = (ADAPTER_SETTINGS, settings.YAML_FILES, settings.JSON_FILES, ARGUMENTS)
 PLAN_OF = plan_of

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainwatch._model import metrics
+from trainwatch._model import metrics, roles
+from trainwatch._model.launch_span import LaunchSpan
 from trainwatch._model.metrics import Kind
 from trainwatch._model.series import NO_STEP, Column, Floats, Ints, Point, Series
 
@@ -19,6 +20,7 @@ MAX_METRICS = 10_000
 # Times are kept as one more column, so that they rewind with the rest.
 CLOCK = "\0clock"
 _PASSIVE = (CLOCK, "epoch")
+_MOST_LAUNCHES = 500
 
 
 class UnreadableError(Exception):
@@ -52,11 +54,20 @@ class Curves(NamedTuple):
     launch_step: int | None = None
     resumes: tuple[int, ...] = ()
     numbering: Numbering = Numbering.EXACT
+    earlier_launches: tuple[LaunchSpan, ...] = ()
 
 
 def only_evaluations(names: Collection[str]) -> bool:
     measured = [name for name in names if name != "epoch"]
     return bool(measured) and all(map(metrics.is_evaluation, measured))
+
+
+def times_from(clock: Series | None, step: int | None) -> tuple[float | None, float | None]:
+    """The first and the last from this step on."""
+    first = clock.count_before(NO_STEP if step is None else step) if clock else 0
+    if clock is None or first == len(clock):
+        return None, None
+    return clock.point(first).value, clock.last.value
 
 
 class CurveBuilder:
@@ -68,6 +79,9 @@ class CurveBuilder:
         self.rewinds = self.restarts = 0
         # Values that are no points of a curve, such as an evaluation of an earlier save.
         self.totals: dict[str, float] = {}
+        # What the reader knows of how this launch ended, in case another follows it.
+        self.closing = LaunchSpan()
+        self._launches: tuple[LaunchSpan, ...] = ()
         self._resumes: tuple[int, ...] = ()
         self._columns: dict[str, Column] = {}
         self._out_of_turn: dict[str, Point] = {}
@@ -85,7 +99,15 @@ class CurveBuilder:
     def curves(self) -> Curves:
         series = {name: column.series() for name, column in self._columns.items() if column.size}
         clock = series.pop(CLOCK, None)
-        return Curves(series, clock, self.frontier, self.launch_step, self._resumes, self.numbering)
+        return Curves(
+            series,
+            clock,
+            self.frontier,
+            self.launch_step,
+            self._resumes,
+            self.numbering,
+            self._launches,
+        )
 
     def add(self, steps: Ints, table: Mapping[str, Cells]) -> None:
         """Add rows in the order in which they were written."""
@@ -136,6 +158,7 @@ class CurveBuilder:
 
     def rewind(self, step: int) -> None:
         """Training starts again at `step`: what was logged from there on is superseded."""
+        self._close_launch()
         early, self._out_of_turn = self._out_of_turn, {}
         self.frontier, self.launch_step, self.totals = NO_STEP, step, {}
         self.rewinds += 1
@@ -146,7 +169,7 @@ class CurveBuilder:
             if point and column.last_step <= point.step <= step:
                 column.put(*point)
             self._advance(column)
-        loss = metrics.roles(tuple(self.names)).loss
+        loss = roles.main_loss(tuple(self.names))
         kept = tuple(resume for resume in self._resumes if resume < step)
         self._resumes = (*kept, step) if loss and self.first_step_of(loss) < step else ()
         self.restarts += not self._resumes
@@ -156,6 +179,36 @@ class CurveBuilder:
         twin._columns = {name: column.fork() for name, column in self._columns.items()}
         twin.totals, twin._out_of_turn = dict(self.totals), dict(self._out_of_turn)
         return twin
+
+    def _close_launch(self) -> None:
+        told, self.closing = self.closing, LaunchSpan()
+        if told.last_step is None or told.last_step < self.frontier:
+            told = LaunchSpan()  # Training went on, so that was no ending.
+        if told.ending.crash or set(self.names).difference(_PASSIVE):
+            clock = self._columns.get(CLOCK)
+            began, ended = times_from(
+                clock.series() if clock and clock.size else None, self.launch_step
+            )
+            last = max(self.frontier, told.last_step or 0)
+            span = told._replace(
+                first_step=self.launch_step,
+                kept_step=self._kept_step(),
+                last_step=last,
+                began=told.began or began,
+                ended=told.ended or ended,
+            )
+            self._launches = (*self._launches[-_MOST_LAUNCHES:], span)
+
+    def _kept_step(self) -> int | None:
+        """None if the launch went on from steps that this log does not hold."""
+        loss = self._columns.get(roles.main_loss(tuple(self.names)) or "")
+        if loss is None or self.launch_step is None:
+            return None
+        series = loss.series()
+        if kept := series.latest(self.launch_step - 1):
+            return kept.step
+        first, second = series.first.step, series.point(min(1, len(series) - 1)).step
+        return 0 if first <= second - first or len(series) == 1 else None
 
     def _column(self, name: str) -> Column:
         if name not in self._columns:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
-from trainwatch._model import metrics
 from trainwatch._model.curves import Curves, Numbering, only_evaluations
+from trainwatch._model.launch_span import Ending
 from trainwatch._model.problem import Problem
+from trainwatch._model.roles import densest_loss
 from trainwatch._model.run import Checkpoint, RecordedBest
 from trainwatch._model.series import NO_STEP, Series
 from trainwatch._model.traits import Traits
@@ -70,12 +71,7 @@ class Launch(NamedTuple):
     # When its last record was written, where records carry the time of day.
     last_wall_time: float | None = None
     process: Process | None = None
-
-
-class Ending(NamedTuple):
-    finished: bool = False
-    interrupted: bool = False
-    crash: str | None = None
+    checkpoint_step: int | None = None
 
 
 class Redraws(NamedTuple):
@@ -151,7 +147,7 @@ class Log:
 
     @cached_property
     def loss(self) -> Series | None:
-        return self.series.get(metrics.roles_of(self.series).loss or "")
+        return self.series.get(densest_loss(self.series) or "")
 
     @cached_property
     def evaluation_only(self) -> bool:

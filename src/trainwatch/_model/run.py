@@ -8,16 +8,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
-from trainwatch._model import metrics
-from trainwatch._model.metrics import Direction, Roles
+from trainwatch._model.launch_span import LaunchSpan
+from trainwatch._model.metrics import Direction, is_loss_of_a_set
 from trainwatch._model.problem import Problem
+from trainwatch._model.roles import Roles, by_interest, quantity, roles_of
 from trainwatch._model.series import Series
+from trainwatch._model.training import Training, featured_in, objective_of, training_of
 from trainwatch._model.traits import Traits
 
-Status = Literal["running", "stalled", "stopped", "failed", "finished"]
+Status = Literal["running", "stalled", "silent", "stopped", "failed", "finished"]
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
 _T = TypeVar("_T")
+_MOST_SETS = 8
 
 
 class SourceNote(NamedTuple):
@@ -41,6 +44,8 @@ class Alert(NamedTuple):
     # How often the same trouble has struck at this step before.
     repeat: int = 0
     title: str = ""
+    # Where a chart marks it.
+    marked_step: int = 0
 
     @property
     def episode(self) -> tuple[str, int, str, int]:
@@ -63,8 +68,12 @@ class Checkpoint(NamedTuple):
     resumable: bool | None = False
     # Left by an earlier job in the same folder: the run's curves say nothing of it.
     stale: bool = False
-    # What its trainer's command line takes it with.
-    resume_flag: str = ""
+    # How its trainer is told to go on from it, with `{}` for its path.
+    resume_form: str = ""
+    # What its name calls it, if that has no number: `best`, `last` or `final`.
+    label: str = ""
+    # Its name gives no step, so that was worked out.
+    is_estimated: bool = False
 
 
 class RecordedBest(NamedTuple):
@@ -84,6 +93,10 @@ class Best(NamedTuple):
     step: int
     epoch: float | None
     checkpoint: Checkpoint | None
+    # Neither the metric's name nor any setting tells its direction.
+    is_guess: bool = False
+    # How many records its value is the mean of.
+    smoothing: int = 1
 
 
 class Plan(NamedTuple):
@@ -91,6 +104,7 @@ class Plan(NamedTuple):
 
     epochs: float | None = None
     log_interval: int | None = None
+    accumulation: int | None = None
     save_interval: int | None = None
     saves_each_epoch: bool = False
     # Beyond this many the oldest is deleted.
@@ -149,7 +163,9 @@ class Run:
     summary: Mapping[str, float] = field(default_factory=dict)
     config: Mapping[str, object] = field(default_factory=dict)
     plan: Plan = field(default_factory=Plan)
+    # The first loss after each resume.
     resumes: tuple[int, ...] = ()
+    launches: tuple[LaunchSpan, ...] = ()
     checkpoints: tuple[Checkpoint, ...] = ()
     recorded_best: RecordedBest | None = None
     device: int | None = None
@@ -165,19 +181,49 @@ class Run:
     false_zeros: frozenset[str] = frozenset()
     best: Best | None = None
     alerts: tuple[Alert, ...] = ()
+    # Active warnings of the rules that the user has muted. They only deny the run its tick.
+    muted_alerts: tuple[Alert, ...] = ()
 
     @cached_property
     def roles(self) -> Roles:
-        return metrics.roles_of(self.series)
+        return roles_of(self.series)
+
+    @cached_property
+    def training(self) -> Training:
+        return training_of(self.roles, tuple(self.series), tuple(self.config))
+
+    @property
+    def objective(self) -> str | None:
+        return objective_of(self.training, self.roles)
+
+    @cached_property
+    def evaluation_losses(self) -> list[str]:
+        """One for each evaluation set, the main one first."""
+        # Beside a plain `eval_loss`, others are its parts.
+        names = () if self.roles.eval_loss in ("eval_loss", "val_loss") else self.metric_names
+        sets = filter(is_loss_of_a_set, names)
+        return list(dict.fromkeys(filter(None, (self.roles.eval_loss, *sets))))[:_MOST_SETS]
+
+    @cached_property
+    def by_prominence(self) -> list[str]:
+        """For charts and columns: what its kind is watched by, and what never moves last."""
+        featured = featured_in(self.training, self.roles)
+        losses = [
+            name
+            for name in (self.roles.loss, self.roles.eval_loss)
+            if name and self.training is not Training.REINFORCEMENT
+        ]
+        names = dict.fromkeys([*losses, *featured, *self.metric_names])
+        return sorted(names, key=lambda name: name not in losses and self.series[name].is_constant)
 
     @cached_property
     def metric_names(self) -> list[str]:
-        return metrics.by_interest(self.series, self.roles)
+        return by_interest(self.series, self.roles)
 
     @cached_property
     def quantities(self) -> dict[str, str]:
         """This run's name for each quantity."""
-        return {metrics.quantity(name, self.roles): name for name in reversed(self.metric_names)}
+        return {quantity(name, self.roles): name for name in reversed(self.metric_names)}
 
     def entry_in(self, by_key: Mapping[str, _T]) -> _T | None:
         """What was kept for this run, under its present key or an earlier one."""
@@ -190,7 +236,7 @@ class Run:
 
     def find(self, name: str) -> Series | None:
         """The series of this name, or the same quantity under this trainer's name for it."""
-        return self.get(name) or self.get(self.quantities.get(metrics.quantity(name, Roles())))
+        return self.get(name) or self.get(self.quantities.get(quantity(name, Roles())))
 
     def epoch_at(self, step: int) -> float | None:
         epochs = self.get("epoch")
@@ -199,7 +245,12 @@ class Run:
 
     @property
     def ended(self) -> bool:
-        return self.status not in ("running", "stalled")
+        return self.status not in ("running", "stalled", "silent")
+
+    @property
+    def public_status(self) -> str:
+        """Programs know five, and to them a run that may have ended is `stopped`."""
+        return "stopped" if self.status == "silent" else self.status
 
     @property
     def progress(self) -> float | None:

@@ -17,6 +17,8 @@ Flags = NDArray[np.bool_]
 
 NO_STEP = -(2**62)
 END_OF_STEPS = 2**62
+_LEAST_TO_BE_CONSTANT = 3
+_SMOOTHED_STRETCHES, _WIDEST_SMOOTHING = 12, 64
 
 
 class Point(NamedTuple):
@@ -91,6 +93,31 @@ class Series:
         low, high = ((values == bound).argmax() for bound in (values.min(), values.max()))
         lowest, highest = (Point(int(steps[i]), float(values[i])) for i in (low, high))
         return Extremes(lowest, highest, bad)
+
+    @property
+    def is_constant(self) -> bool:
+        """It has had time to move, and has not."""
+        values = self.values
+        if len(values) < _LEAST_TO_BE_CONSTANT or values[0] != values[len(values) // 2]:
+            return False
+        lowest, highest, non_finite = self.extremes
+        return bool(lowest and highest and lowest.value == highest.value and not non_finite)
+
+    @property
+    def smoothing(self) -> int:
+        """How many points each of `smoothed` is the mean of."""
+        return min(max(len(self) // _SMOOTHED_STRETCHES, 1), _WIDEST_SMOOTHING)
+
+    @cached_property
+    def smoothed(self) -> Series:
+        """Trailing means, from the first point that has a whole one."""
+        width, known = self.smoothing, np.isfinite(self.values)
+        with np.errstate(all="ignore"):
+            sums, counts = (
+                np.append(0, x.cumsum()) for x in (np.where(known, self.values, 0), known)
+            )
+            means = (sums[width:] - sums[:-width]) / (counts[width:] - counts[:-width])
+        return Series(self.name, self.steps[width - 1 :], means)
 
 
 class Column:

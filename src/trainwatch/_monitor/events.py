@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from trainwatch._model.run import SEVERITIES, Alert, Run, Severity, Snapshot, Status
@@ -16,6 +18,8 @@ class Event(NamedTuple):
     alert: Alert | None = None
     # It was already so when watching began.
     initial: bool = False
+    # When it was noticed, which may be long before it is delivered.
+    time: float = 0.0
 
     @property
     def urgent(self) -> bool:
@@ -38,7 +42,8 @@ class _Known(NamedTuple):
 
 
 class EventFinder:
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+        self._clock = clock
         self._known: dict[str, _Known] = {}
         self._started = False
 
@@ -61,7 +66,7 @@ class EventFinder:
                 found.append(Event("end" if run.ended else "status", run, None, not self._started))
             known[run.key] = _Known(run, run.status, episodes)
         self._known, self._started = known, True
-        return found
+        return [event._replace(time=self._clock()) for event in found]
 
     def _of_alerts(self, run: Run, held: _Known | None, told: dict[object, Alert]) -> list[Event]:
         before, found = held.episodes if held else {}, []

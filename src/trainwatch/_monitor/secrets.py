@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 
 from trainwatch._hook.masking import mask, mask_text
+from trainwatch._model.launch_span import LaunchSpan
 from trainwatch._model.problem import Problem
 from trainwatch._model.run import Run
 
@@ -15,6 +16,12 @@ _TAIL_WIDTH, _CRASH_WIDTH = 400, 500
 
 def masked_problems(problems: Iterable[Problem]) -> tuple[Problem, ...]:
     return tuple(problem._replace(cause=mask_text(problem.cause)) for problem in problems)
+
+
+def _masked_launch(launch: LaunchSpan) -> LaunchSpan:
+    if cause := launch.ending.crash:
+        return launch._replace(ending=launch.ending._replace(crash=mask_text(cause)[:_CRASH_WIDTH]))
+    return launch
 
 
 class RunMasker:
@@ -34,5 +41,6 @@ class RunMasker:
             config=self._config[1],
             tail=tuple(self._lines[line] for line in run.tail),
             crash=run.crash and mask_text(run.crash)[:_CRASH_WIDTH],
+            launches=tuple(map(_masked_launch, run.launches)),
             problems=masked_problems(run.problems),
         )

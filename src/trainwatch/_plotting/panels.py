@@ -8,11 +8,13 @@ from trainwatch._model import metrics
 from trainwatch._model.metrics import Kind
 from trainwatch._model.run import Run
 from trainwatch._model.series import Series
+from trainwatch._model.training import Training
 from trainwatch._plotting.chart import Curve, Mark
 from trainwatch._plotting.xaxis import Mapping
 from trainwatch._text.formatting import exact, number
 from trainwatch._text.spans import Line, shorten, text_width, width_of
 
+_OWN_AXIS, _COLOUR_COUNT = 20, 8
 _COLOURS = {
     Kind.TRAIN_LOSS: "c0",
     Kind.EVAL_LOSS: "c1",
@@ -23,26 +25,25 @@ _COLOURS = {
 
 
 def main_names(run: Run) -> tuple[str, ...]:
-    """Loss with evaluation loss; for reinforcement learning, whose loss says little, reward."""
-    if run.roles.reinforcement and (reward := run.find("reward")):
-        return (reward.name,)
-    loss, evaluated = run.get(run.roles.loss), run.get(run.roles.eval_loss)
-    # One that counts epochs cannot share an axis with one that counts steps.
-    if loss and evaluated and len(evaluated) > 2 and evaluated.last.step * 20 < loss.last.step:
-        evaluated = None
-    return tuple(s.name for s in (loss, evaluated) if s) or tuple(run.metric_names[:1])
+    """Loss with each evaluation set's. For a policy, whose loss says little, reward."""
+    trained, held_out = run.roles.loss, run.evaluation_losses
+    if run.training is Training.REINFORCEMENT and run.objective:
+        trained, held_out = run.roles.reward, list(filter(None, [run.roles.eval_reward]))
+    main, others = run.get(trained), [run.series[name] for name in held_out]
+    if main:
+        # One that counts epochs cannot share an axis with one that counts steps.
+        others = [s for s in others if len(s) <= 2 or s.last.step * _OWN_AXIS >= main.last.step]
+    return tuple(s.name for s in (main, *others) if s) or tuple(run.by_prominence[:1])
 
 
 def own_curves(run: Run, names: Sequence[str], mapping: Mapping) -> list[Curve]:
+    """Curves that share a chart each have a colour of their own."""
+    colours = [f"c{index % _COLOUR_COUNT}" for index in range(len(names))]
+    if len(names) == 1:
+        colours = [_COLOURS.get(metrics.kind(names[0]), "c5")]
     return [
-        Curve(
-            run.series[name],
-            _COLOURS.get(metrics.kind(name), "c5"),
-            mapping,
-            "",
-            metrics.is_evaluation(name),
-        )
-        for name in names
+        Curve(run.series[name], colour, mapping, "", metrics.is_evaluation(name))
+        for name, colour in zip(names, colours, strict=True)
     ]
 
 
@@ -51,8 +52,9 @@ def marks_of(run: Run, names: Sequence[str]) -> list[Mark]:
     marks = [Mark(step, "↻", "dim") for step in run.resumes]
     for alert in sorted(run.alerts, key=lambda alert: alert.loud):
         if alert.metric in names or (main and alert.loud):
-            step = alert.raised_step if alert.rule == "overfitting" else alert.step
-            marks.append(Mark(step, "!" if alert.loud else "i", f"{alert.severity} bold"))
+            marks.append(
+                Mark(alert.marked_step, "!" if alert.loud else "i", f"{alert.severity} bold")
+            )
     if run.best and run.best.metric in names:
         marks.append(Mark(run.best.step, "★", "good bold", run.best.value))
     return marks

@@ -6,6 +6,8 @@ import json
 import math
 from typing import Any
 
+from trainwatch._analysis.timeline import durations_of, timeline_of
+from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model.problem import Problem
 from trainwatch._model.run import Alert, Best, Checkpoint, Run, Snapshot
 from trainwatch._model.series import Series
@@ -32,10 +34,14 @@ def alert_fields(alert: Alert) -> dict[str, Any]:
 
 
 def run_fields(run: Run, now: float) -> dict[str, Any]:
+    total, downtime = durations_of(run)
     return {
         "name": run.name,
         "path": str(run.path),
-        "status": run.status,
+        "status": run.public_status,
+        "silent": run.status == "silent",
+        "kind": run.training.value,
+        "verdict": verdict_of(run).text,
         "step": run.step,
         "max_steps": run.max_steps,
         "epoch": run.epoch,
@@ -47,6 +53,9 @@ def run_fields(run: Run, now: float) -> dict[str, Any]:
         "best": _best(run.best) if run.best else None,
         "checkpoints": [_checkpoint(checkpoint) for checkpoint in run.checkpoints],
         "alerts": [alert_fields(alert) for alert in run.alerts],
+        "timeline": [moment._asdict() for moment in timeline_of(run)],
+        "total_seconds": total,
+        "downtime_seconds": downtime,
         "problems": list(map(_problem, run.problems)),
     }
 
@@ -72,7 +81,12 @@ def _metric(series: Series) -> dict[str, Any]:
 def _best(best: Best) -> dict[str, Any]:
     fields = {name: getattr(best, name) for name in ("metric", "value", "step", "epoch")}
     path = best.checkpoint.path if best.checkpoint else None
-    return {**fields, "checkpoint": path, "direction": best.direction}
+    return {
+        **fields,
+        "checkpoint": path,
+        "direction": best.direction,
+        "direction_is_guess": best.is_guess,
+    }
 
 
 def _checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:

@@ -7,15 +7,17 @@ import importlib.util
 import logging
 import os
 import signal
+import socket
 import subprocess
 import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from trainwatch._analysis import advisor
 from trainwatch._monitor.events import Event
 from trainwatch._reports import json_report
 from trainwatch._reports.phrases import event_text
@@ -33,7 +35,7 @@ class DeliveryError(Exception):
 
 
 def payload(event: Event) -> dict[str, Any]:
-    run = event.run
+    run, resumed = event.run, advisor.to_resume_from(event.run)
     if event.alert:
         fields = json_report.alert_fields(event.alert)
     else:
@@ -42,9 +44,23 @@ def payload(event: Event) -> dict[str, Any]:
         "event": event.kind,
         "run": run.name,
         "path": str(run.path),
-        "status": run.status,
+        "status": run.public_status,
+        "host": socket.gethostname(),
+        "time": event.time,
+        "resume_from": resumed.path if resumed else None,
         **fields,
     }
+
+
+def _body(event: Event) -> Iterator[str]:
+    yield event_text(event)
+    if event.alert:
+        yield event.alert.advice
+    when = time.strftime("%b %d %H:%M %Z", time.localtime(event.time))
+    yield f"On {socket.gethostname()}, {when}"
+    resumed = advisor.to_resume_from(event.run)
+    if resumed and event.run.status != "finished":
+        yield f"To resume: {advisor.resume_argument(resumed)}"
 
 
 def run_command(command: str, event: Event, timeout: float = TIMEOUT_SECONDS) -> None:
@@ -86,10 +102,9 @@ def apprise_sender(url: str) -> Callable[[Event], None]:
         raise ValueError("is not a URL that Apprise knows")
 
     def send(event: Event) -> None:
-        advice = f"\n{event.alert.advice}" if event.alert else ""
         what = event.alert.title if event.alert else event.run.status
         title = printable(f"trainwatch: {event.run.name}: {what}")
-        body = printable(event_text(event)) + advice
+        body = "\n".join(map(printable, _body(event)))
         kind, text = apprise.NotifyType(_APPRISE_TYPES[event.severity]), apprise.NotifyFormat.TEXT
         if not service.notify(title=title, body=body, notify_type=kind, body_format=text):
             raise DeliveryError("was not delivered: the receiver failed or did not answer")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from trainwatch._analysis.timeline import durations_of
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Direction
 from trainwatch._model.run import Alert, Run, Severity, Status
@@ -13,6 +14,7 @@ from trainwatch._text.formatting import duration, number
 STATUS_MARKS: dict[Status, str] = {
     "running": "●",
     "stalled": "◐",
+    "silent": "○",
     "stopped": "■",
     "failed": "✗",
     "finished": "✓",
@@ -63,10 +65,20 @@ def _is_training_time(name: str) -> bool:
     return metrics.is_runtime(name) and not metrics.is_evaluation(name)
 
 
+def _took_text(run: Run) -> str:
+    """A trainer's own total covers only its last launch."""
+    told = next((run.summary[name] for name in run.summary if _is_training_time(name)), None)
+    total, downtime = durations_of(run)
+    is_whole = len(run.launches) <= 1 and not run.resumes
+    took = (told or total) if is_whole else total
+    if not (took and 0 < took < 1e9):
+        return f"its last launch took {duration(told)}" if told and 0 < told < 1e9 else ""
+    return f"took {duration(took)}" + (f", {duration(downtime)} of it down" if downtime else "")
+
+
 def eta_text(run: Run, now: float) -> str:
     if run.ended:
-        took = next((run.summary[name] for name in run.summary if _is_training_time(name)), None)
-        return f"took {duration(took)}" if took and 0 < took < 1e9 else ""
+        return _took_text(run)
     eta = run.eta(now)
     if eta is None or eta > 1e9:
         return "ETA unknown"

@@ -8,12 +8,14 @@ from trainwatch._analysis import advisor, compare
 from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model.run import Run
 from trainwatch._reports import leaderboard, phrases
+from trainwatch._reports.timeline_table import has_history, timeline_lines
 from trainwatch._text.formatting import number, plural
 from trainwatch._text.spans import flow, plain, table, wrap
 
 _CHART_HEIGHT = 14
 _MOST_METRICS = 12
 _MOST_ALERTS = 10
+_MOST_MOMENTS = 20
 
 
 def summary(runs: Sequence[Run], now: float, width: int) -> Iterator[str]:
@@ -36,12 +38,12 @@ def _one(run: Run, now: float, width: int) -> Iterator[str]:
     yield "  ".join(filter(None, pace))
     if run.series:
         yield from _chart(run, width)
-        names = [name for name in run.metric_names if name != "epoch"][:_MOST_METRICS]
+        names = [name for name in run.by_prominence if name != "epoch"][:_MOST_METRICS]
         values = ([(f"{name} {number(run.series[name].last.value)}", "")] for name in names)
         yield from map(plain, flow(values, width, "   "))
     yield ""
-    if run.worst_alert is None:
-        yield from _wrapped(verdict_of(run).text, width)
+    if not run.alarming:
+        yield from _wrapped(verdict_of(run, with_note=False).text, width)
     alerts = sorted(run.alerts, key=lambda alert: (not alert.active, not alert.loud))
     for alert in alerts[:_MOST_ALERTS]:
         state = alert.severity + ("" if alert.active else ", resolved")
@@ -57,6 +59,9 @@ def _one(run: Run, now: float, width: int) -> Iterator[str]:
     if run.best or run.checkpoints:
         for line in advisor.advise(run, run.best).lines:
             yield from _wrapped(line, width)
+    if has_history(run):
+        yield ""
+        yield from (plain(line).rstrip() for line in timeline_lines(run, width, _MOST_MOMENTS))
     if run.timing.saves_only and not run.ended:
         yield "To see every log as it happens, start the job with trainwatch-run."
 

@@ -15,6 +15,7 @@ from trainwatch._formats.saves import SaveLayout, entries_of
 from trainwatch._model.log import Log
 from trainwatch._model.run import Checkpoint, Run
 from trainwatch._model.series import Series
+from trainwatch._runs import checkpoint_steps
 from trainwatch._runs.ownership.agreement import same_loss
 
 
@@ -45,15 +46,19 @@ class CheckpointIndex:
         # Other ranks may go on writing to the newest after it looks complete.
         newest = max(saves, key=lambda save: save[0].modified or 0, default=None)
         self._open = [path for c, path in saves if not c.complete or (c, path) == newest]
-        self._open += [path for path, found in self._entries.items() if not found.saves]
+        self._open += [p for p, e in self._entries.items() if not e.saves and os.path.isdir(p)]
 
     def changed(self) -> bool:
         """Of those that may still be being written."""
         return any(self._differs(path, self._entries[path]) for path in self._open)
 
     def of(self, run: Run, logs: Sequence[Log]) -> tuple[Checkpoint, ...]:
-        found = self._saved(run, max(log.provenance.modified for log in logs))
-        found += [self._located(listed) for log in logs for listed in log.checkpoints]
+        found = checkpoint_steps.with_steps(
+            run, self._saved(run, max(log.provenance.modified for log in logs))
+        )
+        listed = [self._located(one) for log in logs for one in log.checkpoints]
+        paths = {checkpoint.path for checkpoint in listed}
+        found = [checkpoint for checkpoint in found if checkpoint.path not in paths] + listed
         return tuple(
             c._replace(epoch=run.epoch_at(c.step)) if c.epoch is None and not c.stale else c
             for c in sorted(found, key=lambda checkpoint: (checkpoint.step, checkpoint.path))

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trainwatch._model.curves import Numbering
-from trainwatch._model.log import Ending, Log
+from trainwatch._model.launch_span import Ending
+from trainwatch._model.log import Log
 from trainwatch._model.series import END_OF_STEPS, NO_STEP
 from trainwatch._runs.ownership.agreement import agreement
 

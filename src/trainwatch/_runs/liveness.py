@@ -9,6 +9,7 @@ from trainwatch._model import metrics
 from trainwatch._model.log import Log
 from trainwatch._model.run import Run, Timing
 from trainwatch._model.series import NO_STEP
+from trainwatch._runs import completion
 from trainwatch._runs.launches import Part, is_last_word, leading_parts, newest_first
 from trainwatch._runs.rhythm import Rhythm, clock_of, clock_of_saves, rhythm_of
 from trainwatch._runs.status import StatusEvidence
@@ -57,6 +58,9 @@ class Liveness:
             finished=any(ending.finished for ending in endings),
             at_last_step=bool(run.max_steps and (run.step or 0) >= run.max_steps),
             waits_at_last_step=any(log.traits.announces_end for log in logs),
+            cut_short=completion.is_cut_short(run, logs),
+            seems_complete=completion.seems_complete(run),
+            would_show_end=bool(self._stall_after) or completion.would_show_end(run, logs),
             doubt_until=self._first_seen + doubt if self._context.live and not witnessed else 0.0,
         )
 

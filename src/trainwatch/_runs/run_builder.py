@@ -12,6 +12,7 @@ from trainwatch._model.log import Log
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import RecordedBest, Run, SourceNote
 from trainwatch._model.series import NO_STEP
+from trainwatch._runs.launch_history import launches_of
 from trainwatch._runs.launches import Part, is_last_word, leading_parts, newest_first, weigh
 from trainwatch._runs.merging import Merger
 from trainwatch._runs.printed_steps import on_one_axis, with_steps
@@ -32,10 +33,13 @@ class RunBuilder:
         """The run as its logs have it, and how much each of them counts."""
         jobs = [log.job for log in sorted(logs, key=lambda log: log.written) if log.job]
         settings = {**jobs[-1].settings, **settings} if jobs else settings
-        parts = weigh(on_one_axis(with_steps(logs, registry.PLAN_OF(settings).log_interval)))
+        placed = on_one_axis(with_steps(logs, registry.PLAN_OF(settings).log_interval))
+        parts = weigh(placed)
         current = [part for part in parts if part.current]
         leading = leading_parts(current)
         series, config = self._merger.series(parts), _config(parts, settings)
+        derived = (derive(series, config) for derive in registry.DERIVED_METRICS)
+        series |= {one.name: one for one in derived if one and one.name not in series}
         steps = [p.log.step for p in leading if p.log.step is not None]
         step = max(steps, default=max((s.last.step for s in series.values()), default=None))
         key, *aliases = sorted(log.key for log in logs)
@@ -56,6 +60,7 @@ class RunBuilder:
             config=config,
             plan=registry.PLAN_OF(config),
             resumes=_resumes(run, parts),
+            launches=launches_of(placed, _stride(run)),
             recorded_best=_recorded_best(parts),
             crash=_crash(current),
             tail=next(filter(None, tails), ()),
@@ -136,6 +141,11 @@ def _total_in_epochs(run: Run, config: dict[str, object]) -> int | None:
         total = planned - (epochs.first.step == 0)
         return total if epochs.last.step <= total < 2**53 and total > 0 else None
     return None
+
+
+def _stride(run: Run) -> int:
+    main = run.get(run.roles.loss) or run.get(run.roles.reward)
+    return main.last.step - main.point(-2).step if main and len(main) > 1 else run.step or 0
 
 
 def _resumes(run: Run, parts: list[Part]) -> tuple[int, ...]:

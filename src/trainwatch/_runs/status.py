@@ -1,4 +1,4 @@
-"""Whether a run is running, stalled, stopped, failed or finished."""
+"""Whether a run is running, stalled, silent, stopped, failed or finished."""
 
 from __future__ import annotations
 
@@ -20,6 +20,12 @@ class StatusEvidence(NamedTuple):
     finished: bool = False
     at_last_step: bool = False
     waits_at_last_step: bool = False
+    # It ended well short of its total, and not at an evaluation, as early stopping would.
+    cut_short: bool = False
+    # Its settings or its last checkpoint show that a silence is its end.
+    seems_complete: bool = False
+    # If it had ended, that would show. So a silence is a stall.
+    would_show_end: bool = True
     # Until then a silence may be no more than a file server's skewed clock.
     doubt_until: float = 0.0
 
@@ -29,14 +35,17 @@ def status_of(evidence: StatusEvidence, now: float, process_alive: bool | None) 
     if evidence.crashed:
         return "failed"
     if evidence.finished:
-        return "finished"
+        return "stopped" if evidence.cut_short else "finished"
     if evidence.at_last_step:
         waited = process_alive is None and silence > _CLOSING_SECONDS
         if not evidence.waits_at_last_step or process_alive is False or waited:
             return "finished"
-    if evidence.interrupted or process_alive is False:
+    if evidence.interrupted:
         return "stopped"
-    if silence > max(DAY, patience or 0):
-        return "stalled" if process_alive else "stopped"
-    late = patience is not None and silence > patience and now >= evidence.doubt_until
-    return "stalled" if late else "running"
+    is_gone = process_alive is False or (silence > max(DAY, patience or 0) and not process_alive)
+    is_late = silence > (patience or DAY) and now >= evidence.doubt_until
+    if is_gone or (is_late and evidence.seems_complete and not process_alive):
+        return "finished" if evidence.seems_complete else "stopped"
+    if is_late:
+        return "stalled" if process_alive or evidence.would_show_end else "silent"
+    return "running"

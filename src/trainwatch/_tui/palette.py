@@ -45,6 +45,7 @@ _MEANS = {
     "info": "accent",
     "running": "good",
     "stalled": "warning",
+    "silent": "dim",
     "stopped": "dim",
     "failed": "critical",
     "finished": "accent",

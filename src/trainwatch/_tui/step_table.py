@@ -27,7 +27,9 @@ class Arrangement(NamedTuple):
 
 
 def column_names(run: Run) -> list[str]:
-    names = [name for name in run.metric_names if name != "epoch" and not metrics.is_off_axis(name)]
+    names = [
+        name for name in run.by_prominence if name != "epoch" and not metrics.is_off_axis(name)
+    ]
     return ["step", *(["epoch"] if "epoch" in run.series else []), *names]
 
 

@@ -3,87 +3,132 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from trainwatch._alerts import rolling, warm_up
 from trainwatch._alerts.detector import Detector, Episode, Findings, Running, Start, Window
 from trainwatch._alerts.eval_rises import LARGE, rises, training_rose
-from trainwatch._alerts.rule import Finding, Rule, RuleContext, finding, mean_until
-from trainwatch._model.series import Series
-from trainwatch._text.formatting import number
+from trainwatch._alerts.noise import is_running_mean
+from trainwatch._alerts.rule import (
+    Finding,
+    Rule,
+    RuleContext,
+    Sighting,
+    mean_until,
+)
+from trainwatch._model import metrics
+from trainwatch._model.series import Flags, Floats, Ints, Series
 
-_SUSTAINED = 12
+
+class _Bar(NamedTuple):
+    """A rise clears it by exceeding all three of these multiples."""
+
+    of_start: float
+    of_best: float
+    of_noise: float
+
+
+# The less a rise stands out from the noise, the larger it must be. Clearing any one will do.
+_BARS = (_Bar(0.25, 0.3, 3), _Bar(0.15, 0.5, 6), _Bar(0.55, 0.55, 1.5))
+# A high first loss makes those bars high. A rise that lasts longer may be smaller.
+_LASTING, _LASTING_BAR = 32, _Bar(0.05, 0.5, 8)
+# A log with few records cannot wait as long, and must soar.
+_EARLY, _LEAST_EARLY, _SOARING_NOISES = 24, 6, 6
+# Widths, in records. A rise has lasted when three recent means in a row show it.
+_RECENT, _SETTLED, _BEST, _NOISE = 4, 8, 16, 64
+_SUSTAINED, _LEAST_FOR_BEST = 3 * _RECENT, 3
+# So many of those records must be up themselves, or it is a few spikes.
+_MOST_OF_THEM = 8
+# A running mean moves little from one record to the next, and wanders this many times as far.
+_WANDERING = 24
+# Of the bar: where a rise is said to have begun, and where it is over.
+_BEGUN, _OVER = 0.25, 0.5
 
 
 class _Divergence(Detector):
-    def __init__(self, skipped: int = 0) -> None:
+    def __init__(self, is_averaged: bool, skipped: int) -> None:
         super().__init__()
-        self._skipped = skipped
+        self._is_averaged, self._skipped = is_averaged, skipped
         self._start, self._best = Start(), Running(np.fmin)
 
-    def examine(self, window: Window) -> Findings:
-        positions = window.positions
-        x = np.where(positions < self._skipped, np.nan, rolling.finite(window.values))
+    def examine(self, window: Window) -> Findings | None:
+        x = np.where(window.positions < self._skipped, np.nan, rolling.finite(window.values))
         start = self._start.of(window._replace(values=x))
-        known = rolling.count(x == x, 16)
-        best = self._best.before_each(window, np.where(known >= 3, rolling.mean(x, 16), np.nan))
+        known = rolling.count(x == x, _BEST)
+        means = np.where(known >= _LEAST_FOR_BEST, rolling.mean(x, _BEST), np.nan)
+        best, recent = self._best.before_each(window, means), rolling.mean(x, _RECENT)
+        least_share = min(bar.of_best for bar in _BARS)
+        if not self.is_open and not (recent - best > least_share * np.abs(best)).any():
+            return None
         # Rises show the noise of a falling curve, and falls that of a rising one.
-        noise = np.fmin(rolling.rises(x, 64), rolling.rises(-x, 64))
-        recent = rolling.mean(x, 4)
-        level = np.minimum(np.minimum(recent, rolling.before(recent, 4)), rolling.before(recent, 8))
-        size = np.abs(best)
-        needed = np.minimum(
-            np.maximum(np.maximum(0.25 * start, 0.3 * size), 3 * noise),
-            np.maximum(np.maximum(0.15 * start, 0.5 * size), 6 * noise),
+        noise = np.fmin(rolling.rises(x, _NOISE), rolling.rises(-x, _NOISE))
+        noise = np.where(self._is_averaged | is_running_mean(x), _WANDERING * noise, noise)
+        begins, needed = _has_risen(x, recent, best, start, noise, known)
+        soared = rolling.lowest(x, _RECENT) - best > (
+            np.maximum(start, np.abs(best)) + _SOARING_NOISES * noise
         )
-        needed = np.minimum(needed, np.maximum(np.maximum(0.55 * start, 0.55 * size), 1.5 * noise))
-        begins = (level - best > needed) & (known >= _SUSTAINED)
-        # A high first loss makes those bars high. A rise that lasts longer may be smaller.
-        smaller = np.maximum(np.maximum(0.05 * start, 0.5 * size), 8 * noise)
-        lasting = (rolling.lowest(recent, 32) - best > smaller) & (known == 16)
-        begins, needed = begins | lasting, np.where(lasting, np.minimum(needed, smaller), needed)
-        # A log with few records cannot wait for twelve.
-        early = positions < 2 * _SUSTAINED
-        soared = rolling.lowest(x, 4) - best > np.maximum(start, size) + 6 * noise
-        begins |= early & soared & (known >= 6)
+        begins |= (window.positions < _EARLY) & soared & (known >= _LEAST_EARLY)
 
         def episode_at(at: int) -> Episode:
-            first = max(at - 64, self._skipped - window.offset, 0)
-            calm = np.flatnonzero(x[first : at - 3] <= best[at] + needed[at] / 4)
+            first = max(at - _NOISE, self._skipped - window.offset, 0)
+            calm = np.flatnonzero(x[first : at - _RECENT + 1] <= best[at] + _BEGUN * needed[at])
             began = first + (int(calm[-1]) + 1 if len(calm) else 0)
-            facts = {"best": best[at], "level": recent[at], "back": best[at] + needed[at] / 2}
+            facts = {"best": best[at], "level": recent[at], "back": best[at] + _OVER * needed[at]}
             return Episode(window.offset + began, window.offset + at, True, facts)
 
-        settled = rolling.mean(np.where(x == 0, np.nan, x), 8)  # a hidden NaN is no recovery
+        settled = rolling.mean(np.where(x == 0, np.nan, x), _SETTLED)  # a hidden NaN is no recovery
         return Findings(
             begins, episode_at, lambda e, part: (settled[part] < e.facts["back"]) & ~begins[part]
         )
 
 
-def _episodes(context: RuleContext, loss: Series) -> list[Episode]:
-    episodes = context.episodes("divergence", loss, _Divergence)
-    if not episodes:
+def _has_risen(
+    x: Floats, recent: Floats, best: Floats, start: float, noise: Floats, known: Ints
+) -> tuple[Flags, Floats]:
+    """And the bar that it had to clear."""
+
+    def height(bar: _Bar) -> Floats:
+        sizes = np.maximum(bar.of_start * start, bar.of_best * np.abs(best))
+        return np.maximum(sizes, bar.of_noise * noise)
+
+    earlier = (rolling.before(recent, back) for back in (_RECENT, 2 * _RECENT))
+    level = np.minimum.reduce([recent, *earlier])
+    needed, smaller = np.minimum.reduce([height(bar) for bar in _BARS]), height(_LASTING_BAR)
+    lasting = (rolling.lowest(recent, _LASTING) - best > smaller) & (known == _BEST)
+    risen = lasting | ((level - best > needed) & (known >= _SUSTAINED))
+    needed = np.where(lasting, np.minimum(needed, smaller), needed)
+    if risen.any():
+        latest = [x, *(rolling.before(x, back) for back in range(1, _SUSTAINED))]
+        risen &= np.sum(np.array(latest) > best + _OVER * needed, axis=0) >= _MOST_OF_THEM
+    return risen, needed
+
+
+def _sightings(context: RuleContext, loss: Series) -> list[Sighting]:
+    is_averaged = metrics.is_running_mean(loss.name)
+    seen = context.sightings(loss, _Divergence, is_averaged, 0)
+    if not seen:
         return []
-    first = warm_up.judged(context, loss, episodes[0])
-    if first.grave or first.ended is None:
-        return [first, *episodes[1:]]
-    # What the loss was before such a warm-up is no measure of what it should be now.
-    afresh = partial(_Divergence, first.ended)
-    return [first, *context.episodes(f"divergence from {first.ended}", loss, afresh)]
+    first = warm_up.judged(context, loss, seen[0].episode)
+    if not first.grave and first.ended is not None:
+        # What the loss was before such a warm-up is no measure of what it should be now.
+        return [
+            Sighting(loss, first),
+            *context.sightings(loss, _Divergence, is_averaged, first.ended),
+        ]
+    return [Sighting(loss, first), *seen[1:]]
 
 
-def _of_training(loss: Series, episode: Episode) -> Finding:
-    step = loss.point(episode.began).step
-    best = number(min(episode.facts["best"], mean_until(loss, step - 1, 4)), 3)
-    rose = f"{loss.name} rose from {best} to {number(episode.facts['level'], 3)}"
-    if not episode.grave:
+def _of_training(seen: Sighting) -> Finding:
+    best = min(seen.episode.facts["best"], mean_until(seen.series, seen.began.step - 1, _RECENT))
+    if not seen.episode.grave:
+        message = "{name} rose from {best} to {level} as the learning rate warmed up."
         advice = "Some losses do. It turns critical if it soars, or outlasts the warm-up."
-        return finding(loss, episode, "info", f"{rose} as the learning rate warmed up.", advice)
+        return seen.told("info", message, advice, best=best)
+    message = "{name} rose from {best} to {level} after step {began}, and stayed up."
     advice = "Resume from a checkpoint before the rise, at a lower learning rate."
-    message = f"{rose} after step {step:,}, and stayed up."
-    return finding(loss, episode, "critical", message, advice)
+    return seen.told("critical", message, advice, best=best)
 
 
 def _of_evaluation(context: RuleContext, told: list[Finding]) -> Iterator[Finding]:
@@ -92,20 +137,21 @@ def _of_evaluation(context: RuleContext, told: list[Finding]) -> Iterator[Findin
     if evaluated is None:
         return
     for episode in rises(context, evaluated, LARGE):
-        best, last = evaluated.point(episode.began), evaluated.point(episode.raised)
-        known = any(f.raised_step <= last.step and f.through > best.step for f in told)
-        if not known and training_rose(context.loss, best.step, last.step):
-            change = f"from {number(best.value, 3)} to {number(last.value, 3)}"
-            message = f"{evaluated.name} rose {change}, and training loss rose with it."
-            advice = f"Resume from near step {best.step:,}, at a lower learning rate."
-            yield finding(evaluated, episode, "warning", message, advice)
+        seen = Sighting(evaluated, episode)
+        best, last = seen.began.step, seen.raised.step
+        known = any(f.raised_step <= last and f.through > best for f in told)
+        if not known and training_rose(context.loss, best, last):
+            message = "{name} rose from {first} to {value}, and training loss rose with it."
+            yield seen.told(
+                "warning", message, "Resume from near step {began}, at a lower learning rate."
+            )
 
 
 def check(context: RuleContext) -> Iterator[Finding]:
     if loss := context.supervised_loss:
-        found = [_of_training(loss, episode) for episode in _episodes(context, loss)]
+        found = list(map(_of_training, _sightings(context, loss)))
         yield from found
         yield from _of_evaluation(context, [sign for sign in found if sign.severity != "info"])
 
 
-RULE = Rule("divergence", check, failure="divergence")
+RULE = Rule("divergence", check, failure="divergence", within_one_fold=True)

@@ -8,10 +8,28 @@ from collections.abc import Iterator
 import numpy as np
 
 from trainwatch._alerts.detector import Streak
-from trainwatch._alerts.rule import Finding, Rule, RuleContext, finding, mean_until, value_near
+from trainwatch._alerts.rule import (
+    Finding,
+    Rule,
+    RuleContext,
+    mean_until,
+    value_near,
+)
 from trainwatch._model.series import Flags, Floats
 
-_PREFERENCE_SIGNS = ("rewards/margins", "rewards/accuracies", "accuracy")
+# In GRPO a batch whose rewards are all alike has no gradient, and that is common.
+_ZERO_NORMS, _ZERO_NORMS_OF_POLICY = 5, 10
+_CALM, _RECENT = 2, 4
+# fp16 skips about this many steps while its scale settles.
+_SETTLING_STEPS = 50
+# Below this share of its first value, a loss has nothing left to teach.
+_LEARNT = 1e-3
+_ZERO_RATES = 5
+# A schedule has glided down if it got below this share of its peak, or fell so in two records.
+_OF_PEAK, _FALLING = 0.02, 0.75
+_LAST_DIGITS, _RATE_SAMPLES = (1e-4, 1e-5, 1e-6), 64
+_NEAR_LN2, _PINNED_RECORDS, _PINNED_STEPS = 0.001, 8, 20
+_NOTHING = 1e-9
 
 
 def _is_zero(values: Floats) -> Flags:
@@ -19,72 +37,58 @@ def _is_zero(values: Floats) -> Flags:
 
 
 def _is_ln2(values: Floats) -> Flags:
-    return np.abs(values - math.log(2)) < 0.001
+    return np.abs(values - math.log(2)) < _NEAR_LN2
 
 
 def _zero_norm(context: RuleContext) -> Iterator[Finding]:
-    norm, loss = context.norm, context.supervised_loss
-    if norm is None:
-        return
-    # In GRPO a batch whose rewards are all alike has no gradient, and that is common.
-    length = 10 if context.run.roles.reinforcement else 5
-    for episode in context.episodes(
-        f"zero norm {length}", norm, lambda: Streak(_is_zero, length, calm=2)
-    ):
-        began = norm.point(episode.began).step
-        last = norm.point(min(episode.began + 50, (episode.ended or len(norm)) - 1)).step
-        skipped = (
-            not episode.began and value_near(context.rate, norm.point(episode.raised).step) == 0
+    loss = context.supervised_loss
+    length = _ZERO_NORMS_OF_POLICY if context.is_reinforcement else _ZERO_NORMS
+    advice = "Print the number of trainable parameters; with checkpointing, enable input gradients."
+    for seen in context.sightings(context.norm, Streak, _is_zero, length, _CALM):
+        began = seen.began.step
+        skipped = not seen.episode.began and value_near(context.rate, seen.raised.step) == 0
+        learnt = loss and 0 <= mean_until(loss, began - 1, _RECENT) < _LEARNT * loss.first.value
+        harmless = learnt or (skipped and seen.through.step - began < _SETTLING_STEPS)
+        yield seen.told(
+            "info" if harmless else "warning", "{name} is exactly 0 from step {began}.", advice
         )
-        learnt = loss and 0 <= mean_until(loss, began - 1, 4) < 1e-3 * loss.first.value
-        harmless = learnt or (skipped and last - began < 50)
-        message = f"{norm.name} is exactly 0 from step {began:,}."
-        advice = (
-            "Print the number of trainable parameters; with checkpointing, enable input gradients."
-        )
-        yield finding(norm, episode, "info" if harmless else "warning", message, advice)
 
 
 def _has_glided_down(rates: Floats) -> bool:
     """A schedule glides down to zero, and a log may round the last of it away."""
-    if len(rates) < 3:
+    if len(rates) <= 2:
         return False
-    peak = rates[:: len(rates) // 64 + 1].max()
-    rounded = rates[-1] in (1e-4, 1e-5, 1e-6) and rates[-1] < peak
-    return bool(rates[-1] < 0.02 * peak or rates[-1] < 0.75 * rates[-3] or rounded)
+    peak, last = rates[:: len(rates) // _RATE_SAMPLES + 1].max(), rates[-1]
+    rounded = last in _LAST_DIGITS and last < peak
+    return bool(last < _OF_PEAK * peak or last < _FALLING * rates[:-2][-1] or rounded)
 
 
 def _zero_rate(context: RuleContext) -> Iterator[Finding]:
-    rate = context.rate
-    if rate is None:
-        return
-    for episode in context.episodes("zero rate", rate, lambda: Streak(_is_zero, 5, steps=50)):
-        glided = _has_glided_down(rate.values[: episode.began])
-        message = f"{rate.name} stays at 0 from step {rate.point(episode.began).step:,}."
-        advice = (
-            "In fp16 every step may be overflowing: try bf16. Else check the schedule's length."
+    advice = "In fp16 every step may be overflowing: try bf16. Else check the schedule's length."
+    for seen in context.sightings(context.rate, Streak, _is_zero, _ZERO_RATES, 1, _SETTLING_STEPS):
+        glided = _has_glided_down(seen.series.values[: seen.episode.began])
+        yield seen.told(
+            "info" if glided else "warning", "{name} stays at 0 from step {began}.", advice
         )
-        yield finding(rate, episode, "info" if glided else "warning", message, advice)
 
 
 def _pinned_preference(context: RuleContext) -> Iterator[Finding]:
-    loss = context.loss
-    sign = next(filter(None, map(context.run.get, _PREFERENCE_SIGNS)), None)
-    if loss is None or sign is None:
+    roles = context.run.roles
+    sign = context.run.get(roles.margin or roles.preference_accuracy)
+    if sign is None:
         return
-    for episode in context.episodes("ln 2", loss, lambda: Streak(_is_ln2, 8, calm=2, steps=20)):
-        began, raised = loss.point(episode.began).step, loss.point(episode.raised).step
-        shown = sign.between(began, raised)
-        if len(shown) and (np.abs(shown) < 1e-9).all():
-            message = f"{loss.name} is pinned at ln 2 from step {began:,}, and {sign.name} is 0."
-            advice = "The policy still equals the reference: check that the adapter is trainable."
-            yield finding(loss, episode, "warning", message, advice)
+    message = "{name} is pinned at ln 2 from step {began}, and {sign} is 0."
+    advice = "The policy still equals the reference: check that the adapter is trainable."
+    for seen in context.sightings(
+        context.loss, Streak, _is_ln2, _PINNED_RECORDS, _CALM, _PINNED_STEPS
+    ):
+        shown = sign.between(seen.began.step, seen.raised.step)
+        if len(shown) and (np.abs(shown) < _NOTHING).all():
+            yield seen.told("warning", message, advice, sign=sign.name)
 
 
-def check(context: RuleContext) -> Iterator[Finding]:
-    yield from _zero_norm(context)
-    yield from _zero_rate(context)
-    yield from _pinned_preference(context)
+def check(context: RuleContext) -> list[Finding]:
+    return [*_zero_norm(context), *_zero_rate(context), *_pinned_preference(context)]
 
 
 RULE = Rule("no_gradient", check)

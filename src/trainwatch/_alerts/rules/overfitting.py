@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from trainwatch._alerts.detector import Episode
+from trainwatch._alerts.echoes import without_echoes
 from trainwatch._alerts.eval_rises import LARGE, NOTICEABLE, SUSTAINED, Size, rises, training_rose
-from trainwatch._alerts.rule import Finding, Rule, RuleContext, finding, without_echoes
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sighting
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Kind
 from trainwatch._model.run import Run, Severity
 from trainwatch._model.series import Series
 from trainwatch._text.formatting import listing, percent
 
+# Of the room that a task metric had left, up to 1 or 100 or down to 0.
 _REAL_GAIN = 0.01
-_RECENT = 64
+# It still improves while this much of its greatest gain in so many evaluations is left.
+_GAIN_KEPT, _RECENT = 0.75, 64
+# Each look comes this much later than the one before.
+_LOOK_GROWTH = 0.25
+_PERCENT = 100
 
 
 def _task_metrics(run: Run, evaluated: Series) -> list[Series]:
@@ -25,7 +30,7 @@ def _task_metrics(run: Run, evaluated: Series) -> list[Series]:
     names = [
         name
         for name in run.metric_names
-        if metrics.kind(name) == Kind.TASK and metrics.is_evaluation(name)
+        if metrics.kind(name) == Kind.TASK and metrics.is_score(name)
         # Perplexity is the loss again, so it is no second opinion.
         if "perplexity" not in name and "ppl" not in name
     ]
@@ -41,7 +46,7 @@ def _is_better(task: Series, since: int, until: int) -> bool:
     then, now = task.latest(since), task.latest(until)
     if then is None or now is None:
         return False
-    room = min(abs(then.value), abs(1 - then.value), abs(100 - then.value))
+    room = min(abs(then.value), abs(1 - then.value), abs(_PERCENT - then.value))
     return _gain(task, then.value, now.value) > _REAL_GAIN * room
 
 
@@ -52,7 +57,7 @@ def _still_improves(task: Series, since: int, until: int) -> bool:
     gains = [_gain(task, then.value, value) for value in values] if then else []
     if not gains:
         return False
-    return gains.index(max(gains)) >= len(gains) // 2 and gains[-1] > 0.75 * max(gains)
+    return gains.index(max(gains)) >= len(gains) // 2 and gains[-1] > _GAIN_KEPT * max(gains)
 
 
 def _looks(episode: Episode, evaluated: Series) -> Iterator[int]:
@@ -60,7 +65,7 @@ def _looks(episode: Episode, evaluated: Series) -> Iterator[int]:
     wait = 0
     while episode.raised + wait < (episode.ended or len(evaluated)):
         yield episode.raised + wait
-        wait += 1 + wait // 4
+        wait += 1 + int(wait * _LOOK_GROWTH)
 
 
 def _first_shown(context: RuleContext, evaluated: Series, size: Size) -> dict[int, int]:
@@ -92,21 +97,24 @@ def _second_opinion(tasks: list[Series], since: int, until: int) -> tuple[str, s
     return f", and {said} no better" if names else "", None
 
 
-def _describe(run: Run, evaluated: Series, episode: Episode) -> tuple[str, str]:
-    lasts = episode.active and math.isfinite(evaluated.last.value)
-    best, last = evaluated.point(episode.began), evaluated.point(-1 if lasts else episode.raised)
+def _told(run: Run, seen: Sighting, severity: Severity) -> Finding:
+    evaluated, best = seen.series, seen.began
+    lasts = seen.episode.active and math.isfinite(evaluated.last.value)
+    last = evaluated.last if lasts else seen.raised
     rise = percent((last.value - best.value) / abs(best.value)) if best.value else "well"
-    if not episode.active:
-        message = f"{evaluated.name} rose {rise} above its best of step {best.step:,}"
-        return f"{message}, and came back.", "It has recovered, so there is nothing to do."
+    if not seen.episode.active:
+        message = "{name} rose {rise} above its best of step {began}, and came back."
+        return seen.told(
+            severity, message, "It has recovered, so there is nothing to do.", rise=rise
+        )
     opinion, dissenter = _second_opinion(_task_metrics(run, evaluated), best.step, last.step)
-    message = f"{evaluated.name} was best at step {best.step:,} and has risen {rise} since"
+    message = "{name} was best at step {began} and has risen {rise} since{opinion}."
     advice = (
-        f"They disagree: choose the checkpoint by the metric you care for, such as {dissenter}."
+        "They disagree: choose the checkpoint by the metric you care for, such as {dissenter}."
         if dissenter
-        else f"Keep the checkpoint nearest step {best.step:,}. Train for less, or regularise more."
+        else "Keep the checkpoint nearest step {began}. Train for less, or regularise more."
     )
-    return f"{message}{opinion}.", advice
+    return seen.told(severity, message, advice, rise=rise, opinion=opinion, dissenter=dissenter)
 
 
 def _of_set(context: RuleContext, evaluated: Series) -> Iterator[Finding]:
@@ -116,20 +124,15 @@ def _of_set(context: RuleContext, evaluated: Series) -> Iterator[Finding]:
     for began, episode in latest.items():
         warned = [shown[began] for shown in grave if began in shown]
         if (raised := min(warned, default=noticed.get(began))) is not None:
-            told = replace(episode, raised=raised)
-            severity: Severity = "warning" if warned else "info"
-            yield finding(evaluated, told, severity, *_describe(context.run, evaluated, told))
+            seen = Sighting(evaluated, replace(episode, raised=raised))
+            yield _told(context.run, seen, "warning" if warned else "info")
 
 
 def check(context: RuleContext) -> list[Finding]:
-    main = context.eval_loss
-    if main is None or context.run.roles.reinforcement:
+    if context.is_reinforcement:
         return []
-    names = [main.name]
-    if main.name != "eval_loss":  # Trainer's several evaluation sets
-        names += (name for name in context.run.metric_names if re.fullmatch("eval_.+_loss", name))
-    sets = [context.run.series[name] for name in dict.fromkeys(names)][:8]
+    sets = map(context.run.series.__getitem__, context.run.evaluation_losses)
     return without_echoes(found for evaluated in sets for found in _of_set(context, evaluated))
 
 
-RULE = Rule("overfitting", check)
+RULE = Rule("overfitting", check, begins_at_best=True, within_one_fold=True)

@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from trainwatch._alerts import rolling
 from trainwatch._alerts.detector import Detector, Episode, Findings, Window
-from trainwatch._alerts.rule import Finding, Rule, RuleContext, finding
-from trainwatch._model.series import Floats
-from trainwatch._text.formatting import number
+from trainwatch._alerts.review import History, Review, Suspicion
+from trainwatch._alerts.rule import (
+    Finding,
+    Rule,
+    RuleContext,
+    Sign,
+)
+from trainwatch._model.series import Flags, Floats
 
-_LEAST_SECONDS = 60.0
+# Slow is so many times the usual, for at least this long. It is over below the last.
+_SLOW, _LEAST_SECONDS, _RECOVERED = 2, 60.0, 1.5
+# In records: a log that is written seldom shows it in few, and one written often needs many.
+_FEW, _MANY = 8, 64
+# A decay is judged on the first and the last quarter of the run, each in so many stretches.
+_FIRST_LOOK, _QUARTER, _STRETCHES = 48, 0.25, 3
 
 
 class _Slowdown(Detector):
@@ -26,34 +38,82 @@ class _Slowdown(Detector):
             return taken / (steps - rolling.before(steps, count))
 
         # The least of several, since an evaluation or a save slows only one of them.
-        short, long = rolling.lowest(pace(1), 8), rolling.lowest(pace(8), 64)
-        lasted = times - rolling.before(times, 8) >= _LEAST_SECONDS
-        recent = np.where(lasted, short, long)
-        lasted_long = times - rolling.before(times, 72) >= _LEAST_SECONDS
-        usual = np.where(lasted, rolling.before(pace(16), 8), rolling.before(pace(64), 72))
-        begins = (lasted | lasted_long) & (recent > 2 * usual) & (usual > 0)
-        now = pace(8)
+        now = pace(_FEW)
+        short, long = rolling.lowest(pace(1), _FEW), rolling.lowest(now, _MANY)
+        lasted = times - rolling.before(times, _FEW) >= _LEAST_SECONDS
+        lasted_long = times - rolling.before(times, _MANY + _FEW) >= _LEAST_SECONDS
+        earlier = rolling.before(pace(2 * _FEW), _FEW), rolling.before(pace(_MANY), _MANY + _FEW)
+        recent, usual = np.where(lasted, short, long), np.where(lasted, *earlier)
+        begins = (lasted | lasted_long) & (recent > _SLOW * usual) & (usual > 0)
 
         def episode_at(at: int) -> Episode:
             raised, facts = window.offset + at, {"usual": usual[at], "now": now[at]}
-            return Episode(raised - (8 if lasted[at] else 72), raised, facts=facts)
+            return Episode(raised - (_FEW if lasted[at] else _MANY + _FEW), raised, facts=facts)
 
-        return Findings(
-            begins, episode_at, lambda e, part: (now[part] < 1.5 * e.facts["usual"]) & ~begins[part]
-        )
+        def is_over(episode: Episode, part: slice) -> Flags:
+            return (now[part] < _RECOVERED * episode.facts["usual"]) & ~begins[part]
+
+        return Findings(begins, episode_at, is_over)
+
+
+def _paces(clock: History, start: float) -> list[float]:
+    """Seconds a step, in each stretch of the quarter from there."""
+    ends = (clock.place(start + _QUARTER * part / _STRETCHES) for part in range(_STRETCHES + 1))
+    points = [(int(clock.steps[end]), float(clock.values[end])) for end in ends]
+    return [(t2 - t1) / (s2 - s1) for (s1, t1), (s2, t2) in pairwise(points)]
+
+
+def _steps_lengthen(clock: History) -> Suspicion | None:
+    late = clock.place(1 - _QUARTER)
+    if not float(clock.values[-1]) - float(clock.values[late]) >= _LEAST_SECONDS:
+        return None
+    usual, now = sorted(_paces(clock, 0))[_STRETCHES // 2], min(_paces(clock, 1 - _QUARTER))
+    return (
+        Suspicion(clock.place(_QUARTER), {"usual": usual, "now": now})
+        if now > _SLOW * usual > 0
+        else None
+    )
+
+
+def _throughput_decays(history: History) -> Suspicion | None:
+    usual, now = history.level(0, _QUARTER), history.level(1 - _QUARTER)
+    if not 0 < _SLOW * now < usual:
+        return None
+    return Suspicion(history.since_passing(usual / _RECOVERED, False), {"usual": usual, "now": now})
+
+
+_LONGER = "A step takes {now} s, up from {usual} s before step {began}."
+_OF_DECAY = "Look for something that grows with each step: a list of tensors, a cache, a log."
+_SUDDEN = Sign(
+    _Slowdown,
+    "warning",
+    _LONGER,
+    "Look for a throttled GPU, another job on this machine, or slow data loading.",
+)
+_GRADUAL = Sign(partial(Review, _steps_lengthen, _FIRST_LOOK), "warning", _LONGER, _OF_DECAY)
+_DECAY = Sign(
+    partial(Review, _throughput_decays, _FIRST_LOOK),
+    "warning",
+    "{name} has fallen from {usual} to {now} since step {began}.",
+    _OF_DECAY,
+)
 
 
 def check(context: RuleContext) -> Iterator[Finding]:
-    clock = context.run.clock
-    if clock is None:
-        return
-    for episode in context.episodes("slowdown", clock, _Slowdown):
-        usual, now = number(episode.facts["usual"], 3), number(episode.facts["now"], 3)
-        step = clock.point(episode.began).step
-        message = f"A step takes {now} s, up from {usual} s before step {step:,}."
-        advice = "Look for a throttled GPU, another job on this machine, or slow data loading."
-        found = finding(clock, episode, "warning", message, advice)
-        yield found._replace(metric=None, variant="", active=found.active and not context.run.ended)
+    run = context.run
+    sudden = list(context.watch(run.clock, _SUDDEN))
+    throughput = run.get(run.roles.throughput)
+    # A policy's steps lengthen with its completions, in a healthy run too.
+    gradual = (
+        context.watch(throughput, _DECAY) if throughput else context.watch(run.clock, _GRADUAL)
+    )
+    found = [*sudden, *(() if context.is_reinforcement else gradual)]
+    told: list[Finding] = []
+    for one in sorted(found, key=lambda one: one.raised_step):
+        if not any(one.raised_step <= first.through for first in told):
+            told.append(one)
+            metric = one.metric if one.metric in run.series else None
+            yield one._replace(metric=metric, variant="", active=one.active and not run.ended)
 
 
 RULE = Rule("slowdown", check)

@@ -8,20 +8,42 @@ import numpy as np
 
 from trainwatch._alerts import rolling
 from trainwatch._alerts.detector import Detector, Episode, Findings, Running, Start, Window
-from trainwatch._alerts.rule import Finding, Rule, RuleContext, finding
-from trainwatch._model.run import Severity
-from trainwatch._model.series import Flags, Floats, Series
-from trainwatch._text.formatting import number
+from trainwatch._alerts.noise import deviation
+from trainwatch._alerts.rule import (
+    Finding,
+    Rule,
+    RuleContext,
+    Sign,
+)
+from trainwatch._model.series import Flags, Floats
 
+# The level is the mean of so many records before, and the top the highest of so many.
+_LEVEL, _TOP = 16, 64
 # After this many records it is a new level, which is for `divergence` to judge.
 _LONGEST = 32
+# It is over when this share of its height is left.
+_OVER = 0.25
+# A few records tell the range only if their noise is under this share of the level.
+_FEW, _STEADY = 3, 0.2
+# A spike rises above the level by all of these: of the range up to the top, the level, the start.
+_RANGES, _OF_LEVEL, _OF_START = 2, 0.5, 0.1
+# Or it is this many times the start, and clear of the top.
+_HUGE, _CLEAR = 2, 1.2
+# A grave one is well above the start. In a smooth curve, half the way back to it is grave too.
+_WELL_ABOVE_START = 1.5
+_LEAP_OF_START, _LEAP_RANGES, _LEAP_LEVELS = 0.5, 10, 3
+# A loss that scatters by a factor, as diffusion's does, has far outliers by nature. A grave spike
+# is so many deviations out on a log scale, or so many times any quiet loss.
+_LOG_DEVIATIONS, _CEILINGS = 5, 2.5
+# A norm's spike, in levels and in tops, once so many norms are known.
+_NORM_LEVELS, _NORM_TOPS, _LEAST_NORMS = 10, 4, 8
 
 
 def _findings(window: Window, begins: Flags, grave: Flags, level: Floats, top: Floats) -> Findings:
     x, positions = window.values, window.positions
 
     def episode_at(at: int) -> Episode:
-        facts = {"level": level[at], "back": max(top[at], level[at] + (x[at] - level[at]) / 4)}
+        facts = {"level": level[at], "back": max(top[at], level[at] + _OVER * (x[at] - level[at]))}
         return Episode(window.offset + at, window.offset + at, bool(grave[at]), facts)
 
     def is_over(episode: Episode, part: slice) -> Flags:
@@ -39,59 +61,56 @@ class _LossSpike(Detector):
     def examine(self, window: Window) -> Findings:
         x, start = rolling.finite(window.values), self._start.of(window)
         past = rolling.before(x)
-        known = rolling.count(past == past, 64)
-        level, top = rolling.mean(past, 16), rolling.highest(past, 64)
-        # A few noisy records say little about the range.
-        steady = (known >= 16) | ((known >= 3) & (rolling.rises(past, 16) < 0.2 * np.abs(level)))
-        outside = x - level > np.maximum(
-            2 * (top - level), np.maximum(0.5 * np.abs(level), 0.1 * start)
+        known = rolling.count(past == past, _TOP)
+        level, top = rolling.mean(past, _LEVEL), rolling.highest(past, _TOP)
+        height, usual = x - level, top - level
+        is_quiet = rolling.rises(past, _LEVEL) < _STEADY * np.abs(level)
+        least = np.maximum(
+            _RANGES * usual, np.maximum(_OF_LEVEL * np.abs(level), _OF_START * start)
         )
-        huge = (x > 2 * start) & (x > 1.2 * top) & (x - level > 1.2 * (top - level))
-        begins = steady & (outside | huge)
+        huge = (x > _HUGE * start) & (x > _CLEAR * top) & (height > _CLEAR * usual)
+        begins = ((known >= _LEVEL) | ((known >= _FEW) & is_quiet)) & ((height > least) | huge)
         # The highest that the loss has been in quiet times, which a spike must clear to alarm.
         quiet = rolling.count(begins, _LONGEST) == 0
         ceiling = self._ceiling.before_each(window, np.where(quiet, x, np.nan))
-        grave = (x > 1.5 * start) & (x > 1.2 * ceiling) & (x - level > start)
-        # In a smooth curve, a leap half the way back to the start is grave too.
-        grave |= (
-            (x - level > np.maximum(0.5 * start, 10 * (top - level)))
-            & (x > 3 * level)
-            & (known >= 16)
-        )
+        grave = (x > _WELL_ABOVE_START * start) & (x > _CLEAR * ceiling) & (height > start)
+        if grave.any():
+            scatter = deviation(rolling.finite(np.log(past)), _TOP)
+            by_nature = np.log(x / level) < _LOG_DEVIATIONS * scatter
+            grave &= ~by_nature | (x > _CEILINGS * ceiling)
+        leap = np.maximum(_LEAP_OF_START * start, _LEAP_RANGES * usual)
+        grave |= (height > leap) & (x > _LEAP_LEVELS * level) & (known >= _LEVEL)
         return _findings(window, begins, grave, level, top)
 
 
 class _GradientSpike(Detector):
-    lookback = 80
+    lookback = _TOP + _LEVEL
 
     def examine(self, window: Window) -> Findings:
         x = rolling.finite(window.values)
         past = rolling.before(x)
-        level, top = rolling.mean(past, 16), rolling.highest(past, 64)
-        begins = (x > 10 * level) & (x > 4 * top) & (rolling.count(past > 0, 16) >= 8)
+        level, top = rolling.mean(past, _LEVEL), rolling.highest(past, _TOP)
+        begins = (x > _NORM_LEVELS * level) & (x > _NORM_TOPS * top)
+        begins &= rolling.count(past > 0, _LEVEL) >= _LEAST_NORMS
         return _findings(window, begins, np.zeros(len(x), bool), level, top)
 
 
-def _spikes(
-    context: RuleContext, series: Series | None, detector: type[Detector], advice: str
-) -> Iterator[Finding]:
-    if series is None:
-        return
-    for episode in context.episodes(detector.__name__, series, detector):
-        step, value = series.point(episode.raised)
-        level = number(episode.facts["level"], 3)
-        jump = f"{number(value, 3)} at step {step:,}, from about {level}"
-        severity: Severity = "warning" if episode.grave else "info"
-        yield finding(series, episode, severity, f"{series.name} jumped to {jump}.", advice)
+_MESSAGE = "{name} jumped to {value} at step {raised}, from about {level}."
+_NORM_SPIKE = Sign(
+    _GradientSpike,
+    "info",
+    _MESSAGE,
+    "Clipping absorbs a lone spike. If the loss follows, lower the learning rate.",
+)
 
 
-_LOSS_ADVICE = (
-    "Wait for it to recover. If it does not, resume from before it and skip those batches."
+def _of_loss(context: RuleContext) -> Iterator[Finding]:
+    advice = "Wait for it to recover. If it does not, resume from before it and skip those batches."
+    for seen in context.sightings(context.supervised_loss, _LossSpike):
+        yield seen.told("warning" if seen.episode.grave else "info", _MESSAGE, advice)
+
+
+LOSS_RULE = Rule("loss_spike", _of_loss, may_begin_failure=True, within_one_fold=True)
+GRADIENT_RULE = Rule(
+    "grad_spike", lambda context: context.watch(context.norm, _NORM_SPIKE), within_one_fold=True
 )
-_NORM_ADVICE = "Clipping absorbs a lone spike. If the loss follows, lower the learning rate."
-LOSS_RULE = Rule(
-    "loss_spike",
-    lambda c: _spikes(c, c.supervised_loss, _LossSpike, _LOSS_ADVICE),
-    may_begin_failure=True,
-)
-GRADIENT_RULE = Rule("grad_spike", lambda c: _spikes(c, c.norm, _GradientSpike, _NORM_ADVICE))

@@ -9,7 +9,7 @@ from trainwatch._alerts.rule import Finding, Rule, RuleContext
 from trainwatch._model.run import Severity
 from trainwatch._text.formatting import duration
 
-_BUSY = 10
+_BUSY_PERCENT = 10
 
 
 def _gpus(context: RuleContext) -> str:
@@ -19,7 +19,7 @@ def _gpus(context: RuleContext) -> str:
     if not loads:
         return ""
     whose = "Its GPUs" if own else "This machine's GPUs"
-    return f" {whose} are busy." if max(loads) >= _BUSY else f" {whose} are idle."
+    return f" {whose} are busy." if max(loads) >= _BUSY_PERCENT else f" {whose} are idle."
 
 
 def check(context: RuleContext) -> Iterator[Finding]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from trainwatch._alerts.detector import Detector, Episode, Findings, Window
-from trainwatch._alerts.rule import Finding, Rule, RuleContext, finding
+from trainwatch._alerts.rule import Finding, Rule, RuleContext
 from trainwatch._model.series import Flags, Floats, Series
 from trainwatch._text.formatting import exact, number
 
@@ -28,7 +28,8 @@ _FORM = re.compile(
 )
 
 
-_LONGEST_LULL = 32
+# An episode ends once the metric has stayed clear for an eighth of its records, or so many.
+_LULL_SHARE, _LONGEST_LULL = 8, 32
 
 
 class _Crossing(Detector):
@@ -36,14 +37,14 @@ class _Crossing(Detector):
 
     lookback = _LONGEST_LULL + 1
 
-    def __init__(self, is_met: Callable[[Floats], Flags]) -> None:
+    def __init__(self, threshold: Threshold) -> None:
         super().__init__()
-        self._is_met = is_met
+        self._is_met = threshold.is_met
 
     def examine(self, window: Window) -> Findings:
         met, places = self._is_met(window.values), np.arange(len(window.values))
         unsettled = np.maximum.accumulate(np.where(met | np.isnan(window.values), places, -1))
-        over = places - unsettled >= np.clip(window.positions // 8, 1, _LONGEST_LULL)
+        over = places - unsettled >= np.clip(window.positions // _LULL_SHARE, 1, _LONGEST_LULL)
         return Findings(
             met,
             lambda at: Episode(window.offset + at, window.offset + at),
@@ -65,7 +66,7 @@ class Threshold(NamedTuple):
     def __str__(self) -> str:
         return f"{self.metric} {self.comparison} {exact(self.limit)}"
 
-    def _is_met(self, values: Floats) -> Flags:
+    def is_met(self, values: Floats) -> Flags:
         met: Flags = _COMPARISONS[self.comparison](values, self.limit)
         return met
 
@@ -76,14 +77,22 @@ class Threshold(NamedTuple):
         series = context.run.find(self.metric)
         if series is None:
             return
-        for episode in context.episodes(f"limit {self}", series, lambda: _Crossing(self._is_met)):
-            step, value = series.point(episode.raised)
-            message = f"{self}: it is {number(value)} at step {step:,}."
-            found = finding(series, episode, "warning", message, "You set this limit with --alert.")
-            yield found._replace(variant=str(self), active=found.active and self._holds(series))
+        for seen in context.sightings(series, _Crossing, self):
+            message = "{limit}: it was {value} at step {raised}"
+            active = seen.episode.active and self._holds(series)
+            if active and seen.raised.step != series.last.step:
+                message = "{limit}: it is {now} at step {last:,}, and first met it at step {raised}"
+            elif active:
+                message = "{limit}: it is {now} at step {raised}"
+            words = {"limit": self, "now": number(series.last.value), "last": series.last.step}
+            advice = "You set this limit with --alert."
+            found = seen.told(
+                "warning", f"{message}.", advice, value=number(seen.raised.value), **words
+            )
+            yield found._replace(variant=str(self), active=active)
 
     def _holds(self, series: Series) -> bool:
         """By its latest value that is a number."""
         recent = series.values[-_LONGEST_LULL:]
-        telling = recent[self._is_met(recent) | ~np.isnan(recent)]
-        return bool(self._is_met(telling[-1:]).all())
+        telling = recent[self.is_met(recent) | ~np.isnan(recent)]
+        return bool(self.is_met(telling[-1:]).all())

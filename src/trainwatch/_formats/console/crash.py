@@ -20,10 +20,14 @@ _FATAL = re.compile(
     r"|(Segmentation fault|Bus error).*)"
     r"|^terminate called .*|^Fatal Python error: .*|^Loss is (nan|inf), stopping training"
 )
+# The launcher's word on the rank that died first. The others then fail in their own ways.
+_KILLED = re.compile(r"failed \(exitcode: -9\) local_rank: (\d+)|exits with return code = -9\b")
+_INTERRUPT = re.compile(r"Received (2|SIGINT|Signals\.SIGINT) death signal|got signal: 2$")
+_EXPLAINS_A_KILL = re.compile(r"(?i)CANCELLED|oom.kill|out.of.memory|death signal|^KeyboardInt")
 # Outside a traceback, only lines with one of these need be seen.
 HINTS = (
     "rror|CANCELLED|Watchdog|Killed|fault|of.[Mm]emory|stopping|Abort|death|exits|termin|Traceback"
-    "|xception|oom.kill"
+    "|xception|oom.kill|exitcode"
 )
 # What follows these does not end training.
 _HARMLESS = ("Exception ignored", "Exception in thread", "--- Logging error ---")
@@ -48,12 +52,19 @@ class CrashWatch:
             self._harmless = True
         elif line.startswith(_CHAINED):
             self._chained = True
+        elif _INTERRUPT.search(line[-200:]):
+            self.cause, self.in_traceback = self.cause or "KeyboardInterrupt", False
+        elif killed := _KILLED.search(line[-2000:]):
+            if not _EXPLAINS_A_KILL.search(self.cause or ""):
+                which = f"Rank {killed[1]}" if killed[1] else "A rank"
+                self.cause = f"{which} was killed (exit code -9)"
         elif _TRACEBACK in line:
             self.in_traceback = True
             self._host = found[0] if (found := _HOST.match(line)) else self._host
         elif self.in_traceback and _EXCEPTION.fullmatch(line):
             # The first failure is the cause. A launcher then adds its own.
-            if not self._harmless and (self.cause is None or self._chained):
+            replaces = self._chained and self.cause != "KeyboardInterrupt"
+            if not self._harmless and (self.cause is None or replaces):
                 self.cause = line[:_LONGEST_CAUSE].rstrip(":")
             self.in_traceback = self._harmless = self._chained = False
         elif self.cause is None and (found := _FATAL.search(line[-2000:])):

@@ -7,7 +7,7 @@ import dataclasses
 import re
 from collections import deque
 
-from trainwatch._formats.console import crash
+from trainwatch._formats.console import crash, overflows
 from trainwatch._formats.console.dicts.follower import DictFollower
 from trainwatch._formats.console.grammar.bars import CURSOR_UP
 from trainwatch._formats.console.grammar.layout import Form, Layout
@@ -26,7 +26,9 @@ _TAIL_WIDTH = 4000
 def grammar_of(dialects: Dialects) -> Grammar:
     own = dialects.console
     labels = map(re.escape, (own.launch_line, own.steps_label, own.epochs_label))
-    return grammar_for(dialects.lines, re.compile("|".join((crash.HINTS, *labels))))
+    return grammar_for(
+        dialects.lines, re.compile("|".join((crash.HINTS, overflows.HINTS, *labels)))
+    )
 
 
 class Transcript:

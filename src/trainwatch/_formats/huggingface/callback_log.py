@@ -72,6 +72,8 @@ class CallbackReader(ObjectLineReader):
         draft = self._writer.draft
         event, step = record.get("event"), whole_number(record.get("step"))
         time = number(record.get("time"))
+        if event == "start":
+            draft.note_ending(draft.ending)
         if time is not None and 0 < time < 1e10:
             draft.launch = draft.launch._replace(last_wall_time=time)
         if event == "start":
@@ -98,7 +100,9 @@ class CallbackReader(ObjectLineReader):
         host, namespace = str(record.get("host")), str(record.get("pid_namespace", ""))
         pid, started = whole_number(record.get("pid")), draft.launch.last_wall_time or 0.0
         process = Process(host, namespace, pid, started) if pid else None
-        draft.launch = draft.launch._replace(has_trained=True, process=process)
+        draft.launch = draft.launch._replace(
+            has_trained=True, process=process, checkpoint_step=step
+        )
 
 
 def _is_log(record: dict[str, Any]) -> bool:

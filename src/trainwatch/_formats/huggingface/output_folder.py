@@ -10,13 +10,15 @@ from trainwatch._discovery.stamps import stamp_of
 from trainwatch._formats.huggingface.traits import NAME
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import open_content
+from trainwatch._formats.io.failures import READ_ERRORS
 from trainwatch._formats.saves import SaveLayout, entries_of, sizes_of
 from trainwatch._formats.tables.values import number, whole_number
 from trainwatch._model.run import Checkpoint
 from trainwatch._model.series import Point
 
 STATE = "trainer_state.json"
-CHECKPOINT = re.compile(r"(tmp-)?checkpoint-(\d{1,15})")
+# The second is the copy that goes to the Hub.
+CHECKPOINT = re.compile(r"(tmp-)?checkpoint-(\d{1,15})|last-checkpoint")
 LOGS = re.compile(r"^trainer_(log|state).*\.jsonl?$")
 NOT_LOGS = re.compile(
     r"(.*_results|tokenizer|vocab|special_tokens_map|added_tokens|.*\.index)\.json"
@@ -25,6 +27,7 @@ NOT_LOGS = re.compile(
 _OPTIMIZER = re.compile(r"optimizer|global_step\d+$")
 _UNFINISHED = "checkpoint-is-incomplete.txt"
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
+_GLOBAL_STEP = re.compile(rb'"global_step":\s*(\d{1,15})')
 _STATE_ENDING = 16 * 1024
 
 
@@ -38,6 +41,9 @@ def _measure(path: str, frameworks: Collection[str]) -> list[Checkpoint]:
     named = CHECKPOINT.fullmatch(os.path.basename(path))
     if folder is None or named is None:
         return []
+    step = int(named[2]) if named[2] else _global_step(path)
+    if step is None:
+        return []
     entries = entries_of(path)
     names = [entry.name for entry in entries]
     # Trainer writes the state last. Other trainers use these names too, and write none.
@@ -46,15 +52,25 @@ def _measure(path: str, frameworks: Collection[str]) -> list[Checkpoint]:
     complete = written and _UNFINISHED not in names and not named[1]
     saved = Checkpoint(
         path,
-        int(named[2]),
+        step,
         exists=True,
         bytes=sum(sizes_of(entries)),
         modified=(state or folder).modified,
         complete=complete,
         resumable=complete and any(map(_OPTIMIZER.match, names)),
-        resume_flag="--resume_from_checkpoint",
+        resume_form="--resume_from_checkpoint {}",
     )
     return [saved]
+
+
+def _global_step(path: str) -> int | None:
+    """Trainer sorts the state's keys, so this comes before the history."""
+    try:
+        with open_content(os.path.join(path, STATE)) as content:
+            found = _GLOBAL_STEP.search(content.text.read(0, _STATE_ENDING))
+    except READ_ERRORS:
+        return None
+    return int(found[1]) if found else None
 
 
 def _last_loss(path: str) -> Point | None:

@@ -27,6 +27,7 @@ def plan_of(config: Mapping[str, object]) -> Plan:
     metric, greater = config.get("metric_for_best_model"), config.get("greater_is_better")
     return Plan(
         log_interval=int(positive("logging_steps")) or None,
+        accumulation=int(positive("gradient_accumulation_steps")) or None,
         # With max_steps set, the number of epochs is only a default.
         epochs=None if positive("max_steps") else positive("num_train_epochs") or None,
         save_interval=(int(positive("save_steps")) or None) if strategy == "steps" else None,

@@ -19,6 +19,7 @@ from trainwatch._formats.tables.record_list import RecordList, find_list, incomp
 from trainwatch._formats.tables.values import number, total_steps, whole_number
 from trainwatch._formats.tables.writer import ParseHints, TableWriter
 from trainwatch._model.curves import UnreadableError
+from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Log
 from trainwatch._model.traits import Precedence
 
@@ -79,7 +80,9 @@ class TrainerStateReader(Reader):
                 log,
                 progress=progress,
                 launch=log.launch._replace(has_trained=True),
-                ending=log.ending._replace(finished=log.ending.finished or _told_to_stop(state)),
+                ending=Ending(finished=True, on_request=True)
+                if _told_to_stop(state)
+                else log.ending,
                 config=config,
                 recorded_best=recorded_best(state),
                 problems=(*log.problems, *cut),

@@ -11,7 +11,7 @@ import numpy as np
 from trainwatch._formats.io.reader import RereadError
 from trainwatch._formats.tables.columns import EPOCH_KEYS, STEP_KEYS
 from trainwatch._formats.tables.table import Table, filled
-from trainwatch._model import metrics
+from trainwatch._model import roles
 from trainwatch._model.series import Flags, Floats, Ints
 
 StepUnit = Literal["step", "epoch", "position"]
@@ -76,7 +76,7 @@ class Axis:
         found.unusable_steps |= bool((counts > np.floor(counts)).any())
         found.has_epochs |= not np.isnan(epochs).all()
         if found.unit == "epoch":
-            loss = metrics.roles(tuple(table.columns)).loss
+            loss = roles.main_loss(tuple(table.columns))
             trained = epochs[table.has(loss or "") & ~following]
             trained = np.append(self._loss_epoch, trained)
             self._loss_epoch = trained[-1]

@@ -13,7 +13,8 @@ from trainwatch._formats.tables.record_list import incomplete
 from trainwatch._formats.tables.values import number, whole_number
 from trainwatch._formats.tables.writer import ParseHints, TableWriter
 from trainwatch._model.curves import UnreadableError
-from trainwatch._model.log import Ending, Log
+from trainwatch._model.launch_span import Ending
+from trainwatch._model.log import Log
 from trainwatch._model.run import Checkpoint, RecordedBest
 from trainwatch._model.traits import Traits
 

@@ -9,7 +9,7 @@ import numpy as np
 from trainwatch._formats.tables.columns import EPOCH_KEYS, STEP_KEYS
 from trainwatch._formats.tables.table import Table, filled, stacked
 from trainwatch._formats.tables.writer import ParseHints, TableWriter
-from trainwatch._model import metrics
+from trainwatch._model import roles
 from trainwatch._model.series import Floats
 
 # The first of these in which two rows differ tells their order.
@@ -58,7 +58,7 @@ class OrderedRows:
 
 
 def _loss_name(table: Table) -> str:
-    return metrics.roles(tuple(table.columns)).loss or ""
+    return roles.main_loss(tuple(table.columns)) or ""
 
 
 def _places(table: Table) -> Floats:

@@ -17,7 +17,8 @@ from trainwatch._formats.tables.row_order import OrderedRows
 from trainwatch._formats.tables.table import Table
 from trainwatch._formats.tables.writer import ParseHints, TableWriter
 from trainwatch._model.curves import UnreadableError
-from trainwatch._model.log import Ending, Log
+from trainwatch._model.launch_span import Ending
+from trainwatch._model.log import Log
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.traits import Traits
 from trainwatch._text.formatting import exact

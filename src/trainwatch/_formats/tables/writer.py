@@ -16,7 +16,7 @@ from trainwatch._formats.tables.axis import Axis, AxisEvidence
 from trainwatch._formats.tables.columns import ELAPSED_KEYS, TOTAL_KEYS, WALL_KEYS
 from trainwatch._formats.tables.table import Table, join
 from trainwatch._formats.tables.units import in_first_units
-from trainwatch._model import metrics
+from trainwatch._model import metrics, roles
 from trainwatch._model.curves import CLOCK, Cells, Numbering
 from trainwatch._model.metrics import Kind
 from trainwatch._model.series import Flags, Ints
@@ -84,7 +84,7 @@ class TableWriter:
         strays, unplaced = np.zeros(table.height, bool), ~table.has(*columns.AXIS_KEYS)
         if unplaced.any():
             points = self.draft.points
-            loss = metrics.roles(tuple(dict.fromkeys([*points.names, *table.columns]))).loss or ""
+            loss = roles.main_loss(tuple(dict.fromkeys([*points.names, *table.columns]))) or ""
             rows = np.flatnonzero(table.has(loss))
             before = np.append(points.last_step_of(loss), steps[rows])[:-1]
             strays[rows] = unplaced[rows] & (steps[rows] == before)

@@ -19,9 +19,10 @@ from trainwatch._formats.tables.table import filled
 from trainwatch._formats.tables.values import total_steps
 from trainwatch._formats.tensorboard import layout, wire
 from trainwatch._formats.tensorboard.batch import Batch, TagPoints
-from trainwatch._model import metrics
+from trainwatch._model import roles
 from trainwatch._model.curves import CLOCK, Cells, only_evaluations
-from trainwatch._model.log import Ending, Log
+from trainwatch._model.launch_span import Ending
+from trainwatch._model.log import Log
 from trainwatch._model.traits import Precedence, Traits
 
 EVENTS = Traits(Precedence.FLOAT32, family="tensorboard")
@@ -164,7 +165,7 @@ class TensorBoardReader(AppendReader):
             steps, self._training_step = np.fmax(steps, training).astype(np.int64), training[-1]
         # One metric keeps the time, since another may count in epochs.
         names = tuple(dict.fromkeys([*draft.points.names, *found]))
-        keeper = metrics.roles(names).loss or names[0]
+        keeper = roles.main_loss(names) or names[0]
         if keeper in found:
             times = found[keeper].times
             sane = (times > 0) & (times < 1e10)

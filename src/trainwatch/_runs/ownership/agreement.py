@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from trainwatch._model import metrics
+from trainwatch._model import metrics, roles
 from trainwatch._model.log import Log
 from trainwatch._model.metrics import Kind
 from trainwatch._model.series import NO_STEP, Floats, Series
@@ -55,7 +55,7 @@ def retells(console: Log, other: Log) -> bool:
 
 def _results_of(log: Log) -> dict[str, Series]:
     names = (name for name in log.series if metrics.kind(name) <= Kind.TASK)
-    return {metrics.quantity(name, metrics.Roles()): log.series[name] for name in names}
+    return {roles.quantity(name, roles.Roles()): log.series[name] for name in names}
 
 
 def same_loss(first: float, second: float) -> bool:

@@ -143,8 +143,16 @@ def _tells_the_same(stray: Log, other: Log) -> bool:
         return False
     verdicts = agreement(stray, other)
     if stray.traits.framework:  # Its earlier launches may differ.
-        return len(verdicts) > 1 and sum(verdicts) * 4 >= len(verdicts) * 3
+        agrees = len(verdicts) > 1 and sum(verdicts) * 4 >= len(verdicts) * 3
+        return agrees or _was_resumed(stray, other, verdicts)
     return len(verdicts) > 1 and all(verdicts) and _kept_pace(stray, other)
+
+
+def _was_resumed(stray: Log, other: Log, verdicts: list[bool]) -> bool:
+    """What a launch trained after its last save is done again, with other values."""
+    opening = verdicts[: max(len(verdicts) // 4, 2)]
+    is_earlier = not stray.ending.finished and stray.written < other.written
+    return is_earlier and len(opening) > 1 and all(opening)
 
 
 def _kept_pace(timed: Log, other: Log) -> bool:

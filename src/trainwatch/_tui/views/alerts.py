@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from trainwatch._model.run import SEVERITIES, Alert
 from trainwatch._reports.phrases import SEVERITY_MARKS
+from trainwatch._reports.timeline_table import has_history, timeline_lines
 from trainwatch._text.formatting import plural
 from trainwatch._text.spans import Heading, Line, Span, box, clip, table, width_of, wrap
 from trainwatch._tui.views.base import ListView
 from trainwatch._tui.views.verdict_lines import verdict_lines
 
+_MOST_MOMENTS, _AROUND_TIMELINE = 12, 3
 _HEADINGS = (
     Heading(" "),
     Heading("rule"),
@@ -34,6 +36,7 @@ class AlertsView(ListView):
             lines = box(
                 [[], *verdict], width, min(height, len(verdict) + 4), [("No alerts", "bold")]
             )
+            lines += self._timeline(width, height - len(lines))
             return lines + self.chart_at(None, None, width, height - len(lines))
         lines = table(_HEADINGS, [_cells(alert) for alert in alerts], width - 3)
         evidence = [
@@ -62,7 +65,15 @@ class AlertsView(ListView):
         title = [(plural(len(alerts), "alert"), "bold"), (f" · {active} active", "dim")]
         listed = self.listing(lines, title, width, min(height - below, len(lines) + 2))
         listed += box(story, width, below, [(chosen.title, f"{chosen.severity} bold")])
+        listed += self._timeline(width, height - len(listed))
         return listed + self.chart_at(chosen.metric, chosen.step, width, height - len(listed))
+
+    def _timeline(self, width: int, room: int) -> list[Line]:
+        most = min(room - _AROUND_TIMELINE, _MOST_MOMENTS)
+        if most < 2 or not has_history(self.run):
+            return []
+        lines = [[(" ", ""), *line] for line in timeline_lines(self.run, width - 3, most)]
+        return box(lines, width, len(lines) + 2, [("Timeline", "bold")])
 
     def do_open(self) -> None:
         if alerts := self._alerts():

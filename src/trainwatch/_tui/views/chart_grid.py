@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trainwatch._analysis.compare import series_of
-from trainwatch._model import metrics
+from trainwatch._model import metrics, roles
 from trainwatch._model.run import Run
 from trainwatch._model.series import Series
 from trainwatch._plotting import chart, panels
@@ -81,7 +81,7 @@ class ChartGrid(View):
         run, marked = self.run, self.session.marked
         if not marked or marked == [run]:
             return []
-        quantity = metrics.quantity(name, run.roles)
+        quantity = roles.quantity(name, run.roles)
         others = [(other, series_of(other, quantity)) for other in marked if other is not run]
         return [(run, run.get(name)), *others]
 

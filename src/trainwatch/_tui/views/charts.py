@@ -30,7 +30,9 @@ class ChartsView(ChartView):
     def panels(self) -> list[Panel]:
         words = self._filter.lower().split()
         return [
-            (name,) for name in self.run.metric_names if all(word in name.lower() for word in words)
+            (name,)
+            for name in self.run.by_prominence
+            if all(word in name.lower() for word in words)
         ]
 
     def arrange(self, top: int, width: int, height: int) -> list[Line]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from trainwatch._analysis.compare import setting_text
+from trainwatch._reports.timeline_table import timeline_lines
 from trainwatch._text.formatting import number
 from trainwatch._text.spans import Line, shorten, text_width, wrap
 from trainwatch._tui import gpu_panel
@@ -12,7 +13,7 @@ from trainwatch._tui.session import Prompt, Session
 from trainwatch._tui.views.base import TextView
 from trainwatch._tui.views.waiting import ways_to_go_live
 
-_TAIL_LINES = 12
+_TAIL_LINES, _MOST_MOMENTS = 12, 200
 
 
 class DetailsView(TextView):
@@ -44,13 +45,11 @@ class DetailsView(TextView):
         ]
         sources = [(source.label, self._near(source.path)) for source in run.sources]
         sources += [("process", ", ".join(map(str, sorted(run.pids))))] if run.pids else []
-        sources += (
-            [("resumed at", ", ".join(f"{step:,}" for step in run.resumes))] if run.resumes else []
-        )
         return {
             "Problems": [
                 line for text in problems for line in wrap(text, width, "", ("! ", "warning bold"))
             ],
+            "Timeline": timeline_lines(run, width, _MOST_MOMENTS) if run.launches else [],
             "Sources": _pairs([*sources, ("updates by", snapshot.watching)], width),
             "To be live between saves": ways_to_go_live(width)
             if run.timing.saves_only and not run.ended

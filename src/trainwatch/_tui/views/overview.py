@@ -6,6 +6,7 @@ from trainwatch._analysis import advisor
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Kind
 from trainwatch._model.problem import ProblemKind
+from trainwatch._model.training import featured_in
 from trainwatch._plotting.panels import main_names
 from trainwatch._text.spans import Line, box, first_lines, wrap
 from trainwatch._tui import gpu_panel
@@ -42,19 +43,32 @@ class OverviewView(ChartView):
         main = main_names(run)
         main = main[:1] if self.session.marked not in ([], [run]) else main
         pins = [series.name for series in map(run.find, self.session.pins) if series]
+        featured = featured_in(run.training, run.roles)
         rest = [
-            n for n in run.metric_names if n not in main and metrics.kind(n) != Kind.BOOKKEEPING
-        ]
-        # Task metrics lead, but leave room for the learning rate and the gradient norm.
-        kept = [name for name in (run.roles.learning_rate, run.roles.grad_norm) if name in rest]
-        tasks = [
             name
-            for name in rest
-            if name not in kept and metrics.kind(name) <= Kind.TASK and metrics.is_evaluation(name)
+            for name in run.by_prominence
+            if name not in main and (name in featured or metrics.kind(name) != Kind.BOOKKEEPING)
         ]
-        first = tasks[: max(self._room - len(pins) - len(kept), 2 - len(pins), 0)]
-        others = [name for name in dict.fromkeys([*pins, *first, *kept, *rest]) if name not in main]
-        return [main, *((name,) for name in others[: self._room])] if main else []
+        moving = [name for name in rest if not run.series[name].is_constant]
+        own = [name for name in featured if name in moving]
+        # Task metrics lead, but leave room for the learning rate and the gradient norm.
+        kept = [name for name in (run.roles.learning_rate, run.roles.grad_norm) if name in moving]
+        tasks = [name for name in moving if metrics.is_score(name) and name not in own]
+        taken = len(pins) + len(own)
+        first = tasks[: max(self._room - taken - len(kept), 2 - taken, 0)]
+        others = [n for n in dict.fromkeys([*pins, *own, *first, *kept, *rest]) if n not in main]
+        panels: list[Panel] = [(name,) for name in others]
+        chosen, rejected = run.roles.chosen, run.roles.rejected
+        if (
+            chosen
+            and rejected
+            and (chosen,) in panels
+            and (rejected,) in panels
+            and not self.session.marked
+        ):
+            panels[panels.index((chosen,))] = chosen, rejected
+            panels.remove((rejected,))
+        return [main, *panels[: self._room]] if main else []
 
     def arrange(self, top: int, width: int, height: int) -> list[Line]:
         run = self.run

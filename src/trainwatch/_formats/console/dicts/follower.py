@@ -15,6 +15,7 @@ from trainwatch._formats.console.dicts.step_finder import PrintedValues, StepFin
 from trainwatch._formats.console.grammar.layout import Form, Layout
 from trainwatch._formats.console.loop.entry import seconds_in, times_of
 from trainwatch._formats.console.loop.stopwatch import Stopwatch
+from trainwatch._formats.console.overflows import Overflows
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.draft import ending_by
 from trainwatch._formats.tables.cells import tabulate
@@ -41,6 +42,7 @@ class DictFollower:
         hints.evidence.has_steps = True
         self._writer, self._replay = TableWriter(hints, dialects.closing), Replay(dialects)
         self._steps, self._crash = self._step_finder(), CrashWatch()
+        self._overflows = Overflows()
         self._records: list[PrintedValues] = []
         self._announced: dict[str, int] = {}
         self._bar: Bar | None = None
@@ -84,6 +86,7 @@ class DictFollower:
         twin._writer, twin._steps = self._writer.fork(), self._steps.fork()
         twin._crash, twin._stopwatch = copy.copy(self._crash), copy.copy(self._stopwatch)
         twin._announced, twin._clock = dict(self._announced), self._clock.fork()
+        twin._overflows = copy.copy(self._overflows)
         twin._records, twin._redraws, twin._printed = [], [], []
         return twin
 
@@ -122,6 +125,7 @@ class DictFollower:
     def _see_text(self, line: str) -> None:
         dialect = self._dialect
         self._crash.see(line)
+        self._overflows.see(line)
         if dialect.launch_line in line:
             self._launch()
             self._expecting_bar = self.has_launch_line = True
@@ -141,8 +145,12 @@ class DictFollower:
         other, trains = self._other_bar, "loss" in record
         if trains and other and 0 < other.done < other.total and not self._erased:
             self._adopt(other)
-        if self._dialect.closing_key in record or (self._bar is None and trains):
+        if self._dialect.closing_key in record:
             self._crash.clear()
+        elif self._bar is None and trains:
+            self._note_crash()
+        if trains:
+            record = {**self._overflows.take(), **record}
         if not self.has_redraws:
             self._printed.append(record)
         if trains:
@@ -189,10 +197,19 @@ class DictFollower:
     def _launch(self) -> None:
         self.flush(final=True)
         self._seconds_before += self._bar.elapsed if self._bar else 0.0
-        self._rewound, self._reached, self._undrawn = False, None, 0
         self._writer.draft.carry_on()
+        self._note_crash()
+        self._rewound, self._reached, self._undrawn = False, None, 0
         self._printed.append(None)
         self._steps = self._step_finder()
+
+    def _note_crash(self) -> None:
+        """It is history from here on."""
+        draft, cause = self._writer.draft, self._crash.cause
+        if cause:
+            self.flush()
+        if cause or (self._reached and not draft.points.closing.ending.finished):
+            draft.note_ending(ending_by(cause), self._reached[0] if self._reached else None)
         self._crash.clear()
 
     def _advance(self, bar: Bar, erased: bool) -> None:

@@ -61,6 +61,8 @@ class LoopFollower:
         if layout.may_be_notice or recorder.crash.in_traceback:
             self._blocks.close()
             recorder.crash.see(line)
+            if recorder.overflows.see(line):
+                return
         if layout.rank and layout.values and not self._speaks(line, layout):
             return
         self._blocks.see(line, layout)

@@ -10,6 +10,7 @@ import numpy as np
 from trainwatch._formats.draft import LogDraft
 from trainwatch._formats.tables.cells import tabulate
 from trainwatch._model.curves import CLOCK
+from trainwatch._model.launch_span import Ending
 from trainwatch._model.series import NO_STEP
 
 
@@ -45,8 +46,9 @@ class Points:
     def go_on(self) -> None:
         self._unplaced = self._unplaced and {}
 
-    def rewind(self, step: int) -> None:
+    def rewind(self, step: int, ending: Ending) -> None:
         self.flush()
+        self.draft.note_ending(ending)
         self.draft.rewind(step)
         self._last_steps = {n: self.draft.points.last_step_of(n) for n in self._last_steps}
 

@@ -12,6 +12,8 @@ from trainwatch._formats.console.loop.lead import Grade, Lead, LoopHints
 from trainwatch._formats.console.loop.points import Points
 from trainwatch._formats.console.loop.position import Position
 from trainwatch._formats.console.loop.stopwatch import Stopwatch
+from trainwatch._formats.console.overflows import Overflows
+from trainwatch._formats.draft import ending_by
 from trainwatch._model.curves import CLOCK
 
 # More entries than this that find their epoch taken show that an epoch has several.
@@ -26,6 +28,7 @@ class Recorder:
     def __init__(self, hints: LoopHints) -> None:
         self.hints, self.lead, self.position = hints, Lead(hints), Position(hints)
         self.points, self.stopwatch, self.crash = Points(), Stopwatch(), CrashWatch()
+        self.overflows = Overflows()
         # The latest that any line has named, and the first.
         self.epoch: Count | None = None
         self.first_epoch: float | None = None
@@ -101,8 +104,9 @@ class Recorder:
         if waiting and self._own_step(waiting, step) is None:
             self._place(waiting, beside)
             waiting = None
-        if went_back:
-            self.points.rewind(step)
+        # A job that crashed early in an epoch starts again with no step to do twice.
+        if went_back or (self.has_reopened and self.crash.cause and step != before):
+            self.points.rewind(step, ending_by(self.crash.cause)._replace(finished=self.has_ended))
             self._losses, self.stopwatch.launched = None, self.stopwatch.seconds
         self.step = step
         if waiting:
@@ -131,7 +135,7 @@ class Recorder:
     def start_over(self) -> None:
         """What was counted so far was not training."""
         if self.hints.lead is None or self.hints.lead.word == "bar":
-            self.points.rewind(0)
+            self.points.rewind(0, ending_by(None))
             self.position, self.stopwatch, self.step = Position(self.hints), Stopwatch(), None
 
     def finish(self) -> None:
@@ -200,6 +204,7 @@ class Recorder:
                 row["epoch"] = epoch.value
         if entry.loss is not None:
             self._losses = (self._losses or (entry.loss,))[0], entry.loss
+            row = self.overflows.take() | row
         if is_new_count and entry.is_drawn:
             self.stopwatch.restart_bar()
         times = entry.times if self.counts_steps else entry.times._replace(each_step=None)

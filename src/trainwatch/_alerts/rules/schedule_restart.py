@@ -1,0 +1,47 @@
+"""The learning rate's schedule began again at a resume."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from trainwatch._alerts.detector import Episode
+from trainwatch._alerts.rule import (
+    Finding,
+    Rule,
+    RuleContext,
+    Sighting,
+)
+from trainwatch._analysis.timeline import checkpoint_before
+
+_AFTER = 3
+# The rate has leapt if it moved by this share, and by so many times its last move.
+_LEAP, _MOVES = 0.1, 3
+# It replays the run's beginning if it is within this share of the rate there.
+_SAME = 0.15
+
+
+def check(context: RuleContext) -> Iterator[Finding]:
+    rate = context.rate
+    if rate is None:
+        return
+    message = "{name} went from {was} to {first} on resuming from {saved:,}, as at the start."
+    advice = "Restore the scheduler's state with the weights, or step it to the checkpoint's step."
+    for step in context.run.resumes:
+        index, saved = rate.count_before(step), checkpoint_before(context.run, step)
+        if index <= _AFTER or index + _AFTER > len(rate):
+            continue
+        earlier, was, *after = rate.values[index - 2 : index + _AFTER].tolist()
+        since = rate.steps[index : index + _AFTER] - saved
+        at_first = np.interp(since, rate.steps[:index], rate.values[:index]).tolist()
+        leapt = abs(after[0] - was) > max(_LEAP * was, _MOVES * abs(was - earlier))
+        # The first is passed over, since it may fall between two of the first launch's records.
+        pairs = zip(after[1:], at_first[1:], strict=True)
+        if leapt and all(math.isclose(*pair, rel_tol=_SAME) for pair in pairs):
+            seen = Sighting(rate, Episode(index, index + _AFTER - 1))
+            yield seen.told("warning", message, advice, was=was, saved=saved)
+
+
+RULE = Rule("schedule_restart", check)

@@ -1,0 +1,36 @@
+"""Counts the steps that a loss scaler says it has skipped, between one record and the next."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+HINTS = "OVERFLOW|verflow"
+# DeepSpeed, Apex and fairseq. The last number is the scale from then on.
+_NOTICE = re.compile(r"(?i)overflow.*(?:skipping step|detected).*scale.*?(\d[\d.]*(?:e[-+]?\d+)?)")
+_LATER_SCALE = re.compile(r"reducing to (\d[\d.]*(?:e[-+]?\d+)?)\s*$")
+
+
+@dataclass
+class Overflows:
+    _count: int = 0
+    _scale: float | None = None
+
+    def see(self, line: str) -> bool:
+        """Returns whether it was such a notice."""
+        found = _NOTICE.search(line[-400:])
+        if found is None:
+            return False
+        later = None if "hysteresis" in line else _LATER_SCALE.search(line)
+        try:
+            self._count, self._scale = self._count + 1, float((later or found)[1].rstrip("."))
+        except ValueError:
+            return False
+        return True
+
+    def take(self) -> dict[str, float]:
+        """For the record that follows them. The scale is known only where it has just fallen."""
+        count, self._count = self._count, 0
+        if self._scale is None:
+            return {}
+        return {"skipped_steps": count, **({"loss_scale": self._scale} if count else {})}

@@ -1,0 +1,195 @@
+"""Which of a run's metrics plays which part, whatever its trainer calls them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sized
+from functools import lru_cache
+from typing import NamedTuple
+
+from trainwatch._model.metrics import SIDE_WORDS, Kind, is_evaluation, kind, words_of
+
+
+class Roles(NamedTuple):
+    """The names under which one run logs them."""
+
+    loss: str | None = None
+    eval_loss: str | None = None
+    learning_rate: str | None = None
+    grad_norm: str | None = None
+    reward: str | None = None
+    eval_reward: str | None = None
+    policy_loss: str | None = None
+    kl: str | None = None
+    entropy: str | None = None
+    length: str | None = None
+    truncation: str | None = None
+    rewards_alike: str | None = None
+    reward_spread: str | None = None
+    chosen: str | None = None
+    rejected: str | None = None
+    chosen_log_probability: str | None = None
+    margin: str | None = None
+    preference_accuracy: str | None = None
+    box_loss: str | None = None
+    fitness: str | None = None
+    word_errors: str | None = None
+    memory: str | None = None
+    throughput: str | None = None
+    loss_scale: str | None = None
+    skipped_steps: str | None = None
+    fold: str | None = None
+
+
+_MEAN = "(mean|avg|average|total|ep|episode|episodic|rollout|env|charts|running|_)*"
+# Each role's spellings, the best first, in lower case and with `_` between words. They are those
+# of TRL, verl, OpenRLHF, ms-swift, Stable-Baselines3 and CleanRL. A leading `train` is left out.
+_SPELLINGS = {
+    "reward": (
+        "reward|critic_score_mean|objective_scores|ppo_mean_scores",
+        f"(critic_)?{_MEAN}(rewards?|rew){_MEAN}|objective_rlhf_reward",
+        f"(?=.*ep){_MEAN}returns?{_MEAN}",
+    ),
+    "eval_reward": (
+        f"(eval|evaluation|val|test)_{_MEAN}(rewards?|returns?){_MEAN}",
+        r"val_core_.*_(reward|score|acc)_mean_\d+|val_test_score_.*|eval_.*_pass1",
+    ),
+    "policy_loss": (r"(.*_)?((policy|pg|actor|act)_(gradient_)?loss|loss_policy(_avg)?)",),
+    # verl's `actor/ppo_kl` and PPO's `approx_kl` are to the last update, not to the reference.
+    "kl": (
+        "kl|objective_kl|(mean_)?kl_(mean|div|divergence)|(actor|critic)_kl(_loss)?|ref_kl",
+        "actor_reward_kl_penalty",
+    ),
+    "entropy": (
+        "((actor|policy|ppo_policy|losses)_)?entropy(_mean|_avg)?",
+        "objective_entropy|actor_entropy_loss",
+    ),
+    "length": (
+        "completions_mean_length|(completions?|responses?|gen)_len(gth)?(_mean)?|glen",
+        "tokens_responses_len_mean",
+    ),
+    "truncation": (
+        "(completions?|responses?)_(length_)?(clip|clipped|truncated|truncation)_(ratio|rate|frac)",
+        "truncat(ed|ion)(_ratio|_rate)?",
+    ),
+    "rewards_alike": ("frac_reward_zero_std",),
+    "reward_spread": ("(group_)?reward_std",),
+    "chosen": ("rewards_(train_)?chosen|chosen_rewards?",),
+    "rejected": ("rewards_(train_)?rejected|reject(ed)?_rewards?",),
+    "chosen_log_probability": (
+        "(logps|log_?probs)_(train_)?chosen|(policy_)?chosen_(logps|log_?probs?)",
+    ),
+    "margin": ("rewards?_(train_)?margins?", "margin"),
+    "preference_accuracy": ("rewards?_(train_)?accurac(y|ies)", "acc(uracy)?"),
+    "box_loss": (".*box.*loss.*|.*loss.*box.*",),
+    "fitness": ("metrics_fitness", "(coco_)?bbox_m?ap|metrics_map_?(0_5_0_95|50_95(_b)?)"),
+    "word_errors": ("(eval|val|valid|validation|dev|test)_(.*_)?wer|wer(_val)?", "(.*_)?cer"),
+    "memory": (
+        "((system|perf|gpu|cuda|peak|max)_)*(memory|mem|vram)"
+        "(_(allocated|reserved|active|used|alloc|usage|gi?b|mi?b))*",
+    ),
+    "throughput": (
+        "((perf|throughput|device|time|charts)_)*(throughput|[tfws]ps|(tok|tokens|samples|images)"
+        "_(per_)?(s|sec|second)(_per_gpu|_gpu)?)",
+        "speed_iter_s|(throughput_)?(mfu|tflops)",
+    ),
+    "loss_scale": ("((amp|grad|fp16)_)?loss_scaler?|(amp|grad)_scaler?",),
+    "skipped_steps": ("(number_of_)?skipped_(steps|iterations)",),
+    "fold": ("(k_?|cv_)?fold(_id|_idx|_index)?",),
+}
+# Words that leave a loss the whole loss, from the most to the least wanted.
+_WHOLE_LOSS = (
+    *("total", "step", "current", "batch", "iter"),
+    *("avg", "avr", "average", "mean", "epoch"),
+)
+_FAR_DENSER = 2
+_EVERY_RUNS = ("loss", "eval_loss", "learning_rate", "grad_norm")
+
+
+@lru_cache(maxsize=1)
+def _patterns() -> list[tuple[str, int, re.Pattern[str]]]:
+    return [
+        (role, rank, re.compile(spelling))
+        for role, spellings in _SPELLINGS.items()
+        for rank, spelling in enumerate(spellings)
+    ]
+
+
+@lru_cache(maxsize=16384)
+def _parts_played(name: str) -> tuple[tuple[str, int], ...]:
+    plain = re.sub("^train(ing)?_", "", "_".join(words_of(name)))
+    return tuple((role, rank) for role, rank, pattern in _patterns() if pattern.fullmatch(plain))
+
+
+def _plainness(name: str) -> tuple[int, bool, int, bool]:
+    extra = [word for word in words_of(name) if word not in SIDE_WORDS | {"loss"}]
+    ranks = [_WHOLE_LOSS.index(word) + 1 for word in extra if word in _WHOLE_LOSS]
+    return len(extra) - len(ranks), "test" in words_of(name), sum(ranks), name.lower() != "loss"
+
+
+@lru_cache(maxsize=256)
+def _plainest(names: tuple[str, ...], wanted: Kind) -> str | None:
+    return min((name for name in names if kind(name) == wanted), key=_plainness, default=None)
+
+
+def main_loss(names: tuple[str, ...]) -> str | None:
+    return _plainest(names, Kind.TRAIN_LOSS)
+
+
+@lru_cache(maxsize=256)
+def _by_name(names: tuple[str, ...]) -> Roles:
+    kinds = (Kind.TRAIN_LOSS, Kind.EVAL_LOSS, Kind.LEARNING_RATE, Kind.GRAD_NORM)
+    cast = {role: _plainest(names, one) for role, one in zip(_EVERY_RUNS, kinds, strict=True)}
+    played = ((rank, role, name) for name in names for role, rank in _parts_played(name))
+    for _, role, name in sorted(played, key=lambda part: part[0]):
+        cast.setdefault(role, name)
+    return Roles(**cast)
+
+
+def densest_loss(series: Mapping[str, Sized]) -> str | None:
+    """A whole loss that is logged far more often than the plainest one is the main curve."""
+    plainest = main_loss(tuple(series))
+    if plainest is None:
+        return None
+    parts, enough = _plainness(plainest)[0], _FAR_DENSER * len(series[plainest])
+    denser = (
+        name
+        for name, one in series.items()
+        if len(one) >= enough and kind(name) == Kind.TRAIN_LOSS and _plainness(name)[0] <= parts
+        # Beside a plain loss, a total is that of one micro-batch.
+        if "total" not in words_of(name)
+    )
+    return min(denser, key=_plainness, default=plainest)
+
+
+def roles_of(series: Mapping[str, Sized]) -> Roles:
+    known = _by_name(tuple(series))._replace(loss=densest_loss(series))
+    if known.reward and len(series[known.reward]) == 1:  # A closing line may have the plainer name.
+        rewards = (name for name in series if "reward" in dict(_parts_played(name)))
+        return known._replace(reward=max(rewards, key=lambda name: len(series[name])))
+    return known
+
+
+def quantity(name: str, known: Roles) -> str:
+    """A name that the same quantity has whichever trainer logged it."""
+    for role in (*_EVERY_RUNS, "reward", "eval_reward", "kl", "entropy"):
+        if getattr(known, role) == name:
+            return role
+    words = ["accuracy" if word == "acc" else word for word in words_of(name)]
+    side = ["test" if "test" in words else "eval"] if is_evaluation(name) else []
+    return "_".join(side + [word for word in words if word not in SIDE_WORDS]) or name
+
+
+def by_interest(names: Iterable[str], known: Roles) -> list[str]:
+    """The main losses, task metrics, learning rate and norm; the rest grouped by prefix."""
+    main = {getattr(known, role) for role in _EVERY_RUNS}
+
+    def rank(name: str) -> tuple[int, bool, str]:
+        found = kind(name)
+        if found != Kind.TASK and found < Kind.OTHER and name not in main:
+            found = Kind.OTHER
+        if found == Kind.TASK:
+            return found, not is_evaluation(name), name.rpartition("/")[0]
+        return found, False, name
+
+    return sorted(names, key=rank)

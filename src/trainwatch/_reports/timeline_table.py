@@ -1,0 +1,41 @@
+"""A run's timeline as lines, for the screen and for `--once`."""
+
+from __future__ import annotations
+
+import time
+
+from trainwatch._analysis.timeline import Moment, timeline_of
+from trainwatch._model.run import Run
+from trainwatch._text.spans import Heading, Line, Span, table
+
+_HEADINGS = (
+    Heading("when", optional=1),
+    Heading("event"),
+    Heading("step", right=True),
+    Heading("", elastic=True),
+)
+_STYLES = {"crash": "critical", "stop": "warning", "end": "good"}
+
+
+def has_history(run: Run) -> bool:
+    """More than one start and one ending."""
+    return any(moment.event in ("start", "resume") for moment in timeline_of(run)[1:])
+
+
+def timeline_lines(run: Run, width: int, most: int) -> list[Line]:
+    """Beneath a heading. Of a long timeline, the latest."""
+    moments = timeline_of(run)
+    shown = moments if len(moments) <= most else moments[len(moments) - most + 1 :]
+    heading, *rows = table(_HEADINGS, list(map(_cells, shown)), width)
+    left_out = len(moments) - len(shown)
+    return [
+        heading,
+        *[[(f"{left_out:,} earlier, which --json lists", "dim")]] * bool(left_out),
+        *rows,
+    ]
+
+
+def _cells(moment: Moment) -> list[Span]:
+    when = time.strftime("%b %d %H:%M:%S", time.localtime(moment.time)) if moment.time else ""
+    style = _STYLES.get(moment.event, "")
+    return [(when, "dim"), (moment.event, style), (f"{moment.step:,}", ""), (moment.message, "")]

@@ -1,0 +1,61 @@
+"""What a run's totals, settings and checkpoints say of whether it did all that it set out to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trainwatch._model import metrics
+from trainwatch._model.log import Log
+from trainwatch._model.run import Run
+
+# A total that is worked out from epochs may be a little too high.
+_NEARLY_ALL = 0.97
+# With a few steps to an epoch, Trainer runs out of epochs by itself, but never sooner than this.
+_OUT_OF_EPOCHS = 0.5
+_TOTAL_STEPS = ("max_steps", "max_iters", "max_train_steps", "total_steps", "num_steps")
+_TOTAL_EPOCHS = ("max_epochs", "epochs", "num_epochs", "n_epochs", "max_train_epochs")
+
+
+def is_cut_short(run: Run, logs: Sequence[Log]) -> bool:
+    """A trainer that is told to stop ends as if it had finished. Early stopping evaluates first."""
+    enough = _NEARLY_ALL if any(log.ending.on_request for log in logs) else _OUT_OF_EPOCHS
+    if not any(log.traits.counts_training for log in logs) or (run.progress or 1) >= enough:
+        return False
+    scores = (run.series[name] for name in run.series if metrics.is_score(name))
+    return not any(score.last.step == run.step for score in scores)
+
+
+def seems_complete(run: Run) -> bool:
+    if run.step is None or run.max_steps:
+        return False
+    if any(c.label == "final" and c.step >= run.step for c in run.usable_checkpoints):
+        return True
+    if total := _setting(run, _TOTAL_STEPS):
+        return _NEARLY_ALL * total <= run.step + 1 <= total + 1
+    return _has_done_all_epochs(run)
+
+
+def would_show_end(run: Run, logs: Sequence[Log]) -> bool:
+    if run.max_steps or any(log.traits.counts_training for log in logs):
+        return True
+    planned = _setting(run, _TOTAL_EPOCHS) if run.epoch is not None else None
+    # Early stopping, like any other clean end, leaves a save of the last step.
+    saved_last = [c.step for c in run.usable_checkpoints if c.label == "last"]
+    is_saved = any(c.step >= (run.step or 0) for c in run.usable_checkpoints)
+    return not is_saved and bool(planned or saved_last or _setting(run, _TOTAL_STEPS))
+
+
+def _setting(run: Run, names: tuple[str, ...]) -> int | None:
+    values = (value for name, value in run.config.items() if name.rpartition(".")[2] in names)
+    return next((value for value in values if type(value) is int and value > 0), None)
+
+
+def _has_done_all_epochs(run: Run) -> bool:
+    """It is in its last epoch, and that is as long as the one before."""
+    total, epochs = _setting(run, _TOTAL_EPOCHS), run.get("epoch")
+    if not (total and epochs):
+        return False
+    last = epochs.last.value
+    if last % 1 or last != total - (epochs.first.value == 0):
+        return False
+    return int((epochs.values == last).sum()) >= int((epochs.values == last - 1).sum())
