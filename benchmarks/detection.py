@@ -1,21 +1,31 @@
-"""How quickly the rules raise faults that are put into real, healthy curves.
+"""How often the rules cry wolf, and how surely and quickly they raise faults.
 
-    python benchmarks/detection.py FOLDER...
+    python benchmarks/detection.py [FOLDER...]
 
-Each FOLDER is a run that is known to be healthy. Every fault is put in at five places in turn.
+With no FOLDER it judges simulated runs, and exits 1 on too many false warnings. Each FOLDER is a
+real run that is known to be healthy, and every sudden fault is put into it at five places in turn.
 """
 
+import os
 import statistics
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from trainwatch._alerts.engine import Engine
 from trainwatch._model.series import Series
+from trainwatch._model.training import Training
 from trainwatch._monitor.options import Options
 from trainwatch._monitor.pipeline import read_once
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.simulated import FAULTY, HEALTHY, Draw
+
+# Set FIRST_SEED for runs that no threshold was tuned on.
+SEEDS = range(first := int(os.environ.get("FIRST_SEED", 0)), first + 100)
+MOST_FALSE = 0.01
 PLACES = (0.2, 0.35, 0.5, 0.65, 0.8)
 LEAST_BEFORE = 10
 
@@ -79,9 +89,25 @@ def delay(run, fault, at, limit):
     return min(raised, default=None)
 
 
-def main(folders):
+def simulated():
+    print("| Healthy kind | Runs | With a false warning |\n|---|---|---|")
+    counts = []
+    for kind, make in HEALTHY.items():
+        alerts = (Engine().judge(make(Draw(seed))).alerts for seed in SEEDS)
+        counts.append(sum(any(alert.loud for alert in found) for found in alerts))
+        print(f"| {kind} | {len(SEEDS)} | {counts[-1]} |")
+    print("\n| Fault | Rule | Found | Median share of the run gone |\n|---|---|---|---|")
+    for fault, (rule, make) in FAULTY.items():
+        shares = []
+        for run in (Engine().judge(make(Draw(seed))) for seed in SEEDS):
+            shares += [a.raised_step / run.max_steps for a in run.alerts if a.rule == rule][:1]
+        print(f"| {fault} | `{rule}` | {len(shares)} | {statistics.median(shares):.0%} |")
+    return max(counts) > MOST_FALSE * len(SEEDS)
+
+
+def injected(folders):
     runs = [run for folder in folders for run in read_once(Options((folder,))).runs]
-    runs = [run for run in runs if run.roles.loss and not run.roles.reinforcement]
+    runs = [run for run in runs if run.roles.loss and run.training is not Training.REINFORCEMENT]
     print("| Fault | Limit | Trials | In time | Median | Slowest |\n|---|---|---|---|---|---|")
     for fault, limit in FAULTS.items():
         delays = []
@@ -99,4 +125,4 @@ def main(folders):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(injected(sys.argv[1:]) if sys.argv[1:] else simulated())

@@ -13,10 +13,11 @@ from trainwatch._alerts.engine import RULE_NAMES, Engine
 from trainwatch._alerts.rule import Surroundings
 from trainwatch._alerts.rules.threshold import Threshold
 from trainwatch._formats import registry
-from trainwatch._model.run import SEVERITIES, Checkpoint, RecordedBest
-from trainwatch._model.series import Column
+from trainwatch._model.run import Checkpoint, RecordedBest
 
+from support.replay import growing, replay, taken_back
 from support.runs import made_up, series
+from support.simulated import FAULTY
 
 N = 300
 STEPS = np.arange(N)
@@ -29,6 +30,8 @@ LONG_WARM_UP = 1e-4 * np.minimum(STEPS / 100, 1)
 DETECTION = np.minimum(0.1 + STEPS / 50, 0.3 + 2 * np.exp(-STEPS / 60))
 LN2 = np.full(N, 0.6931)
 JUMPS = np.random.default_rng(1).lognormal(0, 0.08, N)
+ALL = range(1, N + 1)
+CREEP = 3.2 + 8 * np.exp(-STEPS / 8) + np.maximum(STEPS - 100, 0) / 60
 GB = 10**9
 FREE = 100 * GB
 DISK = Surroundings(free_bytes=FREE)
@@ -62,7 +65,7 @@ def saving(steps, free=100 * GB, config=None, **fields):
     """With saves that are to `FREE` as 1 GB is to `free`."""
     each = GB * FREE // free
     saved = tuple(Checkpoint(f"checkpoint-{step}", step, exists=True, bytes=each) for step in steps)
-    run = evaluated([1.0, 0.8, 0.81])
+    run = evaluated([1.0, 0.8, 0.82])
     plan = registry.PLAN_OF(config or {})
     return replace(run, checkpoints=saved, max_steps=1000, plan=plan, **fields)
 
@@ -167,6 +170,18 @@ FAULTS = {
         trained(other={"cls_loss": changed(LOSS, 150, np.nan)}),
         151,
     ),
+    "a loss that is no longer logged": (
+        "non_finite",
+        "critical",
+        trained(LOSS[:150], changed(NORM, 150, np.nan)[:170]),
+        151,
+    ),
+    "a running mean that soars": (
+        "divergence",
+        "critical",
+        made_up({"avr_loss": np.convolve(NORM / 10 + (STEPS >= 150), np.ones(20) / 20, "valid")}),
+        None,
+    ),
     "a spike": ("loss_spike", "warning", trained(changed(LOSS, 150, 7.5, 151)), 151),
     "a small spike": ("loss_spike", "info", trained(changed(LOSS, 150, 1.8, 151)), 151),
     "a gradient spike": ("grad_spike", "info", trained(norm=changed(NORM, 150, 90, 151)), 151),
@@ -187,7 +202,7 @@ FAULTS = {
     "rewards all alike": (
         "no_reward_signal",
         "warning",
-        made_up({**GRPO, "frac_reward_zero_std": STEPS >= 150}),
+        made_up({**GRPO, "reward": 0 * STEPS, "frac_reward_zero_std": STEPS >= 150}),
         151,
     ),
     "KL blow-up": (
@@ -237,13 +252,23 @@ LOOK_ALIKES = {
     ),
     "one chance root of two": ("non_finite", trained(norm=changed(NORM, 150, 1.41421, 151))),
     "a loss that fades to zero": ("zero_loss", trained((LOSS * np.exp(-STEPS / 15)).round(4))),
+    "a small loss printed with three places": (
+        "zero_loss",
+        made_up({"loss": (0.04 * np.exp(-STEPS / 40)).round(3)}),
+    ),
     "GRPO's zero and negative loss": ("zero_loss", made_up(GRPO)),
     "a rate of zero at either end": ("no_gradient", trained(rate=changed(RATE, 0, 0, 3))),
     "a schedule that has run out": (
         "no_gradient",
         trained(rate=1e-4 * np.maximum(1 - STEPS / 200, 0)),
     ),
-    "DPO's slow start": ("no_gradient", trained(LN2, other={"rewards/margins": NORM / 1000})),
+    "DPO's slow start": (
+        "no_gradient",
+        trained(
+            LN2 + NORM / 1e4 - np.maximum(STEPS - 60, 0) / 1000,
+            other={"rewards/margins": NORM / 1000},
+        ),
+    ),
     "GRPO batches without gradient": (
         "no_gradient",
         made_up({**GRPO, "grad_norm": NORM * (STEPS % 8 == 0)}),
@@ -271,6 +296,17 @@ LOOK_ALIKES = {
         evaluated(NOISE.lognormal(0, 0.3, 100) * np.linspace(2, 1, 100)),
     ),
     "a falling loss": ("plateau", trained(LOSS * (1 - STEPS / 1000))),
+    "a task that is solved": (
+        "no_reward_signal",
+        made_up(
+            {
+                **GRPO,
+                "reward": np.minimum(STEPS / 100, 1),
+                "frac_reward_zero_std": STEPS > 100,
+                "grad_norm": STEPS <= 100,
+            }
+        ),
+    ),
     "some rewards alike": (
         "no_reward_signal",
         made_up({**GRPO, "frac_reward_zero_std": STEPS % 4 > 0}),
@@ -287,14 +323,19 @@ LOOK_ALIKES = {
         "disk_space",
         saving([200, 300], 2 * GB, {"save_total_limit": 2}),
     ),
+    "a best within the noise of one on disk": (
+        "best_checkpoint_missing",
+        replace(saving([150, 300]), series=evaluated([1.0, 0.8, 0.801]).series),
+    ),
     "the best on disk": ("best_checkpoint_missing", saving([200, 300])),
 }
 NEVER_LOUD = ("plateau", "grad_spike", "best_checkpoint_missing")
 
 
 def test_each_rule_has_both_kinds_of_test():
+    others = {"threshold", *(rule for rule, _ in FAULTY.values())}  # see test_simulated.py
     for cases in (FAULTS, LOOK_ALIKES):
-        assert {case[0] for case in cases.values()} == set(RULE_NAMES) - {"threshold"}
+        assert {case[0] for case in cases.values()} | others == set(RULE_NAMES)
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -317,7 +358,7 @@ def test_a_look_alike_never_raises_anything_above_info(look_alike):
     assert [
         a for a in Engine().judge(run, DISK).alerts if a.rule == rule and rule in NEVER_LOUD
     ] == []
-    assert [a for alerts in replay(run) for a in alerts if a.loud] == []
+    assert [a for alerts in replay(run, ALL, DISK) for a in alerts if a.loud] == []
 
 
 @pytest.mark.parametrize(
@@ -401,6 +442,40 @@ def test_an_old_nan_in_evaluation_does_not_silence_a_new_one_in_training():
     ]
 
 
+def test_three_spikes_close_together_are_no_divergence():
+    spiky = np.where(np.isin(STEPS, (150, 154, 158)), 9, LOSS)
+    assert {a.rule for a in Engine().judge(trained(spiky)).alerts if a.loud} == {"loss_spike"}
+
+
+def test_both_losses_rising_is_not_also_overfitting():
+    run = evaluated(CREEP[9::10], CREEP * JUMPS**0.1)
+    assert {a.rule for alerts in replay(run, ALL) for a in alerts} == {"divergence"}
+
+
+def test_distillation_is_judged_by_its_loss():
+    run = trained(LOSS + 2.5 * (STEPS >= 150), other={"completions/mean_length": NORM})
+    assert "divergence" in {alert.rule for alert in Engine().judge(run).alerts}
+
+
+@pytest.mark.parametrize(
+    ("cause", "is_memory"),
+    [("OSError: bigscience/bloom is not a model", False), ("Detected 1 oom_kill event", True)],
+)
+def test_out_of_memory_is_a_word_of_its_own(cause, is_memory):
+    [alert] = Engine().judge(made_up({}, status="failed", crash=cause)).alerts
+    assert ("out of memory" in alert.advice) == is_memory
+
+
+def test_a_threshold_gives_the_current_value():
+    [alert] = Engine([Threshold.parse("heat>2")]).judge(made_up({"heat": [1, 3, 4, 7]})).alerts
+    assert alert.message == "heat > 2: it is 7 at step 4, and first met it at step 2."
+
+
+def test_braces_in_a_metrics_name_stay_text():
+    [alert] = Engine().judge(made_up({"{loss.x}": [1, np.nan]})).alerts
+    assert alert.message == "{loss.x} is NaN at step 2."
+
+
 def test_a_resolved_alert_stays_listed():
     alerts = Engine().judge(trained(LOSS + 2.5 * ((STEPS >= 100) & (STEPS < 150)))).alerts
     assert [alert.active for alert in alerts if alert.rule == "divergence"] == [False]
@@ -440,35 +515,9 @@ def test_a_metric_that_hovers_about_a_threshold_is_one_episode_active_while_it_h
     assert seen == [[(101, True)], [(101, False)], [(101, True)], [(101, False), (281, True)]]
 
 
-def growing(run, stops):
-    """The run as it was at each of these steps."""
-    columns = {name: Column(name) for name in [*run.series, "clock"]}
-    for stop in stops:
-        for curve in [*run.series.values(), *filter(None, [run.clock])]:
-            part = slice(columns[curve.name].size, curve.count_before(stop + 1))
-            columns[curve.name].extend(curve.steps[part], curve.values[part])
-        shown = {name: column.series() for name, column in columns.items() if column.size}
-        clock = shown.pop("clock", None)
-        # Its checkpoints are those of its last step, and the best is chosen from what is shown.
-        saved = run.checkpoints if stop == stops[-1] else ()
-        yield replace(run, series=shown, clock=clock, checkpoints=saved)
-
-
-def replay(run, stops=range(1, N + 1)):
-    engine = Engine()
-    return [engine.judge(so_far, DISK).alerts for so_far in growing(run, stops)]
-
-
-def taken_back(replayed):
-    """The warnings that were told on the way, and are gone or milder in the end."""
-    final = {alert.episode: SEVERITIES.index(alert.severity) for alert in replayed[-1]}
-    told = {(a.episode, a.severity) for alerts in replayed for a in alerts if a.loud}
-    return {key for key, severity in told if final.get(key, 0) < SEVERITIES.index(severity)}
-
-
 @pytest.mark.parametrize("run", [case[2] for case in FAULTS.values()], ids=FAULTS)
 def test_replayed_record_by_record_it_gives_the_same_alerts(run):
-    replayed = replay(run)
+    replayed = replay(run, ALL, DISK)
     assert replayed[-1] == Engine().judge(run, DISK).alerts
     assert not taken_back(replayed)
 
@@ -490,7 +539,7 @@ def test_any_history_in_any_batches_gives_the_same_alerts(to_loss, to_norm, to_e
         for start, length, value in accidents:
             curves[index] = changed(curves[index], start, value, start + length)
     run = trained(*curves[:2], other={"eval_loss": curves[2], "eval_wer": curves[1]})
-    replayed = replay(run, sorted({*stops, N}))
+    replayed = replay(run, sorted({*stops, N}), DISK)
     assert replayed[-1] == Engine().judge(run, DISK).alerts
     assert not taken_back(replayed)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from trainwatch._analysis import compare
-from trainwatch._model import metrics
+from trainwatch._model.roles import roles_of
 
 from support.runs import made_up
 
@@ -60,4 +60,4 @@ def test_runs_are_filtered_by_name_status_or_setting(query, found):
     ],
 )
 def test_the_common_names_are_known(names, roles):
-    assert metrics.roles(tuple(names.split()))[:3] == roles
+    assert roles_of(dict.fromkeys(names.split(), (0,)))[:3] == roles

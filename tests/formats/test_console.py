@@ -154,7 +154,7 @@ def test_a_crash_fails_the_run_and_is_quoted(tmp_path, ending, cause):
 )
 def test_a_traceback_that_is_no_crash(tmp_path, ending, status):
     run = run_of(tmp_path, console(history(50), 300) + ending)
-    assert (run.status, run.alerts) == (status, ())
+    assert (run.status, run.active_alerts) == (status, [])
 
 
 def test_stdout_and_stderr_in_separate_files_are_one_run_with_exact_steps(tmp_path):

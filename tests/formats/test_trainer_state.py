@@ -54,10 +54,22 @@ def test_train_runtime_on_ordinary_records_is_no_ending(tmp_path):
     assert (run.status, len(run.series["loss"])) == ("running", 10)
 
 
-def test_early_stopping_is_an_ending(tmp_path):
+@pytest.mark.parametrize(
+    ("records", "others", "status"),
+    [
+        (history(50, evaluate_every=25), {}, "finished"),
+        (history(50), {"EarlyStoppingCallback": {}}, "finished"),
+        (history(1000), {}, "finished"),
+        (history(55, evaluate_every=25), {}, "stopped"),
+        ([*history(55), closing(59)], {}, "stopped"),
+    ],
+)
+def test_early_stopping_is_a_finish_and_a_save_on_a_signal_is_not(
+    tmp_path, records, others, status
+):
     control = {"TrainerControl": {"args": {"should_training_stop": True}}}
-    write_state(tmp_path, history(50), stateful_callbacks=control)
-    assert read_one(tmp_path).status == "finished"
+    write_state(tmp_path, records, stateful_callbacks=control | others)
+    assert read_one(tmp_path).status == status
 
 
 def test_an_empty_history_is_a_run(tmp_path):

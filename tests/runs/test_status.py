@@ -46,7 +46,7 @@ def test_a_run_that_only_saves_is_not_stalled_between_saves(tmp_path):
 
 
 def test_a_stall_is_raised_and_stays_listed_when_it_resolves(tmp_path):
-    timed = [{**record, "timestamp": NOW + record["step"]} for record in history(60)]
+    timed = [{**r, "timestamp": NOW + r["step"], "max_steps": 100} for r in history(60)]
     path, clock = write(tmp_path / "log.jsonl", jsonl(timed[:-1]), at=NOW + 55), Clock(NOW + 60)
     pipeline = following(tmp_path, clock=clock)
     assert only(pipeline.refresh()).alerts == ()

@@ -111,4 +111,6 @@ async def test_a_tick_needs_metrics(tmp_path, view):
     async with opened(log) as screen:
         assert "● No metrics" in await screen.press(view)
         write(log, "step 1 loss 0.9\nstep 2 loss 0.8\n", at=NOW)
+        assert "● Too little to judge yet" in await screen.show()
+        write(log, "".join(f"step {n} loss {1 / n:.3f}\n" for n in range(1, 9)), at=NOW)
         assert "✓ No trouble" in await screen.show()

@@ -43,8 +43,8 @@ async def test_steps_sort_filter_and_group(run):
         for keys, value in (("e E", sum(first) / 100), ("E", min(first)), ("E", first[-1])):
             await screen.press(keys)
             assert (len(rows(screen)), rows(screen)[0][:3]) == (4, ["100", "1", f"{value:.5g}"])
-        assert "grad_norm" not in screen.text
-        assert "grad_norm" in await screen.press("right right right right")
+        assert "learning_rate" not in screen.text  # It never moves, so it comes last.
+        assert "learning_rate" in await screen.press("right right right right")
 
 
 async def test_checkpoints_rank_by_any_metric_and_copy(run):

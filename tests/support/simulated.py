@@ -4,6 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from trainwatch._model.run import SourceNote
+from trainwatch._model.traits import Traits
+
 from support.runs import made_up, series
 
 # Reward, KL, entropy, length, truncation and a policy's loss, as each trainer spells them.
@@ -14,6 +17,7 @@ POLICY_NAMES = (
     "train/reward train/kl train/entropy train/response_length train/truncated train/policy_loss",
     "reward kl entropy/mean completion_length response_clip_ratio loss",
 )
+PRINTED = (SourceNote("train.log", "console", "console log", Traits(is_console=True)),)
 
 
 class Draw:
@@ -74,14 +78,15 @@ def diffusion(draw, smoothed=False):
         return draw.run({"loss": loss})
     width = int(draw.between(10, 100))
     means = [loss[max(end - width, 0) : end].mean() for end in range(1, draw.count + 1)]
-    return draw.run({draw.pick(["avr_loss", "loss/average", "avg_loss", "loss"]): means})
+    name = draw.pick(["avr_loss", "loss/average", "avg_loss", "loss"])
+    return draw.run({name: means}, sources=PRINTED)
 
 
 def smoothed_loss(draw):
     raw, share = draw.falling() * draw.noise(0.1, 0.5), draw.between(0.02, 0.2)
     for index in range(1, draw.count):
         raw[index] = raw[index - 1] + share * (raw[index] - raw[index - 1])
-    return draw.run({"loss": raw})
+    return draw.run({"loss": raw}, sources=PRINTED)
 
 
 def flat_by_nature(draw):

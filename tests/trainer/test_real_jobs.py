@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.panes import own_tmux, until
-from support.runs import read_one, write
+from support.runs import command, read_one, write
 from support.terminal import BIN, TRAINWATCH, Terminal
 
 ROOT = Path(__file__).parents[2]
@@ -140,3 +140,17 @@ def test_a_stock_job_that_is_already_running_in_tmux(tmp_path):
     saved = read_one(capture)
     assert saved.series["loss"].steps.tolist() == list(range(5, 41, 5))
     assert saved.series["eval_loss"].steps.tolist() == [20, 40]
+
+
+def test_a_grpo_run_that_collapses_gets_no_tick_and_keeps_an_earlier_checkpoint(tmp_path):
+    script, env = Path(__file__).with_name("grpo_job.py"), {**os.environ, "HF_HUB_OFFLINE": "1"}
+    subprocess.run([*PYTHON, script, tmp_path], env=env, check=True, timeout=PATIENCE)
+    [run] = json.loads(command(tmp_path, "--json").stdout)["runs"]
+    [alert] = [alert for alert in run["alerts"] if alert["rule"] == "reward_collapse"]
+    assert (run["kind"], alert["active"], alert["severity"]) == ("reinforcement", True, "warning")
+    assert 50 <= alert["step"] <= 55
+    assert (run["best"]["metric"], Path(run["best"]["checkpoint"]).name) == (
+        "reward",
+        "checkpoint-40",
+    )
+    assert command(tmp_path, "--check").returncode == 1

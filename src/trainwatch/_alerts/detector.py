@@ -149,23 +149,23 @@ class Streak(Detector):
 
 
 class Start:
-    """The size of a curve at its start: the mean of its first three finite values."""
+    """The size of a curve at its start: the mean of its first few finite values."""
 
     def __init__(self) -> None:
         self._first: list[float] = []
 
     def of(self, window: Window) -> float:
-        if len(self._first) < _OPENING:
+        if missing := _OPENING - len(self._first):
             new = window.values[window.new :]
-            self._first += new[np.isfinite(new)][: _OPENING - len(self._first)].tolist()
+            self._first += new[np.isfinite(new)][:missing].tolist()
         return sum(map(abs, self._first)) / _OPENING if len(self._first) == _OPENING else np.nan
 
 
 class Running:
-    """The least or greatest value so far, at each point of a window."""
+    """The least value, the greatest or the sum so far, at each point of a window."""
 
-    def __init__(self, combine: np.ufunc) -> None:
-        self._combine, self._held = combine, np.nan
+    def __init__(self, combine: np.ufunc, initial: float = np.nan) -> None:
+        self._combine, self._held = combine, initial
 
     def before_each(self, window: Window, values: Floats) -> Floats:
         """Not counting the point itself. Only the window's new points have a result."""

@@ -21,8 +21,12 @@ class Size(NamedTuple):
 
 
 NOTICEABLE, SUSTAINED, LARGE = Size(0.05, 1), Size(0.10, 3), Size(0.25, 2)
-# With fewer evaluations than this, each one has to be taken at its word.
-_FEW = 8
+# With fewer evaluations than this, each one has to be taken at its word: unless the run is short
+# of this share of its steps, so that many more will come.
+_FEW, _FAR_ENOUGH = 8, 0.25
+# Few evaluations understate their noise, by about this many over their number. A warning allows
+# for that.
+_DOUBT = 6
 # A mean of so many must rise by so many times the noise, in a curve of up to so many points.
 _MEANS = ((4, 9, 24), (8, 7, 48), (16, 5.5, 96), (32, 4, np.inf))
 _WIDTH_FOR_WHOLE_MARGIN = 8
@@ -43,8 +47,9 @@ _VANISHED = 0.02
 class _Rise(Detector):
     lookback = 72
 
-    def __init__(self, size: Size) -> None:
+    def __init__(self, size: Size, max_steps: int | None) -> None:
         super().__init__()
+        self._trusted_from = _FAR_ENOUGH * (max_steps or 0)
         self._fraction, self._length = size
         self._first: float | None = None
         self._best, self._best_at = Running(np.fmin), Running(np.fmax)
@@ -67,10 +72,13 @@ class _Rise(Detector):
         noise = rolling.mean(
             np.where(peaked, falls, np.where(falls == falls, 0.0, np.nan)), _NOISE_WIDTH
         )
+        noise *= 1 + (self._length > 1) * _DOUBT / (positions + 1)
         margin = self._fraction * np.maximum(np.abs(best), _LEAST_BEST * (self._first or 0.0))
         over = x < best + margin / 2
         begins = (floor - best > np.fmax(margin, _LEAST_NOISES * noise)) & ~over
         few = (positions < _FEW) & ((self._length == 1) | ~(noise > _QUIET * margin))
+        is_far_enough = (window.steps >= self._trusted_from) | (self._length == 1)
+        begins &= is_far_enough | (positions >= _FEW)
         plain = floor - best > _PLAIN_NOISES * noise
         begins &= few | self._risen_as_a_whole(window, x, margin, noise, plain)
         return Findings(
@@ -95,7 +103,9 @@ class _Rise(Detector):
 
 def rises(context: RuleContext, evaluated: Series, size: Size) -> list[Episode]:
     """Each begins at the best point before it."""
-    return [seen.episode for seen in context.sightings(evaluated, _Rise, size)]
+    return [
+        seen.episode for seen in context.sightings(evaluated, _Rise, size, context.run.max_steps)
+    ]
 
 
 def training_rose(loss: Series | None, since: int, until: int) -> bool:

@@ -31,7 +31,14 @@ class Finding(NamedTuple):
     def alert(self, rule: Rule) -> Alert:
         title = rule.title or rule.name.replace("_", " ").capitalize()
         marked = self.raised_step if rule.begins_at_best else self.step
-        return Alert(rule.name, *self[:-1], repeat=0, title=title, marked_step=marked)
+        return Alert(
+            rule.name,
+            *self[:-1],
+            repeat=0,
+            title=title,
+            marked_step=marked,
+            of_curves=not rule.momentary,
+        )
 
 
 class Sighting(NamedTuple):

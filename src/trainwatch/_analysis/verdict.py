@@ -78,7 +78,8 @@ def _all_clear(run: Run) -> str:
     losses = [] if run.training is Training.REINFORCEMENT else [roles.loss, roles.eval_loss]
     names = filter(None, [*losses, *featured_in(run.training, roles), roles.grad_norm])
     checked = listing(list(dict.fromkeys(names)) or run.metric_names[:1])
-    if past := sum(alert.loud for alert in run.alerts):
+    # Those of the job are in its history, or were seen only by a watcher.
+    if past := sum(alert.loud for alert in run.alerts if alert.of_curves):
         return f"No trouble now in {checked} ({plural(past, 'earlier warning')})"
     return f"No trouble found in {checked}"
 

@@ -12,7 +12,7 @@ class Ending(NamedTuple):
     finished: bool = False
     interrupted: bool = False
     crash: str | None = None
-    # It finished because a callback asked it to, as early stopping and signal handlers do.
+    # It finished because a callback asked it to, as one that handles a signal does.
     on_request: bool = False
 
     @property

@@ -46,6 +46,8 @@ class Alert(NamedTuple):
     title: str = ""
     # Where a chart marks it.
     marked_step: int = 0
+    # It follows from the curves, so any reading of the run has it.
+    of_curves: bool = False
 
     @property
     def episode(self) -> tuple[str, int, str, int]:
@@ -237,6 +239,11 @@ class Run:
     def find(self, name: str) -> Series | None:
         """The series of this name, or the same quantity under this trainer's name for it."""
         return self.get(name) or self.get(self.quantities.get(quantity(name, Roles())))
+
+    @property
+    def logs_by_epoch(self) -> bool:
+        epochs = self.get("epoch")
+        return bool(epochs and len(epochs) > 1 and epochs.values[1] >= epochs.values[0] + 1)
 
     def epoch_at(self, step: int) -> float | None:
         epochs = self.get("epoch")

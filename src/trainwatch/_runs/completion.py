@@ -18,8 +18,14 @@ _TOTAL_EPOCHS = ("max_epochs", "epochs", "num_epochs", "n_epochs", "max_train_ep
 
 def is_cut_short(run: Run, logs: Sequence[Log]) -> bool:
     """A trainer that is told to stop ends as if it had finished. Early stopping evaluates first."""
-    enough = _NEARLY_ALL if any(log.ending.on_request for log in logs) else _OUT_OF_EPOCHS
-    if not any(log.traits.counts_training for log in logs) or (run.progress or 1) >= enough:
+    done, interval = run.progress or 1, run.plan.save_interval
+    was_asked = any(log.ending.on_request for log in logs) and done < _NEARLY_ALL
+    # Where no request is on record, a save out of turn tells of one.
+    last_saves = [c for c in run.usable_checkpoints if c.step == run.step]
+    if not (
+        was_asked
+        or (interval and done < _OUT_OF_EPOCHS and any(c.step % interval for c in last_saves))
+    ):
         return False
     scores = (run.series[name] for name in run.series if metrics.is_score(name))
     return not any(score.last.step == run.step for score in scores)

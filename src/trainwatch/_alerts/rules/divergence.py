@@ -10,7 +10,7 @@ import numpy as np
 from trainwatch._alerts import rolling, warm_up
 from trainwatch._alerts.detector import Detector, Episode, Findings, Running, Start, Window
 from trainwatch._alerts.eval_rises import LARGE, rises, training_rose
-from trainwatch._alerts.noise import is_running_mean
+from trainwatch._alerts.noise import UNSETTLED, UNSETTLED_LEVELS, Wandering, is_averaged
 from trainwatch._alerts.rule import (
     Finding,
     Rule,
@@ -18,7 +18,6 @@ from trainwatch._alerts.rule import (
     Sighting,
     mean_until,
 )
-from trainwatch._model import metrics
 from trainwatch._model.series import Flags, Floats, Ints, Series
 
 
@@ -43,33 +42,44 @@ _SUSTAINED, _LEAST_FOR_BEST = 3 * _RECENT, 3
 _MOST_OF_THEM = 8
 # A running mean moves little from one record to the next, and wanders this many times as far.
 _WANDERING = 24
+# It has lucky lows, and so has a loss whose noise is this share of its level. Each must then stay
+# above a multiple of its best wide mean.
+_VERY_NOISY, _NOISY_BESTS, _WANDERING_BESTS = 0.25, 1.6, 2.5
 # Of the bar: where a rise is said to have begun, and where it is over.
 _BEGUN, _OVER = 0.25, 0.5
 
 
 class _Divergence(Detector):
-    def __init__(self, is_averaged: bool, skipped: int) -> None:
+    def __init__(self, averaged: bool | None, skipped: int) -> None:
         super().__init__()
-        self._is_averaged, self._skipped = is_averaged, skipped
-        self._start, self._best = Start(), Running(np.fmin)
+        self._wandering, self._skipped = Wandering(averaged), skipped
+        self._start, self._best, self._wide_best = Start(), Running(np.fmin), Running(np.fmin)
 
     def examine(self, window: Window) -> Findings | None:
-        x = np.where(window.positions < self._skipped, np.nan, rolling.finite(window.values))
+        positions = window.positions
+        x = np.where(positions < self._skipped, np.nan, rolling.finite(window.values))
         start = self._start.of(window._replace(values=x))
         known = rolling.count(x == x, _BEST)
         means = np.where(known >= _LEAST_FOR_BEST, rolling.mean(x, _BEST), np.nan)
         best, recent = self._best.before_each(window, means), rolling.mean(x, _RECENT)
+        is_young, wanders = positions < UNSETTLED, self._wandering.at_each(window)
+        wide = np.where(is_young, np.nan, rolling.mean(x, _NOISE))
+        wide_best = self._wide_best.before_each(window, wide)
         least_share = min(bar.of_best for bar in _BARS)
         if not self.is_open and not (recent - best > least_share * np.abs(best)).any():
             return None
         # Rises show the noise of a falling curve, and falls that of a rising one.
         noise = np.fmin(rolling.rises(x, _NOISE), rolling.rises(-x, _NOISE))
-        noise = np.where(self._is_averaged | is_running_mean(x), _WANDERING * noise, noise)
+        is_rough = wanders | (noise > _VERY_NOISY * np.abs(means))
+        noise = np.where(wanders & ~is_young, _WANDERING * noise, noise)
         begins, needed = _has_risen(x, recent, best, start, noise, known)
         soared = rolling.lowest(x, _RECENT) - best > (
             np.maximum(start, np.abs(best)) + _SOARING_NOISES * noise
         )
-        begins |= (window.positions < _EARLY) & soared & (known >= _LEAST_EARLY)
+        begins |= (positions < _EARLY) & soared & (known >= _LEAST_EARLY)
+        bests = np.where(wanders, _WANDERING_BESTS, _NOISY_BESTS)
+        least = np.where(is_young, np.maximum(start, UNSETTLED_LEVELS * best), bests * wide_best)
+        begins &= ~is_rough | (np.where(is_young, recent, rolling.lowest(recent, _BEST)) > least)
 
         def episode_at(at: int) -> Episode:
             first = max(at - _NOISE, self._skipped - window.offset, 0)
@@ -106,8 +116,8 @@ def _has_risen(
 
 
 def _sightings(context: RuleContext, loss: Series) -> list[Sighting]:
-    is_averaged = metrics.is_running_mean(loss.name)
-    seen = context.sightings(loss, _Divergence, is_averaged, 0)
+    averaged = is_averaged(context.run, loss)
+    seen = context.sightings(loss, _Divergence, averaged, 0)
     if not seen:
         return []
     first = warm_up.judged(context, loss, seen[0].episode)
@@ -115,7 +125,7 @@ def _sightings(context: RuleContext, loss: Series) -> list[Sighting]:
         # What the loss was before such a warm-up is no measure of what it should be now.
         return [
             Sighting(loss, first),
-            *context.sightings(loss, _Divergence, is_averaged, first.ended),
+            *context.sightings(loss, _Divergence, averaged, first.ended),
         ]
     return [Sighting(loss, first), *seen[1:]]
 

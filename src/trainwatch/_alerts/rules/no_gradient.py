@@ -15,6 +15,7 @@ from trainwatch._alerts.rule import (
     mean_until,
     value_near,
 )
+from trainwatch._alerts.solved import has_solved_its_task
 from trainwatch._model.series import Flags, Floats
 
 # In GRPO a batch whose rewards are all alike has no gradient, and that is common.
@@ -48,7 +49,11 @@ def _zero_norm(context: RuleContext) -> Iterator[Finding]:
         began = seen.began.step
         skipped = not seen.episode.began and value_near(context.rate, seen.raised.step) == 0
         learnt = loss and 0 <= mean_until(loss, began - 1, _RECENT) < _LEARNT * loss.first.value
-        harmless = learnt or (skipped and seen.through.step - began < _SETTLING_STEPS)
+        harmless = (
+            learnt
+            or has_solved_its_task(context, seen)
+            or (skipped and seen.through.step - began < _SETTLING_STEPS)
+        )
         yield seen.told(
             "info" if harmless else "warning", "{name} is exactly 0 from step {began}.", advice
         )

@@ -33,13 +33,15 @@ _FLAT_RECORDS = 16
 _SLOW_START, _MOST_STEPS, _MOST_RECORDS = 0.3, 5000, 300
 _RECORDS_WITHOUT_PLAN, _EPOCHS_WITHOUT_PLAN = 100, 16
 # A model that guesses has much the same loss on every batch. A diffusion loss is flat by nature,
-# and scatters far more than this share of its level.
-_SCATTER = 0.04
+# and scatters far more than these shares of its level.
+_SCATTER, _SCATTER_AT_CHANCE = 0.04, 0.02
+# Few records understate it, by about this many over their number.
+_DOUBT = 8
 # It has not fallen by this share, nor by so many errors of a mean.
 _FALL, _ERRORS = 0.01, 3
 _OPENING, _QUARTER = 5, 0.25
 # Guessing among k classes gives ln k or a little more. Less than that is learning, however slow.
-_CLASSES, _BELOW_CHANCE, _NEAR_CHANCE = (*range(2, 11), 100, 1000), -0.005, 0.025
+_CLASSES, _BELOW_CHANCE, _NEAR_CHANCE = (2, 3, 4, 5, 6, 10, 100, 1000), -0.004, 0.02
 # A new head may begin this many times higher, and sink to chance.
 _ABOVE_CHANCE = 1.3
 # Evaluations confirm it if so many lie within this share. One that is better by more denies it.
@@ -93,7 +95,11 @@ def _is_flat(max_steps: int | None, least_records: int, history: History) -> Sus
         return None
     sample = history.sample(_QUARTER)
     scatter = statistics.pstdev(sample)
-    classes = _classes_guessed(level)
+    classes = (
+        _classes_guessed(level)
+        if scatter * (1 + _DOUBT / count) < _SCATTER_AT_CHANCE * level
+        else 0
+    )
     before = history.level(_QUARTER, 2 * _QUARTER) if classes else opening
     least_fall = max(
         _FALL * level, _ERRORS * scatter / math.sqrt(_OPENING if not classes else count)
@@ -171,9 +177,7 @@ def check(context: RuleContext) -> list[Finding]:
     run, loss = context.run, context.supervised_loss
     found = list(context.watch(loss, *_EXACT_SIGNS))
     if loss and run.training is not Training.DIFFUSION:
-        epochs = run.get("epoch")
-        by_epoch = epochs and len(epochs) > 1 and epochs.values[1] >= epochs.values[0] + 1
-        least = _EPOCHS_WITHOUT_PLAN if by_epoch else _RECORDS_WITHOUT_PLAN
+        least = _EPOCHS_WITHOUT_PLAN if run.logs_by_epoch else _RECORDS_WITHOUT_PLAN
         flat = context.sightings(loss, _flatness, run.max_steps, least)
         found += filter(None, (_of_flat_loss(context, seen) for seen in flat))
     return without_echoes(found)

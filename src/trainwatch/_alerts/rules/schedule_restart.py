@@ -18,7 +18,7 @@ from trainwatch._analysis.timeline import checkpoint_before
 
 _AFTER = 3
 # The rate has leapt if it moved by this share, and by so many times its last move.
-_LEAP, _MOVES = 0.1, 3
+_LEAP, _MOVES = 0.1, 2 * _AFTER
 # It replays the run's beginning if it is within this share of the rate there.
 _SAME = 0.15
 
@@ -36,7 +36,7 @@ def check(context: RuleContext) -> Iterator[Finding]:
         earlier, was, *after = rate.values[index - 2 : index + _AFTER].tolist()
         since = rate.steps[index : index + _AFTER] - saved
         at_first = np.interp(since, rate.steps[:index], rate.values[:index]).tolist()
-        leapt = abs(after[0] - was) > max(_LEAP * was, _MOVES * abs(was - earlier))
+        leapt = max(abs(one - was) for one in after) > max(_LEAP * was, _MOVES * abs(was - earlier))
         # The first is passed over, since it may fall between two of the first launch's records.
         pairs = zip(after[1:], at_first[1:], strict=True)
         if leapt and all(math.isclose(*pair, rel_tol=_SAME) for pair in pairs):

@@ -8,7 +8,14 @@ import numpy as np
 
 from trainwatch._alerts import rolling
 from trainwatch._alerts.detector import Detector, Episode, Findings, Running, Start, Window
-from trainwatch._alerts.noise import deviation
+from trainwatch._alerts.noise import (
+    UNSETTLED,
+    UNSETTLED_LEVELS,
+    Wandering,
+    deviation,
+    is_averaged,
+    logs_window_means,
+)
 from trainwatch._alerts.rule import (
     Finding,
     Rule,
@@ -32,9 +39,12 @@ _HUGE, _CLEAR = 2, 1.2
 # A grave one is well above the start. In a smooth curve, half the way back to it is grave too.
 _WELL_ABOVE_START = 1.5
 _LEAP_OF_START, _LEAP_RANGES, _LEAP_LEVELS = 0.5, 10, 3
-# A loss that scatters by a factor, as diffusion's does, has far outliers by nature. A grave spike
-# is so many deviations out on a log scale, or so many times any quiet loss.
-_LOG_DEVIATIONS, _CEILINGS = 5, 2.5
+# One batch's loss may scatter by a factor, as diffusion's does, with far outliers. A grave spike
+# is so many deviations on a log scale above the level, or above any quiet loss. Few records
+# understate the deviation, by about so many over their number.
+_ABOVE_LEVEL, _ABOVE_CEILING, _DOUBT = 5.5, 3, 12
+# One odd batch lifts a running mean for a while, so there it takes so many times the start.
+_WANDERING_STARTS = 2.75
 # A norm's spike, in levels and in tops, once so many norms are known.
 _NORM_LEVELS, _NORM_TOPS, _LEAST_NORMS = 10, 4, 8
 
@@ -54,8 +64,9 @@ def _findings(window: Window, begins: Flags, grave: Flags, level: Floats, top: F
 
 
 class _LossSpike(Detector):
-    def __init__(self) -> None:
+    def __init__(self, averaged: bool | None, of_batches: bool) -> None:
         super().__init__()
+        self._wandering, self._of_batches = Wandering(averaged), of_batches
         self._start, self._ceiling = Start(), Running(np.fmax)
 
     def examine(self, window: Window) -> Findings:
@@ -74,12 +85,16 @@ class _LossSpike(Detector):
         quiet = rolling.count(begins, _LONGEST) == 0
         ceiling = self._ceiling.before_each(window, np.where(quiet, x, np.nan))
         grave = (x > _WELL_ABOVE_START * start) & (x > _CLEAR * ceiling) & (height > start)
-        if grave.any():
-            scatter = deviation(rolling.finite(np.log(past)), _TOP)
-            by_nature = np.log(x / level) < _LOG_DEVIATIONS * scatter
-            grave &= ~by_nature | (x > _CEILINGS * ceiling)
+        if self._of_batches and grave.any():
+            scatter = deviation(rolling.finite(np.log(past)), _TOP) * (1 + _DOUBT / known)
+            is_usual = np.log(x / level) < _ABOVE_LEVEL * scatter
+            grave &= ~(is_usual & (np.log(x / ceiling) < _ABOVE_CEILING * scatter))
+            grave &= (known >= _LEVEL) | (x > _WANDERING_STARTS * start)
         leap = np.maximum(_LEAP_OF_START * start, _LEAP_RANGES * usual)
-        grave |= (height > leap) & (x > _LEAP_LEVELS * level) & (known >= _LEVEL)
+        grave |= (height > leap) & (x > _LEAP_LEVELS * level) & (known >= _LEVEL) & is_quiet
+        levels = np.where(window.positions < UNSETTLED, UNSETTLED_LEVELS, _WANDERING_STARTS)
+        is_beyond_doubt = (x > _WANDERING_STARTS * start) & (x > levels * level)
+        grave &= ~self._wandering.at_each(window) | is_beyond_doubt
         return _findings(window, begins, grave, level, top)
 
 
@@ -106,7 +121,9 @@ _NORM_SPIKE = Sign(
 
 def _of_loss(context: RuleContext) -> Iterator[Finding]:
     advice = "Wait for it to recover. If it does not, resume from before it and skip those batches."
-    for seen in context.sightings(context.supervised_loss, _LossSpike):
+    run, loss = context.run, context.supervised_loss
+    nature = (is_averaged(run, loss), not logs_window_means(run)) if loss else ()
+    for seen in context.sightings(loss, _LossSpike, *nature):
         yield seen.told("warning" if seen.episode.grave else "info", _MESSAGE, advice)
 
 

@@ -56,8 +56,8 @@ class CrashWatch:
             self.cause, self.in_traceback = self.cause or "KeyboardInterrupt", False
         elif killed := _KILLED.search(line[-2000:]):
             if not _EXPLAINS_A_KILL.search(self.cause or ""):
-                which = f"Rank {killed[1]}" if killed[1] else "A rank"
-                self.cause = f"{which} was killed (exit code -9)"
+                rank = f"Rank {killed[1]} was killed: exit code -9"
+                self.cause = rank if killed[1] else f"A rank was killed: it {killed[0]}"
         elif _TRACEBACK in line:
             self.in_traceback = True
             self._host = found[0] if (found := _HOST.match(line)) else self._host

@@ -80,9 +80,7 @@ class TrainerStateReader(Reader):
                 log,
                 progress=progress,
                 launch=log.launch._replace(has_trained=True),
-                ending=Ending(finished=True, on_request=True)
-                if _told_to_stop(state)
-                else log.ending,
+                ending=_requested(state) if _told_to_stop(state) else log.ending,
                 config=config,
                 recorded_best=recorded_best(state),
                 problems=(*log.problems, *cut),
@@ -101,6 +99,12 @@ def _without_history(content: Content) -> dict[str, Any]:
     if "global_step" not in state:
         raise UnreadableError("is not a trainer state: it has no log_history or global_step")
     return state
+
+
+def _requested(state: dict[str, Any]) -> Ending:
+    return Ending(
+        finished=True, on_request="EarlyStoppingCallback" not in state["stateful_callbacks"]
+    )
 
 
 def _told_to_stop(state: Any) -> bool:

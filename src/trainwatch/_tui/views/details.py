@@ -49,12 +49,12 @@ class DetailsView(TextView):
             "Problems": [
                 line for text in problems for line in wrap(text, width, "", ("! ", "warning bold"))
             ],
-            "Timeline": timeline_lines(run, width, _MOST_MOMENTS) if run.launches else [],
             "Sources": _pairs([*sources, ("updates by", snapshot.watching)], width),
             "To be live between saves": ways_to_go_live(width)
             if run.timing.saves_only and not run.ended
             else [],
             "GPUs": gpu_panel.details(snapshot.gpus, run, width) if snapshot.gpus else [],
+            "Timeline": timeline_lines(run, width, _MOST_MOMENTS) if run.launches else [],
             "Closing totals": _pairs(
                 [(name, number(value, 6)) for name, value in run.summary.items()], width
             ),

@@ -1,0 +1,41 @@
+"""Each kind of run, at other lengths, scales, noise and spellings. The benchmark has more seeds."""
+
+import numpy as np
+import pytest
+
+from trainwatch._alerts.engine import Engine
+
+from support.replay import replay, taken_back
+from support.simulated import FAULTY, HEALTHY, Draw
+
+SEEDS = range(5)
+# Trouble that a healthy run may have too, or that the curves alone cannot prove.
+NOTES = ("entropy collapses", "all completions truncated", "loss times accumulation")
+MAY_BE_NOTES = ("chosen answers plunge", "memory creeps")
+
+
+@pytest.mark.parametrize("kind", HEALTHY)
+def test_a_healthy_run_raises_no_warning(kind):
+    for seed in SEEDS:
+        assert [a for a in Engine().judge(HEALTHY[kind](Draw(seed))).alerts if a.loud] == []
+
+
+@pytest.mark.parametrize("fault", FAULTY)
+def test_a_fault_is_told_with_its_metric_and_advice(fault):
+    rule, make = FAULTY[fault]
+    for seed in SEEDS:
+        run = make(Draw(seed))
+        alert = [alert for alert in Engine().judge(run).alerts if alert.rule == rule][-1]
+        assert alert.active and alert.advice and alert.step <= alert.raised_step
+        assert alert.loud == (fault not in NOTES) or fault in MAY_BE_NOTES
+        assert alert.metric is None or alert.metric in alert.message or rule == "loss_scale"
+
+
+@pytest.mark.parametrize("fault", FAULTY)
+def test_seen_bit_by_bit_it_gives_the_same_alerts_and_takes_no_warning_back(fault):
+    draw = Draw(0, longest=200)
+    run = FAULTY[fault][1](draw)
+    stops = sorted({*np.linspace(1, run.step, 40).astype(int).tolist(), run.step})
+    replayed = replay(run, stops)
+    assert replayed[-1] == Engine().judge(run).alerts
+    assert not taken_back(replayed)

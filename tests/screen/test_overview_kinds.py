@@ -1,0 +1,31 @@
+"""Each kind of run leads with its own curves."""
+
+import re
+
+import pytest
+
+from support.runs import NOW, history, write_state
+from support.screen import opened
+
+
+@pytest.mark.parametrize(
+    ("names", "charts"),
+    [
+        (
+            "reward_std entropy kl completions/mean_length reward",
+            ["reward", "kl", "entropy", "completions/mean_length", "grad_norm"],
+        ),
+        (
+            "logits/chosen rewards/accuracies rewards/chosen rewards/margins rewards/rejected",
+            ["loss", "rewards/chosen", "rewards/margins", "rewards/accuracies", "grad_norm"],
+        ),
+        ("eval_a_loss eval_b_loss a b c", ["loss", "grad_norm", "a", "b", "c"]),
+    ],
+)
+async def test_charts_go_to_its_kinds_metrics_and_never_to_a_constant(tmp_path, names, charts):
+    records = [r | dict.fromkeys(names.split(), 1 / r["step"]) for r in history(200)]
+    write_state(tmp_path, records, at=NOW)
+    async with opened(tmp_path, size=(200, 30)) as screen:
+        assert re.findall(r"╭ (?:▸ )?(\S+)", screen.text) == charts
+        shared = [name for name in names.split() if name.startswith(("eval", "rewards/rej"))]
+        assert all(f"· {name}" in screen.text for name in shared)
