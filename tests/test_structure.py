@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from trainwatch._alerts.engine import RULE_NAMES
 from trainwatch._formats import registry
 from trainwatch._text.durations import parse_duration
 
@@ -36,6 +37,24 @@ def test_trainers_files_and_settings_are_named_in_one_folder():
     )
     naming = {p.parent.name for p in SOURCE.rglob("*.py") if any(map(names.fullmatch, strings(p)))}
     assert naming == {"huggingface", "_demo"}  # The demo writes as Trainer does.
+
+
+def test_the_rules_thresholds_have_names():
+    bare = {
+        (path.name, node.value)
+        for path in (SOURCE / "_alerts").rglob("*.py")
+        for function in nodes(path)
+        if isinstance(function, ast.FunctionDef)
+        for node in ast.walk(function)
+        if isinstance(node, ast.Constant) and type(node.value) in (int, float)
+        if node.value not in (0, 1, 2)
+    }
+    assert bare == set()
+
+
+def test_each_rules_doc_opens_with_one_sentence():
+    page = (SOURCE.parents[1] / "docs" / "alerts.md").read_text()
+    assert set(re.findall(r"### `(\w+)`\n\n[^.`\n]+\.\n\n", page)) == set(RULE_NAMES)
 
 
 def test_no_two_types_share_a_name():

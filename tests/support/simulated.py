@@ -211,7 +211,11 @@ def schedule_again(draw):
 
 def overfit(draw):
     true = draw.falling()
-    held_out = true * (1 + 1.5 * draw.after) * draw.noise(0.005, 0.1)
+    held_out = (
+        np.maximum(true, true[int(draw.onset * draw.count)])
+        * (1 + draw.after)
+        * draw.noise(0.005, 0.1)
+    )
     return supervised(
         draw, true * (1 - 0.3 * draw.after), eval_loss=draw.evaluated(held_out, 12, 200)
     )

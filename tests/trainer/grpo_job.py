@@ -1,4 +1,4 @@
-"""A real TRL GRPO job with a tiny model. It learns to say "a", until one step ruins it."""
+"""A real TRL GRPO job with a tiny model. It learns to say "a", until its updates go wild."""
 
 import sys
 
@@ -18,7 +18,7 @@ def share_of_a(completion_ids, **others):
 
 class Ruin(TrainerCallback):
     def on_step_end(self, args, state, control, model, **others):
-        if state.global_step == RUINED_AT:
+        if state.global_step >= RUINED_AT:
             for weights in model.parameters():
                 weights.data += 3 * torch.randn_like(weights)
 

@@ -13,7 +13,7 @@ def significant(value: float) -> int:
 
 def grain(value: float) -> float:
     """One unit in its last place. It must be finite."""
-    return float(10.0 ** int(Decimal(repr(value)).as_tuple().exponent))
+    return float(Decimal(1).scaleb(int(Decimal(repr(value)).as_tuple().exponent)))
 
 
 def is_half_precision(value: float) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -120,5 +121,5 @@ def training_rose(loss: Series | None, since: int, until: int) -> bool:
         max(b - a, 0.0)
         for a, b in pairwise(loss.values[max(start - _JITTER_RECORDS - 1, 0) : start].tolist())
     ]
-    jitter = _JITTERS * sum(ups) / max(len(ups), 1) / count**0.5
+    jitter = _JITTERS * sum(ups) / max(len(ups), 1) / math.sqrt(count)
     return not now - then < max(_NOT_FITTING * abs(then), jitter)

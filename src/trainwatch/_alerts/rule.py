@@ -12,6 +12,7 @@ from trainwatch._model.series import Point, Series
 from trainwatch._model.training import Training
 from trainwatch._text.formatting import number
 
+_DIGITS = 3
 # These losses chase a moving target, so they rise and fall in a healthy run.
 _ADVERSARIAL = re.compile(r"(?i)(^|[_/])(g|d|gen|generator|disc|discriminator|critic|adv)([_/]|$)")
 
@@ -70,7 +71,7 @@ class Sighting(NamedTuple):
         `{first}` and `{value}`, the episode's facts, and `words`."""
         name, began, raised = self.series.name, self.began, self.raised
         given = {"first": began.value, "value": raised.value, **self.episode.facts, **words}
-        shown = {k: number(v, 3) if isinstance(v, float) else v for k, v in given.items()}
+        shown = {k: number(v, _DIGITS) if isinstance(v, float) else v for k, v in given.items()}
         shown |= {"name": name, "began": f"{began.step:,}", "raised": f"{raised.step:,}"}
         texts = message.format_map(shown), advice.format_map(shown)
         active, through = self.episode.active, self.through.step

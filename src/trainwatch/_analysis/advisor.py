@@ -57,8 +57,8 @@ def to_resume_from(run: Run) -> Checkpoint | None:
 def describe(best: Best) -> str:
     word = "lowest" if best.direction == "min" else "highest"
     epoch = "" if best.epoch is None else f" (epoch {number(best.epoch)})"
-    mean = f", as a mean of {best.smoothing}," if best.smoothing > 1 else ""
-    return f"{word} {best.metric} {number(best.value)}{mean} at step {best.step:,}{epoch}"
+    what = f"{'smoothed ' * (best.smoothing > 1)}{best.metric}{' of any save,' * best.among_saves}"
+    return f"{word} {what} {number(best.value)} at step {best.step:,}{epoch}"
 
 
 def criteria(run: Run) -> list[str]:

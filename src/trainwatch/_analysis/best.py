@@ -66,22 +66,23 @@ def best_by(run: Run, criterion: Criterion) -> Best | None:
     direction = criterion.direction or direction_of(run, series.name)
     judged = as_judged(run, series)
     smoothing = 1 if judged is series else series.smoothing
-    point = extreme(judged if judged is series else _at_saves(run, judged), direction)
+    saved = None if judged is series else _at_saves(run, judged)
+    point = extreme(saved or judged, direction)
     if point is None:
         return None
     is_guess = not (criterion.direction or known_direction(run, series.name))
     return _best(run, series.name, direction, point)._replace(
-        is_guess=is_guess, smoothing=smoothing
+        is_guess=is_guess, smoothing=smoothing, among_saves=saved is not None
     )
 
 
-def _at_saves(run: Run, series: Series) -> Series:
+def _at_saves(run: Run, series: Series) -> Series | None:
     """Between saves, a curve of training has no weights to its name."""
     values = {c.step: p.value for c in run.usable_checkpoints if (p := series.latest(c.step))}
     return (
         Series(series.name, np.array(list(values)), np.array(list(values.values())))
         if values
-        else series
+        else None
     )
 
 

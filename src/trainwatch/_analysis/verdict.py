@@ -37,9 +37,11 @@ def verdict_of(run: Run, with_note: bool = True) -> Verdict:
         )
     trends = _trends(run)
     doubt = _doubt(run, trends)
-    told = "; ".join(map(_told, trends))
-    note = f" {alert.title}: {alert.message}" if alert and with_note else ""
-    text = f"{doubt or _all_clear(run)}{': ' + told if told else ''}.{history}{note}"
+    note = f"{alert.title}: {alert.message} " if alert and with_note else ""
+    # Two lines of a small screen must hold what matters most.
+    told = "; ".join(map(_told, trends[:1] if (note or history) and not doubt else trends))
+    text = f"{doubt or _all_clear(run)}{': ' + told if told else ''}.{history}"
+    text = f"{text} {note}".rstrip() if doubt else note + text
     return Verdict(alert.severity if alert else None, text, doubt is None and alert is None)
 
 
@@ -81,7 +83,7 @@ def _all_clear(run: Run) -> str:
     # Those of the job are in its history, or were seen only by a watcher.
     if past := sum(alert.loud for alert in run.alerts if alert.of_curves):
         return f"No trouble now in {checked} ({plural(past, 'earlier warning')})"
-    return f"No trouble found in {checked}"
+    return f"No {'warning on' if run.worst_alert else 'trouble found in'} {checked}"
 
 
 def _told(trend: Trend) -> str:
@@ -91,7 +93,7 @@ def _told(trend: Trend) -> str:
     is_modest = first > 0 and 0 <= last < 2 * first and math.isfinite(last / first)
     change = f" {percent(abs(last - first) / first)}" if is_modest else ""
     verb = "fell" if last < first else "rose"
-    return f"{name} {verb}{change}, from about {number(first, 3)} to {number(last, 3)}"
+    return f"{name} {verb}{change} from {number(first, 3)} to {number(last, 3)}"
 
 
 def _history(run: Run) -> str:

@@ -126,6 +126,11 @@ def is_loss(name: str) -> bool:
     return kind(name) <= Kind.EVAL_LOSS
 
 
+def is_one_half(name: str) -> bool:
+    """Precision and recall trade against each other, so neither says much alone."""
+    return not {"precision", "recall"}.isdisjoint(words_of(name))
+
+
 def is_loss_of_a_set(name: str) -> bool:
     """As Trainer and Lightning name it, where there are several evaluation sets."""
     return re.fullmatch(r"eval_.+_loss|val_loss/dataloader_idx_\d+", name) is not None

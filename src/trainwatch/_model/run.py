@@ -99,6 +99,8 @@ class Best(NamedTuple):
     is_guess: bool = False
     # How many records its value is the mean of.
     smoothing: int = 1
+    # Only the steps that have a checkpoint were compared.
+    among_saves: bool = False
 
 
 class Plan(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from trainwatch._analysis.compare import short_names
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Kind
 from trainwatch._model.run import Run
@@ -78,7 +79,7 @@ def title_of(run: Run, curves: Sequence[Curve], cursor: int | None, width: int) 
             value = reading(curve.series, cursor, in_full=False)
         room = width - 5 - width_of(title) - text_width(value)
         if title and room < text_width(curve.series.name) + 3:
-            break
+            return _legend(curves, width) or title
         title += [(" · ", "dim")] if title else []
         title += [
             (shorten(curve.series.name, max(room, 6)), f"{curve.colour} bold"),
@@ -86,6 +87,14 @@ def title_of(run: Run, curves: Sequence[Curve], cursor: int | None, width: int) 
         ]
     best = run.best
     if cursor is None and best and any(curve.series.name == best.metric for curve in curves):
-        note = f" (best {number(best.value)} at {best.step:,})"
+        note = f" (best {'save ' * best.among_saves}{number(best.value)} at {best.step:,})"
         title += [(note, "dim")] if width_of(title) + len(note) + 4 <= width else []
     return title
+
+
+def _legend(curves: Sequence[Curve], width: int) -> Line | None:
+    """Where there is no room for each value, each curve still needs its name."""
+    names = short_names([curve.series.name for curve in curves], 0)
+    parts = ([(name, f"{c.colour} bold")] for name, c in zip(names, curves, strict=True))
+    legend = [span for part in parts for span in ((" · ", "dim"), *part)][1:]
+    return legend if width_of(legend) + 4 <= width else None

@@ -80,6 +80,8 @@ def eta_text(run: Run, now: float) -> str:
     if run.ended:
         return _took_text(run)
     eta = run.eta(now)
+    if run.status == "silent":
+        return ""
     if eta is None or eta > 1e9:
         return "ETA unknown"
     if eta < 1:

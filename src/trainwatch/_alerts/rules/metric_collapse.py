@@ -21,8 +21,6 @@ from trainwatch._model import metrics
 
 # So many evaluations in a row make a level, high and low. A small set gives lucky ones.
 _HIGH_FOR, _LOW_FOR = 4, 3
-# These trade against each other, or are a sum of others that are logged.
-_NOT_BY_ITSELF = frozenset(("precision", "recall", "fitness"))
 # It has kept less than this share of a level that was worth the name.
 _COLLAPSED, _LEAST_LEVEL = 0.25, 0.1
 _MOST_METRICS = 4
@@ -59,7 +57,8 @@ _COLLAPSE = Sign(
 
 def check(context: RuleContext) -> list[Finding]:
     run, loss = context.run, context.supervised_loss
-    names = (n for n in run.metric_names if _NOT_BY_ITSELF.isdisjoint(metrics.words_of(n)))
+    # Fitness is a sum of others, whose names are the ones in the log.
+    names = (n for n in run.metric_names if not metrics.is_one_half(n) and "fitness" not in n)
     scores = (n for n in names if metrics.is_score(n) and metrics.direction(n) == "max")
 
     def loss_explains(seen: Sighting) -> bool:

@@ -26,7 +26,7 @@ from trainwatch._model.training import Training
 # A repeat proves something only in a value with so many digits.
 _LEAST_DIGITS = 3
 _CONSTANT_RECORDS = 16
-_REPEATED_RECORDS, _LONGEST_EPOCH = 16, 4096
+_REPEATED_RECORDS, _LONGEST_EPOCH, _MOST_MATCHES = 16, 4096, 8
 _FLAT_RECORDS = 16
 # Warm-up and a slow start are allowed this share of the planned steps, or at most so many steps
 # and records. With no plan, they are allowed so many records, or epochs.
@@ -63,18 +63,15 @@ def _is_constant(history: History) -> Suspicion | None:
 
 def _repeats(history: History) -> Suspicion | None:
     """The latest records, again and to the digit, a fixed number of records earlier."""
-    values, half = history.values[-_LONGEST_EPOCH:], _REPEATED_RECORDS // 2
-    matches = np.flatnonzero(
-        (values[half:-2] == values[-1]) & (values[half - 1 : -3] == values[-2])
-    )
-    latest = values[-half:].tolist()
-    for end in (matches[-half:] + half + 1).tolist()[::-1]:
-        if values[end - half : end].tolist() == latest:
-            telling = {
-                v for v in latest if math.isfinite(v) and digits.significant(v) >= _LEAST_DIGITS
-            }
+    values, count = history.values[-_LONGEST_EPOCH:], _REPEATED_RECORDS // 2
+    matches = np.flatnonzero(values[count - 1 : -2] == values[-1])[-_MOST_MATCHES:]
+    latest = values[-count:].tolist()
+    for end in (matches + count).tolist()[::-1]:
+        if values[end - count : end].tolist() == latest:
+            finite = filter(math.isfinite, latest)
+            telling = {value for value in finite if digits.significant(value) >= _LEAST_DIGITS}
             period = len(values) - end
-            began = len(history.values) - period - half
+            began = len(history.values) - period - count
             return Suspicion(began, {"period": period}) if len(telling) > 1 else None
     return None
 

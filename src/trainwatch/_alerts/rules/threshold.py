@@ -61,7 +61,8 @@ class Threshold(NamedTuple):
     def parse(cls, text: str) -> Threshold:
         if not (found := _FORM.fullmatch(text)):
             raise ValueError(f"{text!r} is not a metric, one of > >= < <= == != and a number")
-        return cls(found[1], found[2], float(found[3]))
+        metric, comparison, limit, *_ = found.groups()
+        return cls(metric, comparison, float(limit))
 
     def __str__(self) -> str:
         return f"{self.metric} {self.comparison} {exact(self.limit)}"

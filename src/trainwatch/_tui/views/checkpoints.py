@@ -66,9 +66,11 @@ class CheckpointsView(ListView):
         others = [name for name in advisor.criteria(run) if not best or name != best.metric][
             :_OTHER_METRICS
         ]
+        is_named = any(row.checkpoint.is_estimated for row in rows)
         headings = [
             Heading(" "),
-            Heading("checkpoint", elastic=True, optional=3),
+            # A name that holds the step says nothing that the next column does not.
+            Heading("checkpoint", elastic=True, optional=0 if is_named else 3),
             Heading("step", right=True),
             Heading("epoch", right=True, optional=1),
             Heading(shorten(best.metric, 20) if best else "", right=True),

@@ -54,6 +54,7 @@ class OverviewView(ChartView):
         # Task metrics lead, but leave room for the learning rate and the gradient norm.
         kept = [name for name in (run.roles.learning_rate, run.roles.grad_norm) if name in moving]
         tasks = [name for name in moving if metrics.is_score(name) and name not in own]
+        tasks.sort(key=metrics.is_one_half)
         taken = len(pins) + len(own)
         first = tasks[: max(self._room - taken - len(kept), 2 - taken, 0)]
         others = [n for n in dict.fromkeys([*pins, *own, *first, *kept, *rest]) if n not in main]
