@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainwatch._plotting import chart, ticks
+from trainwatch._plotting import chart, raster, ticks
 from trainwatch._plotting.buckets import bucket
 from trainwatch._plotting.smoothing import LEVELS, smooth
 from trainwatch._text.spans import plain
@@ -121,3 +121,11 @@ def test_bucketing_equals_going_point_by_point(values, edges):
     np.testing.assert_array_equal(
         np.column_stack([*found[:4], found.not_finite]), np.reshape(expected, (-1, 5))
     )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_growing_line_has_the_dots_of_one_that_is_drawn_whole(seed):
+    rng = np.random.default_rng(seed)
+    xs, ys = np.arange(120), np.clip(20 + rng.integers(-2, 3, 120).cumsum(), 0, 39)
+    given = xs, ys, rng.random(120) < 0.05, 60, 10
+    assert np.array_equal(raster.growing_line(*given), raster.line(*given))

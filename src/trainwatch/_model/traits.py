@@ -22,6 +22,8 @@ class Traits(NamedTuple):
     only_at_saves: bool = False
     # Printed output: it may be any program's, and may hold no metric.
     is_console: bool = False
+    # Each look at it starts a process.
+    is_costly_to_poll: bool = False
     # Its progress is the optimizer's steps, even before it has a metric.
     counts_training: bool = False
     # Logs of one family in one folder are one run, whatever their values.

@@ -16,6 +16,8 @@ from trainwatch._system.gpus import GpuSampler
 POLL_SECONDS = 1.0
 # With this many runs, polls come half as often.
 _MANY_RUNS = 50
+# As seldom as still shows news within two seconds.
+_COSTLY_POLL_SECONDS = 1.6
 _GPU_SECONDS = 2.0
 _MOST_WATCHES = 256
 _SLICE_SECONDS = 0.05
@@ -106,7 +108,11 @@ class Monitor:
             streak = streak + 1 if woken and time.monotonic() - idle < _STREAM_SECONDS / 4 else 0
 
     def _poll_seconds(self) -> float:
-        return self._options.poll or POLL_SECONDS * (1 + (len(self.snapshot.runs) > _MANY_RUNS))
+        runs = self.snapshot.runs
+        if len(runs) > _MANY_RUNS:
+            return self._options.poll or 2 * POLL_SECONDS
+        is_costly = any(source.traits.is_costly_to_poll for run in runs for source in run.sources)
+        return self._options.poll or (_COSTLY_POLL_SECONDS if is_costly else POLL_SECONDS)
 
     def _catch_up(self) -> None:
         tracker, version = self._pipeline.tracker, self._pipeline.tracker.version

@@ -11,7 +11,7 @@ from trainwatch._model.series import Ints, Series
 from trainwatch._plotting import ticks
 from trainwatch._plotting.buckets import Buckets, bucket
 from trainwatch._plotting.painter import Painter, Trace
-from trainwatch._plotting.scale import Scale, scale_for
+from trainwatch._plotting.scale import Scale, outwards, scale_for
 from trainwatch._plotting.xaxis import Mapping, Unit
 from trainwatch._text.spans import Line, box, box_top
 
@@ -44,6 +44,8 @@ class Look(NamedTuple):
     # The range of positions shown; all of them if None.
     span: tuple[float, float] | None = None
     cursor: int | None = None
+    # Points are still arriving. Its axes then leave a little room, and so seldom have to move.
+    is_growing: bool = False
 
 
 class Chart(NamedTuple):
@@ -76,17 +78,19 @@ def draw(
         return Chart(box([], width, height, title, style=border))
     low, high = look.span or extent(curves)
     low, high = (low, high) if high > low else (low - 1, low + 1)
+    high = outwards(low, high)[1] if look.is_growing else high
     for _ in range(2):  # The labels decide the room for the plot, and the plot the labels.
         columns = width - gutter - 3
         edges = [_edges(curve.mapping, low, high, 2 * columns) for curve in curves]
         buckets = [bucket(curve.series, found) for curve, found in zip(curves, edges, strict=True)]
         scale = scale_for(buckets, look.log, look.clip)
+        scale = scale.with_room() if scale and look.is_growing else scale
         labels = _labels_by_row(scale, rows) if scale else {}
         needed = max(map(len, labels.values()), default=0)
         if needed <= gutter or needed + 8 > width or gutter > _GUTTER:
             break
         gutter = needed
-    painter = Painter(columns, rows, scale, look.smoothing)
+    painter = Painter(columns, rows, scale, look.smoothing, look.is_growing)
     painter.curves([_trace(*parts) for parts in zip(curves, buckets, edges, strict=True)])
     for mark in marks:
         if (column := _column_of(edges[0], mark.step)) is not None:

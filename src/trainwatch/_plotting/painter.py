@@ -31,7 +31,10 @@ class Trace(NamedTuple):
 
 
 class Painter:
-    def __init__(self, width: int, height: int, scale: Scale | None, smoothing: str) -> None:
+    def __init__(
+        self, width: int, height: int, scale: Scale | None, smoothing: str, is_growing: bool
+    ) -> None:
+        self._raster = raster.growing_line if is_growing else raster.line
         self._width, self._height, self._smoothing = width, height, smoothing
         self._scale = scale or Scale(0.0, 1.0, False)
         self._codes = np.full((height, width), ord(" "), np.uint32)
@@ -108,7 +111,7 @@ class Painter:
                 )
         breaks = self._breaks(trace, columns)
         self._paint(
-            raster.line(columns, self._dots(heights), breaks, self._width, self._height),
+            self._raster(columns, self._dots(heights), breaks, self._width, self._height),
             trace.colour,
         )
 

@@ -13,6 +13,8 @@ from trainwatch._model.series import Flags, Ints
 
 Grid = NDArray[np.uint8]
 BRAILLE = 0x2800
+# In points. Smoothing lets a new point move this many before it.
+_LEAST_TAIL, _TAIL_STRIDE = 16, 16
 _DOT_BITS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]], np.uint8)
 
 
@@ -25,6 +27,16 @@ def line(xs: Ints, ys: Ints, breaks: Flags, width: int, height: int) -> Grid:
     needed[1:-1] = (ys[1:-1] != ys[:-2]) | (ys[1:-1] != ys[2:]) | breaks[1:-1] | breaks[2:]
     gaps = tuple(np.flatnonzero(breaks[needed]).tolist())
     return _plotted(tuple(xs[needed].tolist()), tuple(ys[needed].tolist()), gaps, width, height)
+
+
+def growing_line(xs: Ints, ys: Ints, breaks: Flags, width: int, height: int) -> Grid:
+    """The same in two pieces, so that a new point has only the short one at the end drawn again."""
+    joint = (len(xs) - _LEAST_TAIL) // _TAIL_STRIDE * _TAIL_STRIDE
+    if joint <= 0:
+        return line(xs, ys, breaks, width, height)
+    pieces = slice(joint + 1), slice(joint, None)
+    head, tail = (line(xs[part], ys[part], breaks[part], width, height) for part in pieces)
+    return head | tail
 
 
 def band(xs: Ints, lows: Ints, highs: Ints, width: int, height: int) -> Grid:

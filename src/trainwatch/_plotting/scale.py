@@ -16,6 +16,8 @@ from trainwatch._plotting.ticks import Tick
 _LARGEST = 1.7e308
 # A log scale is chosen when the bulk of a curve would lie in this share of a linear one.
 _CRAMPED = 0.12
+# The share of a range that may be added at either end, and the size below which none is.
+_MOST_ROOM, _TINY = 1 / 24, 1e-100
 
 
 class Scale(NamedTuple):
@@ -37,12 +39,28 @@ class Scale(NamedTuple):
     def height(self, value: float) -> float:
         return float(self.heights(np.array([value]))[0])
 
+    def with_room(self) -> Scale:
+        if not _TINY < self.high / 2 - self.low / 2 < 1 / _TINY or (self.log and self.low < _TINY):
+            return self
+        if not self.log:
+            return Scale(*outwards(self.low, self.high), False)
+        low, high = outwards(math.log2(self.low), math.log2(self.high))
+        return Scale(min(2**low, self.low), max(2**high, self.high), True)
+
     def ticks(self, rows: int) -> list[Tick]:
         place = ticks.logarithmic if self.log else ticks.linear
         for most in (max(min(rows // 2 + 1, rows // 4 + 4), 2), rows // 2 + 2, rows + 2):
             if len(found := place(self.low, self.high, most)) >= 2:
                 return found
         return found or [(value, ticks.label(value, 3)) for value in (self.low, self.high)]
+
+
+def outwards(low: float, high: float) -> tuple[float, float]:
+    """Rounded so that a range which grows a little mostly stays the same."""
+    if not _TINY < high - low < 1 / _TINY:
+        return low, high
+    unit = 2.0 ** math.floor(math.log2((high - low) * _MOST_ROOM))
+    return math.floor(low / unit) * unit, math.ceil(high / unit) * unit
 
 
 def scale_for(curves: Sequence[Buckets], log: bool | None, clip: bool) -> Scale | None:

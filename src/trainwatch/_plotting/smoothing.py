@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from trainwatch._model.series import Floats, Ints
@@ -9,6 +11,8 @@ from trainwatch._model.series import Floats, Ints
 # Each level's width, as a multiple of the one that suits the curve's noise.
 LEVELS = {"off": 0.0, "light": 0.4, "auto": 1.0, "strong": 2.5, "heavy": 6.0}
 _TOLERATED_NOISE = 0.006
+# Points beyond this many spreads have no weight to speak of.
+_REACH, _SPREAD_STEP = 4, 1.2
 
 
 def smooth(columns: Ints, heights: Floats, weights: Ints, level: str) -> Floats:
@@ -22,11 +26,16 @@ def smooth(columns: Ints, heights: Floats, weights: Ints, level: str) -> Floats:
     if points * LEVELS[level] < 0.4:
         return heights
     spread = points * LEVELS[level] * (columns[-1] - columns[0]) / (len(columns) - 1)
-    offsets = (columns[None, :] - columns[:, None]) / spread
-    kernel = np.exp(-0.5 * np.minimum(offsets**2, 100.0)) * weights
+    # In coarse steps, so that a new point does not move the whole line.
+    spread = _SPREAD_STEP ** round(math.log(spread, _SPREAD_STEP))
+    reach = int((np.arange(len(columns)) - columns.searchsorted(columns - _REACH * spread)).max())
+    near = np.arange(len(columns))[:, None] + np.arange(-reach, reach + 1)
+    inside, near = (near >= 0) & (near < len(columns)), np.clip(near, 0, len(columns) - 1)
+    offsets, neighbours = (columns[near] - columns[:, None]) / spread, heights[near]
+    kernel = np.exp(-0.5 * np.minimum(offsets**2, 100.0)) * weights[near] * inside
     total, tilt = kernel.sum(1), (kernel * offsets).sum(1)
     bend = (kernel * offsets**2).sum(1) + 1e-6 * total
-    level_sum, slope_sum = (kernel * heights).sum(1), (kernel * offsets * heights).sum(1)
+    level_sum, slope_sum = (kernel * neighbours).sum(1), (kernel * offsets * neighbours).sum(1)
     fitted = (bend * level_sum - tilt * slope_sum) / (total * bend - tilt**2)
     result: Floats = np.clip(fitted, heights.min(), heights.max())
     return result

@@ -11,6 +11,8 @@ from trainwatch._model.run import Alert, Run, Severity, Status
 from trainwatch._monitor.events import Event
 from trainwatch._text.formatting import duration, number
 
+# An age that flickers between 0 and 1 costs a redraw, and tells nothing.
+_FRESH_SECONDS = 2
 STATUS_MARKS: dict[Status, str] = {
     "running": "●",
     "stalled": "◐",
@@ -91,7 +93,10 @@ def eta_text(run: Run, now: float) -> str:
 
 
 def age_text(run: Run, now: float) -> str:
-    age = f"data {duration(max(now - run.timing.updated, 0))} old"
+    seconds = now - run.timing.updated
+    age = (
+        f"data {'under ' * (seconds < _FRESH_SECONDS)}{duration(max(seconds, _FRESH_SECONDS))} old"
+    )
     if run.timing.saves_only and not run.ended:
         return f"{age}, updates only at saves"
     return f"{age}, from {run.timing.freshest}"

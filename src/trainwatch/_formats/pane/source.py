@@ -91,7 +91,8 @@ class PaneSource:
             attached=True,
         )
         log = sourced(log, whence)
-        self._logs = [dataclasses.replace(log, problems=(*log.problems, *self._notes.values()))]
+        traits, problems = log.traits._replace(is_costly_to_poll=True), self._notes.values()
+        self._logs = [dataclasses.replace(log, traits=traits, problems=(*log.problems, *problems))]
 
     def logs(self) -> Sequence[Log]:
         return self._logs

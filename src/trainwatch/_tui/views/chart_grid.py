@@ -92,7 +92,9 @@ class ChartGrid(View):
         settings = (viewport.unit, viewport.smoothing, viewport.log.get(panel[0]), viewport.clip)
         data = (*map(run.get, panel), *((series, self.session.badge(r)) for r, series in overlaid))
         pinned = panel[0] in self.session.pins
+        is_growing = run.status == "running" and not shown
         key = (
+            is_growing,
             data,
             run.alerts,
             run.resumes,
@@ -115,7 +117,9 @@ class ChartGrid(View):
                 scored, curves[:1] if overlaid else curves, viewport.cursor, size[0] - 2 * selected
             )
             title = [("▸ " * selected, "accent"), *title, (" pinned" * pinned, "dim")]
-            look = Look(unit, *settings[1:], self._span(curves, mapping, shown), viewport.cursor)
+            look = Look(
+                unit, *settings[1:], self._span(curves, mapping, shown), viewport.cursor, is_growing
+            )
             marks = panels.marks_of(scored, panel)
             self._drawn_before[key] = chart.draw(
                 curves, marks, look, size, title, "accent" if selected else "faint"
