@@ -129,6 +129,11 @@ def test_ultralytics_is_judged_by_the_fitness_of_its_release(tmp_path, settings,
     assert advisor.name_of(best.checkpoint) == "best.pt"
 
 
+def test_a_diffusion_loss_that_wanders_is_flat_by_nature():
+    verdict = verdict_of(judged({"avr_loss": 0.1 + np.sin(9 * T - 2) / 40}))
+    assert verdict.is_well and verdict.text.endswith("and flat by nature.")
+
+
 def test_a_tick_says_what_was_checked():
     verdict = verdict_of(judged({"loss": FALLING, "grad_norm": 1 + JITTER}))
     assert verdict.is_well
@@ -139,8 +144,13 @@ def test_a_tick_says_what_was_checked():
     ("curves", "muted", "said"),
     [
         ({"loss": [2, 1]}, (), "Too little to judge yet"),
-        ({"loss": 1 + T / 10 + JITTER / 4}, (), "loss is worse than at its start"),
-        ({"reward": RISING - 2 * np.maximum(T - 0.85, 0)}, (), "reward is far from its best"),
+        ({"loss": 1 + T / 10 + JITTER / 4}, (), "Worse than at its start: loss rose"),
+        (
+            {"reward": RISING - 2 * np.maximum(T - 0.85, 0)},
+            (),
+            "Far from its best: reward went from",
+        ),
+        ({"loss": FALLING, "eval_accuracy": 0.8 - T / 8}, (), "Worse than at its start: eval_acc"),
         ({"loss": 1 + 5 * JITTER}, (), "No clear progress yet"),
         ({"loss": [*FALLING, np.nan]}, ("non_finite",), "Muted but active: non_finite"),
     ],

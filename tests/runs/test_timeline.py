@@ -95,7 +95,7 @@ def test_each_launch_is_told_once_whichever_logs_tell_of_it(tmp_path, leave):
 async def test_times_and_downtime_are_in_the_json_the_summary_and_on_screen(tmp_path):
     with_callback(tmp_path)
     run = read_one(tmp_path)
-    assert durations_of(run) == (3000, 3000 - 255 - 215 - 600)
+    assert durations_of(run)[1:] == (3000, 3000 - 255 - 215 - 600)
     resume = json_report.run_fields(run, NOW)["timeline"][2]
     assert resume == {
         "event": "resume",
@@ -210,3 +210,38 @@ def test_a_silence_is_a_stall_only_where_an_end_would_have_shown(tmp_path, files
         status.replace("silent", "stopped"),
         status == "silent",
     )
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "^C",
+        "\nTerminated\n",
+        "\nDetected KeyboardInterrupt, attempting graceful shutdown ...\n",
+        "\n[launch.py:328:sigkill_handler] Main process received SIGTERM, exiting\n",
+        "\nReceived SIGTERM, saving\n{'train_runtime': 6.0, 'train_loss': 0.9, 'epoch': 0.5}\n",
+    ],
+)
+def test_a_stop_that_the_log_announces_is_no_stall_and_no_finish(tmp_path, ending):
+    write(tmp_path / "train.log", printed(0, 50, ending), NOW)
+    run = read_one(tmp_path, now=NOW + 3600)
+    assert (run.status, run.alerts) == ("stopped", ())
+
+
+def test_a_launch_that_died_before_its_first_step_is_listed(tmp_path):
+    slurm_logs(tmp_path)
+    write(tmp_path / "slurm-9.out", TRACEBACK, NOW - 1000)
+    events = [moment.event for moment in timeline_of(read_one(tmp_path))]
+    assert events == ["start", "crash", "resume", "stop", "crash", "resume", "end"]
+
+
+def test_times_of_day_in_one_log_give_its_downtime(tmp_path):
+    def launch(hour, steps):
+        return "".join(
+            f"{hour}:{step:02}:00 step {step}/50 loss {1 / step:.3f}\n" for step in steps
+        )
+
+    text = launch(10, range(1, 21)) + TRACEBACK + launch(13, range(20, 51))
+    run = read_one(write(tmp_path / "train.log", text, NOW - 600))
+    assert durations_of(run) == (49 * 60, 229 * 60, 180 * 60)
+    assert [(m.event, m.step) for m in timeline_of(run)][1:3] == [("crash", 20), ("resume", 19)]

@@ -107,7 +107,9 @@ def policy(draw, reward=None, **changed):
     }
     names = draw.pick(POLICY_NAMES).split()
     named = zip(names, (curves | changed).values(), strict=True)
-    return draw.run({name: values for name, values in named if values is not None})
+    evaluated = scale * (reward + draw.rng.normal(0, draw.between(0.005, 0.06), draw.count))
+    held_out = {"eval_reward": draw.evaluated(evaluated)} if draw.pick([True, False]) else {}
+    return draw.run({name: values for name, values in named if values is not None} | held_out)
 
 
 def preference(draw, fall=None, loss=None):
@@ -252,6 +254,31 @@ FAULTY = {
     "preference at chance": (
         "not_learning",
         lambda d: preference(d, 0.01, 0.694 * d.noise(0.002, 0.015)),
+    ),
+    "evaluation at chance": (
+        "not_learning",
+        lambda d: supervised(
+            d, 0.69 + 0.4 * np.exp(-30 * d.t), eval_loss=d.evaluated(0.695 * d.noise(0.001, 0.002))
+        ),
+    ),
+    "accuracy never moves": (
+        "frozen_evaluation",
+        lambda d: supervised(
+            d,
+            np.full(d.count, 0.5),
+            eval_loss=d.evaluated(0.5 * d.noise(0.0005, 0.001)),
+            eval_accuracy=d.evaluated([0.8] * d.count),
+        ),
+    ),
+    "reward never moves": ("no_reward_signal", lambda d: d.run({"critic/score/mean": 0 * d.t})),
+    "evaluated reward collapses": (
+        "reward_collapse",
+        lambda d: d.run(
+            {
+                "reward": d.rising(0.2, 0.7),
+                "eval_reward": d.evaluated(d.rising(0.4, 0.7) * (1 - 0.8 * ramp(d, 0.1)), 12),
+            }
+        ),
     ),
     "constant loss": ("not_learning", lambda d: d.run({"loss": [d.between(0.3, 11)] * d.count})),
     "epochs repeat": (

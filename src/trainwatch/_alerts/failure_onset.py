@@ -22,7 +22,8 @@ def failure_of(run: Run, raised: Raised) -> Failure | None:
         Failure(rule.failure, alert.step)
         for rule, alert in raised
         if rule.failure and alert.active and alert.loud
-        if not metrics.is_evaluation(alert.metric or "")
+        # A bad evaluation loss may come of the evaluation's own data.
+        if metrics.kind(alert.metric or "") != metrics.Kind.EVAL_LOSS
     ]
     if not failures:
         return None

@@ -43,6 +43,7 @@ class Wandering:
 
     def __init__(self, is_averaged: bool | None) -> None:
         self._is_averaged, self._far = is_averaged, Running(np.add, 0.0)
+        self.is_sure = bool(is_averaged)
 
     def at_each(self, window: Window) -> Flags:
         if self._is_averaged is not None:

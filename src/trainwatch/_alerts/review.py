@@ -50,6 +50,7 @@ class History(NamedTuple):
 
 class Suspicion(NamedTuple):
     began: int
+    # Only `now` is brought up to date while the episode lasts.
     facts: dict[str, float]
 
 
@@ -76,6 +77,8 @@ class Review(EpisodeFinder):
                     self._episodes.append(
                         Episode(suspicion.began, count - 1, facts=suspicion.facts)
                     )
+                elif "now" in suspicion.facts:
+                    self._episodes[-1].facts["now"] = suspicion.facts["now"]
             elif is_open and count >= _CALM_GROWTH * self._last_suspected:
                 self._episodes[-1].ended = count - 1
         return self._episodes

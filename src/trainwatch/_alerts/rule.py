@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from trainwatch._alerts.detector import Episode, EpisodeFinder
+from trainwatch._model import metrics
 from trainwatch._model.run import Alert, Gpu, Run, Severity
 from trainwatch._model.series import Point, Series
 from trainwatch._model.training import Training
 from trainwatch._text.formatting import number
 
 _DIGITS = 3
-# These losses chase a moving target, so they rise and fall in a healthy run.
-_ADVERSARIAL = re.compile(r"(?i)(^|[_/])(g|d|gen|generator|disc|discriminator|critic|adv)([_/]|$)")
 
 
 class Finding(NamedTuple):
@@ -113,7 +111,7 @@ class RuleContext:
     def supervised_loss(self) -> Series | None:
         """The training loss, if it is one that ought to fall."""
         loss = self.loss
-        unruly = self.is_reinforcement or (loss and _ADVERSARIAL.search(loss.name))
+        unruly = self.is_reinforcement or (loss and metrics.is_adversarial(loss.name))
         return None if unruly else loss
 
     def of_policy(self, name: str | None) -> Series | None:

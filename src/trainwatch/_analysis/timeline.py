@@ -22,8 +22,9 @@ class Moment(NamedTuple):
 
 
 class Durations(NamedTuple):
-    """From the first launch to the last news, and how much of that lay between launches."""
+    """In all launches; from the first to the last news; and between launches."""
 
+    training: float | None = None
     total: float | None = None
     downtime: float | None = None
 
@@ -41,11 +42,15 @@ def checkpoint_before(run: Run, first_step: int, kept_step: int | None = None) -
 
 def timeline_of(run: Run) -> list[Moment]:
     moments: list[Moment] = []
-    for before, launch in pairwise([None, *run.launches]):
-        assert launch is not None
-        if before:
-            moments.append(_closing(run, before))
-        moments += _opening(run, before, launch)
+    trained: LaunchSpan | None = None
+    for index, launch in enumerate(run.launches):
+        if launch.last_step is None:  # It died before its first step.
+            launch = launch._replace(last_step=trained.last_step if trained else 0)
+        else:
+            moments += _opening(run, trained, launch)
+            trained = launch
+        if index < len(run.launches) - 1:
+            moments.append(_closing(run, launch))
     if run.ended:
         moments.append(_last_word(run))
     return moments
@@ -53,14 +58,14 @@ def timeline_of(run: Run) -> list[Moment]:
 
 def durations_of(run: Run) -> Durations:
     launches = run.launches
-    if not launches or launches[0].seconds is None or _resumed_from(run, launches[0]):
+    seconds = [launch.seconds for launch in launches if launch.seconds is not None]
+    if not launches or len(seconds) < len(launches) or _resumed_from(run, launches[0]):
         return Durations()
     gaps = [new.began - old.ended for old, new in pairwise(launches) if new.began and old.ended]
-    seconds = [launch.seconds for launch in launches if launch.seconds is not None]
-    if len(seconds) < len(launches):
-        return Durations()
-    downtime = sum(max(gap, 0) for gap in gaps) if len(gaps) == len(launches) - 1 else None
-    return Durations(sum(seconds) + (downtime or 0), downtime)
+    if len(gaps) < len(launches) - 1:
+        return Durations(sum(seconds))
+    downtime = sum(max(gap, 0) for gap in gaps)
+    return Durations(sum(seconds), sum(seconds) + downtime, downtime)
 
 
 def _resumed_from(run: Run, launch: LaunchSpan) -> int:
@@ -73,15 +78,16 @@ def _resumed_from(run: Run, launch: LaunchSpan) -> int:
 
 def _opening(run: Run, before: LaunchSpan | None, launch: LaunchSpan) -> Iterator[Moment]:
     step = _resumed_from(run, launch)
-    redone = max((before.last_step or 0) - step, 0) if before else 0
+    redone = plural(max((before.last_step or 0) - step, 0), "step") + " redone" if before else ""
     if not step:
-        again = f"from the beginning; {plural(redone, 'step')} redone" if redone else ""
-        is_new = before is None or _closing(run, before).event == "end"
-        yield Moment("start", 0, launch.began, "" if is_new else again)
+        is_again = before and _closing(run, before).event != "end"
+        yield Moment("start", 0, launch.began, f"from the beginning; {redone}" if is_again else "")
         return
     if before is None:
         yield Moment("start", 0, None, "")
-    yield Moment("resume", step, launch.began, f"{plural(redone, 'step')} redone" if before else "")
+    # A first log that begins late may only have lost its head, as a pane does.
+    if before or launch.checkpoint_step:
+        yield Moment("resume", step, launch.began, redone)
 
 
 def _closing(run: Run, launch: LaunchSpan) -> Moment:

@@ -12,7 +12,7 @@ from trainwatch._model.run import Run
 from trainwatch._model.series import Series
 
 _STRETCHES = 20
-_SAMPLES = 100
+_SAMPLES, _LEAST_LEVELS = 100, 16
 # A change counts beyond this many errors of a mean, and this share of the curve's size.
 _ERRORS, _LEAST_CHANGE = 2, 0.005
 # The best of many means is a lucky one, so a fall from it needs more.
@@ -43,11 +43,14 @@ def trend_of(run: Run, series: Series) -> Trend | None:
         return None
     sign = 1 if direction_of(run, series.name) == "max" else -1
     with np.errstate(all="ignore"):
-        levels = stretches.mean(axis=1)
+        # A loss has spikes, and a reward may be only ever 0 or 1.
+        levels = stretches.mean(axis=1) if sign > 0 else np.median(stretches, axis=1)
         # Bends show the noise, and a steady slope has none.
         bends = np.abs(np.diff(series.values[-_SAMPLES:], 2))
         bends = bends[np.isfinite(bends)]
         error = float(np.median(bends)) / width**0.5 if len(bends) > 2 else 0.0
+        if len(levels) >= _LEAST_LEVELS:  # A running mean has few bends, and yet wanders.
+            error = max(error, float(np.median(np.abs(np.diff(levels[::2], 2)))) / 2)
     first, last, best = float(levels[0]), float(levels[-1]), sign * float((sign * levels).max())
     clear = max(_ERRORS * error, _LEAST_CHANGE * abs(first))
     far = max(_ERRORS_FROM_BEST * error, _FAR_BY_SIZE * abs(best), _FAR_BY_GAIN * abs(best - first))

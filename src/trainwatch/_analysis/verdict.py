@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trainwatch._analysis.timeline import timeline_of
 from trainwatch._analysis.trend import Trend, trend_of
+from trainwatch._model import metrics
 from trainwatch._model.run import Run, Severity
 from trainwatch._model.training import Training, featured_in
 from trainwatch._text.formatting import listing, number, percent, plural
@@ -35,22 +36,28 @@ def verdict_of(run: Run, with_note: bool = True) -> Verdict:
         return Verdict(
             None, "No metrics were logged." if run.ended else "No metrics have been read yet."
         )
-    trends = _trends(run)
+    trends, note = _trends(run), f"{alert.title}: {alert.message}" if alert and with_note else ""
     doubt = _doubt(run, trends)
-    note = f"{alert.title}: {alert.message} " if alert and with_note else ""
     # Two lines of a small screen must hold what matters most.
-    told = "; ".join(map(_told, trends[:1] if (note or history) and not doubt else trends))
+    shown = trends[:1] if note or history else trends[:2]
+    told = "; ".join(map(_told, shown))
+    if run.training is Training.DIFFUSION and not trends and (loss := run.get(run.roles.loss)):
+        told = f"{loss.name} is near {number(loss.smoothed.last.value, 2)}, and flat by nature"
     text = f"{doubt or _all_clear(run)}{': ' + told if told else ''}.{history}"
-    text = f"{text} {note}".rstrip() if doubt else note + text
+    text = " ".join(filter(None, (text, note) if doubt else (note, text)))
     return Verdict(alert.severity if alert else None, text, doubt is None and alert is None)
 
 
 def _trends(run: Run) -> list[Trend]:
-    """Its objective first, then its training curve."""
-    main = run.roles.reward if run.training is Training.REINFORCEMENT else run.roles.loss
-    names = dict.fromkeys(filter(None, (run.best.metric if run.best else run.objective, main)))
-    found = (trend_of(run, run.series[name]) for name in names if name in run.series)
-    return [trend for trend in found if trend]
+    """Any that has gone wrong; then its objective, its training curve and its main score."""
+    mains = {Training.REINFORCEMENT: run.roles.reward, Training.DIFFUSION: None}
+    objective = run.best.metric if run.best else run.objective
+    wanted = dict.fromkeys([objective, mains.get(run.training, run.roles.loss), run.main_score])
+    names = (name for name in wanted if name and not metrics.is_adversarial(name))
+    found = filter(None, (trend_of(run, series) for series in map(run.get, names) if series))
+    return sorted(
+        found, key=lambda trend: not (trend.is_far_from_best or trend.is_worse_than_start)
+    )
 
 
 def _doubt(run: Run, trends: list[Trend]) -> str | None:
@@ -59,14 +66,15 @@ def _doubt(run: Run, trends: list[Trend]) -> str | None:
         return f"The run has {run.status}"
     if run.muted_alerts:
         return f"Muted but active: {listing(sorted({a.rule for a in run.muted_alerts}))}"
-    for trend in trends:
-        if trend.is_worse_than_start:
-            return f"{trend.name} is worse than at its start"
-        if trend.is_far_from_best:
-            return f"{trend.name} is far from its best of {number(trend.best, 3)}"
+    if trends and trends[0].is_worse_than_start:
+        return "Worse than at its start"
+    if trends and trends[0].is_far_from_best:
+        return "Far from its best"
     if run.status == "silent":
         return "Silent, and its logs cannot tell a finish from a hang"
-    if not trends or max(len(run.series[trend.name]) for trend in trends) < _LEAST_RECORDS:
+    judged = [run.roles.loss] if run.training is Training.DIFFUSION else []
+    judged += [trend.name for trend in trends]
+    if max((len(run.get(name) or ()) for name in judged), default=0) < _LEAST_RECORDS:
         return "Too little to judge" + " yet" * (not run.ended)
     if run.training is not Training.DIFFUSION and not any(trend.has_improved for trend in trends):
         return "No clear progress" + " yet" * (not run.ended)
@@ -88,8 +96,11 @@ def _all_clear(run: Run) -> str:
 
 def _told(trend: Trend) -> str:
     name, first, last = trend.name, trend.first, trend.last
-    if number(first, 3) == number(last, 3):
-        return f"{name} is level at {number(last, 3)}"
+    if trend.is_far_from_best and trend.best != first:
+        values = (number(value, 3) for value in (first, trend.best, last))
+        return "{} went from {} to {}, and then to {}".format(name, *values)
+    if number(first, 3) == number(last, 3) or not (trend.has_improved or trend.is_worse_than_start):
+        return f"{name} is level near {number(last, 3)}"
     is_modest = first > 0 and 0 <= last < 2 * first and math.isfinite(last / first)
     change = f" {percent(abs(last - first) / first)}" if is_modest else ""
     verb = "fell" if last < first else "rose"

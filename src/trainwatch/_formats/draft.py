@@ -103,6 +103,6 @@ class LogDraft:
 
 
 def ending_by(cause: str | None) -> Ending:
-    """Of a job that an exception ended. Ctrl-C is no crash."""
-    interrupted = bool(cause and cause.startswith("KeyboardInterrupt"))
+    """Of a job that an exception or a signal ended. Being asked to stop is no crash."""
+    interrupted = bool(cause and cause.startswith(("KeyboardInterrupt", "SIGTERM")))
     return Ending(interrupted=interrupted, crash=None if interrupted else cause)

@@ -20,7 +20,7 @@ _FOLDER = r"(global_step_|iter_|step[-_])\d+|.+-(step)?\d{6,8}-state"
 _PART = re.compile(r"(?i)\d-of-\d|optim|sched|rng|scaler|rank|shard|embed|latent|cache")
 _STEP = re.compile(r"(?i)(?:step|iter(?:ation)?|update)s?[-_=]?(\d{1,15})")
 _EPOCH = re.compile(r"(?i)(?:epoch|(?<![a-z])ep?)[-_=]?(\d{1,9})|-(\d{6})(?:\.safetensors|-state)$")
-_NUMBER = re.compile(r"(?i)^(?:.*(?:ckpt|checkpoint|model|weights|snapshot)[-_.]?)?(\d{1,15})\.")
+_NUMBER = re.compile(r"(?i)^(?:.*(?:ckpt|checkpoint|model|weights|snapshot)[-_.]?)?(\d{1,15})[-_.]")
 _LABEL = re.compile(r"(?i)(?<![a-z])(best|last|latest|final)(?![a-z])")
 
 
@@ -70,6 +70,7 @@ def _checkpoint(path: str) -> Checkpoint | None:
         resume_form=naming.resume_form,
         label=label[1].lower().replace("latest", "last") if label else "",
         is_estimated=step is None,
+        counts_from_one=name.endswith((".keras", ".h5")),
     )
 
 

@@ -72,6 +72,8 @@ class Launch(NamedTuple):
     last_wall_time: float | None = None
     process: Process | None = None
     checkpoint_step: int | None = None
+    # Its clock has a zero of its own, and yet runs on between launches.
+    clock_runs_on: bool = False
 
 
 class Redraws(NamedTuple):

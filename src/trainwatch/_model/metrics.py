@@ -47,7 +47,7 @@ _HIGHER = re.compile(
 )
 # Any table may have these words. They tell a direction, and make no metric of a stray column.
 _PERHAPS_LOWER = _set(
-    "ece calibration hamming distance hausdorff hd95 ter der eer wil fvd kid mcd epe regret msle "
+    "ece calibration distance hausdorff hd95 ter der eer wil fvd kid mcd epe regret msle "
     "rmsle mase crps"
 )
 _PERHAPS_HIGHER = _set(
@@ -57,6 +57,7 @@ _PERHAPS_HIGHER = _set(
 )
 # With one of these, a name is no longer the quantity's own.
 _ABOUT_A_METRIC = _set("std var variance threshold thresh")
+_ADVERSARIAL = re.compile(r"(?i)(^|[_/])(g|d|gen|generator|disc|discriminator|critic|adv)([_/]|$)")
 _RUNNING = _set("avr ema smoothed smooth moving")
 _ONE_SIDE = _set("min max chosen rejected")
 
@@ -124,6 +125,11 @@ def is_score(name: str) -> bool:
 
 def is_loss(name: str) -> bool:
     return kind(name) <= Kind.EVAL_LOSS
+
+
+def is_adversarial(name: str) -> bool:
+    """Such a loss chases a moving target, so it rises and falls in a healthy run."""
+    return is_loss(name) and _ADVERSARIAL.search(name) is not None
 
 
 def is_one_half(name: str) -> bool:

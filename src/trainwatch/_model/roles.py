@@ -35,6 +35,7 @@ class Roles(NamedTuple):
     fitness: str | None = None
     word_errors: str | None = None
     memory: str | None = None
+    host_memory: str | None = None
     throughput: str | None = None
     loss_scale: str | None = None
     skipped_steps: str | None = None
@@ -48,13 +49,13 @@ _SPELLINGS = {
     "reward": (
         "reward|critic_score_mean|objective_scores|ppo_mean_scores",
         f"(critic_)?{_MEAN}(rewards?|rew){_MEAN}|objective_rlhf_reward",
-        f"(?=.*ep){_MEAN}returns?{_MEAN}",
+        f"(?=.*ep){_MEAN}returns?{_MEAN}|rm",
     ),
     "eval_reward": (
         f"(eval|evaluation|val|test)_{_MEAN}(rewards?|returns?){_MEAN}",
         r"val_core_.*_(reward|score|acc)_mean_\d+|val_test_score_.*|eval_.*_pass1",
     ),
-    "policy_loss": (r"(.*_)?((policy|pg|actor|act)_(gradient_)?loss|loss_policy(_avg)?)",),
+    "policy_loss": (r"(.*_)?((policy|pg|actor|act)_(gradient_)?loss|loss_policy(_avg)?)|pg",),
     # verl's `actor/ppo_kl` and PPO's `approx_kl` are to the last update, not to the reference.
     "kl": (
         "kl|objective_kl|(mean_)?kl_(mean|div|divergence)|(actor|critic)_kl(_loss)?|ref_kl",
@@ -88,6 +89,7 @@ _SPELLINGS = {
         "((system|perf|gpu|cuda|peak|max)_)*(memory|mem|vram)"
         "(_(allocated|reserved|active|used|alloc|usage|gi?b|mi?b))*",
     ),
+    "host_memory": ("(perf_|system_)?((cpu|host)_(memory|mem)|ram|rss)(_(used|usage|gi?b|mi?b))*",),
     "throughput": (
         "((perf|throughput|device|time|charts)_)*(throughput|[tfws]ps|(tok|tokens|samples|images)"
         "_(per_)?(s|sec|second)(_per_gpu|_gpu)?)",

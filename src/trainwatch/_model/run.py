@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from trainwatch._model.launch_span import LaunchSpan
-from trainwatch._model.metrics import Direction, is_loss_of_a_set
+from trainwatch._model.metrics import Direction, is_loss, is_loss_of_a_set, is_one_half, is_score
 from trainwatch._model.problem import Problem
 from trainwatch._model.roles import Roles, by_interest, quantity, roles_of
 from trainwatch._model.series import Series
@@ -76,6 +76,8 @@ class Checkpoint(NamedTuple):
     label: str = ""
     # Its name gives no step, so that was worked out.
     is_estimated: bool = False
+    # Its name counts epochs from 1, whatever the log does.
+    counts_from_one: bool = False
 
 
 class RecordedBest(NamedTuple):
@@ -209,6 +211,15 @@ class Run:
         return list(dict.fromkeys(filter(None, (self.roles.eval_loss, *sets))))[:_MOST_SETS]
 
     @cached_property
+    def main_score(self) -> str | None:
+        """Its first evaluation that is no loss, and says something by itself."""
+        names = (name for name in self.metric_names if is_score(name) and not is_loss(name))
+        return next(
+            (name for name in names if not is_one_half(name) and name != self.roles.eval_reward),
+            None,
+        )
+
+    @cached_property
     def by_prominence(self) -> list[str]:
         """For charts and columns: what its kind is watched by, and what never moves last."""
         featured = featured_in(self.training, self.roles)
@@ -241,6 +252,12 @@ class Run:
     def find(self, name: str) -> Series | None:
         """The series of this name, or the same quantity under this trainer's name for it."""
         return self.get(name) or self.get(self.quantities.get(quantity(name, Roles())))
+
+    @property
+    def stride(self) -> int:
+        """The steps between its last two records."""
+        main = self.get(self.roles.loss) or self.get(self.roles.reward)
+        return main.last.step - main.point(-2).step if main and len(main) > 1 else self.step or 0
 
     @property
     def logs_by_epoch(self) -> bool:

@@ -34,7 +34,7 @@ def alert_fields(alert: Alert) -> dict[str, Any]:
 
 
 def run_fields(run: Run, now: float) -> dict[str, Any]:
-    total, downtime = durations_of(run)
+    _, total, downtime = durations_of(run)
     return {
         "name": run.name,
         "path": str(run.path),

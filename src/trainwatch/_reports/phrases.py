@@ -70,9 +70,11 @@ def _is_training_time(name: str) -> bool:
 def _took_text(run: Run) -> str:
     """A trainer's own total covers only its last launch."""
     told = next((run.summary[name] for name in run.summary if _is_training_time(name)), None)
-    total, downtime = durations_of(run)
+    training, total, downtime = durations_of(run)
     is_whole = len(run.launches) <= 1 and not run.resumes
     took = (told or total) if is_whole else total
+    if not took and training and 0 < training < 1e9:
+        return f"trained for {duration(training)}"
     if not (took and 0 < took < 1e9):
         return f"its last launch took {duration(told)}" if told and 0 < told < 1e9 else ""
     return f"took {duration(took)}" + (f", {duration(downtime)} of it down" if downtime else "")

@@ -19,7 +19,7 @@ _STYLES = {"crash": "critical", "stop": "warning", "end": "good"}
 
 def has_history(run: Run) -> bool:
     """More than one start and one ending."""
-    return any(moment.event in ("start", "resume") for moment in timeline_of(run)[1:])
+    return len(timeline_of(run)) > 1 + run.ended
 
 
 def timeline_lines(run: Run, width: int, most: int) -> list[Line]:

@@ -21,6 +21,13 @@ def with_steps(run: Run, saves: Sequence[Checkpoint]) -> list[Checkpoint]:
     numbered = [c for c in saves if c.is_estimated and c.step != NO_STEP]
     if numbered and run.epoch is not None and max(c.step for c in numbered) <= run.epoch + 1:
         saves = [c._replace(step=NO_STEP, epoch=c.step) if c in numbered else c for c in saves]
+    if (epochs := run.get("epoch")) and epochs.first.value == 0:
+        named = [c.epoch for c in saves if c.step == NO_STEP and c.epoch is not None]
+        is_ahead = bool(named) and min(named) > 0 and max(named) == epochs.last.value + 1
+        if is_ahead or any(c.counts_from_one for c in saves):
+            saves = [
+                c._replace(epoch=c.epoch - 1) if c.epoch and c.step == NO_STEP else c for c in saves
+            ]
     steps = ((c, _step_of(run, c) if c.step == NO_STEP else c.step) for c in saves)
     return [c._replace(step=step) for c, step in steps if step is not None]
 
@@ -45,12 +52,9 @@ def _has_times_of_day(run: Run) -> bool:
 
 
 def _end_of_epoch(run: Run, epoch: float) -> int | None:
-    """A name is taken to count epochs as the log does."""
     epochs = run.get("epoch")
     if epochs is None:
         return None
-    if epoch == epochs.last.value + 1 and epochs.first.value == 0:
-        return epochs.last.step
     within = np.flatnonzero(epochs.values <= epoch)
     is_reached = len(within) and epochs.last.value > epoch - 1
     return int(epochs.steps[within[-1]]) if is_reached else None

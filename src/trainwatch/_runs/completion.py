@@ -19,7 +19,9 @@ _TOTAL_EPOCHS = ("max_epochs", "epochs", "num_epochs", "n_epochs", "max_train_ep
 def is_cut_short(run: Run, logs: Sequence[Log]) -> bool:
     """A trainer that is told to stop ends as if it had finished. Early stopping evaluates first."""
     done, interval = run.progress or 1, run.plan.save_interval
-    was_asked = any(log.ending.on_request for log in logs) and done < _NEARLY_ALL
+    was_asked = (
+        any(log.ending.on_request or log.ending.interrupted for log in logs) and done < _NEARLY_ALL
+    )
     # Where no request is on record, a save out of turn tells of one.
     last_saves = [c for c in run.usable_checkpoints if c.step == run.step]
     if not (
@@ -42,8 +44,10 @@ def seems_complete(run: Run) -> bool:
 
 
 def would_show_end(run: Run, logs: Sequence[Log]) -> bool:
-    if run.max_steps or any(log.traits.counts_training for log in logs):
+    if any(log.traits.counts_training for log in logs):
         return True
+    if run.max_steps:  # A loop that counts from 0 logs for the last time one stride short.
+        return (run.step or 0) + run.stride < run.max_steps
     planned = _setting(run, _TOTAL_EPOCHS) if run.epoch is not None else None
     # Early stopping, like any other clean end, leaves a save of the last step.
     saved_last = [c.step for c in run.usable_checkpoints if c.label == "last"]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from trainwatch._model.curves import times_from
 from trainwatch._model.launch_span import Ending, LaunchSpan
 from trainwatch._model.log import Log
+from trainwatch._runs.ownership.in_folder import same_stem
 
 # The files of one launch stop being written within this long of each other.
 _TOGETHER_SECONDS = 60.0
@@ -30,7 +31,23 @@ def launches_of(logs: Sequence[Log], stride: int) -> tuple[LaunchSpan, ...]:
             same = (i for i in reversed(range(place)) if _begin_alike(fullest[i], told, stride))
             if (found := next(same, None)) is not None:
                 place, fullest[found] = found, _joined(fullest[found], told)
-    return tuple(fullest)
+    return tuple(_with_false_starts(fullest, logs))
+
+
+def _with_false_starts(launches: list[LaunchSpan], logs: Sequence[Log]) -> list[LaunchSpan]:
+    """A crash with no step is a launch that never trained, or the stderr of one that did."""
+    failed = (log for log in logs if log.step is None and log.ending.crash)
+    for log in sorted(failed, key=lambda log: log.written):
+        ends = [abs((launch.ended or 0) - log.written) for launch in launches]
+        if ends and any(other is not log and same_stem(other, log) for other in logs):
+            nearest = ends.index(min(ends))
+            launches[nearest] = _joined(launches[nearest], LaunchSpan(ending=log.ending))
+        else:
+            place = sum((launch.ended or 0) <= log.written for launch in launches)
+            launches.insert(
+                place, LaunchSpan(None, None, log.written, log.written, log.ending, 0.0)
+            )
+    return launches
 
 
 def _fullness(account: list[LaunchSpan]) -> tuple[int, int, int]:
@@ -70,11 +87,20 @@ def _spans(log: Log) -> list[LaunchSpan]:
         launch.seconds,
         launch.checkpoint_step,
     )
+    if launch.clock_runs_on and ended is not None and not is_wall:
+        shift = log.provenance.modified - ended
+        return [_timed(_shifted(span, shift), True) for span in (*curves.earlier_launches, last)]
     spans = [_timed(span, is_wall) for span in (*curves.earlier_launches, last)]
     if not is_wall:
         ended, seconds = log.provenance.modified, spans[-1].seconds
         spans[-1] = spans[-1]._replace(began=ended - seconds if seconds else None, ended=ended)
     return spans
+
+
+def _shifted(span: LaunchSpan, seconds: float) -> LaunchSpan:
+    if span.began is None or span.ended is None:
+        return span
+    return span._replace(began=span.began + seconds, ended=span.ended + seconds)
 
 
 def _timed(span: LaunchSpan, is_wall: bool) -> LaunchSpan:

@@ -60,7 +60,7 @@ class RunBuilder:
             config=config,
             plan=registry.PLAN_OF(config),
             resumes=_resumes(run, parts),
-            launches=launches_of(placed, _stride(run)),
+            launches=launches_of(placed, run.stride),
             recorded_best=_recorded_best(parts),
             crash=_crash(current),
             tail=next(filter(None, tails), ()),
@@ -141,11 +141,6 @@ def _total_in_epochs(run: Run, config: dict[str, object]) -> int | None:
         total = planned - (epochs.first.step == 0)
         return total if epochs.last.step <= total < 2**53 and total > 0 else None
     return None
-
-
-def _stride(run: Run) -> int:
-    main = run.get(run.roles.loss) or run.get(run.roles.reward)
-    return main.last.step - main.point(-2).step if main and len(main) > 1 else run.step or 0
 
 
 def _resumes(run: Run, parts: list[Part]) -> tuple[int, ...]:

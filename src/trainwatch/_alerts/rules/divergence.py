@@ -81,6 +81,8 @@ class _Divergence(Detector):
         least = np.where(is_young, np.maximum(start, UNSETTLED_LEVELS * best), bests * wide_best)
         begins &= ~is_rough | (np.where(is_young, recent, rolling.lowest(recent, _BEST)) > least)
 
+        begins &= ~(is_young & self._wandering.is_sure)
+
         def episode_at(at: int) -> Episode:
             first = max(at - _NOISE, self._skipped - window.offset, 0)
             calm = np.flatnonzero(x[first : at - _RECENT + 1] <= best[at] + _BEGUN * needed[at])

@@ -8,9 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from trainwatch._alerts import digits, rolling
+from trainwatch._alerts import digits, repetition, rolling
 from trainwatch._alerts.detector import Streak
 from trainwatch._alerts.echoes import without_echoes
+from trainwatch._alerts.progress import has_had_time, has_improved
 from trainwatch._alerts.review import History, Review, Suspicion
 from trainwatch._alerts.rule import (
     Finding,
@@ -30,6 +31,7 @@ _SPENT_RATE, _RATE_SAMPLES = 0.01, 64
 # A speech model emits only blanks at first. It is allowed this share of the planned steps, or
 # with no plan so many evaluations.
 _LEAST_BLANK, _BLANK_SHARE, _BLANK_WITHOUT_PLAN = 4, 0.4, 12
+_LEAST_UNMOVED = 6
 _ALL_WRONG, _PERCENT = (0.995, 1.05), 100
 
 
@@ -87,8 +89,28 @@ def _of_error_rates(context: RuleContext) -> Iterator[Finding]:
         yield seen.told("warning", message, advice)
 
 
+def _never_moves(max_steps: int | None, history: History) -> Suspicion | None:
+    is_due = has_had_time(history, max_steps, _BLANK_WITHOUT_PLAN)
+    return repetition.is_constant(history) if is_due else None
+
+
+def _standstill(max_steps: int | None) -> Review:
+    return Review(partial(_never_moves, max_steps), _LEAST_UNMOVED)
+
+
+def _of_score(context: RuleContext) -> Iterator[Finding]:
+    """A hard task's score may stay at 0 for long, while the loss shows progress."""
+    run = context.run
+    advice = "Look at predictions: they may all be one class, or be scored against wrong labels."
+    for seen in context.sightings(run.get(run.main_score), _standstill, run.max_steps):
+        if seen.series.name != run.roles.word_errors and seen.began.value not in (1, _PERCENT):
+            is_sure = context.eval_loss and not has_improved(run, seen.raised.step)
+            message = "{name} has been exactly {first} at every evaluation."
+            yield seen.told("warning" if is_sure else "info", message, advice)
+
+
 def check(context: RuleContext) -> list[Finding]:
-    return without_echoes([*_of_losses(context), *_of_error_rates(context)])
+    return without_echoes([*_of_losses(context), *_of_error_rates(context), *_of_score(context)])
 
 
 RULE = Rule("frozen_evaluation", check)

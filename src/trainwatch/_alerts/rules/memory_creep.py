@@ -38,7 +38,7 @@ def _sign(share: float, severity: Severity) -> Sign:
     return Sign(
         partial(Review, partial(_has_crept_by, share), _FIRST_LOOK),
         severity,
-        "{name} grew steadily from {opening} to {now} by step {raised}, as in a memory leak.",
+        "{name} grew steadily from {opening} to {now}, as in a memory leak.",
         "It will run out in the end. Look for tensors that are kept with their graph, as in a sum.",
     )
 
@@ -49,9 +49,10 @@ _SIGNS = _sign(_NOTICEABLE, "info"), _sign(_LARGE, "warning")
 def check(context: RuleContext) -> Iterator[Finding]:
     run = context.run
     # A policy needs more as its completions grow.
-    signs = _SIGNS[:1] if context.is_reinforcement else _SIGNS
-    for found in without_echoes(context.watch(run.get(run.roles.memory), *signs)):
-        yield found._replace(active=found.active and run.status != "finished")
+    of_device = _SIGNS[:1] if context.is_reinforcement else _SIGNS
+    for name, signs in ((run.roles.memory, of_device), (run.roles.host_memory, _SIGNS)):
+        for found in without_echoes(context.watch(run.get(name), *signs)):
+            yield found._replace(active=found.active and run.status != "finished")
 
 
 RULE = Rule("memory_creep", check)

@@ -59,7 +59,11 @@ def check(context: RuleContext) -> list[Finding]:
     run, loss = context.run, context.supervised_loss
     # Fitness is a sum of others, whose names are the ones in the log.
     names = (n for n in run.metric_names if not metrics.is_one_half(n) and "fitness" not in n)
-    scores = (n for n in names if metrics.is_score(n) and metrics.direction(n) == "max")
+    scores = (
+        n
+        for n in names
+        if metrics.is_score(n) and metrics.direction(n) == "max" and n != run.roles.eval_reward
+    )
 
     def loss_explains(seen: Sighting) -> bool:
         return training_rose(loss, int(seen.series.steps[seen.episode.began - 1]), seen.raised.step)
@@ -71,4 +75,4 @@ def check(context: RuleContext) -> list[Finding]:
     )
 
 
-RULE = Rule("metric_collapse", check, within_one_fold=True)
+RULE = Rule("metric_collapse", check, failure="collapse", within_one_fold=True)

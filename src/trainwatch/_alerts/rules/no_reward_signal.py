@@ -7,18 +7,28 @@ from functools import partial
 
 import numpy as np
 
+from trainwatch._alerts import repetition
 from trainwatch._alerts.detector import Streak
-from trainwatch._alerts.rule import Finding, Rule, RuleContext
+from trainwatch._alerts.review import Review
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sign
 from trainwatch._alerts.solved import has_solved_its_task
 
 _LENGTH, _CALM = 10, 2
 _ALL_ALIKE, _NO_SPREAD = (partial(np.equal, value) for value in (1, 0))
+_CONSTANT = Sign(
+    partial(Review, repetition.is_constant, repetition.FIRST_LOOK),
+    "warning",
+    "{name} has been exactly {first} in every record.",
+    "Print completions with their rewards, and check the reward function.",
+)
 
 
 def check(context: RuleContext) -> Iterator[Finding]:
     run = context.run
     # Newer TRL takes the spread over the whole batch, so the fraction is the better sign.
     series = run.get(run.roles.rewards_alike or run.roles.reward_spread)
+    if series is None:
+        yield from context.watch(context.of_policy(run.roles.reward), _CONSTANT)
     test = _ALL_ALIKE if run.roles.rewards_alike else _NO_SPREAD
     for seen in context.sightings(series, Streak, test, _LENGTH, _CALM):
         if has_solved_its_task(context, seen):

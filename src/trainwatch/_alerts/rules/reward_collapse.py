@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +17,17 @@ from trainwatch._alerts.rule import (
     Sign,
 )
 
-# A mean of so many records must fall by so many deviations of one. A noisy reward needs the wider.
-_MEANS = ((8, 3.0), (32, 1.75))
-_OPENING, _LASTING, _NOISE = 4, 4, 64
+
+class _Widths(NamedTuple):
+    # A mean of so many records must fall by so many deviations of one.
+    means: tuple[tuple[int, float], ...]
+    opening: int
+    lasting: int
+
+
+# A noisy reward needs the wider mean. An evaluation is a mean already.
+_OF_TRAINING, _OF_EVALUATION = _Widths(((8, 3.0), (32, 1.75)), 4, 4), _Widths(((1, 3.0),), 1, 2)
+_NOISE, _LEAST_EVALUATIONS = 64, 4
 # It has lost this share of its size, or this share of its gain and a little of its size.
 _OF_SIZE, _OF_GAIN, _LEAST_OF_SIZE = 0.5, 0.8, 0.2
 # Of the fall: where it is said to have begun, and where it is over.
@@ -26,28 +35,31 @@ _BEGUN, _OVER = 0.33, 0.5
 
 
 class _Collapse(Detector):
-    def __init__(self) -> None:
+    def __init__(self, widths: _Widths) -> None:
         super().__init__()
-        self._peaks = [Running(np.fmax) for _ in _MEANS]
+        self._widths, self._peaks = widths, [Running(np.fmax) for _ in widths.means]
         self._opening: list[float] = []
 
     def examine(self, window: Window) -> Findings:
-        x = rolling.finite(window.values)
+        x, (means, opening, lasting) = rolling.finite(window.values), self._widths
         new = x[window.new :]
-        self._opening += new[new == new][: _OPENING - len(self._opening)].tolist()
-        start, noise = sum(self._opening) / _OPENING, deviation(x, _NOISE)
+        self._opening += new[new == new][: opening - len(self._opening)].tolist()
+        start, noise = sum(self._opening) / opening, deviation(x, _NOISE)
+        # The fall itself is no noise, and would be most of it among few records.
+        noise = rolling.before(noise, lasting)
         begins, levels, peaks = np.zeros(len(x), bool), [], []
-        for (width, deviations), highest in zip(_MEANS, self._peaks, strict=True):
+        for (width, deviations), highest in zip(means, self._peaks, strict=True):
             level = np.where(window.positions + 1 >= width, rolling.mean(x, width), np.nan)
             peak = highest.before_each(window, level)
             size, gain = np.abs(peak), peak - start
             by_gain = np.maximum(_OF_GAIN * gain, _LEAST_OF_SIZE * size)
             by_gain = np.where(gain > _LEAST_OF_SIZE * size, by_gain, np.inf)
             needed = np.minimum(_OF_SIZE * np.maximum(size, gain), by_gain)
-            fall = peak - rolling.highest(level, _LASTING)
+            fall = peak - rolling.highest(level, lasting)
             begins |= fall > np.maximum(needed, deviations * noise)
             levels.append(level)
             peaks.append(peak)
+        begins &= window.positions >= _LEAST_EVALUATIONS
         (level, *_), (peak, *_) = levels, peaks
 
         def episode_at(at: int) -> Episode:
@@ -63,15 +75,23 @@ class _Collapse(Detector):
 
 
 _COLLAPSE = Sign(
-    _Collapse,
+    partial(_Collapse, _OF_TRAINING),
     "warning",
     "{name} fell from about {peak} to {now} after step {began}.",
     "Resume from before it at a lower rate, and read completions from either side of the fall.",
 )
+_OF_EVALUATED = _COLLAPSE._replace(finder=partial(_Collapse, _OF_EVALUATION))
 
 
-def check(context: RuleContext) -> Iterator[Finding]:
-    return context.watch(context.of_policy(context.run.roles.reward), _COLLAPSE)
+def check(context: RuleContext) -> list[Finding]:
+    roles = context.run.roles
+    trained = list(context.watch(context.of_policy(roles.reward), _COLLAPSE))
+    evaluated = context.watch(
+        context.of_policy(roles.eval_reward),
+        _OF_EVALUATED,
+        unless=lambda seen: any(f.raised_step <= seen.raised.step <= f.through for f in trained),
+    )
+    return [*trained, *evaluated]
 
 
 RULE = Rule("reward_collapse", check, failure="reward collapse")

@@ -10,14 +10,14 @@ from trainwatch._alerts.rule import (
     Sign,
 )
 
-_FIRST_LOSS_LOOK, _FIRST_NORM_LOOK = 8, 24
+_FIRST_LOSS_LOOK, _FIRST_NORM_LOOK = 5, 16
 # A likelihood may be far below zero, and levels off. A runaway is so many times its first size,
 # and falls ever faster.
 _FAR_BELOW = 100
 _LAST_THREE_QUARTERS = ((0.25, 0.5), (0.5, 0.75), (0.75, 1))
 # A norm's latest stretch is so many times its first, and no longer small.
 _GROWN, _NOT_SMALL = 50, 10
-_FIRST_STRETCH, _LATEST_SHARE, _LEAST_LATEST = (0, 0.4), 0.05, 8
+_FIRST_STRETCH, _LATEST_SHARE, _LEAST_LATEST = (0, 0.3), 0.05, 6
 # It is said to have begun at so many times its first stretch.
 _BEGUN = 3
 
@@ -29,7 +29,7 @@ def _has_no_floor(history: History) -> Suspicion | None:
     early, middle, late = (history.level(*part) for part in _LAST_THREE_QUARTERS)
     if not middle - late > early - middle > 0:
         return None
-    return Suspicion(history.since_passing(0, rising=False), {"opening": first})
+    return Suspicion(history.since_passing(0, rising=False), {"opening": first, "now": now})
 
 
 def _has_no_ceiling(history: History) -> Suspicion | None:
@@ -44,7 +44,7 @@ def _has_no_ceiling(history: History) -> Suspicion | None:
 _NEGATIVE_LOSS = Sign(
     partial(Review, _has_no_floor, _FIRST_LOSS_LOOK),
     "warning",
-    "{name} has gone from {opening} to {value}, and falls ever faster.",
+    "{name} has gone from {opening} to {now}, and falls ever faster.",
     "Check its sign, and that the targets suit it: cross-entropy needs them between 0 and 1.",
 )
 _GROWING_NORM = Sign(

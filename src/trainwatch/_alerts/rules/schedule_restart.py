@@ -21,6 +21,8 @@ _AFTER = 3
 _LEAP, _MOVES = 0.1, 2 * _AFTER
 # It replays the run's beginning if it is within this share of the rate there.
 _SAME = 0.15
+# Or it is back at its peak, from below this share of that.
+_DECAYED = 0.7
 
 
 def check(context: RuleContext) -> Iterator[Finding]:
@@ -39,7 +41,12 @@ def check(context: RuleContext) -> Iterator[Finding]:
         leapt = max(abs(one - was) for one in after) > max(_LEAP * was, _MOVES * abs(was - earlier))
         # The first is passed over, since it may fall between two of the first launch's records.
         pairs = zip(after[1:], at_first[1:], strict=True)
-        if leapt and all(math.isclose(*pair, rel_tol=_SAME) for pair in pairs):
+        replays = all(math.isclose(*pair, rel_tol=_SAME) for pair in pairs)
+        # It may begin again over the steps that are left, or without its warm-up.
+        is_at_peak = was < _DECAYED * max(after) and math.isclose(
+            max(after), rate.values[:index].max(), rel_tol=_SAME
+        )
+        if leapt and (replays or is_at_peak):
             seen = Sighting(rate, Episode(index, index + _AFTER - 1))
             yield seen.told("warning", message, advice, was=was, saved=saved)
 

@@ -92,7 +92,7 @@ _SUDDEN = Sign(
 )
 _GRADUAL = Sign(partial(Review, _steps_lengthen, _FIRST_LOOK), "warning", _LONGER, _OF_DECAY)
 _DECAY = Sign(
-    partial(Review, _throughput_decays, _FIRST_LOOK),
+    partial(Review, _throughput_decays, _FIRST_LOOK // 2),
     "warning",
     "{name} has fallen from {usual} to {now} since step {began}.",
     _OF_DECAY,
@@ -104,10 +104,8 @@ def check(context: RuleContext) -> Iterator[Finding]:
     sudden = list(context.watch(run.clock, _SUDDEN))
     throughput = run.get(run.roles.throughput)
     # A policy's steps lengthen with its completions, in a healthy run too.
-    gradual = (
-        context.watch(throughput, _DECAY) if throughput else context.watch(run.clock, _GRADUAL)
-    )
-    found = [*sudden, *(() if context.is_reinforcement else gradual)]
+    clock = None if throughput or context.is_reinforcement else run.clock
+    found = [*sudden, *context.watch(throughput, _DECAY), *context.watch(clock, _GRADUAL)]
     told: list[Finding] = []
     for one in sorted(found, key=lambda one: one.raised_step):
         if not any(one.raised_step <= first.through for first in told):

@@ -94,6 +94,7 @@ class _LossSpike(Detector):
         grave |= (height > leap) & (x > _LEAP_LEVELS * level) & (known >= _LEVEL) & is_quiet
         levels = np.where(window.positions < UNSETTLED, UNSETTLED_LEVELS, _WANDERING_STARTS)
         is_beyond_doubt = (x > _WANDERING_STARTS * start) & (x > levels * level)
+        is_beyond_doubt &= (window.positions >= UNSETTLED) | (not self._wandering.is_sure)
         grave &= ~self._wandering.at_each(window) | is_beyond_doubt
         return _findings(window, begins, grave, level, top)
 

@@ -22,12 +22,17 @@ _FATAL = re.compile(
 )
 # The launcher's word on the rank that died first. The others then fail in their own ways.
 _KILLED = re.compile(r"failed \(exitcode: -9\) local_rank: (\d+)|exits with return code = -9\b")
-_INTERRUPT = re.compile(r"Received (2|SIGINT|Signals\.SIGINT) death signal|got signal: 2$")
+_INTERRUPT = re.compile(
+    r"Received (2|SIGINT|Signals\.SIGINT) death signal|got signal: 2$"
+    r"|Detected KeyboardInterrupt|Received SIGINT|\^C$"
+)
+# As Lightning, DeepSpeed's launcher and a shell tell it. A scheduler may then say why.
+_TERMINATED = re.compile(r"(?i:received) SIGTERM|(^|line \d+: +\d+ )Terminated( {2,}.*)?$")
 _EXPLAINS_A_KILL = re.compile(r"(?i)CANCELLED|oom.kill|out.of.memory|death signal|^KeyboardInt")
 # Outside a traceback, only lines with one of these need be seen.
 HINTS = (
     "rror|CANCELLED|Watchdog|Killed|fault|of.[Mm]emory|stopping|Abort|death|exits|termin|Traceback"
-    "|xception|oom.kill|exitcode"
+    "|xception|oom.kill|exitcode|SIGTERM|SIGINT|Terminated|KeyboardInt|\\^C"
 )
 # What follows these does not end training.
 _HARMLESS = ("Exception ignored", "Exception in thread", "--- Logging error ---")
@@ -54,6 +59,8 @@ class CrashWatch:
             self._chained = True
         elif _INTERRUPT.search(line[-200:]):
             self.cause, self.in_traceback = self.cause or "KeyboardInterrupt", False
+        elif self.cause is None and _TERMINATED.search(line[-200:]):
+            self.cause = "SIGTERM"
         elif killed := _KILLED.search(line[-2000:]):
             if not _EXPLAINS_A_KILL.search(self.cause or ""):
                 rank = f"Rank {killed[1]} was killed: exit code -9"
@@ -64,10 +71,10 @@ class CrashWatch:
         elif self.in_traceback and _EXCEPTION.fullmatch(line):
             # The first failure is the cause. A launcher then adds its own.
             replaces = self._chained and self.cause != "KeyboardInterrupt"
-            if not self._harmless and (self.cause is None or replaces):
+            if not self._harmless and (self.cause in (None, "SIGTERM") or replaces):
                 self.cause = line[:_LONGEST_CAUSE].rstrip(":")
             self.in_traceback = self._harmless = self._chained = False
-        elif self.cause is None and (found := _FATAL.search(line[-2000:])):
+        elif self.cause in (None, "SIGTERM") and (found := _FATAL.search(line[-2000:])):
             self.cause = found[0][:_LONGEST_CAUSE]
 
     def clear(self) -> None:

@@ -146,7 +146,8 @@ class DictFollower:
         if trains and other and 0 < other.done < other.total and not self._erased:
             self._adopt(other)
         if self._dialect.closing_key in record:
-            self._crash.clear()
+            if not ending_by(self._crash.cause).interrupted:
+                self._crash.clear()
         elif self._bar is None and trains:
             self._note_crash()
         if trains:

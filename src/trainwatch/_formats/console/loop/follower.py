@@ -98,7 +98,9 @@ class LoopFollower:
         finished = recorder.has_ended and (is_far or self._stopped_early)
         draft.ending = ending_by(recorder.crash.cause)._replace(finished=finished)
         has_trained = bool(draft.points.names or recorder.step)
-        draft.launch = Launch(has_trained, watch.seconds - watch.launched or None)
+        draft.launch = Launch(
+            has_trained, watch.seconds - watch.launched or None, clock_runs_on=watch.runs_on
+        )
         if not (recorder.counts_steps or recorder.counts_epochs):
             draft.points.numbering = Numbering.POSITIONAL
         elif recorder.position.is_estimated:

@@ -104,8 +104,9 @@ class Recorder:
         if waiting and self._own_step(waiting, step) is None:
             self._place(waiting, beside)
             waiting = None
+        is_again = self.has_reopened or (step == before and not entry.is_drawn)
         # A job that crashed early in an epoch starts again with no step to do twice.
-        if went_back or (self.has_reopened and self.crash.cause and step != before):
+        if went_back or (self.crash.cause and before is not None and is_again):
             self.points.rewind(step, ending_by(self.crash.cause)._replace(finished=self.has_ended))
             self._losses, self.stopwatch.launched = None, self.stopwatch.seconds
         self.step = step

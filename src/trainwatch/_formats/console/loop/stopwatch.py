@@ -16,6 +16,8 @@ class Stopwatch:
     # Where the present launch began.
     launched: float = 0.0
     seconds_each_step: float | None = None
+    # It goes by the time of day, so it also counts the time between launches.
+    runs_on: bool = False
     _last: Times | None = None
     _elapsed_falls: bool = False
 
@@ -24,6 +26,7 @@ class Stopwatch:
         last, self._last = self._last or Times(times.time_of_day, elapsed=0.0), times
         before = self.seconds
         if times.time_of_day is not None and last.time_of_day is not None:
+            self.runs_on = True
             # Zones and the order of day and month are unknown, so the date is left aside.
             passed = (times.time_of_day - last.time_of_day) % _DAY
             self.seconds += passed if passed < _DAY - 60 else 0.0
