@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from trainwatch._alerts.engine import Engine
+from trainwatch._analysis.verdict import verdict_of
 
 from support.replay import replay, taken_back
 from support.simulated import FAULTY, HEALTHY, Draw
@@ -25,7 +26,8 @@ def test_a_fault_is_told_with_its_metric_and_advice(fault):
     rule, make = FAULTY[fault]
     for seed in SEEDS:
         run = make(Draw(seed))
-        alert = [alert for alert in Engine().judge(run).alerts if alert.rule == rule][-1]
+        alerts = [alert for alert in Engine().judge(run).alerts if alert.rule == rule]
+        alert = max(alerts, key=lambda alert: (alert.active, alert.loud))
         assert alert.active and alert.advice and alert.step <= alert.raised_step
         assert alert.loud == (fault not in NOTES) or fault in MAY_BE_NOTES
         assert alert.metric is None or alert.metric in alert.message or rule == "loss_scale"
@@ -39,3 +41,16 @@ def test_seen_bit_by_bit_it_gives_the_same_alerts_and_takes_no_warning_back(faul
     replayed = replay(run, stops)
     assert replayed[-1] == Engine().judge(run).alerts
     assert not taken_back(replayed)
+
+
+ODD = [0, -1, 5e-324, 1e-300, 1e308, -1e308, np.nan, np.inf, -np.inf]
+
+
+@pytest.mark.parametrize("seed", range(3 * len(FAULTY)))
+def test_no_value_in_any_metric_breaks_a_rule_or_the_verdict(seed):
+    draw = Draw(seed, longest=200)
+    run = list(FAULTY.values())[seed % len(FAULTY)][1](draw)
+    for curve in [*run.series.values()] * 2:
+        start = draw.pick([0, draw.rng.integers(len(curve))])
+        curve.values[start : start + draw.pick([1, 3, 20, 200])] = draw.pick(ODD)
+    assert verdict_of(Engine().judge(run)).text

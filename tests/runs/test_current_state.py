@@ -57,7 +57,8 @@ def test_rotation_is_routine(tmp_path):
 def test_a_deleted_save_holds_for_a_moment_or_if_it_ended_the_run(tmp_path, is_last, later):
     control = {"TrainerControl": {"args": {"should_training_stop": is_last}}}
     save(tmp_path, history(50), at=NOW - 9)
-    newest, clock = save(tmp_path, history(200), at=NOW, stateful_callbacks=control), Clock()
+    newest = save(tmp_path, history(200), at=NOW, stateful_callbacks=control, max_steps=200)
+    clock = Clock()
     pipeline = following(tmp_path, clock=clock)
     pipeline.refresh()
     shutil.rmtree(newest)

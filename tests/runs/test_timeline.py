@@ -230,6 +230,7 @@ def test_a_stop_that_the_log_announces_is_no_stall_and_no_finish(tmp_path, endin
 
 def test_a_launch_that_died_before_its_first_step_is_listed(tmp_path):
     slurm_logs(tmp_path)
+    save(tmp_path, history(1000), NOW)
     write(tmp_path / "slurm-9.out", TRACEBACK, NOW - 1000)
     events = [moment.event for moment in timeline_of(read_one(tmp_path))]
     assert events == ["start", "crash", "resume", "stop", "crash", "resume", "end"]

@@ -20,7 +20,7 @@ async def test_the_overview_tells_progress_health_and_the_checkpoint_to_keep(run
             "40%",
             "1 steps/s",
             "ETA 10m",
-            "data 0s old",
+            "data under 2s old",
             "eval_accuracy",
             "learning_rate",
             "Best: checkpoint-300",

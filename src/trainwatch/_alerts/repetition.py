@@ -33,6 +33,8 @@ def repeats(history: History) -> Suspicion | None:
     """The latest records are there again, a fixed number of records earlier."""
     values = history.values[-_LONGEST_EPOCH:]
     latest = values[-_MATCHED:].tolist()
+    if not all(map(math.isfinite, latest)):
+        return None
     # A converged run may come near by itself, so only one that has not moved is allowed a jitter.
     spread = max(latest) - min(latest)
     has_not_moved = abs(history.level(0, _MATCHED / len(history.values)) - latest[-1]) <= spread

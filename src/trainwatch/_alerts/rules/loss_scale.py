@@ -48,7 +48,7 @@ def _by_count(context: RuleContext, scale: Series, skips: Series) -> Iterator[Fi
         for end in ends:
             first = end - _RECORDS + 1
             low = scale.between(int(steps[first]), int(steps[end]))
-            skipped = counts[first + 1 : end + 1].sum()
+            skipped = sum(counts[first + 1 : end + 1].tolist())
             if (
                 len(low)
                 and low.max() <= _FLOOR

@@ -123,7 +123,10 @@ def check(context: RuleContext) -> list[Finding]:
         for seen in context.sightings(loss, _flatness, run.max_steps, least):
             found += _of_flat_loss(context, seen)
         for seen in context.sightings(context.eval_loss, _chance, run.max_steps):
-            is_told = any(f.severity != "info" and f.raised_step < seen.raised.step for f in found)
+            is_told = any(
+                f.active and f.severity != "info" and f.raised_step < seen.raised.step
+                for f in found
+            )
             if not is_told and not has_improved(run, seen.raised.step):
                 found.append(seen.told("warning", _AT_CHANCE, _OF_FLATNESS))
     return without_echoes(found)
