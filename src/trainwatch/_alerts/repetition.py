@@ -7,9 +7,10 @@ import math
 import numpy as np
 
 from trainwatch._alerts import digits
-from trainwatch._alerts.review import History, Suspicion
+from trainwatch._alerts.review import History, Review, Suspicion
 
-FIRST_LOOK = 16
+# A search for repeats costs more than most looks, and so comes less often.
+_FIRST_LOOK, _GROWTH = 16, 1.4
 # A repeat proves something only in values with so many digits.
 _LEAST_DIGITS = 3
 # So many records must match, and so many of them differ from each other.
@@ -25,11 +26,23 @@ def is_constant(history: History) -> Suspicion | None:
     return Suspicion(0, {}) if is_so and set(history.sample(0)) == {first} else None
 
 
+def _has_moved(history: History) -> bool:
+    return bool(history.values[0] != history.values[-1])
+
+
+def constancy() -> Review:
+    return Review(is_constant, _FIRST_LOOK, is_ruled_out=_has_moved)
+
+
+def periodicity() -> Review:
+    return Review(_repeats, _FIRST_LOOK, _GROWTH)
+
+
 def is_precise(value: float) -> bool:
     return math.isfinite(value) and digits.significant(value) >= _LEAST_DIGITS
 
 
-def repeats(history: History) -> Suspicion | None:
+def _repeats(history: History) -> Suspicion | None:
     """The latest records are there again, a fixed number of records earlier."""
     values = history.values[-_LONGEST_EPOCH:]
     latest = values[-_MATCHED:].tolist()
@@ -37,7 +50,7 @@ def repeats(history: History) -> Suspicion | None:
         return None
     # A converged run may come near by itself, so only one that has not moved is allowed a jitter.
     spread = max(latest) - min(latest)
-    has_not_moved = abs(history.level(0, _MATCHED / len(history.values)) - latest[-1]) <= spread
+    has_not_moved = abs(float(history.values[0]) - latest[-1]) <= 2 * spread
     jitter = _JITTER * spread if has_not_moved else 0.0
     earlier = values[_MATCHED - 1 : -2]
     with np.errstate(all="ignore"):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from trainwatch._alerts.detector import Episode, EpisodeFinder
-from trainwatch._model.series import Floats, Ints, Series
+from trainwatch._model.series import END_OF_STEPS, Floats, Ints, Series
 
 _SAMPLES = 64
 _PARTS = 20
@@ -58,10 +58,15 @@ class Review(EpisodeFinder):
     """Its looks fall at fixed lengths, so a run gives the same episodes however it was batched."""
 
     def __init__(
-        self, judge: Callable[[History], Suspicion | None], first_look: int, growth: float = _GROWTH
+        self,
+        judge: Callable[[History], Suspicion | None],
+        first_look: int,
+        growth: float = _GROWTH,
+        is_ruled_out: Callable[[History], bool] = lambda history: False,
     ) -> None:
         super().__init__()
         self._judge, self._due, self._growth = judge, first_look, growth
+        self._is_ruled_out = is_ruled_out
         self._episodes: list[Episode] = []
         self._last_suspected = 0
 
@@ -69,8 +74,12 @@ class Review(EpisodeFinder):
         self.lineage, self._seen = series.lineage, len(series)
         while (count := self._due) <= len(series):
             self._due = max(int(count * self._growth), count + 1)
-            suspicion = self._judge(History(series.steps[:count], series.values[:count]))
+            history = History(series.steps[:count], series.values[:count])
             is_open = bool(self._episodes) and self._episodes[-1].active
+            if not is_open and self._is_ruled_out(history):
+                self._due = END_OF_STEPS
+                break
+            suspicion = self._judge(history)
             if suspicion:
                 self._last_suspected = count
                 if not is_open:

@@ -9,14 +9,13 @@ import numpy as np
 
 from trainwatch._alerts import repetition
 from trainwatch._alerts.detector import Streak
-from trainwatch._alerts.review import Review
 from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sign
 from trainwatch._alerts.solved import has_solved_its_task
 
 _LENGTH, _CALM = 10, 2
 _ALL_ALIKE, _NO_SPREAD = (partial(np.equal, value) for value in (1, 0))
 _CONSTANT = Sign(
-    partial(Review, repetition.is_constant, repetition.FIRST_LOOK),
+    repetition.constancy,
     "warning",
     "{name} has been exactly {first} in every record.",
     "Print completions with their rewards, and check the reward function.",

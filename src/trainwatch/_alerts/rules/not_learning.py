@@ -38,13 +38,13 @@ _OF_STANDSTILL = "Check that the optimizer has the model's parameters and steps,
 _OF_FLATNESS = "Check the labels and the learning rate, then try to overfit a single batch."
 _AT_CHANCE = "{name} has stayed near {level}, which is chance among {classes} classes."
 _CONSTANT = Sign(
-    partial(Review, repetition.is_constant, repetition.FIRST_LOOK),
+    repetition.constancy,
     "warning",
     "{name} has been exactly {first} in every record.",
     _OF_STANDSTILL,
 )
 _REPEATING = Sign(
-    partial(Review, repetition.repeats, repetition.FIRST_LOOK),
+    repetition.periodicity,
     "warning",
     "{name} repeats every {period} records, so the weights are not changing.",
     _OF_STANDSTILL,
@@ -52,11 +52,11 @@ _REPEATING = Sign(
 
 
 def _is_flat(max_steps: int | None, least_records: int, history: History) -> Suspicion | None:
+    if not has_had_time(history, max_steps, least_records):
+        return None
     count = len(history.values)
     opening, level = history.level(0, _OPENING / count), history.level(1 - _QUARTER)
     if not 0 < level / _ABOVE_CHANCE <= opening <= level * _ABOVE_CHANCE:
-        return None
-    if not has_had_time(history, max_steps, least_records):
         return None
     scatter = statistics.pstdev(history.sample(_QUARTER) or [0.0])
     is_steady = scatter * (1 + _DOUBT / count) < _SCATTER_AT_CHANCE * level
@@ -70,8 +70,15 @@ def _is_flat(max_steps: int | None, least_records: int, history: History) -> Sus
     return Suspicion(0, {"level": level, "classes": classes})
 
 
+def _has_fallen(history: History) -> bool:
+    first, latest = history.values[:_OPENING].tolist(), history.values[-_OPENING:].tolist()
+    return bool(max(latest) * _ABOVE_CHANCE < min(first))
+
+
 def _flatness(max_steps: int | None, least_records: int) -> Review:
-    return Review(partial(_is_flat, max_steps, least_records), _FLAT_RECORDS)
+    return Review(
+        partial(_is_flat, max_steps, least_records), _FLAT_RECORDS, is_ruled_out=_has_fallen
+    )
 
 
 def _evaluates_at_chance(max_steps: int | None, history: History) -> Suspicion | None:

@@ -33,6 +33,8 @@ def _has_no_floor(history: History) -> Suspicion | None:
 
 
 def _has_no_ceiling(history: History) -> Suspicion | None:
+    if not history.values[-1] > _NOT_SMALL:
+        return None
     count = len(history.values)
     # The least, since a norm may flit between tiny and large once most batches are learnt.
     now = min(history.sample(1 - max(_LATEST_SHARE, _LEAST_LATEST / count)), default=0.0)
