@@ -22,6 +22,7 @@ from trainwatch._model.training import Training
 from trainwatch._text.formatting import number
 
 _MOST_DISSENTERS = 8
+LAST_GOOD, TO_RESUME = "The last good checkpoint", "To resume:"
 
 
 class Row(NamedTuple):
@@ -130,12 +131,10 @@ def advise(run: Run, best: Best | None) -> Advice:
     good = next(reversed(_before_failure(run)), None) if failure else None
     if failure:
         which = f"is {name_of(good)}" if good else "is not on disk"
-        lines.append(
-            f"The last good checkpoint before the {failure.what} at step {failure.step:,} {which}."
-        )
+        lines.append(f"{LAST_GOOD} before the {failure.what} at step {failure.step:,} {which}.")
     resumed = to_resume_from(run) if run.status in ("failed", "stopped") else None
     if resumed and resumed.resume_form:
-        lines.append(f"To resume: {resume_argument(resumed)}")
+        lines.append(f"{TO_RESUME} {resume_argument(resumed)}")
     checkpoints = list(run.checkpoints)
     if best and best.checkpoint and best.checkpoint not in checkpoints:
         checkpoints = sorted([*checkpoints, best.checkpoint], key=lambda c: c.step)

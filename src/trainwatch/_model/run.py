@@ -213,7 +213,9 @@ class Run:
     @cached_property
     def main_score(self) -> str | None:
         """Its first evaluation that is no loss, and says something by itself."""
-        names = (name for name in self.metric_names if is_score(name) and not is_loss(name))
+        names = [name for name in self.metric_names if is_score(name) and not is_loss(name)]
+        if self.training is Training.PREFERENCE:  # Its accuracy on tokens is beside the point.
+            names = [n for n in names if n == f"eval_{self.roles.preference_accuracy}"]
         return next(
             (name for name in names if not is_one_half(name) and name != self.roles.eval_reward),
             None,

@@ -60,7 +60,7 @@ def _body(event: Event) -> Iterator[str]:
     yield f"On {socket.gethostname()}, {when}"
     resumed = advisor.to_resume_from(event.run)
     if resumed and event.run.status != "finished":
-        yield f"To resume: {advisor.resume_argument(resumed)}"
+        yield f"{advisor.TO_RESUME} {advisor.resume_argument(resumed)}"
 
 
 def run_command(command: str, event: Event, timeout: float = TIMEOUT_SECONDS) -> None:
