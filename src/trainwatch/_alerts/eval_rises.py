@@ -64,9 +64,7 @@ class _Rise(Detector):
         improves = (x == x) & ~(x >= best)
         positions = window.positions
         best_at = self._best_at.before_each(window, np.where(improves, positions, np.nan))
-        floor = x
-        for back in range(1, self._length):
-            floor = np.minimum(floor, rolling.before(x, back))
+        floor = rolling.latest(x, self._length).min(axis=0)
         # A curve that jumps about has a lucky best. Its falls from peaks show by how much.
         falls = np.maximum(rolling.before(x) - x, 0.0)
         peaked = rolling.before(x, 2) < rolling.before(x)

@@ -22,6 +22,11 @@ def before(values: Floats, count: int = 1) -> Floats:
     return np.concatenate([np.full(min(count, len(values)), np.nan), values[:-count]])
 
 
+def latest(values: Floats, count: int) -> Floats:
+    """A row for each of the last few points, the newest first. Any count will do, and NaN stays."""
+    return np.array([values, *(before(values, back) for back in range(1, count))])
+
+
 def _doubling(combine: Any, values: Floats, width: int) -> Floats:
     reach = 1
     while reach < min(width, len(values)):

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from trainwatch._alerts.detector import Episode, EpisodeFinder
 from trainwatch._model import metrics
 from trainwatch._model.run import Alert, Gpu, Run, Severity
-from trainwatch._model.series import Point, Series
+from trainwatch._model.series import Floats, Point, Series
 from trainwatch._model.training import Training
 from trainwatch._text.formatting import number
 
-_DIGITS = 3
+_DIGITS, _PEAK_SAMPLES = 3, 64
 
 
 class Finding(NamedTuple):
@@ -159,6 +159,11 @@ class Rule(NamedTuple):
     begins_at_best: bool = False
     # It compares a curve with its own past, which tells nothing once a new fold has begun.
     within_one_fold: bool = False
+
+
+def sampled_peak(values: Floats) -> float:
+    """Of a smooth curve that is not empty, at the same cost for any length."""
+    return float(values[:: len(values) // _PEAK_SAMPLES + 1].max())
 
 
 def value_near(series: Series | None, step: int) -> float | None:

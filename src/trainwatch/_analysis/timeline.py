@@ -31,7 +31,7 @@ class Durations(NamedTuple):
 
 def checkpoint_before(run: Run, first_step: int, kept_step: int | None = None) -> int:
     """The step that a launch went on from, given the first that it logged."""
-    loss = run.get(run.roles.loss or run.roles.reward)
+    loss = run.training_curve
     point = loss.latest(first_step - 1) if loss else None
     logged = kept_step or (point.step if point else 0)
     saved = [c.step for c in run.checkpoints if not c.stale]
@@ -71,7 +71,7 @@ def durations_of(run: Run) -> Durations:
 def _resumed_from(run: Run, launch: LaunchSpan) -> int:
     if launch.checkpoint_step is not None:
         return launch.checkpoint_step
-    loss, first = run.get(run.roles.loss or run.roles.reward), launch.first_step or 0
+    loss, first = run.training_curve, launch.first_step or 0
     is_resume = launch.kept_step or (launch.kept_step is None and loss and loss.first.step < first)
     return checkpoint_before(run, first, launch.kept_step) if is_resume else 0
 

@@ -42,7 +42,7 @@ def verdict_of(run: Run, with_note: bool = True) -> Verdict:
     shown = trends[:1] if note or history else trends[:2]
     told = "; ".join(map(_told, shown))
     if run.training is Training.DIFFUSION and not trends and (loss := run.get(run.roles.loss)):
-        told = f"{loss.name} is near {number(loss.smoothed.last.value, 2)}, and flat by nature"
+        told = f"{loss.name} is near {number(loss.last_smoothed, 2)}, and flat by nature"
     text = f"{doubt or _all_clear(run)}{': ' + told if told else ''}.{history}"
     text = " ".join(filter(None, (text, note) if doubt else (note, text)))
     return Verdict(alert.severity if alert else None, text, doubt is None and alert is None)

@@ -207,8 +207,7 @@ class CurveBuilder:
         series = loss.series()
         if kept := series.latest(self.launch_step - 1):
             return kept.step
-        first, second = series.first.step, series.point(min(1, len(series) - 1)).step
-        return 0 if first <= second - first or len(series) == 1 else None
+        return 0 if series.is_from_scratch or len(series) == 1 else None
 
     def _column(self, name: str) -> Column:
         if name not in self._columns:

@@ -256,9 +256,14 @@ class Run:
         return self.get(name) or self.get(self.quantities.get(quantity(name, Roles())))
 
     @property
+    def training_curve(self) -> Series | None:
+        """The one that has a point at each of its records."""
+        return self.get(self.roles.loss or self.roles.reward)
+
+    @property
     def stride(self) -> int:
         """The steps between its last two records."""
-        main = self.get(self.roles.loss) or self.get(self.roles.reward)
+        main = self.training_curve
         return main.last.step - main.point(-2).step if main and len(main) > 1 else self.step or 0
 
     @property

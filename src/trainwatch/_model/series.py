@@ -95,6 +95,11 @@ class Series:
         return Extremes(lowest, highest, bad)
 
     @property
+    def is_from_scratch(self) -> bool:
+        """Its first point is no further in than one stride."""
+        return len(self) > 1 and self.first.step <= self.point(1).step - self.first.step
+
+    @property
     def is_constant(self) -> bool:
         """It has had time to move, and has not."""
         values = self.values
@@ -107,6 +112,12 @@ class Series:
     def smoothing(self) -> int:
         """How many points each of `smoothed` is the mean of."""
         return min(max(len(self) // _SMOOTHED_STRETCHES, 1), _WIDEST_SMOOTHING)
+
+    @property
+    def last_smoothed(self) -> float:
+        """The last of `smoothed`, without a pass over all the rest."""
+        latest = list(filter(math.isfinite, self.values[-self.smoothing :].tolist()))
+        return sum(latest) / len(latest) if latest else math.nan
 
     @cached_property
     def smoothed(self) -> Series:

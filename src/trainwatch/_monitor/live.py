@@ -109,10 +109,12 @@ class Monitor:
 
     def _poll_seconds(self) -> float:
         runs = self.snapshot.runs
+        if self._options.poll:
+            return self._options.poll
         if len(runs) > _MANY_RUNS:
-            return self._options.poll or 2 * POLL_SECONDS
+            return 2 * POLL_SECONDS
         is_costly = any(source.traits.is_costly_to_poll for run in runs for source in run.sources)
-        return self._options.poll or (_COSTLY_POLL_SECONDS if is_costly else POLL_SECONDS)
+        return _COSTLY_POLL_SECONDS if is_costly else POLL_SECONDS
 
     def _catch_up(self) -> None:
         tracker, version = self._pipeline.tracker, self._pipeline.tracker.version

@@ -18,7 +18,7 @@ _LOGGING_LAG_SECONDS = 1.0
 
 def with_steps(run: Run, saves: Sequence[Checkpoint]) -> list[Checkpoint]:
     """Without those that cannot be placed."""
-    numbered = [c for c in saves if c.is_estimated and c.step != NO_STEP]
+    numbered = {c for c in saves if c.is_estimated and c.step != NO_STEP}
     if numbered and run.epoch is not None and max(c.step for c in numbered) <= run.epoch + 1:
         saves = [c._replace(step=NO_STEP, epoch=c.step) if c in numbered else c for c in saves]
     if (epochs := run.get("epoch")) and epochs.first.value == 0:

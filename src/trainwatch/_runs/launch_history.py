@@ -8,10 +8,8 @@ from collections.abc import Sequence
 from trainwatch._model.curves import times_from
 from trainwatch._model.launch_span import Ending, LaunchSpan
 from trainwatch._model.log import Log
+from trainwatch._runs.launches import TOGETHER_SECONDS
 from trainwatch._runs.ownership.in_folder import same_stem
-
-# The files of one launch stop being written within this long of each other.
-_TOGETHER_SECONDS = 60.0
 
 
 def launches_of(logs: Sequence[Log], stride: int) -> tuple[LaunchSpan, ...]:
@@ -61,7 +59,7 @@ def _account(logs: list[Log], stride: int) -> list[LaunchSpan]:
     written = 0.0
     for log in sorted(logs, key=lambda log: (log.written, log.key)):
         spans = _spans(log)
-        is_beside = account and log.written - written < _TOGETHER_SECONDS
+        is_beside = account and log.written - written < TOGETHER_SECONDS
         if is_beside and _begin_alike(account[-1], spans[-1], stride):
             earlier = max(account[:-1], spans[:-1], key=len)
             account = [*earlier, _joined(account[-1], spans[-1])]

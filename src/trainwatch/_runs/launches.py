@@ -11,8 +11,8 @@ from trainwatch._model.log import Log
 from trainwatch._model.series import END_OF_STEPS, NO_STEP
 from trainwatch._runs.ownership.agreement import agreement
 
-# A log that is written this long after another's end shows that training went on.
-_WENT_ON_SECONDS = 60.0
+# The logs of one launch stop being written within this long of each other.
+TOGETHER_SECONDS = 60.0
 
 
 class Part(NamedTuple):
@@ -58,7 +58,7 @@ def is_last_word(part: Part, current: list[Part]) -> bool:
     log = part.log
     later = [o.log for o in current if o.log.written > log.written and o.log.launch.has_trained]
     if log.step is None or log.positional:
-        return not any(other.written > log.written + _WENT_ON_SECONDS for other in later)
+        return not any(other.written > log.written + TOGETHER_SECONDS for other in later)
     return not any((other.step or 0) > log.step + 1 and not other.positional for other in later)
 
 
@@ -109,8 +109,6 @@ def _first_step_of(log: Log) -> int:
     """Where its latest launch began, or NO_STEP if that started from scratch."""
     if log.curves.launch_step is None:
         return END_OF_STEPS
-    if log.loss and len(log.loss) > 1 and not log.curves.resumes:
-        first, second = log.loss.steps[:2].tolist()
-        if first <= second - first:
-            return NO_STEP
+    if log.loss and log.loss.is_from_scratch and not log.curves.resumes:
+        return NO_STEP
     return log.curves.launch_step

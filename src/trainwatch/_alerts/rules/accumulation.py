@@ -6,12 +6,7 @@ import math
 import statistics
 from collections.abc import Iterator
 
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-    mean_until,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, mean_until
 
 # The first so many evaluations are compared with the mean of the last few losses before each.
 _EVALUATIONS, _LOSSES = 4, 4

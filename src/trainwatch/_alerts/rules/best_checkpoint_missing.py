@@ -6,11 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext
 from trainwatch._analysis import advisor
 from trainwatch._model.run import Best, Run, Severity
 

@@ -7,12 +7,7 @@ from functools import partial
 
 from trainwatch._alerts.echoes import without_echoes
 from trainwatch._alerts.review import History, Review, Suspicion
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-    Sign,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sign
 from trainwatch._model.run import Severity
 
 _FIRST_LOOK, _OPENING, _RECENT = 16, 0.15, 0.15

@@ -5,11 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext
 
 _ADVICE = (
     (r"cuda out of memory|outofmemory", "Lower the batch size or length, or checkpoint gradients."),

@@ -11,13 +11,7 @@ from trainwatch._alerts import rolling, warm_up
 from trainwatch._alerts.detector import Detector, Episode, Findings, Running, Start, Window
 from trainwatch._alerts.eval_rises import LARGE, rises, training_rose
 from trainwatch._alerts.noise import UNSETTLED, UNSETTLED_LEVELS, Wandering, is_averaged
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-    Sighting,
-    mean_until,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sighting, mean_until
 from trainwatch._model.series import Flags, Floats, Ints, Series
 
 
@@ -112,8 +106,8 @@ def _has_risen(
     risen = lasting | ((level - best > needed) & (known >= _SUSTAINED))
     needed = np.where(lasting, np.minimum(needed, smaller), needed)
     if risen.any():
-        latest = [x, *(rolling.before(x, back) for back in range(1, _SUSTAINED))]
-        risen &= np.sum(np.array(latest) > best + _OVER * needed, axis=0) >= _MOST_OF_THEM
+        is_up = rolling.latest(x, _SUSTAINED) > best + _OVER * needed
+        risen &= is_up.sum(axis=0) >= _MOST_OF_THEM
     return risen, needed
 
 

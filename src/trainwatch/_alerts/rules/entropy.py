@@ -5,10 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from trainwatch._alerts.review import History, Review, Suspicion
-from trainwatch._alerts.rule import (
-    Rule,
-    Sign,
-)
+from trainwatch._alerts.rule import Rule, Sign
 
 _FIRST_LOOK, _OPENING, _RECENT = 12, 5, 5
 # Of its opening level. A healthy policy loses most of its entropy, or may double it.

@@ -13,12 +13,7 @@ from trainwatch._alerts.detector import Streak
 from trainwatch._alerts.echoes import without_echoes
 from trainwatch._alerts.progress import has_had_time, has_improved
 from trainwatch._alerts.review import History, Review, Suspicion
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-    Sighting,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sighting, sampled_peak
 from trainwatch._model.series import Flags, Floats
 
 # So many repeats, after the first value.
@@ -27,7 +22,7 @@ _REPEATS = 3
 # have some and follow a move of this share.
 _MANY_DIGITS, _SOME_DIGITS, _ABRUPT = 6, 3, 0.02
 # Below this share of its peak, a schedule has run out and nothing should move.
-_SPENT_RATE, _RATE_SAMPLES = 0.01, 64
+_SPENT_RATE = 0.01
 # A speech model emits only blanks at first. It is allowed this share of the planned steps, or
 # with no plan so many evaluations.
 _LEAST_BLANK, _BLANK_SHARE, _BLANK_WITHOUT_PLAN = 4, 0.4, 12
@@ -49,8 +44,7 @@ def _is_explained(context: RuleContext, seen: Sighting) -> bool:
     if not (precise or (abrupt and digits.significant(value) >= _SOME_DIGITS)):
         return True
     rates = context.rate.between(0, seen.began.step) if context.rate else np.empty(0)
-    peak = rates[:: len(rates) // _RATE_SAMPLES + 1].max(initial=0)
-    return bool(moved_from and len(rates) and rates[-1] < _SPENT_RATE * peak)
+    return bool(moved_from and len(rates) and rates[-1] < _SPENT_RATE * sampled_peak(rates))
 
 
 def _is_all_wrong(max_steps: int | None, history: History) -> Suspicion | None:
@@ -59,8 +53,8 @@ def _is_all_wrong(max_steps: int | None, history: History) -> Suspicion | None:
     scale = _PERCENT if history.values[-1] > high else 1
     if not values or min(values) < low * scale or not history.values[-1] <= high * scale:
         return None
-    has_had_time = history.steps[-1] >= _BLANK_SHARE * max_steps if max_steps else False
-    is_due = has_had_time or len(history.values) >= _BLANK_WITHOUT_PLAN * (2 if max_steps else 1)
+    is_far_in = history.steps[-1] >= _BLANK_SHARE * max_steps if max_steps else False
+    is_due = is_far_in or len(history.values) >= _BLANK_WITHOUT_PLAN * (2 if max_steps else 1)
     return Suspicion(0, {}) if is_due else None
 
 

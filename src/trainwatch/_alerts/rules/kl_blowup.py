@@ -10,12 +10,7 @@ from trainwatch._alerts import rolling
 from trainwatch._alerts.detector import Detector, Episode, Findings, Streak, Window
 from trainwatch._alerts.echoes import without_echoes
 from trainwatch._alerts.review import History, Review, Suspicion
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-    Sign,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sign
 
 # A sudden blow-up: so many records above this, and so many times the usual of those before.
 _LENGTH, _HIGH, _SUDDEN, _USUAL_WIDTH = 3, 10.0, 100, 32
@@ -36,7 +31,7 @@ class _Blowup(Detector):
         # A geometric mean, which lone spikes hardly move.
         usual = np.exp(rolling.mean(rolling.finite(np.log(np.maximum(x, _TINY))), _USUAL_WIDTH))
         usual = rolling.before(usual, _LENGTH)
-        floor = np.minimum.reduce([x, *(rolling.before(x, back) for back in range(1, _LENGTH))])
+        floor = rolling.latest(x, _LENGTH).min(axis=0)
         calm = rolling.in_a_row(x < _HIGH, _LENGTH)
 
         def episode_at(at: int) -> Episode:

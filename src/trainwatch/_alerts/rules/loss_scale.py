@@ -7,13 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from trainwatch._alerts.detector import Streak
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-    Sighting,
-    Sign,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sighting, Sign
 from trainwatch._model.series import Flags, Floats, Series
 
 _FLOOR, _RECORDS, _CALM = 1.0, 3, 2

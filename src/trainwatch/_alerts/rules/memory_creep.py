@@ -8,12 +8,7 @@ from itertools import pairwise
 
 from trainwatch._alerts.echoes import without_echoes
 from trainwatch._alerts.review import History, Review, Suspicion
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-    Sign,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sign
 from trainwatch._model.run import Severity
 
 _FIRST_LOOK, _STRETCHES = 30, 6

@@ -10,13 +10,7 @@ from trainwatch._alerts import rolling
 from trainwatch._alerts.detector import Detector, Episode, Findings, Running, Window
 from trainwatch._alerts.echoes import without_echoes
 from trainwatch._alerts.eval_rises import training_rose
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-    Sighting,
-    Sign,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sighting, Sign
 from trainwatch._model import metrics
 
 # So many evaluations in a row make a level, high and low. A small set gives lucky ones.
@@ -35,9 +29,9 @@ class _MetricCollapse(Detector):
 
     def examine(self, window: Window) -> Findings:
         x = window.values
-        lags = [x, *(rolling.before(x, back) for back in range(1, _HIGH_FOR))]
-        best = self._best.before_each(window, rolling.finite(np.minimum.reduce(lags)))
-        low = np.maximum.reduce(lags[:_LOW_FOR])
+        lags = rolling.latest(x, _HIGH_FOR)
+        best = self._best.before_each(window, rolling.finite(lags.min(axis=0)))
+        low = lags[:_LOW_FOR].max(axis=0)
         begins = (best >= _LEAST_LEVEL) & (low < _COLLAPSED * best)
 
         def episode_at(at: int) -> Episode:

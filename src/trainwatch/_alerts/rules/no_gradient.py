@@ -8,13 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from trainwatch._alerts.detector import Streak
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-    mean_until,
-    value_near,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, mean_until, sampled_peak, value_near
 from trainwatch._alerts.solved import has_solved_its_task
 from trainwatch._model.series import Flags, Floats
 
@@ -28,7 +22,7 @@ _LEARNT = 1e-3
 _ZERO_RATES = 5
 # A schedule has glided down if it got below this share of its peak, or fell so in two records.
 _OF_PEAK, _FALLING = 0.02, 0.75
-_LAST_DIGITS, _RATE_SAMPLES = (1e-4, 1e-5, 1e-6), 64
+_LAST_DIGITS = (1e-4, 1e-5, 1e-6)
 _NEAR_LN2, _PINNED_RECORDS, _PINNED_STEPS = 0.001, 8, 20
 _NOTHING = 1e-9
 
@@ -63,7 +57,7 @@ def _has_glided_down(rates: Floats) -> bool:
     """A schedule glides down to zero, and a log may round the last of it away."""
     if len(rates) <= 2:
         return False
-    peak, last = rates[:: len(rates) // _RATE_SAMPLES + 1].max(), rates[-1]
+    peak, last = sampled_peak(rates), rates[-1]
     rounded = last in _LAST_DIGITS and last < peak
     return bool(last < _OF_PEAK * peak or last < _FALLING * rates[:-2][-1] or rounded)
 

@@ -11,14 +11,7 @@ import numpy as np
 
 from trainwatch._alerts.detector import Streak
 from trainwatch._alerts.echoes import without_echoes
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-    Sighting,
-    Sign,
-    value_near,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sighting, Sign, value_near
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Kind
 from trainwatch._model.series import Flags, Floats, Series

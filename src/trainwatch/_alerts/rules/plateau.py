@@ -6,10 +6,7 @@ import math
 from functools import partial
 
 from trainwatch._alerts.review import History, Review, Suspicion
-from trainwatch._alerts.rule import (
-    Rule,
-    Sign,
-)
+from trainwatch._alerts.rule import Rule, Sign
 
 _FIRST_LOOK, _GROWTH = 128, 1.25
 # The last two quarters of the run have means within this share of each other.

@@ -6,13 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from trainwatch._alerts.detector import Episode
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-    Sighting,
-    mean_until,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sighting, mean_until
 from trainwatch._analysis.timeline import checkpoint_before
 
 _BEFORE, _AFTER = 16, 4

@@ -10,12 +10,7 @@ import numpy as np
 from trainwatch._alerts import rolling
 from trainwatch._alerts.detector import Detector, Episode, Findings, Running, Window
 from trainwatch._alerts.noise import deviation
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-    Sign,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sign
 
 
 class _Widths(NamedTuple):

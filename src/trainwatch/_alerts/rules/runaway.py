@@ -5,10 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from trainwatch._alerts.review import History, Review, Suspicion
-from trainwatch._alerts.rule import (
-    Rule,
-    Sign,
-)
+from trainwatch._alerts.rule import Rule, Sign
 
 _FIRST_LOSS_LOOK, _FIRST_NORM_LOOK = 5, 16
 # A likelihood may be far below zero, and levels off. A runaway is so many times its first size,

@@ -8,12 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from trainwatch._alerts.detector import Episode
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-    Sighting,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sighting
 from trainwatch._analysis.timeline import checkpoint_before
 
 _AFTER = 3

@@ -11,12 +11,7 @@ import numpy as np
 from trainwatch._alerts import rolling
 from trainwatch._alerts.detector import Detector, Episode, Findings, Window
 from trainwatch._alerts.review import History, Review, Suspicion
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-    Sign,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sign
 from trainwatch._model.series import Flags, Floats
 
 # Slow is so many times the usual, for at least this long. It is over below the last.

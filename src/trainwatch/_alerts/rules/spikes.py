@@ -16,12 +16,7 @@ from trainwatch._alerts.noise import (
     is_averaged,
     logs_window_means,
 )
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-    Sign,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sign
 from trainwatch._model.series import Flags, Floats
 
 # The level is the mean of so many records before, and the top the highest of so many.

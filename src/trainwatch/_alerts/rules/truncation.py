@@ -6,12 +6,7 @@ from functools import partial
 
 from trainwatch._alerts.echoes import without_echoes
 from trainwatch._alerts.review import History, Review, Suspicion
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-    Sign,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sign
 
 _FIRST_LOOK, _OPENING, _RECENT = 10, 0.2, 6
 # Shares of completions that are cut off.

@@ -8,13 +8,7 @@ from functools import partial
 
 from trainwatch._alerts import digits
 from trainwatch._alerts.detector import Streak
-from trainwatch._alerts.rule import (
-    Finding,
-    Rule,
-    RuleContext,
-    Sighting,
-    value_near,
-)
+from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sighting, value_near
 from trainwatch._alerts.rules.non_finite import hides_nan
 
 _LENGTH, _CALM, _BEFORE = 4, 3, 8

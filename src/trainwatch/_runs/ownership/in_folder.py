@@ -10,6 +10,7 @@ import numpy as np
 
 from trainwatch._model.log import Log
 from trainwatch._model.series import Series
+from trainwatch._runs.launches import TOGETHER_SECONDS
 from trainwatch._runs.ownership.agreement import agreement, mostly, retells
 
 # A bare traceback is the job's own only in a file that is called like its output.
@@ -17,7 +18,6 @@ _JOB_OUTPUT = re.compile(
     r"(?i)^(slurm|nohup|train|std|out|err|job|debug|log\b)|\.(out|err|[oe]\d+)$"
 )
 _AROUND = 3
-_SAME_END_SECONDS = 60.0
 _SAME_LEVEL = 0.1
 
 
@@ -132,6 +132,6 @@ def _is_its_console(console: Log, run: list[Log], same_total: bool) -> bool:
         return any(member.traits.framework == framework for member in run)
     if same_total and console.progress.max_steps is not None:
         return True
-    ended = any(m.ending.finished and m.written <= console.written + _SAME_END_SECONDS for m in run)
+    ended = any(m.ending.finished and m.written <= console.written + TOGETHER_SECONDS for m in run)
     total_is_sure = any(member.traits.family and member.traits.counts_training for member in run)
     return _is_job_output(console) and not ended and (same_total or not total_is_sure)
