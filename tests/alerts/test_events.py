@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from trainwatch._alerts.engine import Engine
-from trainwatch._model.run import Alert, Snapshot
+from trainwatch._model.run import Alert, Snapshot, Timing
 from trainwatch._monitor.events import Event, EventFinder
 from trainwatch._reports import notify
 
@@ -41,6 +41,15 @@ def test_each_episode_and_each_ending_is_told_once():
 def test_at_the_start_only_what_is_still_active_is_told():
     resolved = SPIKE._replace(rule="divergence", active=False)
     assert urgent(EventFinder(), resolved, SPIKE, status="finished") == ["loss_spike"]
+
+
+@pytest.mark.parametrize(("updated", "is_news"), [(NOW + 1, True), (NOW - 1, False)])
+def test_what_befalls_a_run_while_others_are_being_read_is_news(updated, is_news):
+    finder = EventFinder(Clock())
+    finder.events(Snapshot((made_up({"loss": [1] * 4}, timing=Timing(NOW - 9)),)))
+    run = made_up({"loss": [1] * 9}, alerts=(SPIKE,), status="finished", timing=Timing(updated))
+    events = finder.events(Snapshot((run,), complete=True))
+    assert [(e.kind, not e.initial) for e in events] == [("alert", is_news), ("end", is_news)]
 
 
 def test_a_spike_that_came_and_went_between_two_looks_is_told():

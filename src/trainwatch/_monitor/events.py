@@ -46,27 +46,42 @@ class EventFinder:
         self._clock = clock
         self._known: dict[str, _Known] = {}
         self._started = False
+        self._began = clock()
+        # Each run as it first showed, while others were still being read.
+        self._glimpsed: dict[str, Run] = {}
 
     def events(self, snapshot: Snapshot) -> list[Event]:
         if not snapshot.complete:
+            self._glimpsed = {run.key: run for run in snapshot.runs} | self._glimpsed
             return []
         # A run may drop out of view, as when its only checkpoint is replaced.
         keys = {key for run in snapshot.runs for key in (run.key, *run.aliases)}
         gone = [(key, held) for key, held in self._known.items() if key not in keys]
         known = {key: held._replace(run=None) for key, held in gone[-_MOST_GONE:]}
-        found = []
+        found: list[Event] = []
         for run in snapshot.runs:
             held = run.entry_in(self._known)
             if held and held.run is run:
                 known[run.key] = held
                 continue
             episodes: dict[object, Alert] = {}
-            found += self._of_alerts(run, held, episodes)
+            own = self._of_alerts(run, held, episodes)
             if held is None or held.status != run.status:
-                found.append(Event("end" if run.ended else "status", run, None, not self._started))
+                own.append(Event("end" if run.ended else "status", run))
+            found += own if self._started else map(self._at_the_start, own)
             known[run.key] = _Known(run, run.status, episodes)
-        self._known, self._started = known, True
+        self._known, self._started, self._glimpsed = known, True, {}
         return [event._replace(time=self._clock()) for event in found]
+
+    def _at_the_start(self, event: Event) -> Event:
+        """What befell a run after it first showed is news, though reading had not ended."""
+        run, alert = event.run, event.alert
+        before = run.entry_in(self._glimpsed)
+        if before is None or run.timing.updated <= max(self._began, before.timing.updated):
+            return event._replace(initial=True)
+        if alert:
+            return event._replace(initial=alert.episode in {a.episode for a in before.alerts})
+        return event._replace(initial=before.status == run.status)
 
     def _of_alerts(self, run: Run, held: _Known | None, told: dict[object, Alert]) -> list[Event]:
         before, found = held.episodes if held else {}, []
@@ -79,7 +94,7 @@ class EventFinder:
                 old.severity
             )
             if graver and (alert.active or held is not None):
-                found.append(Event("alert", run, alert, not self._started))
+                found.append(Event("alert", run, alert))
             elif old and old.active != alert.active:
                 found.append(Event("relapsed" if alert.active else "resolved", run, alert))
             told[alert.episode] = (
