@@ -46,6 +46,10 @@ def list_folder(path: str, root: str, rules: FileRules) -> Listing:
     if path != root and path_rules.is_environment(names):
         return Listing(entries=len(names))
     children += [link for link in links if _leads_elsewhere(os.path.join(path, link), root)]
+    if store := next(filter(None, (store_in(names) for store_in in rules.stores)), None):
+        return Listing(
+            store.files, (), children if store.has_runs_beneath else (), len(names), limit
+        )
     possible = sorted(filter(rules.may_be_log, files))
     likely = set(filter(rules.is_likely_log, possible))
     others = sorted((n for n in possible if n not in likely), key=lambda n: not n.endswith(_TABLES))

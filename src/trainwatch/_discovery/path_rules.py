@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 OUTPUT_NAME = re.compile(
@@ -12,16 +13,22 @@ OUTPUT_NAME = re.compile(
 NOT_LOGS = re.compile(r"(.*config|args)\.json|requirements\.txt|.*\.data-\d+-of-\d+|.*~")
 _LIKELY_LOG = re.compile(r"metrics|history|results|summary|scalars")
 _LOG_FOLDERS = ("logs", "log", "runs", "tensorboard", "tb", "tb_logs", "tf_logs", "vis_data")
-_SKIPPED_FOLDERS = ("node_modules", "site-packages", "dist-packages", "__pycache__", "wandb")
+_SKIPPED_FOLDERS = ("node_modules", "site-packages", "dist-packages", "__pycache__")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 _OTHER_SUFFIXES = """
 safetensors bin pt pth ckpt gguf ggml onnx h5 keras msgpack pb pkl pickle npy npz distcp model
-index engine tflite arrow parquet tfrecord db sqlite lock tmp part png jpg jpeg gif webp svg bmp
+index engine tflite arrow parquet tfrecord lock tmp part png jpg jpeg gif webp svg bmp
 tif tiff pdf wav mp3 flac ogg mp4 avi zip tar gz tgz bz2 xz zst whl so o a py pyc pyi ipynb sh
 sbatch c h cc cpp cu rs go js ts css html xml md rst tex toml yaml yml cfg ini jinja patch diff
-wandb
 """
 _NEVER_LOGS = frozenset(_OTHER_SUFFIXES.split())
+
+
+class Store(NamedTuple):
+    """A folder that is a tracker's own. Nothing else in it is a log."""
+
+    files: Collection[str]
+    has_runs_beneath: bool
 
 
 class FileRules(NamedTuple):
@@ -31,6 +38,8 @@ class FileRules(NamedTuple):
     not_logs: tuple[re.Pattern[str], ...]
     # Folders of weights, each with the one file in it that is worth a look.
     saves: tuple[tuple[re.Pattern[str], str], ...]
+    # Each is given the names in a folder.
+    stores: tuple[Callable[[Collection[str]], Store | None], ...] = ()
 
     def may_be_log(self, name: str) -> bool:
         """Weights, media and code are ruled out by name, and never opened."""

@@ -9,6 +9,7 @@ from trainwatch._model.curves import Cells, CurveBuilder
 from trainwatch._model.launch_span import Ending, LaunchSpan
 from trainwatch._model.log import Launch, Log, Progress
 from trainwatch._model.problem import Problem, ProblemKind
+from trainwatch._model.samples import SampleIndex
 from trainwatch._model.series import NO_STEP, Ints
 from trainwatch._model.traits import Traits
 
@@ -43,6 +44,8 @@ class LogDraft:
         self.launch = Launch()
         self.ending = Ending()
         self.skips = Skips()
+        # Forks share it, and add nothing.
+        self.samples = SampleIndex()
 
     @property
     def step(self) -> int:
@@ -94,6 +97,7 @@ class LogDraft:
             self.ending,
             dict(self.points.totals),
             problems=self.skips.problems(),
+            samples=self.samples.tracks(),
         )
 
     def _follow_rewinds(self, before: int) -> None:

@@ -30,6 +30,7 @@ from trainwatch._formats.tables.json_sequence import JsonSequenceReader
 from trainwatch._formats.tables.jsonl import JsonLinesReader
 from trainwatch._formats.tables.own_report import OwnReportReader
 from trainwatch._formats.tensorboard.reader import TensorBoardReader
+from trainwatch._formats.trackers import database, mlflow_files, mlflow_tables, trackio, wandb
 
 # Chosen by a file's content, and tried in this order.
 READERS: tuple[type[Reader], ...] = (
@@ -57,17 +58,30 @@ DERIVED_METRICS = (ultralytics.fitness,)
 # In rising order of authority.
 SETTINGS_FILES = (ADAPTER_SETTINGS, settings.YAML_FILES, settings.JSON_FILES, ARGUMENTS)
 PLAN_OF = plan_of
+# Chosen by a database's tables.
+SCHEMAS = (mlflow_tables.MlflowTables, trackio.TrackioTables)
+# Where trackers write, which may be outside the user's paths.
+STORE_KINDS = (wandb.STORES, mlflow_files.STORES, mlflow_tables.STORES, trackio.STORES)
 
 FILE_RULES = FileRules(
-    logs=(output_folder.LOGS, *(reader.file_names for reader in READERS if reader.file_names)),
-    not_logs=(output_folder.NOT_LOGS, path_rules.NOT_LOGS),
+    logs=(
+        output_folder.LOGS,
+        wandb.FILE_NAMES,
+        database.FILE_NAMES,
+        *(reader.file_names for reader in READERS if reader.file_names),
+    ),
+    not_logs=(output_folder.NOT_LOGS, path_rules.NOT_LOGS, database.SIDE_FILES),
     saves=tuple((layout.name, layout.last_file) for layout in SAVE_LAYOUTS if layout.last_file),
+    stores=(wandb.store_in, mlflow_files.store_in),
 )
 _FILE_FORMATS = FileFormats(READERS, ConsoleReader, DIALECTS, FILE_RULES.is_likely_log)
 
 # Chosen by a file's path, and tried in this order.
 SOURCE_KINDS = (
     SourceKind(state_source_key, partial(TrainerStateSource, DIALECTS)),
+    SourceKind(wandb.source_key, partial(wandb.WandbSource, DIALECTS)),
+    SourceKind(mlflow_files.source_key, partial(mlflow_files.MlflowRunSource, DIALECTS)),
+    SourceKind(database.source_key, partial(database.DatabaseSource, SCHEMAS, DIALECTS)),
     SourceKind(lambda path: path, partial(FileSource, _FILE_FORMATS)),
 )
 
@@ -89,4 +103,5 @@ def pane_shows_training(request: PaneRequest) -> bool:
 def is_metrics_file(path: str) -> bool:
     """By its name: whether a process that keeps it open is likely to train."""
     name = os.path.basename(path)
-    return FILE_RULES.is_likely_log(name) and not path_rules.OUTPUT_NAME.search(name)
+    is_anyones = path_rules.OUTPUT_NAME.search(name) or database.FILE_NAMES.search(name)
+    return FILE_RULES.is_likely_log(name) and not is_anyones

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Flag, auto
 from typing import NamedTuple, Protocol
 
 from trainwatch._model.log import Log
 from trainwatch._model.problem import Problem
+from trainwatch._model.run import Tracking
+
+# Of a store outside the user's paths, only this many of the newest runs are looked at.
+MOST_NEARBY = 100
 
 
 class ReadContext(NamedTuple):
@@ -17,6 +21,8 @@ class ReadContext(NamedTuple):
     progress: Callable[[str, float], None]
     # Whether there will be another look, so that a verdict can wait for it.
     live: bool
+    # Whether a tracker's run that lies outside the user's paths is worth reading.
+    wants: Callable[[Tracking], bool] = lambda tracking: False
 
 
 class Source(Protocol):
@@ -49,6 +55,8 @@ class Claim(Flag):
     FOUND = auto()
     NAMED = auto()
     JOB_OUTPUT = auto()
+    # It is in a tracker's store outside the user's paths, and may tell of a run within them.
+    NEARBY = auto()
 
 
 class SourceOfFiles(ABC):
@@ -64,3 +72,21 @@ class SourceKind(NamedTuple):
     key_for: Callable[[str], str | None]
     # Given that key, and the user's path that it lies beneath.
     create: Callable[[str, str, ReadContext], Source]
+
+
+class Whereabouts(NamedTuple):
+    """Of a job, or of where one may have run."""
+
+    folder: str
+    environment: Mapping[str, str]
+    open_files: Sequence[str] = ()
+
+
+class StoreKind(NamedTuple):
+    """Where a tracker keeps its runs."""
+
+    places: Callable[[Whereabouts], Iterable[str]]
+    # The files that stand for the newest runs in one of those places.
+    files: Callable[[str], Iterable[str]]
+    # The folders whose times move when those files come or go.
+    folders: Callable[[str], Iterable[str]] = lambda place: [place]

@@ -58,7 +58,7 @@ class Curves(NamedTuple):
 
 
 def only_evaluations(names: Collection[str]) -> bool:
-    measured = [name for name in names if name != "epoch"]
+    measured = [name for name in names if name != "epoch" and not name.startswith(metrics.SYSTEM)]
     return bool(measured) and all(map(metrics.is_evaluation, measured))
 
 

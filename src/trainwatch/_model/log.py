@@ -11,7 +11,8 @@ from trainwatch._model.curves import Curves, Numbering, only_evaluations
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.problem import Problem
 from trainwatch._model.roles import densest_loss
-from trainwatch._model.run import Checkpoint, RecordedBest
+from trainwatch._model.run import Checkpoint, RecordedBest, Tracking
+from trainwatch._model.samples import SampleTrack
 from trainwatch._model.series import NO_STEP, Series
 from trainwatch._model.traits import Traits
 
@@ -34,6 +35,8 @@ class Provenance(NamedTuple):
     attached: bool = False
     # The process of a job that has no output folder, and only works in `folder`.
     lodger: int | None = None
+    # It lies outside the user's paths, and is shown only as part of a run or a job there.
+    is_outside: bool = False
 
 
 class Progress(NamedTuple):
@@ -122,6 +125,10 @@ class Log:
     problems: tuple[Problem, ...] = ()
     # What its writer calls the job, where one source holds several.
     run_id: str | None = None
+    tracking: Tracking | None = None
+    samples: tuple[SampleTrack, ...] = ()
+    # Where its writer puts sample files, apart from the run's folder.
+    sample_folders: tuple[str, ...] = ()
     job: JobNote | None = None
     provenance: Provenance = field(default_factory=Provenance)
 
@@ -158,4 +165,5 @@ class Log:
     @property
     def is_blank(self) -> bool:
         progressed = self.step is not None or self.progress.max_steps or self.launch.has_trained
-        return not (progressed or self.ending.crash or self.config or self.printout.tail)
+        told = self.ending.crash or self.config or self.printout.tail or self.samples
+        return not (progressed or told or self.tracking)

@@ -29,6 +29,8 @@ def _set(names: str) -> frozenset[str]:
 # Wherever they stand: in a metric's name, a column of phases, a line or a folder's name.
 EVALUATION_WORDS = _set("eval evaluation val valid validation dev test")
 _EVAL_PREFIXES = ("metrics/", "coco/", "bbox/", "segm/", "accuracy/top")
+# Of what a tracker measures of the machine.
+SYSTEM = "system/"
 SIDE_WORDS = EVALUATION_WORDS | _set("train training tr")
 _BOOKKEEPING = _set(
     "runtime time second sec seconds eta flos flops tflops mfu memory mem vram throughput speed "
@@ -103,6 +105,8 @@ def direction(name: str) -> Direction | None:
 @lru_cache(maxsize=16384)
 def kind(name: str) -> Kind:
     words = words_of(name)
+    if name.startswith(SYSTEM):
+        return Kind.BOOKKEEPING
     if not _LOSS_WORDS.isdisjoint(words) and _NOT_A_LOSS.isdisjoint(words):
         return Kind.EVAL_LOSS if is_evaluation(name) else Kind.TRAIN_LOSS
     if "lr" in words or "learningrate" in "".join(words):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sized
 from functools import lru_cache
 from typing import NamedTuple
 
-from trainwatch._model.metrics import SIDE_WORDS, Kind, is_evaluation, kind, words_of
+from trainwatch._model.metrics import SIDE_WORDS, SYSTEM, Kind, is_evaluation, kind, words_of
 
 
 class Roles(NamedTuple):
@@ -119,6 +119,8 @@ def _patterns() -> list[tuple[str, int, re.Pattern[str]]]:
 
 @lru_cache(maxsize=16384)
 def _parts_played(name: str) -> tuple[tuple[str, int], ...]:
+    if name.startswith(SYSTEM):  # The whole machine's, and so perhaps another job's.
+        return ()
     plain = re.sub("^train(ing)?_", "", "_".join(words_of(name)))
     return tuple((role, rank) for role, rank, pattern in _patterns() if pattern.fullmatch(plain))
 
@@ -192,6 +194,6 @@ def by_interest(names: Iterable[str], known: Roles) -> list[str]:
             found = Kind.OTHER
         if found == Kind.TASK:
             return found, not is_evaluation(name), name.rpartition("/")[0]
-        return found, False, name
+        return found, name.startswith(SYSTEM), name
 
     return sorted(names, key=rank)

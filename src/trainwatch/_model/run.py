@@ -12,6 +12,7 @@ from trainwatch._model.launch_span import LaunchSpan
 from trainwatch._model.metrics import Direction, is_loss, is_loss_of_a_set, is_one_half, is_score
 from trainwatch._model.problem import Problem
 from trainwatch._model.roles import Roles, by_interest, quantity, roles_of
+from trainwatch._model.samples import SampleTrack
 from trainwatch._model.series import Series
 from trainwatch._model.training import Training, featured_in, objective_of, training_of
 from trainwatch._model.traits import Traits
@@ -28,6 +29,22 @@ class SourceNote(NamedTuple):
     format: str
     label: str
     traits: Traits = Traits()
+
+
+class Tracking(NamedTuple):
+    """What an experiment tracker knows a run as."""
+
+    id: str
+    name: str = ""
+    project: str = ""
+    group: str = ""
+    # The id of the run that it is nested in.
+    parent: str = ""
+    began: float | None = None
+    # As its settings spell it, and the folder that the job is likely to have worked in.
+    output_folder: str = ""
+    working_folder: str = ""
+    script: str = ""
 
 
 class Alert(NamedTuple):
@@ -180,6 +197,10 @@ class Run:
     pids: frozenset[int] = frozenset()
     tail: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
+    samples: tuple[SampleTrack, ...] = ()
+    tracking: Tracking | None = None
+    # What it is called, if its path says too little.
+    title: str = ""
     # Its other logs' keys. It may have gone by one of them, before it had all its logs.
     aliases: tuple[str, ...] = ()
     failure: Failure | None = None

@@ -19,6 +19,8 @@ class Traits(NamedTuple):
     precedence: Precedence = Precedence.EXACT
     # So its last step is not yet its end.
     announces_end: bool = False
+    # It records its process's exit, so a silence without that is a stall.
+    records_exit: bool = False
     only_at_saves: bool = False
     # Printed output: it may be any program's, and may hold no metric.
     is_console: bool = False

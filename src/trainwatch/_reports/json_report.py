@@ -10,10 +10,12 @@ from trainwatch._analysis.timeline import durations_of, timeline_of
 from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model.problem import Problem
 from trainwatch._model.run import Alert, Best, Checkpoint, Run, Snapshot
+from trainwatch._model.samples import SampleTrack
 from trainwatch._model.series import Series
 
 SCHEMA = 1
 _ALERT_FIELDS = ("rule", "severity", "active", "step", "raised_step", "message", "advice", "metric")
+_TRACKER_FIELDS = ("id", "name", "project", "group")
 _CHECKPOINT_FIELDS = ("path", "step", "epoch", "exists", "bytes", "complete")
 
 
@@ -52,6 +54,9 @@ def run_fields(run: Run, now: float) -> dict[str, Any]:
         "config": dict(run.config),
         "best": _best(run.best) if run.best else None,
         "checkpoints": [_checkpoint(checkpoint) for checkpoint in run.checkpoints],
+        "samples": [_sample(track) for track in run.samples],
+        "tracker": run.tracking
+        and {name: getattr(run.tracking, name) or None for name in _TRACKER_FIELDS},
         "alerts": [alert_fields(alert) for alert in run.alerts],
         "timeline": [moment._asdict() for moment in timeline_of(run)],
         "total_seconds": total,
@@ -91,6 +96,11 @@ def _best(best: Best) -> dict[str, Any]:
 
 def _checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
     return {name: getattr(checkpoint, name) for name in _CHECKPOINT_FIELDS}
+
+
+def _sample(track: SampleTrack) -> dict[str, Any]:
+    name, kind, count = track.name, track.kind, track.step_count
+    return {"name": name, "kind": kind, "count": count, "last_step": track.last_step}
 
 
 def _strict(value: Any) -> Any:

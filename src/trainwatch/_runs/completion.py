@@ -44,7 +44,7 @@ def seems_complete(run: Run) -> bool:
 
 
 def would_show_end(run: Run, logs: Sequence[Log]) -> bool:
-    if any(log.traits.counts_training for log in logs):
+    if any(log.traits.counts_training or log.traits.records_exit for log in logs):
         return True
     if run.max_steps:  # A loop that counts from 0 logs for the last time one stride short.
         return (run.step or 0) + run.stride < run.max_steps

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from trainwatch._formats.source import ReadContext
 from trainwatch._model.log import Log
@@ -23,30 +23,34 @@ class FolderTable:
     def runs(self) -> Iterator[Run]:
         return (run for folder in self.by_path.values() for run in folder.runs)
 
-    def file(self, source: TrackedSource, owner: str | None) -> list[str]:
-        """With its `owner`, or else where each log's place says. Returns those folders."""
+    def file(
+        self, source: TrackedSource, placed: Iterable[tuple[str, Log]], owner: str | None
+    ) -> list[str]:
+        """Each log in its folder, and the source's problems with them. Returns those with news."""
         logs: defaultdict[str, list[Log]] = defaultdict(list)
-        for log in source.logs:
-            logs[owner or log.provenance.folder].append(log)
+        for path, log in placed:
+            logs[path].append(log)
         troubled = [owner or source.folder] if source.problems else []
-        paths = list(dict.fromkeys([*logs, *troubled]))
+        if source.problems and logs and any(log.tracking for log in source.logs):
+            troubled = list(logs)
+        paths, news = dict.fromkeys([*logs, *troubled]), []
         self.withdraw(source.key, paths)
         for path in paths:
             if path not in self.by_path:
                 self.by_path[path] = RunFolder(path, self._context, self._stall_after)
-            self.by_path[path].take(
-                source.key, logs[path], source.problems if path in troubled else ()
-            )
-            self.mark_stale(path, on_disk=any(log.traits.only_at_saves for log in logs[path]))
+            problems = source.problems if path in troubled else ()
+            if self.by_path[path].take(source.key, logs[path], problems):
+                self.mark_stale(path, on_disk=any(log.traits.only_at_saves for log in logs[path]))
+                news.append(path)
         if paths:
-            self._filed_in[source.key] = paths
-        return paths
+            self._filed_in[source.key] = list(paths)
+        return news
 
-    def withdraw(self, source_key: str, returning_to: Collection[str] = ()) -> list[str]:
-        paths = self._filed_in.pop(source_key, [])
+    def withdraw(self, source_key: str, keeping: Collection[str] = ()) -> list[str]:
+        paths = [path for path in self._filed_in.pop(source_key, []) if path not in keeping]
         for path in paths:
             self.by_path[path].withdraw(source_key)
-            self.mark_stale(path, on_disk=path not in returning_to)
+            self.mark_stale(path, on_disk=True)
         return paths
 
     def mark_stale(self, path: str, on_disk: bool) -> None:

@@ -14,6 +14,7 @@ from trainwatch._model.run import Run, Timing
 from trainwatch._runs.checkpoints import CheckpointIndex
 from trainwatch._runs.liveness import Liveness
 from trainwatch._runs.run_builder import RunBuilder
+from trainwatch._runs.samples import SampleFolders
 from trainwatch._runs.settings import SettingsOnDisk
 from trainwatch._runs.status import StatusEvidence, status_of
 from trainwatch._system import processes
@@ -37,6 +38,7 @@ class FollowedRun:
         self._folder, self._context = folder, context
         self._builder, self._liveness = RunBuilder(), Liveness(context, stall_after)
         self._checkpoints, self._settings = CheckpointIndex(folder), SettingsOnDisk()
+        self._samples = SampleFolders()
         self._looked_for: object = None
         self._device: int | None = None
         self._evidence = StatusEvidence(Timing())
@@ -50,6 +52,7 @@ class FollowedRun:
         run = dataclasses.replace(
             run,
             checkpoints=self._checkpoints.of(run, logs),
+            samples=self._samples.tracks(run, max(log.written for log in logs)),
             device=self._device,
             problems=(*run.problems, *self._settings.problems),
         )
@@ -60,7 +63,7 @@ class FollowedRun:
 
     def changed_on_disk(self) -> bool:
         """In ways that no folder's time shows."""
-        return self._settings.changed() or self._checkpoints.changed()
+        return self._settings.changed() or self._checkpoints.changed() or self._samples.changed()
 
     def judge(self, seen: SeenProcesses) -> bool:
         """Brings its status up to the present. Returns whether that changed anything."""
@@ -82,11 +85,13 @@ class FollowedRun:
         frameworks = {log.traits.framework for log in logs}
         # Of several runs in one file, none can claim the folder's checkpoints.
         saved_in = [] if logs[0].run_id or logs[0].provenance.lodger else folders
-        wanted = (folders, saves, frameworks, saved_in)
+        media = sorted({folder for log in logs for folder in log.sample_folders})
+        wanted = (folders, saves, frameworks, saved_in, media)
         if changed or wanted != self._looked_for:
             self._looked_for, self._device = wanted, device_of(self._folder)
             self._checkpoints.look(saved_in, frameworks)
             self._settings.look([*saves, *folders])
+            self._samples.look(saved_in, media)
 
     def _its_process(self, seen: SeenProcesses) -> tuple[bool | None, frozenset[int]]:
         recorded = self._process

@@ -42,12 +42,12 @@ class JobDesk:
 
     def look(self, add_root: Callable[[str], bool]) -> bool:
         """Returns whether the jobs have changed."""
-        before = self.attacher.present
+        before = self.attacher.present, self.attacher.around
         for path, started in self.attacher.find_jobs(self._folders.by_path).items():
             if add_root(path):
                 self._since[path] = started
         self.attacher.place_jobs(self._folders.by_path)
-        return self.attacher.present != before
+        return (self.attacher.present, self.attacher.around) != before
 
     def attach(self) -> None:
         for key in self.attacher.reconsider(self._folders.by_path):

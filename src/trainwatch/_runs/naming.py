@@ -25,11 +25,26 @@ class Namer:
     def named(self, runs: Sequence[Run]) -> list[Run]:
         """In order. Each comes with its writer's name for it, if it shares its file."""
         named = {}
-        for run, name in zip(runs, _names(runs, self._roots), strict=True):
+        titles = _titles(runs)
+        by_path = [run for run in runs if run not in titles]
+        names = titles | dict(zip(by_path, _names(by_path, self._roots), strict=True))
+        for run, name in names.items():
             held = self._named.get(run)
             named[run] = held if held and held.name == name else dataclasses.replace(run, name=name)
         self._named = named
         return sorted(named.values(), key=lambda run: (natural_order(run.name), run.key))
+
+
+def _titles(runs: Sequence[Run]) -> dict[Run, str]:
+    """Those that are shared get their run's id. Copies of one run go by their paths."""
+    counts = Counter(run.title for run in runs)
+    titles = {
+        run: run.title if counts[run.title] == 1 else f"{run.title} ({run.tracking.id[:8]})"
+        for run in runs
+        if run.title and run.tracking
+    }
+    counts = Counter(titles.values())
+    return {run: title for run, title in titles.items() if counts[title] == 1}
 
 
 def _names(runs: Sequence[Run], roots: tuple[str, ...]) -> list[str]:

@@ -12,6 +12,7 @@ from trainwatch._model.log import Log
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import RecordedBest, Run, SourceNote
 from trainwatch._model.series import NO_STEP
+from trainwatch._runs import samples
 from trainwatch._runs.launch_history import launches_of
 from trainwatch._runs.launches import Part, is_last_word, leading_parts, newest_first, weigh
 from trainwatch._runs.merging import Merger
@@ -62,11 +63,29 @@ class RunBuilder:
             resumes=_resumes(run, parts),
             launches=launches_of(placed, run.stride),
             recorded_best=_recorded_best(parts),
+            samples=samples.of_logs(parts),
+            tracking=next(filter(None, (part.log.tracking for part in newest_first(parts))), None),
+            title=_title(logs, path),
             crash=_crash(current),
             tail=next(filter(None, tails), ()),
             problems=_inexact_steps(parts) if series else _without_metrics(current),
         )
         return run, parts
+
+
+def _title(logs: Sequence[Log], path: str) -> str:
+    """Its tracker's name for it, unless it has an output folder that other logs are in."""
+    tracked = max((log for log in logs if log.tracking), key=lambda n: n.written, default=None)
+    if tracked is None or tracked.tracking is None:
+        return ""
+    is_at_home = any(
+        path in (log.provenance.folder, log.provenance.path) for log in logs if log.tracking
+    )
+    has_own = any(not (log.tracking or log.traits.is_console) for log in logs)
+    if not is_at_home and (has_own or tracked.traits.framework):
+        return ""
+    names = (log.tracking.name for log in (tracked, *logs) if log.tracking)
+    return next(filter(None, names), tracked.tracking.id)
 
 
 def _note(log: Log) -> SourceNote:

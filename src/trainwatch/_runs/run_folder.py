@@ -41,8 +41,10 @@ class RunFolder:
     def updated(self) -> float:
         return max((followed.run.timing.updated for followed in self._followed), default=0.0)
 
-    def take(self, source_key: str, logs: Sequence[Log], problems: Sequence[Problem]) -> None:
-        self._filed[source_key] = logs, problems
+    def take(self, source_key: str, logs: Sequence[Log], problems: Sequence[Problem]) -> bool:
+        """Returns whether that is any news."""
+        before, self._filed[source_key] = self._filed.get(source_key), (logs, problems)
+        return before != (logs, problems)
 
     def withdraw(self, source_key: str) -> None:
         del self._filed[source_key]
@@ -100,5 +102,7 @@ class RunFolder:
         owns_folder = (
             owns_folder or not os.path.isabs(first.provenance.path) or bool(first.provenance.lodger)
         )
+        if first.tracking and first.key == self.path:
+            return first.provenance.path  # One of a database's runs.
         named_alone = first.provenance.named and not first.provenance.attached
         return self.path if owns_folder and not named_alone else first.provenance.path

@@ -48,10 +48,14 @@ class SourceTable:
         if after != before:
             self.due[key] = None
 
-    def notice(self, path: str) -> None:
-        source = self.of_file(path)
-        if source and source.logs and source.changed(thorough=True):
-            self.due[source.key] = None
+    def notice(self, paths: Collection[str]) -> None:
+        """A file that is no source's own may be a part of one that watches its folder."""
+        owners = {path: self.of_file(path) for path in paths}
+        folders = {os.path.dirname(path) for path, owner in owners.items() if owner is None}
+        watching = (s for s in self.with_logs if not folders.isdisjoint(s.watch_paths))
+        for source in {*filter(None, owners.values()), *(watching if folders else ())}:
+            if source.logs and source.changed(thorough=True):
+                self.due[source.key] = None
 
     def look_for_changes(self, turn: Collection[str]) -> None:
         """Those whose `turn` it is are looked at thoroughly."""

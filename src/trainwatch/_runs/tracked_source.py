@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from trainwatch._formats.io.failures import problem_of
 from trainwatch._formats.source import Claim, ReadContext, Source, SourceOfFiles
 from trainwatch._model.log import Log
+from trainwatch._model.metrics import SYSTEM
 from trainwatch._model.problem import Problem
 
 
@@ -25,6 +26,8 @@ class TrackedSource:
         self.amend: Callable[[Log], Log] | None = None
         self._create, self._context = create, context
         self._source: Source | None = None
+        # Each log as the source gave it, and as it was passed on.
+        self._timed_logs: dict[str, tuple[Log, Log]] = {}
         # What it raised when it was last asked whether it has changed.
         self._blind: Exception | None = None
         self._is_abandoned = False
@@ -56,8 +59,8 @@ class TrackedSource:
             if self._blind:
                 raise self._blind
             source.read()
-            held = {log.key: log for log in self.logs}
-            logs = [self._timed(log, held.get(log.key)) for log in source.logs()]
+            self._timed_logs = {log.key: self._timed(log) for log in source.logs()}
+            logs = [timed for _, timed in self._timed_logs.values()]
             logs = list(map(self.amend, logs)) if self.amend else logs
             found = source.folder, source.problems(), source.watch_paths()
         except Exception as error:
@@ -66,13 +69,14 @@ class TrackedSource:
         else:
             self.logs, (self.folder, self.problems, self.watch_paths) = logs, found
 
-    def _timed(self, log: Log, held: Log | None) -> Log:
-        if held is None:
-            return log
+    def _timed(self, log: Log) -> tuple[Log, Log]:
+        given, held = self._timed_logs.get(log.key, (log, log))
+        if given is log:
+            return log, held
         arrived = held.provenance.arrived if _news(log) == _news(held) else self._context.clock()
-        return dataclasses.replace(log, provenance=log.provenance._replace(arrived=arrived))
+        return log, dataclasses.replace(log, provenance=log.provenance._replace(arrived=arrived))
 
 
 def _news(log: Log) -> object:
-    points = sum(map(len, log.series.values()))
+    points = sum(len(one) for one in log.series.values() if not one.name.startswith(SYSTEM))
     return log.step, points, log.launch.last_wall_time, log.progress.pulse, log.ending.finished

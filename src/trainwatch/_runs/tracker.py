@@ -5,17 +5,21 @@ from __future__ import annotations
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._discovery.tree import Tree
 from trainwatch._formats import registry
 from trainwatch._formats.source import Claim, ReadContext, Source
+from trainwatch._model.log import Log
 from trainwatch._model.problem import Problem
 from trainwatch._model.run import Run
+from trainwatch._runs import job_notes
 from trainwatch._runs.folder_table import FolderTable
 from trainwatch._runs.job_desk import JobDesk
 from trainwatch._runs.naming import Namer
+from trainwatch._runs.nearby_stores import NearbyStores
+from trainwatch._runs.ownership.by_tracking import TrackedRuns
 from trainwatch._runs.ownership.by_values import Adopter
 from trainwatch._runs.ownership.homes import Tenure
 from trainwatch._runs.source_table import SourceTable
@@ -38,10 +42,14 @@ class Tracker:
         panes: Sequence[str] = (),
     ) -> None:
         self._roots = list(dict.fromkeys(map(os.path.abspath, paths)))
+        self._tracked = TrackedRuns(self._roots)
+        context = context._replace(wants=self._tracked.wants)
         self._tree = Tree(self._roots, registry.FILE_RULES)
         self._sources = SourceTable(self._roots, context)
         self._folders = FolderTable(context, stall_after)
         self._jobs = JobDesk(self._roots, logs, panes, (self._sources, self._folders), context)
+        self._tracked.follow_jobs_of(self._jobs.attacher)
+        self._nearby = NearbyStores(self._roots, self._sources)
         self._adopter = Adopter()
         self._namer = Namer(self._roots)
         self._quiet: deque[str] = deque()
@@ -98,10 +106,10 @@ class Tracker:
         """Adds a source that is no file beneath the paths."""
         self._sources.add(key, create, self._roots[0])
 
-    def notice(self, paths: Iterable[str]) -> None:
+    def notice(self, paths: Collection[str]) -> None:
         """File events said that these changed."""
+        self._sources.notice(paths)
         for path in paths:
-            self._sources.notice(path)
             self._tree.check(os.path.dirname(path))
             self._tree.check(path)
 
@@ -132,7 +140,7 @@ class Tracker:
         elif self._owners_due:
             self._owners_due = False
             self._jobs.attach()
-            self._refile(self._adopter.reconsider(self._sources.with_logs))
+            self._reconsider_owners()
         elif stale:
             self._rebuild(next(iter(stale)))
         else:
@@ -157,7 +165,7 @@ class Tracker:
         """Reads one source and its neighbours, so that a run first shows up whole."""
         source = self._sources.read_next()
         paths = self._file(source)
-        self._owners_due |= bool(self._folders.stale)
+        self._owners_due |= bool(self._folders.stale or source.logs)
         for path in paths if self._sources.due else ():
             if not self._sources.bring_forward(self._tree.files_near(path)):
                 self._rebuild(path)
@@ -168,9 +176,20 @@ class Tracker:
             self._owners_due = True
             return self._folders.withdraw(source.key)
         owner = home.folder if home and home.tenure is Tenure.OWNER else adopter
-        return self._folders.file(source, owner)
+        return self._folders.file(source, self._placed(source, owner), owner)
 
-    def _refile(self, keys: Iterable[str]) -> None:
+    def _placed(self, source: TrackedSource, owner: str | None) -> Iterator[tuple[str, Log]]:
+        for log in source.logs:
+            folder, tie = self._tracked.placement_of(log) or (owner or log.provenance.folder, None)
+            if folder:
+                yield folder, job_notes.tied(log, tie) if tie else log
+
+    def _reconsider_owners(self) -> None:
+        sources = self._sources.with_logs
+        keys = self._adopter.reconsider(sources)
+        logs = (log for source in sources for log in source.logs)
+        moved = self._tracked.reconsider(logs, self._adopter.owners)
+        keys |= {s.key for s in sources if moved and any(log.key in moved for log in s.logs)}
         for source in filter(None, map(self._sources.by_key.get, keys)):
             self._file(source)
 
@@ -184,8 +203,11 @@ class Tracker:
 
     def _poll(self) -> None:
         # Processes first: whatever one wrote before it left is then read before it is judged.
-        self.version += self._jobs.look(self._add_root)
+        jobs_changed, attacher = self._jobs.look(self._add_root), self._jobs.attacher
+        self.version += jobs_changed
+        self._owners_due |= jobs_changed
         self._jobs.attach()
+        self._nearby.look(attacher.evidence.whereabouts(job) for job, _ in attacher.around)
         self._check_files()
         self._measure_disks()
         due = self._sources.due.keys()

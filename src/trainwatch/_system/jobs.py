@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 import psutil
@@ -16,6 +18,7 @@ from trainwatch._system.outputs import Outputs, outputs_of
 # A process may exec another program soon after it starts, so a new one is looked at again.
 _LOOKS = 3
 _ANCESTORS = 6
+_PLACE_ENDINGS = ("_DIR", "_URI", "HOME")
 _RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_LOCALID")
 
 
@@ -30,6 +33,8 @@ class RunningJob(NamedTuple):
     outputs: Outputs
     # The names of its script and of those that started it. One of them was typed.
     typed_names: tuple[str, ...]
+    # Those of its environment's variables that say where things are kept.
+    places: Mapping[str, str] = MappingProxyType({})
 
 
 class _Member(NamedTuple):
@@ -75,7 +80,7 @@ def _as_member(process: psutil.Process) -> _Member | None:
     words = process.cmdline()
     if not words or (command := read_command(words, folder := process.cwd())) is None:
         return None
-    ancestors = process.parents()[:_ANCESTORS]
+    ancestors, environment = process.parents()[:_ANCESTORS], process.environ()
     names = [command.name.split()[0], *filter(None, map(_script_of, ancestors))]
     job = RunningJob(
         processes.identity_of(process),
@@ -84,8 +89,9 @@ def _as_member(process: psutil.Process) -> _Member | None:
         folder,
         Outputs() if command.is_worker else outputs_of(process),
         tuple(dict.fromkeys(names)),
+        {name: value for name, value in environment.items() if name.endswith(_PLACE_ENDINGS)},
     )
-    is_rank = not process.environ().keys().isdisjoint(_RANK_VARIABLES)
+    is_rank = not environment.keys().isdisjoint(_RANK_VARIABLES)
     return _Member(job, tuple(words), tuple(parent.pid for parent in ancestors), is_rank)
 
 

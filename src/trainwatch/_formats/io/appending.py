@@ -29,7 +29,9 @@ class AppendReader(Reader):
 
     def __init__(self, path: str, root: str, dialects: Dialects) -> None:
         super().__init__(path, root, dialects)
-        self._offset = self._checksum = self._size = self._inode = 0
+        # Where the bytes that `consume` is given begin.
+        self.offset = 0
+        self._checksum = self._size = self._inode = 0
         self._edges = (b"", b"")
 
     @abstractmethod
@@ -54,24 +56,24 @@ class AppendReader(Reader):
                     return self.result(self._catch_up(content))
                 self._restart(again=True)
         except BaseException:
-            self._offset = 0
+            self.offset = 0
             raise
         finally:
             self._size, self._inode = content.size, content.inode
             self._edges = self._read_edges(content)
 
     def _restart(self, again: bool) -> None:
-        self._offset = self._checksum = 0
+        self.offset = self._checksum = 0
         self.begin(again)
 
     def _catch_up(self, content: Content) -> bytes:
         length = self.piece
         while True:
-            data = content.read(self._offset, length)
+            data = content.read(self.offset, length)
             used = self.consume(data)
             self._checksum = extend_checksum(self._checksum, data[:used])
-            self._offset += used
-            content.reached(self._offset)
+            self.offset += used
+            content.reached(self.offset)
             if len(data) < length:
                 return data[used:]
             if not used and length > MAX_RECORD:
@@ -79,23 +81,25 @@ class AppendReader(Reader):
             length = self.piece if used else min(length * 4, MAX_RECORD + _EDGE)
 
     def _continues(self, content: Content) -> bool:
-        if not 0 < self._offset <= content.size or self._read_edges(content) != self._edges:
+        if not 0 < self.offset <= content.size or self._read_edges(content) != self._edges:
             return False
         # A large file that only grew is spot-checked: a pass for each new line would be too slow.
         grew = content.inode == self._inode and content.size > self._size
-        if grew and self._offset > _ALWAYS_VERIFY_BELOW:
+        if grew and self.offset > _ALWAYS_VERIFY_BELOW:
             return True
-        return content.checksum(0, self._offset) == self._checksum
+        return content.checksum(0, self.offset) == self._checksum
 
     def _read_edges(self, content: Content) -> tuple[bytes, bytes]:
-        length = min(_EDGE, self._offset)
-        return content.read(0, length), content.read(self._offset - length, length)
+        length = min(_EDGE, self.offset)
+        return content.read(0, length), content.read(self.offset - length, length)
 
 
 class LineReader(AppendReader):
     """For formats with a record on each line."""
 
     lines_read = 0
+    # Where in the file the lines that are being fed lie.
+    span = range(0)
 
     @abstractmethod
     def feed(self, block: bytes, count: int) -> None:
@@ -106,13 +110,13 @@ class LineReader(AppendReader):
         return False
 
     def consume(self, data: bytes) -> int:
-        if not self._offset:
+        if not self.offset:
             self.lines_read = 0
         # A CR at the very end may be half of a CRLF.
         end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
         if len(data) < self.piece and end < len(data) and self.is_whole(data[end:]):
             end = len(data)
-        block = data[:end]
+        block, self.span = data[:end], range(self.offset, self.offset + end)
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if block:

@@ -13,6 +13,7 @@ from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.appending import LineReader
 from trainwatch._formats.io.content import MAX_RECORD
 from trainwatch._formats.io.reader import Sample
+from trainwatch._formats.samples.text_fields import TextFields
 from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.sniffing import holds_training
 from trainwatch._formats.tables.splitting import SplitHints, TableSplitter
@@ -62,12 +63,14 @@ class JsonLinesReader(ObjectLineReader):
         self._hints = self._hints if again else SplitHints()
         self._splitter = TableSplitter(self.dialects, self._hints)
         self._best: RecordedBest | None = None
+        self._texts = TextFields(self.path)
 
     def feed(self, block: bytes, count: int) -> None:
         if table := uniform_table(block.rstrip(), BETWEEN_LINES):
             self._splitter.add(table)
             return
         records = self.objects(block, count, self._splitter.skips)
+        self._texts.add(records, block, self.span)
         _, recap_key, best_in_recap = self.dialects.closing
         if any(map(contains, records, repeat(recap_key))):
             self._best = best_in_recap(next(r for r in reversed(records) if recap_key in r))
@@ -77,7 +80,9 @@ class JsonLinesReader(ObjectLineReader):
     def result(self, rest: bytes) -> Sequence[Log]:
         trainer = self._splitter.label
         self.label = f"{trainer} log" if trainer else JsonLinesReader.label
-        return [dataclasses.replace(log, recorded_best=self._best) for log in self._splitter.logs()]
+        logs = self._splitter.logs()
+        samples = self._texts.index.tracks() if len(logs) == 1 else ()
+        return [dataclasses.replace(n, recorded_best=self._best, samples=samples) for n in logs]
 
 
 def _may_be_first_of_many(sample: Sample) -> bool:

@@ -17,7 +17,9 @@ from numpy.typing import NDArray
 
 from trainwatch._formats.io.content import extend_checksum
 from trainwatch._formats.tensorboard import wire
+from trainwatch._formats.tensorboard.template import Template, template_of
 from trainwatch._formats.tensorboard.wire import FRAMING, HEADER, EventRecord
+from trainwatch._model.samples import SampleKind
 from trainwatch._model.series import Floats, Ints
 
 _SHORT = 256
@@ -44,6 +46,8 @@ class Batch:
         self.damaged = 0
         self.texts: dict[str, bytes] = {}
         self.purges: list[tuple[int, int]] = []
+        # Each one's offset, step, tag and kind.
+        self.samples: list[tuple[int, int, str, SampleKind]] = []
         self.last_time = 0.0
         self._data = data
         self._parts: defaultdict[str, list[TagPoints]] = defaultdict(list)
@@ -59,6 +63,7 @@ class Batch:
         found = {tag: _in_order(parts) for tag, parts in self._parts.items()}
         self.points = dict(sorted(found.items(), key=lambda item: item[1].offsets[0]))
         self.purges.sort()
+        self.samples.sort()
 
     def _frame(self) -> tuple[Ints, list[tuple[int, int]], int]:
         data = self._data
@@ -90,6 +95,7 @@ class Batch:
         for scalar in event.scalars:
             self._singles[scalar.tag].append((offset, event.step, event.wall_time, scalar.value))
         self.texts |= event.texts
+        self.samples += [(offset, event.step, *sample) for sample in event.samples.items()]
         if event.purges:
             self.purges.append((offset, event.step))
         if 0 < event.wall_time < 1e10:
@@ -104,33 +110,40 @@ class Batch:
         misses = 0
         while len(offsets) >= _WORTH_A_TEMPLATE and misses < _WORTH_A_TEMPLATE:
             event = self._read_one(int(offsets[0]), size)
-            template, grid, offsets = grid[0], grid[1:], offsets[1:]
-            if event is None or not _is_template(event):
+            model, grid, offsets = grid[0], grid[1:], offsets[1:]
+            template = template_of(event, model[HEADER : size - 4].tobytes()) if event else None
+            if event is None or template is None:
                 misses += 1
                 continue
-            alike = self._read_like(event, template, grid, offsets, size)
+            alike = self._read_like(event, template, model, grid, offsets, size)
             misses += not alike.any()
             grid, offsets = grid[~alike], offsets[~alike]
         for offset in offsets.tolist():
             self._read_one(offset, size)
 
     def _read_like(
-        self, event: EventRecord, template: Any, grid: Any, offsets: Ints, size: int
+        self,
+        event: EventRecord,
+        template: Template,
+        model: Any,
+        grid: Any,
+        offsets: Ints,
+        size: int,
     ) -> NDArray[np.bool_]:
-        time_at = HEADER + (event.wall_time_at or 0)
-        step_bytes = range(HEADER + event.step_span[0], HEADER + event.step_span[1])
-        value_at = [HEADER + (scalar.float_at or 0) for scalar in event.scalars]
+        time_at = HEADER + template.time_at
+        step_bytes = [HEADER + at for at in template.step_bytes]
+        value_at = [HEADER + at for at in template.value_at]
         varying = [*range(time_at, time_at + 8), *step_bytes]
         varying += [at + index for at in value_at for index in range(4)]
-        fixed = np.full(len(template), 0xFF, np.uint8)
+        fixed = np.full(len(model), 0xFF, np.uint8)
         fixed[varying], fixed[size - 4 :] = 0, 0
-        fixed[list(step_bytes)] = 0x80  # so that the step is as long
+        fixed[step_bytes] = 0x80  # so that the step is as long
         alike = np.ones(len(grid), bool)
-        words, wanted = grid.view(np.uint64), (template & fixed).view(np.uint64)
+        words, wanted = grid.view(np.uint64), (model & fixed).view(np.uint64)
         for index, mask in enumerate(fixed.view(np.uint64)):
             alike &= words[:, index] & mask == wanted[index]
         grid, offsets = grid[alike], offsets[alike]
-        sound = _checksums(template, grid, varying, size) == _field(grid, size - 4, "<u4")
+        sound = _checksums(model, grid, varying, size) == _field(grid, size - 4, "<u4")
         if not sound.all():
             self.damaged += int(np.count_nonzero(~sound))
             grid, offsets = grid[sound], offsets[sound]
@@ -147,20 +160,13 @@ class Batch:
         return alike
 
 
-def _is_template(event: EventRecord) -> bool:
-    in_place = all(scalar.float_at is not None for scalar in event.scalars)
-    short_step = event.step_span[1] - event.step_span[0] <= 7
-    plain = event.wall_time_at is not None and not event.purges
-    return bool(event.scalars) and in_place and short_step and plain
-
-
 def _field(grid: Any, at: int, code: str) -> Any:
     return np.ascontiguousarray(grid[:, at : at + np.dtype(code).itemsize]).view(code)[:, 0]
 
 
-def _checksums(template: Any, grid: Any, varying: list[int], size: int) -> Any:
+def _checksums(model: Any, grid: Any, varying: list[int], size: int) -> Any:
     """A CRC is linear: each byte adds a term that depends only on its distance from the end."""
-    blank = template.copy()
+    blank = model.copy()
     blank[varying] = 0
     crc = np.full(len(grid), extend_checksum(0, blank[HEADER : size - 4].tobytes()), np.uint32)
     for at in varying:

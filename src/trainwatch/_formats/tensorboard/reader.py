@@ -6,6 +6,7 @@ import dataclasses
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -17,17 +18,20 @@ from trainwatch._formats.io.reader import RereadError, Sample
 from trainwatch._formats.settings import FlatSettings, flatten
 from trainwatch._formats.tables.table import filled
 from trainwatch._formats.tables.values import total_steps
-from trainwatch._formats.tensorboard import layout, wire
+from trainwatch._formats.tensorboard import layout, samples, wire
 from trainwatch._formats.tensorboard.batch import Batch, TagPoints
 from trainwatch._model import roles
 from trainwatch._model.curves import CLOCK, Cells, only_evaluations
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Log
+from trainwatch._model.samples import Place
 from trainwatch._model.traits import Precedence, Traits
 
 EVENTS = Traits(Precedence.FLOAT32, family="tensorboard")
 _PLAIN = EventDialect(lambda tags, settings: True, EVENTS)
-_SETTINGS_TAG = "args/text_summary"
+_TEXT_SUFFIX = "/text_summary"
+_SETTINGS_TAG = f"args{_TEXT_SUFFIX}"
+_NOT_SAMPLES = (_SETTINGS_TAG, f"model_config{_TEXT_SUFFIX}")
 # Lightning's placeholder, without which TensorBoard would not list its settings.
 _PLACEHOLDER = "hp_metric"
 
@@ -54,6 +58,7 @@ class TensorBoardReader(AppendReader):
         if not again:
             self._dialect, self._branch, self._may_be_branch = _PLAIN, None, True
         self._draft, self._settings = LogDraft(), FlatSettings({}, ())
+        self._fetch = partial(samples.fetch, self.path)
         self._tags: set[str] = set()
         self._totals: dict[str, float] = {}
         self._experiment = b""
@@ -87,6 +92,10 @@ class TensorBoardReader(AppendReader):
         self._learn(list(batch.points))
         if batch.last_time:
             draft.launch = draft.launch._replace(last_wall_time=batch.last_time)
+        for offset, step, tag, kind in batch.samples:
+            if tag not in _NOT_SAMPLES:
+                place = Place(step, self._fetch, self.offset + offset, tag)
+                draft.samples.add(tag.removesuffix(_TEXT_SUFFIX), kind, place)
         start = 0
         for offset, step in batch.purges:
             self._add(batch, start, offset)

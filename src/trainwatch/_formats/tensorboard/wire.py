@@ -3,44 +3,57 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 from trainwatch._formats.io.content import extend_checksum
+from trainwatch._formats.io.messages import message_classes
+from trainwatch._formats.tensorboard import tensors
+from trainwatch._model.samples import SampleKind
 
 HEADER = 12
 FRAMING = HEADER + 4
 MASK_DELTA = 0xA282EAD8
 _SESSION_START = 1
 EXPERIMENT_TAG = "_hparams_/experiment"
-_FLOAT32, _STRING, _BFLOAT16, _HALF = 1, 7, 14, 19
-# By TensorFlow's number for each type.
-_STRUCT_CODES = {_FLOAT32: "<f", 2: "<d", _HALF: "<e", _BFLOAT16: "<H", 10: "<?"}
-_STRUCT_CODES |= {6: "<b", 5: "<h", 3: "<i", 9: "<q", 4: "<B", 17: "<H", 22: "<I", 23: "<Q"}
-# The fields of a tensor that may hold its value: as bytes, and as a varint.
-_BYTES_FIELDS, _VARINT_FIELDS = (4, 5, 6, 8), (7, 10, 11, 13, 16, 17)
-
-ByteRange = tuple[int, int]
+_SCHEMA = {
+    "Event": "wall_time=1:double step=2:int64 summary=5:Summary session_log=7:SessionLog",
+    "SessionLog": "status=1:int32",
+    "Summary": "value=1:Value*",
+    "Value": "tag=1:bytes simple_value=2:float image=4:Image histo=5:Histogram tensor=8:Tensor "
+    "metadata=9:Metadata",
+    "Image": "encoded=4:bytes",
+    "Histogram": "min=1:double max=2:double bucket_limit=6:double* bucket=7:double*",
+    "Metadata": "plugin=1:Plugin",
+    "Plugin": "name=1:bytes content=2:bytes",
+    "Tensor": "dtype=1:int32 shape=2:Shape content=4:bytes floats=5:float* doubles=6:double* "
+    "ints=7:int32* strings=8:bytes* longs=10:int64* bools=11:bool* halves=13:int32* "
+    "unsigned=16:uint32* unsigned_longs=17:uint64*",
+    "Shape": "dim=2:Dimension*",
+    "Dimension": "size=1:int64",
+}
 
 
 class Scalar(NamedTuple):
     tag: str
     value: float
-    # Where a float32 lies in the payload, if that is how the value is stored.
-    float_at: int | None
 
 
 @dataclass
 class EventRecord:
     wall_time: float = 0.0
-    wall_time_at: int | None = None
     step: int = 0
-    step_span: ByteRange = (0, 0)
     scalars: list[Scalar] = field(default_factory=list)
     texts: dict[str, bytes] = field(default_factory=dict)
+    samples: dict[str, SampleKind] = field(default_factory=dict)
     # A new session: what was written for this step and later ones is void.
     purges: bool = False
+
+
+@cache
+def messages() -> Any:
+    return message_classes(_SCHEMA)
 
 
 def masked_checksum(data: bytes) -> int:
@@ -56,93 +69,44 @@ def payload_length(data: bytes, offset: int) -> int | None:
     return length if masked_checksum(data[offset : offset + 8]) == checksum else None
 
 
-def parse_record(record: bytes) -> EventRecord | None:
+def payload_of(record: bytes) -> bytes | None:
     """None if it is damaged."""
     payload = record[HEADER:-4]
-    if masked_checksum(payload) != int.from_bytes(record[-4:], "little"):
-        return None
+    return payload if masked_checksum(payload) == int.from_bytes(record[-4:], "little") else None
+
+
+def parse_record(record: bytes) -> EventRecord | None:
+    """None if it is damaged."""
+    payload = payload_of(record)
+    return None if payload is None else parse_event(payload)
+
+
+def parse_event(payload: bytes) -> EventRecord | None:
     try:
-        return parse_event(payload)
-    except (IndexError, ValueError, struct.error):
+        message = messages().Event.FromString(payload)
+    except messages().DecodeError:
         return None
-
-
-def parse_event(data: bytes) -> EventRecord:
-    event = EventRecord()
-    for number, span in _fields(data, (0, len(data))):
-        if number == 1:
-            (event.wall_time,) = struct.unpack("<d", data[span[0] : span[1]])
-            event.wall_time_at = span[0]
-        elif number == 2:
-            event.step, event.step_span = _signed(_varint(data, span[0])[0]), span
-        elif number == 5:
-            for inner, value in _fields(data, span):
-                if inner == 1:
-                    _add_value(event, data, dict(_fields(data, value)))
-        elif number == 7 and (status := dict(_fields(data, span)).get(1)):
-            event.purges = _varint(data, status[0])[0] == _SESSION_START
+    event = EventRecord(message.wall_time, message.step)
+    event.purges = message.session_log.status == _SESSION_START
+    for value in message.summary.value:
+        _add_value(event, tag_of(value), value)
     return event
 
 
-def _add_value(event: EventRecord, data: bytes, value: dict[int, ByteRange]) -> None:
-    tag = data[slice(*value.get(1, (0, 0)))].decode(errors="replace")
-    if 2 in value:
-        (simple,) = struct.unpack("<f", data[slice(*value[2])])
-        event.scalars.append(Scalar(tag, simple, value[2][0]))
-    elif tag == EXPERIMENT_TAG and 9 in value:
-        event.texts[tag] = data[slice(*value[9])]
-    elif 8 in value and not tag.startswith("_hparams_"):
-        _add_tensor(event, tag, data, dict(_fields(data, value[8])))
+def tag_of(value: Any) -> str:
+    return str(value.tag.decode(errors="replace"))
 
 
-def _add_tensor(event: EventRecord, tag: str, data: bytes, tensor: dict[int, ByteRange]) -> None:
-    dtype = _varint(data, tensor[1][0])[0] if 1 in tensor else 0
-    number = next((number for number in _BYTES_FIELDS + _VARINT_FIELDS if number in tensor), None)
-    if number is None:
+def _add_value(event: EventRecord, tag: str, value: Any) -> None:
+    if value.HasField("simple_value"):
+        event.scalars.append(Scalar(tag, value.simple_value))
+    elif tag == EXPERIMENT_TAG:
+        event.texts[tag] = value.metadata.plugin.content
+    elif tag.startswith("_hparams_"):
         return
-    start, end = tensor[number]
-    raw = data[start:end]
-    if dtype == _STRING:
-        event.texts[tag] = raw
-    if (code := _STRUCT_CODES.get(dtype)) is None:
-        return
-    if number in _VARINT_FIELDS:
-        integer, after = _varint(data, start)
-        raw = integer.to_bytes(8, "little")[: struct.calcsize(code)] if after == end else b""
-    if len(raw) == struct.calcsize(code):
-        code, raw = ("<f", b"\0\0" + raw) if dtype == _BFLOAT16 else (code, raw)
-        in_place = start if dtype == _FLOAT32 and number in _BYTES_FIELDS else None
-        event.scalars.append(Scalar(tag, float(struct.unpack(code, raw)[0]), in_place))
-
-
-def _fields(data: bytes, span: ByteRange) -> Iterator[tuple[int, ByteRange]]:
-    position, end = span
-    while position < end:
-        key, start = _varint(data, position)
-        if key & 7 == 0:
-            position = _varint(data, start)[1]
-        elif key & 7 == 2:
-            length, start = _varint(data, start)
-            position = start + length
-        elif key & 7 in (1, 5):
-            position = start + (8 if key & 7 == 1 else 4)
-        else:
-            raise ValueError("unknown wire type")
-        if position > end:
-            raise ValueError("field runs past its message")
-        yield key >> 3, (start, position)
-
-
-def _varint(data: bytes, position: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = data[position]
-        position += 1
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return value & (2**64 - 1), position
-    raise ValueError("varint is too long")
-
-
-def _signed(value: int) -> int:
-    return value - 2**64 if value >= 2**63 else value
+    elif kind := tensors.sample_kind(value):
+        event.samples[tag] = kind
+        if kind == "text":
+            event.texts[tag] = value.tensor.strings[-1]
+    elif len(numbers := tensors.numbers_in(value.tensor)) == 1:
+        event.scalars.append(Scalar(tag, float(numbers[0])))

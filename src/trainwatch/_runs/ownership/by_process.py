@@ -42,6 +42,8 @@ class Attacher:
         self.ties: dict[str, Tie] = {}
         # The jobs that have a place here, as of the last look.
         self.present: list[tuple[RunningJob, Home]] = []
+        # Also those that have shown no sign of training, which a tracker's run would be.
+        self.around: list[tuple[RunningJob, Home]] = []
         self.all_jobs = False
         self.evidence = JobEvidence(clock)
         self._roots, self._given, self._finder = roots, given, JobFinder()
@@ -50,6 +52,11 @@ class Attacher:
         self._written: dict[str, Tie] = {}
         # Consoles that a job was seen to write, and the most that their folder has held.
         self._seen: dict[str, tuple[Tie, _Presence]] = {}
+
+    @property
+    def jobs(self) -> Sequence[RunningJob]:
+        """All of the user's, wherever they work."""
+        return self._finder.jobs
 
     def find_jobs(self, folders: Mapping[str, RunFolder]) -> dict[str, float]:
         """Returns the output folders that are to be searched, with when their jobs began."""
@@ -65,6 +72,11 @@ class Attacher:
         if jobs := self._finder.jobs:
             self._homes.refresh()
         self.present = [(j, h) for j in jobs for h in self._homes.homes(j, folders, self.all_jobs)]
+        placed = {job.process for job, _ in self.present}
+        others = (
+            (j, self._homes.lodging(j, self.all_jobs)) for j in jobs if j.process not in placed
+        )
+        self.around = [*self.present, *((job, home) for job, home in others if home)]
         pids, ties = defaultdict[str, set[int]](set), defaultdict[str, list[Tie]](list)
         by_hand = {pane.address.target for pane in self._given.values() if pane}
         for job, home in self.present:

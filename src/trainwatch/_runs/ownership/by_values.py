@@ -31,7 +31,7 @@ class Adopter:
 
     def reconsider(self, sources: Iterable[TrackedSource]) -> set[str]:
         """Returns the keys of the sources whose owner has changed."""
-        logs = {s.key: s.logs[0] for s in sources if len(s.logs) == 1}
+        logs = {s.key: s.logs[0] for s in sources if len(s.logs) == 1 and not s.logs[0].tracking}
         by_folder = defaultdict[str, dict[str, Log]](dict)
         for key, log in logs.items():
             by_folder[log.provenance.folder][key] = log
@@ -96,7 +96,7 @@ class _Candidates:
         self._by_opening = defaultdict[object, list[str]](list)
         for key, log in logs.items():
             if not log.traits.framework and not log.traits.is_console and log.loss:
-                self._by_opening[_opening(log)].append(key)
+                self._by_opening[opening_of(log)].append(key)
 
     def of(self, stray: Log) -> Sequence[str]:
         folder = stray.provenance.folder
@@ -106,7 +106,7 @@ class _Candidates:
         if stray.traits.is_console:
             beneath = ((key, self._logs[key].provenance.folder) for key in self._files)
             return [key for key, own in beneath if own != folder and is_within(own, folder)]
-        alike = self._by_opening.get(_opening(stray), ())
+        alike = self._by_opening.get(opening_of(stray), ())
         return [key for key in alike if _may_be_twins(stray, self._logs[key])]
 
 
@@ -119,7 +119,7 @@ def _may_be_stray(log: Log) -> bool:
     )
 
 
-def _opening(log: Log) -> object:
+def opening_of(log: Log) -> object:
     """Its first loss, as far as the least exact of two loggers keeps it."""
     assert log.loss is not None
     with np.errstate(all="ignore"):
@@ -141,11 +141,17 @@ def _tells_the_same(stray: Log, other: Log) -> bool:
     # One point rules out nearly every pair, at little cost.
     if not (ours and theirs and same_loss(ours.first.value, theirs.nearest(ours.first.step).value)):
         return False
-    verdicts = agreement(stray, other)
-    if stray.traits.framework:  # Its earlier launches may differ.
-        agrees = len(verdicts) > 1 and sum(verdicts) * 4 >= len(verdicts) * 3
-        return agrees or _was_resumed(stray, other, verdicts)
-    return len(verdicts) > 1 and all(verdicts) and _kept_pace(stray, other)
+    if not stray.traits.framework:
+        return are_twins(stray, other)
+    verdicts = agreement(stray, other)  # Its earlier launches may differ.
+    agrees = len(verdicts) > 1 and sum(verdicts) * 4 >= len(verdicts) * 3
+    return agrees or _was_resumed(stray, other, verdicts)
+
+
+def are_twins(timed: Log, other: Log) -> bool:
+    """Whether two loggers of one job wrote them."""
+    verdicts = agreement(timed, other)
+    return len(verdicts) > 1 and all(verdicts) and _kept_pace(timed, other)
 
 
 def _was_resumed(stray: Log, other: Log, verdicts: list[bool]) -> bool:

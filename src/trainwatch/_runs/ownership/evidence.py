@@ -11,6 +11,7 @@ from trainwatch._discovery.stamps import stamp_of
 from trainwatch._formats import registry
 from trainwatch._formats.io.failures import READ_ERRORS
 from trainwatch._formats.pane.source import PaneRequest
+from trainwatch._formats.source import Whereabouts
 from trainwatch._model.log import Process
 from trainwatch._system.jobs import RunningJob
 from trainwatch._system.outputs import files_written_by
@@ -29,6 +30,7 @@ class _Findings:
     stamps: object = None
     prints_metrics: bool = False
     open_logs: tuple[str, ...] = ()
+    open_files: tuple[str, ...] = ()
 
 
 class JobEvidence:
@@ -52,12 +54,16 @@ class JobEvidence:
         """Of the metric files that it keeps open."""
         return list(dict.fromkeys(map(os.path.dirname, self._about(job).open_logs)))
 
+    def whereabouts(self, job: RunningJob) -> Whereabouts:
+        return Whereabouts(job.folder, job.places, self._about(job).open_files)
+
     def _about(self, job: RunningJob) -> _Findings:
         found, now = self._findings.setdefault(job.process, _Findings()), self._clock()
         if now >= found.due:
             least, most = _SECONDS_BETWEEN_LOOKS
             found.due = now + min(max(_SHARE_OF_AGE * (now - job.process.started), least), most)
-            written = (path for pid in sorted(job.pids) for path in files_written_by(pid))
+            written = tuple(path for pid in sorted(job.pids) for path in files_written_by(pid))
+            found.open_files = written
             found.open_logs = found.open_logs or tuple(filter(registry.is_metrics_file, written))
             if not (job.command.says_training or found.prints_metrics):
                 found.prints_metrics = self._has_news(job, found) and _prints_metrics(job)

@@ -55,12 +55,16 @@ class HomeFinder:
     ) -> list[Home]:
         if owned := self._owned(job, folders):
             return [Home(folder, Tenure.OWNER) for folder in owned]
+        home = self.lodging(job, all_jobs)
+        return [home] if home and self._evidence.trains(job) else []
+
+    def lodging(self, job: RunningJob, all_jobs: bool) -> Home | None:
         here = self.respelled(job.folder) or (job.folder if all_jobs else None)
         named = job.command.output_folders
         is_elsewhere = bool(named) and not all_jobs and not any(map(self.respelled, named))
-        if is_elsewhere or not (here or self._works_above(job)) or not self._evidence.trains(job):
-            return []
-        return [Home(here, Tenure.LODGER) if here else Home(job.folder, Tenure.STRANGER)]
+        if is_elsewhere or not (here or self._works_above(job)):
+            return None
+        return Home(here, Tenure.LODGER) if here else Home(job.folder, Tenure.STRANGER)
 
     def _owned(self, job: RunningJob, folders: Mapping[str, RunFolder]) -> list[str]:
         named = job.command.folders

@@ -24,13 +24,20 @@ _SAME_LEVEL = 0.1
 def split_into_runs(logs: Sequence[Log]) -> list[list[Log]]:
     """Each group starts with the log that names it."""
     groups: dict[str, list[Log]] = {}
-    loose = []
+    loose, tracked = [], dict[tuple[str, str], list[Log]]()
     for log in logs:
-        if group := log.key if log.run_id else log.traits.family:
+        if log.tracking and not (log.traits.family and _is_adopted(log)):
+            tracked.setdefault((log.provenance.format, log.tracking.id), []).append(log)
+        elif group := log.key if log.run_id else log.traits.family:
             groups.setdefault(group, []).append(log)
         else:
             loose.append(log)
     runs = list(groups.values())
+    for launches in tracked.values():
+        if run := next((run for run in runs if _is_also_tracked(run, launches)), None):
+            run += launches
+        else:
+            runs.append(launches)
     for log in sorted(loose, key=_turn_of):
         # Of the runs in one file, the last is the newest.
         newest_first = sorted(runs, key=lambda run: max(member.written for member in run))[::-1]
@@ -40,6 +47,19 @@ def split_into_runs(logs: Sequence[Log]) -> list[list[Log]]:
         elif log.series or not log.traits.is_console or _stands_alone(log, bool(runs)):
             runs.append([log])
     return runs
+
+
+def _is_adopted(log: Log) -> bool:
+    """Jobs that only work in a folder may be many. An output folder has one run of a tracker's."""
+    return not log.provenance.lodger
+
+
+def _is_also_tracked(run: list[Log], launches: list[Log]) -> bool:
+    """Whether a run has the values of a tracker's run, or is what that one resumed."""
+    first = launches[0]
+    if any(member.provenance.format == first.provenance.format for member in run):
+        return _is_adopted(first)
+    return not first.series or any(mostly(agreement(n, member)) for n in launches for member in run)
 
 
 def _turn_of(log: Log) -> tuple[object, ...]:

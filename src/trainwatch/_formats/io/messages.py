@@ -1,0 +1,29 @@
+"""Protobuf classes for the few fields that we read, so that no writer's package is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+
+def message_classes(schema: Mapping[str, str]) -> Any:
+    """Each message's fields are written as `name=number:type`, with `*` after a repeated one."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
+
+    kinds = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="schema.proto")
+    for name, fields in schema.items():
+        declared = file.message_type.add(name=name)
+        for text in fields.split():
+            field_name, number, kind = text.rstrip("*").replace("=", ":").split(":")
+            field = declared.field.add(name=field_name, number=int(number))
+            field.label = kinds.LABEL_REPEATED if text.endswith("*") else kinds.LABEL_OPTIONAL
+            if kind in schema:
+                field.type, field.type_name = kinds.TYPE_MESSAGE, f".{kind}"
+            else:
+                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    classes = {n: message_factory.GetMessageClass(pool.FindMessageTypeByName(n)) for n in schema}
+    return SimpleNamespace(DecodeError=message.DecodeError, **classes)

@@ -1,0 +1,1 @@
+"""Images, text and histograms, where several formats hold them alike."""

@@ -1,0 +1,79 @@
+"""The sample files that trainers write, and the step that each one's name gives."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trainwatch._formats.samples.items import MAX_ROWS, passages_of, picture_in, read_within
+from trainwatch._model.samples import SampleItem, SampleKind
+
+FOLDERS = re.compile(
+    r"(?i)(val(idation)?_|eval_|log_|generated_)?(samples?|images|previews?|generations|completions)"
+)
+# Elsewhere, numbered images are more likely a dataset.
+_ONLY_SAMPLES = re.compile(r"(?i)(samples?|previews?|generations|completions)\b|_images")
+_IMAGES, _TABLE = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp"), ".parquet"
+_COUNT = r"\d{1,9}(?!\d)"
+# The first that fits counts. What `name` matches tells a step's samples apart from other kinds.
+_NAMES = tuple(
+    map(
+        re.compile,
+        (
+            # MLflow, which also writes a small copy of each.
+            rf"(?P<name>.+)[+%]step[+%](?P<step>{_COUNT})[+%]timestamp(?!.*compressed$).*",
+            rf"(?P<name>.+)_gs-(?P<step>{_COUNT})_e-.*",  # latent diffusion
+            r".*?(?<![a-zA-Z])e(?P<epoch>\d{6})_\d\d_\d{14}.*",  # kohya, by epoch
+            r".*?(?P<step>\d{6})_\d\d_\d{14}.*",  # kohya
+            rf".*__(?P<step>{_COUNT})_\d+",  # ai-toolkit
+            rf".*-training-sample-(?P<step>{_COUNT})-\d+-\d+",  # OneTrainer
+            rf"(?i)(?!.*compressed$).*?(?<![a-z])(steps?|iter(ation)?)[-_=]?(?P<step>{_COUNT}).*",
+            rf"(?i).*?(?<![a-z])(epoch|ep)[-_=]?(?P<epoch>{_COUNT}).*",
+        ),
+    )
+)
+_NUMBERED = re.compile(rf"\D*(?P<step>{_COUNT})(\D.*)?")
+
+
+class SampleFile(NamedTuple):
+    track: str
+    kind: SampleKind
+    number: int
+    counts_epochs: bool
+    # Beneath the folder that was searched.
+    path: str
+
+
+def sample_file(path: str) -> SampleFile | None:
+    """Its own name may give the step, or else that of its folder."""
+    stem, suffix = os.path.splitext(path)
+    if suffix.lower() not in (*_IMAGES, _TABLE):
+        return None
+    parts = stem.split(os.sep)
+    patterns = (*_NAMES, _NUMBERED) if _ONLY_SAMPLES.search(parts[0]) else _NAMES
+    # A folder that is called `100` holds one step. One that is called `0 - a cat` is a prompt.
+    by_folder = len(parts) > 2 and re.fullmatch(r"(?i)((global_)?step|epoch)?[-_=]?\d+", parts[-2])
+    at = -2 if by_folder else -1
+    found = next(filter(None, (pattern.fullmatch(parts[at]) for pattern in patterns)), None)
+    if found is None:
+        return None
+    fields = found.groupdict()
+    track = fields.get("name") or "/".join(parts[:at]) or "images"
+    kind: SampleKind = "text" if suffix == _TABLE else "image"
+    return SampleFile(
+        track, kind, int(fields.get("step") or fields["epoch"]), "epoch" in fields, path
+    )
+
+
+def fetch(folder: str, at: int, path: str) -> Sequence[SampleItem]:
+    if not path.endswith(_TABLE):
+        return [picture_in(folder, path, os.path.basename(path))]
+    from arro3.io import read_parquet
+
+    for batch in read_parquet(io.BytesIO(read_within(folder, path)), batch_size=MAX_ROWS):
+        cells = zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        return passages_of([dict(zip(batch.column_names, row, strict=True)) for row in cells])
+    return []

@@ -1,0 +1,1 @@
+"""What W&B, MLflow and trackio keep on disk."""

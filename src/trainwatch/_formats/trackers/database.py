@@ -1,0 +1,233 @@
+"""A tracker's SQLite database, which holds any number of runs."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import TYPE_CHECKING
+
+from trainwatch._discovery.stamps import stamp_of
+from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.io.content import open_content
+from trainwatch._formats.io.failures import GONE, READ_ERRORS, FailedReads
+from trainwatch._formats.io.file_source import sourced
+from trainwatch._formats.io.reader import NotALogError, RereadError
+from trainwatch._formats.source import Claim, ReadContext, SourceOfFiles
+from trainwatch._formats.trackers.history import History, HistoryHints, RunFacts
+from trainwatch._formats.trackers.schema import ReplacedError, Row, RunRows, Schema, StreamCursor
+from trainwatch._model.curves import UnreadableError
+from trainwatch._model.log import Log, Provenance
+from trainwatch._model.problem import Problem
+
+if TYPE_CHECKING:
+    from trainwatch._formats.trackers.sqlite_view import Database
+
+FILE_NAMES = re.compile(r"\.(db|sqlite3?)$")
+SIDE_FILES = re.compile(r".*-(wal|shm|journal)")
+_SURELY_A_TRACKERS = re.compile(r"mlflow|mlruns|trackio/")
+_MARK = b"SQLite format 3\0"
+# File times are coarse, so a stamp this young may hide a later commit.
+_TIME_GRAIN_SECONDS = 2.0
+
+
+def source_key(path: str) -> str | None:
+    """A commit may touch only the write-ahead log."""
+    return own if FILE_NAMES.search(own := path.removesuffix("-wal")) else None
+
+
+class _StoredRun:
+    rows: RunRows
+
+    def __init__(self, facts: RunFacts) -> None:
+        self.facts, self.hints = facts, HistoryHints()
+        self.history: History | None = None
+        self.log: Log | None = None
+
+
+class _Reading:
+    """Of one database, for as long as it only grows."""
+
+    def __init__(self, schema: Schema, dialects: Dialects, context: ReadContext) -> None:
+        self._schema, self._dialects, self._context = schema, dialects, context
+        self._cursors = [StreamCursor(stream) for stream in schema.streams]
+        self._runs: dict[str, _StoredRun] = {}
+        self.unwanted: list[RunFacts] = []
+
+    def catch_up(self, database: Database, is_outside: bool) -> list[Log]:
+        held, self._runs, self.unwanted = self._runs, {}, []
+        for run_id, facts in self._schema.runs(database).items():
+            if run_id in held or not is_outside or self._context.wants(facts.with_output_folder):
+                self._runs[run_id] = run = held.get(run_id) or _StoredRun(facts)
+                self._update(database, run_id, run, facts)
+            else:
+                self.unwanted.append(facts)
+        for cursor in self._cursors if self._runs else ():
+            self._follow(database, cursor)
+        for run_id, run in self._runs.items():
+            run.log = run.log or self._sourced(run_id, run.rows.log(run.facts), is_outside)
+        return [run.log for run in self._runs.values() if run.log]
+
+    def _update(self, database: Database, run_id: str, run: _StoredRun, facts: RunFacts) -> None:
+        if run.history and facts == run.facts:
+            return
+        run.facts, run.log = facts, None
+        with contextlib.suppress(RereadError):
+            if run.history:
+                run.history.configure(facts.settings.values)
+                return
+        self._refill(database, run_id, run)
+
+    def _follow(self, database: Database, cursor: StreamCursor) -> None:
+        stream = cursor.stream
+        # The plus keeps SQLite on the table's end, and off an index of all of a run's rows.
+        known = f"+{stream.run_column} IN (SELECT value FROM json_each(?))"
+        [(last,)] = database.rows(f"SELECT max(rowid) FROM {stream.table}")
+        for rows in cursor.new_rows(database, known, json.dumps(list(self._runs))):
+            by_run = defaultdict[str, list[Row]](list)
+            for run_id, own in groupby(rows, itemgetter(1)):
+                by_run[run_id] += own
+            for run_id, own_rows in by_run.items():
+                run = self._runs[run_id]
+                run.log = None
+                try:
+                    run.rows.add(stream, own_rows)
+                except RereadError:
+                    self._refill(database, run_id, run)
+            self._context.progress(self._schema.path, min(cursor.position / (last or 1), 1.0))
+
+    def _refill(self, database: Database, run_id: str, run: _StoredRun) -> None:
+        """Reads one run from its start, as far as the others have been read."""
+        while True:
+            run.history = History(self._dialects, run.hints)
+            run.history.configure(run.facts.settings.values)
+            run.rows = self._schema.rows_for(run.history)
+            with contextlib.suppress(RereadError):
+                for cursor in (cursor for cursor in self._cursors if cursor.position):
+                    own, stream = StreamCursor(cursor.stream), cursor.stream
+                    condition = f"{stream.run_column} = ? AND rowid <= ?"
+                    for rows in own.new_rows(database, condition, run_id, cursor.position):
+                        run.rows.add(stream, rows)
+                return
+
+    def _sourced(self, run_id: str, log: Log, is_outside: bool) -> Log:
+        """The file's own time is that of its newest run. Each run is filed by itself."""
+        schema, began = self._schema, log.tracking.began if log.tracking else None
+        key, modified = f"{schema.path}#{run_id}", log.launch.last_wall_time or began or 0.0
+        whence = Provenance(key, schema.path, key, schema.format, schema.label, modified)
+        return sourced(log, whence._replace(is_outside=is_outside))
+
+
+class DatabaseSource(SourceOfFiles):
+    def __init__(
+        self,
+        schemas: Sequence[type[Schema]],
+        dialects: Dialects,
+        path: str,
+        root: str,
+        context: ReadContext,
+    ) -> None:
+        self.folder = os.path.dirname(path)
+        self._schemas, self._dialects, self._path, self._context = schemas, dialects, path, context
+        self._claim = Claim(0)
+        self._database: Database | None = None
+        self._reading: _Reading | None = None
+        self._layout: object = None
+        self._state: object = None
+        self._logs: Sequence[Log] = ()
+        self._failures = FailedReads(context)
+
+    def set_files(self, files: Mapping[str, Claim]) -> None:
+        before, self._claim = self._claim, files.get(self._path, Claim(0))
+        self._reading = self._reading if before == self._claim else None
+
+    def changed(self, thorough: bool) -> bool:
+        if not (thorough or self._reading or self._logs or self._state is None or self._is_young()):
+            return False
+        unwanted = self._reading.unwanted if self._reading else ()
+        is_wanted = any(self._context.wants(facts.with_output_folder) for facts in unwanted)
+        return is_wanted or self._state_now() != self._state or self._failures.need_a_look
+
+    def logs(self) -> Sequence[Log]:
+        return self._logs
+
+    def problems(self) -> Sequence[Problem]:
+        return self._failures.problems()
+
+    def watch_paths(self) -> Sequence[str]:
+        return (self.folder,)
+
+    def read(self) -> None:
+        self._state = None if self._is_young() else self._state_now()
+        try:
+            if not self._claim:
+                raise FileNotFoundError
+            self._read()
+            self._failures.clear(self._path)
+        except GONE:
+            self._reading, self._logs = None, ()
+            self._failures.clear(self._path)
+        except READ_ERRORS as error:
+            is_known = Claim.NAMED in self._claim or bool(_SURELY_A_TRACKERS.search(self._path))
+            is_known |= bool(self._layout) and not isinstance(error, NotALogError)
+            if self._logs or (is_known and self._claim is not Claim.NEARBY):
+                self._failures.add(self._path, error)
+
+    def _read(self) -> None:
+        with open_content(self._path) as content:
+            if not (content.size or self._logs):
+                return
+            if content.read(0, len(_MARK)) != _MARK:
+                raise NotALogError("is not an SQLite database, or its start is damaged")
+        from trainwatch._formats.trackers.sqlite_view import Database
+
+        self._database = database = Database(self._path)
+        with contextlib.closing(database):
+            try:
+                self._logs = self._catch_up(database)
+            except ReplacedError:
+                self._logs = self._catch_up(database)
+            database.check_lock()
+
+    def _catch_up(self, database: Database) -> Sequence[Log]:
+        layout = database.rows("SELECT name, sql FROM sqlite_master WHERE type = 'table'")
+        reading, self._reading = self._reading if layout == self._layout else None, None
+        self._layout = layout
+        if not layout and not self._logs:
+            return ()
+        reading = reading or _Reading(self._schema_of(database), self._dialects, self._context)
+        try:
+            logs = reading.catch_up(database, self._claim is Claim.NEARBY)
+        except (TypeError, ValueError, OverflowError):
+            raise UnreadableError("has a row whose values are not of its schema's types") from None
+        self._reading = reading
+        return logs
+
+    def _schema_of(self, database: Database) -> Schema:
+        def columns(table: str) -> set[str]:
+            return {row[0] for row in database.rows("SELECT name FROM pragma_table_info(?)", table)}
+
+        kind = next((kind for kind in self._schemas if kind.recognises(columns)), None)
+        if kind is None:
+            raise NotALogError("has a schema that is neither MLflow's nor trackio's")
+        for table, needed in kind.tables:
+            if missing := sorted(set(needed.split()) - columns(table)):
+                lack = f"`{table}` has no column `{missing[0]}`"
+                raise UnreadableError(f"is a {kind.label} of an unknown schema: {lack}")
+        return kind(self._path, columns)
+
+    def _is_young(self) -> bool:
+        stamps = filter(None, map(stamp_of, (self._path, f"{self._path}-wal")))
+        return any(abs(time.time() - stamp.modified) < _TIME_GRAIN_SECONDS for stamp in stamps)
+
+    def _state_now(self) -> object:
+        is_locked = False
+        with contextlib.suppress(OSError):
+            is_locked = bool(self._logs and self._database and self._database.is_locked())
+        return [stamp_of(f"{self._path}{end}") for end in ("", "-wal", "-journal")], is_locked

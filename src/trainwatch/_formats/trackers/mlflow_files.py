@@ -1,0 +1,270 @@
+"""One run in MLflow's `mlruns/`: a file for each metric, parameter and tag."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from trainwatch._discovery.path_rules import Store
+from trainwatch._discovery.stamps import Stamp, stamp_of
+from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.io.appending import LineReader
+from trainwatch._formats.io.content import decode, open_content
+from trainwatch._formats.io.failures import GONE, READ_ERRORS, FailedReads
+from trainwatch._formats.io.file_source import sourced
+from trainwatch._formats.io.reader import IncompleteError, RereadError, Sample
+from trainwatch._formats.saves import entries_of
+from trainwatch._formats.settings import MAX_SIZE, YAML_FILES
+from trainwatch._formats.source import (
+    MOST_NEARBY,
+    Claim,
+    ReadContext,
+    SourceOfFiles,
+    StoreKind,
+    Whereabouts,
+)
+from trainwatch._formats.trackers import mlflow_runs
+from trainwatch._formats.trackers.history import History, HistoryHints, RunFacts
+from trainwatch._formats.trackers.mlflow_runs import (
+    NAME_TAG,
+    PARENT_TAG,
+    SCRIPT_TAG,
+    MetricPoints,
+    Points,
+)
+from trainwatch._model.log import Log, Provenance
+from trainwatch._model.problem import Problem, ProblemKind
+from trainwatch._model.run import Tracking
+
+_META = "meta.yaml"
+_RUN_ID = re.compile(r"[0-9a-f]{32}")
+_STATUSES = {3: "FINISHED", 4: "FAILED", 5: "KILLED"}
+_DEEPEST = 8
+_POINT = np.dtype([("time", np.int64), ("value", np.float64), ("step", np.int64)])
+
+
+def source_key(path: str) -> str | None:
+    return path if os.path.basename(path) == _META else None
+
+
+def store_in(names: Collection[str]) -> Store | None:
+    """A logged model's folder looks alike, and is no run either."""
+    is_run = all(name in names for name in (_META, "metrics", "params"))
+    return Store([_META], has_runs_beneath=False) if is_run else None
+
+
+def _places(job: Whereabouts) -> Iterator[str]:
+    uri = re.sub("^file:(//)?", "", job.environment.get("MLFLOW_TRACKING_URI", ""))
+    yield os.path.join(job.folder, uri if uri and ":" not in uri else "mlruns")
+
+
+def _experiments(place: str) -> list[str]:
+    return [place, *(entry.path for entry in entries_of(place) if entry.name.isdigit())]
+
+
+def _newest_files(place: str) -> list[str]:
+    runs = (
+        e.path for top in _experiments(place) for e in entries_of(top) if _RUN_ID.fullmatch(e.name)
+    )
+    made = {path: stamp.modified for path in runs if (stamp := stamp_of(path))}
+    return [os.path.join(path, _META) for path in sorted(made, key=made.__getitem__)[-MOST_NEARBY:]]
+
+
+STORES = StoreKind(_places, _newest_files, _experiments)
+
+
+class _MetricFile(LineReader):
+    """Its lines are `milliseconds value step`, and perhaps a dataset's name."""
+
+    format, label = "mlflow", "MLflow run"
+    is_text = False
+    has_begun = False
+
+    @classmethod
+    def recognises(cls, sample: Sample) -> bool:
+        return False  # Only its place tells what it is.
+
+    def begin(self, again: bool) -> None:
+        self.was_rewritten, self.has_begun = self.has_begun, True
+        self.new: list[tuple[int, float, int]] = []
+        self.damaged, self.is_torn = 0, False
+
+    def feed(self, block: bytes, count: int) -> None:
+        for fields in filter(None, map(bytes.split, block.splitlines())):
+            try:
+                time, step = int(fields[0]), int(fields[2]) if len(fields) > 2 else 0
+                if max(abs(time), abs(step)) >> 62:
+                    raise ValueError
+                self.new.append((time, float(fields[1]), step))
+            except (ValueError, IndexError):
+                self.damaged += 1
+
+    def result(self, rest: bytes) -> Sequence[Log]:
+        self.is_torn = bool(rest.strip())
+        return ()
+
+    def take(self, name: str) -> Points:
+        points, self.new = np.array(self.new, _POINT), []
+        return name, points["time"], points["step"], points["value"]
+
+
+class MlflowRunSource(SourceOfFiles):
+    def __init__(self, dialects: Dialects, path: str, root: str, context: ReadContext) -> None:
+        self.folder = os.path.dirname(path)
+        self._dialects, self._path, self._context = dialects, path, context
+        self._claim, self._is_wanted = Claim(0), False
+        self._stamps: dict[str, Stamp | None] = {}
+        self._facts: RunFacts | None = None
+        self._parameters: dict[str, str] = {}
+        self._log: Log | None = None
+        self._failures = FailedReads(context)
+        self._begin(HistoryHints())
+
+    def set_files(self, files: Mapping[str, Claim]) -> None:
+        self._claim = files.get(self._path, Claim(0))
+
+    def changed(self, thorough: bool) -> bool:
+        facts = self._facts
+        if facts and not self._is_wanted and self._context.wants(facts.with_output_folder):
+            return True
+        is_over = facts is not None and facts.ending != mlflow_runs.ending_of("RUNNING")
+        paths = [self._path] if is_over and not thorough else self._stamps
+        return any(stamp_of(p) != self._stamps[p] for p in paths) or self._failures.need_a_look
+
+    def logs(self) -> Sequence[Log]:
+        return [self._log] if self._log else []
+
+    def problems(self) -> Sequence[Problem]:
+        if not self._is_wanted and self._claim is Claim.NEARBY:
+            return ()
+        damaged = ((path, file.damaged) for path, file in self._files.items() if file.damaged)
+        cause = "has a line that is not a time, a value and a step; skipped"
+        skipped = [Problem(path, cause, ProblemKind.SKIPPED, count - 1) for path, count in damaged]
+        return [*self._failures.problems(), *skipped]
+
+    def watch_paths(self) -> Sequence[str]:
+        return [self.folder, *dict.fromkeys(map(os.path.dirname, self._files))]
+
+    def read(self) -> None:
+        before, self._stamps = self._stamps, {self._path: stamp_of(self._path)}
+        try:
+            self._facts = self._read_facts(before) if self._claim else None
+            self._failures.clear(self._path)
+        except GONE:
+            self._facts = None
+        except READ_ERRORS as error:
+            self._failures.add(self._path, error)
+        if (facts := self._facts) is None:
+            self._log = None
+            return
+        self._is_wanted |= self._claim is not Claim.NEARBY or self._context.wants(
+            facts.with_output_folder
+        )
+        while self._is_wanted:
+            with contextlib.suppress(RereadError):
+                self._read_points(facts, before)
+                return
+            self._begin(self._history.hints)
+
+    def _begin(self, hints: HistoryHints) -> None:
+        self._history = History(self._dialects, hints)
+        self._points = MetricPoints(self._history)
+        self._files: dict[str, _MetricFile] = {}
+
+    def _read_facts(self, before: Mapping[str, Stamp | None]) -> RunFacts | None:
+        """None if it is deleted, or no run."""
+        for name in ("params", "tags"):
+            folder = os.path.join(self.folder, name)
+            self._stamps[folder] = stamp_of(folder)
+        if self._facts and all(before.get(path) == stamp for path, stamp in self._stamps.items()):
+            return self._facts
+        meta = YAML_FILES.read(self._path).values
+        if "lifecycle_stage" not in meta and "model_id" not in meta:
+            raise IncompleteError("does not say what state its run is in")
+        if "model_id" in meta or meta["lifecycle_stage"] == "deleted":
+            return None
+        experiment = os.path.dirname(self.folder)
+        parent = _text(self.folder, "tags", PARENT_TAG)
+        above = _text(experiment, parent, "tags", NAME_TAG) if _RUN_ID.fullmatch(parent) else ""
+        title = _text(self.folder, "tags", NAME_TAG) or str(meta.get("run_name") or "")
+        began = meta.get("start_time")
+        project = re.search(r"(?m)^name: '?(.*?)'?$", _text(experiment, _META))
+        tracking = Tracking(
+            os.path.basename(self.folder),
+            "/".join(filter(None, (above, title))),
+            project[1] if project else "",
+            parent=parent,
+            began=began / 1000 if isinstance(began, int) else None,
+            working_folder=os.path.dirname(os.path.dirname(os.path.realpath(experiment))),
+            script=_text(self.folder, "tags", SCRIPT_TAG),
+        )
+        # One that was empty may have been caught between its making and its writing.
+        held = self._parameters
+        self._parameters = {
+            name: held.get(name) or _text(path) for name, path in self._walk("params")
+        }
+        status = meta.get("status")
+        return RunFacts(
+            tracking,
+            mlflow_runs.settings_of(self._parameters),
+            mlflow_runs.ending_of(
+                _STATUSES.get(status, "") if isinstance(status, int) else str(status)
+            ),
+            (os.path.join(self.folder, "artifacts"),),
+        )
+
+    def _read_points(self, facts: RunFacts, before: Mapping[str, Stamp | None]) -> None:
+        self._history.configure(facts.settings.values)
+        files, new = dict(self._walk("metrics")), []
+        for path in self._files.keys() - set(files.values()):
+            self._failures.clear(path)
+            raise RereadError
+        for name, path in files.items():
+            self._stamps[path] = stamp_of(path)
+            if path in self._files and self._stamps[path] == before.get(path):
+                continue
+            file = self._files.setdefault(path, _MetricFile(path, "", self._dialects))
+            try:
+                had_points = file.offset > 0
+                with open_content(
+                    path, lambda done: self._context.progress(self._path, done)
+                ) as content:
+                    file.read(content)
+                if file.was_rewritten and had_points:
+                    raise RereadError
+                file.was_rewritten = False
+                new.append(file.take(name))
+                if file.is_torn:
+                    raise IncompleteError("ends in the middle of a line, which is left out")
+                self._failures.clear(path)
+            except READ_ERRORS as error:
+                self._failures.add(path, error)
+        self._points.add(new)
+        log = self._points.log(facts)
+        modified = log.launch.last_wall_time or facts.tracking.began or 0.0
+        whence = Provenance(
+            self._path, self.folder, self.folder, _MetricFile.format, _MetricFile.label, modified
+        )
+        self._log = sourced(log, whence._replace(is_outside=self._claim is Claim.NEARBY))
+
+    def _walk(self, top: str, within: str = "") -> Iterator[tuple[str, str]]:
+        """A slash in a name makes a folder."""
+        folder = os.path.normpath(os.path.join(self.folder, top, within))
+        self._stamps.setdefault(folder, stamp_of(folder))
+        for entry in sorted(entries_of(folder), key=lambda entry: entry.name):
+            if entry.name.startswith("."):
+                continue
+            if entry.is_file(follow_symlinks=False):
+                yield within + entry.name, entry.path
+            elif entry.is_dir(follow_symlinks=False) and within.count("/") < _DEEPEST:
+                yield from self._walk(top, f"{within}{entry.name}/")
+
+
+def _text(*parts: str) -> str:
+    with contextlib.suppress(*READ_ERRORS), open_content(os.path.join(*parts)) as content:
+        return decode(content.read(0, MAX_SIZE))
+    return ""

@@ -1,0 +1,83 @@
+"""The form in which a tracker declares its tables."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from trainwatch._formats.trackers.history import History, RunFacts
+from trainwatch._model.log import Log
+
+if TYPE_CHECKING:
+    from trainwatch._formats.trackers.sqlite_view import Database
+
+Row = tuple[Any, ...]
+_ROWS_AT_ONCE = 20_000
+
+
+class Stream(NamedTuple):
+    """A table that grows at its end. Each row is given as its id, its run, and `columns`."""
+
+    table: str
+    run_column: str
+    columns: str
+
+
+class ReplacedError(Exception):
+    """The rows that were read are no longer there."""
+
+
+class StreamCursor:
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self._last: Row | None = None
+
+    @property
+    def position(self) -> int:
+        return int(self._last[0]) if self._last else 0
+
+    def new_rows(
+        self, database: Database, condition: str = "1", *values: object
+    ) -> Iterator[Sequence[Row]]:
+        table, run_column, columns = self.stream
+        select = f"SELECT rowid, {run_column}, {columns} FROM {table} WHERE"
+        if self._last and database.rows(f"{select} rowid = ?", self.position) != [self._last]:
+            raise ReplacedError
+        query = f"{select} rowid > ? AND {condition} ORDER BY rowid LIMIT {_ROWS_AT_ONCE}"
+        while rows := database.rows(query, self.position, *values):
+            self._last = rows[-1]
+            yield rows
+            if len(rows) < _ROWS_AT_ONCE:
+                return
+
+
+class RunRows(Protocol):
+    """Takes in the rows of one run."""
+
+    def add(self, stream: Stream, rows: Sequence[Row]) -> None: ...
+
+    def log(self, facts: RunFacts) -> Log: ...
+
+
+class Schema(ABC):
+    format: str
+    label: str
+    # The columns that each table must have.
+    tables: Sequence[tuple[str, str]]
+    streams: Sequence[Stream]
+
+    def __init__(self, path: str, columns: Callable[[str], Collection[str]]) -> None:
+        self.path = path
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, columns: Callable[[str], Collection[str]]) -> bool:
+        """Whether a database is this tracker's, in any of its versions."""
+
+    @abstractmethod
+    def runs(self, database: Database) -> Mapping[str, RunFacts]:
+        """By id, without those that are deleted."""
+
+    @abstractmethod
+    def rows_for(self, history: History) -> RunRows: ...

@@ -1,0 +1,157 @@
+"""trackio's databases, one for each project."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trainwatch._formats.io import jsontext
+from trainwatch._formats.samples.items import CHANGED
+from trainwatch._formats.saves import entries_of
+from trainwatch._formats.settings import flatten
+from trainwatch._formats.source import MOST_NEARBY, StoreKind, Whereabouts
+from trainwatch._formats.trackers import media
+from trainwatch._formats.trackers.history import History, RunFacts
+from trainwatch._formats.trackers.rows import RowBatch, RowHistory, by_name
+from trainwatch._formats.trackers.schema import Row, Schema, Stream
+from trainwatch._model.curves import UnreadableError
+from trainwatch._model.log import Log
+from trainwatch._model.run import Tracking
+from trainwatch._model.samples import SampleItem
+
+if TYPE_CHECKING:
+    from trainwatch._formats.trackers.sqlite_view import Database
+
+_POINTS, _SYSTEM = "metrics", "system_metrics"
+# It hops along the index from one run to the next, so that no commit costs a full scan.
+_RUNS = """
+WITH RECURSIVE ids(run) AS (
+    SELECT min({id}) FROM metrics UNION ALL
+    SELECT (SELECT min({id}) FROM metrics WHERE {id} > run) FROM ids WHERE run NOT NULL
+)
+SELECT run, run_name, timestamp FROM ids, metrics
+WHERE metrics.rowid = (SELECT rowid FROM metrics WHERE {id} = run ORDER BY step LIMIT 1)
+"""
+_RECORD = "timestamp, CAST(metrics AS BLOB)"
+
+
+def _places(job: Whereabouts) -> Iterator[str]:
+    told = job.environment.get
+    cache = told("XDG_CACHE_HOME") or os.path.join(told("HOME", ""), ".cache")
+    home = told("HF_HOME") or os.path.join(cache, "huggingface")
+    yield os.path.join(job.folder, told("TRACKIO_DIR") or os.path.join(home, "trackio"))
+    yield from (os.path.dirname(path) for path in job.open_files if path.endswith(".db-wal"))
+
+
+def _databases(place: str) -> list[str]:
+    return [entry.path for entry in entries_of(place) if entry.name.endswith(".db")][:MOST_NEARBY]
+
+
+STORES = StoreKind(_places, _databases)
+
+
+class TrackioTables(Schema):
+    format = "trackio"
+    label = "trackio database"
+    tables = ((_POINTS, "timestamp run_name step metrics"),)
+
+    def __init__(self, path: str, columns: Callable[[str], Collection[str]]) -> None:
+        super().__init__(path, columns)
+        # Early releases know a run only by its name, and keep no settings.
+        self._id = "run_id" if "run_id" in columns(_POINTS) else "run_name"
+        self._has_settings = {self._id, "config"} <= set(columns("configs"))
+        self.streams = [Stream(_POINTS, self._id, f"{_RECORD}, step")]
+        self.streams += [Stream(_SYSTEM, self._id, _RECORD)] * (self._id in columns(_SYSTEM))
+        self._settings: dict[str, tuple[object, RunFacts]] = {}
+
+    @classmethod
+    def recognises(cls, columns: Callable[[str], Collection[str]]) -> bool:
+        return {"run_name", "metrics"} <= set(columns(_POINTS)) or "run_name" in columns("configs")
+
+    def runs(self, database: Database) -> Mapping[str, RunFacts]:
+        self._read_settings(database)
+        project, found = os.path.splitext(os.path.basename(self.path))[0], {}
+        for run_id, name, time in database.rows(_RUNS.format(id=self._id)):
+            facts = self._settings.get(run_id, (None, RunFacts(Tracking(""))))[1]
+            began = facts.tracking.began or _seconds(time)
+            tracking = facts.tracking._replace(
+                id=str(run_id), name=str(name), project=project, began=began
+            )
+            found[run_id] = facts._replace(tracking=tracking)
+        return found
+
+    def rows_for(self, history: History) -> _TrackioRows:
+        return _TrackioRows(history, partial(_fetch, self.path))
+
+    def _read_settings(self, database: Database) -> None:
+        query = f"SELECT {self._id}, rowid, length(config), created_at FROM configs"
+        for run_id, *version in database.rows(query) if self._has_settings else ():
+            if run_id not in self._settings or self._settings[run_id][0] != version:
+                query = "SELECT CAST(config AS BLOB) FROM configs WHERE rowid = ?"
+                for (text,) in database.rows(query, version[0]):
+                    self._settings[run_id] = version, _facts_of(jsontext.parse_object(text) or {})
+
+
+class _TrackioRows:
+    def __init__(self, history: History, fetch: Callable[[int, str], Sequence[SampleItem]]) -> None:
+        self._history, self._rows, self._fetch = history, RowHistory(history), fetch
+
+    def add(self, stream: Stream, rows: Sequence[Row]) -> None:
+        ids, _, times, texts, *steps = zip(*rows, strict=True)
+        records, batch = self._records(texts), RowBatch()
+        names, values = chain.from_iterable(records), chain.from_iterable(map(dict.values, records))
+        for column in by_name(list(names), list(values), list(map(len, records))):
+            batch.add(*column)
+        seconds = np.fromiter(map(_seconds, times), np.float64, len(times))
+        if steps:
+            self._rows.add(batch, np.array(steps[0], np.int64), seconds, self._fetch, ids)
+        else:
+            for name, cells in batch.table.items():
+                self._history.system.add(name, seconds[cells.rows], cells.values)
+
+    def log(self, facts: RunFacts) -> Log:
+        return self._history.log(facts, {})
+
+    def _records(self, texts: Sequence[bytes]) -> list[dict[str, Any]]:
+        records, damaged = jsontext.parse_lines(b"\n".join(texts), len(texts))
+        if len(records) == len(texts) and not damaged:
+            return records
+        parsed = list(map(jsontext.parse_object, texts))
+        if None in parsed:
+            self._history.draft.skips.add(
+                "a row's metrics are not a JSON object", parsed.count(None)
+            )
+        return [record or {} for record in parsed]
+
+
+def _facts_of(config: Mapping[str, object]) -> RunFacts:
+    words = str(config.get("_Command") or "").split()
+    script = next((word for word in words if word.endswith(".py")), "")
+    group, began = str(config.get("_Group") or ""), _seconds(config.get("_Created")) or None
+    own = {name: value for name, value in config.items() if not name.startswith("_")}
+    return RunFacts(Tracking("", group=group, began=began, script=script), flatten(own))
+
+
+def _seconds(text: Any) -> float:
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, TypeError, OverflowError, OSError):
+        return 0.0
+
+
+def _fetch(path: str, row_id: int, name: str) -> Sequence[SampleItem]:
+    from trainwatch._formats.trackers.sqlite_view import Database
+
+    with contextlib.closing(Database(path)) as database:
+        rows = database.rows(f"SELECT {_RECORD} FROM metrics WHERE rowid = ?", row_id)
+    for _, text in rows:
+        folder = os.path.join(os.path.dirname(path), "media")
+        return media.items_of(jsontext.parse_object(text) or {}, name, folder)
+    raise UnreadableError(CHANGED)

@@ -1,0 +1,120 @@
+"""The records in a `.wandb` file: LevelDB's log format, holding protobuf messages."""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from functools import cache
+from typing import Any, NamedTuple
+
+from trainwatch._formats.io import jsontext
+from trainwatch._formats.io.messages import message_classes
+from trainwatch._model.curves import UnreadableError
+
+MARK = b":W&B\xe1\xbe"
+BLOCK = 32 * 1024
+# The file's own is as long as a chunk's.
+HEADER = 7
+_WHOLE, _FIRST, _LAST = 1, 2, 4
+_CHUNK_HEADER = struct.Struct("<IHB").unpack_from
+# Messages that are joined parse as one, with their repeated fields joined. So `Records` is any
+# number of records, and `Fields` is all the items of one, with no call of ours for each.
+_SCHEMA = {
+    "Records": "history=2:bytes* summary=3:bytes* output=4:Output* config=5:Update* stats=7:Stats* "
+    "metric=12:Metric* output_raw=13:Output* run=17:Run* exit=18:Exit* environment=26:Environment*",
+    "FlatRow": "fields=1:Fields",
+    "Fields": "key=1:string* nested_key=2:string* value_json=16:bytes*",
+    "Update": "item=1:Item*",
+    "Item": "key=1:string nested_key=2:string* value_json=16:bytes",
+    "Run": "run_id=1:string project=3:string config=4:Update group=6:string name=8:string "
+    "start_time=17:Time",
+    "Exit": "exit_code=1:int32 not_complete=3:bool",
+    "Stats": "time=2:Time item=3:Item*",
+    "Output": "line=3:bytes",
+    "Metric": "name=1:string glob_name=2:string step_metric=4:string",
+    "Environment": "program=6:string",
+    "Time": "seconds=1:int64 nanos=2:int32",
+}
+
+
+class Framed(NamedTuple):
+    payloads: list[bytes]
+    used: int
+    damaged: int
+
+
+@cache
+def messages() -> Any:
+    return message_classes(_SCHEMA)
+
+
+def frame(data: bytes, offset: int) -> Framed:
+    """The whole records in bytes that begin at this offset of the file."""
+    if not offset and len(data) >= HEADER and data[:HEADER] != MARK + b"\0":
+        known = data.startswith(MARK)
+        raise UnreadableError("is of a newer W&B format" if known else "is not a W&B run file")
+    payloads, pieces = list[bytes](), list[bytes]()
+    at = used = 0 if offset else HEADER
+    damaged = pending = 0
+    while at + HEADER <= len(data):
+        block_end = at + BLOCK - (offset + at) % BLOCK
+        if block_end - at < HEADER:
+            at = block_end
+            continue
+        checksum, length, kind = _CHUNK_HEADER(data, at)
+        end = at + HEADER + length
+        if len(data) < end <= block_end:
+            break
+        if end > block_end or zlib.crc32(data[at + HEADER - 1 : end]) != checksum:
+            # Nothing more in this block can be trusted.
+            at, pieces, pending = block_end, [], pending + 1
+            continue
+        if kind == _WHOLE:
+            payloads.append(data[at + HEADER : end])
+        elif kind == _FIRST:
+            pieces = [data[at + HEADER : end]]
+        elif pieces:
+            pieces.append(data[at + HEADER : end])
+            if kind == _LAST:
+                payloads.append(b"".join(pieces))
+        at = end
+        if kind in (_WHOLE, _LAST):
+            used, pieces, damaged, pending = end, [], damaged + pending, 0
+    return Framed(payloads, min(used, len(data)) if len(data) >= HEADER else 0, damaged)
+
+
+def is_torn(rest: bytes, size: int) -> bool:
+    """A live file ends with a block, or with a header whose record is still in a buffer."""
+    return len(rest) > HEADER and size % BLOCK != 0
+
+
+def parsed(payloads: list[bytes]) -> Any:
+    try:
+        return messages().Records.FromString(b"".join(payloads))
+    except messages().DecodeError:
+        raise UnreadableError("has a record that W&B's format does not allow") from None
+
+
+def values_of(items: Any) -> dict[str, Any]:
+    """Newer releases spell a nested value out, as an item for each leaf."""
+    found: dict[str, Any] = {}
+    for item in items:
+        *above, name = item.nested_key or [item.key]
+        inside = found
+        for key in above:
+            if not isinstance(inside.get(key), dict):
+                inside[key] = {}
+            inside = inside[key]
+        inside[name] = value_of(item.value_json)
+    return found
+
+
+def value_of(text: bytes) -> object:
+    try:
+        return jsontext.loads(text)
+    except ValueError:
+        return None
+
+
+def seconds_of(time: Any) -> float:
+    return float(time.seconds + time.nanos / 1e9)

@@ -1,0 +1,107 @@
+"""Images, text and histograms that a run logs. A run holds only where each of them lies."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
+from typing import Literal, NamedTuple
+
+from trainwatch._model.series import Floats
+
+SampleKind = Literal["image", "text", "histogram"]
+_KINDS: tuple[SampleKind, ...] = ("image", "text", "histogram")
+_STEP = attrgetter("step")
+
+
+class Picture(NamedTuple):
+    # Its file's name, or whatever else a refusal should call it.
+    origin: str
+    # Gives the encoded image. Of a step's many, only those on screen are read.
+    read: Callable[[], bytes]
+    caption: str = ""
+
+
+class Passage(NamedTuple):
+    """One text, with what goes with it, such as its prompt and reward."""
+
+    fields: tuple[tuple[str, str], ...]
+
+
+class Histogram(NamedTuple):
+    # One more than `counts`.
+    edges: Floats
+    counts: Floats
+
+
+SampleItem = Picture | Passage | Histogram
+
+
+class Place(NamedTuple):
+    step: int
+    # Given `at` and `key`. It does I/O, and may raise. Many places share one.
+    fetch: Callable[[int, str], Sequence[SampleItem]]
+    at: int = 0
+    key: str = ""
+
+    def load(self) -> Sequence[SampleItem]:
+        return self.fetch(self.at, self.key)
+
+
+class SampleTrack(NamedTuple):
+    """The samples under one name, in step order."""
+
+    name: str
+    kind: SampleKind
+    # Later tracks of the same reading add to this list, so only `length` of them count.
+    places: Sequence[Place]
+    length: int
+    step_count: int
+
+    @property
+    def last_step(self) -> int:
+        return self.places[self.length - 1].step
+
+    def steps(self) -> list[int]:
+        return list(dict.fromkeys(map(_STEP, self.places[: self.length])))
+
+    def at(self, step: int) -> Sequence[Place]:
+        return self.places[self._count_before(step) : self._count_before(step + 1)]
+
+    def before(self, step: int) -> Sequence[Place]:
+        return self.places[: self._count_before(step)]
+
+    def _count_before(self, step: int) -> int:
+        return bisect_left(self.places, step, hi=self.length, key=_STEP)
+
+
+def track_of(name: str, kind: SampleKind, places: Iterable[Place]) -> SampleTrack:
+    ordered = sorted(places, key=_STEP)
+    return SampleTrack(name, kind, ordered, len(ordered), len(set(map(_STEP, ordered))))
+
+
+def in_order(tracks: Iterable[SampleTrack]) -> tuple[SampleTrack, ...]:
+    return tuple(sorted(tracks, key=lambda track: (_KINDS.index(track.kind), track.name)))
+
+
+class SampleIndex:
+    def __init__(self) -> None:
+        self._places: dict[tuple[str, SampleKind], list[Place]] = {}
+        self._step_counts: dict[tuple[str, SampleKind], int] = {}
+
+    def add(self, name: str, kind: SampleKind, place: Place) -> None:
+        """One that goes back supersedes those from its step on."""
+        key = name, kind
+        places = self._places.setdefault(key, [])
+        if places and places[-1].step > place.step:
+            places = self._places[key] = places[: bisect_right(places, place.step - 1, key=_STEP)]
+            self._step_counts[key] = len(set(map(_STEP, places)))
+        is_new_step = not places or places[-1].step < place.step
+        self._step_counts[key] = self._step_counts.get(key, 0) + is_new_step
+        places.append(place)
+
+    def tracks(self) -> tuple[SampleTrack, ...]:
+        return in_order(
+            SampleTrack(*key, places, len(places), self._step_counts[key])
+            for key, places in self._places.items()
+        )

@@ -1,0 +1,76 @@
+"""Which running job writes a tracker's run. No tracker records its process."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from trainwatch._model.log import Log
+from trainwatch._model.run import Tracking
+from trainwatch._runs.ownership.by_process import Attacher, Tie
+from trainwatch._system.jobs import RunningJob
+
+# A process's start is known only this well.
+_START_SLACK_SECONDS = 1.0
+
+
+class Bundle:
+    """The logs of one tracked run, a launch each."""
+
+    def __init__(self, logs: Sequence[Log]) -> None:
+        self.logs = sorted(logs, key=lambda log: (log.tracking and log.tracking.began) or 0.0)
+        self.latest = self.logs[-1]
+        assert self.latest.tracking
+        self.key, self.tracking = self.latest.key, self.latest.tracking
+        self.began = self.tracking.began or 0.0
+        self.has_points = any(log.series for log in logs)
+
+
+def may_write(job: RunningJob, tracking: Tracking) -> bool:
+    script = os.path.basename(tracking.script)
+    is_its_script = script in job.typed_names or not (
+        script.endswith(".py") and job.command.name.endswith(".py")
+    )
+    return is_its_script and (tracking.began or 0.0) >= job.process.started - _START_SLACK_SECONDS
+
+
+def ties_of(bundles: Sequence[Bundle], attacher: Attacher) -> dict[str, Tie]:
+    """Each run goes to the one job that fits it best. A job writes one run at a time."""
+    homes, ties = {job.process: home for job, home in attacher.around}, {}
+    busy_until: dict[tuple[int, str], float] = {}
+    for bundle in sorted(bundles, key=lambda bundle: bundle.began) if homes else ():
+        writer = bundle.latest.provenance.format
+        free = (
+            j for j in attacher.jobs if busy_until.get((j.process.pid, writer), 0) <= bundle.began
+        )
+        fits = sorted(
+            (_fit(job, bundle), job.process.pid, job)
+            for job in free
+            if may_write(job, bundle.tracking)
+        )
+        if not fits or fits[-1][0] < 0 or (len(fits) > 1 and fits[-2][0] == fits[-1][0]):
+            continue
+        job = fits[-1][2]
+        busy_until[job.process.pid, writer] = bundle.latest.written
+        if job.process in homes:
+            ties[bundle.key] = Tie(homes[job.process], job)
+    return ties
+
+
+def _fit(job: RunningJob, bundle: Bundle) -> int:
+    """Below zero if they contradict each other."""
+    config, tracking, told = bundle.latest.config, bundle.tracking, job.command.settings
+    numbers = [
+        n for n in told.keys() & config.keys() if {type(told[n]), type(config[n])} <= {int, float}
+    ]
+    if any(told[name] != config[name] for name in numbers):
+        return -1
+    folder = os.path.realpath(os.path.join(job.folder, tracking.output_folder))
+    if tracking.output_folder and job.command.output_folders and folder not in job.command.folders:
+        return -int(not any(folder.startswith(own) for own in job.command.output_folders))
+    same = sum(config.get(name) == value for name, value in told.items())
+    signs = (
+        os.path.basename(tracking.script) in job.typed_names,
+        tracking.working_folder == job.folder,
+    )
+    return same + sum(signs) if same or any(signs) or job.command.says_training else -1

@@ -1,0 +1,104 @@
+"""A run's samples: those that its logs hold, and the files in its sample folders."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from trainwatch._discovery.stamps import Stamp, stamp_of
+from trainwatch._formats.samples import files
+from trainwatch._formats.samples.files import SampleFile
+from trainwatch._formats.saves import entries_of
+from trainwatch._model.run import Run
+from trainwatch._model.samples import Place, SampleKind, SampleTrack, in_order, track_of
+from trainwatch._runs.launches import TOGETHER_SECONDS, Part
+from trainwatch._text.formatting import natural_order
+
+_DEEPEST, _MOST_FOLDERS = 2, 2000
+# Of a folder with one inside it for each step, only the newest can still change.
+_WATCHED_FOLDERS = 20
+
+
+def of_logs(parts: Sequence[Part]) -> tuple[SampleTrack, ...]:
+    """Each step's come from the first log that has any."""
+    offers = defaultdict[tuple[str, SampleKind], list[tuple[SampleTrack, int]]](list)
+    for part in parts:
+        for track in part.log.samples:
+            offers[track.name, track.kind].append((track, part.cut))
+    return in_order(filter(None, map(_merged, offers.values())))
+
+
+def _merged(offers: list[tuple[SampleTrack, int]]) -> SampleTrack | None:
+    first, cut = offers[0]
+    if len(offers) == 1 and first.last_step < cut:
+        return first
+    places: list[Place] = []
+    for track, cut in offers:
+        taken = {place.step for place in places}
+        places += [place for place in track.before(cut) if place.step not in taken]
+    return track_of(first.name, first.kind, places) if places else None
+
+
+class SampleFolders:
+    def __init__(self) -> None:
+        self._stamps: dict[str, Stamp | None] = {}
+        self._watched: list[str] = []
+        self._asked: object = None
+        # Each with the folder that it may not lead out of.
+        self._files: list[tuple[str, SampleFile]] = []
+        self._tracks: tuple[list[int | None], list[SampleTrack]] | None = None
+
+    def changed(self) -> bool:
+        return any(stamp_of(path) != self._stamps[path] for path in self._watched)
+
+    def look(self, run_folders: Sequence[str], given: Sequence[str]) -> None:
+        """`given` folders are searched whole. In a run's, only those that are called so."""
+        inside = ((folder, entry.name) for folder in run_folders for entry in entries_of(folder))
+        asked = sorted(place for place in inside if files.FOLDERS.fullmatch(place[1]))
+        asked += [(folder, "") for folder in given]
+        if asked == self._asked and not self.changed():
+            return
+        self._asked, self._stamps, self._tracks = asked, {}, None
+        self._files = [(top, file) for top, name in asked for file in self._walk(top, name, 0)]
+        newest = sorted(self._stamps, key=lambda p: -s.modified if (s := self._stamps[p]) else 0)
+        self._watched = [*(os.path.join(*place) for place in asked), *newest[:_WATCHED_FOLDERS]]
+
+    def tracks(self, run: Run, written: float) -> tuple[SampleTrack, ...]:
+        """With those of its logs, which win where a name is in both."""
+        if not self._files:
+            return run.samples
+        steps = [_step_of(top, file, run, written) for top, file in self._files]
+        if self._tracks is None or self._tracks[0] != steps:
+            places = defaultdict[tuple[str, SampleKind], list[Place]](list)
+            fetchers = {top: partial(files.fetch, top) for top in {top for top, _ in self._files}}
+            for (top, file), step in zip(self._files, steps, strict=True):
+                if step is not None:
+                    places[file.track, file.kind].append(Place(step, fetchers[top], 0, file.path))
+            self._tracks = steps, [track_of(*key, found) for key, found in places.items()]
+        return in_order({(t.name, t.kind): t for t in (*self._tracks[1], *run.samples)}.values())
+
+    def _walk(self, top: str, within: str, depth: int) -> Iterator[SampleFile]:
+        folder = os.path.join(top, within)
+        self._stamps[folder] = stamp_of(folder)
+        for entry in sorted(entries_of(folder), key=lambda entry: natural_order(entry.name)):
+            path = os.path.join(within, entry.name)
+            if file := files.sample_file(path):
+                yield file
+            elif (
+                depth < _DEEPEST
+                and len(self._stamps) < _MOST_FOLDERS
+                and entry.is_dir(follow_symlinks=False)
+            ):
+                yield from self._walk(top, path, depth + 1)
+
+
+def _step_of(top: str, file: SampleFile, run: Run, written: float) -> int | None:
+    """None for what an earlier job left, beyond where this one has come to."""
+    step, epochs = file.number, run.get("epoch")
+    if file.counts_epochs and epochs:
+        step = epochs.point(min(int(epochs.values.searchsorted(step)), len(epochs) - 1)).step
+    if step > (run.step or 0) and (stamp := stamp_of(os.path.join(top, file.path))):
+        return step if stamp.modified > written - TOGETHER_SECONDS else None
+    return step
