@@ -18,7 +18,7 @@ check: $(VENV)/.dev
 	$(BIN)/lint-imports
 	$(BIN)/pytest --quiet --numprocesses 2
 
-check-trainer: $(VENV)/.dev .venv-trainer/.ready
+check-trainer: $(VENV)/.dev .venv-trainer/.trackers .venv-old-trackers/.ready
 	$(BIN)/pytest --quiet tests/trainer
 
 check-install: $(VENV)/.dev
@@ -55,4 +55,16 @@ $(VENV)/.dev: $(VENV)/.run
 	$(PYTHON) -m venv .venv-trainer
 	.venv-trainer/bin/pip install --quiet --no-compile torch==2.13.0 \
 		transformers==5.27.1 accelerate==1.16.0 tensorboard==2.22.0 trl==1.20.0
+	touch $@
+
+.venv-trainer/.trackers: .venv-trainer/.ready $(VENV)/.dev
+	$(BIN)/uv pip install --quiet --python .venv-trainer wandb==0.32.0 trackio==0.47.0 \
+		mlflow-skinny==3.18.2 alembic==1.20.1 sqlalchemy==2.1.10 pillow
+	touch $@
+
+# The oldest releases that are read.
+.venv-old-trackers/.ready: $(VENV)/.dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-old-trackers
+	$(BIN)/uv pip install --quiet --python .venv-old-trackers wandb==0.16.6 \
+		mlflow-skinny==2.9.2 'setuptools<80' 'numpy<2' pillow
 	touch $@

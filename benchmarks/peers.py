@@ -14,6 +14,7 @@ import probe
 PACKAGES = {
     "terminalboard": ("terminalboard==0.5.3", "plotext<6"),
     "lightning-metrics-tui": ("lightning-metrics-tui==0.2.0", "plotext<6"),
+    "wandb": ("wandb==0.32.0",),
     "tensorboard": ("tensorboard==2.22.0",),
 }
 
@@ -35,6 +36,18 @@ def terminalboard(cache, folder, repeats):
 def lightning_metrics_tui(cache, folder, repeats):
     command = [program(cache, "lightning-metrics-tui") / "ltui", folder]
     return probe.opening(command, lambda text: "loss" in text and _has_plot(text), repeats)
+
+
+def wandb_leet(cache, folder, steps, env):
+    """Seconds until it has drawn the run up to its last step."""
+    command = [
+        program(cache, "wandb") / "wandb",
+        "leet",
+        next(folder.glob("wandb/*-run-*/*.wandb")),
+    ]
+    with probe.Terminal(command, probe.SIZE, env) as terminal:
+        drawn = terminal.wait_for(lambda text: str(steps) in text and probe.has_chart(text), 300)
+        return drawn - terminal.started
 
 
 def _has_plot(text):

@@ -2,16 +2,18 @@
 
     python benchmarks/run.py [PART...]
 
-The parts are opening, peers, live, pane, sweep and callback (the default), and scaling (which ends
-with large_sweep) and soak.
+The parts are opening, peers, live, pane, trackers, samples, sweep and callback (the default), and
+scaling (which ends with large_sweep) and soak.
 """
 
 import functools
 import shutil
+import sqlite3
 import statistics
 import sys
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,6 +21,7 @@ import data
 import peers
 import probe
 import psutil
+import tracked
 from probe import TRAINWATCH
 
 CACHE = Path(__file__).parents[1] / ".bench"
@@ -63,14 +66,18 @@ def opened(write, count):
     return probe.opening(command, probe.showing(count), 5 if count <= MILLION else 1)
 
 
+@functools.cache
+def json_load():
+    state = fixture(data.state, MILLION) / "trainer_state.json"
+    script = "import json, sys; json.load(open(sys.argv[1]))"
+    return probe.seconds_to_run(sys.executable, "-c", script, state, repeats=3)
+
+
 def opening():
     against_floor("open a state of 1,000 steps", opened(data.state, 1000)[0], 2)
     against_floor("open a state of 100,000 steps", opened(data.state, 100_000)[0], 2.5)
-    state = fixture(data.state, MILLION) / "trainer_state.json"
-    script = "import json, sys; json.load(open(sys.argv[1]))"
-    plain = probe.seconds_to_run(sys.executable, "-c", script, state, repeats=3)
     seconds, memory = opened(data.state, MILLION)
-    report("open a state of 1,000,000 steps", seconds, "s", 1.5 * plain, "(1.5 x json.load)")
+    report("open a state of 1,000,000 steps", seconds, "s", 1.5 * json_load(), "(1.5 x json.load)")
     report("  peak memory", memory, "MB", 250)
     for write, limit in ((data.events, 300), (data.csv, None), (data.jsonl, None)):
         seconds, memory = opened(write, MILLION)
@@ -187,6 +194,49 @@ def pane():
         report("  a line a second, with tmux", cpu, "%", 2)
 
 
+def trackers():
+    run, steps = fixture(tracked.wandb, 100_000), MILLION // len(data.NAMES)
+    quiet = tracked.trackers.offline(run)
+    theirs = statistics.median(peers.wandb_leet(CACHE, run, 100_000, quiet) for _ in range(3))
+    ours = opened(tracked.wandb, 100_000)[0]
+    source = f"(wandb leet / 4; is / {theirs / ours:.1f})"
+    report("open a W&B run of 100,000 steps", ours, "s", theirs / 4, source)
+    for write, add in (
+        (tracked.mlflow, tracked.trackers.mlflow_points),
+        (tracked.trackio, tracked.trackers.trackio_points),
+    ):
+        seconds = opened(write, steps)[0]
+        source = f"(3 x json.load; is {seconds / json_load():.2f} x)"
+        report(f"open 1,000,000 points in {write.__name__}", seconds, "s", 3 * json_load(), source)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            path = shutil.copy(fixture(write, steps) / "a.db", folder)
+            with probe.monitor(folder) as terminal, closing(sqlite3.connect(path)) as link:
+                terminal.wait_for(probe.showing(steps))
+
+                def commit(step, add=add, link=link):
+                    add(link, "a", tracked.records(1, step - 1))
+
+                delays = _delays(terminal, commit, range(steps + 1, steps + 15))
+                report("  a commit to screen, the slowest", max(delays), "s", 1)
+
+
+def samples():
+    def peak(write, count):
+        with probe.monitor(fixture(write, count)) as terminal:
+            terminal.wait_for(probe.showing(1000), 120)
+            terminal.type("8" if count else "")
+            for step in range(count, max(count - 40, 0), -1):
+                terminal.wait_for(lambda text, step=step: f"╭ step {step} " in text and "▀" in text)
+                terminal.type("h")
+            return probe.peak_mb(terminal.process.pid)
+
+    for write in (tracked.images_in_events, tracked.images_in_files):
+        report(
+            f"more memory for 1 GB of {write.__name__}", peak(write, 342) - peak(write, 0), "MB", 30
+        )
+        shutil.rmtree(fixture(write, 342))
+
+
 def sweep(count=500):
     folder = fixture(data.sweep, count)
     limits = count == 500
@@ -260,13 +310,33 @@ def soak(minutes=10):
 
 PARTS = {
     part.__name__: part
-    for part in (opening, live, pane, sweep, callback, scaling, large_sweep, soak)
+    for part in (
+        opening,
+        live,
+        pane,
+        trackers,
+        samples,
+        sweep,
+        callback,
+        scaling,
+        large_sweep,
+        soak,
+    )
 }
 PARTS["peers"] = compare
 
 if __name__ == "__main__":
     CACHE.mkdir(exist_ok=True)
     report("floor", floor(), "s")
-    for part in sys.argv[1:] or ("opening", "peers", "live", "pane", "sweep", "callback"):
+    for part in sys.argv[1:] or (
+        "opening",
+        "peers",
+        "live",
+        "pane",
+        "trackers",
+        "samples",
+        "sweep",
+        "callback",
+    ):
         PARTS[part]()
     sys.exit(f"missed: {', '.join(missed)}" if missed else 0)

@@ -4,11 +4,13 @@ An input is read in two parts, as a growing file, and then judged and reported. 
 clean result or a named problem is a finding, and is saved under .bench/fuzz.
 """
 
+import contextlib
 import io
 import json
 import math
 import random
 import re
+import shutil
 import struct
 import subprocess
 import sys
@@ -25,8 +27,9 @@ with atheris.instrument_imports(include=["trainwatch"], enable_loader_override=F
     from trainwatch._reports import json_report
     from trainwatch._reports.summary import summary
     from trainwatch._system import jobs
+    from trainwatch._tui.sample_panes import PaneSize, pane_of
 
-    from support import runs
+    from support import runs, trackers
 
 HERE = Path(__file__).parent
 RECORDS = [*runs.history(40, evaluate_every=20), {"step": 45, "loss": math.nan}, runs.closing(45)]
@@ -70,6 +73,47 @@ def as_stitched(data):
     return bytes(stitcher.text)
 
 
+def as_wandb(data):
+    *payloads, raw = data.split(b"|")
+    return trackers.wandb_bytes(payloads) + raw
+
+
+def as_database(schema, fill):
+    """An input's first part goes into the rows, and its second over the file's last bytes."""
+
+    def content_of(data):
+        text, _, raw = data.partition(b"|")
+        path = Path(tempfile.mkdtemp(dir=SCRATCH), "a.db")
+        with trackers.database(
+            path, "PRAGMA page_size = 512; PRAGMA synchronous = 0;" + schema
+        ) as link:
+            fill(link, text.splitlines())
+            link.commit()
+        content = path.read_bytes()
+        shutil.rmtree(path.parent)
+        return content[: len(content) - len(raw)] + raw
+
+    return content_of
+
+
+def fill_trackio(link, lines):
+    link.execute("INSERT INTO configs VALUES (1, 'a', 'a', ?, '')", [b"".join(lines[:1])])
+    link.executemany(
+        "INSERT INTO metrics VALUES (NULL, 'a', '2026-01-01', 'a', ?, ?)", enumerate(lines)
+    )
+
+
+def fill_mlflow(link, lines):
+    def typed(word):
+        with contextlib.suppress(ValueError):
+            return float(word) if b"." in word else max(min(int(word), 2**62), -(2**62))
+        return word.decode(errors="replace")
+
+    trackers.mlflow_run(link, "a")
+    rows = ([*map(typed, line.split()), None, None, None, None][:4] for line in lines)
+    link.executemany("INSERT OR IGNORE INTO metrics VALUES (?, ?, ?, 'a', ?, 0)", rows)
+
+
 def captures(lines):
     return "\f".join("\n".join([*lines[n : n + 6], runs.bar(5 * n + 30, 90)[1:]]) for n in (0, 2))
 
@@ -78,6 +122,24 @@ def real_pickle():
     with zipfile.ZipFile(HERE / "fixtures" / "training_args.bin") as archive:
         return archive.read("training_args/data.pkl")
 
+
+SCRATCH = tempfile.mkdtemp()
+MEDIA = {
+    "loss": 1,
+    "h": {"_type": "histogram", "bins": [0, 1, 2], "values": [1, 2]},
+    "i": {"_type": "image-file", "path": "a.png"},
+    "t": {"_type": "trackio.table", "_value": [{"prompt": "a", "reward": 1}]},
+    "completion": ["a", "b"],
+    "a": {"b": "NaN"},
+}
+WANDB = [
+    trackers.wandb_start(config={"logging_steps": 5, "output_dir": "out"}),
+    *trackers.as_trainer_reports(RECORDS[-4:]),
+    trackers.wandb_stats(runs.NOW, {"cpu": 1}),
+    trackers.wandb_row(50, MEDIA),
+    trackers.wandb_exit(1),
+    b"",
+]
 
 # The file's name, what turns an input into its content, and the first inputs.
 TARGETS = {
@@ -101,7 +163,12 @@ TARGETS = {
     "jsonl": (
         "a.jsonl",
         bytes,
-        [runs.jsonl(RECORDS), runs.jsonl([SWIFT, SWIFT]), runs.jsonl(ALIKE)],
+        [
+            runs.jsonl(RECORDS),
+            runs.jsonl([SWIFT, SWIFT]),
+            runs.jsonl(ALIKE),
+            runs.jsonl([*ALIKE[:3], MEDIA | {"step": 9}]),
+        ],
     ),
     "callback": ("trainwatch.jsonl", bytes, [(HERE / "fixtures/trainwatch-v1.jsonl").read_text()]),
     "csv": (
@@ -131,6 +198,22 @@ TARGETS = {
         "events",
         as_events,
         [b"|".join([SCALAR, TENSOR, b"\x10\x01\x3a\x02\x08\x01", b""])],
+    ),
+    "wandb": ("run-a.wandb", as_wandb, [b"|".join(WANDB)]),
+    "trackio": (
+        "a.db",
+        as_database(trackers.TRACKIO, fill_trackio),
+        [runs.jsonl([*RECORDS, MEDIA])],
+    ),
+    "mlflow": (
+        "a.db",
+        as_database(trackers.MLFLOW, fill_mlflow),
+        ["loss 1.5 1000 1\nloss 0.5 2000 2\nacc 0.1 2000 0\nsystem/cpu 1.0 1500 0\n|"],
+    ),
+    "mlruns": (
+        f"mlruns/0/{'0' * 32}/metrics/loss",
+        bytes,
+        ["1000 1.5 1\n2000 nan 2\n900 2 0 a b\n"],
     ),
     "pickle": ("training_args.bin", as_arguments, [real_pickle()]),
     "yaml": (
@@ -165,6 +248,8 @@ def fuzz(target, seconds):
     folder = Path(tempfile.mkdtemp())
     if target in ("pickle", "yaml"):
         runs.write(folder / "a.csv", "epoch,loss\n1,2\n")
+    if target == "mlruns":
+        trackers.mlflow_folder(folder)
     warnings.simplefilter("error", RuntimeWarning)
     jobs.JobFinder.scan = lambda self: None  # slow, and no parser
 
@@ -178,6 +263,8 @@ def fuzz(target, seconds):
             list(summary(snapshot.runs, runs.NOW, 80))
         for series in (series for run in snapshot.runs for series in run.series.values()):
             assert (series.steps[1:] > series.steps[:-1]).all()
+        for track in (track for run in snapshot.runs for track in run.samples):
+            assert pane_of(track.name, track.at(track.last_step), PaneSize(40, 10)).lines
 
     flags = [f"-max_total_time={seconds}", "-timeout=10", f"-artifact_prefix={corpus}-"]
     atheris.Setup([sys.argv[0], *flags, str(corpus)], read, custom_mutator=mutate)

@@ -8,7 +8,7 @@ from support.runs import history, save
 from support.terminal import TRAINWATCH, Terminal, has_chart
 
 PALETTE, ENTER, ESCAPE, DOWN, QUIT = "\x10", "\r", "\x1b[27u", "\x1b[B", "\x03"
-KEYS = [PALETTE, PALETTE, ENTER, ENTER, ENTER, ESCAPE, ESCAPE, DOWN, "\t", *"cccn1234567?/: "]
+KEYS = [PALETTE, PALETTE, ENTER, ENTER, ENTER, ESCAPE, ESCAPE, DOWN, "\t", *"cccn12345678?/: "]
 
 
 def click(column, row):

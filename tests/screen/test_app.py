@@ -29,7 +29,7 @@ async def test_help_and_the_palette_list_every_action(run):
 async def test_themes_and_ascii(run):
     async with opened(run, ascii_only=True) as screen:
         dark = screen.app.current_theme.dark
-        for view in "1234567?":
+        for view in "12345678?":
             assert (await screen.press(f"{view} c")).isascii()
         await screen.press("t")
         assert screen.app.current_theme.dark != dark
@@ -56,7 +56,7 @@ async def test_text_from_files_stays_text(tmp_path):
     write(folder / "a.log", console(records, 1000) + "\n[rank0] [/x] \x1b]0;title\x07\n", at=NOW)
     write_state(tmp_path / "other", history(50), at=NOW)
     async with opened(tmp_path, (160, 45)) as screen:
-        texts = [await screen.press(f"space {view}") for view in "1234567"]
+        texts = [await screen.press(f"space {view}") for view in "12345678"]
         write_state(folder, [*records, {"step": 55, "loss": math.nan}], at=NOW + 1)
         texts.append(await screen.show())
         assert screen.toasts[0].startswith("[b]�[2J[x]模型��:")

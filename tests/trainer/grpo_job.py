@@ -43,6 +43,8 @@ arguments = GRPOConfig(
     bf16=False,
     use_cpu=True,
     report_to="none",
+    log_completions=True,
+    num_completions_to_print=1,
 )
 GRPOTrainer(
     model,

@@ -45,7 +45,7 @@ sizes = {
 }
 arguments = TrainingArguments(
     output_dir=options.output_dir,
-    report_to=options.report_to,
+    report_to="none" if options.report_to == "none" else options.report_to.split(","),
     max_steps=options.steps,
     learning_rate=3e-4,
     lr_scheduler_type="cosine",

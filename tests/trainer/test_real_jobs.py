@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from support.panes import own_tmux, until
-from support.runs import command, read_one, write
+from support.runs import command, following, only, read_one, write
 from support.terminal import BIN, TRAINWATCH, Terminal
+from support.trackers import offline, trained
 
 ROOT = Path(__file__).parents[2]
 TRAINER_BIN = Path(os.environ.get("TRAINER_ENV", ROOT / ".venv-trainer")).absolute() / "bin"
@@ -23,7 +24,7 @@ PATIENCE = 240
 @contextmanager
 def job(folder, start, *flags):
     """Its console log goes beside the output folder, not into it."""
-    env = {**os.environ, "HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "", "GLOO_SOCKET_IFNAME": "lo"}
+    env = {**offline(folder), "PYTHONUNBUFFERED": "", "GLOO_SOCKET_IFNAME": "lo"}
     env |= {"PYTHONPATH": str(ROOT / "src")} if "--callback" in flags else {}
     words = [*start, Path(__file__).with_name("job.py"), "--output_dir", "out", *flags]
     with (
@@ -47,6 +48,7 @@ def assert_equals_the_final_history(folder):
     found = {
         name: dict(zip(s.steps.tolist(), s.values.tolist(), strict=True))
         for name, s in run.series.items()
+        if not name.startswith("system/")
     }
     assert (found, run.status, run.alarming) == (expected, "finished", False)
     return run
@@ -154,3 +156,62 @@ def test_a_grpo_run_that_collapses_gets_no_tick_and_keeps_an_earlier_checkpoint(
         "checkpoint-40",
     )
     assert command(tmp_path, "--check").returncode == 1
+    assert run["samples"] == [{"name": "completions", "kind": "text", "count": 80, "last_step": 80}]
+    [place] = read_one(tmp_path).samples[0].at(40)
+    fields = [dict(passage.fields) for passage in place.load()]
+    assert len(fields) == 32 and all(len(one["prompt"]) == 1 for one in fields)
+    for one in fields:
+        share = one["completion"].split().count("a") / 6
+        assert float(one["share_of_a"]) == pytest.approx(share, abs=1e-5)
+
+
+def test_a_job_that_reports_to_every_tracker_is_one_run(tmp_path):
+    trackers, out = {"wandb", "mlflow", "trackio"}, tmp_path / "out"
+    with job(tmp_path, PYTHON, "--report_to", ",".join(trackers), "--wait_at", "16") as process:
+        pipeline = following(out, clock=time.time)
+
+        def live_in_all():
+            runs = pipeline.refresh().runs
+            formats = {source.format for run in runs for source in run.sources}
+            return (
+                formats >= trackers - {"wandb"}
+                and runs[0].step >= 15
+                and "loss" in runs[0].series
+                and runs
+            )
+
+        [run] = until(live_in_all, PATIENCE)
+        assert (run.name, run.status, run.max_steps) == ("out", "running", 40)
+        until(lambda: only(pipeline.refresh()).series["loss"].steps.tolist() == [5, 10, 15])
+        assert not list(out.glob("checkpoint-*"))
+        (tmp_path / "go").touch()
+        assert process.wait(PATIENCE) == 0
+    expected = assert_equals_the_final_history(tmp_path)
+    watched = only(pipeline.refresh())
+    assert {source.format for source in watched.sources} >= trackers
+    assert (trained(watched), watched.status) == (trained(expected), "finished")
+    assert trained(read_one(tmp_path, now=time.time())) == trained(expected)
+    for store in ("wandb", "mlflow.db", "trackio"):
+        alone = read_one(tmp_path / store, now=time.time())
+        assert (trained(alone), alone.status, alone.max_steps) == (
+            trained(expected),
+            "finished",
+            40,
+        )
+        assert alone.config["learning_rate"] == 3e-4
+        assert "not-a-real-token" not in command(tmp_path / store, "--json").stdout
+
+
+def test_a_tracked_job_that_crashes_and_is_resumed(tmp_path):
+    flags = ("--report_to", "wandb,mlflow")
+    with job(tmp_path, PYTHON, *flags, "--crash_at", "32") as process:
+        assert process.wait(PATIENCE) == 1
+    run = read_one(tmp_path / "out", now=time.time())
+    assert (run.status, run.crash) == ("failed", "IndexError: a bad batch")
+    assert run.series["loss"].last.step == 30
+    # MLflow itself says that it finished.
+    assert read_one(tmp_path / "mlflow.db", now=time.time()).status == "stopped"
+    with job(tmp_path, PYTHON, *flags, "--resume") as process:
+        assert process.wait(PATIENCE) == 0
+    assert assert_equals_the_final_history(tmp_path).resumes == (25,)
+    assert read_one(tmp_path, now=time.time()).status == "finished"

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from trainwatch._demo.pictures import write_samples
+
 _SAVE_STEPS, _EVAL_STEPS, _KEPT = 200, 100, 4
 _TRACEBACK = """
 Traceback (most recent call last):
@@ -31,6 +33,7 @@ class Job:
     floor: float
     fault: str = ""
     fault_step: int = 0
+    draws_samples: bool = False
     step: int = 0
     ended: bool = False
     _history: list[dict[str, float]] = field(default_factory=list)
@@ -58,6 +61,8 @@ class Job:
             records.append({"event": "log", "step": self.step, "metrics": logs})
         if self.step % _SAVE_STEPS == 0:
             self._save(folder, time)
+        if self.draws_samples and self.step % _EVAL_STEPS == 0:
+            write_samples(folder / "samples", self.step)
         self.ended = self.step == self.max_steps
         return records + [{"event": "end", "step": self.step}] * self.ended
 
@@ -130,4 +135,5 @@ def cast() -> list[Job]:
         Job("lora-r8", 2e-4, 8, 2000, 2000, 0.66),
         Job("lr-3e-3", 3e-3, 16, 2000, 640, 0.7, "diverge", 660),
         Job("long-context", 2e-4, 16, 2000, 420, 0.62, "crash", 520),
+        Job("sdxl-landscapes", 1e-4, 16, 3000, 760, 0.74, draws_samples=True),
     ]

@@ -14,6 +14,7 @@ NOT_LOGS = re.compile(r"(.*config|args)\.json|requirements\.txt|.*\.data-\d+-of-
 _LIKELY_LOG = re.compile(r"metrics|history|results|summary|scalars")
 _LOG_FOLDERS = ("logs", "log", "runs", "tensorboard", "tb", "tb_logs", "tf_logs", "vis_data")
 _SKIPPED_FOLDERS = ("node_modules", "site-packages", "dist-packages", "__pycache__")
+_HIDDEN_STORES = (".wandb",)
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 _OTHER_SUFFIXES = """
 safetensors bin pt pth ckpt gguf ggml onnx h5 keras msgpack pb pkl pickle npy npz distcp model
@@ -62,7 +63,7 @@ class FileRules(NamedTuple):
 
 
 def is_skipped_folder(name: str) -> bool:
-    return name.startswith(".") or name in _SKIPPED_FOLDERS
+    return (name.startswith(".") and name not in _HIDDEN_STORES) or name in _SKIPPED_FOLDERS
 
 
 def is_environment(names: set[str]) -> bool:

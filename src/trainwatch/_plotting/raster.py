@@ -6,10 +6,10 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import plotext
 from numpy.typing import NDArray
 
 from trainwatch._model.series import Flags, Ints
+from trainwatch._plotting.library import plotext
 
 Grid = NDArray[np.uint8]
 BRAILLE = 0x2800

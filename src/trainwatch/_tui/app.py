@@ -22,6 +22,7 @@ from trainwatch._tui.commands import Commands
 from trainwatch._tui.run_list import RunList
 from trainwatch._tui.saving import save_screen
 from trainwatch._tui.session import Session
+from trainwatch._tui.sharp_images import SharpImages
 from trainwatch._tui.views import VIEWS
 from trainwatch._tui.views.base import View
 from trainwatch._tui.views.waiting import waiting
@@ -29,6 +30,10 @@ from trainwatch._tui.views.waiting import waiting
 
 class Changed(Message):
     """The monitor has a new snapshot."""
+
+
+class Loaded(Message):
+    """Something that a view was waiting for has been loaded."""
 
 
 class TrainwatchApp(App[None], inherit_bindings=False):
@@ -46,6 +51,8 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         super().__init__()
         self.session, self._monitor = session, monitor
         self._announcer = Announcer(self, notifier, self._send, ascii_only)
+        session.repaint = self._post_loaded
+        self._images = SharpImages(self, session, self._send, ascii_only)
         self._run_list = RunList(session)
         self._commands = Commands(session, self._run_list)
         self._views = {name: view(session) for name, view in VIEWS.items()}
@@ -100,6 +107,9 @@ class TrainwatchApp(App[None], inherit_bindings=False):
             self.session.update(snapshot)
             self._announcer.tell(snapshot)
             self._repaint_soon(hurry=snapshot.runs is not shown)
+
+    def on_loaded(self) -> None:
+        self._repaint_soon(hurry=False)
 
     def on_key(self, event: events.Key) -> None:
         typed = event.character if event.is_printable and event.character != " " else None
@@ -192,6 +202,9 @@ class TrainwatchApp(App[None], inherit_bindings=False):
     def _post_change(self) -> None:
         self.post_message(Changed())
 
+    def _post_loaded(self) -> None:
+        self.post_message(Loaded())
+
     def _send(self, sequence: str) -> None:
         if self._driver and not self.is_headless:
             self._driver.write(sequence)
@@ -207,6 +220,8 @@ class TrainwatchApp(App[None], inherit_bindings=False):
     def _repaint(self) -> None:
         self._repaint_due = False
         self._lay_out(self.size.width)
+        if self.view.shows_images:
+            self._images.prepare()
         for canvas in self.canvases.values():
             canvas.repaint()
         self._announcer.entitle(self.session)
@@ -229,11 +244,15 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         return chrome.header(self.session, width, has_run_list=width < self.size.width)
 
     def _draw_view(self, width: int, height: int) -> list[Line]:
+        self.view.overlays = []
         if self._palette:
-            return self._palette.draw(width, height)
-        if self.session.run is None and self.session.view != "Help":
-            return waiting(self.session, width, height)
-        return self.view.draw(width, height)
+            lines = self._palette.draw(width, height)
+        elif self.session.run is None and self.session.view != "Help":
+            lines = waiting(self.session, width, height)
+        else:
+            lines = self.view.draw(width, height)
+        self._images.place(self.view.overlays, self.canvases["view"])
+        return lines
 
     def _draw_footer(self, width: int, height: int) -> list[Line]:
         session = self.session

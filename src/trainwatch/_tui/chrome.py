@@ -13,6 +13,7 @@ from trainwatch._tui import keys
 from trainwatch._tui.session import Session
 
 Hint = tuple[str, str]
+_SHORT_NAMES = {"Overview": "Run", "Checkpoints": "Saves"}
 
 
 def tabs(session: Session, width: int) -> tuple[Line, list[tuple[int, str]]]:
@@ -21,19 +22,28 @@ def tabs(session: Session, width: int) -> tuple[Line, list[tuple[int, str]]]:
         (" SIMULATED ", "warning bold") if session.simulated else (" trainwatch ", "accent bold")
     )
     short = (" SIM" * session.simulated, "warning bold")
-    for start, gap, named in ((brand, " ", True), (short, "", True), (short, "", False)):
+    has_samples = session.view == "Samples" or any(run.samples for run in session.snapshot.runs)
+    views = [name for name in keys.VIEW_NAMES if name != "Samples" or has_samples]
+    for start, gap, longest in (
+        (brand, " ", 99),
+        (short, "", 99),
+        (short, "", 8),
+        (short, "", 7),
+        (short, "", 0),
+    ):
         line, ends = [start], []
-        for number, name in enumerate(keys.VIEW_NAMES, 1):
-            line += [(" " * (not gap), ""), *_tab(session, number, name, gap, named)]
+        for number, name in enumerate(views, 1):
+            line += [(" " * (not gap), ""), *_tab(session, number, name, gap, longest)]
             ends.append((width_of(line), name))
         if width_of(line) <= width:
             break
     return [(text, f"bar {style}") for text, style in fit(line, width)], ends
 
 
-def _tab(session: Session, number: int, name: str, gap: str, named: bool) -> Line:
+def _tab(session: Session, number: int, name: str, gap: str, longest: int) -> Line:
     run, current = session.run, name == session.view
-    label, style = f" {name}" if named or current else "", ""
+    label = name if len(name) <= longest or current else _SHORT_NAMES[name] if longest else ""
+    label, style = f" {label}".rstrip(), ""
     if name == "Alerts" and run and run.worst_alert:
         label += f"({len(run.active_alerts)})"
         style = run.worst_alert.severity

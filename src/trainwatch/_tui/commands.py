@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from trainwatch._tui.run_list import RunList, ask_for_runs
 from trainwatch._tui.session import Prompt, Session
 
 _WITH_CURSOR = ("Overview", "Charts", "Steps")
 _MULTIPLES = {"k": 1e3, "m": 1e6}
+
+
+def ask_for_step(session: Session, accept: Callable[[int], None]) -> None:
+    def read(text: str) -> None:
+        digits = text.strip().lower().replace(",", "").replace("_", "")
+        try:
+            step = round(float(digits.rstrip("km")) * _MULTIPLES.get(digits[-1], 1))
+        except (ValueError, OverflowError):
+            session.message = f"{text!r} is not a step. Try 41200 or 41.2k." if digits else ""
+        else:
+            accept(min(max(step, -(2**53)), 2**53))
+
+    session.prompt = Prompt("Go to step:", "", read, live=False)
 
 
 class Commands:
@@ -38,7 +51,7 @@ class Commands:
             self._session.filter_runs("")
 
     def do_go_to_step(self) -> None:
-        self._session.prompt = Prompt("Go to step:", "", self._go_to_typed, live=False)
+        ask_for_step(self._session, self._go_to_nearest)
 
     def do_next_alert(self) -> None:
         self._jump("alert", self._alert_steps(), 1)
@@ -73,18 +86,11 @@ class Commands:
         else:
             self._session.message = f"This run has no {what}."
 
-    def _go_to_typed(self, text: str) -> None:
-        digits = text.strip().lower().replace(",", "").replace("_", "")
-        try:
-            step = round(float(digits.rstrip("km")) * _MULTIPLES.get(digits[-1], 1))
-        except (ValueError, OverflowError):
-            self._session.message = f"{text!r} is not a step. Try 41200 or 41.2k." if digits else ""
-            return
+    def _go_to_nearest(self, step: int) -> None:
         run = self._session.run
         if run and run.series:
-            within = min(max(step, -(2**53)), 2**53)
-            logged = [series.nearest(within).step for series in run.series.values()]
-            self._go_to(nearest := min(logged, key=lambda found: abs(found - within)))
+            logged = [series.nearest(step).step for series in run.series.values()]
+            self._go_to(nearest := min(logged, key=lambda found: abs(found - step)))
             if nearest != step:
                 self._session.message = (
                     f"Nothing was logged at that step; the nearest is {nearest:,}."

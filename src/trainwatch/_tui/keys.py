@@ -19,7 +19,16 @@ def _key(keys: str, action: str, text: str, home: str = "") -> Key:
     return Key(tuple(keys.split()), action, text, home)
 
 
-VIEW_NAMES = ("Overview", "Charts", "Steps", "Checkpoints", "Alerts", "Compare", "Details")
+VIEW_NAMES = (
+    "Overview",
+    "Charts",
+    "Steps",
+    "Checkpoints",
+    "Alerts",
+    "Compare",
+    "Details",
+    "Samples",
+)
 
 GROUPS = {
     "Runs": (
@@ -41,7 +50,7 @@ GROUPS = {
         _key("pagedown", "page_down", "Page down"),
         _key("g home", "first", "To the start"),
         _key("G end", "last", "To the end, and follow"),
-        _key("enter", "open", "Open a chart or alert"),
+        _key("enter", "open", "Open; two samples side by side"),
         _key("escape", "back", "Back; clear cursor, filter"),
     ),
     "Cursor": (
@@ -86,7 +95,7 @@ GROUPS = {
 }
 KEYS = tuple(key for group in GROUPS.values() for key in group)
 ACTIONS = {name: key.action for key in KEYS for name in key.keys}
-_ARROWS = {"left": "←", "right": "→", "up": "↑", "down": "↓", "escape": "esc"}
+_ARROWS = {"left": "←", "right": "→", "up": "↑", "down": "↓", "escape": "esc", "pagedown": "pgdn"}
 _FIRST = {key.action: _ARROWS.get(key.keys[0], key.keys[0]) for key in KEYS}
 
 

@@ -79,6 +79,10 @@ def style_of(names: str, theme: str) -> Style:
             bold = True
         elif name in ("bar", "selected"):
             back = colours[name]
+        elif name.startswith("#"):
+            front = name
+        elif name.startswith("on#"):
+            back = name[2:]
         elif name[1].isdigit():
             front = _CURVES[theme][int(name[1])]
             if name.endswith("-band"):

@@ -9,6 +9,7 @@ from trainwatch._analysis import compare
 from trainwatch._analysis.best import Criterion, best_of
 from trainwatch._model.metrics import is_off_axis
 from trainwatch._model.run import Best, Run, Snapshot
+from trainwatch._tui.graphics import Graphics
 from trainwatch._tui.palette import CURVE_COLOURS
 from trainwatch._tui.viewport import Range, Viewport
 
@@ -45,6 +46,9 @@ class Session:
         self.prompt: Prompt | None = None
         # Shown in the footer until the next key.
         self.message = ""
+        self.graphics: Graphics | None = None
+        # Any thread may call it.
+        self.repaint: Callable[[], None] = lambda: None
         self._key: str | None = None
         self._chosen = False
         self._slots: dict[str, int] = {}

@@ -70,10 +70,16 @@ def sample_file(path: str) -> SampleFile | None:
 
 def fetch(folder: str, at: int, path: str) -> Sequence[SampleItem]:
     if not path.endswith(_TABLE):
-        return [picture_in(folder, path, os.path.basename(path))]
+        return [picture_in(folder, path, _caption_of(path))]
     from arro3.io import read_parquet
 
     for batch in read_parquet(io.BytesIO(read_within(folder, path)), batch_size=MAX_ROWS):
         cells = zip(*(column.to_pylist() for column in batch.columns), strict=True)
         return passages_of([dict(zip(batch.column_names, row, strict=True)) for row in cells])
     return []
+
+
+def _caption_of(path: str) -> str:
+    """What its name says, apart from its step, its time and its id."""
+    stem = os.path.splitext(os.path.basename(path))[0]
+    return re.sub(r"(?i)[+%]step[+%].*|(step|epoch)[-_=]?\d+|\d{6,}", "", stem).strip("_- ")

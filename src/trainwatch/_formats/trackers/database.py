@@ -219,7 +219,7 @@ class DatabaseSource(SourceOfFiles):
         for table, needed in kind.tables:
             if missing := sorted(set(needed.split()) - columns(table)):
                 lack = f"`{table}` has no column `{missing[0]}`"
-                raise UnreadableError(f"is a {kind.label} of an unknown schema: {lack}")
+                raise UnreadableError(f"has an unknown schema: {lack}")
         return kind(self._path, columns)
 
     def _is_young(self) -> bool:

@@ -31,7 +31,7 @@ from trainwatch._model.log import Log, Provenance
 from trainwatch._model.problem import Problem
 from trainwatch._model.run import Tracking
 
-FILE_NAMES = re.compile(r"\.wandb$")
+FILE_NAMES = re.compile(r".\.wandb$")
 _LAUNCH = re.compile(r"(?:offline-)?run-(\d{8}_\d{6})-(.+)")
 # A run's settings are logged as it starts.
 _HEAD = 64 * 1024
@@ -47,13 +47,15 @@ def source_key(path: str) -> str | None:
 
 
 def store_in(names: Collection[str]) -> Store | None:
-    if "files" in names and (own := [name for name in names if name.endswith(".wandb")]):
+    own = [name for name in names if FILE_NAMES.search(name)]
+    if "files" in names and (own or ("logs" in names and "tmp" in names)):
         return Store(own, has_runs_beneath=False)
     return Store([], has_runs_beneath=True) if "debug-internal.log" in names else None
 
 
 def _places(job: Whereabouts) -> Iterator[str]:
-    yield os.path.join(job.folder, job.environment.get("WANDB_DIR", ""), "wandb")
+    for name in ("wandb", ".wandb"):  # It uses the hidden one if that exists.
+        yield os.path.join(job.folder, job.environment.get("WANDB_DIR", ""), name)
     for path in job.open_files:
         if found := re.fullmatch(rf"(.*)/{_LAUNCH.pattern}/logs/debug\.log", path):
             yield found[1]
@@ -91,6 +93,7 @@ class _LaunchFiles:
             self.reader, self._own = WandbReader(self.path, "", self._dialects), None
             self.reader.counted_before = counted_before
         before, self.stamps = self.stamps, self.stamps_now()
+        self.reader.keeps_printed &= self.stamps[1] is None
         if self._own is None or before[:1] != self.stamps[:1]:
             self._own = None
             with open_content(self.path, lambda done: context.progress(self.path, done)) as content:
@@ -103,7 +106,6 @@ class _LaunchFiles:
     def _read_console(self) -> Log | None:
         """The file is fresher than the records, but older releases write none when offline."""
         if self.stamps[1]:
-            self.reader.printed = None
             if not isinstance(self._console, OutputLogReader):
                 self._console = OutputLogReader(self.output, "", self._dialects)
             with open_content(self.output) as content:

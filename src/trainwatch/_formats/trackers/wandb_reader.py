@@ -40,6 +40,7 @@ class WandbReader(AppendReader):
     is_text = False
     # An offline launch counts from 0 again, though it resumes one that came this far.
     counted_before = 0
+    keeps_printed = True
     _hints: HistoryHints
 
     @classmethod
@@ -56,8 +57,7 @@ class WandbReader(AppendReader):
         self._echoed: dict[str, float] = {}
         self._shift: int | None = None
         self.next_count, self.is_torn = self.counted_before, False
-        # What the job printed. It is kept only for as long as someone asks for it.
-        self.printed: bytearray | None = bytearray()
+        self.printed = bytearray()
 
     def consume(self, data: bytes) -> int:
         payloads, used, damaged = records.frame(data, self.offset)
@@ -74,7 +74,7 @@ class WandbReader(AppendReader):
         for stats in found.stats:
             for name, value in _numbers(stats.item).items():
                 self._history.system.add(name, [records.seconds_of(stats.time)], [value])
-        if self.printed is not None:
+        if self.keeps_printed:
             self.printed += b"".join(out.line for out in found.output_raw or found.output)
         return used
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import struct
-import zlib
 from functools import cache
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.messages import message_classes
@@ -16,6 +16,8 @@ BLOCK = 32 * 1024
 # The file's own is as long as a chunk's.
 HEADER = 7
 _WHOLE, _FIRST, _LAST = 1, 2, 4
+# A chunk's checksum begins with its kind.
+_SEEDS = [crc32(bytes([kind])) for kind in range(256)]
 _CHUNK_HEADER = struct.Struct("<IHB").unpack_from
 # Messages that are joined parse as one, with their repeated fields joined. So `Records` is any
 # number of records, and `Fields` is all the items of one, with no call of ours for each.
@@ -53,34 +55,31 @@ def frame(data: bytes, offset: int) -> Framed:
     if not offset and len(data) >= HEADER and data[:HEADER] != MARK + b"\0":
         known = data.startswith(MARK)
         raise UnreadableError("is of a newer W&B format" if known else "is not a W&B run file")
-    payloads, pieces = list[bytes](), list[bytes]()
-    at = used = 0 if offset else HEADER
+    payloads, pieces, size = list[bytes](), list[bytes](), len(data)
+    at = used = 0 if offset or size < HEADER else HEADER
     damaged = pending = 0
-    while at + HEADER <= len(data):
+    while at + HEADER <= size:
         block_end = at + BLOCK - (offset + at) % BLOCK
-        if block_end - at < HEADER:
-            at = block_end
-            continue
-        checksum, length, kind = _CHUNK_HEADER(data, at)
-        end = at + HEADER + length
-        if len(data) < end <= block_end:
-            break
-        if end > block_end or zlib.crc32(data[at + HEADER - 1 : end]) != checksum:
-            # Nothing more in this block can be trusted.
-            at, pieces, pending = block_end, [], pending + 1
-            continue
-        if kind == _WHOLE:
-            payloads.append(data[at + HEADER : end])
-        elif kind == _FIRST:
-            pieces = [data[at + HEADER : end]]
-        elif pieces:
-            pieces.append(data[at + HEADER : end])
-            if kind == _LAST:
-                payloads.append(b"".join(pieces))
-        at = end
-        if kind in (_WHOLE, _LAST):
-            used, pieces, damaged, pending = end, [], damaged + pending, 0
-    return Framed(payloads, min(used, len(data)) if len(data) >= HEADER else 0, damaged)
+        limit = min(block_end, size)
+        while (start := at + HEADER) <= limit:
+            checksum, length, kind = _CHUNK_HEADER(data, at)
+            at = start + length
+            if size < at <= block_end:
+                return Framed(payloads, used, damaged)
+            if at > block_end or crc32(chunk := data[start:at], _SEEDS[kind]) != checksum:
+                pieces, pending = [], pending + 1
+                break  # Nothing more in this block can be trusted.
+            if kind == _WHOLE:
+                payloads.append(chunk)
+            elif kind != _LAST:
+                pieces = [chunk] if kind == _FIRST else pieces and [*pieces, chunk]
+                continue
+            elif pieces:
+                payloads.append(b"".join((*pieces, chunk)))
+                pieces = []
+            used, damaged = at, pending
+        at = block_end
+    return Framed(payloads, used, damaged)
 
 
 def is_torn(rest: bytes, size: int) -> bool:

@@ -8,6 +8,7 @@ from trainwatch._tui.views.compare import CompareView
 from trainwatch._tui.views.details import DetailsView
 from trainwatch._tui.views.help import HelpView
 from trainwatch._tui.views.overview import OverviewView
+from trainwatch._tui.views.samples import SamplesView
 from trainwatch._tui.views.steps import StepsView
 
 VIEWS: dict[str, type[View]] = {
@@ -18,5 +19,6 @@ VIEWS: dict[str, type[View]] = {
     "Alerts": AlertsView,
     "Compare": CompareView,
     "Details": DetailsView,
+    "Samples": SamplesView,
     "Help": HelpView,
 }

@@ -10,6 +10,7 @@ from trainwatch._model.run import Run
 from trainwatch._plotting import chart, panels
 from trainwatch._plotting.xaxis import Mapping
 from trainwatch._text.spans import Line, box, fit, styled
+from trainwatch._tui.graphics import Overlay
 from trainwatch._tui.session import Session
 
 _FAR = 10**12
@@ -33,6 +34,12 @@ class View(ABC):
     def __init__(self, session: Session) -> None:
         self.session = session
         self.page = 1
+        # Sharp images, to go over what it last drew.
+        self.overlays: list[Overlay] = []
+
+    @property
+    def shows_images(self) -> bool:
+        return False
 
     @property
     def run(self) -> Run:

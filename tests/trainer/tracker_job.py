@@ -7,7 +7,7 @@ import sys
 import numpy as np
 from PIL import Image
 
-answers = os.fdopen(int(sys.argv[2]), "w") if len(sys.argv) > 2 else sys.stderr
+answers = os.fdopen(int(sys.argv[2]), "w")
 
 
 def picture(colour):
@@ -25,6 +25,14 @@ class Wandb:
 
     def log(self, values, step=None):
         self.library.log(values, step=step, commit=True)
+
+    def flood(self, until_file):
+        """Commits as fast as it can. Returns how many steps that made."""
+        step = 0
+        while not os.path.exists(until_file):
+            step += 1
+            self.count(step, step)
+        return step
 
     def count(self, last, first=1):
         for step in range(first, last + 1):
@@ -61,6 +69,16 @@ class Trackio(Wandb):
     def log(self, values, step=None):
         self.library.log(values, step=step)
 
+    def flood(self, until_file):
+        """Past its queue, which commits only twice a second."""
+        from trackio.sqlite_storage import SQLiteStorage
+
+        run = self.library.context_vars.current_run.get()
+        self.log = lambda values, step: SQLiteStorage.bulk_log(
+            "tests", run.name, [values], steps=[step], run_id=run.id
+        )
+        return super().flood(until_file)
+
     def system(self, values):
         self.library.log_system(values)
 
@@ -84,6 +102,13 @@ class Mlflow(Wandb):
 
     def samples(self, step, colour, text):
         self.library.log_image(picture(colour), key="picture", step=step, synchronous=True)
+
+    def flood(self, until_file):
+        """With no patience for a lock, so that any wait is an error."""
+        from sqlalchemy import Engine, event
+
+        event.listen(Engine, "checkout", lambda link, *_: link.execute("PRAGMA busy_timeout = 0"))
+        return super().flood(until_file)
 
     def delete(self, run_id):
         self.library.delete_run(run_id)

@@ -1,0 +1,253 @@
+"""A run's images, text and histograms, a step at a time or two side by side."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Hashable
+from functools import partial
+
+from trainwatch._model.run import Run
+from trainwatch._model.samples import SampleTrack
+from trainwatch._model.series import Series
+from trainwatch._monitor.background import Background
+from trainwatch._plotting import chart
+from trainwatch._text.formatting import plural
+from trainwatch._text.spans import Line, box, fit, joined, shorten, side_by_side, text_width, wrap
+from trainwatch._tui.commands import ask_for_step
+from trainwatch._tui.graphics import Overlay
+from trainwatch._tui.sample_panes import MOST_HISTOGRAMS, Pane, PaneSize, Percentiles, pane_of
+from trainwatch._tui.session import Prompt, Session
+from trainwatch._tui.views.base import View, cursor_row, scrolled_to
+
+_WIDE, _WIDEST_LIST = 110, 30
+_LEAST_FOR_PERCENTILES = 12
+_COLOURS = ("c3", "c1", "c0", "c2", "c5")
+_KIND_WORDS = {"image": "image", "text": " text", "histogram": " hist"}
+_NONE = (
+    "This run has no samples. They come from the images, text and histograms in TensorBoard events "
+    "and in W&B, MLflow or trackio runs; from a folder such as samples/ in the output folder; from "
+    "text in a JSON Lines log; and from TRL with --log_completions."
+)
+
+
+class SamplesView(View):
+    hints = (
+        ("left right", "step"),
+        ("down up", "sample"),
+        ("open", "side by side"),
+        ("page_down", "more"),
+    )
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._panes = Background[Pane](session.repaint, lambda pane: pane.is_whole)
+        self._spreads = Background[list[Series]](session.repaint, lambda curves: True)
+        self._percentiles = Percentiles()
+        self._chosen: tuple[str, str] | None = None
+        # None follows the newest.
+        self._step: int | None = None
+        self._held_step: int | None = None
+        self._filter = ""
+        self._scroll = self._most_scroll = self._top = self._list_width = 0
+        self._text = ""
+        # What stays on screen while the next is loaded, so that nothing flickers.
+        self._stale: tuple[object, list[tuple[int, Pane]]] = (None, [])
+        self._curves: tuple[object, list[Series]] = (None, [])
+
+    @property
+    def _tracks(self) -> list[SampleTrack]:
+        return [t for t in self.run.samples if self._filter.lower() in f"{t.name} {t.kind}".lower()]
+
+    @property
+    def _track(self) -> SampleTrack | None:
+        tracks = self._tracks
+        return next((t for t in tracks if t[:2] == self._chosen), tracks[0] if tracks else None)
+
+    @property
+    def shows_images(self) -> bool:
+        return bool(self.session.run and (track := self._track) and track.kind == "image")
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        track, self.overlays = self._track, []
+        if track is None:
+            text = f"No sample matches {self._filter!r}." if self.run.samples else _NONE
+            return box(
+                wrap(text, width - 4, "dim", (" ", "")), width, height, [("Samples", "bold")]
+            )
+        tracks = self._tracks
+        longest = max(text_width(one.name) for one in tracks)
+        side = min(longest + 11, _WIDEST_LIST) if width >= _WIDE and len(tracks) > 1 else 0
+        self._list_width, room, steps = side, width - side, track.steps()
+        shown = [_nearest(steps, step) for step in (self._held_step, self._step)]
+        shown = shown[self._held_step is None :]
+        lower = height // 2 if track.kind == "histogram" and height >= _LEAST_FOR_PERCENTILES else 0
+        body = [
+            self._strip(track, steps, shown, room, named=not side),
+            *self._step_panes(track, shown, room, height - 1 - lower),
+            *(self._spread(track, shown[-1], room, lower) if lower else ()),
+        ]
+        return (
+            side_by_side([self._list(tracks, track, side, height), body])
+            if side and height > 3
+            else body
+        )
+
+    def _strip(
+        self, track: SampleTrack, steps: list[int], shown: list[int], width: int, named: bool
+    ) -> Line:
+        tracks, at = self._tracks, steps.index(shown[-1])
+        place = f"{tracks.index(track) + 1}/{len(tracks)} " * (named and len(tracks) > 1)
+        name: Line = [(f" {place}", "dim"), (shorten(track.name, width // 3), "bold")]
+        count: Line = [(f"{at + 1:,} of {plural(len(steps), 'step')}", "dim")]
+        follows = [("following" * (self._step is None and not self.run.ended), "good")]
+        dots = [("·", "faint")] * min(len(steps), width // 3)
+        for step, style in zip(shown[::-1], ("accent", "c1"), strict=False):
+            dots[steps.index(step) * (len(dots) - 1) // max(len(steps) - 1, 1)] = ("●", style)
+        return fit(joined([name, dots, count, follows, [(self._filter, "warning")]], width), width)
+
+    def _step_panes(
+        self, track: SampleTrack, steps: list[int], width: int, height: int
+    ) -> list[Line]:
+        each, is_image = width // len(steps), track.kind == "image"
+        size = PaneSize(max(each - 4, 1), max(height - 2, 1))
+        size = (
+            size._replace(page=self._scroll, graphics=self.session.graphics) if is_image else size
+        )
+        wanted: dict[Hashable, Callable[[], Pane]] = {}
+        for index, step in enumerate(steps):
+            places = tuple(track.at(step))
+            wanted[places, size, index] = partial(pane_of, track.name, places, size)
+        loaded, subject = self._panes.get(wanted), (self.run.key, track[:2], size[:2])
+        panes = [(step, pane) for step, pane in zip(steps, loaded, strict=True) if pane]
+        if len(panes) == len(steps):
+            self._stale = subject, panes
+        elif self._stale[0] == subject:
+            panes = self._stale[1]
+        else:
+            panes = [(step, Pane([[("Loading…", "dim")]])) for step in steps]
+        self.page, self._text = 1 if is_image else max(size.height - 1, 1), panes[-1][1].text
+        self._most_scroll = max(
+            p.pages - 1 if is_image else len(p.lines) - size.height for _, p in panes
+        )
+        self._scroll = max(min(self._scroll, self._most_scroll), 0)
+        boxes = []
+        for index, (step, pane) in enumerate(panes):
+            left, is_last = self._list_width + index * each + 2, index == len(panes) - 1
+            self.overlays += [Overlay(left + x, y + 2, text) for x, y, text in pane.overlays]
+            boxes.append(
+                self._boxed(
+                    step,
+                    pane,
+                    is_image,
+                    is_last,
+                    (width - index * each if is_last else each, height),
+                )
+            )
+        return side_by_side(boxes)
+
+    def _boxed(
+        self, step: int, pane: Pane, is_image: bool, moves: bool, size: tuple[int, int]
+    ) -> list[Line]:
+        rows, note = size[1] - 2, ""
+        top = 0 if is_image else min(self._scroll, max(len(pane.lines) - rows, 0))
+        if pane.pages > 1:
+            note = f"page {min(self._scroll + 1, pane.pages)}/{pane.pages}"
+        elif len(pane.lines) > rows:
+            note = f"{top + 1}-{top + rows} of {len(pane.lines):,}"
+        title: Line = [(f"step {step:,}", "accent bold" if moves else "c1 bold")]
+        return box(
+            [[(" ", ""), *line] for line in pane.lines[top : top + rows]], *size, title, note
+        )
+
+    def _spread(self, track: SampleTrack, step: int, width: int, height: int) -> list[Line]:
+        key, subject = (track.places[0], track.length, track.last_step), (self.run.key, track[:2])
+        [loaded] = self._spreads.get({key: partial(self._percentiles.of, track)})
+        self._curves = self._curves if loaded is None else (subject, loaded)
+        series = self._curves[1] if self._curves[0] == subject else []
+        curves = [chart.Curve(one, colour) for one, colour in zip(series, _COLOURS, strict=False)]
+        title = joined(([(c.series.name, f"{c.colour} bold")] for c in curves), width - 4, " · ")
+        if series and track.step_count > MOST_HISTOGRAMS:
+            title += [(f" (at {len(series[0]):,} of its steps)", "dim")]
+        look = chart.Look(smoothing="off", log=False, cursor=step)
+        return chart.draw(
+            curves, [], look, (width, height), title or [("Percentiles…", "dim")]
+        ).lines
+
+    def _list(
+        self, tracks: list[SampleTrack], track: SampleTrack, width: int, height: int
+    ) -> list[Line]:
+        self._top = scrolled_to(self._top, tracks.index(track), height - 2, len(tracks))
+        rows = (
+            cursor_row(
+                [*fit([(shorten(t.name, width - 9), "")], width - 8), (_KIND_WORDS[t.kind], "dim")],
+                width - 2,
+                t is track,
+            )
+            for t in tracks[self._top : self._top + height]
+        )
+        return box(list(rows), width, height, [("Samples", "bold")])
+
+    def move(self, count: int) -> None:
+        if track := self._track:
+            tracks = self._tracks
+            chosen = tracks[min(max(tracks.index(track) + count, 0), len(tracks) - 1)]
+            self._chosen, self._scroll = (chosen.name, chosen.kind), 0
+
+    def point(self, x: int, y: int, gesture: str) -> None:
+        if gesture in ("up", "down"):
+            self._scroll += min(self.page, 3) * (1 if gesture == "down" else -1)
+            self._scroll = max(min(self._scroll, self._most_scroll), 0)
+        elif gesture == "click" and x < self._list_width and (track := self._track):
+            self.move(self._top + y - 1 - self._tracks.index(track))
+
+    def to_copy(self, run: Run) -> str:
+        return self._text or str(run.path)
+
+    def do_left(self) -> None:
+        self._move_step(-1)
+
+    def do_right(self) -> None:
+        self._move_step(1)
+
+    def do_first(self) -> None:
+        self._step = track.places[0].step if (track := self._track) else None
+
+    def do_last(self) -> None:
+        self._step = None
+
+    def do_page_down(self) -> None:
+        self._scroll = max(min(self._scroll + self.page, self._most_scroll), 0)
+
+    def do_page_up(self) -> None:
+        self._scroll = max(self._scroll - self.page, 0)
+
+    def do_open(self) -> None:
+        """Holds the step on view. With the newest on view, the one before it is held."""
+        if self._held_step is not None or not (track := self._track):
+            self._held_step = None
+            return
+        steps = track.steps()
+        self._held_step = steps[-2:][0] if self._step is None else self._step
+        self._step = None
+
+    def do_go_to_step(self) -> None:
+        ask_for_step(self.session, partial(setattr, self, "_step"))
+
+    def do_filter(self) -> None:
+        self.session.prompt = Prompt("Samples:", self._filter, partial(setattr, self, "_filter"))
+
+    def do_back(self) -> bool:
+        was = (self._held_step, self._step, self._filter) != (None, None, "")
+        self._held_step, self._step, self._filter = None, None, ""
+        return was
+
+    def _move_step(self, count: int) -> None:
+        if track := self._track:
+            steps = track.steps()
+            index = max(steps.index(_nearest(steps, self._step)) + count, 0)
+            self._step = steps[index] if index < len(steps) - 1 else None
+
+
+def _nearest(steps: list[int], step: int | None) -> int:
+    """The last at or before it."""
+    return steps[-1 if step is None else max(bisect_right(steps, step) - 1, 0)]
