@@ -38,15 +38,15 @@ def lightning_metrics_tui(cache, folder, repeats):
     return probe.opening(command, lambda text: "loss" in text and _has_plot(text), repeats)
 
 
-def wandb_leet(cache, folder, steps, env):
-    """Seconds until it has drawn the run up to its last step."""
+def wandb_leet(cache, folder, env):
+    """Seconds until it charts the metric that only the last step has. It draws as it reads."""
     command = [
         program(cache, "wandb") / "wandb",
         "leet",
         next(folder.glob("wandb/*-run-*/*.wandb")),
     ]
     with probe.Terminal(command, probe.SIZE, env) as terminal:
-        drawn = terminal.wait_for(lambda text: str(steps) in text and probe.has_chart(text), 300)
+        drawn = terminal.wait_for(lambda text: "at_the_end" in text, 300)
         return drawn - terminal.started
 
 

@@ -197,7 +197,7 @@ def pane():
 def trackers():
     run, steps = fixture(tracked.wandb, 100_000), MILLION // len(data.NAMES)
     quiet = tracked.trackers.offline(run)
-    theirs = statistics.median(peers.wandb_leet(CACHE, run, 100_000, quiet) for _ in range(3))
+    theirs = statistics.median(peers.wandb_leet(CACHE, run, quiet) for _ in range(3))
     ours = opened(tracked.wandb, 100_000)[0]
     source = f"(wandb leet / 4; is / {theirs / ours:.1f})"
     report("open a W&B run of 100,000 steps", ours, "s", theirs / 4, source)
@@ -234,7 +234,6 @@ def samples():
         report(
             f"more memory for 1 GB of {write.__name__}", peak(write, 342) - peak(write, 0), "MB", 30
         )
-        shutil.rmtree(fixture(write, 342))
 
 
 def sweep(count=500):

@@ -18,6 +18,7 @@ wandb.init(project="bench")
 for step in range(1, int(sys.argv[1]) + 1):
     loss = 0.4 + 2 / math.sqrt(step) + step % 13 / 500
     wandb.log({"loss": loss, "grad_norm": 1 + step % 7, "lr": 1e-4, "epoch": step / 1e4}, step)
+wandb.log({"at_the_end": 1}, step)
 wandb.finish()
 """
 
@@ -62,5 +63,6 @@ def images_in_events(folder, count):
 def images_in_files(folder, count):
     images_in_events(folder, 0)
     (folder / "samples").mkdir()
-    for step, image in enumerate([_noise()] * count, 1):
-        (folder / "samples" / f"step_{step}.png").write_bytes(image)
+    (original := folder / "noise.png").write_bytes(_noise())
+    for step in range(1, count + 1):
+        (folder / "samples" / f"step_{step}.png").hardlink_to(original)

@@ -30,6 +30,7 @@ SHOTS = {
     "alerts": (WIDE, "n n n 5"),
     "compare": ((140, 24), "6 space j space"),
     "details": ((140, 24), "p p 7"),
+    "samples": ((140, 24), "/ 'sdxl' enter 8 : '400' enter enter"),
     "help": (WIDE, "?"),
 }
 
@@ -61,6 +62,8 @@ async def take(root):
     for name, (size, keys) in SHOTS.items():
         async with opened(root, size, Clock(), simulated=True) as screen:
             await screen.press(keys)
+            await asyncio.sleep(name == "samples")  # They are loaded by another thread.
+            await screen.show()
             save(screen, name, "trainwatch --demo")
 
 

@@ -99,7 +99,7 @@ def test_samples(tmp_path, writer):
     assert {tuple(track.steps()) for track in tracks.values()} == {(3, 4)}
     loaded = {n: [item for place in t.at(3) for item in place.load()] for n, t in tracks.items()}
     [picture] = loaded["picture"]
-    assert Image.open(io.BytesIO(picture.read())).getpixel((0, 0)) == (200, 10, 30)
+    assert Image.open(io.BytesIO(picture.read())).getpixel((0, 0))[:3] == (200, 10, 30)
     if "mlflow" not in writer:
         row = ("prompt", "2+2"), ("completion", "it is [b]four[/b]"), ("reward", "0.5")
         assert [passage.fields for passage in loaded["completions"]] == [row]

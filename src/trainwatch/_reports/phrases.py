@@ -23,7 +23,8 @@ STATUS_MARKS: dict[Status, str] = {
 }
 SEVERITY_MARKS: dict[Severity, str] = {"info": "i", "warning": "!", "critical": "!!"}
 LOOKED_FOR = (
-    "trainer_state.json, TensorBoard events, console logs, JSON Lines, CSV, JSON histories "
+    "trainer_state.json, TensorBoard events, W&B, MLflow or trackio runs, console logs, JSON "
+    "Lines, CSV, JSON histories "
     "and checkpoint summaries"
 )
 NO_JOBS = "no training job of yours is running on this machine"

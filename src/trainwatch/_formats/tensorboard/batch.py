@@ -24,6 +24,7 @@ from trainwatch._model.series import Floats, Ints
 
 _SHORT = 256
 _WORTH_A_TEMPLATE = 24
+_FEW_RECORDS = 24
 _POSSIBLE_HEADER = re.compile(rb"(?s)(?=(?:[^\0]...|.[^\0]..)\0\0\0\0)")
 
 
@@ -67,7 +68,7 @@ class Batch:
 
     def _frame(self) -> tuple[Ints, list[tuple[int, int]], int]:
         data = self._data
-        starts, ends = _short_records(data)
+        starts, ends = _short_records(b"" if _has_few_records(data) else data)
         chain_ends = np.append(np.flatnonzero(ends[:-1] != starts[1:]), len(starts) - 1)
         short, long, position = [starts[:0]], [], 0
         while position + HEADER <= len(data):
@@ -184,6 +185,16 @@ def _byte_terms(distance: int) -> NDArray[np.uint32]:
 def _header_checksums() -> NDArray[np.uint32]:
     lengths = (length.to_bytes(8, "little") for length in range(_SHORT))
     return np.array(list(map(wire.masked_checksum, lengths)), np.uint32)
+
+
+def _has_few_records(data: bytes) -> bool:
+    """As a piece full of images has, which is not worth searching."""
+    position = 0
+    for _ in range(_FEW_RECORDS):
+        if (length := wire.payload_length(data, position)) is None:
+            break
+        position += length + FRAMING
+    return position + HEADER > len(data)
 
 
 def _short_records(data: bytes) -> tuple[Ints, Ints]:

@@ -37,7 +37,7 @@ def numbers_in(tensor: Any) -> Floats:
 def sample_kind(value: Any) -> SampleKind | None:
     """Some writers name a tag's plugin only in its first record, so the content decides."""
     plugin, tensor = value.metadata.plugin.name, value.tensor
-    if images_in(value):
+    if value.HasField("image") or images_in(value):
         return "image"
     if tensor.strings:
         return "text" if plugin in (b"", b"text") else None

@@ -17,7 +17,7 @@ from trainwatch._runs.ownership import tracked_jobs
 from trainwatch._runs.ownership.agreement import agreement, mostly
 from trainwatch._runs.ownership.by_process import Attacher, Tie
 from trainwatch._runs.ownership.by_values import are_twins, opening_of
-from trainwatch._runs.ownership.homes import Tenure
+from trainwatch._runs.ownership.homes import Home, Tenure
 from trainwatch._runs.ownership.tracked_jobs import Bundle
 
 
@@ -78,22 +78,20 @@ class TrackedRuns:
         }
         parents = {bundle.tracking.parent for bundle in bundles}
         for bundle in bundles:
-            tie, folder = self._ties.get(bundle.key), adopted.get(bundle.key)
-            if folder is None and tie and tie.home.tenure is Tenure.LODGER:
-                folder = tie.home.folder
-            elif tie:
-                tie = tie._replace(home=tie.home._replace(tenure=Tenure.OWNER))
-            is_shown = not bundle.latest.provenance.is_outside or (
-                tie and bundle.key in self._shown()
-            )
+            folder, tie = self._home_of(bundle, adopted.get(bundle.key))
             # A run that only holds others has nothing to show.
-            is_shown = is_shown and (bundle.has_points or bundle.tracking.id not in parents)
+            folder = folder if bundle.has_points or bundle.tracking.id not in parents else None
             for log in bundle.logs:
-                own = folder or (log.provenance.folder if is_shown else None)
-                self._placements[log.key] = Placement(own, tie if log is bundle.latest else None)
+                self._placements[log.key] = Placement(folder, tie if log is bundle.latest else None)
 
-    def _shown(self) -> set[str]:
-        return {key for key, tie in self._ties.items() if tie.home.tenure is not Tenure.STRANGER}
+    def _home_of(self, bundle: Bundle, output_folder: str | None) -> Placement:
+        tie, own = self._ties.get(bundle.key), bundle.latest.provenance
+        tenure = tie.home.tenure if tie else Tenure.STRANGER
+        if tie and tenure is Tenure.LODGER and not output_folder:
+            return Placement(tie.home.folder, tie)
+        is_shown = not own.is_outside or tenure is Tenure.OWNER
+        folder = output_folder or (own.folder if is_shown else None)
+        return Placement(folder, tie and tie._replace(home=Home(folder or "", Tenure.OWNER)))
 
     def _claimed_by(self, bundle: Bundle, neighbours: _Neighbours) -> str | None:
         tracking, tie = bundle.tracking, self._ties.get(bundle.key)

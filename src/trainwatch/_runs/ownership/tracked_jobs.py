@@ -10,9 +10,6 @@ from trainwatch._model.run import Tracking
 from trainwatch._runs.ownership.by_process import Attacher, Tie
 from trainwatch._system.jobs import RunningJob
 
-# A process's start is known only this well.
-_START_SLACK_SECONDS = 1.0
-
 
 class Bundle:
     """The logs of one tracked run, a launch each."""
@@ -31,7 +28,7 @@ def may_write(job: RunningJob, tracking: Tracking) -> bool:
     is_its_script = script in job.typed_names or not (
         script.endswith(".py") and job.command.name.endswith(".py")
     )
-    return is_its_script and (tracking.began or 0.0) >= job.process.started - _START_SLACK_SECONDS
+    return is_its_script and (tracking.began or 0.0) >= job.process.started
 
 
 def ties_of(bundles: Sequence[Bundle], attacher: Attacher) -> dict[str, Tie]:

@@ -45,6 +45,14 @@ class DetailsView(TextView):
         ]
         sources = [(source.label, self._near(source.path)) for source in run.sources]
         sources += [("process", ", ".join(map(str, sorted(run.pids))))] if run.pids else []
+        if tracked := run.tracking:
+            told = ("id", tracked.id), ("project", tracked.project), ("group", tracked.group)
+            sources.append(
+                (
+                    "tracked as",
+                    ", ".join([tracked.name, *(f"{k} {v}" for k, v in told if v)]).lstrip(", "),
+                )
+            )
         return {
             "Problems": [
                 line for text in problems for line in wrap(text, width, "", ("! ", "warning bold"))
