@@ -251,6 +251,9 @@ def test_images_are_sharp_where_the_terminal_says_that_it_can(drawn, answer):
             assert sixel_colours(whole.search(terminal.received)[1].decode()) == {
                 "0;0;100": 320 * 320
             }
+            terminal.wait_for(
+                lambda _: "▀".encode() not in terminal.received.rpartition(b"\x1bP0")[2]
+            )
         shown = len(terminal.received)
         terminal.type("1")
         terminal.wait_for(has_chart)

@@ -93,7 +93,13 @@ class TrainwatchApp(App[None], inherit_bindings=False):
     def on_mount(self) -> None:
         self._monitor.on_change = self._post_change
         self.set_interval(1.0, self._tick)
+        self.screen.screen_layout_refresh_signal.subscribe(
+            self, lambda screen: self._images.restore(self.canvases["view"])
+        )
         self.on_changed()
+
+    def post_display_hook(self) -> None:
+        self._images.after_display()
 
     def on_resize(self, event: events.Resize) -> None:
         self._lay_out(event.size.width)

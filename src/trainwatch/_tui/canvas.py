@@ -31,6 +31,7 @@ class Canvas(Widget):
         super().__init__(id=name)
         self._draw, self._point = draw, point
         self.lines: list[Line] = []
+        self.is_drawn = False
         self._drawn_for: tuple[object, ...] = ()
 
     def repaint(self) -> None:
@@ -50,7 +51,12 @@ class Canvas(Widget):
         if regions:
             self.refresh(*regions)
 
+    def draw_again(self) -> None:
+        self.is_drawn = False
+        self.refresh()
+
     def render_line(self, y: int) -> Strip:
+        self.is_drawn = True
         width, theme = self.size.width, self.app.theme
         line = fit(self.lines[y] if y < len(self.lines) else [], width)
         # All text reaches the terminal through here, so this is where it is made harmless.

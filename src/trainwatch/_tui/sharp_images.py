@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from textual.app import App
-from textual.widget import Widget
 
 from trainwatch._tui import graphics
+from trainwatch._tui.canvas import Canvas
 from trainwatch._tui.graphics import Graphics, Overlay
 from trainwatch._tui.session import Session
 
@@ -23,6 +23,7 @@ class SharpImages:
         self._is_known = ascii_only
         self._protocol: Literal["kitty", "sixel"] | None = None
         self._wanted: Sequence[Overlay] = []
+        self._due_on: Canvas | None = None
 
     def prepare(self) -> None:
         """The terminal is asked when the first image is due, so that no start waits for it."""
@@ -35,15 +36,21 @@ class SharpImages:
             Graphics(self._protocol, *size) if self._protocol and size else None
         )
 
-    def place(self, overlays: Sequence[Overlay], canvas: Widget) -> None:
+    def place(self, overlays: Sequence[Overlay], canvas: Canvas) -> None:
         left, top = canvas.region.offset if overlays else (0, 0)
         wanted = [Overlay(left + x, top + y, sequence) for x, y, sequence in overlays]
         if wanted != self._wanted:
-            self._wanted = wanted
-            canvas.refresh()  # Text that is drawn again wipes a sixel image.
-            canvas.call_after_refresh(self._show, wanted)
+            self._wanted, self._due_on = wanted, canvas
+            canvas.draw_again()  # Text that is drawn again wipes a sixel image.
 
-    def _show(self, overlays: Sequence[Overlay]) -> None:
-        if overlays is self._wanted:
-            placed = (f"\x1b7\x1b[{y + 1};{x + 1}H{sequence}\x1b8" for x, y, sequence in overlays)
+    def restore(self, canvas: Canvas) -> None:
+        """After a new layout, as for a toast, which draws all the text again."""
+        if self._wanted:
+            self._due_on = canvas
+            canvas.draw_again()
+
+    def after_display(self) -> None:
+        if self._due_on and self._due_on.is_drawn:
+            placed = (f"\x1b7\x1b[{y + 1};{x + 1}H{text}\x1b8" for x, y, text in self._wanted)
             self._send(_DELETE_KITTY_IMAGES * (self._protocol == "kitty") + "".join(placed))
+            self._due_on = None
