@@ -260,7 +260,7 @@ def fuzz(target, seconds):
             snapshot = pipeline.refresh()
         json_report.dumps(json_report.report(snapshot, runs.NOW))
         if snapshot.runs:
-            list(summary(snapshot.runs, runs.NOW, 80))
+            list(summary(snapshot, runs.NOW, 80))
         for series in (series for run in snapshot.runs for series in run.series.values()):
             assert (series.steps[1:] > series.steps[:-1]).all()
         for track in (track for run in snapshot.runs for track in run.samples):

@@ -9,6 +9,7 @@ import signal
 import struct
 import subprocess
 import sys
+import tempfile
 import termios
 import time
 from pathlib import Path
@@ -35,6 +36,9 @@ class Terminal:
         self.resize(*size)
         self.modes_at_start = termios.tcgetattr(self._slave)
         environment = {name: value for name, value in os.environ.items() if name not in _AMBIENT}
+        # So that no monitor comes back as another left it.
+        self._state = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        environment |= {"XDG_STATE_HOME": self._state.name}
         environment |= {"TERM": "xterm-256color", "LANG": "C.UTF-8", **(env or {})}
         self.started = time.perf_counter()
         self.process = subprocess.Popen(
@@ -57,6 +61,7 @@ class Terminal:
             os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
         self.hang_up()
+        self._state.cleanup()
 
     @property
     def text(self):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from trainwatch._alerts.detector import Episode, EpisodeFinder
+from trainwatch._alerts.sweeps import Trailing
 from trainwatch._model import metrics
 from trainwatch._model.run import Alert, Gpu, Run, Severity
 from trainwatch._model.series import Floats, Point, Series
@@ -92,6 +93,7 @@ class Surroundings(NamedTuple):
     # On its disk: what is free, and what other runs are yet to write.
     free_bytes: int | None = None
     claimed_bytes: int = 0
+    trailing: Trailing | None = None
 
 
 # What the rules have worked out about one run so far.
@@ -147,7 +149,7 @@ class Rule(NamedTuple):
     check: Callable[[RuleContext], Iterable[Finding]]
     # It judges the present, not the history. The engine remembers what it found earlier.
     momentary: bool = False
-    # It is applied after the best point has been chosen, which the other rules bear on.
+    # It is applied after the best point has been chosen, and again when its surroundings change.
     of_checkpoints: bool = False
     # Where its name, in words, would not do.
     title: str = ""

@@ -65,7 +65,8 @@ def _doubt(run: Run, trends: list[Trend]) -> str | None:
     if run.status in ("failed", "stalled"):  # its rule is muted
         return f"The run has {run.status}"
     if run.muted_alerts:
-        return f"Muted but active: {listing(sorted({a.rule for a in run.muted_alerts}))}"
+        how = "Dismissed" if all(alert.dismissed for alert in run.muted_alerts) else "Muted"
+        return f"{how} but active: {listing(sorted({a.rule for a in run.muted_alerts}))}"
     if trends and trends[0].is_worse_than_start:
         return "Worse than at its start"
     if trends and trends[0].is_far_from_best:

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from trainwatch import __version__
 from trainwatch._text.durations import parse_duration
 
+FIGURES = (".png", ".svg", ".pdf")
+_EXPORTS = (".csv", ".jsonl", ".md", *FIGURES)
 _EPILOG = """\
 exit codes: 0 fine; 1 a warning or critical alert is active (--check, --follow);
 2 bad usage, no readable run, or an --alert on a metric that no run had.
@@ -50,11 +52,18 @@ def parser() -> argparse.ArgumentParser:
     add = top.add_argument_group("instead of the monitor").add_argument
     add("--once", action="store_true", help="print a summary (the default without a terminal)")
     add("--json", action="store_true", help="print the JSON report")
+    add("--brief", action="store_true", help="with --json: a line for each run, under 1 kB")
+    add(
+        "--print",
+        choices=("best", "resume", "spare"),
+        help="print checkpoint paths alone, one a line",
+    )
     add("--check", action="store_true", help="as --once, but exit 1 on an active warning")
     add(
         "--export",
         metavar="FILE",
-        help="write every point to FILE.csv or FILE.jsonl; - is CSV on stdout",
+        help="every point as .csv or .jsonl (- is CSV on stdout); the leaderboard as .md; "
+        "the main curves as .png, .svg or .pdf",
     )
     add(
         "--follow",
@@ -88,6 +97,7 @@ def parser() -> argparse.ArgumentParser:
     )
     add = top.add_argument_group("overrides").add_argument
     add("--best", metavar="METRIC[:min|max]", help="choose the best checkpoint by this metric")
+    add("--group-by", metavar="SETTING", help="group runs by this, not by seed; none for no groups")
     add(
         "--log",
         action="append",
@@ -117,16 +127,23 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     modes = (
         found.once or found.json or (found.check and not found.follow),
         found.export,
+        found.print,
         found.follow,
     )
     if sum(map(bool, modes)) > 1:
-        top.error("choose one of --once/--json/--check, --export and --follow")
-    if found.export not in (None, "-") and not found.export.lower().endswith((".csv", ".jsonl")):
-        top.error(f"--export: {found.export!r} must end in .csv or .jsonl, or be -")
+        top.error("choose one of --once/--json/--check, --export, --print and --follow")
+    if found.brief and not found.json:
+        top.error("--brief goes with --json")
+    if found.export not in (None, "-") and not found.export.lower().endswith(_EXPORTS):
+        top.error(f"--export: {found.export!r} must end in {', '.join(_EXPORTS)}, or be -")
     if found.demo and (found.paths or found.log or found.pane or found.jobs):
         top.error("--demo takes no PATH, --log, --pane or --jobs")
     if found.jobs and (found.paths or found.log or found.pane):
         top.error("--jobs takes no PATH, --log or --pane")
-    if (found.on_alert or found.notify) and (printing or found.export) and not found.follow:
+    if (
+        (found.on_alert or found.notify)
+        and (printing or found.export or found.print)
+        and not found.follow
+    ):
         top.error("--on-alert and --notify work in the monitor and with --follow")
     return found

@@ -10,11 +10,10 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
-from trainwatch._alerts.engine import RULE_NAMES
-from trainwatch._alerts.rules.threshold import Threshold
-from trainwatch._analysis.best import Criterion
+from trainwatch._analysis.groups import NO_GROUPS
+from trainwatch._cli.options import UsageError, options_of, parsed
 from trainwatch._cli.output import Output, needs_ascii, replace_closed_streams
 from trainwatch._model.problem import ProblemKind
 from trainwatch._model.run import Snapshot
@@ -26,25 +25,22 @@ if TYPE_CHECKING:
 
 FINE, ALERT, USAGE = 0, 1, 2
 _PARTING_SECONDS = 20.0
-_T = TypeVar("_T")
-
-
-class UsageError(Exception):
-    pass
 
 
 def run(arguments: Namespace) -> int:
     replace_closed_streams()
     output = Output(arguments.ascii or needs_ascii())
     try:
-        options = _options(arguments)
+        mode = _mode(arguments)
+        options = options_of(arguments, may_send=mode is not _report)
+        output.ascii_only |= arguments.ascii
         with contextlib.ExitStack() as cleanup:
             if arguments.demo:
                 from trainwatch._demo.stage import running_demo
 
                 signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
                 options = options._replace(paths=(cleanup.enter_context(running_demo()),))
-            code = _mode(arguments)(arguments, options, output)
+            code = mode(arguments, options, output)
         with contextlib.suppress(OSError):  # the terminal may be gone
             sys.stdout.flush()
         return USAGE if output.unwritable and code == FINE else code
@@ -60,41 +56,17 @@ def run(arguments: Namespace) -> int:
 def _mode(arguments: Namespace) -> Callable[[Namespace, Options, Output], int]:
     if arguments.follow:
         return _follow
-    asked = arguments.once or arguments.json or arguments.check or arguments.export
+    asked = (
+        arguments.once or arguments.json or arguments.check or arguments.export or arguments.print
+    )
     on_terminal = sys.stdout.isatty() and sys.stdin is not None and sys.stdin.isatty()
     return _monitor if on_terminal and not asked and os.environ.get("TERM") != "dumb" else _report
-
-
-def _parsed(flag: str, parse: Callable[[str], _T], text: str) -> _T:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise UsageError(f"{flag} {error}") from None
-
-
-def _options(arguments: Namespace) -> Options:
-    muted = frozenset(name.strip() for names in arguments.mute for name in names.split(","))
-    if unknown := sorted(muted.difference(RULE_NAMES)):
-        raise UsageError(
-            f"--mute: no rule is called {unknown[0]!r}; there are {', '.join(RULE_NAMES)}"
-        )
-    return Options(
-        tuple(arguments.paths or ([] if arguments.jobs or arguments.pane else ["."])),
-        tuple(arguments.log),
-        None if arguments.best is None else _parsed("--best", Criterion.parse, arguments.best),
-        tuple(_parsed("--alert", Threshold.parse, text) for text in arguments.alert),
-        muted,
-        arguments.stall_after,
-        arguments.poll,
-        tuple(arguments.pane),
-        arguments.jobs,
-    )
 
 
 def _notifier(arguments: Namespace, output: Output) -> Notifier:
     from trainwatch._reports.notify import Notifier, apprise_sender
 
-    senders = [_parsed("--notify", apprise_sender, url) for url in arguments.notify]
+    senders = [parsed("--notify", apprise_sender, url) for url in arguments.notify]
     notifier = Notifier(arguments.on_alert, senders)
     notifier.on_trouble = output.warn
     return notifier
@@ -135,41 +107,30 @@ def _report(arguments: Namespace, options: Options, output: Output) -> int:
         output.warn(NO_JOBS if options.jobs else f"{where}: no run found; looked for {LOOKED_FOR}")
     if not snapshot.runs:
         return USAGE
-    if arguments.export:
-        _export(snapshot, arguments.export, output)
-    elif arguments.json:
-        from trainwatch._reports import json_report
+    runs, group_by, now = snapshot.runs, options.group_by, time.time()
+    if group_by not in (None, NO_GROUPS) and not any(group_by in run.config for run in runs):
+        output.warn(f"--group-by: no run has a setting called {group_by!r}")
+    if arguments.print or arguments.export:
+        from trainwatch._cli import results
 
+        if arguments.print:
+            results.print_checkpoints(runs, arguments.print, output)
+        else:
+            results.write_export(runs, arguments.export, group_by, output)
+    elif arguments.json:
+        from trainwatch._reports.json_report import dumps, dumps_briefly, report
+
+        document = report(snapshot, now, group_by, arguments.brief)
         with output.writing():
-            print(json_report.dumps(json_report.report(snapshot, time.time()), indent=2))
+            print(dumps_briefly(document) if arguments.brief else dumps(document, indent=2))
     else:
         import shutil
 
         from trainwatch._reports.summary import summary
 
-        for line in summary(
-            snapshot.runs, time.time(), shutil.get_terminal_size((100, 24)).columns
-        ):
+        for line in summary(snapshot, now, shutil.get_terminal_size((100, 24)).columns, group_by):
             output.say(line)
     return USAGE if missing else _verdict(snapshot) if arguments.check else FINE
-
-
-def _export(snapshot: Snapshot, target: str, output: Output) -> None:
-    from trainwatch._reports import export
-
-    if target == "-":
-        with output.writing():
-            export.write_csv(snapshot.runs, sys.stdout)
-        return
-    sources = {os.path.realpath(source.path) for run in snapshot.runs for source in run.sources}
-    if os.path.realpath(target) in sources:
-        raise UsageError(f"{target}: is a log being read, so it is not overwritten")
-    write = export.write_csv if target.lower().endswith(".csv") else export.write_jsonl
-    try:
-        with open(target, "w", encoding="utf-8", newline="") as file:
-            write(snapshot.runs, file)
-    except OSError as error:
-        raise UsageError(f"{target}: cannot be written: {error.strerror}") from None
 
 
 def _follow(arguments: Namespace, options: Options, output: Output) -> int:

@@ -65,6 +65,8 @@ class Alert(NamedTuple):
     marked_step: int = 0
     # It follows from the curves, so any reading of the run has it.
     of_curves: bool = False
+    # The user has seen it, and put it aside.
+    dismissed: bool = False
 
     @property
     def episode(self) -> tuple[str, int, str, int]:
@@ -323,7 +325,7 @@ class Run:
 
     @cached_property
     def active_alerts(self) -> list[Alert]:
-        return [alert for alert in self.alerts if alert.active]
+        return [alert for alert in self.alerts if alert.active and not alert.dismissed]
 
     @cached_property
     def worst_alert(self) -> Alert | None:
@@ -353,3 +355,5 @@ class Snapshot(NamedTuple):
     gpus: tuple[Gpu, ...] = ()
     # The runs are those of the user's running jobs, wherever they are.
     shows_jobs: bool = False
+    # On each disk that holds checkpoints.
+    free_bytes: tuple[int, ...] = ()

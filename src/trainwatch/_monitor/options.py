@@ -20,3 +20,6 @@ class Options(NamedTuple):
     # Show all of the user's jobs: from the start, or only if the paths hold no run.
     jobs: bool = False
     jobs_if_no_run: bool = False
+    # From the user's defaults. They hold for any run, so a run without their metric is no mistake.
+    standing_thresholds: tuple[Threshold, ...] = ()
+    group_by: str | None = None

@@ -11,9 +11,11 @@ from collections.abc import Callable
 from trainwatch._alerts.engine import Engine
 from trainwatch._alerts.rule import Surroundings
 from trainwatch._alerts.rules.disk_space import Need, lasting_need, need_of
+from trainwatch._alerts.sweeps import SweepWatch
 from trainwatch._formats.source import ReadContext
 from trainwatch._model.run import Gpu, Run, Snapshot
 from trainwatch._monitor import notes
+from trainwatch._monitor.free_space import FreeSpace
 from trainwatch._monitor.options import Options
 from trainwatch._monitor.secrets import RunMasker, masked_problems
 from trainwatch._runs.tracker import Tracker
@@ -23,11 +25,13 @@ from trainwatch._system.gpus import GpuSampler
 class _Judge:
     """Of one run. It works only when the run, or what bears on it, has changed."""
 
-    _masked: Run
+    masked: Run
 
     def __init__(self, options: Options) -> None:
         self._options, self._masker = options, RunMasker()
-        self._engine = Engine(options.thresholds, options.muted, options.best)
+        self._engine = Engine(
+            (*options.thresholds, *options.standing_thresholds), options.muted, options.best
+        )
         self._tracked: Run | None = None
         self._judged: tuple[Surroundings, Run] | None = None
         self.need: Need | None = None
@@ -36,11 +40,11 @@ class _Judge:
         if run is not self._tracked:
             self._tracked, self._judged, self.need = run, None, need_of(run)
             problems = (*run.problems, *notes.of_run(run, self._options))
-            self._masked = self._masker.masked(dataclasses.replace(run, problems=problems))
+            self.masked = self._masker.masked(dataclasses.replace(run, problems=problems))
 
     def judged(self, surroundings: Surroundings) -> Run:
         if self._judged is None or self._judged[0] != surroundings:
-            self._judged = surroundings, self._engine.judge(self._masked, surroundings)
+            self._judged = surroundings, self._engine.judge(self.masked, surroundings)
         return self._judged[1]
 
 
@@ -61,6 +65,7 @@ class Pipeline:
             self.tracker.show_all_jobs()
         self._options = options
         self._judges: dict[str, _Judge] = {}
+        self._sweeps, self._free_space = SweepWatch(options.best), FreeSpace(clock)
         self._complete = False
 
     def snapshot(self, gpus: tuple[Gpu, ...] = ()) -> Snapshot:
@@ -74,8 +79,13 @@ class Pipeline:
         for run in tracked:
             self._judges[run.key].see(run)
             claims[run.device] += lasting_need(run, self._judges[run.key].need)
+        trailing = self._sweeps.trailing([self._judges[run.key].masked for run in tracked])
         runs = tuple(
-            self._judges[run.key].judged(self._surroundings(run, gpus, claims[run.device]))
+            self._judges[run.key].judged(
+                self._surroundings(run, gpus, claims[run.device])._replace(
+                    trailing=trailing.get(run.key)
+                )
+            )
             for run in tracked
         )
         self._complete |= not self.tracker.busy
@@ -87,6 +97,7 @@ class Pipeline:
             complete=self._complete,
             gpus=gpus,
             shows_jobs=self.tracker.shows_all_jobs,
+            free_bytes=self._free_space.where_saved(runs),
         )
 
     def see_gpus(self, gpus: tuple[Gpu, ...]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from trainwatch._model.series import Ints, Series
 from trainwatch._plotting import ticks
+from trainwatch._plotting.axis import y_axis
 from trainwatch._plotting.buckets import Buckets, bucket
 from trainwatch._plotting.painter import Painter, Trace
 from trainwatch._plotting.scale import Scale, outwards, scale_for
@@ -25,6 +26,8 @@ class Curve(NamedTuple):
     # Drawn at its end, so that colour is not all that tells it from the others.
     letter: str = ""
     evaluation: bool = False
+    # For the mean of a group: its lowest and highest, at the same steps.
+    spread: tuple[Series, Series] | None = None
 
 
 class Mark(NamedTuple):
@@ -46,6 +49,8 @@ class Look(NamedTuple):
     cursor: int | None = None
     # Points are still arriving. Its axes then leave a little room, and so seldom have to move.
     is_growing: bool = False
+    # The range of values shown, where all of them would hide what matters.
+    focus: tuple[float, float] | None = None
 
 
 class Chart(NamedTuple):
@@ -82,10 +87,11 @@ def draw(
     for _ in range(2):  # The labels decide the room for the plot, and the plot the labels.
         columns = width - gutter - 3
         edges = [_edges(curve.mapping, low, high, 2 * columns) for curve in curves]
-        buckets = [bucket(curve.series, found) for curve, found in zip(curves, edges, strict=True)]
+        buckets = [_bucketed(curve, found) for curve, found in zip(curves, edges, strict=True)]
         scale = scale_for(buckets, look.log, look.clip)
         scale = scale.with_room() if scale and look.is_growing else scale
-        labels = _labels_by_row(scale, rows) if scale else {}
+        scale = Scale(*look.focus, False) if look.focus else scale
+        scale, labels = y_axis(scale, rows) if scale else (None, {})
         needed = max(map(len, labels.values()), default=0)
         if needed <= gutter or needed + 8 > width or gutter > _GUTTER:
             break
@@ -107,17 +113,24 @@ def draw(
         for row, cells in enumerate(painter.lines(cursor))
     ]
     log = bool(scale and scale.log)
-    notes = ["log"] * log + ["clipped"] * look.clip + [look.unit] * (look.unit != "step")
+    notes = (
+        ["log"] * log
+        + ["clipped"] * bool(look.clip or look.focus)
+        + [look.unit] * (look.unit != "step")
+    )
     top = box_top(width, title, " · ".join(notes), border)
     bottom = _ruler(look.unit, low, high, gutter + 1, columns, border)
     return Chart([top, *body, bottom], log, gutter + 2, edges[0])
 
 
-def _labels_by_row(scale: Scale, rows: int) -> dict[int, str]:
-    labels: dict[int, str] = {}
-    for value, text in scale.ticks(rows):
-        labels.setdefault(rows - 1 - round(scale.height(value) * (4 * rows - 1)) // 4, text)
-    return labels
+def _bucketed(curve: Curve, edges: Ints) -> Buckets:
+    own = bucket(curve.series, edges)
+    if curve.spread is None:
+        return own
+    lowest, highest = (bucket(series, edges) for series in curve.spread)
+    return own._replace(
+        lows=np.fmin(own.lows, lowest.lows), highs=np.fmax(own.highs, highest.highs)
+    )
 
 
 def _edges(mapping: Mapping, low: float, high: float, dots: int) -> Ints:
@@ -140,7 +153,7 @@ def _trace(curve: Curve, buckets: Buckets, edges: Ints) -> Trace:
             before, after = series.point(index - 1), series.point(index)
             share = (step - before.step) / (after.step - before.step)
             exits.append((column, before.value * (1 - share) + after.value * share))
-    return Trace(buckets, curve.colour, curve.letter, curve.evaluation, exits)
+    return Trace(buckets, curve.colour, curve.letter, curve.evaluation, exits, bool(curve.spread))
 
 
 def _ruler(unit: Unit, low: float, high: float, indent: int, columns: int, border: str) -> Line:

@@ -19,6 +19,7 @@ from trainwatch._text.spans import Line
 _GAP = 8
 # Where a band sticks out this far it is a spike: drawn bright, and among several runs too.
 _STICKS_OUT = 0.15
+_FEW_LINES = 4
 
 
 class Trace(NamedTuple):
@@ -28,6 +29,7 @@ class Trace(NamedTuple):
     evaluation: bool
     # Columns at the chart's edge that the line passes through, with its value there.
     exits: list[tuple[int, float]]
+    is_group: bool = False
 
 
 class Painter:
@@ -51,10 +53,16 @@ class Painter:
         for trace, (columns, heights) in zip(traces, lines, strict=True):
             self._line(trace, columns, heights)
         for trace, (columns, heights) in zip(traces, lines, strict=True):
-            self._markers(trace, columns, heights)
-        for trace, (columns, heights) in zip(traces, lines, strict=True):
+            self._markers(
+                trace, columns, heights, overlaid and len(traces) > 2 and len(columns) > 1
+            )
+        for place, (trace, (columns, heights)) in enumerate(zip(traces, lines, strict=True)):
             if trace.letter and len(columns):
                 self._letter(trace, int(columns[-1]), float(heights[-1]))
+            # Many lines end in one place, so each is also named at a place of its own.
+            if trace.letter and len(columns) > 1 and len(traces) > _FEW_LINES:
+                at = columns[0] + (columns[-1] - columns[0]) * (place + 1) // (len(traces) + 1)
+                self._letter(trace, int(at), float(np.interp(at, columns, heights)))
 
     def mark(self, column: int, value: float | None, symbol: str, style: str) -> None:
         self._put(column, 1.0 if value is None else self._scale.height(value), symbol, style)
@@ -96,6 +104,14 @@ class Painter:
         highs = np.maximum(self._scale.heights(trace.buckets.highs[known]), heights)
         reach = np.maximum(highs - heights, heights - lows)
         far = reach > max(_STICKS_OUT, 3 * np.sort(reach)[len(reach) // 2] if len(reach) else 0)
+        if trace.is_group and len(columns):
+            across = np.arange(columns[0], columns[-1] + 1)
+            ends = (self._dots(np.interp(across, columns, side)) for side in (lows, highs))
+            self._paint(
+                raster.band(across, next(ends), next(ends), self._width, self._height),
+                f"{trace.colour}-band",
+            )
+            return
         for chosen, style in ((~far & (not overlaid), f"{trace.colour}-band"), (far, trace.colour)):
             if chosen.any():
                 dots = self._dots(lows[chosen]), self._dots(highs[chosen])
@@ -124,9 +140,9 @@ class Painter:
             breaks[1:] |= strides > _GAP * np.sort(strides)[len(strides) * 3 // 4]
         return breaks
 
-    def _markers(self, trace: Trace, columns: Ints, heights: Floats) -> None:
+    def _markers(self, trace: Trace, columns: Ints, heights: Floats, is_crowded: bool) -> None:
         buckets, scale = trace.buckets, self._scale
-        if self._is_sparse(trace):
+        if self._is_sparse(trace) and not is_crowded:
             for column, height in zip(columns.tolist(), heights.tolist(), strict=True):
                 self._put(column, height, "•", trace.colour)
         for flags, height, symbol, style in (

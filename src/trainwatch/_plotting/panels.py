@@ -16,6 +16,7 @@ from trainwatch._text.formatting import exact, number
 from trainwatch._text.spans import Line, shorten, text_width, width_of
 
 _OWN_AXIS, _COLOUR_COUNT = 20, 8
+_VISIBLE_SHARE = 0.15
 _COLOURS = {
     Kind.TRAIN_LOSS: "c0",
     Kind.EVAL_LOSS: "c1",
@@ -61,14 +62,29 @@ def marks_of(run: Run, names: Sequence[str]) -> list[Mark]:
     return marks
 
 
-def reading(series: Series, cursor: int | None, in_full: bool = True) -> str:
-    """The last value, or the exact raw value nearest the cursor."""
+def hidden_rise(run: Run, name: str) -> tuple[float, float] | None:
+    """The range that shows an evaluation's turn for the worse, if its early fall dwarfs that."""
+    series, is_alerted = run.get(name), any(alert.metric == name for alert in run.active_alerts)
+    lowest, highest, non_finite = series.extremes if series and is_alerted else (None, None, 0)
+    if not (series and lowest and highest) or non_finite or metrics.kind(name) != Kind.EVAL_LOSS:
+        return None
+    rise = float(series.between(lowest.step, series.last.step).max()) - lowest.value
+    top = max(highest.value, loss.first.value if (loss := run.get(run.roles.loss)) else 0)
+    is_hidden = 0 < rise < _VISIBLE_SHARE * (top - lowest.value)
+    return (lowest.value, lowest.value + rise) if is_hidden else None
+
+
+def reading(
+    series: Series, cursor: int | None, in_full: bool = True, digits: int | None = 6
+) -> str:
+    """The last value, or the raw value nearest the cursor: to so many digits, or exactly."""
     if cursor is None:
         return number(series.last.value)
     point = series.nearest(cursor)
     if not in_full:
         return "~" * (point.step != cursor) + number(point.value)
-    return exact(point.value) + (f" @{point.step:,}" if point.step != cursor else "")
+    text = exact(point.value if digits is None else float(f"{point.value:.{digits}g}"))
+    return text + (f" @{point.step:,}" if point.step != cursor else "")
 
 
 def title_of(run: Run, curves: Sequence[Curve], cursor: int | None, width: int) -> Line:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from trainwatch._model.series import Floats, Ints
 
@@ -13,6 +14,7 @@ LEVELS = {"off": 0.0, "light": 0.4, "auto": 1.0, "strong": 2.5, "heavy": 6.0}
 _TOLERATED_NOISE = 0.006
 # Points beyond this many spreads have no weight to speak of.
 _REACH, _SPREAD_STEP = 4, 1.2
+_CLIFF_NOISES, _LEAST_CLIFF, _MEDIAN_REACH = 3.0, 0.02, 3
 
 
 def smooth(columns: Ints, heights: Floats, weights: Ints, level: str) -> Floats:
@@ -33,9 +35,18 @@ def smooth(columns: Ints, heights: Floats, weights: Ints, level: str) -> Floats:
     inside, near = (near >= 0) & (near < len(columns)), np.clip(near, 0, len(columns) - 1)
     offsets, neighbours = (columns[near] - columns[:, None]) / spread, heights[near]
     kernel = np.exp(-0.5 * np.minimum(offsets**2, 100.0)) * weights[near] * inside
+    # Points on the other side of a cliff have no say, or the line would fall before the curve.
+    levels = _running_median(heights)
+    kernel *= np.abs(levels[near] - levels[:, None]) <= max(_CLIFF_NOISES * noise, _LEAST_CLIFF)
     total, tilt = kernel.sum(1), (kernel * offsets).sum(1)
     bend = (kernel * offsets**2).sum(1) + 1e-6 * total
     level_sum, slope_sum = (kernel * neighbours).sum(1), (kernel * offsets * neighbours).sum(1)
     fitted = (bend * level_sum - tilt * slope_sum) / (total * bend - tilt**2)
     result: Floats = np.clip(fitted, heights.min(), heights.max())
     return result
+
+
+def _running_median(heights: Floats) -> Floats:
+    """It passes over a spike, and keeps an edge where it is."""
+    windows = sliding_window_view(np.pad(heights, _MEDIAN_REACH, "reflect"), 2 * _MEDIAN_REACH + 1)
+    return np.sort(windows, axis=1)[:, _MEDIAN_REACH]

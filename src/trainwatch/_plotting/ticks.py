@@ -13,7 +13,7 @@ Tick = tuple[float, str]
 def linear(low: float, high: float, most: int, least_gap: float = 0.0) -> list[Tick]:
     gap = max(_round_up((high / most - low / most) if most > 0 else 0), least_gap)
     values = _multiples(low, high, gap)
-    return list(zip(values, _labels(values, gap), strict=True))
+    return list(zip(values, labels(values, gap), strict=True))
 
 
 def logarithmic(low: float, high: float, most: int) -> list[Tick]:
@@ -52,7 +52,7 @@ def label(value: float, digits: int) -> str:
     return f"{value / scale:.{max(digits, 3)}g}{suffix}"
 
 
-def _labels(values: list[float], gap: float) -> list[str]:
+def labels(values: list[float], gap: float) -> list[str]:
     largest = max(map(abs, values), default=0.0)
     if not largest:
         return ["0"] * len(values)

@@ -4,56 +4,121 @@ from __future__ import annotations
 
 import json
 import math
+import textwrap
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from trainwatch._analysis.contenders import Contender
+from trainwatch._analysis.groups import groups_of
+from trainwatch._analysis.keeping import Fate, fates_of
+from trainwatch._analysis.ranking import ranked, yardstick_for
 from trainwatch._analysis.timeline import durations_of, timeline_of
 from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model.problem import Problem
-from trainwatch._model.run import Alert, Best, Checkpoint, Run, Snapshot
+from trainwatch._model.run import SEVERITIES, Alert, Best, Run, Snapshot
 from trainwatch._model.samples import SampleTrack
 from trainwatch._model.series import Series
 
 SCHEMA = 1
 _ALERT_FIELDS = ("rule", "severity", "active", "step", "raised_step", "message", "advice", "metric")
 _TRACKER_FIELDS = ("id", "name", "project", "group")
-_CHECKPOINT_FIELDS = ("path", "step", "epoch", "exists", "bytes", "complete")
+_CHECKPOINT_FIELDS = ("path", "step", "epoch", "exists", "bytes", "complete", "resumable")
+_BRIEF_ALERT_FIELDS = ("rule", "severity", "step", "message")
+# With its place in the ranking and in a group, a run stays under a kilobyte.
+_BRIEF_BYTES, _BRIEF_TEXT = 900, 200
 
 
 def dumps(document: object, indent: int | None = None) -> str:
     return json.dumps(_strict(document), indent=indent, allow_nan=False)
 
 
-def report(snapshot: Snapshot, now: float) -> dict[str, Any]:
+def report(
+    snapshot: Snapshot, now: float, group_by: str | None = None, brief: bool = False
+) -> dict[str, Any]:
+    runs, by = snapshot.runs, yardstick_for(snapshot.runs)
+    fates = {} if brief else _by_place(runs)
+    groups = (one for one in ranked(runs, by, groups_of(runs, group_by)) if one.is_group)
+    order = [one.name for one in ranked(runs, by)]
     return {
         "schema": SCHEMA,
-        "runs": [run_fields(run, now) for run in snapshot.runs],
+        "runs": [_brief(run, now) if brief else run_fields(run, now, fates) for run in runs],
+        "ranking": {"metric": by.quantity, "direction": by.direction, "runs": order},
+        "groups": list(map(_group, groups)),
         "problems": list(map(_problem, snapshot.problems)),
     }
+
+
+def dumps_briefly(document: dict[str, Any]) -> str:
+    """A line for each run."""
+    runs = ",\n".join(map(dumps, document["runs"]))
+    rest = dumps({name: value for name, value in document.items() if name != "runs"})
+    return f'{{"runs": [\n{runs}\n], {rest[1:]}'
 
 
 def alert_fields(alert: Alert) -> dict[str, Any]:
     return {name: getattr(alert, name) for name in _ALERT_FIELDS}
 
 
-def run_fields(run: Run, now: float) -> dict[str, Any]:
-    _, total, downtime = durations_of(run)
+def _essentials(run: Run, now: float) -> dict[str, Any]:
     return {
         "name": run.name,
         "path": str(run.path),
+        "host": None,
         "status": run.public_status,
-        "silent": run.status == "silent",
-        "kind": run.training.value,
         "verdict": verdict_of(run).text,
         "step": run.step,
         "max_steps": run.max_steps,
         "epoch": run.epoch,
         "eta_seconds": run.eta(now),
+        "steps_per_second": run.timing.steps_per_second,
+        "data_age_seconds": max(now - run.timing.updated, 0.0),
+        "best": _best(run.best) if run.best else None,
+    }
+
+
+def _brief(run: Run, now: float) -> dict[str, Any]:
+    """The gravest alerts first. To fit, they lose their messages, and then the slightest go."""
+    fields = {
+        n: float(f"{v:.4g}") if type(v) is float else v for n, v in _essentials(run, now).items()
+    }
+    fields["verdict"] = textwrap.shorten(str(fields["verdict"]), _BRIEF_TEXT, placeholder=" ...")
+    active = sorted(run.active_alerts, key=lambda alert: -SEVERITIES.index(alert.severity))
+    fields["alerts"] = alerts = [
+        {name: getattr(a, name) for name in _BRIEF_ALERT_FIELDS} for a in active
+    ]
+    for alert in reversed(alerts):
+        if len(dumps(fields)) > _BRIEF_BYTES:
+            alert["message"] = None
+    while len(alerts) > 1 and len(dumps(fields)) > _BRIEF_BYTES:
+        alerts.pop()
+    return fields
+
+
+def _by_place(runs: Sequence[Run]) -> dict[tuple[str, str], Fate]:
+    return {(fate.run.key, fate.checkpoint.path): fate for fate in fates_of(runs)}
+
+
+def _group(group: Contender) -> dict[str, Any]:
+    score, step = (group.best, group.best_step) if group.has_ended else (group.last, group.reach)
+    mean, deviation = score or (None, None)
+    runs = [run.name for run in group.runs]
+    return {"name": group.name, "runs": runs, "step": step, "mean": mean, "std": deviation}
+
+
+def run_fields(
+    run: Run, now: float, fates: Mapping[tuple[str, str], Fate] | None = None
+) -> dict[str, Any]:
+    fates = _by_place([run]) if fates is None else fates
+    _, total, downtime = durations_of(run)
+    return {
+        **_essentials(run, now),
+        "silent": run.status == "silent",
+        "kind": run.training.value,
         "sources": [{"path": source.path, "format": source.format} for source in run.sources],
         "metrics": {name: _metric(run.series[name]) for name in run.metric_names},
         "summary": dict(run.summary),
         "config": dict(run.config),
-        "best": _best(run.best) if run.best else None,
-        "checkpoints": [_checkpoint(checkpoint) for checkpoint in run.checkpoints],
+        "checkpoints": [_checkpoint(fates[run.key, saved.path]) for saved in run.checkpoints],
         "samples": [_sample(track) for track in run.samples],
         "tracker": run.tracking
         and {name: getattr(run.tracking, name) or None for name in _TRACKER_FIELDS},
@@ -94,8 +159,9 @@ def _best(best: Best) -> dict[str, Any]:
     }
 
 
-def _checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
-    return {name: getattr(checkpoint, name) for name in _CHECKPOINT_FIELDS}
+def _checkpoint(fate: Fate) -> dict[str, Any]:
+    own = {name: getattr(fate.checkpoint, name) for name in _CHECKPOINT_FIELDS}
+    return own | {name: getattr(fate, name) for name in ("value", "rank", "keep", "reason")}
 
 
 def _sample(track: SampleTrack) -> dict[str, Any]:

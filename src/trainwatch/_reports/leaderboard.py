@@ -1,49 +1,147 @@
-"""Runs in a table, ranked by one metric."""
+"""Runs and groups in a table, ranked by one metric, with the settings that differ."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
 
-from trainwatch._analysis.compare import Standing
-from trainwatch._model.run import Run
-from trainwatch._reports.phrases import SEVERITY_MARKS, STATUS_MARKS, progress_text
+from trainwatch._analysis.contenders import Contender, Score
+from trainwatch._analysis.ranking import Duel, Yardstick, duel, is_within_scatter
+from trainwatch._analysis.settings import differing_settings, setting_text
+from trainwatch._model.run import SEVERITIES, Run
+from trainwatch._reports.phrases import SEVERITY_MARKS, STATUS_MARKS
 from trainwatch._text.formatting import duration, number
-from trainwatch._text.spans import Heading, Span
+from trainwatch._text.spans import Heading, Span, shorten
 
-HEADINGS = (
-    Heading("run", elastic=True),
-    Heading("status"),
-    Heading("step", right=True, optional=2),
-    Heading("done", right=True),
-    Heading("last", right=True),
-    Heading("best", right=True),
-    Heading("at", right=True, optional=3),
-    Heading("ETA", right=True, optional=1),
-    Heading("alerts", elastic=True),
-)
+_WIDEST_SETTING = 18
+# The order in which columns give way: settings after the first few, then these by their numbers.
+_FIRST_SETTINGS, _LATER_SETTINGS = 2, 9
 
 
-def alerts_cell(run: Run) -> Span:
-    worst = run.worst_alert
+def score_text(score: Score | None) -> str:
+    if score is None:
+        return "-"
+    return number(score.mean) + (
+        "" if score.deviation is None else f" ± {number(score.deviation, 1)}"
+    )
+
+
+def where_text(met: Duel) -> str:
+    return "by their best" if met.step is None else f"at step {met.step:,}"
+
+
+def lead_text(
+    order: Sequence[Contender], by: Yardstick, name_of: Callable[[Contender], str]
+) -> str:
+    met = duel(order[0], order[1], by) if len(order) > 1 else None
+    if met is None or not math.isfinite(met.ours.mean):
+        return ""
+    first, second = map(name_of, order[:2])
+    values = f"{score_text(met.ours)} against {score_text(met.theirs)}"
+    if is_within_scatter(order[0], order[1], met):
+        return f"{first} and {second} are within the seeds' scatter: {values} {where_text(met)}."
+    if by.badness(met.ours) >= by.badness(met.theirs):
+        return f"{first} and {second} are too close to call: {values} {where_text(met)}."
+    return f"{first} leads {second}: {values} {where_text(met)}."
+
+
+class Board:
+    """`order` is the ranking that each row is measured against."""
+
+    def __init__(
+        self, order: Sequence[Contender], by: Yardstick, now: float, widest: int = _WIDEST_SETTING
+    ) -> None:
+        self._order, self._by, self._now, self._widest = order, by, now, widest
+        self.settings: list[str] = []
+        self.standard = [
+            Heading("run", elastic=True),
+            Heading("n", right=True),
+            Heading("status", optional=1),
+            Heading("step", right=True, optional=4),
+            Heading("done", right=True, optional=2),
+            Heading(
+                "last" if by.step is None else f"at {by.step:,}",
+                right=True,
+                optional=3 * (by.step is None),
+            ),
+            Heading("best", right=True),
+            Heading("at", right=True, optional=6),
+            Heading("vs first", right=True),
+            Heading("ETA", right=True, optional=5),
+        ]
+
+    def choose_settings(self, rows: Sequence[Contender]) -> None:
+        """Those that differ between the rows, unless every row's name says it."""
+        names = differing_settings([run for row in rows for run in row.runs])
+        self.settings = [
+            name
+            for name in names
+            if not all(
+                row.is_group and (f"{name}=" in row.name or not _shared(row, name)) for row in rows
+            )
+        ]
+
+    @property
+    def headings(self) -> list[Heading]:
+        settings = (
+            Heading(
+                shorten(name, self._widest),
+                optional=_LATER_SETTINGS if index >= _FIRST_SETTINGS else 3,
+            )
+            for index, name in enumerate(self.settings)
+        )
+        return [*self.standard, *settings, Heading("alerts", elastic=True)]
+
+    def cells(self, row: Contender, name: str, leader: Contender | None = None) -> list[Span]:
+        runs, by = row.runs, self._by
+        steps, shares = [run.step or 0 for run in runs], [run.progress for run in runs]
+        etas = [eta for run in runs if (eta := run.eta(self._now)) is not None and eta < 1e9]
+        known = [share for share in shares if share is not None]
+        count = f"n={len(row.members)}" + f"/{len(runs)}" * (len(row.members) < len(runs))
+        value = row.last if by.step is None else row.at(by.step) if row.spans(by.step) else None
+        return [
+            (name, "bold" * row.is_group),
+            (count * row.is_group, "dim"),
+            _status(runs),
+            ("" if runs[0].step is None else f"{max(steps):,}", ""),
+            (f"{int(100 * sum(known) / len(known))}%" if known else "", ""),
+            (score_text(value), "" if by.step is None else "bold"),
+            (score_text(row.best), "bold" if by.step is None else ""),
+            ("" if row.best_step is None else f"{row.best_step:,}", "dim"),
+            (self._gap(row, leader or self._order[0]), "dim"),
+            (duration(max(etas)) if etas else "", ""),
+            *((shorten(_shared(row, setting), self._widest), "") for setting in self.settings),
+            _alerts(runs),
+        ]
+
+    def _gap(self, row: Contender, leader: Contender) -> str:
+        met = None if row is leader else duel(row, leader, self._by)
+        if met is None:
+            return ""
+        gap = met.ours.mean - met.theirs.mean
+        return (
+            f"{'+' * (gap > 0)}{number(gap, 2)} {'best' if met.step is None else f'@{met.step:,}'}"
+        )
+
+
+def _shared(row: Contender, setting: str) -> str:
+    texts = {setting_text(run.config[setting]) or '""' for run in row.runs if setting in run.config}
+    return texts.pop() if len(texts) == 1 else ""
+
+
+def _status(runs: Sequence[Run]) -> Span:
+    counts = Counter(run.status for run in runs)
+    status = next(status for status in ("failed", "stalled", *STATUS_MARKS) if counts[status])
+    return f"{STATUS_MARKS[status]} {f'{counts[status]} ' * (len(counts) > 1)}{status}", status
+
+
+def _alerts(runs: Sequence[Run]) -> Span:
+    active = [alert for run in runs for alert in run.active_alerts]
+    worst = max(active, key=lambda alert: SEVERITIES.index(alert.severity), default=None)
     if worst is None:
         return "", ""
-    more = len(run.active_alerts) - 1
-    return f"{SEVERITY_MARKS[worst.severity]} {worst.rule}" + (
-        f" +{more}" if more else ""
+    more = len({alert.rule for alert in active}) - 1
+    return f"{SEVERITY_MARKS[worst.severity]} {worst.rule}" + f" +{more}" * bool(
+        more
     ), worst.severity
-
-
-def cells(standing: Standing, name: str, now: float) -> Sequence[Span]:
-    run, last, best = standing
-    eta = run.eta(now)
-    return (
-        (name, ""),
-        (f"{STATUS_MARKS[run.status]} {run.status}", run.status),
-        ("" if run.step is None else f"{run.step:,}", ""),
-        (progress_text(run), ""),
-        (number(last.value if last else None), ""),
-        (number(best.value if best else None), "bold"),
-        (f"{best.step:,}" if best else "", "dim"),
-        (duration(eta) if eta is not None and eta < 1e9 else "", ""),
-        alerts_cell(run),
-    )

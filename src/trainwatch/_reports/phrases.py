@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 
+from trainwatch._analysis.keeping import Fate, total_bytes
 from trainwatch._analysis.timeline import durations_of
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Direction
 from trainwatch._model.run import Alert, Run, Severity, Status
 from trainwatch._monitor.events import Event
-from trainwatch._text.formatting import duration, number
+from trainwatch._text.formatting import duration, listing, number, plural, size
 
 # An age that flickers between 0 and 1 costs a redraw, and tells nothing.
 _FRESH_SECONDS = 2
@@ -24,8 +26,7 @@ STATUS_MARKS: dict[Status, str] = {
 SEVERITY_MARKS: dict[Severity, str] = {"info": "i", "warning": "!", "critical": "!!"}
 LOOKED_FOR = (
     "trainer_state.json, TensorBoard events, W&B, MLflow or trackio runs, console logs, JSON "
-    "Lines, CSV, JSON histories "
-    "and checkpoint summaries"
+    "Lines, CSV, JSON histories and checkpoint summaries"
 )
 NO_JOBS = "no training job of yours is running on this machine"
 WAYS_TO_GO_LIVE = (
@@ -107,6 +108,16 @@ def age_text(run: Run, now: float) -> str:
 
 def ranking_text(metric: str, direction: Direction) -> str:
     return f" · by {metric}, {'lower' if direction == 'min' else 'higher'} is better"
+
+
+def disk_text(fates: Sequence[Fate], free_bytes: Sequence[int]) -> str:
+    on_disk = {fate.checkpoint.path: fate.keep for fate in fates if fate.checkpoint.exists}
+    taken = f"{plural(len(on_disk), 'checkpoint')} take{'s' * (len(on_disk) == 1)}"
+    taken += f" {size(total_bytes(fates))}"
+    free = f", and {listing([size(count) for count in free_bytes])} is free" * bool(free_bytes)
+    spare = len(on_disk) - sum(on_disk.values())
+    going = f"{spare:,} of them, {size(total_bytes(fates, only_spare=True))}," if spare else "None"
+    return f"{taken}{free}. {going} can go."
 
 
 def alert_text(alert: Alert) -> str:

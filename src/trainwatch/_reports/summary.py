@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from trainwatch._analysis import advisor, compare
+from trainwatch._alerts.rules import behind
+from trainwatch._analysis import advisor, compare, keeping
+from trainwatch._analysis.contenders import Contender
+from trainwatch._analysis.groups import groups_of
+from trainwatch._analysis.ranking import ranked, yardstick_for
 from trainwatch._analysis.verdict import verdict_of
-from trainwatch._model.run import Run
-from trainwatch._reports import leaderboard, phrases
+from trainwatch._model.run import Run, Snapshot
+from trainwatch._reports import phrases
+from trainwatch._reports.leaderboard import Board, lead_text
 from trainwatch._reports.timeline_table import has_history, timeline_lines
 from trainwatch._text.formatting import number, plural
 from trainwatch._text.spans import flow, plain, table, wrap
@@ -18,9 +23,15 @@ _MOST_ALERTS = 10
 _MOST_MOMENTS = 20
 
 
-def summary(runs: Sequence[Run], now: float, width: int) -> Iterator[str]:
-    width = min(max(width, 40), 140)
-    yield from _one(runs[0], now, width) if len(runs) == 1 else _several(runs, now, width)
+def summary(
+    snapshot: Snapshot, now: float, width: int, group_by: str | None = None
+) -> Iterator[str]:
+    runs, width = snapshot.runs, min(max(width, 40), 140)
+    yield from _one(runs[0], now, width) if len(runs) == 1 else _several(runs, now, width, group_by)
+    if keeping.total_bytes(fates := keeping.fates_of(runs), only_spare=True):
+        yield from _wrapped(
+            f"{phrases.disk_text(fates, snapshot.free_bytes)} --print spare lists them.", width
+        )
     for run in runs:
         for problem in run.problems:
             yield f"problem: {problem}"
@@ -79,23 +90,30 @@ def _chart(run: Run, width: int) -> Iterator[str]:
     return map(plain, drawn.lines)
 
 
-def _several(runs: Sequence[Run], now: float, width: int) -> Iterator[str]:
-    chosen = {run.best.metric if run.best else None for run in runs}
-    common = chosen.pop() if len(chosen) == 1 else None
-    quantity = common or next(iter(compare.shared_quantities(runs)), "loss")
-    direction = (
-        runs[0].best.direction if common and runs[0].best else compare.direction_for(runs, quantity)
-    )
-    yield f"{len(runs):,} runs by {'lowest' if direction == 'min' else 'highest'} {quantity}"
+def _several(runs: Sequence[Run], now: float, width: int, group_by: str | None) -> Iterator[str]:
+    by, groups = yardstick_for(runs), groups_of(runs, group_by)
+    yield f"{len(runs):,} runs by {'lowest' if by.direction == 'min' else 'highest'} {by.quantity}"
     names = dict(
         zip((r.key for r in runs), compare.short_names([r.name for r in runs], 40), strict=True)
     )
-    rows = [
-        leaderboard.cells(s, names[s.run.key], now)
-        for s in compare.standings(runs, quantity, direction)
+
+    def name_of(row: Contender) -> str:
+        return row.name if row.is_group else names[row.runs[0].key]
+
+    for index, order in enumerate([ranked(runs, by, groups)] * bool(groups) + [ranked(runs, by)]):
+        board = Board(order, by, now)
+        board.choose_settings(order)
+        rows = [board.cells(row, name_of(row)) for row in order]
+        yield from [""] * index
+        yield from (plain(line).rstrip() for line in table(board.headings, rows, width))
+        if lead := lead_text(order, by, name_of):
+            yield from _wrapped(lead, width)
+    loud = [
+        (run, alert)
+        for run in runs
+        for alert in run.alerts
+        if alert.active and (alert.loud or alert.rule == behind.RULE.name)
     ]
-    yield from (plain(line).rstrip() for line in table(leaderboard.HEADINGS, rows, width))
-    loud = [(run, alert) for run in runs for alert in run.alerts if alert.active and alert.loud]
     if loud:
         yield ""
     for run, alert in loud:

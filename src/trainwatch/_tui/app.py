@@ -10,6 +10,7 @@ from textual.app import App, ComposeResult
 from textual.containers import Container
 from textual.filter import LineFilter
 from textual.message import Message
+from textual.timer import Timer
 
 from trainwatch._monitor.live import Monitor
 from trainwatch._reports.notify import Notifier
@@ -26,6 +27,10 @@ from trainwatch._tui.sharp_images import SharpImages
 from trainwatch._tui.views import VIEWS
 from trainwatch._tui.views.base import View
 from trainwatch._tui.views.waiting import waiting
+from trainwatch._tui.visit import Visit
+
+_THEMES = {"dark": palette.DARK, "light": palette.LIGHT}
+_SAVE_SECONDS = 2.0
 
 
 class Changed(Message):
@@ -45,11 +50,17 @@ class TrainwatchApp(App[None], inherit_bindings=False):
     ALLOW_SELECT = False
 
     def __init__(
-        self, monitor: Monitor, notifier: Notifier, session: Session, ascii_only: bool
+        self,
+        monitor: Monitor,
+        notifier: Notifier,
+        session: Session,
+        ascii_only: bool,
+        visit: Visit | None = None,
     ) -> None:
         self._ascii = [AsciiFilter()] if ascii_only else []
         super().__init__()
-        self.session, self._monitor = session, monitor
+        self.session, self._monitor, self._visit = session, monitor, visit
+        self._saver: Timer | None = None
         self._announcer = Announcer(self, notifier, self._send, ascii_only)
         session.repaint = self._post_loaded
         self._images = SharpImages(self, session, self._send, ascii_only)
@@ -72,7 +83,8 @@ class TrainwatchApp(App[None], inherit_bindings=False):
             self.register_theme(theme)
         # Terminals that tell their colours do so as "foreground;background".
         light = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
-        self.theme = palette.LIGHT if light else palette.DARK
+        chosen = _THEMES.get(visit.theme) if visit else None
+        self.theme = chosen or (palette.LIGHT if light else palette.DARK)
         self.animation_level = "none"
 
     @property
@@ -108,9 +120,11 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         if self._monitor.failure:
             raise self._monitor.failure
         snapshot = self._monitor.snapshot
-        if snapshot is not self.session.snapshot:
-            shown = self.session.snapshot.runs
+        if snapshot is not self.session.given:
+            shown = self.session.given.runs
             self.session.update(snapshot)
+            if self._visit:
+                self._visit.tell_news()
             self._announcer.tell(snapshot)
             self._repaint_soon(hurry=snapshot.runs is not shown)
 
@@ -150,6 +164,7 @@ class TrainwatchApp(App[None], inherit_bindings=False):
                 if handler and handler() is not False:
                     break
         self._repaint_soon()
+        self._save_soon()
 
     def do_help(self) -> None:
         session, self._run_list.focused = self.session, False
@@ -160,6 +175,8 @@ class TrainwatchApp(App[None], inherit_bindings=False):
 
     def do_theme(self) -> None:
         self.theme = palette.LIGHT if self.theme == palette.DARK else palette.DARK
+        if self._visit:
+            self._visit.theme = "dark" if self.theme == palette.DARK else "light"
 
     def do_copy(self) -> None:
         if run := self.session.run:
@@ -205,6 +222,12 @@ class TrainwatchApp(App[None], inherit_bindings=False):
             prompt.accept(text)
         self._repaint_soon()
 
+    def _save_soon(self) -> None:
+        """Not only as it quits, since it may be killed."""
+        if self._saver:
+            self._saver.stop()
+        self._saver = self.set_timer(_SAVE_SECONDS, self._visit.save) if self._visit else None
+
     def _post_change(self) -> None:
         self.post_message(Changed())
 
@@ -247,7 +270,11 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         return [line]
 
     def _draw_header(self, width: int, height: int) -> list[Line]:
-        return chrome.header(self.session, width, has_run_list=width < self.size.width)
+        return chrome.header(
+            self.session,
+            width,
+            has_run_list=width < self.size.width or self.session.view == "Compare",
+        )
 
     def _draw_view(self, width: int, height: int) -> list[Line]:
         self.view.overlays = []

@@ -41,7 +41,7 @@ def tabs(session: Session, width: int) -> tuple[Line, list[tuple[int, str]]]:
 
 
 def _tab(session: Session, number: int, name: str, gap: str, longest: int) -> Line:
-    run, current = session.run, name == session.view
+    run, current = session.run, name == session.tab
     label = name if len(name) <= longest or current else _SHORT_NAMES[name] if longest else ""
     label, style = f" {label}".rstrip(), ""
     if name == "Alerts" and run and run.worst_alert:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from trainwatch._tui.run_list import RunList, ask_for_runs
 from trainwatch._tui.session import Prompt, Session
 
-_WITH_CURSOR = ("Overview", "Charts", "Steps")
+_WITH_CURSOR = ("Overview", "Charts", "Steps", "Compare")
 _MULTIPLES = {"k": 1e3, "m": 1e6}
 
 
@@ -39,7 +39,16 @@ class Commands:
 
     def do_mark(self) -> None:
         if run := self._session.run:
-            self._session.toggle_mark(run)
+            self._session.toggle_marks([run])
+
+    def do_mark_all(self) -> None:
+        self._session.toggle_marks(self._session.runs)
+
+    def do_groups(self) -> None:
+        self._session.toggle_groups()
+
+    def do_disk(self) -> None:
+        self._session.view = "Disk"
 
     def do_filter(self) -> None:
         ask_for_runs(self._session)
@@ -89,7 +98,8 @@ class Commands:
     def _go_to_nearest(self, step: int) -> None:
         run = self._session.run
         if run and run.series:
-            logged = [series.nearest(step).step for series in run.series.values()]
+            runs = self._session.runs if self._session.view == "Compare" else [run]
+            logged = [series.nearest(step).step for one in runs for series in one.series.values()]
             self._go_to(nearest := min(logged, key=lambda found: abs(found - step)))
             if nearest != step:
                 self._session.message = (

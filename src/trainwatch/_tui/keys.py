@@ -36,6 +36,8 @@ GROUPS = {
         _key("p [", "previous_run", "Previous run"),
         _key("tab shift+tab", "run_list", "To the run list and back"),
         _key("space", "mark", "Mark the run for comparison"),
+        _key("*", "mark_all", "Mark all that the filter shows"),
+        _key("u", "groups", "Seeds as groups, or apart"),
         _key("/", "filter", "Filter runs, metrics, settings"),
     ),
     "Views": tuple(
@@ -83,6 +85,8 @@ GROUPS = {
         _key("m", "next_metric", "Rank by the next metric", "Checkpoints"),
         _key("M", "previous_metric", "Rank by the previous metric", "Checkpoints"),
         _key("d", "direction", "Rank the other way", "Checkpoints"),
+        _key("D", "disk", "All runs' checkpoints: what can go"),
+        _key("z", "dismiss", "Dismiss the alert, or undo that", "Alerts"),
         _key("c", "copy", "Copy path; twice: resume flag"),
     ),
     "General": (

@@ -13,10 +13,12 @@ import traceback
 
 from trainwatch._monitor.live import Monitor
 from trainwatch._monitor.options import Options
+from trainwatch._monitor.visit_file import VisitFile
 from trainwatch._reports.notify import Notifier
 from trainwatch._tui import terminal
 from trainwatch._tui.app import TrainwatchApp
 from trainwatch._tui.session import Session
+from trainwatch._tui.visit import Visit
 
 INTERNAL_ERROR = 70
 _GRACE_SECONDS = 2.0
@@ -32,7 +34,9 @@ def show(
     # Textual draws on stderr, which may have been redirected while stdout was not.
     stderr = os.dup(2)
     os.dup2(1, 2)
-    app = TrainwatchApp(monitor, notifier, Session(options.paths, time.time, simulated), ascii_only)
+    session = Session(options.paths, time.time, simulated, options.group_by)
+    visit = None if simulated else Visit(VisitFile(options.paths), session)
+    app = TrainwatchApp(monitor, notifier, session, ascii_only, visit)
     _write(terminal.SAVE_TITLE)
     try:
         asyncio.run(_run(app))
@@ -40,6 +44,8 @@ def show(
         monitor.stop()
         _write(terminal.title("") + terminal.RESTORE_TITLE)
         os.dup2(stderr, 2)
+        if visit and not app.failure:
+            visit.save(is_last=True)
     if app.failure:
         with contextlib.suppress(OSError):
             print("trainwatch: internal error; your runs are untouched", file=sys.stderr)

@@ -9,10 +9,16 @@ from textual.color import Color
 from textual.theme import Theme
 
 DARK, LIGHT = "trainwatch-dark", "trainwatch-light"
-# Okabe and Ito's colour-blind-safe set, adjusted to read on each background.
+# Okabe and Ito's colour-blind-safe eight, adjusted to read on each background, and four more.
 _CURVES = {
-    DARK: ("#56b4e9", "#e69f00", "#1fbf92", "#cc79a7", "#f0e442", "#7f8cff", "#f0702a", "#d0d0d0"),
-    LIGHT: ("#0072b2", "#c27c00", "#008060", "#b04f8a", "#7d7500", "#5246d6", "#d04a00", "#404040"),
+    DARK: (
+        *("#56b4e9", "#e69f00", "#1fbf92", "#cc79a7", "#f0e442", "#7f8cff", "#f0702a", "#d0d0d0"),
+        *("#9be564", "#ff5fa2", "#5ff2e6", "#b48a60"),
+    ),
+    LIGHT: (
+        *("#0072b2", "#c27c00", "#008060", "#b04f8a", "#7d7500", "#5246d6", "#d04a00", "#404040"),
+        *("#3f9b00", "#e0187a", "#0099a8", "#7a4a21"),
+    ),
 }
 CURVE_COLOURS = len(_CURVES[DARK])
 _COLOURS = {
@@ -84,7 +90,7 @@ def style_of(names: str, theme: str) -> Style:
         elif name.startswith("on#"):
             back = name[2:]
         elif name[1].isdigit():
-            front = _CURVES[theme][int(name[1])]
+            front = _CURVES[theme][int(name[1:].removesuffix("-band"))]
             if name.endswith("-band"):
                 front = Color.parse(front).blend(Color.parse(colours["background"]), 0.55).hex
         else:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from trainwatch._model.roles import quantity
 from trainwatch._model.run import Run
+from trainwatch._model.series import Series
 from trainwatch._plotting.panels import main_names
-from trainwatch._plotting.sparkline import sparkline
+from trainwatch._plotting.sparkline import Sparklines
 from trainwatch._reports.phrases import SEVERITY_MARKS, STATUS_MARKS, progress_text
 from trainwatch._text.spans import Line, box, fit, shorten, styled, text_width
 from trainwatch._tui.session import Prompt, Session
@@ -18,8 +20,12 @@ _ROOM_BESIDE = 80
 
 def ask_for_runs(session: Session) -> None:
     session.prompt = Prompt(
-        "Runs by name, status or setting=value:", session.run_filter, session.filter_runs
+        "Runs by name, status or lr>1e-3:", session.run_filter, session.filter_runs
     )
+
+
+def _main_curve(run: Run) -> Series | None:
+    return next(map(run.get, main_names(run)), None)
 
 
 class RunList:
@@ -29,19 +35,29 @@ class RunList:
         self._session = session
         self.focused = False
         self._top, self._page = 0, 1
+        self._sparklines = Sparklines(_SPARK)
+        self._mains: dict[Run, Series | None] = {}
 
     def width_within(self, screen_width: int) -> int:
         """Nothing while it is not wanted; on a narrow screen, all of it while it has the keys."""
         runs = self._session.snapshot.runs
         longest = max((text_width(self._session.short_name(run)) for run in runs), default=0)
         wanted = _AROUND_NAME + min(max(longest, 6), 24)
-        if screen_width - _ROOM_BESIDE >= _AROUND_NAME + 8 and (len(runs) > 1 or self.focused):
+        is_wanted = self.focused or (len(runs) > 1 and self._session.view != "Compare")
+        if screen_width - _ROOM_BESIDE >= _AROUND_NAME + 8 and is_wanted:
             return min(wanted, screen_width - _ROOM_BESIDE)
         return screen_width if self.focused else 0
 
     def draw(self, width: int, height: int) -> list[Line]:
         session, self._page = self._session, max(height - 2, 1)
-        current = session.run
+        current, held = session.run, self._mains
+        if list(held) != session.runs:
+            self._mains = {
+                run: held[run] if run in held else _main_curve(run) for run in session.runs
+            }
+            self._sparklines.take(
+                {s: quantity(s.name, run.roles) for run, s in self._mains.items() if s}
+            )
         index = session.runs.index(current) if current else 0
         self._top = scrolled_to(self._top, index, self._page, len(session.runs))
         rows = [
@@ -56,14 +72,14 @@ class RunList:
 
     def _row(self, run: Run, width: int, current: bool) -> Line:
         badge, alert = self._session.badge(run), run.worst_alert
-        names, room = main_names(run), max(width - _AROUND_NAME, 4)
+        main, room = self._mains[run], max(width - _AROUND_NAME, 4)
         line = [
             ("▸" if current else " ", "accent"),
             (badge.letter, f"{badge.colour} bold") if badge else (" ", ""),
             (f"{STATUS_MARKS[run.status]} ", run.status),
             *fit([(shorten(self._session.short_name(run), room), "bold" if current else "")], room),
             (progress_text(run).rjust(5) + " ", "dim"),
-            ((sparkline(run.series[names[0]], _SPARK) if names else "").ljust(_SPARK), "c0"),
+            ((self._sparklines.of(main) if main else "").ljust(_SPARK), "c0"),
             (f" {SEVERITY_MARKS[alert.severity]}", f"{alert.severity} bold") if alert else ("", ""),
         ]
         return styled(fit(line, width - 2), "selected") if current else line

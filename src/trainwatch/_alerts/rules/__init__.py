@@ -2,6 +2,7 @@
 
 from trainwatch._alerts.rules import (
     accumulation,
+    behind,
     best_checkpoint_missing,
     chosen_falls,
     crashed,
@@ -61,4 +62,5 @@ RULES = (
     crashed.RULE,
     disk_space.RULE,
     best_checkpoint_missing.RULE,
+    behind.RULE,
 )

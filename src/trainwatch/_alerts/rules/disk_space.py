@@ -32,7 +32,7 @@ class Need(NamedTuple):
         return max(self.saves * self.each - self.begun, 0)
 
     def exceeds(self, surroundings: Surroundings) -> bool:
-        _, free, claimed = surroundings
+        free, claimed = surroundings.free_bytes, surroundings.claimed_bytes
         return free is not None and self.bytes > 0 and self.bytes + claimed > free
 
 
@@ -59,7 +59,7 @@ def lasting_need(run: Run, need: Need | None) -> int:
 
 def check(context: RuleContext) -> Iterator[Finding]:
     run, need = context.run, need_of(context.run)
-    _, free, others = context.surroundings
+    free, others = context.surroundings.free_bytes, context.surroundings.claimed_bytes
     if need and need.exceeds(context.surroundings):
         needed = f"{size(need.saves * need.each)} more ({need.saves:,} of {size(need.each)})"
         shared = f", other runs on this disk {size(others)}" if others else ""

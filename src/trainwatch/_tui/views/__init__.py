@@ -6,6 +6,7 @@ from trainwatch._tui.views.charts import ChartsView
 from trainwatch._tui.views.checkpoints import CheckpointsView
 from trainwatch._tui.views.compare import CompareView
 from trainwatch._tui.views.details import DetailsView
+from trainwatch._tui.views.disk import DiskView
 from trainwatch._tui.views.help import HelpView
 from trainwatch._tui.views.overview import OverviewView
 from trainwatch._tui.views.samples import SamplesView
@@ -20,5 +21,6 @@ VIEWS: dict[str, type[View]] = {
     "Compare": CompareView,
     "Details": DetailsView,
     "Samples": SamplesView,
+    "Disk": DiskView,
     "Help": HelpView,
 }

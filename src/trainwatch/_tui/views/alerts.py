@@ -21,7 +21,7 @@ _HEADINGS = (
 
 
 class AlertsView(ListView):
-    hints = (("down up", "alert"), ("open", "go to its step"))
+    hints = (("down up", "alert"), ("open", "go to its step"), ("dismiss", "dismiss"))
 
     def _alerts(self) -> list[Alert]:
         return sorted(
@@ -75,6 +75,11 @@ class AlertsView(ListView):
         lines = [[(" ", ""), *line] for line in timeline_lines(self.run, width - 3, most)]
         return box(lines, width, len(lines) + 2, [("Timeline", "bold")])
 
+    def do_dismiss(self) -> None:
+        if alerts := self._alerts():
+            self.session.dismissals.toggle(self.run, alerts[min(self.index, len(alerts) - 1)])
+            self.session.update(self.session.given)
+
     def do_open(self) -> None:
         if alerts := self._alerts():
             self.session.go_to(alerts[min(self.index, len(alerts) - 1)].step)
@@ -86,6 +91,10 @@ def _cells(alert: Alert) -> list[Span]:
         (SEVERITY_MARKS[alert.severity], f"{alert.severity} bold"),
         (alert.rule, "bold" if alert.active else ""),
         (alert.severity, alert.severity),
-        ("active", "") if alert.active else ("resolved", "dim"),
+        ("dismissed", "dim")
+        if alert.dismissed
+        else ("active", "")
+        if alert.active
+        else ("resolved", "dim"),
         (f"{alert.step:,}", ""),
     ]

@@ -7,15 +7,14 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trainwatch._analysis.compare import series_of
-from trainwatch._model import metrics, roles
+from trainwatch._model import roles
 from trainwatch._model.run import Run
-from trainwatch._model.series import Series
 from trainwatch._plotting import chart, panels
 from trainwatch._plotting.chart import Chart, Curve, Look
 from trainwatch._plotting.xaxis import Mapping, mapping_for
 from trainwatch._text.formatting import duration, number
 from trainwatch._text.spans import Line, flow, shorten, side_by_side
+from trainwatch._tui.overlay import Overlaid, of_marked
 from trainwatch._tui.session import Session
 from trainwatch._tui.views.base import View
 
@@ -77,20 +76,15 @@ class ChartGrid(View):
         known = mapping_for(self.run, self.session.viewport.unit) is not None
         return mapping_for(run, self.session.viewport.unit) if known else Mapping()
 
-    def _overlaid(self, name: str) -> list[tuple[Run, Series | None]]:
-        run, marked = self.run, self.session.marked
-        if not marked or marked == [run]:
-            return []
-        quantity = roles.quantity(name, run.roles)
-        others = [(other, series_of(other, quantity)) for other in marked if other is not run]
-        return [(run, run.get(name)), *others]
+    def _overlaid(self, name: str) -> list[tuple[Run, Overlaid]]:
+        return of_marked(self.session, self.run.get(name), roles.quantity(name, self.run.roles))
 
     def _chart(self, panel: Panel, size: tuple[int, int], selected: bool) -> Chart:
         run, viewport = self.run, self.session.viewport
         overlaid = self._overlaid(panel[0])
         shown, best = viewport.shown(self._whole), self.session.best(run)
         settings = (viewport.unit, viewport.smoothing, viewport.log.get(panel[0]), viewport.clip)
-        data = (*map(run.get, panel), *((series, self.session.badge(r)) for r, series in overlaid))
+        data = (*map(run.get, panel), *(one for _, one in overlaid))
         pinned = panel[0] in self.session.pins
         is_growing = run.status == "running" and not shown
         key = (
@@ -110,15 +104,22 @@ class ChartGrid(View):
             mapping = self._mapping(run) or Mapping()
             unit = viewport.unit if len(mapping.steps) else "step"
             scored = run if best is run.best else dataclasses.replace(run, best=best)
-            curves = self._overlay_curves(overlaid, panel[0]) or panels.own_curves(
-                run, panel, mapping
-            )
+            placed = ((one, self._mapping(other)) for other, one in overlaid)
+            curves = [c for one, m in placed if m is not None and (c := one.curve(m))]
+            curves = curves or panels.own_curves(run, panel, mapping)
+            is_alone = len(panel) == 1 and not (overlaid or shown or viewport.log.get(panel[0]))
+            focus = panels.hidden_rise(run, panel[0]) if is_alone else None
             title = panels.title_of(
                 scored, curves[:1] if overlaid else curves, viewport.cursor, size[0] - 2 * selected
             )
             title = [("▸ " * selected, "accent"), *title, (" pinned" * pinned, "dim")]
             look = Look(
-                unit, *settings[1:], self._span(curves, mapping, shown), viewport.cursor, is_growing
+                unit,
+                *settings[1:],
+                self._span(curves, mapping, shown),
+                viewport.cursor,
+                is_growing,
+                focus,
             )
             marks = panels.marks_of(scored, panel)
             self._drawn_before[key] = chart.draw(
@@ -137,14 +138,6 @@ class ChartGrid(View):
         own = chart.extent(curves)
         apart = own[1] > high or (len(curves[0].series) > 2 and own[1] - low < (high - low) / 20)
         return own if apart or len(mapping.steps) else (low, high)
-
-    def _overlay_curves(self, overlaid: list[tuple[Run, Series | None]], name: str) -> list[Curve]:
-        curves = []
-        for run, series in overlaid:
-            if series and (mapping := self._mapping(run)) is not None:
-                letter, colour = self.session.badge(run) or ("*", "c7")
-                curves.append(Curve(series, colour, mapping, letter, metrics.is_evaluation(name)))
-        return curves
 
     def _readout(self, width: int) -> list[Line]:
         """Where the cursor is, and a legend in which it reads each run."""
@@ -165,16 +158,16 @@ class ChartGrid(View):
                 parts.append([(f"{alert.rule}: {alert.message}", alert.severity)])
         overlaid = self._overlaid(self.selected[0]) if self.selected else []
         if cursor is not None and self.selected and not overlaid:
-            # A small chart's title has no room for every digit.
+            # A title has only the first few digits.
             name = self.selected[0]
-            parts.insert(1, [(f"{name} {panels.reading(run.series[name], cursor)}", "")])
-        for other, series in sorted(
-            overlaid, key=lambda pair: self.session.badge(pair[0]) or ("*",)
-        ):
-            letter, colour = self.session.badge(other) or ("*", "c7")
-            value = panels.reading(series, cursor) if series else "-"
-            if series and self._mapping(other) is None:
+            parts.insert(
+                1, [(f"{name} {panels.reading(run.series[name], cursor, digits=None)}", "")]
+            )
+        for other, one in sorted(overlaid, key=lambda pair: pair[1].badge):
+            value, (letter, colour) = one.reading(cursor), one.badge
+            if one.curves and self._mapping(other) is None:
                 value += f" (no {self.session.viewport.unit})"
-            name = shorten(self.session.short_name(other), 20)
-            parts.append([(f"{letter} {name}", f"{colour} bold"), (f" {value}", "")])
+            parts.append(
+                [(f"{letter} {shorten(one.name, 28)}", f"{colour} bold"), (f" {value}", "")]
+            )
         return [[(" ", ""), *line] for line in flow(parts, width - 1)]

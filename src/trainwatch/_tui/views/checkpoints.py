@@ -21,6 +21,7 @@ class CheckpointsView(ListView):
         ("next_metric", "metric"),
         ("direction", "direction"),
         ("copy", "copy"),
+        ("disk", "what can go"),
         ("open", "chart"),
     )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from trainwatch._analysis.compare import setting_text
+from trainwatch._analysis.settings import setting_text
 from trainwatch._reports.timeline_table import timeline_lines
 from trainwatch._text.formatting import number
 from trainwatch._text.spans import Line, shorten, text_width, wrap

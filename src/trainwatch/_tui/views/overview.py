@@ -7,7 +7,7 @@ from trainwatch._model import metrics
 from trainwatch._model.metrics import Kind
 from trainwatch._model.problem import ProblemKind
 from trainwatch._model.training import featured_in
-from trainwatch._plotting.panels import main_names
+from trainwatch._plotting.panels import hidden_rise, main_names
 from trainwatch._text.spans import Line, box, first_lines, wrap
 from trainwatch._tui import gpu_panel
 from trainwatch._tui.session import Session
@@ -58,7 +58,9 @@ class OverviewView(ChartView):
         taken = len(pins) + len(own)
         first = tasks[: max(self._room - taken - len(kept), 2 - taken, 0)]
         others = [n for n in dict.fromkeys([*pins, *own, *first, *kept, *rest]) if n not in main]
-        panels: list[Panel] = [(name,) for name in others]
+        # Beside the whole fall of the loss, a turn for the worse may be too small to see.
+        turned = [name for name in main[1:] if hidden_rise(run, name)][:1]
+        panels: list[Panel] = [(name,) for name in (*turned, *others)]
         chosen, rejected = run.roles.chosen, run.roles.rejected
         if (
             chosen

@@ -1,0 +1,90 @@
+"""Which checkpoints must stay, and which could go. Nothing here, or anywhere, deletes one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trainwatch._analysis import advisor
+from trainwatch._model.run import Checkpoint, Run
+
+
+class Fate(NamedTuple):
+    run: Run
+    checkpoint: Checkpoint
+    value: float | None
+    rank: int | None
+    keep: bool
+    reason: str
+
+
+def best_saved(run: Run) -> Checkpoint | None:
+    """The best of those that are whole and on disk."""
+    best = run.best
+    if best and best.checkpoint in run.usable_checkpoints:
+        return best.checkpoint
+    return advisor.best_on_disk(run, best) if best else None
+
+
+def fates_of(runs: Sequence[Run]) -> list[Fate]:
+    """Runs in one folder list the same checkpoints. One is spare only if it is so for all."""
+    fates = [fate for run in runs for fate in _fates(run)]
+    kept = {fate.checkpoint.path for fate in fates if fate.keep}
+    return [
+        fate._replace(keep=True, reason="another run needs it")
+        if not fate.keep and fate.checkpoint.path in kept
+        else fate
+        for fate in fates
+    ]
+
+
+def total_bytes(fates: Sequence[Fate], only_spare: bool = False) -> int:
+    return sum(
+        {
+            f.checkpoint.path: f.checkpoint.bytes or 0 for f in fates if not (only_spare and f.keep)
+        }.values()
+    )
+
+
+def _fates(run: Run) -> list[Fate]:
+    if not run.checkpoints:
+        return []
+    advice, best, resumed = (
+        advisor.advise(run, run.best),
+        best_saved(run),
+        advisor.to_resume_from(run),
+    )
+    recorded, fates = run.recorded_best, []
+    histories = [source.path for source in run.sources if source.traits.only_at_saves]
+    for row in advice.rows:
+        saved = row.checkpoint
+        is_whole = saved in run.usable_checkpoints
+        reasons = {
+            "best": saved == best,
+            "being written": row.state == "being written",
+            "last good": "last good" in row.notes,
+            "latest resumable": saved == resumed,
+            # It loads that one as it ends.
+            "the trainer's best": is_whole and recorded is not None and recorded.step == saved.step,
+            f"named {saved.label}": is_whole and bool(saved.label),
+            "latest": is_whole and not run.failure and saved == run.usable_checkpoints[-1],
+            "only history": any(path.startswith(f"{saved.path}/") for path in histories),
+            "an earlier job's": saved.stale,
+            "newer than the log": is_whole and saved.step > (run.step or 0),
+        }
+        reason = next((reason for reason, holds in reasons.items() if holds), None)
+        if not saved.exists:
+            fates.append(Fate(run, saved, row.value, row.rank, False, row.state))
+        else:
+            fates.append(
+                Fate(run, saved, row.value, row.rank, bool(reason), reason or _why_spare(run, row))
+            )
+    return fates
+
+
+def _why_spare(run: Run, row: advisor.Row) -> str:
+    if not row.checkpoint.complete:
+        return "incomplete"
+    if run.failure and row.checkpoint.step >= run.failure.step:
+        return f"after the {run.failure.what}"
+    return "older, and not the best" if row.rank else "older, with no score"

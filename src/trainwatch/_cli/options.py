@@ -1,0 +1,84 @@
+"""The arguments, with the user's defaults, to what is to be watched."""
+
+from __future__ import annotations
+
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Callable
+from typing import TypeVar
+
+from trainwatch._alerts.engine import RULE_NAMES
+from trainwatch._alerts.rules.threshold import Threshold
+from trainwatch._analysis.best import Criterion
+from trainwatch._cli.arguments import seconds
+from trainwatch._cli.defaults import DefaultsError, read_defaults
+from trainwatch._monitor.options import Options
+
+_T = TypeVar("_T")
+_SENDING = ("notify", "on-alert")
+
+
+class UsageError(Exception):
+    pass
+
+
+def parsed(flag: str, parse: Callable[[str], _T], text: str) -> _T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UsageError(f"{flag} {error}") from None
+
+
+def options_of(arguments: Namespace, may_send: bool) -> Options:
+    """A flag replaces its default. `arguments` gains the defaults."""
+    asked = arguments.alert
+    _add_defaults(arguments, may_send and not arguments.demo)
+    thresholds = tuple(parsed("--alert", Threshold.parse, text) for text in arguments.alert)
+    return Options(
+        tuple(arguments.paths or ([] if arguments.jobs or arguments.pane else ["."])),
+        tuple(arguments.log),
+        None if arguments.best is None else parsed("--best", Criterion.parse, arguments.best),
+        thresholds if asked else (),
+        frozenset(name for names in arguments.mute for name in parsed("--mute:", _rules, names)),
+        arguments.stall_after,
+        arguments.poll,
+        tuple(arguments.pane),
+        arguments.jobs,
+        standing_thresholds=() if asked else thresholds,
+        group_by=arguments.group_by,
+    )
+
+
+def _add_defaults(arguments: Namespace, may_send: bool) -> None:
+    checks: dict[str, Callable[[str], object]] = {"alert": Threshold.parse, "best": Criterion.parse}
+    checks |= {"mute": _rules, "poll": _duration, "stall-after": _duration}
+    try:
+        defaults = read_defaults(checks | ({"notify": _sender} if may_send else {}))
+    except DefaultsError as error:
+        raise UsageError(str(error)) from None
+    for flag, value in defaults.items():
+        if not getattr(arguments, name := flag.replace("-", "_")) and (
+            may_send or flag not in _SENDING
+        ):
+            setattr(
+                arguments, name, _duration(str(value)) if checks.get(flag) is _duration else value
+            )
+
+
+def _rules(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if unknown := sorted(set(names).difference(RULE_NAMES)):
+        raise ValueError(f"no rule is called {unknown[0]!r}; there are {', '.join(RULE_NAMES)}")
+    return names
+
+
+def _duration(text: str) -> float:
+    try:
+        return seconds(text)
+    except ArgumentTypeError as error:
+        raise ValueError(error) from None
+
+
+def _sender(url: str) -> object:
+    from trainwatch._reports.notify import apprise_sender
+
+    return apprise_sender(url)

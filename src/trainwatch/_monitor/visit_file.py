@@ -1,0 +1,49 @@
+"""What the monitor remembers of one set of paths, in the user's state folder."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+VERSION = 1
+
+
+class VisitFile:
+    """Remembering is a comfort. Nothing that goes wrong with it may trouble the monitor."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._paths = sorted(set(map(os.path.abspath, paths)))
+        name = hashlib.sha256(os.fsencode("\0".join(self._paths))).hexdigest()[:24]
+        self.path = Path(platformdirs.user_state_dir("trainwatch"), "visits", f"{name}.json")
+        self._is_ours = self.path.is_absolute()
+
+    def read(self) -> dict[str, Any]:
+        """One of a later release is left as it is."""
+        with contextlib.suppress(OSError, ValueError, RecursionError, AttributeError):
+            found = json.loads(self.path.read_bytes())
+            if found.get("version") == VERSION:
+                return dict(found)
+            self._is_ours &= not isinstance(found.get("version"), int)
+        return {}
+
+    def write(self, fields: dict[str, Any]) -> None:
+        """Whole or not at all, so that another monitor never reads half of it."""
+        if not self._is_ours:
+            return
+        with contextlib.suppress(OSError):
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            descriptor, draft = tempfile.mkstemp(".tmp", dir=self.path.parent)
+            try:
+                with open(descriptor, "w", encoding="ascii") as file:
+                    json.dump({"version": VERSION, "paths": self._paths, **fields}, file, indent=1)
+                os.replace(draft, self.path)
+            finally:
+                Path(draft).unlink(missing_ok=True)

@@ -1,0 +1,116 @@
+"""The main curves as a figure for a paper. matplotlib is an extra, so only this imports it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from itertools import cycle, product
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from trainwatch._analysis.compare import series_of, short_names
+from trainwatch._analysis.contenders import Contender, counted, mean_and_range
+from trainwatch._analysis.groups import groups_of
+from trainwatch._analysis.ranking import ranked, yardstick_for
+from trainwatch._model import roles
+from trainwatch._model.run import Run
+from trainwatch._model.series import Series
+from trainwatch._plotting.buckets import Buckets, bucket
+from trainwatch._text.formatting import printable
+
+# Okabe and Ito's set, which is safe for the colour-blind.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_DASHES = ("-", "--", ":")
+_MOST_NAMED, _COLUMNS, _FEW_POINTS, _LONG_NAME = 21, 600, 30, 24
+_PANEL_INCHES = (3.4, 2.5)
+# A range this many times its bulk's is drawn on a log scale.
+_CRAMPED = 20
+_STYLE = {
+    "font.size": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "grid.linewidth": 0.5,
+    # Publishers refuse Type 3 fonts.
+    "pdf.fonttype": 42,
+    # A name with dollar signs is no formula.
+    "text.parse_math": False,
+    "text.usetex": False,
+}
+
+
+def save_figure(runs: Sequence[Run], target: str, group_by: str | None) -> None:
+    by = yardstick_for(runs)
+    order = ranked(runs, by, groups_of(runs, group_by))
+    trained = (roles.quantity(c.name, run.roles) for run in runs if (c := run.training_curve))
+    quantities = list(dict.fromkeys([next(trained, by.quantity), by.quantity]))
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.simplefilter("ignore")  # of glyphs that the font lacks
+        size = _PANEL_INCHES[0] * len(quantities), _PANEL_INCHES[1]
+        figure, handles = Figure(size, layout="constrained"), dict[Contender, Any]()
+        for axes, quantity in zip(
+            figure.subplots(1, len(quantities), squeeze=False)[0], quantities, strict=True
+        ):
+            handles |= _panel(axes, order, quantity)
+        if len(runs) > 1 and (named := [one for one in order[:_MOST_NAMED] if one in handles]):
+            names = short_names(
+                [one.name for one in named], _LONG_NAME * (1 + 9 * order[0].is_group)
+            )
+            labels = [
+                printable(n) + f" (n={len(one.members)})" * one.is_group
+                for n, one in zip(names, named, strict=True)
+            ]
+            title = "Mean and range of seeds" if any(one.is_group for one in named) else None
+            columns = min(len(labels), max(45 * len(quantities) // (max(map(len, labels)) + 6), 1))
+            where: dict[str, Any] = {
+                "loc": "upper center",
+                "bbox_to_anchor": (0.5, 0),
+                "frameon": False,
+            }
+            figure.legend(
+                [handles[one] for one in named], labels, ncols=columns, title=title, **where
+            )
+        figure.savefig(target, dpi=300, bbox_inches="tight")
+
+
+def _panel(axes: Any, order: Sequence[Contender], quantity: str) -> dict[Contender, Any]:
+    handles, means = {}, []
+    for rank, (one, (dashes, colour)) in enumerate(zip(order, cycle(product(_DASHES, _COLOURS)))):
+        members = counted([(run, series_of(run, quantity)) for run in one.runs])
+        if not members or not (curves := mean_and_range([series for _, series in members])):
+            continue
+        steps, (mean, low, high) = _sampled(curves)
+        is_named = rank < _MOST_NAMED
+        look = {"color": colour if is_named else "#bbbbbb", "zorder": len(order) - rank + 2}
+        axes.fill_between(steps, low.lows, high.highs, alpha=0.2, linewidth=0, **look)
+        marker = "o" if len(steps) <= _FEW_POINTS else ""
+        [handles[one]] = axes.plot(
+            steps, mean.means, ls=dashes, lw=1.2, marker=marker, ms=2.2, **look
+        )
+        broken = steps[mean.not_finite > 0][:1]
+        axes.plot(
+            broken,
+            np.ones(len(broken)),
+            "x",
+            transform=axes.get_xaxis_transform(),
+            clip_on=False,
+            **look,
+        )
+        means += mean.means[np.isfinite(mean.means)].tolist()
+    if means and min(means) > 0 and max(means) > _CRAMPED * float(np.median(means)):
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("")
+    axes.set(xlabel="step", ylabel=printable(quantity))
+    return handles
+
+
+def _sampled(curves: Sequence[Series]) -> tuple[Any, list[Buckets]]:
+    """A long curve becomes a mean within its range, so that no spike is lost."""
+    steps = curves[0].steps
+    starts = steps[:: -(-len(steps) // _COLUMNS)]
+    return starts, [bucket(curve, np.append(starts, steps[-1] + 1)) for curve in curves]
