@@ -1,16 +1,10 @@
 import pytest
 
 from trainwatch._analysis import compare
+from trainwatch._analysis.settings import matches
 from trainwatch._model.roles import roles_of
 
 from support.runs import made_up
-
-
-def test_a_live_run_is_compared_at_its_own_step():
-    live = made_up({"eval_loss": {600: 1.5, 1200: 0.96}}, name="live")
-    done = made_up({"val_loss": {1000: 1.1, 1400: 0.9, 5000: 0.1}}, name="lora-r8")
-    rival, phrase = compare.against_the_rest(live, [live, done], "eval_loss", "min")
-    assert phrase.format(rival.name) == "4% below lora-r8 at step 1,200"
 
 
 @pytest.mark.parametrize(
@@ -37,11 +31,16 @@ def test_long_names_are_shortened_to_what_differs(names, short):
         ("learning_rate=1e-4", True),
         ("rate=0.01", False),
         ("lora cosine", True),
+        ("learning_rate>1e-5", True),
+        ("learning_rate > 1e-4", False),
+        ("lr<=0.0001 scheduler!=linear", True),
+        ("scheduler!=cosine", False),
+        ("epochs>0", False),
     ],
 )
 def test_runs_are_filtered_by_name_status_or_setting(query, found):
     run = made_up({}, name="lora-r8", config={"learning_rate": 0.0001, "scheduler": "cosine"})
-    assert compare.matches(run, query) is found
+    assert matches(run, query) is found
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,14 @@
 """What kind of run it is, what it is judged by, and what the verdict says."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
 from trainwatch._alerts.engine import Engine
-from trainwatch._analysis import advisor, compare
+from trainwatch._analysis import advisor
 from trainwatch._analysis.best import Criterion
+from trainwatch._analysis.ranking import ranked, yardstick_for
 from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model import metrics
 from trainwatch._model.run import Checkpoint
@@ -111,9 +114,9 @@ def test_policies_rank_by_smoothed_reward_and_not_by_one_lucky_batch():
         judged({"loss": JITTER, "reward": r}, name=n)
         for n, r in (("lucky", lucky), ("good", RISING))
     ]
-    quantity = compare.shared_quantities(runs)[0]
-    ranked = compare.standings(runs, quantity, compare.direction_for(runs, quantity))
-    assert [standing.run.name for standing in ranked] == ["good", "lucky"]
+    ended = [dataclasses.replace(run, status="finished") for run in runs]
+    for field in (runs, ended):
+        assert [one.name for one in ranked(field, yardstick_for(field))] == ["good", "lucky"]
 
 
 @pytest.mark.parametrize(("settings", "epoch"), [("epochs: 3", 2), ("compile: false", 3)])

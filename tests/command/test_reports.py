@@ -80,6 +80,11 @@ def test_the_report_keeps_its_contract(tmp_path):
             "exists": True,
             "bytes": size,
             "complete": True,
+            "resumable": True,
+            "value": records[-2]["eval_loss"],
+            "rank": 1,
+            "keep": True,
+            "reason": "best",
         }
     ]
     assert {"rule", "severity", "active", "step", "raised_step", "message", "advice"} <= run[

@@ -2,8 +2,10 @@
 
 import json
 import math
+import os
 import subprocess
 import sys
+import time
 
 import pytest
 from hypothesis import given
@@ -304,8 +306,8 @@ def test_trackios_first_schema(tmp_path):
 def test_mlflow_points_that_arrive_late_or_without_steps(tmp_path):
     metrics, pipeline = mlflow_folder(tmp_path) / "metrics", following(tmp_path)
     write(metrics / "loss", "1000 3.0 1\n3000 1.0 3\n")
-    write(metrics / "val" / "accuracy", "1000 0.1 0\n2000 0.2 0\n3000 0.3 0\n")
-    assert steps(only(pipeline.refresh()), "val/accuracy") == [0, 1, 2]
+    write(metrics / "train" / "accuracy", "1000 0.1 0\n2000 0.2 0\n3000 0.3 0\n")
+    assert steps(only(pipeline.refresh()), "train/accuracy") == [0, 1, 2]
     append(metrics / "loss", "2000 2.0 2\nnonsense\n4000 0.5")
     assert steps(only(pipeline.refresh())) == steps(read_one(tmp_path)) == [1, 2, 3]
     assert causes(read(tmp_path)) == [
@@ -331,3 +333,50 @@ def test_trainers_totals_in_mlflow_are_no_curves(tmp_path):
         0.9,
         False,
     )
+
+
+@pytest.mark.parametrize(
+    ("loss_steps", "evaluation_steps", "placed", "summary"),
+    [
+        ([1, 2, 3, 4, 5, 6, 0], [3, 6], ([1, 2, 3, 4, 5, 6], [3, 6]), {"loss": 6}),
+        ([1, 2, 3, 4, 5, 6], [0, 1], ([1, 2, 3, 4, 5, 6], [3, 6]), {}),
+        ([0, 1, 2, 0, 1, 2], [0, 1], ([0, 1, 2, 3, 4, 5], [2, 5]), {}),
+        ([0, 0, 0, 1, 1, 1], [0, 1], ([0, 1, 2, 3, 4, 5], [2, 5]), {}),
+        ([0, 0, 0, 0, 0, 0], [0, 0], ([0, 1, 2, 3, 4, 5], [2, 5]), {}),
+        ([10, 20, 30, 20, 30, 40], [30, 40], ([10, 20, 30, 40], [40]), {}),
+    ],
+    ids=["a-closing-value", "by-epoch", "restarting", "repeating", "no-steps", "a-resume"],
+)
+def test_mlflow_steps_as_people_give_them(tmp_path, loss_steps, evaluation_steps, placed, summary):
+    metrics, pipeline = mlflow_folder(tmp_path) / "metrics", following(tmp_path)
+    for index, step in enumerate(loss_steps):
+        append(metrics / "loss", f"{1000 + 10 * index} {index} {step}\n")
+        if index % 3 == 2:
+            append(metrics / "val_loss", f"{1005 + 10 * index} 1 {evaluation_steps[index // 3]}\n")
+        pipeline.refresh()
+    for run in (only(pipeline.refresh()), read_one(tmp_path)):
+        assert ((steps(run), steps(run, "val_loss")), run.summary) == (placed, summary)
+
+
+def test_a_loop_that_prints_what_it_tracks_is_one_run_with_each_curve_once(tmp_path):
+    write_wandb(tmp_path, [*rows(*({"train/loss": r["loss"]} for r in LOSSES[:20])), wandb_exit()])
+    lines = (f"step {r['step']}/20 loss {r['loss']:.4f}\n" for r in LOSSES[:20])
+    write(tmp_path / "train.log", "".join(lines), at=NOW + 20)
+    run = read_one(tmp_path)
+    assert (list(run.series), run.max_steps, len(run.sources)) == (["train/loss"], 20, 2)
+
+
+@pytest.mark.parametrize(("flags", "is_its"), [(["--epochs", "2"], True), ([], False)])
+def test_a_job_does_not_get_the_run_of_another_with_its_name(tmp_path, flags, is_its):
+    script = write(tmp_path / "work" / "train.py", "print(flush=True); input()")
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": script.parent}
+    environment = {**os.environ, "TRACKIO_DIR": str(tmp_path / "store")}
+    with subprocess.Popen([sys.executable, script, *flags], env=environment, **options) as job:
+        job.stdout.readline()
+        with database(tmp_path / "store" / "a.db", TRACKIO) as link:
+            config = json.dumps({"_Command": "python train.py --epochs 2"})
+            link.execute("INSERT INTO configs VALUES (1, 'a', 'a', ?, '')", [config])
+            trackio_points(link, "a", LOSSES[:5], time.time())
+        runs = read(script.parent, now=time.time()).runs
+        job.communicate(b"\n")
+    assert [run.step for run in runs] == [5] * is_its

@@ -9,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainwatch._plotting import chart, raster, ticks
+from trainwatch._plotting.axis import y_axis
 from trainwatch._plotting.buckets import bucket
+from trainwatch._plotting.scale import Scale
 from trainwatch._plotting.smoothing import LEVELS, smooth
 from trainwatch._text.spans import plain
 
@@ -129,3 +131,31 @@ def test_a_growing_line_has_the_dots_of_one_that_is_drawn_whole(seed):
     xs, ys = np.arange(120), np.clip(20 + rng.integers(-2, 3, 120).cumsum(), 0, 39)
     given = xs, ys, rng.random(120) < 0.05, 60, 10
     assert np.array_equal(raster.growing_line(*given), raster.line(*given))
+
+
+@given(st.floats(-1e6, 1e6), st.floats(1e-4, 1e6), st.integers(3, 40))
+def test_each_y_label_is_on_the_row_of_its_value_and_they_are_evenly_spaced(low, span, count):
+    scale, labels = y_axis(Scale(low, low + span, False), count)
+    assert scale.low <= low and low + span <= scale.high <= scale.low + 3.01 * span
+    assert len(set(np.diff(sorted(labels)))) == 1
+    for row, text in labels.items():
+        value = float(text.replace(",", "").replace("k", "e3").replace("M", "e6"))
+        assert scale.height(value) * (4 * count - 1) == pytest.approx(
+            4 * (count - 1 - row) + 1.5, abs=0.01
+        )
+
+
+@pytest.mark.parametrize("height", range(5, 20))
+def test_a_constant_zero_is_drawn_beside_its_label(height):
+    drawn = chart.draw(
+        [chart.Curve(series("x", [0.0] * 200), "c0")], [], chart.Look(), (60, height), []
+    )
+    assert [row[:7] for row in map(plain, drawn.lines) if has_chart(row)] == ["│    0┤"]
+
+
+@pytest.mark.parametrize("level", ["auto", "strong", "heavy"])
+def test_the_smoothed_line_does_not_fall_before_a_cliff(level):
+    columns = np.arange(200)
+    noisy = np.where(columns < 120, 0.85, 0.15) + np.random.default_rng(0).normal(0, 0.04, 200)
+    line = smooth(columns, noisy, np.ones(200, int), level)
+    assert line[100:120].min() > 0.78 and line[120:140].max() < 0.22

@@ -29,3 +29,14 @@ async def test_charts_go_to_its_kinds_metrics_and_never_to_a_constant(tmp_path, 
         assert re.findall(r"╭ (?:▸ )?(\S+)", screen.text) == charts
         shared = [name for name in names.split() if name.startswith(("eval", "rewards/rej"))]
         assert all(f"· {name}" in screen.text for name in shared)
+
+
+async def test_a_rise_that_the_fall_before_it_dwarfs_gets_a_chart_of_its_own(tmp_path):
+    held_out = [2.9, 0.56, 0.52, 0.57, 0.59, 0.6]
+    records = [{"step": step, "loss": 12 * 0.994**step} for step in range(10, 1201, 10)]
+    records += [{"step": 200 * n, "eval_loss": value} for n, value in enumerate(held_out, 1)]
+    write_state(tmp_path, sorted(records, key=lambda record: record["step"]), at=NOW)
+    async with opened(tmp_path) as screen:
+        small = [line[:26] for line in screen.text.partition("╭ eval_loss")[2].splitlines()[1:5]]
+        assert ("★" in small[-1], "•" in small[0][-3:]) == (True, True)
+        assert not re.search(r"╭.*\d\.\d{7}", await screen.press("left left left"))

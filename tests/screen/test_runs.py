@@ -1,8 +1,9 @@
 import math
+import re
 
 from trainwatch._text.spans import plain
 
-from support.runs import NOW, closing, console, history, write, write_state
+from support.runs import NOW, closing, console, history, save, write, write_state
 from support.screen import opened
 
 
@@ -64,7 +65,7 @@ async def test_eight_marked_runs_overlay_in_stable_colours_and_the_cursor_reads_
         return {text: style for text, style in spans if " seed" in text}
 
     async with opened(sweep) as screen:
-        await screen.press("space n " * 7 + "space")
+        await screen.press("u " + "space n " * 7 + "space")
         before = legend()
         assert (len(before), len(set(before.values()))) == (8, 8)
         text = await screen.press(": '100' enter")
@@ -88,18 +89,73 @@ async def test_the_same_quantity_from_different_trainers_shares_a_chart(tmp_path
 
 
 async def test_the_leaderboard_sorts_compares_fairly_and_shows_what_differs(sweep):
-    async with opened(sweep, (100, 30)) as screen:
-        text = await screen.press("6")
+    async with opened(sweep, (120, 36)) as screen:
+        assert "9 runs in 2 groups" in await screen.press("6")
+        text = await screen.press("u")
         assert board(screen) == list("012345678")
-        assert "seed1 is 18% above seed0 at step 200" in text
-        assert "2 settings differ · all runs" in text and "batch" not in text
+        assert "seed0 leads seed1: 0.5713 against 0.6713 at step 200." in text
+        assert re.search("vs first +big +seed", text) and "batch" not in text
+        assert "Runs" not in text and all(line.strip() for line in screen.part("view").splitlines())
         await screen.press("r")
         assert board(screen) == list("876543210")
-        await screen.press("left left left left")
-        assert board(screen)[-1] == "0"
-        assert "1 setting differs · marked runs" in await screen.press("space j space")
+        await screen.press("right right")
+        assert board(screen) == list("012345678")
         assert "by loss" in await screen.press("m")
         assert "running" not in (await screen.press("enter")).split("╭")[1]
+
+
+async def test_any_step_ranks_and_a_group_opens(sweep):
+    write_state(
+        sweep / "a-long-model-name_seed8_bs32",
+        [{"step": s, "eval_loss": s / 100} for s in (50, 200)],
+        at=NOW,
+    )
+    async with opened(sweep, (120, 36)) as screen:
+        await screen.press("6")
+        assert re.search(r"\+ big=false +n=7 .* 0\.8713 ± 0\.2 ", screen.text)
+        assert "big=true and big=false" in await screen.press(": '50' enter")
+        assert "at step 50" in screen.text and "seed8" not in screen.part("view")
+        await screen.press("g enter j")
+        assert screen.session.run.name.endswith("seed8_bs32") and "seed7" in screen.part("view")
+
+
+async def test_one_key_marks_what_the_filter_shows_and_groups_are_one_line(sweep):
+    async with opened(sweep, (120, 36)) as screen:
+        text = await screen.press("/ 'seed>=5' enter *")
+        assert [run.config["seed"] for run in screen.session.marked] == [5, 6, 7, 8]
+        assert "A big=false n=2" in text and "B big=true n=2" in text
+        assert "D seed8" in await screen.press("u")
+        await screen.press("*")
+        assert screen.session.marked == []
+
+
+async def test_there_is_no_limit_on_marks_and_twelve_have_a_colour_each(tmp_path):
+    for index in range(30):
+        write_state(tmp_path / f"r{index}", history(20, seed=index), at=NOW)
+    async with opened(tmp_path) as screen:
+        await screen.press("*")
+        badges = list(map(screen.session.badge, screen.session.runs))
+    assert (len({b.letter for b in badges}), len({b.colour for b in badges[:12]})) == (30, 12)
+
+
+async def test_sparklines_share_a_scale(tmp_path):
+    for name, fall in (("barely", 0.001), ("well", 0.04)):
+        write_state(tmp_path / name, [{"step": s, "loss": 3 - fall * s} for s in range(60)], at=NOW)
+    async with opened(tmp_path, (160, 45)) as screen:
+        assert re.findall("[▁-█]+", screen.part("runs")) == ["▇▇▇▇▇▇", "▇▅▄▃▂▁"]
+
+
+async def test_all_runs_checkpoints_say_what_can_go(tmp_path):
+    for seed in (0, 1):
+        for step in (100, 200):
+            save(tmp_path / f"r{seed}", history(step, evaluate_every=100, seed=seed), at=NOW)
+    async with opened(tmp_path) as screen:
+        text = await screen.press("4 D")
+        assert (
+            re.findall("(keep|spare)  +(best|older)", text)
+            == [("spare", "older"), ("keep", "best")] * 2
+        )
+        assert re.search("4 checkpoints take .* is free. 2 of them", text)
 
 
 async def test_a_new_alert_in_another_run_shows_a_toast(sweep):

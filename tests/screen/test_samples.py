@@ -140,14 +140,14 @@ def test_text_in_json_lines_comes_with_its_prompt_and_reward(tmp_path, small_pie
         {"step": n, "loss": 1 / n, "elapsed_time": "1h 20m 33s ", "mode": "train"}
         for n in range(1, 30)
     ]
-    rows[9] |= {"prompt": "2+2?", "completion": "4", "reward": 1}
+    rows[9] |= {"prompt": "2+2?", "completion": "token = 4", "reward": 1}
     chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "3+3?"}]
     rows[19] |= {"prompt": [chat, chat], "completion": ["6", "7"], "reward": [1.0, 0.0]}
     write(tmp_path / "log.jsonl", jsonl(rows).replace("\n", "\r\n").encode("utf-8-sig"))
     run = read_one(tmp_path)
     assert listed(run) == {("completion", "text"): [10, 20]}
     first, (_, last) = (run.samples[0].at(step)[0].load() for step in (10, 20))
-    assert dict(first[0].fields) == {"prompt": "2+2?", "completion": "4", "reward": "1"}
+    assert dict(first[0].fields) == {"prompt": "2+2?", "completion": "token = 4", "reward": "1"}
     asked = "system: Be brief.\nuser: 3+3?"
     assert dict(last.fields) == {"prompt": asked, "completion": "7", "reward": "0"}
 

@@ -3,10 +3,12 @@
 import threading
 from contextlib import asynccontextmanager
 
+from trainwatch._monitor.visit_file import VisitFile
 from trainwatch._reports.notify import Notifier
 from trainwatch._text.spans import plain
 from trainwatch._tui.app import TrainwatchApp
 from trainwatch._tui.session import Session
+from trainwatch._tui.visit import Visit
 
 from support.runs import Clock, following
 
@@ -62,13 +64,17 @@ class Screen:
 
 
 @asynccontextmanager
-async def opened(path, size=(80, 24), clock=None, simulated=False, ascii_only=False, **options):
+async def opened(
+    path, size=(80, 24), clock=None, simulated=False, ascii_only=False, remembers=False, **options
+):
     clock = clock or Clock()
     pipeline = following(path, clock=clock, **options)
     monitor = HandMonitor(pipeline.refresh())
-    app = TrainwatchApp(
-        monitor, Notifier([], []), Session((str(path),), clock, simulated), ascii_only
-    )
+    session = Session((str(path),), clock, simulated)
+    visit = Visit(VisitFile(session.paths), session) if remembers else None
+    app = TrainwatchApp(monitor, Notifier([], []), session, ascii_only, visit)
     async with app.run_test(size=size, notifications=True) as pilot:
         await pilot.pause()
         yield Screen(pilot, monitor, pipeline)
+        if visit:
+            visit.save(is_last=True)

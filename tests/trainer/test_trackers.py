@@ -144,7 +144,7 @@ def test_mlflows_nested_failed_and_deleted_runs(tmp_path, writer):
         for name, code in (("a", 0), ("b", 1), ("c", 255), ("d", 0)):
             last = call("start", name=name, nested=True)
             call("count", 3)
-            call("log", {"test_accuracy": 0.9})
+            call("log", {"test_accuracy": 0.9, "loss": 0.25})
             call("finish", code)
         pipeline = following(tmp_path, clock=time.time)
         assert len(pipeline.refresh().runs) == 4
@@ -152,10 +152,8 @@ def test_mlflows_nested_failed_and_deleted_runs(tmp_path, writer):
         for snapshot in (pipeline.refresh(), read(tmp_path, now=time.time())):
             statuses = {run.name: run.status for run in snapshot.runs}
             assert statuses == {"sweep/a": "finished", "sweep/b": "failed", "sweep/c": "stopped"}
-            assert (trained(snapshot.runs[0]), snapshot.runs[0].summary) == (
-                counted(3),
-                {"test_accuracy": 0.9},
-            )
+            assert trained(snapshot.runs[0]) == counted(3) | {"test_accuracy": ([3], ["0.9"])}
+            assert snapshot.runs[0].summary == {"loss": 0.25}
 
 
 @pytest.mark.parametrize("writer", ["mlflow-sqlite", "trackio"])

@@ -88,7 +88,8 @@ def _is_secret(name: str, value: object) -> bool:
     return named_so and bool(value) and value is not True
 
 
-def mask_text(text: str) -> str:
+def mask_text(text: str, is_prose: bool = False) -> str:
+    """In prose and code, such as a model writes, a secret's name alone proves nothing."""
     for pattern in _SECRET_TEXTS:
         text = pattern.sub(lambda found: found[1] + MASK, text)
     pieces, used = [], 0
@@ -96,7 +97,8 @@ def mask_text(text: str) -> str:
         found = None if _names_secret(name[0]) is False else _ASSIGNED.match(text, name.end())
         if found and name.start() >= used:
             start, end = max(map(found.span, ("bare", "quoted", "listed")))
-            if _is_assigned_secret(name[0], found["joint"], text[start:end]):
+            may_be_one = not is_prose or _LOOKS_RANDOM.fullmatch(text[start:end][:500])
+            if may_be_one and _is_assigned_secret(name[0], found["joint"], text[start:end]):
                 pieces += [text[used:start], MASK]
                 used = end
     return "".join(pieces) + text[used:]

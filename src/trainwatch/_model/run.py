@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from trainwatch._model.launch_span import LaunchSpan
-from trainwatch._model.metrics import Direction, is_loss, is_loss_of_a_set, is_one_half, is_score
+from trainwatch._model.metrics import (
+    SYSTEM,
+    Direction,
+    is_loss,
+    is_loss_of_a_set,
+    is_one_half,
+    is_score,
+)
 from trainwatch._model.problem import Problem
 from trainwatch._model.roles import Roles, by_interest, quantity, roles_of
 from trainwatch._model.samples import SampleTrack
@@ -45,6 +52,7 @@ class Tracking(NamedTuple):
     output_folder: str = ""
     working_folder: str = ""
     script: str = ""
+    command: tuple[str, ...] = ()
 
 
 class Alert(NamedTuple):
@@ -254,7 +262,8 @@ class Run:
             if name and self.training is not Training.REINFORCEMENT
         ]
         names = dict.fromkeys([*losses, *featured, *self.metric_names])
-        return sorted(names, key=lambda name: name not in losses and self.series[name].is_constant)
+        own = sorted(names, key=lambda name: name not in losses and self.series[name].is_constant)
+        return sorted(own, key=lambda name: name.startswith(SYSTEM))
 
     @cached_property
     def metric_names(self) -> list[str]:

@@ -15,6 +15,7 @@ _WORKABLE = 1e-100, 1e100
 _FINEST_SHARE = 1e-11
 # What a label that is far from the last, or crowds it, is worth in range that is left unused.
 _SPARSE_COST, _CROWDED_COST = 0.03, 0.15
+_MULTIPLES = {1: 0.0, 2: 0.0, 3: 0.15, 4: 0.1, 5: 0.0}
 # A log scale is stretched by no more than this to put its powers of ten on rows.
 _MOST_LOG_STRETCH = 1.3
 
@@ -25,7 +26,7 @@ class YAxis(NamedTuple):
     labels: dict[int, str]
 
 
-class _Fit(NamedTuple):
+class _AxisFit(NamedTuple):
     cost: float
     gap: float
     rows_apart: int
@@ -52,10 +53,10 @@ def y_axis(scale: Scale, rows: int) -> YAxis:
     )
 
 
-def _fits(low: float, high: float, rows: int, is_log: bool) -> Iterator[_Fit]:
+def _fits(low: float, high: float, rows: int, is_log: bool) -> Iterator[_AxisFit]:
     needed, liked = (high - low) / max(rows - 1 + 2 * _TO_THE_EDGE, 1), 2 + rows // 7
     for apart in range(1, max(rows // 2, 2) + 2):
-        for gap in _gaps_from(needed * apart, is_log):
+        for gap, oddness in _gaps_from(needed * apart, is_log):
             unit = gap / apart
             base = math.floor(low / unit + _TO_THE_EDGE + 1e-9)
             count = (base + rows - 1) // apart - (base - 1) // apart
@@ -63,16 +64,16 @@ def _fits(low: float, high: float, rows: int, is_log: bool) -> Iterator[_Fit]:
             if (base + rows - 1 + _TO_THE_EDGE + 1e-9) * unit >= high and count >= 2:
                 cost = _SPARSE_COST * abs(apart - liked) + _CROWDED_COST * (apart == 1 and rows > 4)
                 if not is_log or stretch <= _MOST_LOG_STRETCH:
-                    yield _Fit(stretch + cost, gap, apart, base)
+                    yield _AxisFit(stretch + cost + oddness, gap, apart, base)
 
 
-def _gaps_from(least: float, is_log: bool) -> list[float]:
-    """The first few round ones."""
+def _gaps_from(least: float, is_log: bool) -> list[tuple[float, float]]:
+    """The first few round ones, each with its cost."""
     if is_log:
-        return [math.ceil(least) + more for more in (0.0, 1.0)]
+        return [(math.ceil(least) + more, 0.0) for more in (0.0, 1.0)]
     power = math.floor(math.log10(least))
-    gaps = (float(f"{multiple}e{power}") for multiple in (1, 2, 5, 10, 20, 50))
-    return [gap for gap in gaps if gap >= least * (1 - 1e-9)][:3]
+    gaps = ((float(f"{m}e{p}"), cost) for p in (power, power + 1) for m, cost in _MULTIPLES.items())
+    return [(gap, cost) for gap, cost in gaps if gap >= least * (1 - 1e-9)][: len(_MULTIPLES)]
 
 
 def _where_they_fall(scale: Scale, rows: int) -> dict[int, str]:

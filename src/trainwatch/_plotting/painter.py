@@ -60,7 +60,7 @@ class Painter:
             if trace.letter and len(columns):
                 self._letter(trace, int(columns[-1]), float(heights[-1]))
             # Many lines end in one place, so each is also named at a place of its own.
-            if trace.letter and len(columns) > 1 and len(traces) > _FEW_LINES:
+            if trace.letter and len(columns) > 1 and _FEW_LINES < len(traces) < self._width / 4:
                 at = columns[0] + (columns[-1] - columns[0]) * (place + 1) // (len(traces) + 1)
                 self._letter(trace, int(at), float(np.interp(at, columns, heights)))
 

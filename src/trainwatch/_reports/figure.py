@@ -25,7 +25,7 @@ from trainwatch._text.formatting import printable
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _DASHES = ("-", "--", ":")
 _MOST_NAMED, _COLUMNS, _FEW_POINTS, _LONG_NAME = 21, 600, 30, 24
-_PANEL_INCHES = (3.4, 2.5)
+_PANEL_INCHES, _LEGEND_ROW_INCHES = (3.4, 2.5), 0.18
 # A range this many times its bulk's is drawn on a log scale.
 _CRAMPED = 20
 _STYLE = {
@@ -65,16 +65,14 @@ def save_figure(runs: Sequence[Run], target: str, group_by: str | None) -> None:
                 for n, one in zip(names, named, strict=True)
             ]
             title = "Mean and range of seeds" if any(one.is_group for one in named) else None
-            columns = min(len(labels), max(45 * len(quantities) // (max(map(len, labels)) + 6), 1))
-            where: dict[str, Any] = {
-                "loc": "upper center",
-                "bbox_to_anchor": (0.5, 0),
-                "frameon": False,
-            }
+            columns = min(len(labels), max(62 * len(quantities) // (max(map(len, labels)) + 7), 1))
+            where: dict[str, Any] = {"loc": "outside lower center", "frameon": False}
             figure.legend(
                 [handles[one] for one in named], labels, ncols=columns, title=title, **where
             )
-        figure.savefig(target, dpi=300, bbox_inches="tight")
+            rows = -(-len(labels) // columns) + bool(title)
+            figure.set_figheight(size[1] + _LEGEND_ROW_INCHES * rows)
+        figure.savefig(target, dpi=300)
 
 
 def _panel(axes: Any, order: Sequence[Contender], quantity: str) -> dict[Contender, Any]:

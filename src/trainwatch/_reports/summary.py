@@ -10,6 +10,7 @@ from trainwatch._analysis.contenders import Contender
 from trainwatch._analysis.groups import groups_of
 from trainwatch._analysis.ranking import ranked, yardstick_for
 from trainwatch._analysis.verdict import verdict_of
+from trainwatch._model.metrics import SYSTEM
 from trainwatch._model.run import Run, Snapshot
 from trainwatch._reports import phrases
 from trainwatch._reports.leaderboard import Board, lead_text
@@ -49,7 +50,8 @@ def _one(run: Run, now: float, width: int) -> Iterator[str]:
     yield "  ".join(filter(None, pace))
     if run.series:
         yield from _chart(run, width)
-        names = [name for name in run.by_prominence if name != "epoch"][:_MOST_METRICS]
+        names = [n for n in run.by_prominence if n != "epoch" and not n.startswith(SYSTEM)]
+        names = names[:_MOST_METRICS]
         values = ([(f"{name} {number(run.series[name].last.value)}", "")] for name in names)
         yield from map(plain, flow(values, width, "   "))
     yield ""

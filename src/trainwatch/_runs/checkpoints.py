@@ -48,6 +48,10 @@ class CheckpointIndex:
         self._open = [path for c, path in saves if not c.complete or (c, path) == newest]
         self._open += [p for p, e in self._entries.items() if not e.saves and os.path.isdir(p)]
 
+    def newest(self) -> list[str]:
+        saves = (c for found in self._entries.values() for c in found.saves if c.complete)
+        return [c.path for c in sorted(saves, key=lambda c: (c.modified or 0, c.step))[-1:]]
+
     def changed(self) -> bool:
         """Of those that may still be being written."""
         return any(self._differs(path, self._entries[path]) for path in self._open)

@@ -90,7 +90,8 @@ class FollowedRun:
         if changed or wanted != self._looked_for:
             self._looked_for, self._device = wanted, device_of(self._folder)
             self._checkpoints.look(saved_in, frameworks)
-            self._settings.look([*saves, *folders])
+            # A closing state may have been saved without the settings that each checkpoint has.
+            self._settings.look([*saves, *folders, *(self._checkpoints.newest() if saves else ())])
             self._samples.look(saved_in, media)
 
     def _its_process(self, seen: SeenProcesses) -> tuple[bool | None, frozenset[int]]:

@@ -36,13 +36,15 @@ class Namer:
 
 
 def _titles(runs: Sequence[Run]) -> dict[Run, str]:
-    """Those that are shared get their run's id. Copies of one run go by their paths."""
-    counts = Counter(run.title for run in runs)
-    titles = {
-        run: run.title if counts[run.title] == 1 else f"{run.title} ({run.tracking.id[:8]})"
-        for run in runs
-        if run.title and run.tracking
-    }
+    """Those that are shared get their project or id. Copies of one run go by their paths."""
+    tracked = {run: run.tracking for run in runs if run.title and run.tracking}
+    counts = Counter(run.title for run in tracked)
+    in_project = Counter((run.title, told.project) for run, told in tracked.items())
+    titles = {run: run.title for run in tracked}
+    for run, told in tracked.items():
+        if counts[run.title] > 1:
+            is_apart = told.project and in_project[run.title, told.project] == 1
+            titles[run] += f" ({told.project if is_apart else told.id[:8]})"
     counts = Counter(titles.values())
     return {run: title for run, title in titles.items() if counts[title] == 1}
 

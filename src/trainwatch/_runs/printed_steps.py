@@ -27,11 +27,22 @@ def with_steps(logs: Sequence[Log], log_interval: int | None) -> list[Log]:
 def on_one_axis(logs: Sequence[Log]) -> list[Log]:
     """A console that counts batches loses its curves beside a file that counts epochs."""
     return [
-        dataclasses.replace(log, curves=Curves(), progress=Progress(pulse=log.progress.pulse))
+        dataclasses.replace(log, curves=Curves(), progress=_what_still_holds(log, logs))
         if log.traits.is_console and any(_counts_otherwise(log, other) for other in logs)
         else log
         for log in logs
     ]
+
+
+def _what_still_holds(console: Log, logs: Sequence[Log]) -> Progress:
+    """A tracker knows no total. The console's holds if the two count about alike."""
+    steps = sorted(
+        (console.step or 0, max((log.step or 0 for log in logs if log.tracking), default=0))
+    )
+    is_alike = steps[0] and steps[1] <= _FAR_APART * steps[0]
+    return Progress(
+        max_steps=console.progress.max_steps if is_alike else None, pulse=console.progress.pulse
+    )
 
 
 def _counts_otherwise(console: Log, other: Log) -> bool:
@@ -44,7 +55,12 @@ def _counts_otherwise(console: Log, other: Log) -> bool:
     if verdicts := agreement(console, other):
         return not mostly(verdicts)
     ours, theirs = console.step or 0, other.step or 0
-    return is_retold or max(ours, theirs) > _FAR_APART * (min(ours, theirs) + 1)
+    # A tracker has all that was printed, under names of its own.
+    return (
+        is_retold
+        or bool(other.tracking)
+        or max(ours, theirs) > _FAR_APART * (min(ours, theirs) + 1)
+    )
 
 
 def _pace_of(logs: Sequence[Log]) -> Pace | None:

@@ -172,6 +172,7 @@ class Tracker:
 
     def _file(self, source: TrackedSource) -> list[str]:
         home, adopter = self._jobs.owner_of(source), self._adopter.owners.get(source.key)
+        adopter = adopter or self._tracked.consoles.get(source.key)
         if home and home.tenure is Tenure.STRANGER and not adopter:
             self._owners_due = True
             return self._folders.withdraw(source.key)

@@ -13,6 +13,7 @@ from trainwatch._model.samples import SampleItem, SampleKind
 
 FOLDERS = re.compile(
     r"(?i)(val(idation)?_|eval_|log_|generated_)?(samples?|images|previews?|generations|completions)"
+    r"|results"
 )
 # Elsewhere, numbered images are more likely a dataset.
 _ONLY_SAMPLES = re.compile(r"(?i)(samples?|previews?|generations|completions)\b|_images")
@@ -31,6 +32,7 @@ _NAMES = tuple(
             rf".*__(?P<step>{_COUNT})_\d+",  # ai-toolkit
             rf".*-training-sample-(?P<step>{_COUNT})-\d+-\d+",  # OneTrainer
             rf"(?i)(?!.*compressed$).*?(?<![a-z])(steps?|iter(ation)?)[-_=]?(?P<step>{_COUNT}).*",
+            rf"sample[-_](?P<step>{_COUNT})",
             rf"(?i).*?(?<![a-z])(epoch|ep)[-_=]?(?P<epoch>{_COUNT}).*",
         ),
     )

@@ -58,7 +58,7 @@ def _text_of(value: object) -> str:
         return turns[0][1] if len(turns) == 1 else "\n".join(f"{r}: {text}" for r, text in turns)
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     # Cut only after it is masked, since half a secret may not look like one.
-    shown = mask_text(text[: 2 * _LONGEST_TEXT])
+    shown = mask_text(text[: 2 * _LONGEST_TEXT], is_prose=True)
     return shown if len(shown) <= _LONGEST_TEXT else f"{shown[:_LONGEST_TEXT]}…"
 
 

@@ -20,8 +20,8 @@ from trainwatch._formats.io.failures import GONE, READ_ERRORS, FailedReads
 from trainwatch._formats.io.file_source import sourced
 from trainwatch._formats.io.reader import NotALogError, RereadError
 from trainwatch._formats.source import Claim, ReadContext, SourceOfFiles
-from trainwatch._formats.trackers.history import History, HistoryHints, RunFacts
-from trainwatch._formats.trackers.schema import ReplacedError, Row, RunRows, Schema, StreamCursor
+from trainwatch._formats.trackers.history import HistoryHints, RunFacts, TrackedHistory
+from trainwatch._formats.trackers.schema import ReplacedError, Row, RunRows, Schema, TableCursor
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.log import Log, Provenance
 from trainwatch._model.problem import Problem
@@ -47,7 +47,7 @@ class _StoredRun:
 
     def __init__(self, facts: RunFacts) -> None:
         self.facts, self.hints = facts, HistoryHints()
-        self.history: History | None = None
+        self.history: TrackedHistory | None = None
         self.log: Log | None = None
 
 
@@ -56,7 +56,7 @@ class _Reading:
 
     def __init__(self, schema: Schema, dialects: Dialects, context: ReadContext) -> None:
         self._schema, self._dialects, self._context = schema, dialects, context
-        self._cursors = [StreamCursor(stream) for stream in schema.streams]
+        self._cursors = [TableCursor(stream) for stream in schema.streams]
         self._runs: dict[str, _StoredRun] = {}
         self.unwanted: list[RunFacts] = []
 
@@ -84,7 +84,7 @@ class _Reading:
                 return
         self._refill(database, run_id, run)
 
-    def _follow(self, database: Database, cursor: StreamCursor) -> None:
+    def _follow(self, database: Database, cursor: TableCursor) -> None:
         stream = cursor.stream
         # The plus keeps SQLite on the table's end, and off an index of all of a run's rows.
         known = f"+{stream.run_column} IN (SELECT value FROM json_each(?))"
@@ -105,12 +105,12 @@ class _Reading:
     def _refill(self, database: Database, run_id: str, run: _StoredRun) -> None:
         """Reads one run from its start, as far as the others have been read."""
         while True:
-            run.history = History(self._dialects, run.hints)
+            run.history = TrackedHistory(self._dialects, run.hints)
             run.history.configure(run.facts.settings.values)
             run.rows = self._schema.rows_for(run.history)
             with contextlib.suppress(RereadError):
                 for cursor in (cursor for cursor in self._cursors if cursor.position):
-                    own, stream = StreamCursor(cursor.stream), cursor.stream
+                    own, stream = TableCursor(cursor.stream), cursor.stream
                     condition = f"{stream.run_column} = ? AND rowid <= ?"
                     for rows in own.new_rows(database, condition, run_id, cursor.position):
                         run.rows.add(stream, rows)

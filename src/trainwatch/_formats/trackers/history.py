@@ -36,13 +36,11 @@ class HistoryHints:
     """What one reading found out too late, for the next to start with."""
 
     dialect: EventDialect = _PLAIN
-    # Names that have been seen, and those of them that proved to be no steps.
+    # Names that have been seen, and those that proved to be no steps, or to have none.
     names: set[str] = field(default_factory=set)
     no_steps: set[str] = field(default_factory=set)
     # The names that the job has declared to be steps, that of most metrics first.
     declared: list[str] = field(default_factory=list)
-    # Metrics that begin with several points at step 0, and yet have steps.
-    stepped: set[str] = field(default_factory=set)
 
 
 class RunFacts(NamedTuple):
@@ -61,7 +59,7 @@ class RunFacts(NamedTuple):
         return self.tracking._replace(output_folder=folder)
 
 
-class History:
+class TrackedHistory:
     def __init__(self, dialects: Dialects, hints: HistoryHints) -> None:
         self.draft, self.system, self.hints = LogDraft(), SystemMetrics(), hints
         self._dialects = dialects

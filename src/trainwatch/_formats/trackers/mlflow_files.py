@@ -28,7 +28,7 @@ from trainwatch._formats.source import (
     Whereabouts,
 )
 from trainwatch._formats.trackers import mlflow_runs
-from trainwatch._formats.trackers.history import History, HistoryHints, RunFacts
+from trainwatch._formats.trackers.history import HistoryHints, RunFacts, TrackedHistory
 from trainwatch._formats.trackers.mlflow_runs import (
     NAME_TAG,
     PARENT_TAG,
@@ -171,7 +171,7 @@ class MlflowRunSource(SourceOfFiles):
             self._begin(self._history.hints)
 
     def _begin(self, hints: HistoryHints) -> None:
-        self._history = History(self._dialects, hints)
+        self._history = TrackedHistory(self._dialects, hints)
         self._points = MetricPoints(self._history)
         self._files: dict[str, _MetricFile] = {}
 

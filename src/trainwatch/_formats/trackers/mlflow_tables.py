@@ -13,10 +13,10 @@ import numpy as np
 from trainwatch._formats.settings import FlatSettings
 from trainwatch._formats.source import StoreKind, Whereabouts
 from trainwatch._formats.trackers import mlflow_runs
-from trainwatch._formats.trackers.history import History, RunFacts
+from trainwatch._formats.trackers.history import RunFacts, TrackedHistory
 from trainwatch._formats.trackers.mlflow_runs import NAME_TAG, PARENT_TAG, SCRIPT_TAG, MetricPoints
 from trainwatch._formats.trackers.rows import by_name
-from trainwatch._formats.trackers.schema import Row, Schema, Stream, StreamCursor
+from trainwatch._formats.trackers.schema import GrowingTable, Row, Schema, TableCursor
 from trainwatch._model.log import Log
 from trainwatch._model.run import Tracking
 
@@ -52,11 +52,13 @@ class MlflowTables(Schema):
         ("params", "run_uuid key value"),
         ("tags", "run_uuid key value"),
     )
-    streams = (Stream("metrics", "run_uuid", "key, timestamp, step, iif(is_nan, NULL, value)"),)
+    streams = (
+        GrowingTable("metrics", "run_uuid", "key, timestamp, step, iif(is_nan, NULL, value)"),
+    )
 
     def __init__(self, path: str, columns: Callable[[str], Collection[str]]) -> None:
         super().__init__(path, columns)
-        self._cursor = StreamCursor(Stream("params", "run_uuid", "key, value"))
+        self._cursor = TableCursor(GrowingTable("params", "run_uuid", "key, value"))
         self._parameters = defaultdict[str, dict[str, str]](dict)
         self._settings: dict[str, FlatSettings] = {}
 
@@ -94,15 +96,15 @@ class MlflowTables(Schema):
             found[run_id] = RunFacts(tracking, self._settings[run_id], ending, tuple(places))
         return found
 
-    def rows_for(self, history: History) -> _MlflowRows:
+    def rows_for(self, history: TrackedHistory) -> _MlflowRows:
         return _MlflowRows(history)
 
 
 class _MlflowRows:
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: TrackedHistory) -> None:
         self._points = MetricPoints(history)
 
-    def add(self, stream: Stream, rows: Sequence[Row]) -> None:
+    def add(self, stream: GrowingTable, rows: Sequence[Row]) -> None:
         _, _, names, *columns = zip(*rows, strict=True)
         times, steps = (np.array(column, np.int64) for column in columns[:2])
         values = np.array(columns[2], np.float64)

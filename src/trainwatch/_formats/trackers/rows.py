@@ -12,7 +12,7 @@ import numpy as np
 from trainwatch._formats.io.reader import RereadError
 from trainwatch._formats.tables.table import filled, join
 from trainwatch._formats.trackers import media
-from trainwatch._formats.trackers.history import History
+from trainwatch._formats.trackers.history import TrackedHistory
 from trainwatch._model import roles
 from trainwatch._model.curves import MAX_METRICS, Cells, too_many_metrics
 from trainwatch._model.samples import Place, SampleItem, SampleKind
@@ -67,7 +67,7 @@ class RowBatch:
 class RowHistory:
     """A tracker counts its own calls. Where the records carry the training's step, that is used."""
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: TrackedHistory) -> None:
         self.history = history
         self.axis: str | None = None
         self._has_rows = False

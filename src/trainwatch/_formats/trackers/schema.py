@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from trainwatch._formats.trackers.history import History, RunFacts
+from trainwatch._formats.trackers.history import RunFacts, TrackedHistory
 from trainwatch._model.log import Log
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ Row = tuple[Any, ...]
 _ROWS_AT_ONCE = 20_000
 
 
-class Stream(NamedTuple):
+class GrowingTable(NamedTuple):
     """A table that grows at its end. Each row is given as its id, its run, and `columns`."""
 
     table: str
@@ -28,8 +28,8 @@ class ReplacedError(Exception):
     """The rows that were read are no longer there."""
 
 
-class StreamCursor:
-    def __init__(self, stream: Stream) -> None:
+class TableCursor:
+    def __init__(self, stream: GrowingTable) -> None:
         self.stream = stream
         self._last: Row | None = None
 
@@ -55,7 +55,7 @@ class StreamCursor:
 class RunRows(Protocol):
     """Takes in the rows of one run."""
 
-    def add(self, stream: Stream, rows: Sequence[Row]) -> None: ...
+    def add(self, stream: GrowingTable, rows: Sequence[Row]) -> None: ...
 
     def log(self, facts: RunFacts) -> Log: ...
 
@@ -65,7 +65,7 @@ class Schema(ABC):
     label: str
     # The columns that each table must have.
     tables: Sequence[tuple[str, str]]
-    streams: Sequence[Stream]
+    streams: Sequence[GrowingTable]
 
     def __init__(self, path: str, columns: Callable[[str], Collection[str]]) -> None:
         self.path = path
@@ -80,4 +80,4 @@ class Schema(ABC):
         """By id, without those that are deleted."""
 
     @abstractmethod
-    def rows_for(self, history: History) -> RunRows: ...
+    def rows_for(self, history: TrackedHistory) -> RunRows: ...

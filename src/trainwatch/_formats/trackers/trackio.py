@@ -18,9 +18,9 @@ from trainwatch._formats.saves import entries_of
 from trainwatch._formats.settings import flatten
 from trainwatch._formats.source import MOST_NEARBY, StoreKind, Whereabouts
 from trainwatch._formats.trackers import media
-from trainwatch._formats.trackers.history import History, RunFacts
+from trainwatch._formats.trackers.history import RunFacts, TrackedHistory
 from trainwatch._formats.trackers.rows import RowBatch, RowHistory, by_name
-from trainwatch._formats.trackers.schema import Row, Schema, Stream
+from trainwatch._formats.trackers.schema import GrowingTable, Row, Schema
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.log import Log
 from trainwatch._model.run import Tracking
@@ -39,6 +39,8 @@ WITH RECURSIVE ids(run) AS (
 SELECT run, run_name, timestamp FROM ids, metrics
 WHERE metrics.rowid = (SELECT rowid FROM metrics WHERE {id} = run ORDER BY step LIMIT 1)
 """
+# It puts this before a name that it uses itself, such as `step`.
+_RESERVED = "__"
 _RECORD = "timestamp, CAST(metrics AS BLOB)"
 
 
@@ -67,8 +69,8 @@ class TrackioTables(Schema):
         # Early releases know a run only by its name, and keep no settings.
         self._id = "run_id" if "run_id" in columns(_POINTS) else "run_name"
         self._has_settings = {self._id, "config"} <= set(columns("configs"))
-        self.streams = [Stream(_POINTS, self._id, f"{_RECORD}, step")]
-        self.streams += [Stream(_SYSTEM, self._id, _RECORD)] * (self._id in columns(_SYSTEM))
+        self.streams = [GrowingTable(_POINTS, self._id, f"{_RECORD}, step")]
+        self.streams += [GrowingTable(_SYSTEM, self._id, _RECORD)] * (self._id in columns(_SYSTEM))
         self._settings: dict[str, tuple[object, RunFacts]] = {}
 
     @classmethod
@@ -87,7 +89,7 @@ class TrackioTables(Schema):
             found[run_id] = facts._replace(tracking=tracking)
         return found
 
-    def rows_for(self, history: History) -> _TrackioRows:
+    def rows_for(self, history: TrackedHistory) -> _TrackioRows:
         return _TrackioRows(history, partial(_fetch, self.path))
 
     def _read_settings(self, database: Database) -> None:
@@ -100,15 +102,17 @@ class TrackioTables(Schema):
 
 
 class _TrackioRows:
-    def __init__(self, history: History, fetch: Callable[[int, str], Sequence[SampleItem]]) -> None:
+    def __init__(
+        self, history: TrackedHistory, fetch: Callable[[int, str], Sequence[SampleItem]]
+    ) -> None:
         self._history, self._rows, self._fetch = history, RowHistory(history), fetch
 
-    def add(self, stream: Stream, rows: Sequence[Row]) -> None:
+    def add(self, stream: GrowingTable, rows: Sequence[Row]) -> None:
         ids, _, times, texts, *steps = zip(*rows, strict=True)
         records, batch = self._records(texts), RowBatch()
         names, values = chain.from_iterable(records), chain.from_iterable(map(dict.values, records))
-        for column in by_name(list(names), list(values), list(map(len, records))):
-            batch.add(*column)
+        for name, at, found in by_name(list(names), list(values), list(map(len, records))):
+            batch.add(name.removeprefix(_RESERVED), at, found)
         seconds = np.fromiter(map(_seconds, times), np.float64, len(times))
         if steps:
             self._rows.add(batch, np.array(steps[0], np.int64), seconds, self._fetch, ids)
@@ -136,7 +140,9 @@ def _facts_of(config: Mapping[str, object]) -> RunFacts:
     script = next((word for word in words if word.endswith(".py")), "")
     group, began = str(config.get("_Group") or ""), _seconds(config.get("_Created")) or None
     own = {name: value for name, value in config.items() if not name.startswith("_")}
-    return RunFacts(Tracking("", group=group, began=began, script=script), flatten(own))
+    return RunFacts(
+        Tracking("", group=group, began=began, script=script, command=tuple(words)), flatten(own)
+    )
 
 
 def _seconds(text: Any) -> float:

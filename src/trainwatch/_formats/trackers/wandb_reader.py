@@ -19,7 +19,7 @@ from trainwatch._formats.settings import flatten
 from trainwatch._formats.tables.table import Table, filled
 from trainwatch._formats.trackers import media
 from trainwatch._formats.trackers import wandb_records as records
-from trainwatch._formats.trackers.history import History, HistoryHints, RunFacts
+from trainwatch._formats.trackers.history import HistoryHints, RunFacts, TrackedHistory
 from trainwatch._formats.trackers.rows import RowBatch, RowHistory, by_name
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.launch_span import Ending
@@ -49,7 +49,7 @@ class WandbReader(AppendReader):
 
     def begin(self, again: bool) -> None:
         self._hints = self._hints if again else HistoryHints()
-        self._history = History(self.dialects, self._hints)
+        self._history = TrackedHistory(self.dialects, self._hints)
         self._rows = RowHistory(self._history)
         self._facts = RunFacts(Tracking(""), ending=Ending())
         self._config: dict[str, Any] = {}

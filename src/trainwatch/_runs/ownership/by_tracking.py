@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from trainwatch._discovery.path_rules import is_within
@@ -14,7 +15,7 @@ from trainwatch._model.run import Tracking
 from trainwatch._runs.launches import TOGETHER_SECONDS
 from trainwatch._runs.nearby_stores import folders_above
 from trainwatch._runs.ownership import tracked_jobs
-from trainwatch._runs.ownership.agreement import agreement, mostly
+from trainwatch._runs.ownership.agreement import agreement, mostly, retells
 from trainwatch._runs.ownership.by_process import Attacher, Tie
 from trainwatch._runs.ownership.by_values import are_twins, opening_of
 from trainwatch._runs.ownership.homes import Home, Tenure
@@ -33,6 +34,8 @@ class TrackedRuns:
         self._attacher: Attacher | None = None
         # By the key of each tracker's log.
         self._placements: dict[str, Placement] = {}
+        # For each console that only prints what a tracker's run holds: that run's folder.
+        self.consoles: dict[str, str] = {}
         self._ties: dict[str, Tie] = {}
         self._folders: dict[tuple[Tracking, int], list[str]] = {}
 
@@ -60,13 +63,26 @@ class TrackedRuns:
         for log in logs:
             (by_id[log.provenance.format, log.tracking.id] if log.tracking else others).append(log)
         bundles = [Bundle(found) for found in by_id.values()]
-        before, self._placements = self._placements, {}
+        before, consoles = self._placements, self.consoles
+        self._placements, self.consoles = {}, {}
         if bundles and self._attacher:
             self._ties |= tracked_jobs.ties_of(bundles, self._attacher)
             self._place(
                 sorted(bundles, key=lambda b: (b.began, b.key)), _Neighbours(others, owners)
             )
-        return {key for key, now in self._placements.items() if before.get(key) != now}
+            self._place_consoles(bundles, [log for log in others if log.key not in owners])
+        moved = {key for key, now in self._placements.items() if before.get(key) != now}
+        return moved | {key for key, _ in consoles.items() ^ self.consoles.items()}
+
+    def _place_consoles(self, bundles: list[Bundle], logs: list[Log]) -> None:
+        """Both end with their job, and a job that is run again repeats its values."""
+        loose = (log for log in logs if log.traits.is_console and log.series and not log.job)
+        for console in (log for log in loose if not log.provenance.attached):
+            apart = ((abs(log.written - console.written), log) for b in bundles for log in b.logs)
+            near = sorted((pair for pair in apart if pair[0] < TOGETHER_SECONDS), key=itemgetter(0))
+            told = next((log for _, log in near if retells(console, log)), None)
+            if told and (folder := self._placements[told.key].folder):
+                self.consoles[console.key] = folder
 
     def _place(self, bundles: list[Bundle], neighbours: _Neighbours) -> None:
         claims = defaultdict[tuple[str, str], list[Bundle]](list)

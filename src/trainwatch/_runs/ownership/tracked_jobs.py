@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
+from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Log
 from trainwatch._model.run import Tracking
 from trainwatch._runs.ownership.by_process import Attacher, Tie
+from trainwatch._system.command_lines import read_command
 from trainwatch._system.jobs import RunningJob
 
 
@@ -65,9 +67,12 @@ def _fit(job: RunningJob, bundle: Bundle) -> int:
     folder = os.path.realpath(os.path.join(job.folder, tracking.output_folder))
     if tracking.output_folder and job.command.output_folders and folder not in job.command.folders:
         return -int(not any(folder.startswith(own) for own in job.command.output_folders))
+    typed = read_command(tracking.command, job.folder) if tracking.command else None
+    # It is recorded with no quotes, so only the flags' names can be trusted.
+    if typed and not job.command.is_launcher and typed.settings.keys() != told.keys():
+        return -1
     same = sum(config.get(name) == value for name, value in told.items())
-    signs = (
-        os.path.basename(tracking.script) in job.typed_names,
-        tracking.working_folder == job.folder,
-    )
-    return same + sum(signs) if same or any(signs) or job.command.says_training else -1
+    is_here = tracking.working_folder == job.folder
+    if bundle.latest.ending != Ending() and not is_here:
+        return -1  # Its own job may have gone, and left it to any of the same name.
+    return same + is_here + (os.path.basename(tracking.script) in job.typed_names) or -1

@@ -23,7 +23,7 @@ from trainwatch._tui.session import Badge, Session, badge_for
 from trainwatch._tui.views.base import ListView
 
 _RANK = "vs first"
-_LEAST_CHART, _WIDEST_IN_FULL = 8, 40
+_LEAST_CHART, _WIDEST_IN_FULL, _ROOM_FOR_WORDS = 8, 40, 90
 
 
 class _Row(NamedTuple):
@@ -152,7 +152,7 @@ class CompareView(ListView):
         self, order: list[Contender], by: Yardstick, badges: dict[Contender, Badge], width: int
     ) -> list[Line]:
         board = Board(order, by, self.session.clock(), *[_WIDEST_IN_FULL] * self._settings_only)
-        board.choose_settings([row.one for row in self._rows])
+        board.choose_settings([row.one for row in self._rows] if self._settings_only else order)
         headings = [Heading(" "), Heading(" "), *board.headings]
         rows = [
             [
@@ -162,6 +162,10 @@ class CompareView(ListView):
             ]
             for row in self._rows
         ]
+        if width < _ROOM_FOR_WORDS:
+            at = [heading.title for heading in headings].index("status")
+            headings[at] = Heading("")
+            rows = [[*row[:at], (row[at][0][:1], row[at][1]), *row[at + 1 :]] for row in rows]
         first = len(headings) - len(board.settings) - 1
         if self._settings_only:
             self._first_setting = max(min(self._first_setting, len(board.settings) - 1), 0)
@@ -174,7 +178,7 @@ class CompareView(ListView):
         self._sorts = [
             n
             for at, n in enumerate(names)
-            if (at > 1 and n != "n" and any(r[at][0] for r in rows)) or n == _RANK
+            if (at > 1 and n not in ("n", "") and any(r[at][0] for r in rows)) or n == _RANK
         ]
         if self._sort in names and (self._sort != _RANK or self._reversed):
             at = names.index(self._sort)

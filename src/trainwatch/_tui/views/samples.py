@@ -25,7 +25,7 @@ _COLOURS = ("c3", "c1", "c0", "c2", "c5")
 _KIND_WORDS = {"image": "image", "text": " text", "histogram": " hist"}
 _NONE = (
     "This run has no samples. They come from the images, text and histograms in TensorBoard events "
-    "and in W&B, MLflow or trackio runs; from a folder such as samples/ in the output folder; from "
+    "and in W&B, MLflow or trackio runs; from files such as samples/step_100.png; from "
     "text in a JSON Lines log; and from TRL with --log_completions."
 )
 
