@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from trainwatch._demo.jobs import Job
 from trainwatch._demo.stage import SECONDS_PER_STEP, set_up
 
 HERE = Path(__file__).resolve().parent
@@ -28,7 +29,6 @@ SHOTS = {
     "steps": (WIDE, "n 3 : '1101' enter"),
     "checkpoints": (WIDE, "n n 4"),
     "alerts": (WIDE, "n n n 5"),
-    "compare": ((140, 24), "6 space j space"),
     "details": ((140, 24), "p p 7"),
     "samples": ((140, 24), "/ 'sdxl' enter 8 : '400' enter enter"),
     "help": (WIDE, "?"),
@@ -67,6 +67,22 @@ async def take(root):
             save(screen, name, "trainwatch --demo")
 
 
+async def take_sweep(root):
+    """Simulated too: four learning rates with three seeds each, of which one rate has finished."""
+    for rate, floor, step in (
+        (3e-5, 1.5, 1000),
+        (1e-4, 0.95, 1000),
+        (3e-4, 0.62, 2000),
+        (1e-3, 0.5, 1000),
+    ):
+        for seed in range(3):
+            job = Job(f"lr{rate}_seed{seed}", rate, 16, 2000, step, floor + seed * (1 + seed) / 90)
+            job.advance(root, step, NOW, 8 * SECONDS_PER_STEP)
+    async with opened(root, (140, 36), Clock(), simulated=True) as screen:
+        await screen.press("6 g enter")
+        save(screen, "compare", "trainwatch sweep")
+
+
 async def take_job(folder):
     """Any other job that is running would be in the picture too."""
     shutil.copy(HERE / "train.py", folder)
@@ -90,7 +106,7 @@ def save(screen, name, title):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(prefix="simulated-") as folder:
-        for part, taker in (("runs", take), ("spirals", take_job)):
+        for part, taker in (("runs", take), ("sweep", take_sweep), ("spirals", take_job)):
             (Path(folder) / part).mkdir()
             os.chdir(Path(folder) / part)
             asyncio.run(taker(Path.cwd()))

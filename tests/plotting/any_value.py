@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from trainwatch._model.series import Series
 from trainwatch._plotting import chart
 from trainwatch._plotting.smoothing import LEVELS
-from trainwatch._plotting.sparkline import sparkline
+from trainwatch._plotting.sparkline import Sparklines
 from trainwatch._text.spans import width_of
 
 ODD = [
@@ -48,6 +48,8 @@ LOOKS = st.builds(
     clip=st.booleans(),
     span=st.none() | st.tuples(STEP, STEP).map(sorted).map(tuple),
     cursor=st.none() | STEP,
+    focus=st.none()
+    | st.lists(st.floats(-1e300, 1e300), min_size=2, max_size=2, unique=True).map(sorted),
 )
 
 
@@ -61,7 +63,8 @@ def every_chart_fills_its_box(shown, look, size):
     marks = [chart.Mark(shown[0].series.last.step, "★", "good", 1e308)]
     lines = chart.draw(shown, marks, look, size, [("title", "")]).lines
     assert [width_of(line) for line in lines] == [size[0]] * size[1]
-    assert 0 < len(sparkline(shown[0].series, 6)) <= 6
+    (sparklines := Sparklines(6)).take({(sketched := shown[0].series): "x"})
+    assert 0 < len(sparklines.of(sketched)) <= 6
 
 
 if __name__ == "__main__":

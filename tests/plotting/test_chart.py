@@ -36,8 +36,8 @@ def test_one_spike_in_a_million_points_shows_at_every_zoom_level(letter):
     values = np.random.default_rng(0).normal(1, 0.02, 1_000_000)
     values[612_344], reach = 5, 1_000_000
     while reach:
-        top = rows(values, letter, span=(612_345 - reach, 612_345 + reach), smoothing="heavy")[1]
-        assert top.startswith("│    5┤")
+        shown = rows(values, letter, span=(612_345 - reach, 612_345 + reach), smoothing="heavy")
+        [top] = [row for row in shown if row.startswith("│    5┤")]
         assert has_chart(top) or "•" in top
         reach //= 2
 

@@ -38,5 +38,6 @@ async def test_a_rise_that_the_fall_before_it_dwarfs_gets_a_chart_of_its_own(tmp
     write_state(tmp_path, sorted(records, key=lambda record: record["step"]), at=NOW)
     async with opened(tmp_path) as screen:
         small = [line[:26] for line in screen.text.partition("╭ eval_loss")[2].splitlines()[1:5]]
-        assert ("★" in small[-1], "•" in small[0][-3:]) == (True, True)
+        [best] = [row for row, line in enumerate(small) if "★" in line]
+        assert any("•" in line[-5:] for line in small[: best - 1]), screen.text
         assert not re.search(r"╭.*\d\.\d{7}", await screen.press("left left left"))

@@ -47,7 +47,8 @@ class RunBuilder:
         # Until the runs are named together, a run's name is what its writer calls it.
         name = jobs[-1].name if logs[0].provenance.lodger else logs[0].run_id or ""
         run = Run(key, name, Path(path), series, step=step, aliases=tuple(aliases))
-        totals = (part.log.progress.max_steps for part in newest_first(leading))
+        stepless = [part for part in current if part.log.step is None]
+        totals = (part.log.progress.max_steps for part in newest_first(leading) + stepless)
         total = next(filter(None, totals), None)
         total = total if total and (step or 0) <= total + 1 else None  # else it counts other things
         tails = (part.log.printout.tail for part in newest_first(parts))

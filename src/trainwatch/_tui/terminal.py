@@ -18,7 +18,7 @@ def title(text: str) -> str:
 
 
 def through_tmux(sequence: str) -> str:
-    """tmux passes a wrapped sequence on to the real terminal, if `allow-passthrough` is on."""
+    """tmux passes a wrapped sequence on to the real terminal, if `allow-passthrough` lets it."""
     wrapped = sequence.replace("\x1b", "\x1b\x1b")
     return f"\x1bPtmux;{wrapped}\x1b\\" if os.environ.get("TMUX") else sequence
 

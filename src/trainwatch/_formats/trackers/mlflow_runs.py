@@ -91,7 +91,8 @@ class MetricPoints:
     def _taken(self, name: str, times: Ints, steps: Ints, values: Floats) -> Points | None:
         course, hints = self._courses[name], self._history.hints
         if course.held:
-            times, steps, values = map(np.append, course.held, (times, steps, values))
+            times, steps = np.append(course.held[0], times), np.append(course.held[1], steps)
+            values = np.append(course.held[2], values)
         if (times[0], steps[0]) < course.latest:
             raise RereadError  # Asynchronous logging delivers out of order.
         before_last = steps[-2] if len(steps) > 1 else course.latest[1]

@@ -86,9 +86,13 @@ class WandbReader(AppendReader):
     def _take_facts(self, found: Any) -> None:
         tracking, ending = self._facts.tracking, self._facts.ending
         for run in found.run:
-            began = tracking.began or records.seconds_of(run.start_time) or None
-            told = {"id": run.run_id, "name": run.name, "project": run.project, "group": run.group}
-            tracking = tracking._replace(began=began, **{k: str(v) for k, v in told.items() if v})
+            tracking = tracking._replace(
+                id=str(run.run_id or tracking.id),
+                name=str(run.name or tracking.name),
+                project=str(run.project or tracking.project),
+                group=str(run.group or tracking.group),
+                began=tracking.began or records.seconds_of(run.start_time) or None,
+            )
         for environment in found.environment:
             tracking = tracking._replace(script=str(environment.program) or tracking.script)
         for end in found.exit:
