@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # The checks install with --no-compile, since Python compiling what is used is much quicker.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run check check-trainer check-install bench fuzz screenshots pins
+.PHONY: run check check-cluster check-trainer check-install bench fuzz screenshots pins
 
 run: $(VENV)/.run
 	$(BIN)/trainwatch $(if $(DIR),"$(DIR)",--demo)
@@ -20,6 +20,9 @@ check: $(VENV)/.dev
 
 check-trainer: $(VENV)/.dev .venv-trainer/.trackers .venv-old-trackers/.ready
 	$(BIN)/pytest --quiet tests/trainer
+
+check-cluster: $(VENV)/.dev
+	$(BIN)/pytest --quiet tests/cluster
 
 check-install: $(VENV)/.dev
 	$(BIN)/pytest --quiet tests/install

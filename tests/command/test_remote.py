@@ -1,8 +1,5 @@
 """Over a real SSH connection on loopback, and inside tmux."""
 
-import getpass
-import os
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -12,55 +9,15 @@ import pytest
 
 from support.panes import program
 from support.runs import history, save
+from support.ssh import sshd
 from support.terminal import TRAINWATCH, Terminal, has_chart
 
 
 @pytest.fixture
 def ssh(tmp_path_factory):
-    """Starts a server for the test, and gives the command that logs in to it."""
-    sshd, keys = program("sshd"), tmp_path_factory.mktemp("ssh")
-    for name in ("host", "user"):
-        subprocess.run(
-            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", keys / name], check=True
-        )
-    with socket.socket() as spare:
-        spare.bind(("127.0.0.1", 0))
-        port = spare.getsockname()[1]
-    settings = (
-        f"ListenAddress 127.0.0.1:{port}",
-        f"HostKey {keys}/host",
-        f"AuthorizedKeysFile {keys}/user.pub",
-        "StrictModes no",
-        "PidFile none",
-        "PasswordAuthentication no",
-    )
-    (keys / "config").write_text("\n".join(settings))
-    (keys / "known").write_text(f"[127.0.0.1]:{port} {(keys / 'host.pub').read_text()}")
-    if os.getuid() == 0:
-        os.makedirs("/run/sshd", exist_ok=True)
-    with subprocess.Popen(
-        [sshd, "-D", "-e", "-f", keys / "config"], stderr=subprocess.PIPE
-    ) as server:
-        assert any(b"listening" in line for line in server.stderr)
-        options = [
-            "-F",
-            "none",
-            "-o",
-            f"UserKnownHostsFile={keys}/known",
-            "-o",
-            "IdentitiesOnly=yes",
-        ]
-        yield [
-            "ssh",
-            "-tt",
-            *options,
-            "-i",
-            keys / "user",
-            "-p",
-            port,
-            f"{getpass.getuser()}@127.0.0.1",
-        ]
-        server.terminate()
+    """The command that logs in to a server of the test's own."""
+    with sshd(tmp_path_factory.mktemp("ssh")) as server:
+        yield [server.folder / "bin" / "ssh", "-tt", "gpu1"]
 
 
 @contextmanager

@@ -37,7 +37,7 @@ def groups_of(runs: Sequence[Run], by: str | None = None) -> list[Group]:
 
 
 def stem_of(run: Run) -> str:
-    return _SEED_IN_NAME.sub("", run.name).strip("-_/,. ")
+    return _SEED_IN_NAME.sub("", run.name.removeprefix(run.located(""))).strip("-_/,. ")
 
 
 def _seed_of(run: Run) -> tuple[str, ...]:
@@ -66,7 +66,7 @@ def _with_distinct_seeds(runs: list[Run]) -> list[list[Run]]:
         return len(set(map(_seed_of, own))) == len(own)
 
     # A tracker's names say nothing. Others must be alike but for their numbers.
-    alike = _buckets(runs, lambda run: "" if run.title else re.sub(r"[\d.]+", "", run.name))
+    alike = _buckets(runs, lambda run: "" if run.title else re.sub(r"[\d.]+", "", stem_of(run)))
     split = ([own] if are_distinct(own) else _buckets(own, shape) for own in alike)
     return [own for parts in split for own in parts if are_distinct(own)]
 

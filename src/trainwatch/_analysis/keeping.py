@@ -17,6 +17,10 @@ class Fate(NamedTuple):
     keep: bool
     reason: str
 
+    @property
+    def place(self) -> str:
+        return self.run.located(self.place)
+
 
 def best_saved(run: Run) -> Checkpoint | None:
     """The best of those that are whole and on disk."""
@@ -29,10 +33,10 @@ def best_saved(run: Run) -> Checkpoint | None:
 def fates_of(runs: Sequence[Run]) -> list[Fate]:
     """Runs in one folder list the same checkpoints. One is spare only if it is so for all."""
     fates = [fate for run in runs for fate in _fates(run)]
-    kept = {fate.checkpoint.path for fate in fates if fate.keep}
+    kept = {fate.place for fate in fates if fate.keep}
     return [
         fate._replace(keep=True, reason="another run needs it")
-        if not fate.keep and fate.checkpoint.path in kept
+        if not fate.keep and fate.place in kept
         else fate
         for fate in fates
     ]
@@ -40,9 +44,7 @@ def fates_of(runs: Sequence[Run]) -> list[Fate]:
 
 def total_bytes(fates: Sequence[Fate], only_spare: bool = False) -> int:
     return sum(
-        {
-            f.checkpoint.path: f.checkpoint.bytes or 0 for f in fates if not (only_spare and f.keep)
-        }.values()
+        {f.place: f.checkpoint.bytes or 0 for f in fates if not (only_spare and f.keep)}.values()
     )
 
 

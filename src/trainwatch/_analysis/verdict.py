@@ -32,6 +32,9 @@ def verdict_of(run: Run, with_note: bool = True) -> Verdict:
         others = sum(other.loud for other in run.active_alerts) - 1
         more = f" (+{others} more)" if others else ""
         return Verdict(alert.severity, f"{alert.title}: {alert.message}{more}{history}")
+    if run.status == "queued" and run.job:
+        why = f": {run.job.reason}" if run.job.reason else ""
+        return Verdict(None, f"Its job is {run.job.state}{why}.{history}")
     if not run.series:
         return Verdict(
             None, "No metrics were logged." if run.ended else "No metrics have been read yet."
@@ -62,6 +65,8 @@ def _trends(run: Run) -> list[Trend]:
 
 def _doubt(run: Run, trends: list[Trend]) -> str | None:
     """Why a run with no warning still gets no tick."""
+    if run.is_cut_off:
+        return f"There is no link to {run.host}. When last heard"
     if run.status in ("failed", "stalled"):  # its rule is muted
         return f"The run has {run.status}"
     if run.muted_alerts:

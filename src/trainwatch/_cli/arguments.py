@@ -41,12 +41,13 @@ def parser() -> argparse.ArgumentParser:
         "paths",
         nargs="*",
         metavar="PATH",
-        help="a run, a folder of runs, a checkpoint or a file (default: ., or else your jobs)",
+        help="a run, a folder of runs, a checkpoint or a file, here or as HOST:PATH "
+        "(default: ., or else your jobs)",
     )
     add(
         "--jobs",
         action="store_true",
-        help="instead of PATH: all your training jobs on this machine",
+        help="instead of PATH: all your training jobs, on this machine and in Slurm",
     )
     add("--version", action="version", version=f"trainwatch {__version__}")
     add = top.add_argument_group("instead of the monitor").add_argument
@@ -70,6 +71,8 @@ def parser() -> argparse.ArgumentParser:
         action="store_true",
         help="print events until every run has ended; exit like --check",
     )
+    add("--stay", action="store_true", help="with --follow: go on until interrupted")
+    add("--stream", action="store_true", help=argparse.SUPPRESS)
     add = top.add_argument_group("alerts").add_argument
     add(
         "--alert", action="append", default=[], metavar="EXPR", help="warn on, say, 'eval_loss > 2'"
@@ -112,6 +115,7 @@ def parser() -> argparse.ArgumentParser:
         metavar="TARGET",
         help="the job's tmux pane, if it is not found",
     )
+    add("--remote-command", metavar="CMD", help="how to start trainwatch on a HOST")
     add("--poll", type=seconds, metavar="SECONDS", help="check this often, without file events")
     add("--ascii", action="store_true", help="draw with ASCII only")
     add("--demo", action="store_true", help="watch simulated runs")
@@ -132,6 +136,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     )
     if sum(map(bool, modes)) > 1:
         top.error("choose one of --once/--json/--check, --export, --print and --follow")
+    if found.stay and not found.follow:
+        top.error("--stay goes with --follow")
     if found.brief and not found.json:
         top.error("--brief goes with --json")
     if found.export not in (None, "-") and not found.export.lower().endswith(_EXPORTS):

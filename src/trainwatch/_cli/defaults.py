@@ -17,7 +17,7 @@ import platformdirs
 
 VERSION = 1
 _LISTS = ("alert", "mute", "notify", "on-alert")
-_SINGLE = ("best", "group-by", "poll", "stall-after")
+_SINGLE = ("best", "group-by", "poll", "remote-command", "stall-after")
 _SWITCHES = ("ascii",)
 
 

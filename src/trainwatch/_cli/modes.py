@@ -9,10 +9,11 @@ import signal
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from trainwatch._analysis.groups import NO_GROUPS
+from trainwatch._cli.hosts import feeds_for, log_in
 from trainwatch._cli.options import UsageError, options_of, parsed
 from trainwatch._cli.output import Output, needs_ascii, replace_closed_streams
 from trainwatch._model.problem import ProblemKind
@@ -21,6 +22,7 @@ from trainwatch._monitor.options import Options
 from trainwatch._monitor.pipeline import read_once
 
 if TYPE_CHECKING:
+    from trainwatch._remote.feed import Feed
     from trainwatch._reports.notify import Notifier
 
 FINE, ALERT, USAGE = 0, 1, 2
@@ -29,6 +31,11 @@ _PARTING_SECONDS = 20.0
 
 def run(arguments: Namespace) -> int:
     replace_closed_streams()
+    if arguments.stream:
+        from trainwatch._cli.serving import Server
+
+        _collect_from_here_on()
+        return Server().serve()
     output = Output(arguments.ascii or needs_ascii())
     try:
         mode = _mode(arguments)
@@ -40,7 +47,10 @@ def run(arguments: Namespace) -> int:
 
                 signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
                 options = options._replace(paths=(cleanup.enter_context(running_demo()),))
-            code = mode(arguments, options, output)
+            feeds = feeds_for(options, is_live=mode is not _report)
+            for feed in feeds:
+                cleanup.callback(feed.stop)
+            code = mode(arguments, options, feeds, output)
         with contextlib.suppress(OSError):  # the terminal may be gone
             sys.stdout.flush()
         return USAGE if output.unwritable and code == FINE else code
@@ -53,7 +63,7 @@ def run(arguments: Namespace) -> int:
         return 128 + signal.SIGINT
 
 
-def _mode(arguments: Namespace) -> Callable[[Namespace, Options, Output], int]:
+def _mode(arguments: Namespace) -> Callable[[Namespace, Options, Sequence[Feed], Output], int]:
     if arguments.follow:
         return _follow
     asked = (
@@ -92,18 +102,24 @@ def _missing(options: Options, output: Output) -> list[str]:
     return missing
 
 
-def _report(arguments: Namespace, options: Options, output: Output) -> int:
+def _report(arguments: Namespace, options: Options, feeds: Sequence[Feed], output: Output) -> int:
     if arguments.on_alert or arguments.notify:
         raise UsageError("--on-alert and --notify need a terminal, or --follow")
     _collect_from_here_on()
-    snapshot, missing = read_once(options), _missing(options, output)
+    log_in(feeds, options, waits=True)
+    snapshot, missing = read_once(options, feeds), _missing(options, output)
     for problem in snapshot.problems:
-        if problem.kind is not ProblemKind.MISSING:
+        if problem.kind is not ProblemKind.MISSING or not os.path.isabs(problem.path):
             output.warn(str(problem))
-    if not snapshot.runs and not snapshot.problems and not missing:
+        missing += [problem.path] * (problem.kind in (ProblemKind.MISSING, ProblemKind.UNREACHABLE))
+    if (
+        not snapshot.runs
+        and not missing
+        and all(p.kind is ProblemKind.NO_SCHEDULER for p in snapshot.problems)
+    ):
         from trainwatch._reports.phrases import LOOKED_FOR, NO_JOBS
 
-        where = ", ".join(options.paths or options.panes)
+        where = ", ".join(arguments.paths or options.paths or options.panes)
         output.warn(NO_JOBS if options.jobs else f"{where}: no run found; looked for {LOOKED_FOR}")
     if not snapshot.runs:
         return USAGE
@@ -133,7 +149,7 @@ def _report(arguments: Namespace, options: Options, output: Output) -> int:
     return USAGE if missing else _verdict(snapshot) if arguments.check else FINE
 
 
-def _follow(arguments: Namespace, options: Options, output: Output) -> int:
+def _follow(arguments: Namespace, options: Options, feeds: Sequence[Feed], output: Output) -> int:
     from trainwatch._monitor.live import Monitor
     from trainwatch._reports.follow import follow
     from trainwatch._reports.notify import TIMEOUT_SECONDS
@@ -153,19 +169,22 @@ def _follow(arguments: Namespace, options: Options, output: Output) -> int:
 
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, terminate)
-    snapshot = follow(Monitor(options), notifier, output.say, output.warn, unheard)
+    log_in(feeds, options)
+    monitor = Monitor(options, feeds)
+    snapshot = follow(monitor, notifier, output.say, output.warn, unheard, arguments.stay)
     notifier.close(TIMEOUT_SECONDS + 5, patient=True)
     # Of a path that was never there it has said nothing yet, since it might have appeared.
     _missing(options, output)
     return _verdict(snapshot)
 
 
-def _monitor(arguments: Namespace, options: Options, output: Output) -> int:
+def _monitor(arguments: Namespace, options: Options, feeds: Sequence[Feed], output: Output) -> int:
     from trainwatch._monitor.live import Monitor
     from trainwatch._tui.launch import show
 
     options = options._replace(jobs_if_no_run=options.paths == (".",) and not arguments.paths)
-    notifier, monitor = _notifier(arguments, output), Monitor(options)
+    notifier, monitor = _notifier(arguments, output), Monitor(options, feeds)
+    log_in(feeds, options)
     _collect_from_here_on()
     code = show(monitor, notifier, options, ascii_only=output.ascii_only, simulated=arguments.demo)
     notifier.on_trouble = output.warn

@@ -22,8 +22,8 @@ def print_checkpoints(runs: Sequence[Run], which: str, output: Output) -> None:
         paths = _spare(runs)
     else:
         choose = keeping.best_saved if which == "best" else advisor.to_resume_from
-        chosen = (choose(one.runs[0]) for one in ranked(runs, yardstick_for(runs)))
-        paths = [saved.path for saved in chosen if saved]
+        order = (one.runs[0] for one in ranked(runs, yardstick_for(runs)))
+        paths = [run.located(saved.path) for run in order if (saved := choose(run))]
     if not paths and which != "spare":
         lacking = "that has a score" if which == "best" else "that is sound and can be resumed from"
         raise UsageError(f"there is no complete checkpoint {lacking}")
@@ -41,8 +41,8 @@ def print_checkpoints(runs: Sequence[Run], which: str, output: Output) -> None:
 def _spare(runs: Sequence[Run]) -> list[str]:
     """Not one that a kept checkpoint is a link to."""
     fates = [fate for fate in keeping.fates_of(runs) if fate.checkpoint.exists]
-    needed = {os.path.realpath(fate.checkpoint.path) for fate in fates if fate.keep}
-    return [f.checkpoint.path for f in fates if os.path.realpath(f.checkpoint.path) not in needed]
+    needed = {os.path.realpath(fate.place) for fate in fates if fate.keep}
+    return [f.place for f in fates if os.path.realpath(f.place) not in needed]
 
 
 def write_export(runs: Sequence[Run], target: str, group_by: str | None, output: Output) -> None:

@@ -18,6 +18,8 @@ class ProblemKind(Enum):
     # A flag names a metric that one run lacks, and one that every run has ended without.
     ABSENT_METRIC = auto()
     UNKNOWN_METRIC = auto()
+    UNREACHABLE = auto()
+    NO_SCHEDULER = auto()
     # An exception that nothing foresaw: a fault of ours.
     INTERNAL = auto()
 

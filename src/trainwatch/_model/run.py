@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Literal, NamedTuple, TypeVar
 
 from trainwatch._model.launch_span import LaunchSpan
@@ -24,7 +25,7 @@ from trainwatch._model.series import Series
 from trainwatch._model.training import Training, featured_in, objective_of, training_of
 from trainwatch._model.traits import Traits
 
-Status = Literal["running", "stalled", "silent", "stopped", "failed", "finished"]
+Status = Literal["queued", "running", "stalled", "silent", "stopped", "failed", "finished"]
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
 _T = TypeVar("_T")
@@ -53,6 +54,29 @@ class Tracking(NamedTuple):
     working_folder: str = ""
     script: str = ""
     command: tuple[str, ...] = ()
+
+
+class Allocation(NamedTuple):
+    """A run's job, as its scheduler tells of it."""
+
+    scheduler: str
+    id: str
+    # The scheduler's own word, in lower case.
+    state: str
+    # It is running, or is yet to.
+    is_active: bool
+    node: str = ""
+    # Why it waits.
+    reason: str = ""
+    # When its time limit comes, on our own clock.
+    ends: float | None = None
+    # It is set to be requeued, or another job waits to carry on from it.
+    goes_on: bool = False
+    # This very process runs in it.
+    holds_us: bool = False
+
+    def seconds_left(self, now: float) -> float | None:
+        return None if self.ends is None else max(self.ends - now, 0.0)
 
 
 class Alert(NamedTuple):
@@ -211,6 +235,11 @@ class Run:
     tracking: Tracking | None = None
     # What it is called, if its path says too little.
     title: str = ""
+    job: Allocation | None = None
+    # None on this machine.
+    host: str | None = None
+    # The link to its host is down, so all this is as it was last heard.
+    is_cut_off: bool = False
     # Its other logs' keys. It may have gone by one of them, before it had all its logs.
     aliases: tuple[str, ...] = ()
     failure: Failure | None = None
@@ -310,7 +339,11 @@ class Run:
 
     @property
     def ended(self) -> bool:
-        return self.status not in ("running", "stalled", "silent")
+        return self.status not in ("queued", "running", "stalled", "silent")
+
+    def located(self, path: object) -> str:
+        """One of its paths, as scp would spell it."""
+        return f"{self.host}:{path}" if self.host else str(path)
 
     @property
     def public_status(self) -> str:
@@ -364,5 +397,15 @@ class Snapshot(NamedTuple):
     gpus: tuple[Gpu, ...] = ()
     # The runs are those of the user's running jobs, wherever they are.
     shows_jobs: bool = False
-    # On each disk that holds checkpoints.
-    free_bytes: tuple[int, ...] = ()
+    # On each disk that holds checkpoints, by its host and its device.
+    free_bytes: Mapping[tuple[str | None, int | None], int] = MappingProxyType({})
+    # Hosts whose runs are still on their way. None is this one, until its scheduler has answered.
+    awaited: tuple[str | None, ...] = ()
+    far_gpus: Mapping[str, tuple[Gpu, ...]] = MappingProxyType({})
+
+    @property
+    def is_whole(self) -> bool:
+        return self.complete and not self.awaited
+
+    def gpus_of(self, run: Run) -> tuple[Gpu, ...]:
+        return self.far_gpus.get(run.host, ()) if run.host else self.gpus

@@ -45,7 +45,8 @@ class EventFinder:
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
         self._known: dict[str, _Known] = {}
-        self._started = False
+        # The hosts whose runs have all been seen once.
+        self._heard: set[str | None] = set()
         self._began = clock()
         # Each run as it first showed, while others were still being read.
         self._glimpsed: dict[str, Run] = {}
@@ -61,6 +62,9 @@ class EventFinder:
         found: list[Event] = []
         for run in snapshot.runs:
             held = run.entry_in(self._known)
+            if run.host in snapshot.awaited and run.host not in self._heard:
+                self._glimpsed.setdefault(run.key, run)
+                continue
             if held and held.run is run:
                 known[run.key] = held
                 continue
@@ -68,9 +72,10 @@ class EventFinder:
             own = self._of_alerts(run, held, episodes)
             if held is None or held.status != run.status:
                 own.append(Event("end" if run.ended else "status", run))
-            found += own if self._started else map(self._at_the_start, own)
+            found += own if run.host in self._heard else map(self._at_the_start, own)
             known[run.key] = _Known(run, run.status, episodes)
-        self._known, self._started, self._glimpsed = known, True, {}
+        self._heard |= {None, *(run.host for run in snapshot.runs)}.difference(snapshot.awaited)
+        self._known, self._glimpsed = known, self._glimpsed if snapshot.awaited else {}
         return [event._replace(time=self._clock()) for event in found]
 
     def _at_the_start(self, event: Event) -> Event:

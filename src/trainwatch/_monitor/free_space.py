@@ -15,13 +15,13 @@ class FreeSpace:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._state: object = None
-        self._free: tuple[int, ...] = ()
+        self._free: dict[tuple[str | None, int | None], int] = {}
 
-    def where_saved(self, runs: Sequence[Run]) -> tuple[int, ...]:
+    def where_saved(self, runs: Sequence[Run]) -> dict[tuple[str | None, int | None], int]:
         """It looks again whenever a checkpoint has come or gone."""
         state = sum(len(run.checkpoints) for run in runs), self._clock() // _SECONDS_BETWEEN_LOOKS
         if state != self._state:
             folders = {run.device: str(run.path) for run in runs if run.checkpoints}
-            measured = map(disks.free_bytes, folders.values())
-            self._state, self._free = state, tuple(free for free in measured if free is not None)
+            measured = ((device, disks.free_bytes(path)) for device, path in folders.items())
+            self._state, self._free = state, {(None, d): n for d, n in measured if n is not None}
         return self._free

@@ -5,13 +5,17 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from trainwatch._discovery.file_events import Watcher
 from trainwatch._model.run import Gpu, Loading, Snapshot
 from trainwatch._monitor.options import Options
 from trainwatch._monitor.pipeline import Pipeline
 from trainwatch._system.gpus import GpuSampler
+
+if TYPE_CHECKING:
+    from trainwatch._remote.feed import Feed
 
 POLL_SECONDS = 1.0
 # With this many runs, polls come half as often.
@@ -34,7 +38,7 @@ class _StoppedError(BaseException):
 class Monitor:
     """Only this thread touches files, so that a hung read freezes nothing else."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, feeds: Sequence[Feed] = ()) -> None:
         self.snapshot = Snapshot(loading=Loading("Looking for runs", None))
         self.failure: BaseException | None = None
         self.on_change: Callable[[], None] = lambda: None
@@ -42,9 +46,14 @@ class Monitor:
         self.may_read = threading.Event()
         self.may_read.set()
         self._options = options
-        self._pipeline = Pipeline(options, live=True, progress=self._progress)
+        self._pipeline = Pipeline(options, live=True, progress=self._progress, feeds=feeds)
         self._watcher = Watcher(self._notice)
         self._wake, self._stopped = threading.Event(), threading.Event()
+        self._pipeline.tracker.scheduler.on_change = self._poll_now
+        for feed in feeds:
+            feed.on_change = self._wake.set
+        self._is_poll_due = False
+        self._shown: object = None
         self._lock = threading.Lock()
         self._noticed: set[str] = set()
         self._gpus: tuple[Gpu, ...] = ()
@@ -71,6 +80,10 @@ class Monitor:
             self._noticed |= paths
         self._wake.set()
 
+    def _poll_now(self) -> None:
+        self._is_poll_due = True
+        self._wake.set()
+
     def _run(self) -> None:
         try:
             self._follow()
@@ -91,8 +104,9 @@ class Monitor:
             with self._lock:
                 noticed, self._noticed = self._noticed, set()
             tracker.notice(noticed)
-            polling = began >= next_poll
+            polling = began >= next_poll or self._is_poll_due
             if polling:
+                self._is_poll_due = False
                 self._pipeline.see_gpus(self._gpus)
                 tracker.poll()
                 next_poll = began + self._poll_seconds()
@@ -117,19 +131,19 @@ class Monitor:
         return _COSTLY_POLL_SECONDS if is_costly else POLL_SECONDS
 
     def _catch_up(self) -> None:
-        tracker, version = self._pipeline.tracker, self._pipeline.tracker.version
+        tracker = self._pipeline.tracker
         while True:
             self._pause()
             # The first run is shown at once. After that, fewer and larger updates cost less.
             count = len(self.snapshot.runs)
             tracker.work(_SLICE_SECONDS * (5 + count / 100 if count else 1))
-            old = self.snapshot
-            unchanged = old.complete and not old.loading and tracker.version == version
+            old, version = self.snapshot, self._pipeline.version
+            unchanged = old.complete and not old.loading and version == self._shown
             if unchanged and (old.gpus, old.watching) == (self._gpus, self._watching()):
                 if not tracker.busy:
                     return
                 continue
-            version, (waiting, total) = tracker.version, tracker.backlog
+            self._shown, (waiting, total) = version, tracker.backlog
             new = self._pipeline.snapshot(self._gpus)._replace(watching=self._watching())
             if tracker.busy and not new.complete:
                 what = (

@@ -23,3 +23,8 @@ class Options(NamedTuple):
     # From the user's defaults. They hold for any run, so a run without their metric is no mistake.
     standing_thresholds: tuple[Threshold, ...] = ()
     group_by: str | None = None
+    # Each with its host.
+    far_paths: tuple[tuple[str, str], ...] = ()
+    far_command: str | None = None
+    # The far side of a link leaves the rules to the near one.
+    judges: bool = True

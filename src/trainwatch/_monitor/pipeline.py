@@ -6,7 +6,8 @@ import dataclasses
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from trainwatch._alerts.engine import Engine
 from trainwatch._alerts.rule import Surroundings
@@ -20,6 +21,10 @@ from trainwatch._monitor.options import Options
 from trainwatch._monitor.secrets import RunMasker, masked_problems
 from trainwatch._runs.tracker import Tracker
 from trainwatch._system.gpus import GpuSampler
+from trainwatch._text.formatting import natural_order
+
+if TYPE_CHECKING:
+    from trainwatch._remote.feed import Feed
 
 
 class _Judge:
@@ -56,6 +61,7 @@ class Pipeline:
         live: bool,
         clock: Callable[[], float] = time.time,
         progress: Callable[[str, float], None] = lambda path, fraction: None,
+        feeds: Sequence[Feed] = (),
     ) -> None:
         context = ReadContext(clock, progress, live)
         self.tracker = Tracker(
@@ -63,13 +69,23 @@ class Pipeline:
         )
         if options.jobs:
             self.tracker.show_all_jobs()
-        self._options = options
+        self._options, self._feeds = options, feeds
         self._judges: dict[str, _Judge] = {}
         self._sweeps, self._free_space = SweepWatch(options.best), FreeSpace(clock)
-        self._complete = False
+        self._complete = self._awaits_scheduler = False
 
     def snapshot(self, gpus: tuple[Gpu, ...] = ()) -> Snapshot:
-        tracked, claims = self.tracker.runs(), Counter[int | None]()
+        # Before their runs are taken, or the last of those might be missed.
+        awaited = self._awaited()
+        far = {feed.host: feed.state for feed in self._feeds}
+        tracked, claims = self.tracker.runs(), Counter[tuple[str | None, int | None]]()
+        free = dict(self._free_space.where_saved(tracked))
+        free |= {(host, d): count for host, state in far.items() for d, count in state.free.items()}
+        tracked += [
+            run
+            for state in far.values()
+            for run in sorted(state.runs, key=lambda r: natural_order(r.name))
+        ]
         may_fall_back = self._options.jobs_if_no_run and not self.tracker.shows_all_jobs
         if may_fall_back and not (tracked or self.tracker.busy):
             self.tracker.show_all_jobs()
@@ -78,26 +94,48 @@ class Pipeline:
         }
         for run in tracked:
             self._judges[run.key].see(run)
-            claims[run.device] += lasting_need(run, self._judges[run.key].need)
-        trailing = self._sweeps.trailing([self._judges[run.key].masked for run in tracked])
-        runs = tuple(
-            self._judges[run.key].judged(
-                self._surroundings(run, gpus, claims[run.device])._replace(
-                    trailing=trailing.get(run.key)
-                )
-            )
-            for run in tracked
-        )
+            claims[run.host, run.device] += lasting_need(run, self._judges[run.key].need)
         self._complete |= not self.tracker.busy
-        problems = self.tracker.problems()
-        problems += notes.of_all_runs(runs, self._options) if self._complete else []
-        return Snapshot(
-            runs,
-            masked_problems(problems),
+        unjudged = Snapshot(
+            tuple(self._judges[run.key].masked for run in tracked),
             complete=self._complete,
             gpus=gpus,
             shows_jobs=self.tracker.shows_all_jobs,
-            free_bytes=self._free_space.where_saved(runs),
+            free_bytes=free,
+            awaited=awaited,
+            far_gpus={host: state.gpus for host, state in far.items()},
+        )
+        runs = self._judged(unjudged, claims) if self._options.judges else unjudged.runs
+        problems = self.tracker.problems() + [p for feed in self._feeds for p in feed.problems()]
+        problems += notes.of_all_runs(runs, self._options) if unjudged.is_whole else []
+        return unjudged._replace(runs=runs, problems=masked_problems(problems))
+
+    @property
+    def version(self) -> object:
+        """It differs whenever a snapshot might."""
+        far = [(feed.state, feed.failure) for feed in self._feeds]
+        return self.tracker.version, self._awaited(), far
+
+    def _awaited(self) -> tuple[str | None, ...]:
+        hosts = [feed.host for feed in self._feeds if not (feed.state.complete or feed.failure)]
+        # What the scheduler's first answer points to has to be read as well.
+        tracker = self.tracker
+        self._awaits_scheduler = tracker.awaits_scheduler or (
+            self._awaits_scheduler and tracker.busy
+        )
+        return (*hosts, *[None] * self._awaits_scheduler)
+
+    def _judged(
+        self, snapshot: Snapshot, claims: Counter[tuple[str | None, int | None]]
+    ) -> tuple[Run, ...]:
+        trailing = self._sweeps.trailing(snapshot.runs)
+        return tuple(
+            self._judges[run.key].judged(
+                self._surroundings(run, snapshot, claims[run.host, run.device])._replace(
+                    trailing=trailing.get(run.key)
+                )
+            )
+            for run in snapshot.runs
         )
 
     def see_gpus(self, gpus: tuple[Gpu, ...]) -> None:
@@ -109,25 +147,30 @@ class Pipeline:
         self.tracker.work(math.inf)
         return self.snapshot()
 
-    def _surroundings(self, run: Run, gpus: tuple[Gpu, ...], claimed: int) -> Surroundings:
+    def _surroundings(self, run: Run, snapshot: Snapshot, claimed: int) -> Surroundings:
         """Only what an alert would tell of, since any change has the run judged again."""
-        told, need = (
-            Surroundings(gpus if run.status == "stalled" else ()),
-            self._judges[run.key].need,
-        )
-        if need is None:
+        told = Surroundings(snapshot.gpus_of(run) if run.status == "stalled" else ())
+        if (need := self._judges[run.key].need) is None:
             return told
-        disk = Surroundings(
-            told.gpus, self.tracker.free_bytes(run), claimed - lasting_need(run, need)
+        free = (
+            snapshot.free_bytes.get((run.host, run.device))
+            if run.host
+            else self.tracker.free_bytes(run)
         )
+        disk = Surroundings(told.gpus, free, claimed - lasting_need(run, need))
         return disk if need.exceeds(disk) else told
 
 
-def read_once(options: Options) -> Snapshot:
-    pipeline = Pipeline(options, live=False)
+def read_once(options: Options, feeds: Sequence[Feed] = ()) -> Snapshot:
+    pipeline = Pipeline(options, live=False, feeds=feeds)
     if options.jobs and (sampler := GpuSampler()).start():
         pipeline.see_gpus(sampler.sample())
     snapshot = pipeline.refresh()
+    if snapshot.awaited:
+        pipeline.tracker.scheduler.answered.wait()
+        for feed in feeds:
+            feed.settled.wait()
+        snapshot = pipeline.refresh()
     if any(run.status == "stalled" for run in snapshot.runs) and (sampler := GpuSampler()).start():
         return pipeline.snapshot(sampler.sample())
     return snapshot

@@ -6,24 +6,32 @@ import threading
 import time
 from collections.abc import Callable
 
-from trainwatch._model.problem import Problem
-from trainwatch._model.run import Snapshot
+from trainwatch._model.problem import Problem, ProblemKind
+from trainwatch._model.run import Run, Snapshot
 from trainwatch._monitor.events import EventFinder
 from trainwatch._monitor.live import Monitor
 from trainwatch._reports.notify import Notifier
 from trainwatch._reports.phrases import event_text
 
 Say = Callable[[str], None]
+# After training a job may still fail, as in its last save. One that lives longer does other work.
+_LINGER_SECONDS = 900.0
+_SECONDS_BETWEEN_LOOKS = 5.0
 
 
 def follow(
-    monitor: Monitor, notifier: Notifier, say: Say, warn: Say, unheard: Callable[[], bool]
+    monitor: Monitor,
+    notifier: Notifier,
+    say: Say,
+    warn: Say,
+    unheard: Callable[[], bool],
+    stays: bool = False,
 ) -> Snapshot:
     changed, finder, told = threading.Event(), EventFinder(), set[Problem]()
     monitor.on_change, waiting = changed.set, False
     monitor.start()
     while True:
-        changed.wait()
+        changed.wait(_SECONDS_BETWEEN_LOOKS)
         changed.clear()
         if monitor.failure:
             raise monitor.failure
@@ -33,12 +41,25 @@ def follow(
             say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {event.run.name}: {event_text(event)}")
         if not snapshot.complete or snapshot.loading:
             continue
-        for problem in (*snapshot.problems, *(p for run in snapshot.runs for p in run.problems)):
-            if (first := problem._replace(repeats=0)) not in told:
-                told.add(first)
-                warn(str(first))
-        if unheard() or (snapshot.runs and all(run.ended for run in snapshot.runs)):
+        problems = (*snapshot.problems, *(p for run in snapshot.runs for p in run.problems))
+        present = dict.fromkeys(problem._replace(repeats=0) for problem in problems)
+        for problem in (problem for problem in present if problem not in told):
+            warn(str(problem))
+        # A link that drops again is news again.
+        told = {p for p in told if p.kind is not ProblemKind.UNREACHABLE} | present.keys()
+        is_over = snapshot.runs and snapshot.is_whole and all(map(_is_over, snapshot.runs))
+        if unheard() or (is_over and not stays):
             return snapshot
-        if not snapshot.runs and not waiting:
+        if snapshot.is_whole and not snapshot.runs and not waiting:
             warn("waiting for a run to appear")
-        waiting = not snapshot.runs
+        waiting = snapshot.is_whole and not snapshot.runs
+
+
+def _is_over(run: Run) -> bool:
+    """A follower inside the job cannot outlast it, so there only the trainer is waited for."""
+    job, is_recent = run.job, time.time() - run.timing.updated < _LINGER_SECONDS
+    if not run.ended:
+        return False
+    if job and job.is_active and not job.holds_us:
+        return not is_recent and (run.status == "finished" or job.state == "running")
+    return not (run.pids and run.status == "finished" and is_recent)

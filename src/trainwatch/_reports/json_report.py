@@ -15,7 +15,7 @@ from trainwatch._analysis.ranking import ranked, yardstick_for
 from trainwatch._analysis.timeline import durations_of, timeline_of
 from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model.problem import Problem
-from trainwatch._model.run import SEVERITIES, Alert, Best, Run, Snapshot
+from trainwatch._model.run import SEVERITIES, Alert, Allocation, Best, Run, Snapshot
 from trainwatch._model.samples import SampleTrack
 from trainwatch._model.series import Series
 
@@ -63,7 +63,7 @@ def _essentials(run: Run, now: float) -> dict[str, Any]:
     return {
         "name": run.name,
         "path": str(run.path),
-        "host": None,
+        "host": run.host,
         "status": run.public_status,
         "verdict": verdict_of(run).text,
         "step": run.step,
@@ -94,6 +94,13 @@ def _brief(run: Run, now: float) -> dict[str, Any]:
     return fields
 
 
+def _job(job: Allocation, now: float) -> dict[str, Any]:
+    told = {
+        name: getattr(job, name) or None for name in ("scheduler", "id", "state", "node", "reason")
+    }
+    return {**told, "seconds_left": job.seconds_left(now)}
+
+
 def _by_place(runs: Sequence[Run]) -> dict[tuple[str, str], Fate]:
     return {(fate.run.key, fate.checkpoint.path): fate for fate in fates_of(runs)}
 
@@ -114,6 +121,8 @@ def run_fields(
         **_essentials(run, now),
         "silent": run.status == "silent",
         "kind": run.training.value,
+        "job": _job(run.job, now) if run.job else None,
+        "connected": not run.is_cut_off,
         "sources": [{"path": source.path, "format": source.format} for source in run.sources],
         "metrics": {name: _metric(run.series[name]) for name in run.metric_names},
         "summary": dict(run.summary),

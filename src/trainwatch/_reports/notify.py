@@ -45,7 +45,7 @@ def payload(event: Event) -> dict[str, Any]:
         "run": run.name,
         "path": str(run.path),
         "status": run.public_status,
-        "host": socket.gethostname(),
+        "host": event.run.host or socket.gethostname(),
         "time": event.time,
         "resume_from": resumed.path if resumed else None,
         **fields,
@@ -57,7 +57,7 @@ def _body(event: Event) -> Iterator[str]:
     if event.alert:
         yield event.alert.advice
     when = time.strftime("%b %d %H:%M %Z", time.localtime(event.time))
-    yield f"On {socket.gethostname()}, {when}"
+    yield f"On {event.run.host or socket.gethostname()}, {when}"
     resumed = advisor.to_resume_from(event.run)
     if resumed and event.run.status != "finished":
         yield f"{advisor.TO_RESUME} {advisor.resume_argument(resumed)}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from trainwatch._analysis.keeping import Fate, total_bytes
 from trainwatch._analysis.timeline import durations_of
@@ -17,6 +17,7 @@ from trainwatch._text.formatting import duration, listing, number, plural, size
 _FRESH_SECONDS = 2
 STATUS_MARKS: dict[Status, str] = {
     "running": "●",
+    "queued": "◌",
     "stalled": "◐",
     "silent": "○",
     "stopped": "■",
@@ -61,7 +62,7 @@ def epoch_text(run: Run) -> str:
 def rate_text(run: Run) -> str:
     rate = run.timing.steps_per_second
     if rate is None:
-        return "" if run.ended else "rate unknown"
+        return "" if run.ended or run.status == "queued" else "rate unknown"
     return f"{number(rate, 3)} steps/s" if rate >= 0.5 else f"{number(1 / rate, 3)} s/step"
 
 
@@ -86,7 +87,7 @@ def eta_text(run: Run, now: float) -> str:
     if run.ended:
         return _took_text(run)
     eta = run.eta(now)
-    if run.status == "silent":
+    if run.status in ("silent", "queued") or run.is_cut_off:
         return ""
     if eta is None or eta > 1e9:
         return "ETA unknown"
@@ -101,17 +102,29 @@ def age_text(run: Run, now: float) -> str:
     age = (
         f"data {'under ' * (seconds < _FRESH_SECONDS)}{duration(max(seconds, _FRESH_SECONDS))} old"
     )
+    if run.is_cut_off:
+        return f"{age}, no link to {run.host}"
+    if run.job and not run.sources:
+        return ""
     if run.timing.saves_only and not run.ended:
         return f"{age}, updates only at saves"
     return f"{age}, from {run.timing.freshest}"
+
+
+def job_text(run: Run, now: float) -> str:
+    if (job := run.job) is None:
+        return ""
+    left = job.seconds_left(now)
+    where = f" on {job.node}" if job.node else f" ({job.reason})" if job.reason else ""
+    return f"job {job.id} {job.state}{where}" + ("" if left is None else f", {duration(left)} left")
 
 
 def ranking_text(metric: str, direction: Direction) -> str:
     return f" · by {metric}, {'lower' if direction == 'min' else 'higher'} is better"
 
 
-def disk_text(fates: Sequence[Fate], free_bytes: Sequence[int]) -> str:
-    on_disk = {fate.checkpoint.path: fate.keep for fate in fates if fate.checkpoint.exists}
+def disk_text(fates: Sequence[Fate], free_bytes: Collection[int]) -> str:
+    on_disk = {fate.place: fate.keep for fate in fates if fate.checkpoint.exists}
     taken = f"{plural(len(on_disk), 'checkpoint')} take{'s' * (len(on_disk) == 1)}"
     taken += f" {size(total_bytes(fates))}"
     free = f", and {listing([size(count) for count in free_bytes])} is free" * bool(free_bytes)

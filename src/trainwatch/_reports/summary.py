@@ -31,7 +31,8 @@ def summary(
     yield from _one(runs[0], now, width) if len(runs) == 1 else _several(runs, now, width, group_by)
     if keeping.total_bytes(fates := keeping.fates_of(runs), only_spare=True):
         yield from _wrapped(
-            f"{phrases.disk_text(fates, snapshot.free_bytes)} --print spare lists them.", width
+            f"{phrases.disk_text(fates, snapshot.free_bytes.values())} --print spare lists them.",
+            width,
         )
     for run in runs:
         for problem in run.problems:
@@ -48,6 +49,7 @@ def _one(run: Run, now: float, width: int) -> Iterator[str]:
     yield "  ".join(filter(None, (run.name, status, *progress)))
     pace = (phrases.rate_text(run), phrases.eta_text(run, now), phrases.age_text(run, now))
     yield "  ".join(filter(None, pace))
+    yield from filter(None, [phrases.job_text(run, now)])
     if run.series:
         yield from _chart(run, width)
         names = [n for n in run.by_prominence if n != "epoch" and not n.startswith(SYSTEM)]

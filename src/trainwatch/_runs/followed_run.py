@@ -68,9 +68,11 @@ class FollowedRun:
     def judge(self, seen: SeenProcesses) -> bool:
         """Brings its status up to the present. Returns whether that changed anything."""
         run, over = self.run, self._evidence.finished or self._evidence.crashed
-        if over and run.ended:
+        if over and run.ended and not run.pids:
             return False
-        alive, pids = (None, frozenset[int]()) if over else self._its_process(seen)
+        alive, pids = self._its_process(seen)
+        # A trainer that has finished may still be saving, and may yet fail at that.
+        alive, pids = None if over else alive, frozenset() if self._evidence.crashed else pids
         status = status_of(self._evidence, self._context.clock(), alive)
         if (status, alive is False, pids) == (run.status, run.process_gone, run.pids):
             return False

@@ -16,6 +16,7 @@ from trainwatch._runs import job_notes
 from trainwatch._runs.folder_table import FolderTable
 from trainwatch._runs.ownership.by_process import Attacher
 from trainwatch._runs.ownership.homes import Home, Tenure
+from trainwatch._runs.slurm_desk import SlurmDesk
 from trainwatch._runs.source_table import SourceTable
 from trainwatch._runs.tracked_source import TrackedSource
 from trainwatch._system.jobs import RunningJob
@@ -36,6 +37,9 @@ class JobDesk:
         given = dict.fromkeys(self._logs) | {request.key: request for request in requests}
         self.attacher = Attacher(roots, given, context.clock)
         (self._sources, self._folders), self._context = tables, context
+        self.slurm = SlurmDesk(self.attacher.homes, context.clock)
+        self._has_paths, self._loose_logs = bool(roots), set[str]()
+        self._showed_all = False
         # The folders that are searched only for a job's sake, and when the first such job began.
         self._since: dict[str, float] = {}
         self._placeholders: dict[int, tuple[tuple[RunningJob, Home], Run]] = {}
@@ -43,11 +47,25 @@ class JobDesk:
     def look(self, add_root: Callable[[str], bool]) -> bool:
         """Returns whether the jobs have changed."""
         before = self.attacher.present, self.attacher.around
-        for path, started in self.attacher.find_jobs(self._folders.by_path).items():
+        all_jobs, folders = self.attacher.all_jobs, self._folders.by_path
+        may_be_live = not folders or any(folder.may_be_live for folder in folders.values())
+        is_in_a_job = "SLURM_JOB_ID" in os.environ
+        has_news = self.slurm.look(all_jobs or (self._has_paths and (may_be_live or is_in_a_job)))
+        has_news, self._showed_all = has_news or all_jobs != self._showed_all, all_jobs
+        scheduled = self.slurm.folders_to_search() if all_jobs and has_news else {}
+        for path, started in (scheduled | self.attacher.find_jobs(folders)).items():
             if add_root(path):
                 self._since[path] = started
         self.attacher.place_jobs(self._folders.by_path)
-        return (self.attacher.present, self.attacher.around) != before
+        if has_news:
+            self._take_scheduled_consoles()
+        return has_news or (self.attacher.present, self.attacher.around) != before
+
+    def _take_scheduled_consoles(self) -> None:
+        self.attacher.scheduled, loose = self.slurm.place_jobs(self.attacher.all_jobs)
+        for log in loose - self._loose_logs:
+            self._sources.set_claim(log, Claim.FOUND, True)
+        self._loose_logs |= loose
 
     def attach(self) -> None:
         for key in self.attacher.reconsider(self._folders.by_path):
@@ -69,8 +87,11 @@ class JobDesk:
     def with_jobs(self, runs: list[Run]) -> list[Run]:
         """Without the older runs in jobs' folders, and with one for each job that is unread."""
         if not self.attacher.all_jobs:
-            return runs
-        runs = [run for run in runs if run.pids or not self._is_older(run)]
+            return self.slurm.applied(runs, shows_all=False)
+        shown = self.slurm.applied(self._with_processes(runs), shows_all=True)
+        return [run for run in shown if run.pids or run.job or not self._is_older(run)]
+
+    def _with_processes(self, runs: list[Run]) -> list[Run]:
         unread, held, self._placeholders = self._unread(runs), self._placeholders, {}
         for found in unread:
             pid = found[0].process.pid
@@ -90,7 +111,7 @@ class JobDesk:
                 for job, home in self._unread(runs)
                 if not any(is_within(str(run.path), home.folder) for run in runs)
             ]
-        return found
+        return found + self.slurm.problems()
 
     def _is_older(self, run: Run) -> bool:
         starts = [since for path, since in self._since.items() if is_within(str(run.path), path)]

@@ -15,12 +15,12 @@ from trainwatch._system.jobs import RunningJob
 
 def tied(log: Log, tie: Tie) -> Log:
     job, provenance = tie.job, log.provenance
-    if job is None:
-        return log
     if tie.home.tenure is not Tenure.OWNER:
         provenance = provenance._replace(attached=False)
         if not tie.is_beneath_paths:
-            provenance = provenance._replace(folder=tie.home.folder, lodger=job.process.pid)
+            provenance = provenance._replace(folder=tie.home.folder, lodger=job and job.process.pid)
+    if job is None:
+        return dataclasses.replace(log, provenance=provenance)
     return dataclasses.replace(
         log,
         provenance=provenance,

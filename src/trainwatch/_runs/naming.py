@@ -40,7 +40,7 @@ def _titles(runs: Sequence[Run]) -> dict[Run, str]:
     tracked = {run: run.tracking for run in runs if run.title and run.tracking}
     counts = Counter(run.title for run in tracked)
     in_project = Counter((run.title, told.project) for run, told in tracked.items())
-    titles = {run: run.title for run in tracked}
+    titles = {run: run.title for run in runs if run.title}
     for run, told in tracked.items():
         if counts[run.title] > 1:
             is_apart = told.project and in_project[run.title, told.project] == 1

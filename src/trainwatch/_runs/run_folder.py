@@ -35,7 +35,9 @@ class RunFolder:
 
     @property
     def may_be_live(self) -> bool:
-        return not self._followed or any(f.run.status != "finished" for f in self._followed)
+        return not self._followed or any(
+            f.run.status != "finished" or f.run.pids for f in self._followed
+        )
 
     @property
     def updated(self) -> float:

@@ -25,6 +25,7 @@ from trainwatch._runs.ownership.homes import Tenure
 from trainwatch._runs.source_table import SourceTable
 from trainwatch._runs.tracked_source import TrackedSource
 from trainwatch._system import disks
+from trainwatch._system.slurm import QueueWatch
 
 _EXPLORE_SECONDS = 0.5
 # Paths that are unlikely to change take turns, this many to a poll.
@@ -81,6 +82,14 @@ class Tracker:
     @property
     def shows_all_jobs(self) -> bool:
         return self._jobs.attacher.all_jobs
+
+    @property
+    def scheduler(self) -> QueueWatch:
+        return self._jobs.slurm.watch
+
+    @property
+    def awaits_scheduler(self) -> bool:
+        return self._jobs.slurm.is_awaited
 
     def show_all_jobs(self) -> None:
         """From now on each of the user's training jobs is a run, wherever it is."""

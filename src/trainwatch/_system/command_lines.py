@@ -80,6 +80,11 @@ def read_command(words: Sequence[str], folder: str) -> CommandLine | None:
     return CommandLine(name, folders, settings, says_training, is_launcher)
 
 
+def output_folders_in(words: Sequence[str], folder: str) -> list[str]:
+    named = (value for flag, value in _arguments(words) if _OUTPUT_FLAG.search(flag.lower()))
+    return [os.path.realpath(os.path.join(folder, value)) for value in named]
+
+
 def _arguments(words: Sequence[str]) -> Iterator[tuple[str, str]]:
     flag = ""
     for word in words:

@@ -46,3 +46,10 @@ def is_running(pid: int, started: float) -> bool:
         return is_same and process.status() != psutil.STATUS_ZOMBIE
     except (psutil.Error, OSError, ValueError, OverflowError):
         return False
+
+
+def slurm_job_of(pid: int) -> str:
+    try:
+        return psutil.Process(pid).environ().get("SLURM_JOB_ID", "")
+    except (psutil.Error, OSError):
+        return ""

@@ -264,6 +264,9 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         styles, width = self.canvases["runs"].styles, self._run_list.width_within(screen_width)
         if styles.width is None or styles.width.value != width:
             styles.width = width
+        styles, run = self.canvases["header"].styles, self.session.run
+        if styles.height is None or styles.height.value != 2 + bool(run and run.job):
+            styles.height = 2 + bool(run and run.job)
 
     def _draw_tabs(self, width: int, height: int) -> list[Line]:
         line, self._tab_ends = chrome.tabs(self.session, width)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from trainwatch._model.problem import ProblemKind
 from trainwatch._model.run import Run
 from trainwatch._reports import phrases
-from trainwatch._text.formatting import duration, plural
+from trainwatch._text.formatting import duration, listing, plural
 from trainwatch._text.spans import Line, fit, joined, shorten, styled, width_of
 from trainwatch._tui import keys
 from trainwatch._tui.session import Session
@@ -80,14 +80,21 @@ def header(session: Session, width: int, has_run_list: bool) -> list[Line]:
         first.append([*bar, (phrases.progress_text(run), "")])
     problems = len(run.problems) + len(session.snapshot.problems)
     second = [
-        [(phrases.age_text(run, now), "warning" if run.status == "stalled" else "dim")],
+        [
+            (
+                phrases.age_text(run, now),
+                "warning" if run.status == "stalled" or run.is_cut_off else "dim",
+            )
+        ],
         [(f"{plural(problems, 'problem')} (7)" if problems else "", "warning")],
     ]
     pace = [[(phrases.rate_text(run), "")], [(phrases.eta_text(run, now), "")]]
     # The age of the data is the last thing to give way.
     while pace and width_of(joined(pace + second, 10_000)) >= width:
         pace.pop(0)
-    return [[(" ", ""), *joined(parts, width - 1)] for parts in (first + rest, pace + second)]
+    job = [[(phrases.job_text(run, now), "accent")]] if run.job else []
+    lines = (first + rest, pace + second, *[job] * bool(job))
+    return [[(" ", ""), *joined(parts, width - 1)] for parts in lines]
 
 
 def _place(session: Session, run: Run) -> Line:
@@ -127,6 +134,10 @@ def _notice(session: Session, stuck_for: float | None) -> Line:
     if loading:
         done = "…" if loading.fraction is None else f" {loading.fraction:.0%}"
         return [(shorten(loading.what, 34) + done, "warning")]
+    if lost := [p.path for p in session.snapshot.problems if p.kind is ProblemKind.UNREACHABLE]:
+        return [(f"No link to {shorten(listing(lost), 24)} (7)", "warning bold")]
+    if hosts := list(filter(None, session.snapshot.awaited)):
+        return [(f"Reading {shorten(listing(hosts), 24)}…", "warning")]
     if any(problem.kind is ProblemKind.SEARCH_LIMIT for problem in session.snapshot.problems):
         return [("Stopped looking for runs (7)", "warning")]
     if session.run_filter:

@@ -34,8 +34,9 @@ def show(
     # Textual draws on stderr, which may have been redirected while stdout was not.
     stderr = os.dup(2)
     os.dup2(1, 2)
-    session = Session(options.paths, time.time, simulated, options.group_by)
-    visit = None if simulated else Visit(VisitFile(options.paths), session)
+    far = tuple(f"{host}:{path}" for host, path in options.far_paths)
+    session = Session(options.paths + far, time.time, simulated, options.group_by)
+    visit = None if simulated else Visit(VisitFile(options.paths, far), session)
     app = TrainwatchApp(monitor, notifier, session, ascii_only, visit)
     _write(terminal.SAVE_TITLE)
     try:

@@ -51,6 +51,7 @@ _MEANS = {
     "info": "accent",
     "running": "good",
     "stalled": "warning",
+    "queued": "dim",
     "silent": "dim",
     "stopped": "dim",
     "failed": "critical",

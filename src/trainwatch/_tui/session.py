@@ -116,7 +116,7 @@ class Session:
         self.runs = sorted(runs, key=lambda run: self._ranks[run.key])
         if awaited := next((r for r in self.runs if self.awaited in (r.key, *r.aliases)), None):
             self.choose(awaited)
-        self.awaited = None if snapshot.complete else self.awaited
+        self.awaited = None if snapshot.is_whole else self.awaited
         if self.runs and not (self._chosen and self.run):
             self._key = self.runs[0].key
         self._chosen |= snapshot.complete and bool(self.runs)

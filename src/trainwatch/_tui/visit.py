@@ -6,6 +6,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from trainwatch._model.problem import ProblemKind
 from trainwatch._model.run import Run
 from trainwatch._monitor.visit_file import VisitFile
 from trainwatch._plotting.smoothing import LEVELS
@@ -43,11 +44,12 @@ class Visit:
 
     def tell_news(self) -> None:
         session, seen = self._session, _of_type(self._last, "seen", dict[str, Any]())
-        if self._has_told or not session.snapshot.complete:
+        if self._has_told or not session.snapshot.is_whole:
             return
         self._has_told, runs = True, session.snapshot.runs
         present = {key for run in runs for key in (run.key, *run.aliases)}
-        session.slots = {key: slot for key, slot in session.slots.items() if key in present}
+        if not any(p.kind is ProblemKind.UNREACHABLE for p in session.snapshot.problems):
+            session.slots = {key: slot for key, slot in session.slots.items() if key in present}
         before = {run: told for run in runs if isinstance(told := run.entry_in(seen), dict)}
         news = _news(before, [run for run in runs if run not in before], session) if seen else []
         ago = session.clock() - _of_type(self._last, "left", 0.0)
@@ -89,7 +91,7 @@ class Visit:
             }
             for run in session.snapshot.runs
         }
-        is_read = session.snapshot.complete
+        is_read = session.snapshot.is_whole
         return {
             "view": session.tab if session.tab in VIEW_NAMES else VIEW_NAMES[0],
             "run": session.awaited or (session.run and session.run.key),

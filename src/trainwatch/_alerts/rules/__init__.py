@@ -27,6 +27,7 @@ from trainwatch._alerts.rules import (
     slowdown,
     spikes,
     stalled,
+    time_limit,
     truncation,
     zero_loss,
 )
@@ -63,4 +64,5 @@ RULES = (
     disk_space.RULE,
     best_checkpoint_missing.RULE,
     behind.RULE,
+    time_limit.RULE,
 )

@@ -44,10 +44,12 @@ class Attacher:
         self.present: list[tuple[RunningJob, Home]] = []
         # Also those that have shown no sign of training, which a tracker's run would be.
         self.around: list[tuple[RunningJob, Home]] = []
+        # The consoles that a scheduler names. A process that is seen here knows better.
+        self.scheduled: dict[str, Tie] = {}
         self.all_jobs = False
         self.evidence = JobEvidence(clock)
         self._roots, self._given, self._finder = roots, given, JobFinder()
-        self._homes = HomeFinder(roots, self.evidence)
+        self.homes = HomeFinder(roots, self.evidence)
         self._given_to: dict[str, str] = {}
         self._written: dict[str, Tie] = {}
         # Consoles that a job was seen to write, and the most that their folder has held.
@@ -65,16 +67,16 @@ class Attacher:
             self._finder.scan()
         self.evidence.keep_only(self._finder.jobs)
         training = filter(self.evidence.trains, self._finder.jobs if self.all_jobs else ())
-        return {path: j.process.started for j in training for path in self._homes.output_folders(j)}
+        return {path: j.process.started for j in training for path in self.homes.output_folders(j)}
 
     def place_jobs(self, folders: Mapping[str, RunFolder]) -> None:
         """Folders are told of theirs."""
         if jobs := self._finder.jobs:
-            self._homes.refresh()
-        self.present = [(j, h) for j in jobs for h in self._homes.homes(j, folders, self.all_jobs)]
+            self.homes.refresh()
+        self.present = [(j, h) for j in jobs for h in self.homes.homes(j, folders, self.all_jobs)]
         placed = {job.process for job, _ in self.present}
         others = (
-            (j, self._homes.lodging(j, self.all_jobs)) for j in jobs if j.process not in placed
+            (j, self.homes.lodging(j, self.all_jobs)) for j in jobs if j.process not in placed
         )
         self.around = [*self.present, *((job, home) for job, home in others if home)]
         pids, ties = defaultdict[str, set[int]](set), defaultdict[str, list[Tie]](list)
@@ -82,7 +84,7 @@ class Attacher:
         for job, home in self.present:
             pids[home.folder] |= job.pids if home.tenure is Tenure.OWNER else set()
             for path in job.outputs.files:
-                near = self._homes.respelled(path)
+                near = self.homes.respelled(path)
                 ties[near or path].append(Tie(home, job, None, near is not None))
             if (pane := pane_request(job)) and not by_hand:
                 ties[pane.key].append(Tie(home, job, pane))
@@ -100,7 +102,10 @@ class Attacher:
         """Returns the consoles whose tie has changed."""
         self._remember(folders)
         before = self.ties
-        self.ties = {key: tie for key, (tie, _) in self._seen.items()} | self._by_user(folders)
+        seen = {key: tie for key, (tie, _) in self._seen.items()}
+        owned = {key: tie for key, tie in self.scheduled.items() if tie.home.tenure is Tenure.OWNER}
+        surer = {k: t for k, t in seen.items() if k not in owned or t.home.tenure is Tenure.OWNER}
+        self.ties = self.scheduled | surer | self._by_user(folders)
         return {key for key in {*before, *self.ties} if before.get(key) != self.ties.get(key)}
 
     def _remember(self, folders: Mapping[str, RunFolder]) -> None:

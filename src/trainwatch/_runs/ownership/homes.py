@@ -86,4 +86,7 @@ class HomeFinder:
         return owned
 
     def _works_above(self, job: RunningJob) -> bool:
-        return any(is_within(real, job.folder) for real in self._real)
+        return self.is_above(job.folder)
+
+    def is_above(self, folder: str) -> bool:
+        return any(is_within(real, folder) for real in self._real)

@@ -34,7 +34,10 @@ class DetailsView(TextView):
             if body:
                 lines += [[(heading, "accent bold")], *body, []]
         return self.scrolling(
-            lines[:-1], [(shorten(str(self.run.path), width - 20), "bold")], width, height
+            lines[:-1],
+            [(shorten(self.run.located(self.run.path), width - 20), "bold")],
+            width,
+            height,
         )
 
     def _sections(self, width: int) -> dict[str, list[Line]]:
@@ -61,7 +64,7 @@ class DetailsView(TextView):
             "To be live between saves": ways_to_go_live(width)
             if run.timing.saves_only and not run.ended
             else [],
-            "GPUs": gpu_panel.details(snapshot.gpus, run, width) if snapshot.gpus else [],
+            "GPUs": gpu_panel.details(gpus, run, width) if (gpus := snapshot.gpus_of(run)) else [],
             "Timeline": timeline_lines(run, width, _MOST_MOMENTS) if run.launches else [],
             "Closing totals": _pairs(
                 [(name, number(value, 6)) for name, value in run.summary.items()], width

@@ -37,7 +37,7 @@ class DiskView(ListView):
             fates = [fate for fate in everyones if fate.checkpoint.exists and fate.run.key in shown]
             self._held = state, fates, table(_HEADINGS, list(map(self._cells, fates)), width - 3)
         _, fates, lines = self._held
-        text = disk_text(fates, session.snapshot.free_bytes) + f" {_HOW}" * any(
+        text = disk_text(fates, session.snapshot.free_bytes.values()) + f" {_HOW}" * any(
             not f.keep for f in fates
         )
         notes = wrap(text, width - 1, "", (" ", ""))[: max(height - 5, 0)]

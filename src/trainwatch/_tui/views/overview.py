@@ -119,7 +119,7 @@ class OverviewView(ChartView):
                     (" python train.py; more ways in 7", "dim"),
                 ]
             )
-        return lines + gpu_panel.strip(self.session.snapshot.gpus, run, width)
+        return lines + gpu_panel.strip(self.session.snapshot.gpus_of(run), run, width)
 
     def _without_metrics(self, width: int, height: int) -> list[Line]:
         run = self.run
@@ -129,6 +129,10 @@ class OverviewView(ChartView):
             else "No metrics yet. Trainer buffers what it prints, and writes its state at saves."
         )
         causes = [p.message for p in run.problems if p.kind is ProblemKind.NO_METRICS]
+        if run.status == "queued":
+            return box(
+                [[], [(" The job has not started.", "")]], width, height, [("Metrics", "bold")]
+            )
         text = f"No metrics{'' if run.ended else ' yet'}: {causes[0]}." if causes else text
         lines = [[], *wrap(text, width - 4, "", (" ", ""))]
         if not (run.ended or causes):

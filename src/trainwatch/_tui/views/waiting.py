@@ -23,7 +23,7 @@ def waiting(session: Session, width: int, height: int) -> list[Line]:
             "No run matches",
             wrap(f"No run matches {session.run_filter!r}. Escape clears the filter.", room),
         )
-    elif not snapshot.complete:
+    elif not snapshot.is_whole:
         title, lines = (
             "Reading",
             wrap(f"Looking in {places}" if places else "Looking for jobs", room, "dim"),

@@ -1,0 +1,56 @@
+"""`HOST:PATH`: telling it from a local path, and logging in before the screen opens."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from trainwatch._monitor.options import Options
+
+if TYPE_CHECKING:
+    from trainwatch._remote.feed import Feed
+
+# Nothing that ssh could take for an option, or a ProxyCommand's shell for syntax.
+_FAR_PATH = re.compile(r"(\w[\w.@-]*@)?(?:(\w[\w.-]*)|\[([\da-fA-F:.]+)\]):(.*)", re.DOTALL)
+# How long a host may hold up the others, to learn whether it wants a password.
+_LOGIN_SECONDS = 2.0
+
+
+def far_path(text: str) -> tuple[str, str] | None:
+    found = None if os.path.lexists(text) else _FAR_PATH.fullmatch(text)
+    return ((found[1] or "") + (found[2] or found[3]), found[4]) if found else None
+
+
+def feeds_for(options: Options, is_live: bool) -> list[Feed]:
+    if not options.far_paths:
+        return []
+    from trainwatch._remote.feed import Feed
+
+    feeds = []
+    for host in dict.fromkeys(host for host, _ in options.far_paths):
+        paths = [path for own, path in options.far_paths if own == host]
+        request = {
+            "paths": paths,
+            "live": is_live,
+            "stall_after": options.stall_after,
+            "poll": options.poll,
+        }
+        feeds.append(Feed(host, request, options.far_command))
+        feeds[-1].start()
+    return feeds
+
+
+def log_in(feeds: Sequence[Feed], options: Options, waits: bool = False) -> None:
+    """All are tried at once with no questions. Those that want an answer then take turns."""
+    if not (feeds and sys.stdin and sys.stdin.isatty()):
+        return
+    has_all_the_time = waits or (len(feeds) == 1 and not options.paths)
+    deadline = time.monotonic() + _LOGIN_SECONDS
+    for feed in feeds:
+        feed.logged_in.wait(None if has_all_the_time else max(deadline - time.monotonic(), 0))
+        if feed.failure and feed.failure.needs_an_answer:
+            feed.log_in_at_the_terminal()

@@ -1,0 +1,118 @@
+"""The far side of `HOST:PATH`: it streams its runs for as long as the near side listens."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from trainwatch._model.problem import Problem, ProblemKind
+from trainwatch._model.run import Snapshot
+from trainwatch._monitor.background import cause_of
+from trainwatch._monitor.live import Monitor
+from trainwatch._monitor.options import Options
+from trainwatch._monitor.pipeline import read_once
+from trainwatch._remote.far_samples import packed
+from trainwatch._remote.frames import (
+    BEAT_SECONDS,
+    GREETING,
+    VERSION,
+    StreamError,
+    read_frame,
+    write_frame,
+)
+from trainwatch._remote.sender import Frame, Sender
+
+# Long enough for a laptop that only stumbles.
+_FORSAKEN_SECONDS = 12 * BEAT_SECONDS
+
+
+class Server:
+    def __init__(self) -> None:
+        self._snapshot, self._heard = Snapshot(), time.monotonic()
+        self._writing, self._changed = threading.Lock(), threading.Event()
+        self._questions: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+
+    def serve(self) -> int:
+        sys.stdout.buffer.write(b"\n" + GREETING + f"{VERSION} {time.time():.3f}\n".encode())
+        sys.stdout.flush()
+        try:
+            request, _ = read_frame(sys.stdin.buffer)
+        except (EOFError, StreamError):
+            return 2
+        for work in (self._listen, self._answer, self._beat, self._leave_if_forsaken):
+            threading.Thread(target=work, daemon=True).start()
+        paths = tuple(os.path.expanduser(path) or "." for path in request["paths"])
+        options = Options(
+            paths, stall_after=request["stall_after"], poll=request["poll"], judges=False
+        )
+        sender = Sender()
+        if not request["live"]:
+            self._snapshot = read_once(options)
+            missing = (
+                Problem(p, "does not exist", ProblemKind.MISSING)
+                for p in paths
+                if not os.path.exists(p)
+            )
+            self._send(
+                sender.frames(
+                    self._snapshot._replace(problems=(*self._snapshot.problems, *missing))
+                )
+            )
+            threading.Event().wait()  # until the near side has all of it, and leaves
+        monitor = Monitor(options)
+        monitor.on_change = self._changed.set
+        monitor.start()
+        while self._changed.wait() and not monitor.failure:
+            self._changed.clear()
+            self._snapshot = monitor.snapshot
+            self._send(sender.frames(self._snapshot))
+        print(f"trainwatch: internal error: {monitor.failure!r}", file=sys.stderr)
+        return 70
+
+    def _send(self, frames: Iterable[Frame]) -> None:
+        try:
+            for header, body in frames:
+                with self._writing:
+                    write_frame(sys.stdout.buffer, header, body)
+            sys.stdout.buffer.flush()
+        except OSError:
+            os._exit(0)
+
+    def _listen(self) -> None:
+        with contextlib.suppress(EOFError, OSError, StreamError):
+            while True:
+                header, self._heard = read_frame(sys.stdin.buffer)[0], time.monotonic()
+                if header.get("is") == "samples":
+                    self._questions.put(header)
+        os._exit(0)
+
+    def _beat(self) -> None:
+        while True:
+            time.sleep(BEAT_SECONDS)
+            self._send([({"is": "beat"}, b"")])
+
+    def _leave_if_forsaken(self) -> None:
+        """It writes nothing, since a write to a dead link may never return."""
+        while time.monotonic() - self._heard < _FORSAKEN_SECONDS:
+            time.sleep(BEAT_SECONDS)
+        os._exit(0)
+
+    def _answer(self) -> None:
+        while question := self._questions.get():
+            runs = (run for run in self._snapshot.runs if run.key == question["run"])
+            tracks = (
+                t for run in runs for t in run.samples if f"{t.kind}:{t.name}" == question["track"]
+            )
+            header, body = {"is": "samples", "id": question["id"]}, b""
+            try:
+                places = [place for track in tracks for place in track.at(question["step"])]
+                header["items"], body = packed([item for place in places for item in place.load()])
+            except Exception as error:  # A sample holds whatever the job put there.
+                header["error"] = cause_of(error)
+            self._send([(header, body)])

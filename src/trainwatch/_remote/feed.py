@@ -1,0 +1,164 @@
+"""One host's runs, kept up to date over a link that may drop."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any, NoReturn
+
+from trainwatch._model.curves import UnreadableError
+from trainwatch._model.problem import Problem, ProblemKind
+from trainwatch._model.samples import SampleItem
+from trainwatch._remote.far_samples import unpacked
+from trainwatch._remote.frames import BEAT_SECONDS, StreamError, read_frame, write_frame
+from trainwatch._remote.receiver import FarState, Receiver
+from trainwatch._remote.ssh import Link, LinkError
+
+_SILENT_SECONDS = 4 * BEAT_SECONDS
+_FIRST_WAIT, _LONGEST_WAIT, _WAIT_IF_LASTING = 1.0, 30.0, 300.0
+_SAMPLE_SECONDS = 60.0
+# Less than this is only the time that the greeting took to arrive.
+_LEAST_SKEW = 1.0
+
+
+class Feed:
+    def __init__(self, host: str, request: dict[str, Any], command: str | None) -> None:
+        self.host, self._request, self._command = host, request, command
+        self.state = FarState()
+        self.failure: LinkError | None = None
+        self.on_change: Callable[[], None] = lambda: None
+        # Set once ssh has logged in, and once all the runs have come. A failure sets both.
+        self.logged_in, self.settled = threading.Event(), threading.Event()
+        self._link: Link | None = None
+        self._heard, self._writing = time.monotonic(), threading.Lock()
+        self._retry, self._may_ask, self._is_stopped = threading.Event(), False, False
+        self._asked: dict[int, queue.SimpleQueue[tuple[dict[str, Any], bytes]]] = {}
+        self._questions = count()
+
+    def start(self) -> None:
+        for work in (self._follow, self._beat):
+            threading.Thread(target=work, name=f"link to {self.host}", daemon=True).start()
+
+    def log_in_at_the_terminal(self) -> None:
+        """Returns once the user has answered ssh, or it has given up."""
+        self.logged_in.clear()
+        self.settled.clear()
+        self._may_ask, self.failure = True, None
+        self._retry.set()
+        self.logged_in.wait()
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self._retry.set()
+        if link := self._link:
+            link.close()
+
+    def problems(self) -> list[Problem]:
+        lost = (
+            [Problem(self.host, str(self.failure), ProblemKind.UNREACHABLE)] if self.failure else []
+        )
+        return [*lost, *self.state.problems]
+
+    def _follow(self) -> None:
+        wait = _FIRST_WAIT
+        while not self._is_stopped:
+            began, failure = time.monotonic(), self._use_a_link()
+            self._retry.clear()
+            runs = (
+                run if run.is_cut_off else dataclasses.replace(run, is_cut_off=True)
+                for run in self.state.runs
+            )
+            self.state, self.failure = self.state._replace(runs=tuple(runs)), failure
+            self.logged_in.set()
+            self.settled.set()
+            self.on_change()
+            wait = (
+                _FIRST_WAIT if time.monotonic() - began > _LONGEST_WAIT + _SILENT_SECONDS else wait
+            )
+            self._retry.wait(_WAIT_IF_LASTING if failure.is_lasting else wait)
+            wait = min(2 * wait, _LONGEST_WAIT)
+
+    def _use_a_link(self) -> LinkError:
+        try:
+            self._heard, self._link = (
+                time.monotonic(),
+                Link(self.host, self._command, self._may_ask),
+            )
+        except LinkError as error:
+            return error
+        link = self._link
+        try:
+            self._receive(link)
+        except LinkError as error:
+            return error
+        except StreamError as error:
+            return LinkError(f"its stream is refused: {error}", is_lasting=True)
+        except (EOFError, OSError):
+            is_silent = time.monotonic() - self._heard >= _SILENT_SECONDS and not self._may_ask
+            return (
+                LinkError(f"gave no answer for {_SILENT_SECONDS:g} s")
+                if is_silent
+                else link.why_it_ended()
+            )
+        finally:
+            self._link, self._may_ask = None, False
+            link.close()
+
+    def _receive(self, link: Link) -> NoReturn:
+        self._send(self._request)
+        skew = -link.greeting(self.logged_in) + time.time()
+        self._may_ask = False
+        receiver = Receiver(self.host, skew if abs(skew) >= _LEAST_SKEW else 0.0, self._fetch)
+        while True:
+            self._heard = time.monotonic()
+            header, body = read_frame(link.from_far)
+            if header.get("is") == "samples":
+                if type(number := header.get("id")) is int and (answer := self._asked.get(number)):
+                    answer.put((header, body))
+            # After a drop, what was there stays until all of it has come again.
+            elif receiver.take(header, body) and (
+                receiver.state.complete or not self.state.complete
+            ):
+                self.state, self.failure = receiver.state, None
+                if self.state.complete:
+                    self.settled.set()
+                self.on_change()
+
+    def _beat(self) -> None:
+        """A network that drops everything closes nothing, so each side listens for the other."""
+        while not self._is_stopped:
+            time.sleep(BEAT_SECONDS)
+            if (
+                (link := self._link)
+                and not self._may_ask
+                and time.monotonic() - self._heard >= _SILENT_SECONDS
+            ):
+                link.close()
+            self._send({"is": "beat"})
+
+    def _send(self, header: dict[str, Any]) -> None:
+        with self._writing, contextlib.suppress(OSError, ValueError):  # The reading side notices.
+            if link := self._link:
+                write_frame(link.to_far, header)
+                link.to_far.flush()
+
+    def _fetch(self, run_key: str, step: int, track: str) -> Sequence[SampleItem]:
+        if self.failure:
+            raise UnreadableError(f"cannot be loaded, with no link to {self.host}")
+        number = next(self._questions)
+        self._asked[number] = answer = queue.SimpleQueue[tuple[dict[str, Any], bytes]]()
+        self._send({"is": "samples", "id": number, "run": run_key, "track": track, "step": step})
+        try:
+            header, body = answer.get(timeout=_SAMPLE_SECONDS)
+        except queue.Empty:
+            raise UnreadableError(f"did not come from {self.host} in time") from None
+        finally:
+            del self._asked[number]
+        if "error" in header:
+            raise UnreadableError(str(header["error"]))
+        return unpacked(header["items"], body)

@@ -1,0 +1,164 @@
+"""Frames back to runs, named for their host and on this machine's clock."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trainwatch._model.curves import CLOCK, MAX_METRICS
+from trainwatch._model.problem import Problem
+from trainwatch._model.run import Gpu, Run
+from trainwatch._model.samples import Place, SampleItem, SampleKind, SampleTrack, in_order, track_of
+from trainwatch._model.series import NO_STEP, Column
+from trainwatch._remote.frames import StreamError
+from trainwatch._remote.shapes import FIELD_TYPES, POINT_BYTES, SAMPLES, checked
+
+MAX_RUNS, MAX_POINTS = 10_000, 200_000_000
+# Given a run's key on its host, a step, and a track's kind and name.
+FetchSamples = Callable[[str, int, str], Sequence[SampleItem]]
+
+
+class FarState(NamedTuple):
+    runs: tuple[Run, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    complete: bool = False
+    gpus: tuple[Gpu, ...] = ()
+    free: Mapping[int | None, int] = MappingProxyType({})
+
+
+class _FarRun:
+    def __init__(self, key: str, fetch: FetchSamples) -> None:
+        self.key, self.fetch = key, partial(fetch, key)
+        self.fields: dict[str, Any] = {}
+        self.tracks: dict[str, SampleTrack] = {}
+        self.columns: list[Column] = []
+        self.run: Run | None = None
+
+
+class Receiver:
+    def __init__(self, host: str, skew: float, fetch: FetchSamples) -> None:
+        """`skew` is what to add to the far side's times."""
+        self.state = FarState()
+        self._host, self._skew, self._fetch = host, skew, fetch
+        self._runs: dict[int, _FarRun] = {}
+
+    def take(self, header: Mapping[str, Any], body: bytes) -> bool:
+        """Returns whether `state` has changed."""
+        try:
+            if header["is"] == "run":
+                self._take_fields(header)
+            elif header["is"] == "points":
+                self._take_points(self._runs[header["run"]], header["of"], body)
+            elif header["is"] == "whole":
+                self._take_whole(header)
+                return True
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            raise StreamError(f"a frame is malformed: {error!r}"[:200]) from None
+        return False
+
+    def _take_fields(self, header: Mapping[str, Any]) -> None:
+        if "key" in header and len(self._runs) < MAX_RUNS:
+            self._runs[checked(header["run"], int)] = _FarRun(
+                checked(header["key"], str), self._fetch
+            )
+        elif "key" in header:
+            raise StreamError(f"it has over {MAX_RUNS:,} runs, the limit")
+        far, changes = self._runs[header["run"]], dict[str, Any]()
+        for name, value in header.get("set", {}).items():
+            changes[name] = checked(value, _type_of(name))
+        for name, (kept, added) in header.get("extend", {}).items():
+            changes[name] = far.fields[name][:kept] + checked(added, _type_of(name))
+        far.run, far.fields = None, far.fields | changes
+        for name in header.get("drop", ()):
+            del far.fields[name], far.tracks[name]
+        for name in (name for name in changes if name.startswith(SAMPLES)):
+            kind, _, own = (key := name.removeprefix(SAMPLES)).partition(":")
+            places = [Place(step, far.fetch, step, key) for step in changes[name]]
+            far.tracks[name] = track_of(own, checked(kind, SampleKind), [places[0], *places[1:]])
+        if "series" in header:
+            held = {column.name: column for column in far.columns}
+            names = checked(header["series"], list[str])[: 2 * MAX_METRICS + 1]
+            far.columns = [held.get(name) or Column(name) for name in names]
+
+    def _take_points(self, far: _FarRun, entries: object, body: bytes) -> None:
+        at, far.run = 0, None
+        for place, kept, count in checked(entries, list[tuple[int, int, int]]):
+            column = far.columns[place]
+            if not 0 <= kept <= column.size or count < 0:
+                raise ValueError("points that were never sent are kept")
+            if kept < column.size:
+                column.drop_from(column.series().point(kept).step)
+            steps = np.frombuffer(body, "<i8", count, at)
+            if (np.diff(steps, prepend=column.last_step) <= 0).any() or (
+                np.abs(steps) > -NO_STEP
+            ).any():
+                raise ValueError("steps do not rise")
+            column.extend(steps, np.frombuffer(body, "<f8", count, at + count * POINT_BYTES // 2))
+            at += count * POINT_BYTES
+        if (
+            len(body) > 65536
+            and sum(c.size for r in self._runs.values() for c in r.columns) > MAX_POINTS
+        ):
+            raise StreamError(f"it has over {MAX_POINTS:,} points, the limit")
+
+    def _take_whole(self, header: Mapping[str, Any]) -> None:
+        for number in header.get("gone", ()):
+            del self._runs[number]
+        for far in self._runs.values():
+            far.run = far.run or self._built(far)
+        state = self.state._replace(runs=tuple(far.run for far in self._runs.values() if far.run))
+        if "problems" in header:
+            problems = checked(header["problems"], list[Problem])
+            state = state._replace(
+                problems=tuple(p._replace(path=self._named(p.path)) for p in problems)
+            )
+        if "free" in header:
+            free = checked(header["free"], list[tuple[int | None, float]])
+            state = state._replace(free={device: int(count) for device, count in free})
+        if "gpus" in header:
+            state = state._replace(gpus=checked(header["gpus"], tuple[Gpu, ...]))
+        self.state = state._replace(complete=bool(header.get("complete", state.complete)))
+
+    def _named(self, text: str) -> str:
+        return f"{self._host}:{text}"
+
+    def _built(self, far: _FarRun) -> Run:
+        fields = {name: far.fields[name] for name in FIELD_TYPES}
+        series = {column.name: column.series() for column in far.columns if column.size}
+        clock, timing, job, moved = (
+            series.pop(CLOCK, None),
+            fields["timing"],
+            fields["job"],
+            self._moved,
+        )
+        fields |= {
+            "name": self._named(fields["name"]),
+            "path": Path(fields["path"]),
+            "aliases": tuple(map(self._named, fields["aliases"])),
+            "timing": timing._replace(updated=moved(timing.updated), ends=moved(timing.ends)),
+            "job": job and job._replace(ends=moved(job.ends), holds_us=False),
+            "launches": tuple(
+                n._replace(began=moved(n.began), ended=moved(n.ended)) for n in fields["launches"]
+            ),
+        }
+        samples = in_order(far.tracks.values())
+        return Run(
+            self._named(far.key),
+            series=series,
+            clock=clock,
+            samples=samples,
+            host=self._host,
+            **fields,
+        )
+
+    def _moved(self, time: float | None) -> float | None:
+        return None if time is None else time + self._skew
+
+
+def _type_of(name: str) -> Any:
+    return tuple[int, ...] if name.startswith(SAMPLES) else FIELD_TYPES[name]
