@@ -236,6 +236,41 @@ def samples():
         )
 
 
+def hosts():
+    with tempfile.TemporaryDirectory() as name, sshd(Path(name)) as server:
+        (server.home / ".local" / "bin" / "trainwatch").symlink_to(TRAINWATCH)
+        os.environ.update(server.env)
+        shutil.copytree(fixture(data.jsonl, 100_000), run := Path(name, "run"))
+        near, far = (
+            probe.opening([TRAINWATCH, at], probe.showing(100_000), 5)[0]
+            for at in (run, f"gpu1:{run}")
+        )
+        report("100,000 steps over ssh, beyond the time here", far - near, "s", 1.5)
+        with (
+            probe.monitor(f"gpu1:{run}") as terminal,
+            open(run / "log.jsonl", "a", buffering=1) as log,
+        ):
+            terminal.wait_for(probe.showing(100_000))
+            [link] = psutil.Process(terminal.process.pid).children()
+
+            def append(step):
+                log.write("".join(map(data.jsonl_line, data.rows(1, step - 1))))
+
+            probe.settle(terminal, 3)
+            report(
+                "  idle",
+                probe.bytes_over(link, lambda: probe.settle(terminal, 30)) / 30,
+                "B/s",
+                200,
+            )
+            delays = []
+            sent = probe.bytes_over(
+                link, lambda: delays.extend(_delays(terminal, append, range(100_001, 100_015)))
+            )
+            report("  a new point to screen, the slowest", max(delays), "s", 1)
+            report("  sent for each", sent / len(delays), "B", 1000)
+
+
 def sweep(count=500):
     folder = fixture(data.sweep, count)
     limits = count == 500

@@ -19,7 +19,7 @@ from support.runs import NOW, append, following, history, jsonl, made_up, points
 
 class Wire:
     def __init__(self):
-        self.sender, self.receiver = sender.Sender(), Receiver("far", 0.0, None)
+        self.sender, self.receiver = sender.Sender(), Receiver("far", 0.0, lambda *asked: ())
 
     def carry(self, snapshot):
         """Returns how many bytes that took."""
@@ -41,7 +41,8 @@ def test_traffic_grows_with_what_changed_and_not_with_the_run(tmp_path):
     assert wire.carry(pipeline.refresh()) > 1_000_000
     assert wire.carry(pipeline.refresh()) == 0
     append(log, jsonl(records[-1:]), at=NOW)
-    assert wire.carry(snapshot := pipeline.refresh()) < 400
+    snapshot = pipeline.refresh()
+    assert wire.carry(snapshot) < 400
     [there], [here] = snapshot.runs, wire.receiver.state.runs
     assert points(here) == points(there)
     assert fields_of(here) | {"name": there.name, "aliases": there.aliases} == fields_of(there)
@@ -75,7 +76,7 @@ def test_any_sequence_of_snapshots_arrives_as_it_left(sequence):
     ],
 )
 def test_a_frame_of_another_shape_is_refused(sound, unsound):
-    receiver = Receiver("far", 0.0, None)
-    with pytest.raises(frames.StreamError):
+    receiver = Receiver("far", 0.0, lambda *asked: ())
+    with pytest.raises(frames.StreamError, match="ValueError|KeyError"):
         for header, body in sender.Sender().frames(Snapshot((made_up({"loss": [1, 2]}),))):
             receiver.take(json.loads(json.dumps(header).replace(sound, unsound)), body)

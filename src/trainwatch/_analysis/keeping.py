@@ -19,7 +19,7 @@ class Fate(NamedTuple):
 
     @property
     def place(self) -> str:
-        return self.run.located(self.place)
+        return self.run.located(self.checkpoint.path)
 
 
 def best_saved(run: Run) -> Checkpoint | None:
