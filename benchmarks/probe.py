@@ -96,3 +96,10 @@ def key_delay(terminal, keys, pause=0.3):
         delays.append(terminal.wait_for(lambda text, old=before: chart_rows(text) != old) - began)
         settle(terminal, pause)
     return statistics.median(delays)
+
+
+def bytes_over(link, meanwhile):
+    """Both ways. ssh reads each byte once, from its connection or from us."""
+    before = link.io_counters().read_chars
+    meanwhile()
+    return link.io_counters().read_chars - before

@@ -2,11 +2,12 @@
 
     python benchmarks/run.py [PART...]
 
-The parts are opening, peers, live, pane, trackers, samples, sweep and callback (the default), and
-scaling (which ends with large_sweep) and soak.
+The parts are opening, peers, live, pane, trackers, samples, hosts, sweep and callback (the
+default), and scaling (which ends with large_sweep) and soak.
 """
 
 import functools
+import os
 import shutil
 import sqlite3
 import statistics
@@ -23,6 +24,8 @@ import probe
 import psutil
 import tracked
 from probe import TRAINWATCH
+
+from support.ssh import sshd
 
 CACHE = Path(__file__).parents[1] / ".bench"
 MILLION = 1_000_000
@@ -350,6 +353,7 @@ PARTS = {
         pane,
         trackers,
         samples,
+        hosts,
         sweep,
         callback,
         scaling,
@@ -369,6 +373,7 @@ if __name__ == "__main__":
         "pane",
         "trackers",
         "samples",
+        "hosts",
         "sweep",
         "callback",
     ):

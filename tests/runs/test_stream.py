@@ -77,6 +77,6 @@ def test_any_sequence_of_snapshots_arrives_as_it_left(sequence):
 )
 def test_a_frame_of_another_shape_is_refused(sound, unsound):
     receiver = Receiver("far", 0.0, lambda *asked: ())
-    with pytest.raises(frames.StreamError, match="ValueError|KeyError"):
+    with pytest.raises(frames.StreamError, match=r"ValueError|KeyError"):
         for header, body in sender.Sender().frames(Snapshot((made_up({"loss": [1, 2]}),))):
             receiver.take(json.loads(json.dumps(header).replace(sound, unsound)), body)
