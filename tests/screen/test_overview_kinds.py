@@ -37,7 +37,7 @@ async def test_a_rise_that_the_fall_before_it_dwarfs_gets_a_chart_of_its_own(tmp
     records += [{"step": 200 * n, "eval_loss": value} for n, value in enumerate(held_out, 1)]
     write_state(tmp_path, sorted(records, key=lambda record: record["step"]), at=NOW)
     async with opened(tmp_path) as screen:
-        small = [line[:26] for line in screen.text.partition("╭ eval_loss")[2].splitlines()[1:5]]
+        small = screen.text.partition("╭ eval_loss")[2].splitlines()[1:5]
         [best] = [row for row, line in enumerate(small) if "★" in line]
         assert any("•" in line[-5:] for line in small[: best - 1]), screen.text
-        assert not re.search(r"╭.*\d\.\d{7}", await screen.press("left left left"))
+        assert not re.search(r"╭.*[1-9]\d{6}", await screen.press("left left left"))

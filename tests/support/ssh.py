@@ -25,6 +25,8 @@ def sshd(folder):
         f"AuthorizedKeysFile {folder}/user.pub {folder}/locked.pub",
         f"Banner {banner}",
         f"SetEnv HOME={folder}/home",
+        # A login starts in its home.
+        'ForceCommand cd && eval "$SSH_ORIGINAL_COMMAND"',
         "StrictModes no",
         "PidFile none",
         "PasswordAuthentication no",
