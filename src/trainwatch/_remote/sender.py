@@ -36,10 +36,14 @@ class Sender:
             number, old, old_fields = held.get(run.key) or (self._numbers, None, {})
             fields = old_fields if run is old else fields_of(run)
             self._sent[run.key] = number, run, fields
-            if run is not old:
+            if run is old:
+                continue
+            if changes := _of_fields(run, old, fields, old_fields):
                 has_news = True
-                yield _of_fields(number, run, old, fields, old_fields), b""
-                yield from _of_points(number, _curves(run), _curves(old))
+                yield {"is": "run", "run": number, **changes}, b""
+            for frame in _of_points(number, _curves(run), _curves(old)):
+                has_news = True
+                yield frame
         changed = self._of_all(snapshot)
         if gone := [number for key, (number, *_) in held.items() if key not in self._sent]:
             changed["gone"] = gone
@@ -63,9 +67,9 @@ def _curves(run: Run | None) -> dict[str, Series]:
 
 
 def _of_fields(
-    number: int, run: Run, old: Run | None, fields: dict[str, object], before: dict[str, object]
+    run: Run, old: Run | None, fields: dict[str, object], before: dict[str, object]
 ) -> dict[str, Any]:
-    header: dict[str, Any] = {"is": "run", "run": number, **({} if old else {"key": run.key})}
+    header: dict[str, Any] = {} if old else {"key": run.key}
     for name, value in fields.items():
         if name not in before or before[name] != value:
             held = before.get(name)
