@@ -113,3 +113,18 @@ def test_a_batch_script_is_read_as_text(squeue, tmp_path, text, folders, goes_on
     [job] = slurm.query()
     assert script_of(job) == (tuple(f"{tmp_path}/{name}" for name in folders), goes_on)
     assert job.logs == (f"{tmp_path}/slurm-7.out",)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name"),
+    [
+        ("(null)", "slurm-7_13.out"),
+        ("%x-%4a-%b.%r.log", "sft-0013-3.2.log"),
+        ("%u/100%%-%j", "me/100%-7"),
+        ("kept\\%j", "kept%j"),
+    ],
+)
+def test_a_logs_pattern_is_filled_in_as_sbatch_does(squeue, tmp_path, pattern, name):
+    task = {"ArrayJobID": "7", "ArrayTaskID": "13", "RestartCnt": "2"}
+    squeue(row(tmp_path, STDOUT=pattern, Name="sft", UserName="me", **task))
+    assert [job.logs for job in slurm.query()] == [(f"{tmp_path}/{name}",)]

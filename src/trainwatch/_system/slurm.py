@@ -18,7 +18,7 @@ TIMEOUT_SECONDS = 10.0
 # Text, since the shape of `--json` changes between versions.
 _FIELDS = (
     "JobArrayID JobID ArrayJobID ArrayTaskID State Reason NodeList BatchHost TimeLeft StartTime "
-    "EndTime WorkDir STDOUT STDERR Name Command Dependency UserName"
+    "EndTime WorkDir STDOUT STDERR Name Command Dependency UserName RestartCnt"
 )
 _SEPARATOR = "\x1f"
 _NOTHING = ("(null)", "N/A", "n/a", "None")
@@ -71,7 +71,8 @@ class SlurmError(Exception):
 
 def query() -> tuple[SlurmJob, ...]:
     """Those that ended in the last few minutes too, so that no accounting is needed."""
-    fields = ",".join(f"{name}:{_SEPARATOR}" for name in _FIELDS.split())
+    # A size of 0 cuts nothing.
+    fields = ",".join(f"{name}:0{_SEPARATOR}" for name in _FIELDS.split())
     words = ["squeue", "--noheader", "--array", "--states=all", f"--user={os.getuid()}"]
     # The user's own SQUEUE_ variables would change what is listed, and how.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
@@ -128,12 +129,13 @@ def _expanded(pattern: str, told: dict[str, str]) -> str:
     values = {"%": "%", "A": told["ArrayJobID"], "a": told["ArrayTaskID"] or "4294967294"}
     values |= {"j": told["JobID"], "J": told["JobID"], "u": told["UserName"], "x": told["Name"]}
     values |= {"N": told["BatchHost"], "n": "0", "t": "0", "s": "batch"}
+    values |= {"b": values["a"][-1], "r": told["RestartCnt"]}
 
     def filled(found: re.Match[str]) -> str:
         value = values.get(found[2], found[0])
         return value.zfill(int(found[1] or 0)) if value.isdecimal() else value
 
-    return _PATTERN.sub(filled, pattern)
+    return pattern.replace("\\", "") if "\\" in pattern else _PATTERN.sub(filled, pattern)
 
 
 class QueueWatch:
