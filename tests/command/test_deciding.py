@@ -3,17 +3,20 @@
 import json
 import math
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
 from support.runs import closing, command, history, save, write, write_state
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+SCORES = {120: 0.9, 240: 0.5, 360: 0.6, 500: 0.62}
 
 
 def scored(*losses):
@@ -90,6 +93,66 @@ def test_an_incomplete_best_is_not_printed(tmp_path):
     assert printed(tmp_path, "best") == (0, ["checkpoint-100"])
 
 
+def test_saves_with_no_score_stay_beside_a_best_that_was_not_saved(tmp_path):
+    records = [*history(500, every=10), *({"step": s, "eval_loss": v} for s, v in SCORES.items())]
+    save_each(tmp_path, sorted(records, key=lambda record: record["step"]))
+    assert printed(tmp_path, "spare") == (0, ["checkpoint-100", "checkpoint-400"])
+
+
+def test_the_best_by_another_metric_stays_and_a_mistyped_one_prints_nothing(tmp_path):
+    accuracy = {100: 0.1, 200: 0.9, 300: 0.5}
+    records = scored(0.9, 0.6, 0.5)
+    save_each(
+        tmp_path,
+        [r | {"eval_accuracy": accuracy[r["step"]]} if "eval_loss" in r else r for r in records],
+    )
+    assert reasons(tmp_path)[200] == (True, "best by eval_accuracy")
+    done = command(tmp_path, "--print", "spare", "--best", "eval_acuracy")
+    assert (done.returncode, done.stdout, "eval_acuracy" in done.stderr) == (2, "", True)
+
+
+def test_what_a_link_or_another_run_needs_is_not_spare(tmp_path):
+    save_each(tmp_path, scored(0.9, 0.8, 0.7, 0.6, 0.5))
+    (tmp_path / "production").symlink_to("checkpoint-100")
+    (tmp_path / "model.safetensors").symlink_to("checkpoint-200/model.safetensors")
+    save_each(tmp_path / "checkpoint-300" / "tuned", scored(0.4))
+    assert printed(tmp_path, "spare") == (0, ["checkpoint-400"])
+    assert printed(tmp_path / "checkpoint-500", "spare") == (0, [])
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "optimizer.pt"])
+def test_a_save_that_is_cut_short_is_neither_named_nor_spare(tmp_path, name):
+    save_each(tmp_path, scored(0.9, 0.8, 0.7))
+    os.truncate(tmp_path / "checkpoint-300" / name, 500)
+    assert [printed(tmp_path, which)[1] for which in ("best", "resume", "spare")] == [
+        ["checkpoint-200"],
+        ["checkpoint-200"],
+        ["checkpoint-100"],
+    ]
+
+
+def test_the_best_on_disk_comes_first(tmp_path):
+    for name, losses in (("a", (0.1, 0.9)), ("b", (0.6, 0.5))):
+        save_each(tmp_path / name, records := scored(*losses))
+        write_state(tmp_path / name, [*records, closing(200)], max_steps=200)
+    shutil.rmtree(tmp_path / "a" / "checkpoint-100")
+    assert printed(tmp_path, "best") == (0, ["b/checkpoint-200", "a/checkpoint-200"])
+
+
+def test_a_live_run_that_has_passed_a_finished_leader_is_said_to(tmp_path):
+    write_state(tmp_path / "short", [*scored(0.9, 0.6), closing(200)], max_steps=200)
+    write_state(tmp_path / "long", scored(1.0, 0.8, 0.5), max_steps=900)
+    said = " ".join(command(tmp_path, "--once").stdout.split())
+    assert "short leads long: 0.6 against 0.8 at step 200. long has since done better: 0.5." in said
+
+
+def test_a_seed_that_failed_is_named_beside_its_groups_mean(sweep):
+    broken = [*scored(1), {"step": 200, "loss": math.nan, "eval_loss": math.nan}, closing(200)]
+    write_state(sweep / "lr0.1_seed3", broken, max_steps=200)
+    said = " ".join(command(sweep, "--once").stdout.split())
+    assert re.search(r"Of learning_rate=0.1 note=, 1 of 3 seeds failed", said), said
+
+
 def test_a_path_with_a_line_break_is_not_given_to_a_script(tmp_path):
     save_each(tmp_path / "a\nb", scored(0.9, 0.5))
     done = command(tmp_path, "--print", "spare")
@@ -154,6 +217,9 @@ def test_a_figure(sweep, tmp_path, suffix, start):
     done = command(sweep, "--export", target := tmp_path / f"a.{suffix}")
     assert (done.returncode, target.read_bytes().startswith(start)) == (0, True)
     if suffix == "png":
+        # The panels leave no wide gap between them.
+        inked = np.flatnonzero(np.asarray(Image.open(target).convert("L"))[:500].min(axis=0) < 255)
+        assert np.diff(inked).max() < 150
         colours = {colour[:3] for _, colour in Image.open(target).getcolors(1 << 20)}
         assert {(0x00, 0x72, 0xB2), (0xD5, 0x5E, 0x00)} <= colours and (
             0,

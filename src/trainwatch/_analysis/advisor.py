@@ -238,7 +238,14 @@ def _absence(run: Run, best: Best, keep: Checkpoint | None) -> str:
 
 
 def _dissent(run: Run, best: Best) -> list[str]:
-    """The first other metric that would choose otherwise."""
+    if (other := second_opinion(run, best)) is None:
+        return []
+    which = f": {name_of(other.checkpoint)}" if other.checkpoint else ""
+    return [f"Metrics disagree: {describe(other)}{which}."]
+
+
+def second_opinion(run: Run, best: Best) -> Best | None:
+    """Of the first other metric that would choose otherwise."""
     scores = [name for name in criteria(run) if metrics.is_score(name) and name != best.metric]
     # These losses are not what the run is after, and a lone test compares no checkpoints.
     loss_counts = run.training is not Training.REINFORCEMENT and best.metric != run.roles.fitness
@@ -246,6 +253,5 @@ def _dissent(run: Run, best: Best) -> list[str]:
         if len(run.series[name]) > 1 and (loss_counts or not metrics.is_loss(name)):
             other = best_by(run, Criterion(name, direction_of(run, name)))
             if other and other.step != best.step and run.series[name].at(best.step) != other.value:
-                which = f": {name_of(other.checkpoint)}" if other.checkpoint else ""
-                return [f"Metrics disagree: {describe(other)}{which}."]
-    return []
+                return other
+    return None

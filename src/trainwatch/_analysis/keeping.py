@@ -34,6 +34,7 @@ def fates_of(runs: Sequence[Run]) -> list[Fate]:
     """Runs in one folder list the same checkpoints. One is spare only if it is so for all."""
     fates = [fate for run in runs for fate in _fates(run)]
     kept = {fate.place for fate in fates if fate.keep}
+    kept |= {run.located(str(folder)) for run in runs for folder in (run.path, *run.path.parents)}
     return [
         fate._replace(keep=True, reason="another run needs it")
         if not fate.keep and fate.place in kept
@@ -56,7 +57,8 @@ def _fates(run: Run) -> list[Fate]:
         best_saved(run),
         advisor.to_resume_from(run),
     )
-    recorded, fates = run.recorded_best, []
+    recorded, fates, beside = run.recorded_best, [], _beside_the_best(run)
+    other = advisor.second_opinion(run, run.best) if run.best else None
     histories = [source.path for source in run.sources if source.traits.only_at_saves]
     for row in advice.rows:
         saved = row.checkpoint
@@ -73,6 +75,10 @@ def _fates(run: Run) -> list[Fate]:
             "only history": any(path.startswith(f"{saved.path}/") for path in histories),
             "an earlier job's": saved.stale,
             "newer than the log": is_whole and saved.step > (run.step or 0),
+            "next to the best step": saved in beside and row.value is None,
+            f"best by {other and other.metric}": is_whole
+            and bool(other and other.checkpoint == saved),
+            saved.hold: bool(saved.hold),
         }
         reason = next((reason for reason, holds in reasons.items() if holds), None)
         if not saved.exists:
@@ -82,6 +88,15 @@ def _fates(run: Run) -> list[Fate]:
                 Fate(run, saved, row.value, row.rank, bool(reason), reason or _why_spare(run, row))
             )
     return fates
+
+
+def _beside_the_best(run: Run) -> list[Checkpoint]:
+    """Where the best step has no save, one on either side may beat all that have a score."""
+    saves = run.usable_checkpoints
+    if run.best is None or run.best.checkpoint in saves:
+        return []
+    before = sum(saved.step < run.best.step for saved in saves)
+    return saves[max(before - 1, 0) : before + 1]
 
 
 def _why_spare(run: Run, row: advisor.Row) -> str:

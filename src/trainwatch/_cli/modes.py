@@ -130,7 +130,7 @@ def _report(arguments: Namespace, options: Options, feeds: Sequence[Feed], outpu
         from trainwatch._cli import results
 
         if arguments.print:
-            results.print_checkpoints(runs, arguments.print, output)
+            results.print_checkpoints(runs, arguments.print, options, output)
         else:
             results.write_export(runs, arguments.export, group_by, output)
     elif arguments.json:
@@ -175,7 +175,8 @@ def _follow(arguments: Namespace, options: Options, feeds: Sequence[Feed], outpu
     notifier.close(TIMEOUT_SECONDS + 5, patient=True)
     # Of a path that was never there it has said nothing yet, since it might have appeared.
     _missing(options, output)
-    return _verdict(snapshot)
+    is_cut_off = any(problem.kind is ProblemKind.UNREACHABLE for problem in snapshot.problems)
+    return USAGE if is_cut_off else _verdict(snapshot)
 
 
 def _monitor(arguments: Namespace, options: Options, feeds: Sequence[Feed], output: Output) -> int:

@@ -7,23 +7,28 @@ import os
 import sys
 import time
 from collections.abc import Sequence
+from operator import itemgetter
 
 from trainwatch._analysis import advisor, keeping
+from trainwatch._analysis.best import series_for
+from trainwatch._analysis.contenders import Score
 from trainwatch._analysis.ranking import ranked, yardstick_for
 from trainwatch._cli.arguments import FIGURES
 from trainwatch._cli.options import UsageError
 from trainwatch._cli.output import Output
+from trainwatch._discovery.path_rules import is_within
 from trainwatch._model.run import Run
+from trainwatch._monitor.options import Options
 from trainwatch._reports import export
 
 
-def print_checkpoints(runs: Sequence[Run], which: str, output: Output) -> None:
-    if which == "spare":
-        paths = _spare(runs)
-    else:
-        choose = keeping.best_saved if which == "best" else advisor.to_resume_from
+def print_checkpoints(runs: Sequence[Run], which: str, options: Options, output: Output) -> None:
+    if which == "resume":
         order = (one.runs[0] for one in ranked(runs, yardstick_for(runs)))
-        paths = [run.located(saved.path) for run in order if (saved := choose(run))]
+        paths = [run.located(c.path) for run in order if (c := advisor.to_resume_from(run))]
+    else:
+        scored = _with_the_metric(runs, options, output)
+        paths = _best(scored) if which == "best" else _spare(runs, scored, options)
     if not paths and which != "spare":
         lacking = "that has a score" if which == "best" else "that is sound and can be resumed from"
         raise UsageError(f"there is no complete checkpoint {lacking}")
@@ -38,11 +43,40 @@ def print_checkpoints(runs: Sequence[Run], which: str, output: Output) -> None:
                 sys.stdout.buffer.write(os.fsencode(path) + b"\n")
 
 
-def _spare(runs: Sequence[Run]) -> list[str]:
-    """Not one that a kept checkpoint is a link to."""
+def _with_the_metric(runs: Sequence[Run], options: Options, output: Output) -> list[Run]:
+    """A mistyped `--best` would make the true best spare."""
+    if options.best is None:
+        return list(runs)
+    found = [run for run in runs if series_for(run, options.best)]
+    if not found:
+        raise UsageError(f"--best names {options.best.metric}, which no run has logged")
+    for run in (run for run in runs if run not in found):
+        output.warn(f"{run.name}: left out, as it has not logged {options.best.metric}")
+    return found
+
+
+def _best(runs: Sequence[Run]) -> list[str]:
+    """By what is on disk, since the leader's best step may never have been saved."""
+    by, found = yardstick_for(runs), []
+    for run in (one.runs[0] for one in ranked(runs, by)):
+        if run.best and (saved := keeping.best_saved(run)):
+            is_alike = run.best.metric == by.quantity
+            value = advisor.value_at(run, run.best.metric, saved) if is_alike else None
+            found.append((by.badness(None if value is None else Score(value)), run, saved))
+    return [run.located(saved.path) for _, run, saved in sorted(found, key=itemgetter(0))]
+
+
+def _spare(runs: Sequence[Run], scored: Sequence[Run], options: Options) -> list[str]:
+    """Not one that a kept checkpoint is a link to, nor one outside the paths that were given."""
     fates = [fate for fate in keeping.fates_of(runs) if fate.checkpoint.exists]
-    needed = {os.path.realpath(fate.place) for fate in fates if fate.keep}
-    return [f.place for f in fates if os.path.realpath(f.place) not in needed]
+    needed = {os.path.realpath(f.place) for f in fates if f.keep or f.run not in scored}
+    roots = [] if options.jobs else [os.path.abspath(path) for path in options.paths]
+    return [
+        fate.place
+        for fate in fates
+        if os.path.realpath(fate.place) not in needed
+        and (fate.run.host or not roots or any(is_within(fate.place, root) for root in roots))
+    ]
 
 
 def write_export(runs: Sequence[Run], target: str, group_by: str | None, output: Output) -> None:

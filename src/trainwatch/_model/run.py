@@ -129,6 +129,10 @@ class Checkpoint(NamedTuple):
     is_estimated: bool = False
     # Its name counts epochs from 1, whatever the log does.
     counts_from_one: bool = False
+    # Those of its files that are as large at every save, with their sizes.
+    steady_files: tuple[tuple[str, int], ...] = ()
+    # Why it must stay, whatever its score, from what lies on disk.
+    hold: str = ""
 
 
 class RecordedBest(NamedTuple):

@@ -96,6 +96,7 @@ def _panel(axes: Any, order: Sequence[Contender], quantity: str) -> dict[Contend
             "x",
             transform=axes.get_xaxis_transform(),
             clip_on=False,
+            in_layout=False,
             **look,
         )
         means += mean.means[np.isfinite(mean.means)].tolist()

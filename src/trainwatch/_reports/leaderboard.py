@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from trainwatch._analysis.contenders import Contender, Score
 from trainwatch._analysis.ranking import Duel, Yardstick, duel, is_within_scatter
@@ -40,10 +40,26 @@ def lead_text(
     first, second = map(name_of, order[:2])
     values = f"{score_text(met.ours)} against {score_text(met.theirs)}"
     if is_within_scatter(order[0], order[1], met):
-        return f"{first} and {second} are within the seeds' scatter: {values} {where_text(met)}."
-    if by.badness(met.ours) >= by.badness(met.theirs):
-        return f"{first} and {second} are too close to call: {values} {where_text(met)}."
-    return f"{first} leads {second}: {values} {where_text(met)}."
+        lead = f"{first} and {second} are within the seeds' scatter"
+    elif by.badness(met.ours) >= by.badness(met.theirs):
+        lead = f"{first} and {second} are too close to call"
+    else:
+        lead = f"{first} leads {second}"
+    return " ".join([f"{lead}: {values} {where_text(met)}.", *_caveats(order, by, name_of)])
+
+
+def _caveats(
+    order: Sequence[Contender], by: Yardstick, name_of: Callable[[Contender], str]
+) -> Iterator[str]:
+    for one in order[:2]:
+        if one.is_group and (failed := sum(bool(r.failure or r.crash) for r in one.runs)):
+            yield f"Of {name_of(one)}, {failed} of {len(one.runs)} seeds failed."
+    leader = order[0]
+    if by.step is None and leader.has_ended:
+        beyond = (o for o in order if not o.has_ended and (o.reach or 0) > (leader.reach or 0))
+        rival = min(beyond, key=lambda one: by.badness(one.best), default=None)
+        if rival and by.badness(rival.best) < by.badness(leader.best):
+            yield f"{name_of(rival)} has since done better: {score_text(rival.best)}."
 
 
 class Board:
@@ -121,7 +137,7 @@ class Board:
             return ""
         gap = met.ours.mean - met.theirs.mean
         return (
-            f"{'+' * (gap > 0)}{number(gap, 2)} {'best' if met.step is None else f'@{met.step:,}'}"
+            f"{'+' * (gap > 0)}{number(gap, 2)} {'@best' if met.step is None else f'@{met.step:,}'}"
         )
 
 

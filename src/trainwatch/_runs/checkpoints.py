@@ -16,6 +16,7 @@ from trainwatch._model.log import Log
 from trainwatch._model.run import Checkpoint, Run
 from trainwatch._model.series import Series
 from trainwatch._runs import checkpoint_steps
+from trainwatch._runs.checkpoint_holds import with_holds
 from trainwatch._runs.ownership.agreement import same_loss
 
 
@@ -31,11 +32,14 @@ class CheckpointIndex:
         self._frameworks: Collection[str] = ()
         self._entries: dict[str, _Measured] = {}
         self._open: list[str] = []
+        self._links: list[str] = []
 
     def look(self, folders: Sequence[str], frameworks: Collection[str]) -> None:
         held = self._entries if frameworks == self._frameworks else {}
         self._entries, self._frameworks = {}, frameworks
-        for entry in (entry for folder in folders for entry in entries_of(folder)):
+        entries = [entry for folder in folders for entry in entries_of(folder)]
+        self._links = [entry.path for entry in entries if entry.is_symlink()]
+        for entry in entries:
             for layout in registry.SAVE_LAYOUTS:
                 if layout.name.fullmatch(entry.name):
                     found = held.get(entry.path)
@@ -63,9 +67,10 @@ class CheckpointIndex:
         listed = [self._located(one) for log in logs for one in log.checkpoints]
         paths = {checkpoint.path for checkpoint in listed}
         found = [checkpoint for checkpoint in found if checkpoint.path not in paths] + listed
+        found.sort(key=lambda checkpoint: (checkpoint.step, checkpoint.path))
         return tuple(
             c._replace(epoch=run.epoch_at(c.step)) if c.epoch is None and not c.stale else c
-            for c in sorted(found, key=lambda checkpoint: (checkpoint.step, checkpoint.path))
+            for c in with_holds(found, self._links)
         )
 
     def _measure(self, path: str, layout: SaveLayout) -> _Measured:

@@ -27,6 +27,8 @@ NOT_LOGS = re.compile(
 _OPTIMIZER = re.compile(r"optimizer|global_step\d+$")
 _UNFINISHED = "checkpoint-is-incomplete.txt"
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
+# Not adapters, since AdaLoRA's shrink.
+_STEADY = re.compile(r"(pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)|optimizer\.(pt|bin)")
 _GLOBAL_STEP = re.compile(rb'"global_step":\s*(\d{1,15})')
 _STATE_ENDING = 16 * 1024
 
@@ -59,8 +61,17 @@ def _measure(path: str, frameworks: Collection[str]) -> list[Checkpoint]:
         complete=complete,
         resumable=complete and any(map(_OPTIMIZER.match, names)),
         resume_form="--resume_from_checkpoint {}",
+        steady_files=tuple(
+            (e.name, sum(sizes_of([e]))) for e in entries if _STEADY.fullmatch(e.name)
+        ),
+        hold="holds another run" * any(map(_is_or_has_a_save, entries)),
     )
     return [saved]
+
+
+def _is_or_has_a_save(entry: os.DirEntry[str]) -> bool:
+    inside = [inner.name for inner in entries_of(entry.path)] if entry.is_dir() else []
+    return STATE in inside or any(map(CHECKPOINT.fullmatch, (entry.name, *inside)))
 
 
 def _global_step(path: str) -> int | None:

@@ -19,6 +19,8 @@ from trainwatch._runs.tracked_source import TrackedSource
 _TWIN_LEVELS = 3
 # Both have written a step within this long of each other.
 _TWIN_SECONDS = 600.0
+# Of runs that repeat each other's values, a console is that of the one written with it.
+_IN_STEP_SECONDS = 5.0
 
 
 class Adopter:
@@ -71,7 +73,9 @@ class Adopter:
             stray = self._logs[key]
             neighbours = by_folder[stray.provenance.folder].items()
             if stray.traits.framework or stray.traits.is_console:
-                folders = {self._logs[match].provenance.folder for match in matches}
+                told = [self._logs[match] for match in matches]
+                near = [log for log in told if _apart(log, stray) < _IN_STEP_SECONDS]
+                folders = {log.provenance.folder for log in near or told}
                 if len(folders) == 1:
                     silent = (k for k, n in neighbours if not n.series and same_stem(n, stray))
                     yield from dict.fromkeys([key, *silent], folders.pop()).items()
