@@ -19,6 +19,8 @@ def own_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "TRACKIO_DIR"):
             patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
+        # Where Slurm is installed, a first snapshot would wait for its answer.
+        patch.setattr("trainwatch._system.slurm.PROGRAM", "no-squeue")
         yield
 
 

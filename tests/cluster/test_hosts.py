@@ -114,6 +114,8 @@ def test_a_dead_host_and_a_missing_path_are_named_and_the_rest_is_shown(server, 
         "dead: ssh: connect to host" in done.stderr
         and "gpu2:nowhere: does not exist" in done.stderr
     )
+    write_state(tmp_path, [*history(50), closing(50)], max_steps=50)
+    assert command("dead:x", f"gpu1:{tmp_path}", "--follow").returncode == 2
 
 
 @pytest.mark.parametrize(

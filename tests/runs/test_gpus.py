@@ -81,7 +81,7 @@ async def test_eight_fit_the_overview_and_details_has_the_rest(tmp_path, nvml):
             "Stand-in",
             "80GB",
             "98%",
-            "██",
+            "▇▇",
             "61/80G",
             "71°C",
             "-",

@@ -24,7 +24,7 @@ def described(snapshot):
     runs = {}
     for run in snapshot.runs:
         fields = json_report.run_fields(run, 0)
-        del fields["eta_seconds"]
+        del fields["eta_seconds"], fields["steps_per_second"]
         fields["alerts"] = sorted((a.rule, a.severity, a.message) for a in run.active_alerts)
         fields |= {name: sorted(fields[name].items()) for name in ("summary", "config")}
         clock = run.clock and (run.clock.steps.tolist(), run.clock.values.tolist())

@@ -25,6 +25,7 @@ def row(folder, state="RUNNING", left="1-02:03:04", **fields):
 @pytest.fixture
 def squeue(tmp_path, monkeypatch):
     """Gives a function that sets what it does, and returns a file with a line for each call."""
+    monkeypatch.setattr(slurm, "PROGRAM", "squeue")
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
     write(tmp_path / "job.sh", "python train.py --output_dir out")
     write_state(tmp_path / "out", history(50), at=NOW)

@@ -104,7 +104,7 @@ async def test_times_and_downtime_are_in_the_json_the_summary_and_on_screen(tmp_
         "message": "55 steps redone",
     }
     async with opened(tmp_path) as screen:
-        for text in ("\n".join(summary([run], NOW, 80)), await screen.press("5")):
+        for text in ("\n".join(summary(read(tmp_path), NOW, 80)), await screen.press("5")):
             assert "took 50m, 32m of it down" in text
             assert "time limit" in text and "15 steps redone" in text
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from trainwatch._text.durations import parse_duration
 
+PROGRAM = "squeue"
 SECONDS_BETWEEN_QUERIES = 30.0
 TIMEOUT_SECONDS = 10.0
 # Text, since the shape of `--json` changes between versions.
@@ -73,7 +74,7 @@ def query() -> tuple[SlurmJob, ...]:
     """Those that ended in the last few minutes too, so that no accounting is needed."""
     # A size of 0 cuts nothing.
     fields = ",".join(f"{name}:0{_SEPARATOR}" for name in _FIELDS.split())
-    words = ["squeue", "--noheader", "--array", "--states=all", f"--user={os.getuid()}"]
+    words = [PROGRAM, "--noheader", "--array", "--states=all", f"--user={os.getuid()}"]
     # The user's own SQUEUE_ variables would change what is listed, and how.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
     try:
@@ -154,7 +155,7 @@ class QueueWatch:
 
     def ask_if_due(self) -> None:
         if self._is_installed is None:
-            self._is_installed = shutil.which("squeue") is not None
+            self._is_installed = shutil.which(PROGRAM) is not None
         is_asking = self._thread is not None and self._thread.is_alive()
         if self._is_installed and not is_asking and time.monotonic() >= self._due:
             if self._thread is None:
