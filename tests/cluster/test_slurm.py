@@ -44,6 +44,7 @@ def submit(controller, tmp_path, monkeypatch):
         return slurm("sbatch", "--parsable", *flags, script, cwd=tmp_path)
 
     monkeypatch.setattr(jobs.JobFinder, "scan", lambda self: None)
+    monkeypatch.setattr(slurm_module, "PROGRAM", "squeue")
     monkeypatch.setattr(slurm_module, "SECONDS_BETWEEN_QUERIES", 0.5)
     yield submitted
     slurm("scancel", "--partition=all")
