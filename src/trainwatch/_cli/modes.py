@@ -176,7 +176,7 @@ def _follow(arguments: Namespace, options: Options, feeds: Sequence[Feed], outpu
     # Of a path that was never there it has said nothing yet, since it might have appeared.
     _missing(options, output)
     is_cut_off = any(problem.kind is ProblemKind.UNREACHABLE for problem in snapshot.problems)
-    return USAGE if is_cut_off else _verdict(snapshot)
+    return _verdict(snapshot) or (USAGE if is_cut_off else FINE)
 
 
 def _monitor(arguments: Namespace, options: Options, feeds: Sequence[Feed], output: Output) -> int:
