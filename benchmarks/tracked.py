@@ -2,8 +2,10 @@
 
 import io
 import subprocess
+from unittest import mock
 
 import data
+import google_crc32c
 import numpy as np
 import peers
 from PIL import Image
@@ -51,6 +53,8 @@ def _noise():
     return file.getvalue()
 
 
+# tensorboardX's own checksum, in Python, takes minutes over a gigabyte.
+@mock.patch("tensorboardX.record_writer.crc32c", google_crc32c.value)
 def images_in_events(folder, count):
     image = Summary.Image(encoded_image_string=_noise())
     with open(folder / "events.out.tfevents.1", "wb") as file:
