@@ -77,6 +77,15 @@ def test_a_ruined_save_is_never_resumed_from_and_stays_only_for_its_history(tmp_
     assert printed(tmp_path, "resume") == printed(tmp_path, "best") == (2, [])
 
 
+def test_a_run_whose_losses_both_rose_is_resumed_from_before_that(tmp_path):
+    levels = (2.6, 2.3, 2.65, 2.95, 2.9, 2.85, 2.85, 2.85)
+    records = [{"step": s, "loss": levels[(s - 1) // 100]} for s in range(20, 801, 20)]
+    records += [{"step": 100 * n, "eval_loss": loss} for n, loss in enumerate(levels, 1)]
+    save_each(tmp_path, sorted(records, key=lambda record: record["step"]))
+    assert printed(tmp_path, "resume") == (0, ["checkpoint-200"])
+    assert reasons(tmp_path)[800] == (True, "latest")
+
+
 def test_the_trainers_own_best_stays_whatever_else_is_asked_for(tmp_path):
     records = scored(0.5, 0.6, 0.7)
     save_each(tmp_path, records, best_metric=0.5, best_model_checkpoint="out/checkpoint-100")

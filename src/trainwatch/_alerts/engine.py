@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from trainwatch._alerts.detector import MAX_EPISODES
-from trainwatch._alerts.failure_onset import failure_of, false_zeros_of
+from trainwatch._alerts.failure_onset import failure_of, false_zeros_of, sound_until
 from trainwatch._alerts.folds import spans_two_folds
 from trainwatch._alerts.rule import Memory, Rule, RuleContext, Surroundings
 from trainwatch._alerts.rules import RULES, threshold
@@ -59,7 +59,10 @@ class Engine:
         raised = self._apply(given, Surroundings(gpus), of_checkpoints=False)
         heeded = [(rule, alert) for rule, alert in raised if rule.name not in self._muted]
         run = dataclasses.replace(
-            given, failure=failure_of(given, heeded), false_zeros=false_zeros_of(given, heeded)
+            given,
+            failure=failure_of(given, heeded),
+            sound_until=sound_until(heeded),
+            false_zeros=false_zeros_of(given, heeded),
         )
         run = dataclasses.replace(run, best=best_of(run, self._criterion))
         return _JudgedCurves((given, gpus), run, raised)

@@ -17,6 +17,11 @@ _RECOVERED, _JUST_BEFORE = 0.5, 8
 Raised = Sequence[tuple[Rule, Alert]]
 
 
+def sound_until(raised: Raised) -> int | None:
+    steps = (a.step for rule, a in raised if rule.heeds_training and a.active and a.loud)
+    return min(steps, default=None)
+
+
 def failure_of(run: Run, raised: Raised) -> Failure | None:
     failures = [
         Failure(rule.failure, alert.step)

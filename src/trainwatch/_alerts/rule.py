@@ -156,6 +156,8 @@ class Rule(NamedTuple):
     # If its warnings spoil the weights from then on: what that is called.
     failure: str = ""
     may_begin_failure: bool = False
+    # What it finds in an evaluation, it has seen in training too.
+    heeds_training: bool = False
     finds_false_zeros: bool = False
     # Its episodes begin at the best point before the trouble, so a chart marks where it was raised.
     begins_at_best: bool = False

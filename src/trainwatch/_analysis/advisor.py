@@ -51,7 +51,8 @@ def resume_argument(checkpoint: Checkpoint) -> str:
 
 def to_resume_from(run: Run) -> Checkpoint | None:
     """The latest that is whole, may hold an optimizer, and is from before any failure."""
-    fit = [c for c in _before_failure(run) if c.resumable is not False]
+    last = math.inf if run.sound_until is None else run.sound_until
+    fit = [c for c in _before_failure(run) if c.resumable is not False and c.step <= last]
     return max(fit, key=lambda c: (c.step, c.label == "last"), default=None)
 
 

@@ -247,6 +247,8 @@ class Run:
     # Its other logs' keys. It may have gone by one of them, before it had all its logs.
     aliases: tuple[str, ...] = ()
     failure: Failure | None = None
+    # Later weights may still be the best on disk, but are no place to go on from.
+    sound_until: int | None = None
     # Metrics whose zeros are a fault, and so no record low.
     false_zeros: frozenset[str] = frozenset()
     best: Best | None = None

@@ -160,4 +160,4 @@ def check(context: RuleContext) -> Iterator[Finding]:
         yield from _of_evaluation(context, [sign for sign in found if sign.severity != "info"])
 
 
-RULE = Rule("divergence", check, failure="divergence", within_one_fold=True)
+RULE = Rule("divergence", check, failure="divergence", heeds_training=True, within_one_fold=True)
