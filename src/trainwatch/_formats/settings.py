@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,10 +14,17 @@ from trainwatch._model.problem import Problem, ProblemKind
 MAX_SIZE = 4 * 1024 * 1024
 MAX_VALUES = 20_000
 MAX_DEPTH = 8
+_TOO_MANY = f"beyond its first {MAX_VALUES:,} values"
 
 
 class Opaque:
     """Stands for an object that cannot be shown without running its code."""
+
+
+class _CutShort(NamedTuple):
+    """From a parser that stopped at the limit."""
+
+    settings: object
 
 
 class FlatSettings(NamedTuple):
@@ -51,6 +57,8 @@ def flatten(settings: object) -> FlatSettings:
         elif name:
             flat[name] = value
 
+    if isinstance(settings, _CutShort):
+        settings, walk.passed = settings.settings, {_TOO_MANY}
     add("", walk.plain(settings, 0))
     cut = (f"has settings {limit}, the limit; those are left out" for limit in sorted(walk.passed))
     return FlatSettings(flat, tuple(Problem("", cause, ProblemKind.SKIPPED) for cause in cut))
@@ -81,7 +89,7 @@ class _Walk:
         items: dict[object, object] = {}
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if self._values >= MAX_VALUES or self._containers > MAX_VALUES:
-                self.passed.add(f"beyond its first {MAX_VALUES:,} values")
+                self.passed.add(_TOO_MANY)
                 items[key] = Opaque
                 break
             items[key] = self.plain(item, depth)
@@ -97,25 +105,10 @@ def parse_json(data: bytes) -> object:
 
 
 def _parse_yaml(data: bytes) -> object:
-    import yaml
+    from trainwatch._formats.io.yamltext import loads
 
-    class Loader(yaml.SafeLoader):
-        def flatten_mapping(self, node: yaml.MappingNode) -> None:
-            """Merge keys are dropped: they can be nested so as to expand without end."""
-            node.value = [pair for pair in node.value if not pair[0].tag.endswith(":merge")]
-
-    def tagged(loader: Loader, tag: str, node: yaml.Node) -> object:
-        is_tuple = isinstance(node, yaml.SequenceNode) and tag.endswith("python/tuple")
-        return loader.construct_sequence(node) if is_tuple else Opaque  # type: ignore[arg-type]
-
-    Loader.add_multi_constructor("", tagged)
-    # YAML 1.1 takes 1e-4 for a string.
-    exponent = re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$")
-    Loader.add_implicit_resolver("tag:yaml.org,2002:float", exponent, list("-+0123456789"))
-    try:
-        return yaml.load(decode(data), Loader)
-    except Exception as error:  # PyYAML lets its constructors' own errors through
-        raise UnreadableError(f"is not valid YAML: {str(error).splitlines()[0]}") from None
+    settings, is_cut = loads(decode(data), Opaque, MAX_VALUES)
+    return _CutShort(settings) if is_cut else settings
 
 
 YAML_FILES = SettingsFiles(("hparams.yaml", "args.yaml"), _parse_yaml)

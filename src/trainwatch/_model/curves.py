@@ -118,17 +118,20 @@ class CurveBuilder:
         }
         # A repeat of an earlier step may be the first sign of a resume, which `put` keeps track of.
         repeats = any(c.last_step == new[0][0] < self.frontier for c, new in points.items())
-        if repeats or not all(_moves_on(column, *new) for column, new in points.items()):
+        rising = {column: _all_rise(new[0]) for column, new in points.items()}
+        if repeats or not all(_moves_on(c, *new, rising[c]) for c, new in points.items()):
             self._add_by_row(steps, table)
             return
         for column, (new_steps, values) in points.items():
-            changes = new_steps[1:] != new_steps[:-1]
-            if not changes.all():
+            if not rising[column]:
+                changes = new_steps[1:] != new_steps[:-1]
                 # Of a step's repeats the last value counts, but the first time.
                 keep = np.insert(changes, 0 if column.name == CLOCK else len(changes), True)
                 new_steps, values = new_steps[keep], values[keep]
-            self._put(column, int(new_steps[0]), float(values[0]))
-            column.extend(new_steps[1:], values[1:])
+            if new_steps[0] == column.last_step:
+                self._put(column, column.last_step, float(values[0]))
+                new_steps, values = new_steps[1:], values[1:]
+            column.extend(new_steps, values)
             self._advance(column)
         if self.launch_step is None and points:
             self.launch_step = min(int(new_steps[0]) for new_steps, _ in points.values())
@@ -251,10 +254,12 @@ def _off_axis(name: str) -> bool:
     return name == CLOCK or metrics.is_off_axis(name)
 
 
-def _moves_on(column: Column, steps: Ints, values: Floats) -> bool:
+def _all_rise(steps: Ints) -> bool:
+    return not np.count_nonzero(steps[1:] <= steps[:-1])
+
+
+def _moves_on(column: Column, steps: Ints, values: Floats, all_rise: bool) -> bool:
     """Whether these points can be appended in bulk, with no rewind and no NaN overwritten."""
     if steps[0] < column.last_step:
         return False
-    if (steps[1:] > steps[:-1]).all():
-        return True
-    return bool((steps[1:] >= steps[:-1]).all() and np.isfinite(values).all())
+    return all_rise or bool((steps[1:] >= steps[:-1]).all() and np.isfinite(values).all())

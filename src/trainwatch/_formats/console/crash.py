@@ -29,10 +29,11 @@ _INTERRUPT = re.compile(
 # As Lightning, DeepSpeed's launcher and a shell tell it. A scheduler may then say why.
 _TERMINATED = re.compile(r"(?i:received) SIGTERM|(^|line \d+: +\d+ )Terminated( {2,}.*)?$")
 _EXPLAINS_A_KILL = re.compile(r"(?i)CANCELLED|oom.kill|out.of.memory|death signal|^KeyboardInt")
-# Outside a traceback, only lines with one of these need be seen.
+# Outside a traceback, only lines with one of these need be seen. Warnings seldom have one.
 HINTS = (
-    "rror|CANCELLED|Watchdog|Killed|fault|of.[Mm]emory|stopping|Abort|death|exits|termin|Traceback"
-    "|xception|oom.kill|exitcode|SIGTERM|SIGINT|Terminated|KeyboardInt|\\^C"
+    ": error: |(Bus|Python|Logging) error|CANCELLED|Watchdog|Killed|tion fault|of.[Mm]emory"
+    "|stopping train|Aborted|death sig|exits with|terminate called|Traceback|Exception i"
+    "|above exception|oom.kill|exitcode|SIGTERM|SIGINT|got signal|Terminated|KeyboardInt|\\^C"
 )
 # What follows these does not end training.
 _HARMLESS = ("Exception ignored", "Exception in thread", "--- Logging error ---")

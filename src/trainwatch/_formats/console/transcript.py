@@ -5,22 +5,30 @@ from __future__ import annotations
 import copy
 import dataclasses
 import re
-from collections import deque
+from itertools import groupby
+from typing import Any
 
 from trainwatch._formats.console import crash, overflows
 from trainwatch._formats.console.dicts.follower import DictFollower
-from trainwatch._formats.console.grammar.bars import CURSOR_UP
 from trainwatch._formats.console.grammar.layout import Form, Layout
-from trainwatch._formats.console.grammar.shapes import Grammar, grammar_for
+from trainwatch._formats.console.grammar.shapes import (
+    AS_ZEROS,
+    Grammar,
+    grammar_for,
+    without_escapes,
+)
 from trainwatch._formats.console.loop.follower import LoopFollower
 from trainwatch._formats.console.loop.lead import LoopHints
+from trainwatch._formats.console.skimming import (
+    Drawing,
+    DrawingShapes,
+    IdleLines,
+    seconds_to_minute,
+)
+from trainwatch._formats.console.tail import Tail
 from trainwatch._formats.dialects import Dialects
 from trainwatch._model.log import Log
 from trainwatch._model.traits import Precedence
-
-_TAIL_LINES = 40
-# Well beyond what is shown, so that no secret is cut before it is masked.
-_TAIL_WIDTH = 4000
 
 
 def grammar_of(dialects: Dialects) -> Grammar:
@@ -32,37 +40,98 @@ def grammar_of(dialects: Dialects) -> Grammar:
 
 
 class Transcript:
+    # Without it every line is read the plain way.
+    skims = True
+
     def __init__(self, hints: LoopHints, dialects: Dialects, is_scrollback: bool = False) -> None:
         self.hints, self._grammar = hints, grammar_of(dialects)
         self._loop, self._dicts = LoopFollower(hints), DictFollower(dialects, is_scrollback)
-        self._tail: deque[tuple[str, Layout]] = deque(maxlen=_TAIL_LINES)
+        self._tail, self._idle, self._drawings = Tail(), IdleLines(), DrawingShapes(self._grammar)
         self._bars = 0
         self._after_bar = False
 
     def feed(self, data: bytes) -> None:
         """Whole lines, except that the last may be the whole of a bar."""
-        loop, dicts, tail = self._loop, self._dicts, self._tail
+        data = without_escapes(data)
+        if self._dicts.has_dicts and self.skims:
+            self._skim_drawings(data)
+        else:
+            self._see_lines(data)
+        self._loop.flush()
+        self._dicts.flush()
+
+    def _skim_drawings(self, data: bytes) -> None:
+        drawings, texts = self._drawings, data.split(b"\r")
+        found = [drawings[text.translate(AS_ZEROS)] for text in texts[:-1]] + [None]
+        if b"\r\n" in data:  # The LF belongs to the line before it.
+            for index in (i for i, text in enumerate(texts) if text[:1] == b"\n"):
+                found[index] = found[index - 1] = None
+        start = 0
+        for is_drawn, group in groupby(found, bool):
+            row: list[Any] = list(group)
+            end = start + len(row)
+            if is_drawn and not self._dicts.in_traceback:
+                self._see_drawings(texts[start:end], row)
+            else:
+                self._see_lines(b"\r".join(texts[start:end]) + b"\r" * (end < len(texts)))
+            start = end
+
+    def _see_drawings(self, texts: list[bytes], drawings: list[Drawing]) -> None:
+        add_bar, bars = self._tail.add_bar, []
+        for text, (done, total, elapsed, remaining, is_alone) in zip(texts, drawings, strict=True):
+            add_bar(text, is_alone)
+            clock = text[elapsed]
+            seconds = seconds_to_minute(clock[:-3]) + int(clock[-2:])
+            bars.append((int(text[done]), int(text[total]), seconds, text[remaining]))
+        self._dicts.see_bars(bars)
+        self._bars, self._after_bar = self._bars + len(bars), False
+
+    def _see_lines(self, data: bytes) -> None:
+        idle, tail, parts = self._idle.by_shape.get, self._tail, self._grammar.parts
+        loop, dicts = self._loop, self._dicts
+        # Whether an idle line may be passed over; and whether text has ended all that was open.
+        is_calm = is_after_text = False
         line = ""
-        for line, layout in self._grammar.lines(data):
-            form, after_bar = layout.form, bool(tail) and tail[-1][1].bar is not None
-            if form is Form.BLANK or form is Form.ERASURE:
-                pads, self._after_bar = self._after_bar, False
-                if form is Form.ERASURE and not pads and (after_bar or line[-1] == "\r"):
-                    dicts.see(line, layout)
-                continue
-            self._after_bar = False
-            if layout.bar:
-                self._bars += 1
-                if after_bar:
-                    tail.pop()
-            tail.append((line, layout))
-            dicts.see(line, layout)
-            if not dicts.has_dicts:
-                loop.see(line, layout)
+        for raw in data.splitlines(keepends=True):
+            line, shape = raw.decode("utf-8", "replace"), raw.translate(AS_ZEROS)
+            if is_calm and (known := idle(shape)):
+                mark_of, marks, is_text = known
+                if mark_of(line) in marks and (
+                    not is_text or (is_after_text and loop.has_no_use_for(line))
+                ):
+                    tail.pieces.append(line)
+                    tail.ends_in_bar = self._after_bar = False
+                    continue
+            for part, layout in parts(line, shape):
+                is_idle = self._see(part, layout)
+                if is_idle and part is line and self.skims:
+                    self._idle.add(line, shape, layout)
+            is_after_text = layout.says_nothing or (is_after_text and is_idle)
+            is_calm = not (dicts.in_traceback or loop.heeds_every_line)
+            if loop.has_new_speakers:
+                loop.has_new_speakers = False
+                self._idle.by_shape.clear()
         if line:
             self._after_bar = line[-1] not in "\r\n"
-        loop.flush()
-        dicts.flush()
+
+    def _see(self, line: str, layout: Layout) -> bool:
+        """Returns whether it is mere text, or only what another rank has said."""
+        dicts, tail = self._dicts, self._tail
+        if layout.is_empty:
+            pads, self._after_bar = self._after_bar, False
+            if layout.form is Form.ERASURE and not pads and (tail.ends_in_bar or line[-1] == "\r"):
+                dicts.see(line, layout)
+            return False
+        self._after_bar = False
+        if layout.bar:
+            self._bars += 1
+            tail.add_bar(line)
+        else:
+            tail.pieces.append(line)
+            tail.ends_in_bar = False
+        dicts.see(line, layout)
+        is_copy = not dicts.has_dicts and self._loop.see(line, layout)
+        return layout.says_nothing or (is_copy and not (layout.has_dict or layout.may_be_notice))
 
     def ends_in_bar(self, last_line: bytes) -> bool:
         """Whether it is all of a bar, so that nothing which follows can change what it says."""
@@ -85,6 +154,7 @@ class Transcript:
     def fork(self, hints: LoopHints) -> Transcript:
         twin = copy.copy(self)
         twin.hints, twin._tail, twin._dicts = hints, self._tail.copy(), self._dicts.fork()
+        twin._idle = IdleLines()
         twin._loop = self._loop if self._dicts.has_dicts else self._loop.fork(hints)
         return twin
 
@@ -103,7 +173,6 @@ class Transcript:
             log = self._dicts.log(dicts)
         else:
             log = trial._loop.log()
-        tail = (line.rstrip("\r\n").replace(CURSOR_UP, "") for line, _ in trial._tail)
         return dataclasses.replace(
             log,
             # A console's total may be only one epoch's, so its last step proves no end.
@@ -111,5 +180,5 @@ class Transcript:
                 precedence=Precedence.FOUR_DIGITS, announces_end=True, is_console=True
             ),
             progress=log.progress._replace(pulse=trial._bars),
-            printout=log.printout._replace(tail=tuple(line[:_TAIL_WIDTH] for line in tail)),
+            printout=log.printout._replace(tail=trial._tail.lines(self._grammar)),
         )

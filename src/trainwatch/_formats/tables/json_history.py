@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,14 +12,17 @@ from typing import Any, NamedTuple
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import Content
-from trainwatch._formats.io.reader import SAMPLE, NotALogError, Reader, Sample
+from trainwatch._formats.io.reader import SAMPLE, NotALogError, Reader, RereadError, Sample
 from trainwatch._formats.tables.cells import Record, tabulate
-from trainwatch._formats.tables.columns import AXIS_KEYS, TEXT_KEYS
+from trainwatch._formats.tables.columns import AXIS_KEYS, STEP_KEYS, TEXT_KEYS
+from trainwatch._formats.tables.long_lists import LongList, document_of
 from trainwatch._formats.tables.record_list import RecordList, find_list, incomplete
 from trainwatch._formats.tables.sniffing import holds_training
 from trainwatch._formats.tables.splitting import SplitHints, TableSplitter
+from trainwatch._formats.tables.table import Table
 from trainwatch._formats.tables.values import MISSING, measured
 from trainwatch._model import metrics
+from trainwatch._model.curves import MAX_METRICS, too_many_metrics
 from trainwatch._model.log import Log
 from trainwatch._model.metrics import Kind
 from trainwatch._model.traits import Traits
@@ -33,6 +37,7 @@ _FIELD = re.compile(_KEY + _VALUE)
 _RECORDS = re.compile(rb"^\s*(?:\{[^\[]*)?\[(?=\s*\{)")
 _FIRST_RECORD = re.compile(r'\[\s*\{|"' + _COUNT + r'"\s*:\s*\{')
 _DEEPEST = 3
+_ROWS_AT_ONCE = 50_000
 _NOT_A_HISTORY = re.compile(r"(?i)score|result|pred|eval|sample|example")
 
 
@@ -79,18 +84,29 @@ class JsonHistoryReader(Reader):
             if any(log.series for log in logs) and not any(_histories(around)):
                 return logs
         try:
-            document = jsontext.loads(content.whole().rstrip(b"\0"))
+            document = document_of(content)
         except ValueError:
             raise incomplete() from None
         by_run: dict[str | None, Log] = {}
-        for key, records in _histories(document):
-            splitter = TableSplitter(self.dialects, SplitHints())
-            splitter.add(tabulate(records))
-            for log in splitter.logs(Traits()):
+        for key, table in _histories(document):
+            for log in self._logs_of(table, content):
                 by_run[log.run_id] = _joined(by_run.get(log.run_id), log, key)
         if not any(log.series for log in by_run.values()):
             raise NotALogError("holds no training history")
         return list(by_run.values())
+
+    def _logs_of(self, table: Table, content: Content) -> list[Log]:
+        hints = SplitHints()
+        while True:
+            splitter = TableSplitter(self.dialects, hints)
+            with contextlib.suppress(RereadError):
+                for start in range(0, max(table.height, 1), _ROWS_AT_ONCE):
+                    part = table.part(start, min(start + _ROWS_AT_ONCE, table.height))
+                    splitter.add(
+                        part._replace(texts=table.texts, dropped=() if start else table.dropped)
+                    )
+                    content.reached(content.size)
+                return splitter.logs(Traits())
 
 
 def _are_epochs(head: str, names: set[str], file_name: str) -> bool:
@@ -114,21 +130,21 @@ def _is_measured(name: str) -> bool:
     return metrics.is_telling(name) and metrics.kind(name) <= Kind.TASK
 
 
-def _histories(node: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, list[Record]]]:
-    """Each history in a document as records, with the key that it is under."""
+def _histories(node: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, Table]]:
+    """Each history in a document, with the key that it is under."""
     if isinstance(node, dict) and (keyed := _by_count(node)):
         node = [dict([count]) | entry for count, entry in keyed if isinstance(entry, dict)] or node
     if isinstance(node, list):
         records: list[Record] = [entry for entry in node if isinstance(entry, dict)]
         if holds_training(records):
-            yield key, records
+            yield key, tabulate(records)
     elif isinstance(node, dict) and depth <= _DEEPEST:
         columns = {name: found for name, value in node.items() if (found := _column(name, value))}
-        longest = max((len(column.values) for column in columns.values()), default=0)
+        longest = max((column.length for column in columns.values()), default=0)
         # Beside longer columns, a list of one value is a total.
-        columns = {n: c for n, c in columns.items() if len(c.values) > 1 or longest == 1}
+        columns = {n: c for n, c in columns.items() if c.length > 1 or longest == 1}
         if any(map(_is_measured, columns)):
-            yield from ((key, records) for records in _as_records(columns))
+            yield from ((key, table) for table in _as_tables(columns))
         for name, value in node.items():
             if name not in columns:
                 yield from _histories(value, name, depth + 1)
@@ -147,32 +163,47 @@ def _by_count(node: dict[str, Any]) -> list[tuple[tuple[str, int], Any]]:
 
 
 class _Column(NamedTuple):
-    values: list[Any]
+    values: list[Any] | LongList
     # Its epochs or steps, if its keys give them.
     counts: tuple[tuple[str, int], ...] = ()
 
+    @property
+    def length(self) -> int:
+        return self.values.length if isinstance(self.values, LongList) else len(self.values)
+
 
 def _column(name: str, value: Any) -> _Column | None:
+    if isinstance(value, LongList):
+        return _Column(value) if len(value.cells.rows) else None
     counts: tuple[tuple[str, int], ...] = ()
     if isinstance(value, dict) and len(keyed := _by_count(value)) == len(value):
         # pandas numbers its rows from 0, which says nothing.
         if value.keys() != set(map(str, range(len(value)))):
             counts = tuple(count for count, _ in keyed)
         value = [item for _, item in keyed]
-    flat = isinstance(value, list) and not any(isinstance(item, dict | list) for item in value)
+    flat = isinstance(value, list) and not any(
+        isinstance(item, dict | list | LongList) for item in value
+    )
     return _Column(value, counts) if flat and any(measured(name, item) for item in value) else None
 
 
-def _as_records(columns: dict[str, _Column]) -> Iterator[list[Record]]:
+def _as_tables(columns: dict[str, _Column]) -> Iterator[Table]:
     """Columns of one length make one table, unless their own keys tell them apart."""
-    shapes: dict[tuple[int, tuple[tuple[str, int], ...]], dict[str, list[Any]]] = {}
-    for name, (values, counts) in columns.items():
-        shapes.setdefault((-len(values), counts), {})[name] = values
-    for (_, counts), alike in sorted(shapes.items(), key=lambda shape: shape[0][0]):
-        rows = [dict(zip(alike, row, strict=True)) for row in zip(*alike.values(), strict=True)]
+    if len(columns) > MAX_METRICS + len(STEP_KEYS):
+        raise too_many_metrics()
+    shapes: dict[tuple[int, tuple[tuple[str, int], ...]], dict[str, list[Any] | LongList]] = {}
+    for name, column in columns.items():
+        shapes.setdefault((column.length, column.counts), {})[name] = column.values
+    for (length, counts), alike in sorted(shapes.items(), key=lambda shape: -shape[0][0]):
+        arrays = {n: values.cells for n, values in alike.items() if isinstance(values, LongList)}
+        if len(arrays) == len(alike):
+            yield Table(length, arrays)
+            continue
+        lists = (v.as_list() if isinstance(v, LongList) else v for v in alike.values())
+        rows = [dict(zip(alike, row, strict=True)) for row in zip(*lists, strict=True)]
         for row, (unit, count) in zip(rows, counts, strict=False):
             row.setdefault(unit, count)
-        yield list(rows)
+        yield tabulate(rows)
 
 
 def _joined(held: Log | None, log: Log, key: str) -> Log:

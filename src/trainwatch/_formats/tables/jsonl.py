@@ -66,7 +66,7 @@ class JsonLinesReader(ObjectLineReader):
         self._texts = TextFields(self.path)
 
     def feed(self, block: bytes, count: int) -> None:
-        if table := uniform_table(block.rstrip(), BETWEEN_LINES):
+        if (table := uniform_table(block.rstrip(), BETWEEN_LINES)) and table.height == count:
             self._splitter.add(table)
             return
         records = self.objects(block, count, self._splitter.skips)

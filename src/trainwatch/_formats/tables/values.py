@@ -67,7 +67,7 @@ def numbers(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, flo
     elif isinstance(value, dict):
         for key, item in value.items():
             yield from numbers(f"{name}/{key}", item, depth + 1)
-    elif isinstance(value, list) and value and not isinstance(value[0], dict):
+    elif isinstance(value, list | tuple) and value and not isinstance(value[0], dict):
         if len(value) == 1:
             yield from numbers(name, value[0], depth + 1)
         elif metrics.is_telling(name):

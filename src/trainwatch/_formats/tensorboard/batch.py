@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +18,13 @@ from numpy.typing import NDArray
 
 from trainwatch._formats.io.content import extend_checksum
 from trainwatch._formats.tensorboard import wire
-from trainwatch._formats.tensorboard.template import Template, template_of
+from trainwatch._formats.tensorboard.template import Template, tags_if_fitting, template_of
 from trainwatch._formats.tensorboard.wire import FRAMING, HEADER, EventRecord
 from trainwatch._model.samples import SampleKind
-from trainwatch._model.series import Floats, Ints
+from trainwatch._model.series import Flags, Floats, Ints
 
 _SHORT = 256
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _WORTH_A_TEMPLATE = 24
 _FEW_RECORDS = 24
 _POSSIBLE_HEADER = re.compile(rb"(?s)(?=(?:[^\0]...|.[^\0]..)\0\0\0\0)")
@@ -113,65 +115,83 @@ class Batch:
             event = self._read_one(int(offsets[0]), size)
             model, grid, offsets = grid[0], grid[1:], offsets[1:]
             template = template_of(event, model[HEADER : size - 4].tobytes()) if event else None
-            if event is None or template is None:
+            if template is None:
                 misses += 1
                 continue
-            alike = self._read_like(event, template, model, grid, offsets, size)
-            misses += not alike.any()
-            grid, offsets = grid[~alike], offsets[~alike]
+            done = self._read_fitting(template, grid, offsets, size)
+            misses += not done.any()
+            grid, offsets = grid[~done], offsets[~done]
         for offset in offsets.tolist():
             self._read_one(offset, size)
 
-    def _read_like(
-        self,
-        event: EventRecord,
-        template: Template,
-        model: Any,
-        grid: Any,
-        offsets: Ints,
-        size: int,
-    ) -> NDArray[np.bool_]:
+    def _read_fitting(self, template: Template, grid: Any, offsets: Ints, size: int) -> Flags:
+        """Reads the records of all the tags that have this template. Returns which those are."""
         time_at = HEADER + template.time_at
         step_bytes = [HEADER + at for at in template.step_bytes]
         value_at = [HEADER + at for at in template.value_at]
         varying = [*range(time_at, time_at + 8), *step_bytes]
         varying += [at + index for at in value_at for index in range(4)]
-        fixed = np.full(len(model), 0xFF, np.uint8)
+        fixed = np.full(grid.shape[1], 0xFF, np.uint8)
         fixed[varying], fixed[size - 4 :] = 0, 0
         fixed[step_bytes] = 0x80  # so that the step is as long
-        alike = np.ones(len(grid), bool)
-        words, wanted = grid.view(np.uint64), (model & fixed).view(np.uint64)
-        for index, mask in enumerate(fixed.view(np.uint64)):
-            alike &= words[:, index] & mask == wanted[index]
-        grid, offsets = grid[alike], offsets[alike]
-        sound = _checksums(model, grid, varying, size) == _field(grid, size - 4, "<u4")
+        blanks = grid.view(np.uint64) & fixed.view(np.uint64)
+        kinds = [
+            (tags, blank, rows)
+            for rows in _alike(blanks)
+            for blank in [blanks[rows[0]].tobytes()[HEADER : size - 4]]
+            if (tags := tags_if_fitting(template, blank, grid[rows[0], HEADER : size - 4]))
+        ]
+        done = np.zeros(len(grid), bool)
+        if not kinds:
+            return done
+        chosen, counts = np.concatenate([rows for *_, rows in kinds]), [len(k[2]) for k in kinds]
+        done[chosen], grid, offsets = True, grid.take(chosen, 0), offsets[chosen]
+        bases = np.array([extend_checksum(0, blank) for _, blank, _ in kinds], np.uint32)
+        checksums = _checksums(bases.repeat(counts), grid, ~fixed[: size - 4])
+        sound, ends = checksums == _field(grid, size - 4, "<u4"), np.cumsum(counts)
         if not sound.all():
             self.damaged += int(np.count_nonzero(~sound))
-            grid, offsets = grid[sound], offsets[sound]
+            grid, offsets, ends = grid[sound], offsets[sound], sound.cumsum()[ends - 1]
         steps = np.zeros(len(grid), np.int64)
         for index, at in enumerate(step_bytes):
             steps |= (grid[:, at] & 0x7F).astype(np.int64) << 7 * index
         times = _field(grid, time_at, "<f8")
-        for scalar, at in zip(event.scalars, value_at, strict=True):
-            with np.errstate(invalid="ignore"):  # signalling NaNs
-                values = _field(grid, at, "<f4").astype(np.float64)
-            self._parts[scalar.tag].append(TagPoints(offsets, steps, times, values))
-        if len(times) and 0 < times[-1] < 1e10:
-            self.last_time = max(self.last_time, float(times[-1]))
-        return alike
+        with np.errstate(invalid="ignore"):  # signalling NaNs
+            columns = [_field(grid, at, "<f4").astype(np.float64) for at in value_at]
+        for (tags, *_), (low, high) in zip(kinds, pairwise([0, *ends.tolist()]), strict=True):
+            for tag, values in zip(tags, columns if high > low else (), strict=False):
+                parts = offsets[low:high], steps[low:high], times[low:high], values[low:high]
+                self._parts[tag].append(TagPoints(*parts))
+        latest = times.max(initial=0.0, where=(times > 0) & (times < 1e10))
+        self.last_time = max(self.last_time, float(latest))
+        return done
+
+
+def _alike(blanks: Any) -> list[Ints]:
+    """The rows of each kind, in order. A row that only shares a kind's hash is in none."""
+    words = [word for word in np.ascontiguousarray(blanks.T) if (word != word[0]).any()]
+    if not words:
+        return [np.arange(len(blanks))]
+    mixed = np.zeros(len(blanks), np.uint64)
+    for word in words:
+        mixed = (mixed ^ mixed >> 32 ^ word) * _GOLDEN
+    hashes = (mixed >> 48).astype(np.uint16)
+    order = hashes.argsort(kind="stable")
+    starts = np.append(0, np.flatnonzero(np.diff(hashes[order])) + 1)
+    firsts = order[starts].repeat(np.diff(starts, append=len(order)))
+    is_same = np.logical_and.reduce([word[order] == word[firsts] for word in words])
+    order, starts = order[is_same], is_same.cumsum()[starts] - 1
+    return [order[low:high] for low, high in pairwise([*starts.tolist(), len(order)])]
 
 
 def _field(grid: Any, at: int, code: str) -> Any:
     return np.ascontiguousarray(grid[:, at : at + np.dtype(code).itemsize]).view(code)[:, 0]
 
 
-def _checksums(model: Any, grid: Any, varying: list[int], size: int) -> Any:
-    """A CRC is linear: each byte adds a term that depends only on its distance from the end."""
-    blank = model.copy()
-    blank[varying] = 0
-    crc = np.full(len(grid), extend_checksum(0, blank[HEADER : size - 4].tobytes()), np.uint32)
-    for at in varying:
-        crc ^= _byte_terms(size - 5 - at).take(grid[:, at])
+def _checksums(crc: Any, grid: Any, varying_bits: Any) -> Any:
+    """From the blanks'. A CRC is linear: each byte adds a term for its distance from the end."""
+    for at in np.flatnonzero(varying_bits).tolist():
+        crc ^= _byte_terms(len(varying_bits) - 1 - at).take(grid[:, at] & varying_bits[at])
     return (crc >> 15 | crc << 17) + np.uint32(wire.MASK_DELTA)
 
 
@@ -219,5 +239,7 @@ def _next_header(data: bytes, position: int) -> int | None:
 
 
 def _in_order(parts: list[TagPoints]) -> TagPoints:
+    if len(parts) == 1:
+        return parts[0]
     joined = TagPoints(*map(np.concatenate, zip(*parts, strict=True)))
     return joined.take(joined.offsets.argsort(kind="stable"))

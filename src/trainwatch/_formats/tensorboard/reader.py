@@ -128,19 +128,19 @@ class TensorBoardReader(AppendReader):
         if before != (self._dialect, self._branch) and self._draft.points.names:
             raise RereadError
 
-    def _name(self, tag: str) -> str:
+    def _name(self, tag: str, side: str | None) -> str:
         if self._dialect is not _PLAIN:
             return self._dialect.name_of(tag)
         name = f"{tag}/{self._branch.key}" if self._branch else tag
-        side = layout.side_of(self._writers_folder)
         return f"{side}/{name}" if side and not name.startswith(side) else name
 
     def _add(self, batch: Batch, start: int, end: int) -> None:
-        dialect, found = self._dialect, {}
+        dialect, side, found = self._dialect, layout.side_of(self._writers_folder), {}
         for tag, points in batch.points.items():
-            low, high = points.offsets.searchsorted((start, end))
-            if high > low and tag != _PLACEHOLDER and tag not in dialect.not_metrics:
-                found[self._name(tag)] = points.take(slice(low, high))
+            if batch.purges:
+                points = points.take(slice(*points.offsets.searchsorted((start, end))))
+            if len(points.steps) and tag != _PLACEHOLDER and tag not in dialect.not_metrics:
+                found[self._name(tag, side)] = points
         totals = {name: found.pop(name) for name in dialect.totals if name in found}
         # A script may train again, so only totals that follow the last loss mark an end.
         trained_until = found["loss"].offsets[-1] if "loss" in found else -1
@@ -158,7 +158,8 @@ class TensorBoardReader(AppendReader):
     def _add_points(self, found: dict[str, TagPoints]) -> None:
         draft = self._draft
         offsets = np.concatenate([points.offsets for points in found.values()])
-        order = offsets.argsort(kind="stable")
+        # With the place in its low bits, a key sorts several times as fast as `argsort` does.
+        order = np.sort(offsets << 32 | np.arange(len(offsets))) & 0xFFFFFFFF
         steps = np.concatenate([points.steps for points in found.values()])[order]
         rows = np.empty(len(order), np.int64)
         rows[order] = np.arange(len(order))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,16 @@ from trainwatch._formats.tensorboard.wire import EventRecord
 # Every writer puts the time first and the step next, each after a byte that names it.
 _TIME_AT, _STEP_AT = 1, 10
 _LONGEST_STEP = 7
+_MOST_KEPT = 30_000
 
 
 class Template(NamedTuple):
     time_at: int
     step_bytes: range
-    value_at: list[int]
+    value_at: tuple[int, ...]
+
+
+_TAGS: dict[tuple[Template, bytes], tuple[str, ...]] = {}
 
 
 def template_of(event: EventRecord, payload: bytes) -> Template | None:
@@ -32,7 +36,19 @@ def template_of(event: EventRecord, payload: bytes) -> Template | None:
     if struct.pack("<d", moved.wall_time)[0] != payload[_TIME_AT] ^ 1:
         return None
     places = [_place_of(payload, event, index) for index in range(len(event.scalars))]
-    return None if -1 in places else Template(_TIME_AT, steps, places)
+    return None if -1 in places else Template(_TIME_AT, steps, tuple(places))
+
+
+def tags_if_fitting(template: Template, blank: bytes, payload: Any) -> tuple[str, ...]:
+    """Of a record that has this template. `blank` is its payload without the varying bits."""
+    if (tags := _TAGS.get((template, blank))) is None:
+        event = wire.parse_event(payload := bytes(payload))
+        if event is None or template_of(event, payload) != template:
+            return ()
+        if len(_TAGS) > _MOST_KEPT:
+            _TAGS.clear()
+        tags = _TAGS[template, blank] = tuple(scalar.tag for scalar in event.scalars)
+    return tags
 
 
 def _place_of(payload: bytes, event: EventRecord, index: int) -> int:

@@ -7,6 +7,8 @@ import dataclasses
 import re
 from typing import NamedTuple
 
+import numpy as np
+
 from trainwatch._formats.console.crash import CrashWatch
 from trainwatch._formats.console.dicts.placing import Printed, Replay, UnplacedDicts
 from trainwatch._formats.console.dicts.printed import find_dicts
@@ -22,8 +24,9 @@ from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.writer import ParseHints, TableWriter
 from trainwatch._model.curves import CLOCK, Numbering, only_evaluations
 from trainwatch._model.log import Log, Pace, Printout, Redraws
-from trainwatch._model.series import Column
+from trainwatch._model.series import NO_STEP, Column
 from trainwatch._model.traits import Traits
+from trainwatch._text.durations import parse_duration
 
 _ANNOUNCED = re.compile(r" = (\d[\d,]{0,18})")
 
@@ -32,7 +35,8 @@ class Bar(NamedTuple):
     done: int
     total: int
     elapsed: float
-    remaining: float | None
+    # As printed. Only the last is ever wanted.
+    remaining: str
 
 
 class DictFollower:
@@ -52,8 +56,11 @@ class DictFollower:
         self._advances_since_crash = 0
         self._seconds_before, self._stopwatch = 0.0, Stopwatch()
         # The bar's own step, time left and clock. Dicts lag behind it, and must not rewind them.
-        self._reached: tuple[int, float | None] | None = None
+        self._reached: tuple[int, str] | None = None
         self._clock = Column(CLOCK)
+        # Steps and their times, on the way to the clock.
+        self._timed: list[tuple[int, float]] = []
+        self._timed_until = NO_STEP
         self._redraws: list[int] = []
         self._printed: list[Printed] = self._replay.printed
         # Of this launch's dicts, how many more had no drawing just before them than had one.
@@ -63,7 +70,7 @@ class DictFollower:
         if at := layout.bar:
             if at.may_be_training and at.total and at.elapsed and not at.is_nested:
                 done, total = int(at.done.read(line)), int(at.total.read(line))
-                remaining = at.remaining and seconds_in(line, at.remaining)
+                remaining = at.remaining.text(line) if at.remaining else ""
                 self._see_bar(Bar(done, total, seconds_in(line, at.elapsed) or 0.0, remaining))
         elif layout.form is Form.ERASURE:
             self._erased = True
@@ -76,7 +83,38 @@ class DictFollower:
         elif layout.may_be_notice or self._crash.in_traceback:
             self._see_text(line)
 
+    def see_bars(self, bars: list[tuple[int, int, float, bytes]]) -> None:
+        """Drawings in a row. Between two of one rising bar, a third adds only its time."""
+        last, timed = None, self._timed
+        for bar, following in zip(bars, [*bars[1:], None], strict=True):
+            done, total, elapsed, remaining = bar
+            if (
+                last
+                and following
+                and last[0] < done < following[0]
+                and last[1] == total == following[1]
+            ):
+                if done > self._timed_until:
+                    timed.append((done, self._seconds_before + elapsed))
+                    self._timed_until = done
+                last = bar
+                continue
+            self._see_bar(seen := Bar(done, total, elapsed, remaining.decode()))
+            is_steady = self._bar is seen and self._rewound and not self._crash.cause
+            last = bar if is_steady and self._writer.draft.launch.has_trained else None
+
+    @property
+    def in_traceback(self) -> bool:
+        return self._crash.in_traceback
+
     def flush(self, final: bool = False) -> None:
+        if self._timed:
+            steps, seconds = zip(*self._timed, strict=True)
+            self._clock.extend(np.array(steps), np.array(seconds))
+            self._timed.clear()
+        if self._bar:
+            draft = self._writer.draft
+            draft.launch = draft.launch._replace(seconds=self._bar.elapsed)
         records, self._records = self._records + self._steps.placed(final), []
         if records:
             self._writer.add(tabulate(records))
@@ -87,7 +125,7 @@ class DictFollower:
         twin._crash, twin._stopwatch = copy.copy(self._crash), copy.copy(self._stopwatch)
         twin._announced, twin._clock = dict(self._announced), self._clock.fork()
         twin._overflows = copy.copy(self._overflows)
-        twin._records, twin._redraws, twin._printed = [], [], []
+        twin._records, twin._redraws, twin._printed, twin._timed = [], [], [], []
         return twin
 
     def log(self, trial: DictFollower) -> Log:
@@ -115,7 +153,9 @@ class DictFollower:
             draft.points.numbering = self._steps.numbering
         if self._reached:
             step, remaining = self._reached
-            draft.progress = draft.progress._replace(step=step, remaining_seconds=remaining)
+            draft.progress = draft.progress._replace(
+                step=step, remaining_seconds=parse_duration(remaining)
+            )
         # A bar that is erased for prints which went elsewhere has its dicts in another file.
         is_sure = self.has_dicts or self.has_redraws
         log = draft.log(self._dialect.traits if is_sure else Traits())
@@ -224,12 +264,13 @@ class DictFollower:
                 self._crash.clear()
             if not self._rewound:
                 self._begin_at(step)
-            if step > self._clock.last_step:
-                self._clock.put(step, self._seconds_before + bar.elapsed)
+            if step > self._timed_until:
+                self._timed.append((step, self._seconds_before + bar.elapsed))
+                self._timed_until = step
         if step:
             self._reached = step, bar.remaining
-        has_trained = draft.launch.has_trained or erased or 0 < step < bar.total
-        draft.launch = draft.launch._replace(has_trained=has_trained, seconds=bar.elapsed)
+        if not draft.launch.has_trained and (erased or 0 < step < bar.total):
+            draft.launch = draft.launch._replace(has_trained=True)
         if erased:
             self.has_redraws = self.has_redraws or step > 0
             self._redraws.append(step)
@@ -240,6 +281,7 @@ class DictFollower:
         """After a resume the bar starts at 0 and jumps, so only now is the start known."""
         self.flush()
         self._clock.drop_from(step)
+        self._timed_until = self._clock.last_step
         draft = self._writer.draft
         if self.has_dicts and draft.points.names and not only_evaluations(draft.points.names):
             draft.rewind(step)

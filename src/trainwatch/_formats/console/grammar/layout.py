@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 GROUPED = r"\d{1,3}(?:,\d{3}){1,5}(?!\d)"
@@ -26,7 +27,8 @@ class Field(NamedTuple):
         return line[self.start : self.end]
 
     def read(self, line: str) -> float:
-        return float(line[self.start : self.end].replace(",", "")) * self.scale
+        start, end, scale = self
+        return float(line[start:end].replace(",", "")) * scale
 
 
 class Side(Enum):
@@ -37,9 +39,8 @@ class Side(Enum):
     VALIDATION = "val_"
     TEST = "test_"
 
-    @property
-    def evaluates(self) -> bool:
-        return bool(self.value)
+    def __init__(self, prefix: str | None) -> None:
+        self.evaluates = bool(prefix)
 
 
 class Scope(Enum):
@@ -119,7 +120,7 @@ class Form(Enum):
     RECAP = auto()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Layout:
     form: Form = Form.TEXT
     epoch: CounterAt | None = None
@@ -140,6 +141,23 @@ class Layout:
     has_dict: bool = False
     has_non_finite: bool = False
     may_be_notice: bool = False
+
+    @cached_property
+    def is_empty(self) -> bool:
+        return self.form in (Form.BLANK, Form.ERASURE)
+
+    @cached_property
+    def says_nothing(self) -> bool:
+        told = self.bar or self.values or self.totals or self.has_dict or self.may_be_notice
+        return self.form is Form.TEXT and not told
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(value.name for value in self.values)
+
+    @cached_property
+    def losses(self) -> tuple[Field, ...]:
+        return tuple(value.at for value in self.values if value.weight is Weight.LOSS)
 
 
 def taken(text: str, start: int, end: int) -> str:

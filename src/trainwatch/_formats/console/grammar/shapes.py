@@ -17,7 +17,7 @@ from trainwatch._formats.console.grammar.layout import Layout
 from trainwatch._formats.console.grammar.line import layout_of
 from trainwatch._formats.dialects import LineDialect
 
-_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\(B)|[\0\b]+")
 _IN_NAME = re.compile(
     r"(?<=@)[.:0]*0|(?<=[A-Za-z@_])(?<!rank)(?<!0[eE])0+(?:[-.]0+)?|(?<=[A-Za-z]{2}-)0+"
@@ -33,27 +33,34 @@ def without_escapes(data: bytes) -> bytes:
     return data
 
 
+def digits_in_names(shape: bytes) -> list[slice]:
+    """Where lines of one shape may still differ in what they say."""
+    found = _IN_NAME.finditer(shape.decode(errors="replace"), 0, _LONGEST_LINE)
+    return [slice(*digits.span()) for digits in found]
+
+
 class Grammar:
     def __init__(self, dialects: tuple[LineDialect, ...], notice: re.Pattern[str]) -> None:
         self._dialects, self._notice = dialects, notice
-        self._by_shape: dict[str, Layout | tuple[_DigitsOf, dict[object, Layout]]] = {}
+        self._by_shape: dict[bytes, Layout | tuple[_DigitsOf, dict[object, Layout]]] = {}
         self._kept = 0
 
     def lines(self, data: bytes) -> Iterator[tuple[str, Layout]]:
-        """Each with its line ending. What is glued to a bar comes as a line of its own."""
-        data = without_escapes(data)
-        shapes = data.translate(_AS_ZEROS).decode(errors="replace").splitlines(keepends=True)
-        lines = data.decode(errors="replace").splitlines(keepends=True)
-        known = self._by_shape.get
-        for line, shape in zip(lines, shapes, strict=True):
-            layout = known(shape)
-            if type(layout) is not Layout:
+        """Each with its line ending."""
+        for raw in without_escapes(data).splitlines(keepends=True):
+            yield from self.parts(raw.decode(errors="replace"), raw.translate(AS_ZEROS))
+
+    def parts(self, line: str, shape: bytes) -> list[tuple[str, Layout]]:
+        """What is glued to a bar comes as a line of its own."""
+        parts: list[tuple[str, Layout]] = []
+        while True:
+            if type(layout := self._by_shape.get(shape)) is not Layout:
                 layout = self._layout(line, shape)
-            while cut := layout.glued_at:
-                yield line[:cut], layout
-                line, shape = line[cut:], shape[cut:]
-                layout = self._layout(line, shape)
-            yield line, layout
+            if not (cut := layout.glued_at):
+                return [*parts, (line, layout)]
+            parts.append((line[:cut], layout))
+            line = line[cut:]
+            shape = line.encode().translate(AS_ZEROS)
 
     def parse(self, line: str, shape: str) -> Layout:
         """Afresh."""
@@ -61,11 +68,11 @@ class Grammar:
         layout = layout_of(named, self._dialects)
         return dataclasses.replace(layout, may_be_notice=self._notice.search(named) is not None)
 
-    def _layout(self, line: str, shape: str) -> Layout:
+    def _layout(self, line: str, shape: bytes) -> Layout:
         held = self._by_shape.get(shape)
         if held is None:
-            spans = [slice(*found.span()) for found in _IN_NAME.finditer(shape, 0, _LONGEST_LINE)]
-            held = (itemgetter(*spans), {}) if spans else self.parse(line, shape)
+            spans, text = digits_in_names(shape), shape.decode(errors="replace")
+            held = (itemgetter(*spans), {}) if spans else self.parse(line, text)
             self._make_room(shape)
             self._by_shape[shape] = held
         if isinstance(held, Layout):
@@ -73,10 +80,10 @@ class Grammar:
         digits_of, layouts = held
         if (layout := layouts.get(digits := digits_of(line))) is None:
             self._make_room(shape)
-            layout = layouts[digits] = self.parse(line, shape)
+            layout = layouts[digits] = self.parse(line, shape.decode(errors="replace"))
         return layout
 
-    def _make_room(self, shape: str) -> None:
+    def _make_room(self, shape: bytes) -> None:
         self._kept += len(shape) + 200
         if self._kept > _MOST_CHARACTERS_KEPT:
             self._by_shape.clear()

@@ -30,6 +30,7 @@ class LoopFollower:
         self._announced: dict[str, int] = {}
         # The lowest rank that has printed each set of names. It speaks for the others.
         self._speakers: dict[tuple[str, ...], float] = {}
+        self.has_new_speakers = False
         self._opening: str | None = None
         self._stopped_early = self._awaits_recap = False
 
@@ -47,24 +48,31 @@ class LoopFollower:
         held = self._drawings.held
         return bool(held and (held.epoch or (held.step and held.step.total)))
 
-    def see(self, line: str, layout: Layout) -> None:
+    @property
+    def heeds_every_line(self) -> bool:
+        return self._recorder.crash.in_traceback or self._awaits_recap
+
+    def has_no_use_for(self, text: str) -> bool:
+        """Whether it can never be the line that tells of a new launch."""
+        return self._recorder.has_trained if self._opening is None else self._opening not in text
+
+    def see(self, line: str, layout: Layout) -> bool:
+        """Returns whether it is another rank's copy, as all of its shape and rank will be."""
         recorder, form = self._recorder, layout.form
         if layout.bar:
             self._see_bar(line, layout)
-            return
-        if form is Form.BLANK or form is Form.ERASURE:
-            return
+            return False
         is_recap, self._awaits_recap = self._awaits_recap, form is Form.RECAP
         if is_recap and layout.values:
             recorder.points.sum_up({f"best_{v.name}": v.at.read(line) for v in layout.values})
-            return
+            return False
         if layout.may_be_notice or recorder.crash.in_traceback:
             self._blocks.close()
             recorder.crash.see(line)
             if recorder.overflows.see(line):
-                return
+                return False
         if layout.rank and layout.values and not self._speaks(line, layout):
-            return
+            return all(line[at.start] != "-" for at in layout.losses)
         self._blocks.see(line, layout)
         if layout.totals:
             counts = {unit: int(at.read(line)) for unit, at in layout.totals}
@@ -76,6 +84,7 @@ class LoopFollower:
             )
         elif not layout.values or not (layout.epoch or layout.step):
             self._see_opening(line, layout)
+        return False
 
     def flush(self) -> None:
         self._recorder.points.flush()
@@ -126,12 +135,15 @@ class LoopFollower:
     def _speaks(self, line: str, layout: Layout) -> bool:
         """Any rank may tell of a value that is not finite."""
         assert layout.rank is not None
-        values, rank = layout.values, layout.rank.read(line)
-        if any(value.weight is Weight.LOSS and value.at.read(line) == -1 for value in values):
-            values = values[1:]  # A placeholder does not silence the rank that has the loss.
-        names = tuple(value.name for value in values)
-        speaker = self._speakers[names] = min(self._speakers.get(names, rank), rank)
-        return rank == speaker or layout.has_non_finite
+        names, rank = layout.names, layout.rank.read(line)
+        for at in layout.losses:
+            if line[at.start] == "-" and at.read(line) == -1:
+                # A placeholder does not silence the rank that has the loss.
+                names = layout.names[1:]
+        if rank > self._speakers.get(names, rank):
+            return layout.has_non_finite
+        self._speakers[names] = rank
+        return True
 
     def _see_opening(self, line: str, layout: Layout) -> None:
         """A job that is launched again prints the same first line."""
@@ -142,4 +154,4 @@ class LoopFollower:
             if is_fit and len(text) >= _SHORTEST_OPENING:
                 self._opening = text.strip()
         elif self._recorder.has_trained and self._opening in line:
-            self._recorder.has_reopened, self._speakers = True, {}
+            self._recorder.has_reopened, self._speakers, self.has_new_speakers = True, {}, True

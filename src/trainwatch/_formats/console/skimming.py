@@ -1,0 +1,94 @@
+"""The fast ways through a console's bulk: a bar's drawings, warnings, and other ranks' copies."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from operator import itemgetter
+from typing import NamedTuple
+
+from trainwatch._formats.console.grammar.layout import Field, Form, Layout
+from trainwatch._formats.console.grammar.shapes import Grammar, digits_in_names
+from trainwatch._text.durations import parse_duration
+
+_CLOCK = re.compile("(0{1,9}:)?00:00")
+_MOST_SHAPES = 2000
+_LONGEST_SHAPE = 16 * 1024
+
+
+class IdleShape(NamedTuple):
+    # What tells its lines apart, such as their rank; and those of them that are idle.
+    mark_of: Callable[[str], object]
+    marks: set[object]
+    is_text: bool
+
+
+class IdleLines:
+    """Those that were found to change nothing, and so will not when their like comes again."""
+
+    def __init__(self) -> None:
+        self.by_shape: dict[bytes, IdleShape] = {}
+
+    def add(self, line: str, shape: bytes, layout: Layout) -> None:
+        if (known := self.by_shape.get(shape)) is None:
+            if len(shape) > _LONGEST_SHAPE:
+                return
+            if len(self.by_shape) >= _MOST_SHAPES:
+                self.by_shape.clear()
+            rank = slice(*layout.rank[:2]) if layout.rank else slice(0)
+            mark_of = itemgetter(rank, *digits_in_names(shape))
+            known = self.by_shape[shape] = IdleShape(mark_of, set(), layout.says_nothing)
+        if known.is_text == layout.says_nothing and len(known.marks) < _MOST_SHAPES:
+            known.marks.add(known.mark_of(line))
+
+
+class Drawing(NamedTuple):
+    """A bar, and any mere text up to the next carriage return. Its places count bytes."""
+
+    done: slice
+    total: slice
+    elapsed: slice
+    remaining: slice
+    is_alone: bool
+
+
+class DrawingShapes(dict[bytes, "Drawing | None"]):
+    """By shape. None for what has to be read line by line."""
+
+    def __init__(self, grammar: Grammar) -> None:
+        self._grammar = grammar
+
+    def __missing__(self, shape: bytes) -> Drawing | None:
+        if len(shape) > _LONGEST_SHAPE:
+            return None
+        if len(self) >= _MOST_SHAPES:
+            self.clear()
+        self[shape] = drawing = self._drawing_of(shape)
+        return drawing
+
+    def _drawing_of(self, shape: bytes) -> Drawing | None:
+        if not shape or "\ufffd" in shape.decode(errors="replace"):
+            return None
+        (line, first), *rest = self._grammar.lines(shape + b"\r")
+        bar, after = first.bar, [layout for _, layout in rest if layout.form is not Form.BLANK]
+        if not (bar and bar.may_be_training and not bar.is_nested) or any(
+            layout.bar or layout.has_dict or layout.may_be_notice or layout.form is Form.ERASURE
+            for layout in after
+        ):
+            return None
+        if not (bar.total and bar.elapsed and _CLOCK.fullmatch(bar.elapsed.text(line))):
+            return None
+        if not all(not at.text(line).strip("0") and at.scale == 1 for at in (bar.done, bar.total)):
+            return None
+        fields = bar.done, bar.total, bar.elapsed, bar.remaining or Field(0, 0)
+        done, total, elapsed, remaining = (
+            slice(len(line[: at.start].encode()), len(line[: at.end].encode())) for at in fields
+        )
+        return Drawing(done, total, elapsed, remaining, not after)
+
+
+@lru_cache(maxsize=8)
+def seconds_to_minute(clock: bytes) -> float:
+    """Of a clock without its seconds."""
+    return parse_duration(f"{clock.decode()}:00") or 0.0
