@@ -64,7 +64,9 @@ class Engine:
             sound_until=sound_until(heeded),
             false_zeros=false_zeros_of(given, heeded),
         )
-        run = dataclasses.replace(run, best=best_of(run, self._criterion))
+        run = dataclasses.replace(
+            run, best=None if run.is_glimpsed else best_of(run, self._criterion)
+        )
         return _JudgedCurves((given, gpus), run, raised)
 
     def _apply(
@@ -72,6 +74,8 @@ class Engine:
     ) -> list[tuple[Rule, Alert]]:
         context = RuleContext(run, surroundings, self._memory)
         rules = (rule for rule in self._rules if rule.of_checkpoints == of_checkpoints)
+        if run.is_glimpsed:
+            rules = (rule for rule in rules if rule.needs_no_history)
         return [
             (rule, found.alert(rule))
             for rule in rules

@@ -163,6 +163,8 @@ class Rule(NamedTuple):
     begins_at_best: bool = False
     # It compares a curve with its own past, which tells nothing once a new fold has begun.
     within_one_fold: bool = False
+    # The end of a log is enough for it.
+    needs_no_history: bool = False
 
 
 def sampled_peak(values: Floats) -> float:

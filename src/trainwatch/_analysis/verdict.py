@@ -35,6 +35,8 @@ def verdict_of(run: Run, with_note: bool = True) -> Verdict:
     if run.status == "queued" and run.job:
         why = f": {run.job.reason}" if run.job.reason else ""
         return Verdict(None, f"Its job is {run.job.state}{why}.{history}")
+    if run.is_glimpsed:
+        return Verdict(None, "Not judged yet: these are its latest values, while the rest is read.")
     if not run.series:
         return Verdict(
             None, "No metrics were logged." if run.ended else "No metrics have been read yet."

@@ -17,7 +17,7 @@ MOST_NEARBY = 100
 
 class ReadContext(NamedTuple):
     clock: Callable[[], float]
-    # Told the path and the fraction read, between the pieces of a long read.
+    # Told the path and the fraction read, between the pieces of a long read. It may pause.
     progress: Callable[[str, float], None]
     # Whether there will be another look, so that a verdict can wait for it.
     live: bool
@@ -65,6 +65,10 @@ class SourceOfFiles(ABC):
     @abstractmethod
     def set_files(self, files: Mapping[str, Claim]) -> None:
         """Told all of its files before each read. With none, it ends once it has no logs."""
+
+    def glimpse(self) -> Sequence[Log]:
+        """What can be told at once, while a long first read is under way."""
+        return ()
 
 
 class SourceKind(NamedTuple):

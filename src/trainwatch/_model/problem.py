@@ -22,6 +22,8 @@ class ProblemKind(Enum):
     NO_SCHEDULER = auto()
     # An exception that nothing foresaw: a fault of ours.
     INTERNAL = auto()
+    # A large log's history is still being read.
+    GLIMPSED = auto()
 
 
 class Problem(NamedTuple):

@@ -18,7 +18,7 @@ from trainwatch._model.metrics import (
     is_one_half,
     is_score,
 )
-from trainwatch._model.problem import Problem
+from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.roles import Roles, by_interest, quantity, roles_of
 from trainwatch._model.samples import SampleTrack
 from trainwatch._model.series import Series
@@ -346,6 +346,11 @@ class Run:
     @property
     def ended(self) -> bool:
         return self.status not in ("queued", "running", "stalled", "silent")
+
+    @property
+    def is_glimpsed(self) -> bool:
+        """Its curves are not all there yet, so nothing is to be concluded from them."""
+        return any(problem.kind is ProblemKind.GLIMPSED for problem in self.problems)
 
     def located(self, path: object) -> str:
         """One of its paths, as scp would spell it."""

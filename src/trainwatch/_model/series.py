@@ -77,6 +77,11 @@ class Series:
         around = (self.point(max(after - 1, 0)), self.point(after))
         return min(around, key=lambda point: abs(point.step - step))
 
+    def after(self, step: int) -> Series | None:
+        start = self.count_before(step + 1)
+        is_empty = start == len(self)
+        return None if is_empty else Series(self.name, self.steps[start:], self.values[start:])
+
     def between(self, first_step: int, last_step: int) -> Floats:
         return self.values[self.count_before(first_step) : self.count_before(last_step + 1)]
 

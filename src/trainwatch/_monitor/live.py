@@ -45,8 +45,12 @@ class Monitor:
         # Cleared while the screen draws, so that keys need not compete with a long read.
         self.may_read = threading.Event()
         self.may_read.set()
+        # The keys of the runs that the user is looking at, or waiting for.
+        self.on_view: tuple[str, ...] = ()
         self._options = options
-        self._pipeline = Pipeline(options, live=True, progress=self._progress, feeds=feeds)
+        self._pipeline = Pipeline(
+            options, live=True, progress=lambda path, fraction: self._pause(), feeds=feeds
+        )
         self._watcher = Watcher(self._notice)
         self._wake, self._stopped = threading.Event(), threading.Event()
         self._pipeline.tracker.scheduler.on_change = self._poll_now
@@ -58,8 +62,7 @@ class Monitor:
         self._noticed: set[str] = set()
         self._gpus: tuple[Gpu, ...] = ()
         self._busy_since: float | None = None
-        self._reading = ""
-        self._woke = self._reported = time.monotonic()
+        self._woke = self._next_poll = time.monotonic()
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="reader", daemon=True).start()
@@ -94,22 +97,15 @@ class Monitor:
             self.on_change()
 
     def _follow(self) -> None:
-        tracker, next_poll, shown, streak = self._pipeline.tracker, 0.0, -1, 0
+        tracker, shown, streak = self._pipeline.tracker, -1, 0
+        self._next_poll = time.monotonic() + self._poll_seconds()
         self._catch_up()
+        self._next_poll = 0.0
         threading.Thread(target=self._sample_gpus, name="gpus", daemon=True).start()
         while not self._stopped.is_set():
-            began = time.monotonic()
             self._wake.clear()
-            self._busy_since = self._woke = self._reported = began
-            with self._lock:
-                noticed, self._noticed = self._noticed, set()
-            tracker.notice(noticed)
-            polling = began >= next_poll or self._is_poll_due
-            if polling:
-                self._is_poll_due = False
-                self._pipeline.see_gpus(self._gpus)
-                tracker.poll()
-                next_poll = began + self._poll_seconds()
+            self._busy_since = self._woke = time.monotonic()
+            polling = self._look()
             self._catch_up()
             if polling and self._options.poll is None and tracker.version != shown:
                 self._watcher.watch(tracker.folders_to_watch(_MOST_WATCHES))
@@ -118,8 +114,21 @@ class Monitor:
             if streak >= 3:
                 self._stopped.wait(_STREAM_SECONDS)
             idle = time.monotonic()
-            woken = self._wake.wait(max(next_poll - idle, 0))
+            woken = self._wake.wait(max(self._next_poll - idle, 0))
             streak = streak + 1 if woken and time.monotonic() - idle < _STREAM_SECONDS / 4 else 0
+
+    def _look(self) -> bool:
+        """For changes. Returns whether a poll was due."""
+        tracker, now = self._pipeline.tracker, time.monotonic()
+        with self._lock:
+            noticed, self._noticed = self._noticed, set()
+        tracker.notice(noticed)
+        if polling := now >= self._next_poll or self._is_poll_due:
+            self._is_poll_due = False
+            self._pipeline.see_gpus(self._gpus)
+            tracker.poll()
+            self._next_poll = now + self._poll_seconds()
+        return polling
 
     def _poll_seconds(self) -> float:
         runs = self.snapshot.runs
@@ -134,27 +143,40 @@ class Monitor:
         tracker = self._pipeline.tracker
         while True:
             self._pause()
+            tracker.prefer(self.on_view)
             # The first run is shown at once. After that, fewer and larger updates cost less.
             count = len(self.snapshot.runs)
             tracker.work(_SLICE_SECONDS * (5 + count / 100 if count else 1))
             old, version = self.snapshot, self._pipeline.version
-            unchanged = old.complete and not old.loading and version == self._shown
-            if unchanged and (old.gpus, old.watching) == (self._gpus, self._watching()):
-                if not tracker.busy:
-                    return
-                continue
-            self._shown, (waiting, total) = version, tracker.backlog
-            new = self._pipeline.snapshot(self._gpus)._replace(watching=self._watching())
-            if tracker.busy and not new.complete:
-                what = (
-                    f"Reading {total - waiting:,} of {total:,} files"
-                    if waiting
-                    else "Looking for runs"
-                )
-                new = new._replace(loading=Loading(what, 1 - waiting / total if waiting else None))
-            self._publish(new)
+            is_settling = not (old.complete or tracker.busy)
+            if is_settling or (version, old.gpus, old.watching) != (
+                self._shown,
+                self._gpus,
+                self._watching(),
+            ):
+                self._shown = version
+                old = self._pipeline.snapshot(self._gpus)._replace(watching=self._watching())
+            self._publish(old._replace(loading=self._loading(old.complete)))
             if not tracker.busy:
                 return
+            if tracker.long_reads or tracker.unbegun:
+                self._look()
+
+    def _loading(self, is_complete: bool) -> Loading | None:
+        tracker = self._pipeline.tracker
+        (waiting, total), reads = tracker.backlog, tracker.long_reads
+        longest = max(reads, key=lambda read: read.seconds, default=None)
+        if (
+            longest
+            and longest.seconds > _PROGRESS_SECONDS
+            and (is_complete or waiting == len(reads))
+        ):
+            return Loading(f"Reading {os.path.basename(longest.path)}", longest.fraction)
+        if is_complete or not tracker.busy:
+            return None
+        if waiting:
+            return Loading(f"Reading {total - waiting:,} of {total:,} files", 1 - waiting / total)
+        return Loading("Looking for runs", None)
 
     def _watching(self) -> str:
         timer = f"checking every {self._poll_seconds():g} s"
@@ -165,7 +187,6 @@ class Monitor:
         return f"file events, and {timer} for storage that sends none"
 
     def _publish(self, snapshot: Snapshot) -> None:
-        self._reported = time.monotonic()
         if snapshot != self.snapshot:
             self.snapshot = snapshot
             self.on_change()
@@ -176,14 +197,6 @@ class Monitor:
         self._busy_since = time.monotonic()
         if self._stopped.is_set():
             raise _StoppedError
-
-    def _progress(self, path: str, fraction: float) -> None:
-        self._pause()
-        if path != self._reading:
-            self._reading, self._reported = path, time.monotonic()
-        elif time.monotonic() - self._reported > _PROGRESS_SECONDS:
-            what = f"Reading {os.path.basename(path)}"
-            self._publish(self.snapshot._replace(loading=Loading(what, fraction)))
 
     def _sample_gpus(self) -> None:
         """On a thread of its own, since a troubled driver can hang too."""

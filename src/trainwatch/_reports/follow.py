@@ -58,7 +58,7 @@ def follow(
 def _is_over(run: Run) -> bool:
     """A follower inside the job cannot outlast it, so there only the trainer is waited for."""
     job, is_recent = run.job, time.time() - run.timing.updated < _LINGER_SECONDS
-    if not run.ended:
+    if not run.ended or run.is_glimpsed:
         return False
     if job and job.is_active and not job.holds_us:
         return not is_recent and (run.status == "finished" or job.state == "running")

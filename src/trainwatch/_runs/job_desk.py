@@ -118,7 +118,7 @@ class JobDesk:
         return bool(starts) and run.timing.updated < min(starts) and run.status != "running"
 
     def _unread(self, runs: Sequence[Run]) -> list[tuple[RunningJob, Home]]:
-        if self._sources.due or self._folders.stale:
+        if self._sources.unread or self._folders.stale:
             return [found for found, _ in self._placeholders.values()]
         shown = {pid for run in runs for pid in run.pids}
         ties, sources = self.attacher.ties, self._sources.by_key

@@ -3,24 +3,46 @@
 from __future__ import annotations
 
 import os
+import time
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from functools import partial
+from itertools import chain
 
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._formats import registry
 from trainwatch._formats.source import Claim, ReadContext, Source, SourceKind
 from trainwatch._runs.tracked_source import TrackedSource
+from trainwatch._runs.turns import PausableRead, give_way
 
 # With fewer logs than this, each is looked at thoroughly at every poll.
 _FEW_LOGS = 100
+# Each holds a file open.
+_MOST_PAUSED = 32
 
 
 class SourceTable:
     def __init__(self, roots: Sequence[str], context: ReadContext) -> None:
-        self._roots, self._context = roots, context
+        def progress(path: str, fraction: float) -> None:
+            context.progress(path, fraction)
+            give_way(path, fraction)
+
+        self._roots, self._context = roots, context._replace(progress=progress)
         self.by_key: dict[str, TrackedSource] = {}
         self.due: OrderedDict[str, None] = OrderedDict()
+        self.paused: dict[str, PausableRead] = {}
+        # The keys of those that the user is looking at.
+        self.preferred: Collection[str] = ()
+        self._owed_to_paused = 0.0
+        self._is_unsorted = self._is_nearests_turn = False
+
+    @property
+    def unread(self) -> Set[str]:
+        return self.due.keys() | self.paused.keys() if self.paused else self.due.keys()
+
+    @property
+    def can_begin_a_read(self) -> bool:
+        return self._next_due() is not None
 
     @property
     def with_logs(self) -> list[TrackedSource]:
@@ -46,7 +68,7 @@ class SourceTable:
         if after := before | claim if holds else before & ~claim:
             files[path] = after
         if after != before:
-            self.due[key] = None
+            self.due[key], self._is_unsorted = None, True
 
     def notice(self, paths: Collection[str]) -> None:
         """A file that is no source's own may be a part of one that watches its folder."""
@@ -55,21 +77,63 @@ class SourceTable:
         watching = (s for s in self.with_logs if not folders.isdisjoint(s.watch_paths))
         for source in {*filter(None, owners.values()), *(watching if folders else ())}:
             if source.logs and source.changed(thorough=True):
-                self.due[source.key] = None
+                self._hurry(source.key)
 
     def look_for_changes(self, turn: Collection[str]) -> None:
         """Those whose `turn` it is are looked at thoroughly."""
         few = len(self.with_logs) < _FEW_LOGS
         for key, source in self.by_key.items():
-            if source.changed(thorough=key in turn or (few and bool(source.logs))):
-                self.due[key] = None
+            if key not in self.due and source.changed(
+                thorough=key in turn or (few and bool(source.logs))
+            ):
+                self._hurry(key)
 
-    def read_next(self) -> TrackedSource:
-        source = self.by_key[self.due.popitem(last=False)[0]]
-        source.read()
-        if source.has_ended:
-            del self.by_key[source.key]
-        return source
+    def read_next(self, seconds: float) -> TrackedSource | None:
+        """For about this long. The due and the paused get half of the time each.
+
+        Returns the source, unless it has only come a little further.
+        """
+        key = self._next_due()
+        if key is None or (self.paused and self._owed_to_paused >= seconds):
+            key, self._owed_to_paused = self._next_paused(), 0.0
+        else:
+            del self.due[key]
+        source, began = self.by_key[key], time.monotonic()
+        was_paused = self.paused.pop(key, None) is not None
+        source.take_turn(seconds)
+        if source.paused is not None:
+            self.paused[key] = source.paused
+        if self.paused and not was_paused:
+            self._owed_to_paused += time.monotonic() - began
+        if source.has_ended and key not in self.due:
+            del self.by_key[key]
+        return None if was_paused and key in self.paused else source
+
+    def _hurry(self, key: str) -> None:
+        """News of a run on the screen does not wait for those that are yet to be read."""
+        self._is_unsorted |= bool(self.due) and key not in self.due
+        self.due[key] = None
+
+    def _next_due(self) -> str | None:
+        if self._is_unsorted and self._context.live:
+            for key in sorted(self.due, key=self._urgency):
+                self.due.move_to_end(key, last=False)
+        self._is_unsorted = False
+        has_room = len(self.paused) < _MOST_PAUSED
+        keys = chain(filter(self.due.__contains__, self.preferred), self.due)
+        ready = (k for k in keys if k not in self.paused and (has_room or self.by_key[k].logs))
+        return next(ready, None)
+
+    def _next_paused(self) -> str:
+        """By turns the most wanted, and the one that is nearest to its end."""
+        self._is_nearests_turn = not self._is_nearests_turn
+        if self._is_nearests_turn:
+            return min(self.paused, key=lambda key: self.paused[key].seconds_left)
+        return max(self.paused, key=self._urgency)
+
+    def _urgency(self, key: str) -> tuple[bool, bool, float]:
+        source = self.by_key[key]
+        return key in self.preferred, bool(source.logs), source.found_modified
 
     def bring_forward(self, paths: Iterable[str]) -> bool:
         """Whether any of these files is due, and so is now read next."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._discovery.tree import Tree
@@ -24,10 +25,12 @@ from trainwatch._runs.ownership.by_values import Adopter
 from trainwatch._runs.ownership.homes import Tenure
 from trainwatch._runs.source_table import SourceTable
 from trainwatch._runs.tracked_source import TrackedSource
+from trainwatch._runs.turns import PausableRead
 from trainwatch._system import disks
 from trainwatch._system.slurm import QueueWatch
 
 _EXPLORE_SECONDS = 0.5
+_TURN_SECONDS = 0.05
 # Paths that are unlikely to change take turns, this many to a poll.
 _QUIET_PER_POLL = 150
 _FEW_FOLDERS = 100
@@ -63,13 +66,26 @@ class Tracker:
 
     @property
     def busy(self) -> bool:
-        due = self._sources.due or self._folders.stale or self._poll_due or self._owners_due
+        due = self._sources.unread or self._folders.stale or self._poll_due or self._owners_due
         return self._tree.busy or bool(due)
 
     @property
     def backlog(self) -> tuple[int, int]:
         """How many sources are still to be read, of how many."""
-        return len(self._sources.due), len(self._sources.by_key)
+        return len(self._sources.unread), len(self._sources.by_key)
+
+    @property
+    def long_reads(self) -> Collection[PausableRead]:
+        return self._sources.paused.values()
+
+    @property
+    def unbegun(self) -> bool:
+        """Whether any source that is due has no logs yet."""
+        return not all(self._sources.by_key[key].logs for key in self._sources.due)
+
+    def prefer(self, log_keys: Iterable[str]) -> None:
+        """Their sources are read first, and looked at in every poll."""
+        self._sources.preferred = {k for key in log_keys for k in (key, key.rpartition("#")[0])}
 
     def runs(self) -> list[Run]:
         return self._namer.named(self._jobs.with_jobs(list(self._folders.runs())))
@@ -125,18 +141,21 @@ class Tracker:
     def poll(self) -> None:
         """Look for changes that no event told of, and let time pass."""
         self._poll_due = True
+        if self._sources.due:  # The whole of it has to wait for them.
+            self._sources.look_for_changes(())
 
     def work(self, seconds: float) -> None:
+        """For about this long. With no limit, each read runs to its end."""
         began = time.monotonic()
         self._take_in_listings()
         while self.busy:
-            self._take_one_step()
+            self._take_one_step(seconds if math.isinf(seconds) else min(seconds, _TURN_SECONDS))
             self._take_in_listings()
             if time.monotonic() - began > seconds:
                 return
 
-    def _take_one_step(self) -> None:
-        due, stale = self._sources.due, self._folders.stale
+    def _take_one_step(self, turn_seconds: float) -> None:
+        due, stale = self._sources.can_begin_a_read, self._folders.stale
         # Listing goes in spells, so that a run is seldom read before all its files are known.
         if not (due or stale):
             self._explored = 0.0 if self._explored >= _EXPLORE_SECONDS else self._explored
@@ -145,16 +164,18 @@ class Tracker:
             self._tree.explore_one()
             self._explored += time.monotonic() - started
         elif due:
-            self._read_next()
+            self._read_next(turn_seconds)
         elif self._owners_due:
             self._owners_due = False
             self._jobs.attach()
             self._reconsider_owners()
         elif stale:
             self._rebuild(next(iter(stale)))
-        else:
+        elif self._poll_due:
             self._poll_due = False
             self._poll()
+        elif self._sources.paused:
+            self._read_next(turn_seconds)
 
     def _take_in_listings(self) -> None:
         tree = self._tree
@@ -170,9 +191,10 @@ class Tracker:
             self._folders.mark_stale(os.path.dirname(path), on_disk=True)
             self.version += 1
 
-    def _read_next(self) -> None:
+    def _read_next(self, seconds: float) -> None:
         """Reads one source and its neighbours, so that a run first shows up whole."""
-        source = self._sources.read_next()
+        if (source := self._sources.read_next(seconds)) is None:
+            return
         paths = self._file(source)
         self._owners_due |= bool(self._folders.stale or source.logs)
         for path in paths if self._sources.due else ():
@@ -220,7 +242,7 @@ class Tracker:
         self._nearby.look(attacher.evidence.whereabouts(job) for job, _ in attacher.around)
         self._check_files()
         self._measure_disks()
-        due = self._sources.due.keys()
+        due = self._sources.unread
         for folder in self._folders.by_path.values():
             if due.isdisjoint(folder.source_keys) and folder.judge():
                 self.version += 1

@@ -254,6 +254,7 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         for canvas in self.canvases.values():
             canvas.repaint()
         self._announcer.entitle(self.session)
+        self._monitor.on_view = self.session.keys_on_view
         self.call_after_refresh(self._monitor.may_read.set)
 
     def _tick(self) -> None:

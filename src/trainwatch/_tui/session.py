@@ -93,6 +93,11 @@ class Session:
         return sorted(runs, key=lambda run: self.slots[run.key])
 
     @property
+    def keys_on_view(self) -> tuple[str, ...]:
+        run = self.run
+        return tuple(filter(None, (self.awaited, *((run.key, *run.aliases) if run else ()))))
+
+    @property
     def whole_range(self) -> Range:
         """From the first step to the last, over every run that is drawn."""
         runs = [run for run in (self.run, *self.marked) if run]

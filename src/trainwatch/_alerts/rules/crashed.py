@@ -35,4 +35,4 @@ def check(context: RuleContext) -> Iterator[Finding]:
         yield Finding("critical", True, run.step or 0, run.step or 0, cause, _advice(cause))
 
 
-RULE = Rule("crashed", check, momentary=True)
+RULE = Rule("crashed", check, momentary=True, needs_no_history=True)

@@ -39,4 +39,4 @@ def check(context: RuleContext) -> Iterator[Finding]:
         yield Finding(severity, True, step, step, message, advice, variant="gone")
 
 
-RULE = Rule("stalled", check, momentary=True)
+RULE = Rule("stalled", check, momentary=True, needs_no_history=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io.appending import AppendReader
 from trainwatch._formats.io.content import PIECE, Content
 from trainwatch._formats.io.reader import SAMPLE, RereadError, Sample
+from trainwatch._model.curves import Numbering
 from trainwatch._model.log import Log
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 _DEEP_SAMPLE = 1024 * 1024
 _NOT_TEXT_LOGS = (b'{"', b"{\n", b"[\n", b"[{", b"<", b"#!")
 _LONGEST_BAR = 1000
+_GLIMPSED, _WORTH_A_GLIMPSE = 128 * 1024, 2 * 1024 * 1024
 _TELLTALES = (
     *(b"%|", b"loss", b"acc", b"rew", b"runtime'", b"train", b"epoch", b"episode", b"valid"),
     *(b"trl:", b"learn", b" avg", b"ppl", b"err", b"mse", b"cost"),
@@ -97,6 +100,29 @@ class ConsoleReader(AppendReader):
             return super().read(content)
         finally:
             del self._text
+
+    def glimpse(self, content: Content) -> Sequence[Log]:
+        """Its start is read too, since that tells how it counts."""
+        text, hints = content.text, LoopHints()
+        if text.size < _WORTH_A_GLIMPSE:
+            return ()
+        head, tail = text.read(0, _GLIMPSED), text.ending(_GLIMPSED)
+        head, tail = head[: _end_of_lines(head)], re.sub(rb"\A[^\r\n]*", b"", tail)
+        while True:
+            with contextlib.suppress(RereadError):
+                transcript = _transcript(hints, self.dialects)
+                transcript.feed(head)
+                before = transcript.log(b"", hints).step
+                transcript.feed(tail[: (end := _end_of_lines(tail))])
+                log = transcript.log(tail[end:], hints)
+                break
+        if log.curves.numbering is not Numbering.EXACT or log.step in (None, before):
+            return ()
+        # No line may be drawn across what lies between.
+        kept = (one.after(before or 0) for one in log.series.values())
+        clock = log.curves.clock and log.curves.clock.after(before or 0)
+        curves = log.curves._replace(series={one.name: one for one in kept if one}, clock=clock)
+        return [dataclasses.replace(log, curves=curves)]
 
     def begin(self, again: bool) -> None:
         self._hints = self._hints if again else LoopHints()

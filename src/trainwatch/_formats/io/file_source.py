@@ -15,7 +15,7 @@ from trainwatch._formats.io.failures import GONE, READ_ERRORS, FailedReads, Grac
 from trainwatch._formats.io.reader import SAMPLE, NotALogError, Reader, Sample
 from trainwatch._formats.source import Claim, ReadContext, SourceOfFiles
 from trainwatch._model.log import Log, Provenance
-from trainwatch._model.problem import Problem
+from trainwatch._model.problem import Problem, ProblemKind
 
 # A file that is called like a log, yet is none, is looked at often for this long after a write.
 _RECENT_SECONDS = 3600.0
@@ -60,6 +60,14 @@ class FileSource(SourceOfFiles):
 
     def logs(self) -> Sequence[Log]:
         return self._logs
+
+    def glimpse(self) -> Sequence[Log]:
+        if self._reader is None:
+            return ()
+        with open_content(self._path) as content:
+            logs = self._reader.glimpse(content)
+        told = (Problem("", "only its end has been read so far", ProblemKind.GLIMPSED),)
+        return self._sourced(self._reader, [dataclasses.replace(n, problems=told) for n in logs])
 
     def problems(self) -> Sequence[Problem]:
         return self._failures.problems()
@@ -106,6 +114,9 @@ class FileSource(SourceOfFiles):
             self._reader = reader = self._choose(content)
         logs = reader.read(content)
         self._chosen_by = grounds if any(log.series for log in logs) else None
+        return self._sourced(reader, logs)
+
+    def _sourced(self, reader: Reader, logs: Sequence[Log]) -> Sequence[Log]:
         whence = Provenance(
             self._path,
             self._path,

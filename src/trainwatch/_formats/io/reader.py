@@ -70,6 +70,10 @@ class Reader(ABC):
     def read(self, content: Content) -> Sequence[Log]:
         """The logs in the file as it now is."""
 
+    def glimpse(self, content: Content) -> Sequence[Log]:
+        """The end of a large file, if that can be read without all that comes before."""
+        return ()
+
     def folder(self) -> str:
         """Of the run that wrote the file. It is never above `root`."""
         return path_rules.run_folder(str(Path(self.path).parent), self.root)
