@@ -1,5 +1,6 @@
 """The same four metrics, in each format."""
 
+import functools
 import json
 import struct
 
@@ -7,6 +8,7 @@ import google_crc32c
 import numpy as np
 
 NAMES = ("epoch", "grad_norm", "learning_rate", "loss")
+EVENTS = "events.out.tfevents.1700000000.bench"
 
 
 def rows(count, start=0, seed=0):
@@ -56,28 +58,38 @@ def csv(folder, count):
         file.writelines(",".join(map(repr, row)) + "\n" for row in rows(count))
 
 
-def events(folder, count):
+def _record(payload):
     def checksum(data):
         crc = google_crc32c.value(data)
         return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
-    def record(payload):
-        length = struct.pack("<Q", len(payload))
-        return length + checksum(length) + payload + checksum(payload)
+    length = struct.pack("<Q", len(payload))
+    return length + checksum(length) + payload + checksum(payload)
 
-    def varint(number):
-        return (
-            bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
-        )
 
-    tags = [f"train/{name}".encode() for name in NAMES]
-    heads = [bytes([42, len(t) + 9, 10, len(t) + 7, 10, len(t)]) + t + b"\x15" for t in tags]
-    with open(folder / "events.out.tfevents.1700000000.bench", "wb") as file:
-        file.write(record(struct.pack("<Bd", 9, 1.7e9) + b"\x1a\x0dbrain.Event:2"))
-        for step, *values in rows(count):
-            start = struct.pack("<BdB", 9, 1.7e9 + step, 16) + varint(step)
-            pairs = zip(heads, values, strict=True)
-            file.writelines(record(start + head + struct.pack("<f", v)) for head, v in pairs)
+def _varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+@functools.cache
+def _summary_head(tag):
+    return bytes([42, len(tag) + 9, 10, len(tag) + 7, 10, len(tag)]) + tag.encode() + b"\x15"
+
+
+def event_records(step, scalars):
+    start = struct.pack("<BdB", 9, 1.7e9 + step, 16) + _varint(step)
+    return b"".join(_record(start + _summary_head(t) + struct.pack("<f", v)) for t, v in scalars)
+
+
+def write_events(folder, steps):
+    with open(folder / EVENTS, "wb") as file:
+        file.write(_record(struct.pack("<Bd", 9, 1.7e9) + b"\x1a\x0dbrain.Event:2"))
+        file.writelines(event_records(*step) for step in steps)
+
+
+def events(folder, count):
+    tags = [f"train/{name}" for name in NAMES]
+    write_events(folder, ((step, zip(tags, row, strict=True)) for step, *row in rows(count)))
 
 
 def sweep(folder, count):

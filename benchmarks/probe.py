@@ -15,6 +15,14 @@ from support.panes import own_tmux
 from support.terminal import TRAINWATCH, Terminal, has_chart
 
 SIZE = (160, 45)
+_PEAK_OF_CHILD = """
+import os, sys
+quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+child = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+_, code, usage = os.wait4(child, 0)
+print(usage.ru_maxrss)
+sys.exit(bool(code))
+"""
 
 
 def monitor(folder):
@@ -35,6 +43,22 @@ def job_in_tmux(folder, step):
 
 def showing(step):
     return lambda text: f"step {step:,}" in text and has_chart(text)
+
+
+def having_read(runs):
+    return lambda text: f"/{runs} " in text and "Reading" not in text
+
+
+def reporting(folder, repeats=3):
+    """Median seconds and peak megabytes of `--json`."""
+    results = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        # Through a small parent: a child's peak starts at that of the process that forked it.
+        command = [sys.executable, "-S", "-c", _PEAK_OF_CHILD, TRAINWATCH, folder, "--json"]
+        kilobytes = int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        results.append((time.perf_counter() - began, kilobytes / 1024))
+    return tuple(map(statistics.median, zip(*results, strict=True)))
 
 
 def peak_mb(pid):
@@ -87,15 +111,15 @@ def chart_rows(text):
     return [row for row in text.splitlines() if has_chart(row)]
 
 
-def key_delay(terminal, keys, pause=0.3):
-    """Median seconds from a key to a changed chart."""
+def key_delay(terminal, keys, pause=0.3, of_all=statistics.median):
+    """Seconds from a key to a changed chart."""
     delays = []
     for key in keys:
         before, began = chart_rows(terminal.text), time.perf_counter()
         terminal.type(key)
         delays.append(terminal.wait_for(lambda text, old=before: chart_rows(text) != old) - began)
         settle(terminal, pause)
-    return statistics.median(delays)
+    return of_all(delays)
 
 
 def bytes_over(link, meanwhile):

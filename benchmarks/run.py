@@ -2,8 +2,7 @@
 
     python benchmarks/run.py [PART...]
 
-The parts are opening, peers, live, pane, trackers, samples, hosts, sweep and callback (the
-default), and scaling (which ends with large_sweep) and soak.
+docs/performance.md lists the parts.
 """
 
 import functools
@@ -22,45 +21,12 @@ import data
 import peers
 import probe
 import psutil
+import real_logs
 import tracked
 from probe import TRAINWATCH
+from targets import CACHE, MILLION, against_floor, against_unit, fixture, floor, missed, report
 
 from support.ssh import sshd
-
-CACHE = Path(__file__).parents[1] / ".bench"
-MILLION = 1_000_000
-missed = []
-
-
-@functools.cache
-def floor():
-    imports = "import numpy, orjson, plotext, textual.app, watchfiles"
-    return probe.seconds_to_run(sys.executable, "-c", imports, repeats=9)
-
-
-def fixture(write, count):
-    folder = CACHE / "data" / f"{write.__name__}-{count}"
-    if not (folder / ".done").exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        write(folder, count)
-        (folder / ".done").touch()
-    return folder
-
-
-def report(what, value, unit, limit=None, source=""):
-    verdict = ""
-    if limit is not None:
-        verdict = f"{'within' if value <= limit else 'MISSES'} {limit:.3g} {unit} {source}"
-        missed.extend([what] * (value > limit))
-    shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-    print(f"{what:62} {shown:>7} {unit:5} {verdict}", flush=True)
-
-
-def against_floor(what, seconds, factor):
-    report(
-        what, seconds, "s", factor * floor(), f"({factor} x floor; is {seconds / floor():.2f} x)"
-    )
 
 
 @functools.cache
@@ -69,18 +35,11 @@ def opened(write, count):
     return probe.opening(command, probe.showing(count), 5 if count <= MILLION else 1)
 
 
-@functools.cache
-def json_load():
-    state = fixture(data.state, MILLION) / "trainer_state.json"
-    script = "import json, sys; json.load(open(sys.argv[1]))"
-    return probe.seconds_to_run(sys.executable, "-c", script, state, repeats=3)
-
-
 def opening():
-    against_floor("open a state of 1,000 steps", opened(data.state, 1000)[0], 2)
+    against_floor("open a state of 1,000 steps", opened(data.state, 1000)[0], 1.2)
     against_floor("open a state of 100,000 steps", opened(data.state, 100_000)[0], 2.5)
     seconds, memory = opened(data.state, MILLION)
-    report("open a state of 1,000,000 steps", seconds, "s", 1.5 * json_load(), "(1.5 x json.load)")
+    against_unit("open a state of 1,000,000 steps", seconds, 1.5)
     report("  peak memory", memory, "MB", 250)
     for write, limit in ((data.events, 300), (data.csv, None), (data.jsonl, None)):
         seconds, memory = opened(write, MILLION)
@@ -208,9 +167,7 @@ def trackers():
         (tracked.mlflow, tracked.trackers.mlflow_points),
         (tracked.trackio, tracked.trackers.trackio_points),
     ):
-        seconds = opened(write, steps)[0]
-        source = f"(3 x json.load; is {seconds / json_load():.2f} x)"
-        report(f"open 1,000,000 points in {write.__name__}", seconds, "s", 3 * json_load(), source)
+        against_unit(f"open 1,000,000 points in {write.__name__}", opened(write, steps)[0], 3)
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
             path = shutil.copy(fixture(write, steps) / "a.db", folder)
             with probe.monitor(folder) as terminal, closing(sqlite3.connect(path)) as link:
@@ -274,23 +231,24 @@ def hosts():
             report("  sent for each", sent / len(delays), "B", 1000)
 
 
-def sweep(count=500):
+def _sweep(count, most_megabytes):
     folder = fixture(data.sweep, count)
-    limits = count == 500
     seconds = probe.opening([TRAINWATCH, folder], probe.has_chart, 3)[0]
-    report(
-        f"first chart of {count:,} runs",
-        seconds,
-        "s",
-        4 * floor() if limits else None,
-        "(4 x floor)",
-    )
+    against_floor(f"first chart of {count:,} runs", seconds, 4)
     with probe.monitor(folder) as terminal:
-        done = terminal.wait_for(lambda text: f"/{count} " in text and "Reading" not in text, 600)
-        report("  all read", done - terminal.started, "s")
+        done = terminal.wait_for(probe.having_read(count), 600)
+        against_unit("  all read", done - terminal.started, 10)
         probe.settle(terminal, 5)
-        report("  idle", probe.load(terminal, 20)[0], "%", 2 if limits else None)
-        report("  peak memory", probe.peak_mb(terminal.process.pid), "MB", 300 if limits else None)
+        report("  idle", probe.load(terminal, 20)[0], "%", 2)
+        report("  peak memory", probe.peak_mb(terminal.process.pid), "MB", most_megabytes)
+
+
+def sweep():
+    _sweep(500, 300)
+
+
+def large_sweep():
+    _sweep(5000, 600)
 
 
 def callback():
@@ -318,12 +276,6 @@ def scaling():
             seconds, memory = opened(write, count)
             report(f"open {count:,} steps as {write.__name__} ({memory:,.0f} MB)", seconds, "s")
         shutil.rmtree(fixture(write, 10 * MILLION))
-    large_sweep()
-
-
-def large_sweep():
-    sweep(5000)
-    shutil.rmtree(fixture(data.sweep, 5000))
 
 
 def soak(minutes=10):
@@ -345,37 +297,15 @@ def soak(minutes=10):
                 report(f"soak, minute {minute} ({turn:,} saves)", resident, "MB")
 
 
-PARTS = {
-    part.__name__: part
-    for part in (
-        opening,
-        live,
-        pane,
-        trackers,
-        samples,
-        hosts,
-        sweep,
-        callback,
-        scaling,
-        large_sweep,
-        soak,
-    )
-}
-PARTS["peers"] = compare
+USUAL = (
+    *(opening, compare, live, pane, trackers, samples, hosts, sweep, large_sweep),
+    *(real_logs.shapes, real_logs.limits, real_logs.fairness, real_logs.busy, callback),
+)
+PARTS = {part.__name__: part for part in (*USUAL, scaling, soak)} | {"peers": compare}
 
 if __name__ == "__main__":
     CACHE.mkdir(exist_ok=True)
     report("floor", floor(), "s")
-    for part in sys.argv[1:] or (
-        "opening",
-        "peers",
-        "live",
-        "pane",
-        "trackers",
-        "samples",
-        "hosts",
-        "sweep",
-        "callback",
-    ):
-        PARTS[part]()
+    for part in [PARTS[name] for name in sys.argv[1:]] or USUAL:
+        part()
     sys.exit(f"missed: {', '.join(missed)}" if missed else 0)
