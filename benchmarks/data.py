@@ -2,6 +2,8 @@
 
 import functools
 import json
+import os
+import shutil
 import struct
 
 import google_crc32c
@@ -92,10 +94,13 @@ def events(folder, count):
     write_events(folder, ((step, zip(tags, row, strict=True)) for step, *row in rows(count)))
 
 
-def sweep(folder, count):
-    curves = [[history(400, start, seed) for start in range(0, 2000, 400)] for seed in range(20)]
-    for run in range(count):
-        parts = curves[run % len(curves)]
+def sweep(folder, count, distinct=20):
+    """Most runs are hard links to the files of the first few, which saves gigabytes."""
+    for run in range(distinct):
+        parts = [history(400, start, run) for start in range(0, 2000, 400)]
         for saves in range(1, 6):
             saved = folder / f"run-{run}" / f"checkpoint-{400 * saves}"
             write_state(saved, 400 * saves, *parts[:saves])
+    for run in range(distinct, count):
+        like = folder / f"run-{run % distinct}"
+        shutil.copytree(like, folder / f"run-{run}", copy_function=os.link)
