@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -78,9 +77,8 @@ class Detector(EpisodeFinder):
     def __init__(self) -> None:
         super().__init__()
         self._open: Episode | None = None
-        self._kept: dict[bool, deque[Episode]] = {
-            grave: deque(maxlen=MAX_EPISODES) for grave in (False, True)
-        }
+        # The latest of the mild, and of the grave.
+        self._kept: tuple[list[Episode], list[Episode]] = [], []
 
     @abstractmethod
     def examine(self, window: Window) -> Findings | None:
@@ -112,7 +110,9 @@ class Detector(EpisodeFinder):
                     return
                 position, reach = int(begins[following]) + 1, _FIRST_REACH
                 self._open = findings.episode_at(position - 1)
-                self._kept[self._open.grave].append(self._open)
+                kept = self._kept[bool(self._open.grave)]
+                kept.append(self._open)
+                del kept[:-MAX_EPISODES]
                 continue
             over = findings.is_over(self._open, slice(position, position + reach))
             if over.any():

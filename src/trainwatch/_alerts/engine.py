@@ -17,6 +17,7 @@ from trainwatch._model.run import Alert, Gpu, Run
 
 RULE_NAMES = (*(rule.name for rule in RULES), threshold.NAME)
 _NO_SURROUNDINGS = Surroundings()
+_WORTH_REMEMBERING = 10_000
 
 
 class _JudgedCurves(NamedTuple):
@@ -57,6 +58,9 @@ class Engine:
 
     def _judge_curves(self, given: Run, gpus: tuple[Gpu, ...]) -> _JudgedCurves:
         raised = self._apply(given, Surroundings(gpus), of_checkpoints=False)
+        # Most runs of a sweep never grow, and a short one is soon gone through again.
+        if self._curves is None and all(len(s) < _WORTH_REMEMBERING for s in given.series.values()):
+            self._memory.clear()
         heeded = [(rule, alert) for rule, alert in raised if rule.name not in self._muted]
         run = dataclasses.replace(
             given,

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from trainwatch._model import metrics, roles
+from trainwatch._model.column import Column
 from trainwatch._model.launch_span import LaunchSpan
 from trainwatch._model.metrics import Kind
-from trainwatch._model.series import NO_STEP, Column, Floats, Ints, Point, Series
+from trainwatch._model.series import NO_STEP, Floats, Ints, Point, Series
 
 MAX_METRICS = 10_000
 # Times are kept as one more column, so that they rewind with the rest.

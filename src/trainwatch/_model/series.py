@@ -1,4 +1,4 @@
-"""One metric's points: a growing column, and the immutable views taken of it."""
+"""One metric's points, as they are at one moment."""
 
 from __future__ import annotations
 
@@ -134,88 +134,6 @@ class Series:
             )
             means = (sums[width:] - sums[:-width]) / (counts[width:] - counts[:-width])
         return Series(self.name, self.steps[width - 1 :], means)
-
-
-class Column:
-    """Appends in place, and copies before it changes a point that a Series may show."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.size = 0
-        self.last_step = NO_STEP
-        self.lineage = object()
-        self._steps: Ints = np.empty(4, np.int64)
-        self._values: Floats = np.empty(4, np.float64)
-        self._shared = False
-        self._borrowed = False
-        self._view: Series | None = None
-
-    @property
-    def first_step(self) -> int:
-        return int(self._steps[0]) if self.size else NO_STEP
-
-    def extend(self, steps: Ints, values: Floats) -> None:
-        """Add points whose steps rise strictly from beyond the last one."""
-        if len(steps):
-            end = self._make_room(len(steps))
-            self._steps[self.size : end] = steps
-            self._values[self.size : end] = values
-            self.size, self.last_step = end, int(steps[-1])
-
-    def put(self, step: int, value: float) -> None:
-        """Add one point at or after the last. A repeat replaces it, but never hides a NaN."""
-        if step == self.last_step:
-            held = self._values[self.size - 1]
-            if held == value or not math.isfinite(held):
-                return
-            self.drop_from(step)
-        end = self._make_room(1)
-        self._steps[self.size], self._values[self.size] = step, value
-        self.size, self.last_step = end, step
-
-    def drop_from(self, step: int) -> None:
-        if step > self.last_step:
-            return
-        self.size = int(self._steps[: self.size].searchsorted(step))
-        self.last_step = int(self._steps[self.size - 1]) if self.size else NO_STEP
-        self.lineage, self._view = object(), None
-        if self._shared:
-            self._reallocate(self.size + self.size // 4 + 4)
-
-    def series(self) -> Series:
-        if self._view is None:
-            steps, values = self._steps[: self.size], self._values[: self.size]
-            steps.flags.writeable = values.flags.writeable = False
-            self._view, self._shared = Series(self.name, steps, values, self.lineage), True
-        return self._view
-
-    def fork(self) -> Column:
-        """A throwaway copy for trying out a point. It takes its own room before it adds one."""
-        if self.size:
-            self.series()  # shared with the copy, and safe from it
-        twin = Column.__new__(Column)
-        vars(twin).update(vars(self), _borrowed=True)
-        return twin
-
-    def _make_room(self, count: int) -> int:
-        self._view = None
-        end = self.size + count
-        if self._borrowed:
-            # The original will append in place, over whatever was published from here.
-            self.lineage = object()
-            self._reallocate(end + 4)
-        elif end > len(self._steps):
-            self._reallocate(max(end, 2 * self.size))
-        return end
-
-    def _reallocate(self, capacity: int) -> None:
-        steps, values = np.empty(capacity, np.int64), np.empty(capacity, np.float64)
-        steps[: self.size], values[: self.size] = (
-            self._steps[: self.size],
-            self._values[: self.size],
-        )
-        self._steps, self._values = steps, values
-        self._shared = self._borrowed = False
 
 
 def all_steps(series: Iterable[Series]) -> Ints:

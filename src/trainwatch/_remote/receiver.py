@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trainwatch._model.column import Column
 from trainwatch._model.curves import CLOCK, MAX_METRICS
 from trainwatch._model.problem import Problem
 from trainwatch._model.run import Gpu, Run
 from trainwatch._model.samples import Place, SampleItem, SampleKind, SampleTrack, in_order, track_of
-from trainwatch._model.series import NO_STEP, Column
+from trainwatch._model.series import NO_STEP
 from trainwatch._remote.frames import StreamError
 from trainwatch._remote.shapes import FIELD_TYPES, POINT_BYTES, SAMPLES, checked
 

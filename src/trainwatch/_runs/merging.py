@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from trainwatch._model.column import Column
 from trainwatch._model.curves import CLOCK
-from trainwatch._model.series import END_OF_STEPS, NO_STEP, Column, Series
+from trainwatch._model.series import END_OF_STEPS, NO_STEP, Series
 from trainwatch._runs.launches import Part
 
 

@@ -20,7 +20,7 @@ from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.table import Dropped, Table
 from trainwatch._formats.tables.uniform import BETWEEN_ENTRIES, uniform_table
 
-_NEXT_RECORD = re.compile(rb"\}\s*,\s*\{")
+_END_OF_ENTRY = re.compile(rb"\}\s*(?:,\s*\{|(?P<last>\]))")
 _GAP = re.compile(r"[ \t\r\n]*,?[ \t\r\n]*")
 _PADDING = b" \t\r\n\0"
 
@@ -101,7 +101,10 @@ class _Scan:
     def tables(self) -> Iterator[Table]:
         size, ended = PIECE, False
         while not ended:
-            data = self._content.read(self._start + self.length, size)
+            at = self._start + self.length
+            # Each piece has a fixed cost, so a short last one goes with the one before.
+            is_last = self._content.size - at < size + PIECE // 2
+            data = self._content.read(at, size + PIECE // 2 * is_last)
             table, used, ended = self._whole_entries(data)
             if not used and not ended:
                 if len(data) < size:
@@ -129,10 +132,10 @@ class _Scan:
             end = data.rfind(b"}", 0, end)
             if end < 0:
                 break
-            if _NEXT_RECORD.match(data, end):
+            if found := _END_OF_ENTRY.match(data, end):
                 try:
                     # A cut in a string or a nested list cannot parse, so one that does is right.
-                    return self._table(data[: end + 1]), end + 1, False
+                    return self._table(data[: end + 1]), end + 1, bool(found["last"])
                 except ValueError:
                     break
         used, ended = _walk(data.decode("latin-1"))

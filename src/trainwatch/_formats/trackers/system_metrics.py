@@ -7,9 +7,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from trainwatch._model.column import Column
 from trainwatch._model.curves import MAX_METRICS
 from trainwatch._model.metrics import SYSTEM
-from trainwatch._model.series import Column, Series
+from trainwatch._model.series import Series
 
 
 class _Readings:

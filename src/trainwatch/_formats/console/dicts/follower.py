@@ -22,9 +22,10 @@ from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.draft import ending_by
 from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.writer import ParseHints, TableWriter
+from trainwatch._model.column import Column
 from trainwatch._model.curves import CLOCK, Numbering, only_evaluations
 from trainwatch._model.log import Log, Pace, Printout, Redraws
-from trainwatch._model.series import NO_STEP, Column
+from trainwatch._model.series import NO_STEP
 from trainwatch._model.traits import Traits
 from trainwatch._text.durations import parse_duration
 
