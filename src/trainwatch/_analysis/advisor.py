@@ -124,18 +124,27 @@ def next_rotated(run: Run) -> Checkpoint | None:
     return min((c for c in saved if c.step != spared), key=lambda c: c.modified or 0, default=None)
 
 
-def advise(run: Run, best: Best | None) -> Advice:
+def _last_good(run: Run) -> Checkpoint | None:
+    return next(reversed(_before_failure(run)), None) if run.failure else None
+
+
+def in_words(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
+    """The advice without its table, and the best that is on disk."""
     lines, keep = _choice(run, best)
     if doubt := contradiction(run):
         lines.insert(1, f"The summary's {doubt.removeprefix('its ')}.")
-    failure, usable = run.failure, run.usable_checkpoints
-    good = next(reversed(_before_failure(run)), None) if failure else None
-    if failure:
-        which = f"is {name_of(good)}" if good else "is not on disk"
+    if failure := run.failure:
+        which = f"is {name_of(good)}" if (good := _last_good(run)) else "is not on disk"
         lines.append(f"{LAST_GOOD} before the {failure.what} at step {failure.step:,} {which}.")
     resumed = to_resume_from(run) if run.status in ("failed", "stopped") else None
     if resumed and resumed.resume_form:
         lines.append(f"{TO_RESUME} {resume_argument(resumed)}")
+    return lines, keep
+
+
+def advise(run: Run, best: Best | None) -> Advice:
+    lines, keep = in_words(run, best)
+    failure, usable, good = run.failure, run.usable_checkpoints, _last_good(run)
     checkpoints = list(run.checkpoints)
     if best and best.checkpoint and best.checkpoint not in checkpoints:
         checkpoints = sorted([*checkpoints, best.checkpoint], key=lambda c: c.step)

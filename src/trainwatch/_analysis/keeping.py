@@ -60,9 +60,10 @@ def _fates(run: Run) -> list[Fate]:
     recorded, fates, beside = run.recorded_best, [], _beside_the_best(run)
     other = advisor.second_opinion(run, run.best) if run.best else None
     histories = [source.path for source in run.sources if source.traits.only_at_saves]
+    usable = set(run.usable_checkpoints)
     for row in advice.rows:
         saved = row.checkpoint
-        is_whole = saved in run.usable_checkpoints
+        is_whole = saved in usable
         reasons = {
             "best": saved == best,
             "being written": row.state == "being written",

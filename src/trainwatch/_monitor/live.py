@@ -28,7 +28,14 @@ _SLICE_SECONDS = 0.05
 _PROGRESS_SECONDS = 0.25
 # A stream of changes is taken in at most this often. A lone change is taken in at once.
 _STREAM_SECONDS = 0.6
+# And less often, down to the pace of costly polls, where it would take more of a core than this.
+_STREAM_SHARE = 0.05
 _STUCK_SECONDS = 5.0
+
+
+def stream_pause(cpu_seconds: float) -> float:
+    """Before the next update, if the last took so long to read and to draw."""
+    return min(max(cpu_seconds / _STREAM_SHARE, _STREAM_SECONDS), _COSTLY_POLL_SECONDS)
 
 
 class _StoppedError(BaseException):
@@ -100,7 +107,7 @@ class Monitor:
         tracker, shown, streak = self._pipeline.tracker, -1, 0
         self._next_poll = time.monotonic() + self._poll_seconds()
         self._catch_up()
-        self._next_poll = 0.0
+        self._next_poll, used = 0.0, time.process_time()
         threading.Thread(target=self._sample_gpus, name="gpus", daemon=True).start()
         while not self._stopped.is_set():
             self._wake.clear()
@@ -111,8 +118,9 @@ class Monitor:
                 self._watcher.watch(tracker.folders_to_watch(_MOST_WATCHES))
                 shown = tracker.version
             self._busy_since = None
+            before, used = used, time.process_time()
             if streak >= 3:
-                self._stopped.wait(_STREAM_SECONDS)
+                self._stopped.wait(stream_pause(used - before))
             idle = time.monotonic()
             woken = self._wake.wait(max(self._next_poll - idle, 0))
             streak = streak + 1 if woken and time.monotonic() - idle < _STREAM_SECONDS / 4 else 0

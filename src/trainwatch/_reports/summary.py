@@ -72,7 +72,7 @@ def _one(run: Run, now: float, width: int) -> Iterator[str]:
     if len(alerts) > _MOST_ALERTS:
         yield f"   and {plural(len(alerts) - _MOST_ALERTS, 'more alert')}; --json lists them"
     if run.best or run.checkpoints:
-        for line in advisor.advise(run, run.best).lines:
+        for line in advisor.in_words(run, run.best)[0]:
             yield from _wrapped(line, width)
     if has_history(run):
         yield ""

@@ -28,8 +28,12 @@ def with_steps(run: Run, saves: Sequence[Checkpoint]) -> list[Checkpoint]:
             saves = [
                 c._replace(epoch=c.epoch - 1) if c.epoch and c.step == NO_STEP else c for c in saves
             ]
-    steps = ((c, _step_of(run, c) if c.step == NO_STEP else c.step) for c in saves)
-    return [c._replace(step=step) for c, step in steps if step is not None]
+    return [placed for c in saves if (placed := c if c.step != NO_STEP else _placed(run, c))]
+
+
+def _placed(run: Run, saved: Checkpoint) -> Checkpoint | None:
+    step = _step_of(run, saved)
+    return None if step is None else saved._replace(step=step)
 
 
 def _step_of(run: Run, saved: Checkpoint) -> int | None:

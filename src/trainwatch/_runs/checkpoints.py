@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from trainwatch._discovery.stamps import Stamp, stamp_of
@@ -33,6 +33,7 @@ class CheckpointIndex:
         self._entries: dict[str, _Measured] = {}
         self._open: list[str] = []
         self._links: list[str] = []
+        self._dated: tuple[object, int, dict[Checkpoint, Checkpoint]] = None, 0, {}
 
     def look(self, folders: Sequence[str], frameworks: Collection[str]) -> None:
         held = self._entries if frameworks == self._frameworks else {}
@@ -68,10 +69,20 @@ class CheckpointIndex:
         paths = {checkpoint.path for checkpoint in listed}
         found = [checkpoint for checkpoint in found if checkpoint.path not in paths] + listed
         found.sort(key=lambda checkpoint: (checkpoint.step, checkpoint.path))
-        return tuple(
-            c._replace(epoch=run.epoch_at(c.step)) if c.epoch is None and not c.stale else c
-            for c in with_holds(found, self._links)
-        )
+        return self._with_epochs(run, with_holds(found, self._links))
+
+    def _with_epochs(self, run: Run, saves: Iterable[Checkpoint]) -> tuple[Checkpoint, ...]:
+        """A save that the run has passed keeps its epoch, unless the run goes back."""
+        if (epochs := run.get("epoch")) is None:
+            return tuple(saves)
+        lineage, reached, held = self._dated
+        held, dated = held if lineage is epochs.lineage else {}, {}
+        for saved in saves:
+            known = saved if saved.epoch is not None or saved.stale else None
+            known = known or (held.get(saved) if saved.step <= reached else None)
+            dated[saved] = known or saved._replace(epoch=run.epoch_at(saved.step))
+        self._dated = epochs.lineage, epochs.last.step, dated
+        return tuple(dated.values())
 
     def _measure(self, path: str, layout: SaveLayout) -> _Measured:
         stamps = _stamps_of(path, layout)  # first, so that a write meanwhile shows as a change

@@ -18,7 +18,8 @@ class FolderTable:
         self.by_path: dict[str, RunFolder] = {}
         # Folders to rebuild, and whether their checkpoints and settings may have changed.
         self.stale: dict[str, bool] = {}
-        self._filed_in: dict[str, list[str]] = {}
+        # Each source's folders.
+        self.filed_in: dict[str, list[str]] = {}
 
     def runs(self) -> Iterator[Run]:
         return (run for folder in self.by_path.values() for run in folder.runs)
@@ -43,11 +44,11 @@ class FolderTable:
                 self.mark_stale(path, on_disk=any(log.traits.only_at_saves for log in logs[path]))
                 news.append(path)
         if paths:
-            self._filed_in[source.key] = list(paths)
+            self.filed_in[source.key] = list(paths)
         return news
 
     def withdraw(self, source_key: str, keeping: Collection[str] = ()) -> list[str]:
-        paths = [path for path in self._filed_in.pop(source_key, []) if path not in keeping]
+        paths = [path for path in self.filed_in.pop(source_key, []) if path not in keeping]
         for path in paths:
             self.by_path[path].withdraw(source_key)
             self.mark_stale(path, on_disk=True)

@@ -8,12 +8,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+from operator import attrgetter
 
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._model.run import Run
 from trainwatch._text.formatting import natural_order
 
 _SAYS_LITTLE = re.compile(r"version_\d+|v\d+-\d{8}-\d{6}|\d{8}_\d{6}")
+_GROUNDS_FOR_A_NAME = attrgetter("key", "path", "name", "title", "tracking", "pids")
 
 
 class Namer:
@@ -21,18 +23,27 @@ class Namer:
         # Only those that the user gave: a job's own folder is named by itself.
         self._roots = tuple(roots)
         self._named: dict[Run, Run] = {}
+        self._grounds: object = []
+        self._order: list[tuple[int, str]] = []
 
     def named(self, runs: Sequence[Run]) -> list[Run]:
         """In order. Each comes with its writer's name for it, if it shares its file."""
+        if (grounds := list(map(_GROUNDS_FOR_A_NAME, runs))) != self._grounds:
+            self._grounds, self._order = grounds, self._in_order(runs)
         named = {}
+        for index, name in self._order:
+            held = self._named.get(run := runs[index])
+            named[run] = held if held and held.name == name else dataclasses.replace(run, name=name)
+        self._named = named
+        return list(named.values())
+
+    def _in_order(self, runs: Sequence[Run]) -> list[tuple[int, str]]:
+        """Each run's index, and its name."""
         titles = _titles(runs)
         by_path = [run for run in runs if run not in titles]
         names = titles | dict(zip(by_path, _names(by_path, self._roots), strict=True))
-        for run, name in names.items():
-            held = self._named.get(run)
-            named[run] = held if held and held.name == name else dataclasses.replace(run, name=name)
-        self._named = named
-        return sorted(named.values(), key=lambda run: (natural_order(run.name), run.key))
+        found = [(index, names[run]) for index, run in enumerate(runs)]
+        return sorted(found, key=lambda one: (natural_order(one[1]), runs[one[0]].key))
 
 
 def _titles(runs: Sequence[Run]) -> dict[Run, str]:

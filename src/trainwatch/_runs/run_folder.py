@@ -20,6 +20,9 @@ class RunFolder:
         self.path = path
         # Trouble with its files, while it has no run to tell it of.
         self.problems: Sequence[Problem] = ()
+        # As of the last judgement.
+        self.may_be_live = self.is_running = True
+        self.has_process_news = False
         self._context, self._stall_after = context, stall_after
         self._filed: dict[str, tuple[Sequence[Log], Sequence[Problem]]] = {}
         self._followed: list[FollowedRun] = []
@@ -32,12 +35,6 @@ class RunFolder:
     @property
     def runs(self) -> list[Run]:
         return [followed.run for followed in self._followed]
-
-    @property
-    def may_be_live(self) -> bool:
-        return not self._followed or any(
-            f.run.status != "finished" or f.run.pids for f in self._followed
-        )
 
     @property
     def updated(self) -> float:
@@ -68,6 +65,7 @@ class RunFolder:
         before, now = self._processes, frozenset(pids)
         left = self._context.clock() if before.pids and not now else before.left
         self._processes = SeenProcesses(now, left)
+        self.has_process_news |= now != before.pids
 
     def judge(self) -> bool:
         """Brings each status up to the present. Returns whether any changed."""
@@ -76,6 +74,9 @@ class RunFolder:
             # A process that names the folder is the latest run's.
             is_latest = followed.run.timing.updated >= latest
             changed |= followed.judge(self._processes if is_latest else SeenProcesses())
+        runs, self.has_process_news = self.runs, False
+        self.is_running = not runs or any(run.status == "running" or run.pids for run in runs)
+        self.may_be_live = self.is_running or any(run.status != "finished" for run in runs)
         return changed
 
     def _rebuild(self, disk_changed: bool) -> None:

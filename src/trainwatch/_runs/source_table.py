@@ -7,7 +7,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._formats import registry
@@ -42,7 +42,7 @@ class SourceTable:
 
     @property
     def can_begin_a_read(self) -> bool:
-        return self._next_due() is not None
+        return any(map(self._is_ready, self.due))
 
     @property
     def with_logs(self) -> list[TrackedSource]:
@@ -79,10 +79,12 @@ class SourceTable:
             if source.logs and source.changed(thorough=True):
                 self._hurry(source.key)
 
-    def look_for_changes(self, turn: Collection[str]) -> None:
-        """Those whose `turn` it is are looked at thoroughly."""
-        few = len(self.with_logs) < _FEW_LOGS
-        for key, source in self.by_key.items():
+    def look_for_changes(self, keys: Iterable[str], turn: Collection[str]) -> None:
+        """At these sources, and thoroughly at those whose `turn` it is."""
+        with_logs = (source for source in self.by_key.values() if source.logs)
+        few = next(islice(with_logs, _FEW_LOGS, None), None) is None
+        for key in dict.fromkeys(chain(keys, filter(self.by_key.__contains__, turn))):
+            source = self.by_key[key]
             if key not in self.due and source.changed(
                 thorough=key in turn or (few and bool(source.logs))
             ):
@@ -119,10 +121,12 @@ class SourceTable:
             for key in sorted(self.due, key=self._urgency):
                 self.due.move_to_end(key, last=False)
         self._is_unsorted = False
-        has_room = len(self.paused) < _MOST_PAUSED
         keys = chain(filter(self.due.__contains__, self.preferred), self.due)
-        ready = (k for k in keys if k not in self.paused and (has_room or self.by_key[k].logs))
-        return next(ready, None)
+        return next(filter(self._is_ready, keys), None)
+
+    def _is_ready(self, key: str) -> bool:
+        has_room = len(self.paused) < _MOST_PAUSED
+        return key not in self.paused and (has_room or bool(self.by_key[key].logs))
 
     def _next_paused(self) -> str:
         """By turns the most wanted, and the one that is nearest to its end."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from trainwatch._discovery.path_rules import is_within
@@ -23,6 +22,7 @@ from trainwatch._runs.nearby_stores import NearbyStores
 from trainwatch._runs.ownership.by_tracking import TrackedRuns
 from trainwatch._runs.ownership.by_values import Adopter
 from trainwatch._runs.ownership.homes import Tenure
+from trainwatch._runs.patrol import Patrol
 from trainwatch._runs.source_table import SourceTable
 from trainwatch._runs.tracked_source import TrackedSource
 from trainwatch._runs.turns import PausableRead
@@ -31,9 +31,6 @@ from trainwatch._system.slurm import QueueWatch
 
 _EXPLORE_SECONDS = 0.5
 _TURN_SECONDS = 0.05
-# Paths that are unlikely to change take turns, this many to a poll.
-_QUIET_PER_POLL = 150
-_FEW_FOLDERS = 100
 
 
 class Tracker:
@@ -56,7 +53,7 @@ class Tracker:
         self._nearby = NearbyStores(self._roots, self._sources)
         self._adopter = Adopter()
         self._namer = Namer(self._roots)
-        self._quiet: deque[str] = deque()
+        self._patrol = Patrol(self._roots, self._tree, self._sources, self._folders)
         # For each device that has been asked about: a folder on it, and the bytes free there.
         self._disks: dict[int | None, tuple[str, int | None]] = {}
         self._explored = 0.0
@@ -121,11 +118,7 @@ class Tracker:
         return self._disks[run.device][1]
 
     def folders_to_watch(self, most: int) -> list[str]:
-        """The roots, then the folders of whatever was written last."""
-        sources = sorted(self._sources.with_logs, key=lambda s: -s.logs[0].provenance.modified)
-        folders = [root if os.path.isdir(root) else os.path.dirname(root) for root in self._roots]
-        folders += [path for source in sources[:most] for path in source.watch_paths]
-        return list(dict.fromkeys(folders + self._unfinished_saves()))[:most]
+        return self._patrol.folders_to_watch(most)
 
     def follow(self, key: str, create: Callable[[], Source]) -> None:
         """Adds a source that is no file beneath the paths."""
@@ -142,7 +135,7 @@ class Tracker:
         """Look for changes that no event told of, and let time pass."""
         self._poll_due = True
         if self._sources.due:  # The whole of it has to wait for them.
-            self._sources.look_for_changes(())
+            self._patrol.look_at_sources()
 
     def work(self, seconds: float) -> None:
         """For about this long. With no limit, each read runs to its end."""
@@ -229,10 +222,6 @@ class Tracker:
         self._folders.rebuild(path)
         self.version += 1
 
-    def _unfinished_saves(self) -> list[str]:
-        saves = (saved for run in self._folders.runs() for saved in run.checkpoints)
-        return [saved.path for saved in saves if not saved.complete]
-
     def _poll(self) -> None:
         # Processes first: whatever one wrote before it left is then read before it is judged.
         jobs_changed, attacher = self._jobs.look(self._add_root), self._jobs.attacher
@@ -240,10 +229,10 @@ class Tracker:
         self._owners_due |= jobs_changed
         self._jobs.attach()
         self._nearby.look(attacher.evidence.whereabouts(job) for job, _ in attacher.around)
-        self._check_files()
+        visited = self._patrol.look()
         self._measure_disks()
         due = self._sources.unread
-        for folder in self._folders.by_path.values():
+        for folder in visited:
             if due.isdisjoint(folder.source_keys) and folder.judge():
                 self.version += 1
 
@@ -254,19 +243,6 @@ class Tracker:
         self._tree.add_root(path)
         self._poll_due = True  # Its runs are then there to be told of their processes.
         return True
-
-    def _check_files(self) -> None:
-        run_folders = self._folders.by_path
-        if not self._quiet:
-            self._quiet.extend([*self._tree.folders, *self._sources.by_key])
-        turn = {self._quiet.popleft() for _ in range(min(len(self._quiet), _QUIET_PER_POLL))}
-        self._sources.look_for_changes(turn)
-        watched = (path for source in self._sources.with_logs for path in source.watch_paths)
-        for path in {*self._roots, *run_folders, *self._unfinished_saves(), *watched, *turn}:
-            self._tree.check(path)
-        for path in run_folders if len(run_folders) < _FEW_FOLDERS else turn & run_folders.keys():
-            if run_folders[path].changed_on_disk():
-                self._folders.mark_stale(path, on_disk=True)
 
     def _measure_disks(self) -> None:
         for device, (path, before) in list(self._disks.items()):

@@ -117,7 +117,7 @@ class Session:
         self._ranks = {
             run.key: self._ranks.get(run.key, run.ended) and run.ended for run in snapshot.runs
         }
-        runs = [run for run in snapshot.runs if matches(run, self.run_filter)]
+        runs = (r for r in snapshot.runs if not self.run_filter or matches(r, self.run_filter))
         self.runs = sorted(runs, key=lambda run: self._ranks[run.key])
         if awaited := next((r for r in self.runs if self.awaited in (r.key, *r.aliases)), None):
             self.choose(awaited)

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 # A job may print its environment and model at length before it trains.
 _DEEP_SAMPLE = 1024 * 1024
+# Enough for the head of a table, or the start of a block.
+_CONTEXT_OF_NEWS = 4096
+_CRASH_WORDS = re.compile(rb"Traceback \(most|slurmstepd|oom.kill")
 _NOT_TEXT_LOGS = (b'{"', b"{\n", b"[\n", b"[{", b"<", b"#!")
 _LONGEST_BAR = 1000
 _GLIMPSED, _WORTH_A_GLIMPSE = 128 * 1024, 2 * 1024 * 1024
@@ -71,6 +74,12 @@ def shows_training(
             return transcript.shows_training(least_entries, bar_is_enough)
 
 
+def _may_be_news(content: Content, grown_by: int, dialects: Dialects) -> bool:
+    """A single entry is reason enough to look at all of the file again."""
+    data = content.text.ending(min(grown_by + _CONTEXT_OF_NEWS, _DEEP_SAMPLE))
+    return bool(_CRASH_WORDS.search(data)) or shows_training(data, dialects, 1, True)
+
+
 def prints_metrics(content: Content, dialects: Dialects) -> bool:
     return shows_training(_deep_sample(content), dialects)
 
@@ -85,11 +94,13 @@ class ConsoleReader(AppendReader):
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
         named_like_one = OUTPUT_NAME.search(sample.path.name)
+        if sample.grown_by and not _may_be_news(sample.content, sample.grown_by, sample.dialects):
+            return False
         if not (sample.named or named_like_one):
             is_other = sample.head.lstrip().startswith(_NOT_TEXT_LOGS)
             return not is_other and shows_training(sample.head, sample.dialects, 2, True)
         data = _deep_sample(sample.content)
-        if named_like_one and re.search(rb"Traceback \(most|slurmstepd|oom.kill", data):
+        if named_like_one and _CRASH_WORDS.search(data):
             return True
         least_entries = 1 if sample.named or len(data) < 2048 else 2
         return shows_training(data, sample.dialects, least_entries, True)

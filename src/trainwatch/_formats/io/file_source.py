@@ -19,6 +19,7 @@ from trainwatch._model.problem import Problem, ProblemKind
 
 # A file that is called like a log, yet is none, is looked at often for this long after a write.
 _RECENT_SECONDS = 3600.0
+_GROWTH_FOR_A_FULL_LOOK = 1.25
 _UNKNOWN = "is no training log: no record in it has a number beside a step or an epoch"
 
 
@@ -31,6 +32,13 @@ class FileFormats(NamedTuple):
     is_likely_log: Callable[[str], bool]
 
 
+class _Refusal(NamedTuple):
+    grounds: object
+    size: int
+    # The size at which all of the file deserves another look.
+    until: float
+
+
 class FileSource(SourceOfFiles):
     def __init__(self, formats: FileFormats, path: str, root: str, context: ReadContext) -> None:
         self._formats, self._path, self._root, self._context = formats, path, root, context
@@ -40,6 +48,7 @@ class FileSource(SourceOfFiles):
         self._reader: Reader | None = None
         # What the reader was chosen by, if that choice found metrics.
         self._chosen_by: object = None
+        self._refused: _Refusal | None = None
         self._logs: Sequence[Log] = ()
         self._failures, self._emptied = FailedReads(context), Grace(context)
 
@@ -111,7 +120,7 @@ class FileSource(SourceOfFiles):
         grounds = (content.checksum(0, SAMPLE), self._claim)
         reader = self._reader
         if reader is None or grounds != self._chosen_by:
-            self._reader = reader = self._choose(content)
+            self._reader = reader = self._choose(content, grounds)
         logs = reader.read(content)
         self._chosen_by = grounds if any(log.series for log in logs) else None
         return self._sourced(reader, logs)
@@ -133,12 +142,17 @@ class FileSource(SourceOfFiles):
             for index, log in enumerate(logs)
         ]
 
-    def _choose(self, content: Content) -> Reader:
-        formats = self._formats
+    def _choose(self, content: Content, grounds: object) -> Reader:
+        formats, refused, self._refused = self._formats, self._refused, None
         sample = Sample(self._path, content, Claim.NAMED in self._claim, formats.dialects)
+        if refused and refused.grounds == grounds and refused.size < content.size < refused.until:
+            sample.grown_by = content.size - refused.size
         last_resort = formats.job_output if Claim.JOB_OUTPUT in self._claim else None
         kind = next((kind for kind in formats.readers if kind.recognises(sample)), last_resort)
         if kind is None:
+            until = content.size * _GROWTH_FOR_A_FULL_LOOK
+            until = refused.until if refused and sample.grown_by else until
+            self._refused = _Refusal(grounds, content.size, until)
             if self._reader:
                 self._reader.read(content)  # A document that is only cut short says so.
             raise NotALogError(_UNKNOWN if content.size else "is empty")

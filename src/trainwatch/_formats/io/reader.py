@@ -32,6 +32,9 @@ class RereadError(Exception):
 class Sample:
     """The first few kB of a file's text. `named` is true if the user asked for this very file."""
 
+    # If the file was no log when it was this many bytes shorter.
+    grown_by: int | None = None
+
     def __init__(self, path: str, content: Content, named: bool, dialects: Dialects) -> None:
         self.path, self.content, self.named, self.dialects = Path(path), content, named, dialects
         self.head = content.text_head(SAMPLE)

@@ -52,6 +52,7 @@ class Attacher:
         self.homes = HomeFinder(roots, self.evidence)
         self._given_to: dict[str, str] = {}
         self._written: dict[str, Tie] = {}
+        self._occupied: set[str] = set()
         # Consoles that a job was seen to write, and the most that their folder has held.
         self._seen: dict[str, tuple[Tie, _Presence]] = {}
 
@@ -88,8 +89,9 @@ class Attacher:
                 ties[near or path].append(Tie(home, job, None, near is not None))
             if (pane := pane_request(job)) and not by_hand:
                 ties[pane.key].append(Tie(home, job, pane))
-        for path, folder in folders.items():
-            folder.see_processes(pids.get(path, ()))
+        for path in filter(folders.__contains__, {*pids, *self._occupied}):
+            folders[path].see_processes(pids.get(path, ()))
+        self._occupied = set(pids)
         # A log that several runs share, as nohup.out may be, says nothing sure of any.
         self._written = {
             key: found[0]

@@ -34,10 +34,10 @@ class Adopter:
     def reconsider(self, sources: Iterable[TrackedSource]) -> set[str]:
         """Returns the keys of the sources whose owner has changed."""
         logs = {s.key: s.logs[0] for s in sources if len(s.logs) == 1 and not s.logs[0].tracking}
-        by_folder = defaultdict[str, dict[str, Log]](dict)
-        for key, log in logs.items():
-            by_folder[log.provenance.folder][key] = log
         self._match(logs)
+        by_folder = defaultdict[str, dict[str, Log]](dict)
+        for key, log in logs.items() if any(self._matches.values()) else ():
+            by_folder[log.provenance.folder][key] = log
         owners = dict(self._strays_with_owners(by_folder))
         owners |= _results_with_owners(logs, owners)
         before, self.owners = self.owners, owners

@@ -107,7 +107,7 @@ class OverviewView(ChartView):
         lines = first_lines(verdict_lines(run, width - 1), 2, width)
         best = self.session.best(run)
         if best or run.checkpoints:
-            advice = sorted(advisor.advise(run, best).lines, key=_is_less_urgent)
+            advice = sorted(advisor.in_words(run, best)[0], key=_is_less_urgent)
             said = wrap(" ".join(advice), width - 1, "dim", (" ★ ", "good"))
             lines += first_lines(said, 2 if height < 30 else 3, width)
         if run.timing.saves_only and not run.ended:

@@ -1,0 +1,85 @@
+"""Decides which files and folders a poll looks at, so that it costs the same with any number."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
+
+from trainwatch._discovery.tree import Tree
+from trainwatch._runs.folder_table import FolderTable
+from trainwatch._runs.run_folder import RunFolder
+from trainwatch._runs.source_table import SourceTable
+
+# How many of each take their turn in one poll.
+_RUNNING_PER_POLL, _RESTING_PER_POLL, _QUIET_PATHS_PER_POLL = 250, 100, 150
+# With fewer run folders than this, each is looked at thoroughly at every poll.
+_FEW_FOLDERS = 100
+
+
+class _Rota:
+    def __init__(self, most: int) -> None:
+        self._most, self._waiting = most, deque[str]()
+
+    def next_of(self, everyone: Iterable[str]) -> set[str]:
+        """`everyone` is gone through only when the last round is over."""
+        if not self._waiting:
+            self._waiting.extend(everyone)
+        return {self._waiting.popleft() for _ in range(min(len(self._waiting), self._most))}
+
+
+class Patrol:
+    def __init__(
+        self, roots: Sequence[str], tree: Tree, sources: SourceTable, folders: FolderTable
+    ) -> None:
+        self._roots, self._tree, self._sources, self._folders = roots, tree, sources, folders
+        self._running, self._resting = _Rota(_RUNNING_PER_POLL), _Rota(_RESTING_PER_POLL)
+        self._quiet = _Rota(_QUIET_PATHS_PER_POLL)
+
+    def look_at_sources(self) -> None:
+        """The least that finds new points."""
+        self._sources.look_for_changes(self._sources_in(self._next_folders()), ())
+
+    def look(self) -> list[RunFolder]:
+        """Returns the folders that were looked at. Of the others, nothing new can be said."""
+        sources, visited = self._sources, self._next_folders()
+        turn = self._quiet.next_of(chain(self._tree.folders, sources.by_key))
+        keys = self._sources_in(visited)
+        sources.look_for_changes(keys, turn)
+        followed = (sources.by_key[key] for key in keys)
+        watched = (path for source in followed if source.logs for path in source.watch_paths)
+        for path in {*self._roots, *visited, *_unfinished_saves(visited.values()), *watched, *turn}:
+            self._tree.check(path)
+        every = self._folders.by_path
+        for path in every if len(every) < _FEW_FOLDERS else filter(every.__contains__, turn):
+            if every[path].changed_on_disk():
+                self._folders.mark_stale(path, on_disk=True)
+        return list(visited.values())
+
+    def folders_to_watch(self, most: int) -> list[str]:
+        """The roots, then the folders of whatever was written last."""
+        sources = sorted(self._sources.with_logs, key=lambda s: -s.logs[0].provenance.modified)
+        folders = [root if os.path.isdir(root) else os.path.dirname(root) for root in self._roots]
+        folders += [path for source in sources[:most] for path in source.watch_paths]
+        if len(found := dict.fromkeys(folders)) < most:
+            found |= dict.fromkeys(_unfinished_saves(self._folders.by_path.values()))
+        return list(found)[:most]
+
+    def _next_folders(self) -> dict[str, RunFolder]:
+        every, filed_in = self._folders.by_path, self._folders.filed_in
+        paths = self._running.next_of(p for p, folder in every.items() if folder.is_running)
+        paths |= self._resting.next_of(p for p, folder in every.items() if not folder.is_running)
+        paths.update(path for key in self._sources.preferred for path in filed_in.get(key, ()))
+        return {p: folder for p, folder in every.items() if p in paths or folder.has_process_news}
+
+    def _sources_in(self, folders: Collection[str]) -> list[str]:
+        """With those that are in none."""
+        filed_in, paths = self._folders.filed_in, set(folders)
+        keys = self._sources.by_key
+        return [key for key in keys if key not in filed_in or not paths.isdisjoint(filed_in[key])]
+
+
+def _unfinished_saves(folders: Iterable[RunFolder]) -> list[str]:
+    saves = (saved for folder in folders for run in folder.runs for saved in run.checkpoints)
+    return [saved.path for saved in saves if not saved.complete]
