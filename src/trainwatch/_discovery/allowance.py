@@ -19,7 +19,7 @@ _ENTRIES_IN_A_TURN = 50
 _RUN_LIKE = re.compile(r"(?i)^(out|run|log|exp|result|check|ckpt|save|work|model|sweep)|_logs$")
 
 
-@dataclass
+@dataclass(slots=True)
 class Cost:
     entries: int = 0
     # Files with no telling name that are looked into.
@@ -32,7 +32,7 @@ class Cost:
         self.likely_logs += sign * other.likely_logs
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Subtree:
     """A folder's place in the search. The topmost stands for all of the user's paths."""
 

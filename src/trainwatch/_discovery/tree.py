@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from trainwatch._discovery.allowance import Cost, Subtree
 from trainwatch._discovery.listing import FEW_GUESSES, Listing, list_folder
@@ -20,15 +20,15 @@ _TIME_GRAIN_SECONDS = 2.0
 _TOO_MANY = "holds too many files: stopped looking for runs in it; name a smaller folder"
 
 
-@dataclass
+@dataclass(slots=True)
 class Folder:
     root: str
     depth: int
     share: Subtree
     stamp: Stamp | None = None
     settled: bool = True
-    files: set[str] = field(default_factory=set)
-    children: set[str] = field(default_factory=set)
+    files: tuple[str, ...] = ()
+    children: tuple[str, ...] = ()
 
 
 class Tree:
@@ -103,7 +103,7 @@ class Tree:
     def _take(self, path: str, folder: Folder, listing: Listing) -> None:
         guesses = listing.guesses
         if len(guesses) > FEW_GUESSES and (blamed := folder.share.spent_guesses()):
-            guesses, self._left_out[path] = tuple(folder.files.intersection(guesses)), blamed.path
+            guesses, self._left_out[path] = tuple({*folder.files} & {*guesses}), blamed.path
         if folder.depth >= MAX_DEPTH and listing.children:
             listing = listing._replace(
                 children=(), limit=f"stopped looking {MAX_DEPTH} folders deep"
@@ -130,15 +130,16 @@ class Tree:
         return True
 
     def _replace(self, path: str, folder: Folder, files: set[str], children: set[str]) -> None:
-        for name in sorted(folder.files ^ files):
+        for name in sorted(files.symmetric_difference(folder.files)):
             self.changes[os.path.join(path, name)] = name in files
-        for name in folder.children - children:
+        for name in set(folder.children) - children:
             self._forget(os.path.join(path, name))
-        new = (os.path.join(path, name) for name in children - folder.children)
+        new = (os.path.join(path, name) for name in children.difference(folder.children))
         for child, share in folder.share.branch([c for c in new if c not in self.folders]).items():
             self.folders[child] = Folder(folder.root, folder.depth + 1, share)
             share.ask_for_turn()
-        folder.files, folder.children, folder.share.width = files, children, len(children)
+        folder.files, folder.children = tuple(files), tuple(children)
+        folder.share.width = len(children)
 
     def _forget(self, path: str) -> None:
         folder = self.folders.get(path)

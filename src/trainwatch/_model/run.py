@@ -206,8 +206,12 @@ class Gpu(NamedTuple):
     history: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
+class _WithCache:
+    """Gives a class with slots somewhere to keep its cached properties."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Run(_WithCache):
     # The least of its logs' keys, so that it is the same however the run was come upon.
     key: str
     name: str

@@ -13,7 +13,7 @@ from trainwatch._runs.run_folder import RunFolder
 from trainwatch._runs.source_table import SourceTable
 
 # How many of each take their turn in one poll.
-_RUNNING_PER_POLL, _RESTING_PER_POLL, _QUIET_PATHS_PER_POLL = 250, 100, 150
+_RUNNING_PER_POLL, _RESTING_PER_POLL, _QUIET_PATHS_PER_POLL = 200, 100, 150
 # With fewer run folders than this, each is looked at thoroughly at every poll.
 _FEW_FOLDERS = 100
 

@@ -96,7 +96,7 @@ class SourceTable:
         Returns the source, unless it has only come a little further.
         """
         key = self._next_due()
-        if key is None or (self.paused and self._owed_to_paused >= seconds):
+        if key is None or (self.paused and self._owed_to_paused > seconds):
             key, self._owed_to_paused = self._next_paused(), 0.0
         else:
             del self.due[key]
