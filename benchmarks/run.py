@@ -24,7 +24,17 @@ import psutil
 import real_logs
 import tracked
 from probe import TRAINWATCH
-from targets import CACHE, MILLION, against_floor, against_unit, fixture, floor, missed, report
+from targets import (
+    CACHE,
+    MILLION,
+    against_floor,
+    against_unit,
+    by_turns_with_floor,
+    fixture,
+    floor,
+    missed,
+    report,
+)
 
 from support.ssh import sshd
 
@@ -36,7 +46,12 @@ def opened(write, count):
 
 
 def opening():
-    against_floor("open a state of 1,000 steps", opened(data.state, 1000)[0], 1.2)
+    small = [TRAINWATCH, fixture(data.state, 1000)]
+    for what, measure, factor in (
+        ("open a state of", lambda: probe.opening(small, probe.showing(1000), 1)[0], 1.2),
+        ("--json on", lambda: probe.seconds_to_run(*small, "--json", repeats=1), 0.6),
+    ):
+        by_turns_with_floor(f"{what} 1,000 steps", measure, factor)
     against_floor("open a state of 100,000 steps", opened(data.state, 100_000)[0], 2.5)
     seconds, memory = opened(data.state, MILLION)
     against_unit("open a state of 1,000,000 steps", seconds, 1.5)
@@ -45,10 +60,6 @@ def opening():
         seconds, memory = opened(write, MILLION)
         report(f"open 1,000,000 steps as {write.__name__}", seconds, "s")
         report("  peak memory", memory, "MB", limit)
-    small = fixture(data.state, 1000)
-    against_floor(
-        "--json on 1,000 steps", probe.seconds_to_run(TRAINWATCH, small, "--json", repeats=9), 0.6
-    )
 
 
 def compare():

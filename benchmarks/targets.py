@@ -2,6 +2,7 @@
 
 import functools
 import shutil
+import statistics
 import sys
 from pathlib import Path
 
@@ -13,10 +14,20 @@ MILLION = 1_000_000
 missed = []
 
 
+def _importing(repeats):
+    imports = "import numpy, orjson, plotext, textual.app, watchfiles"
+    return probe.seconds_to_run(sys.executable, "-c", imports, repeats=repeats)
+
+
 @functools.cache
 def floor():
-    imports = "import numpy, orjson, plotext, textual.app, watchfiles"
-    return probe.seconds_to_run(sys.executable, "-c", imports, repeats=9)
+    return _importing(9)
+
+
+def by_turns_with_floor(what, measure, factor):
+    """For a target so near the floor that the machine's drift would decide it."""
+    ratio = statistics.median(measure() / _importing(1) for _ in range(15))
+    report(what, ratio, "x", factor, "floor")
 
 
 def fixture(write, count):

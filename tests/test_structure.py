@@ -9,6 +9,7 @@ import pytest
 
 from trainwatch._alerts.engine import RULE_NAMES
 from trainwatch._formats import registry
+from trainwatch._formats.io.reader import reader_called
 from trainwatch._text.durations import parse_duration
 
 SOURCE = Path(__file__).parents[1] / "src" / "trainwatch"
@@ -24,7 +25,7 @@ def strings(path):
 
 
 def test_the_tracker_names_no_format():
-    formats = {reader.format for reader in registry.READERS}
+    formats = {reader_called(name).format for name in registry.READERS}
     paths = [path for name in ("_runs", "_discovery") for path in (SOURCE / name).rglob("*.py")]
     named = {(path.name, text) for path in paths for text in strings(path) & formats}
     assert named == {("path_rules.py", "tensorboard")}  # as the name of a folder of logs

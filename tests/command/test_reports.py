@@ -223,7 +223,7 @@ def test_load_returns_runs_with_numpy_series(tmp_path):
         trainwatch.load(tmp_path / "nowhere")
 
 
-def test_json_imports_nothing_of_the_screen(tmp_path):
+def test_json_imports_nothing_of_the_screen_and_no_reader_that_it_does_not_try(tmp_path):
     write_state(tmp_path, history(50))
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "trainwatch", tmp_path, "--json"],
@@ -232,6 +232,8 @@ def test_json_imports_nothing_of_the_screen(tmp_path):
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported and imported.isdisjoint({"textual", "plotext", "rich", "watchfiles"})
+    formats = {name.removeprefix("trainwatch._formats.") for name in imported}
+    assert formats.isdisjoint({"console.grammar", "pane.source", "trackers.wandb_reader"})
 
 
 @pytest.mark.parametrize("mode", ["--check", "--follow"])

@@ -244,7 +244,7 @@ def test_other_logs_are_refused(tmp_path, form):
 
 
 @pytest.mark.parametrize(
-    ("dialect", "sample"), [(d, s) for d in registry.DIALECTS.lines for s in d.samples]
+    ("dialect", "sample"), [(d, s) for d in registry.DIALECTS.lines() for s in d.samples]
 )
 def test_each_dialect_reads_its_samples(dialect, sample):
     [(_, layout)] = grammar_of(registry.DIALECTS).lines(sample.encode())

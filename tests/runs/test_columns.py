@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from trainwatch._model.column import Column
+from trainwatch._model.series import median
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -38,3 +39,11 @@ def test_evenly_spaced_steps_are_kept_once():
     for column in (first, second):
         column.extend(np.arange(10, 1010, 10), np.ones(100))
     assert np.shares_memory(first.series().steps, second.series().steps)
+
+
+@pytest.mark.parametrize("count", range(1, 8))
+def test_the_median_is_numpys(count):
+    rows = np.random.default_rng(count).normal(size=(5, count))
+    rows[0, 0], rows[1, -1] = np.nan, np.inf
+    np.testing.assert_allclose(median(rows), np.median(rows, axis=1))
+    np.testing.assert_allclose(median(rows[2]), np.median(rows[2]))

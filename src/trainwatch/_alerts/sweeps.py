@@ -17,7 +17,7 @@ from trainwatch._analysis.groups import groups_of
 from trainwatch._analysis.settings import differing_settings, is_seed, setting_text
 from trainwatch._model import metrics
 from trainwatch._model.run import Run
-from trainwatch._model.series import Series
+from trainwatch._model.series import Series, median
 from trainwatch._model.training import Training
 
 # Shares of a run. Early ranks turn over, and near the end there is nothing left to save.
@@ -172,7 +172,7 @@ def _jitter(series: Series, step: int, since: int) -> float:
         steps = np.linspace(since, step, _JITTER_POINTS).astype(int).tolist()
     with np.errstate(all="ignore"):
         bends = np.abs(np.diff([level(series, at) for at in steps], 2))
-    return float(np.median(bends)) / _BENDS_TO_DEVIATION if len(bends) else math.inf
+    return float(median(bends)) / _BENDS_TO_DEVIATION if len(bends) else math.inf
 
 
 def _is_warm(run: Run, step: int) -> bool:

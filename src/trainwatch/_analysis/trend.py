@@ -9,7 +9,7 @@ import numpy as np
 from trainwatch._analysis.best import direction_of
 from trainwatch._model import metrics
 from trainwatch._model.run import Run
-from trainwatch._model.series import Series
+from trainwatch._model.series import Series, median
 
 _STRETCHES = 20
 _SAMPLES, _LEAST_LEVELS = 100, 16
@@ -44,13 +44,13 @@ def trend_of(run: Run, series: Series) -> Trend | None:
     sign = 1 if direction_of(run, series.name) == "max" else -1
     with np.errstate(all="ignore"):
         # A loss has spikes, and a reward may be only ever 0 or 1.
-        levels = stretches.mean(axis=1) if sign > 0 else np.median(stretches, axis=1)
+        levels = stretches.mean(axis=1) if sign > 0 else median(stretches)
         # Bends show the noise, and a steady slope has none.
         bends = np.abs(np.diff(series.values[-_SAMPLES:], 2))
         bends = bends[np.isfinite(bends)]
-        error = float(np.median(bends)) / width**0.5 if len(bends) > 2 else 0.0
+        error = float(median(bends)) / width**0.5 if len(bends) > 2 else 0.0
         if len(levels) >= _LEAST_LEVELS:  # A running mean has few bends, and yet wanders.
-            error = max(error, float(np.median(np.abs(np.diff(levels[::2], 2)))) / 2)
+            error = max(error, float(median(np.abs(np.diff(levels[::2], 2)))) / 2)
     first, last, best = float(levels[0]), float(levels[-1]), sign * float((sign * levels).max())
     clear = max(_ERRORS * error, _LEAST_CHANGE * abs(first))
     far = max(_ERRORS_FROM_BEST * error, _FAR_BY_SIZE * abs(best), _FAR_BY_GAIN * abs(best - first))

@@ -79,4 +79,5 @@ class Dialects(NamedTuple):
     closing: Closing
     events: tuple[EventDialect, ...]
     console: ConsoleDialect
-    lines: tuple[LineDialect, ...]
+    # Only a console needs them, and their patterns take time to compile.
+    lines: Callable[[], tuple[LineDialect, ...]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from trainwatch._formats.dialects import EventDialect, TableDialect
-from trainwatch._formats.tensorboard.reader import EVENTS
+from trainwatch._formats.tensorboard.layout import EVENTS
 
 _TRAINING = ("lr", "base_lr", "loss")
 

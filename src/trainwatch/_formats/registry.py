@@ -3,54 +3,54 @@
 from __future__ import annotations
 
 import os
+import re
 from functools import partial
 
 from trainwatch._discovery import path_rules
 from trainwatch._discovery.path_rules import FileRules
 from trainwatch._formats import mmengine, named_saves, settings, ultralytics
-from trainwatch._formats.console import known_lines
-from trainwatch._formats.console.reader import ConsoleReader, prints_metrics
-from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.dialects import Dialects, LineDialect
 from trainwatch._formats.huggingface import dialects as huggingface
 from trainwatch._formats.huggingface import output_folder
-from trainwatch._formats.huggingface.callback_log import CallbackReader
 from trainwatch._formats.huggingface.settings import ADAPTER_SETTINGS, ARGUMENTS, plan_of
 from trainwatch._formats.huggingface.state_source import TrainerStateSource, state_source_key
-from trainwatch._formats.huggingface.trainer_state import TrainerStateReader
 from trainwatch._formats.io.content import open_content
 from trainwatch._formats.io.file_source import FileFormats, FileSource
-from trainwatch._formats.io.reader import Reader
-from trainwatch._formats.pane.source import PaneRequest, PaneSource, pane_prints_metrics
+from trainwatch._formats.pane.request import PaneRequest
 from trainwatch._formats.source import ReadContext, Source, SourceKind
 from trainwatch._formats.tables import known_trainers
-from trainwatch._formats.tables.checkpoint_summary import CheckpointSummaryReader
-from trainwatch._formats.tables.csv_reader import CsvReader
-from trainwatch._formats.tables.json_history import JsonHistoryReader
-from trainwatch._formats.tables.json_sequence import JsonSequenceReader
-from trainwatch._formats.tables.jsonl import JsonLinesReader
-from trainwatch._formats.tables.own_report import OwnReportReader
-from trainwatch._formats.tensorboard.reader import TensorBoardReader
+from trainwatch._formats.tensorboard import layout
 from trainwatch._formats.trackers import database, mlflow_files, mlflow_tables, trackio, wandb
+from trainwatch._hook import callback
 
-# Chosen by a file's content, and tried in this order.
-READERS: tuple[type[Reader], ...] = (
-    TensorBoardReader,
-    OwnReportReader,
-    CallbackReader,
-    TrainerStateReader,
-    CheckpointSummaryReader,
-    JsonLinesReader,
-    JsonSequenceReader,
-    JsonHistoryReader,
-    CsvReader,
-    ConsoleReader,
+_CONSOLE_READER = "console.reader:ConsoleReader"
+# Chosen by a file's content, and tried in this order. Each is imported when it is first tried.
+READERS = (
+    "tensorboard.reader:TensorBoardReader",
+    "tables.own_report:OwnReportReader",
+    "huggingface.callback_log:CallbackReader",
+    "huggingface.trainer_state:TrainerStateReader",
+    "tables.checkpoint_summary:CheckpointSummaryReader",
+    "tables.jsonl:JsonLinesReader",
+    "tables.json_sequence:JsonSequenceReader",
+    "tables.json_history:JsonHistoryReader",
+    "tables.csv_reader:CsvReader",
+    _CONSOLE_READER,
 )
+
+
+def _known_lines() -> tuple[LineDialect, ...]:
+    from trainwatch._formats.console.known_lines import LINES
+
+    return LINES
+
+
 DIALECTS = Dialects(
     tables=(*huggingface.TABLES, *known_trainers.TABLES, mmengine.TABLE),
     closing=huggingface.CLOSING,
     events=(huggingface.EVENT_TAGS, mmengine.EVENT_TAGS),
     console=huggingface.CONSOLE,
-    lines=known_lines.LINES,
+    lines=_known_lines,
 )
 SAVE_LAYOUTS = (output_folder.SAVES, named_saves.SAVES)
 # Worked out from a run's other metrics and its settings.
@@ -68,13 +68,14 @@ FILE_RULES = FileRules(
         output_folder.LOGS,
         wandb.FILE_NAMES,
         database.FILE_NAMES,
-        *(reader.file_names for reader in READERS if reader.file_names),
+        re.compile(layout.FILE_MARK),
+        re.compile(f"^{re.escape(callback.FILE_NAME)}$"),
     ),
     not_logs=(output_folder.NOT_LOGS, path_rules.NOT_LOGS, database.SIDE_FILES),
-    saves=tuple((layout.name, layout.last_file) for layout in SAVE_LAYOUTS if layout.last_file),
+    saves=tuple((saves.name, saves.last_file) for saves in SAVE_LAYOUTS if saves.last_file),
     stores=(wandb.store_in, mlflow_files.store_in),
 )
-_FILE_FORMATS = FileFormats(READERS, ConsoleReader, DIALECTS, FILE_RULES.is_likely_log)
+_FILE_FORMATS = FileFormats(READERS, _CONSOLE_READER, DIALECTS, FILE_RULES.is_likely_log)
 
 # Chosen by a file's path, and tried in this order.
 SOURCE_KINDS = (
@@ -88,15 +89,21 @@ SOURCE_KINDS = (
 
 def shows_training(path: str) -> bool:
     """Whether a process's output, in this file, proves it a trainer."""
+    from trainwatch._formats.console.reader import prints_metrics
+
     with open_content(path) as content:
         return prints_metrics(content, DIALECTS)
 
 
 def pane_source(request: PaneRequest, context: ReadContext) -> Source:
+    from trainwatch._formats.pane.source import PaneSource
+
     return PaneSource(DIALECTS, request, context)
 
 
 def pane_shows_training(request: PaneRequest) -> bool:
+    from trainwatch._formats.pane.source import pane_prints_metrics
+
     return pane_prints_metrics(request, DIALECTS)
 
 

@@ -136,6 +136,13 @@ class Series:
         return Series(self.name, self.steps[width - 1 :], means)
 
 
+def median(values: Floats) -> Floats:
+    """Along the last axis, as `np.median`, which would import the masked arrays to find a NaN."""
+    ranked, count = np.sort(values), values.shape[-1]
+    middle = ranked[..., (count - 1) // 2] / 2 + ranked[..., count // 2] / 2
+    return np.where(np.isnan(ranked[..., -1]), np.nan, middle)
+
+
 def all_steps(series: Iterable[Series]) -> Ints:
     """Each step at which any of these has a point."""
     steps: Ints = np.empty(0, np.int64)

@@ -1,12 +1,17 @@
-"""plotext without Pillow, which it would import at each start for a use that is not ours."""
+"""plotext, without the parts that take most of its import's time and are of no use here."""
 
 import sys
+from types import SimpleNamespace
+from typing import Any
 
-_is_hidden = sys.modules.setdefault("PIL", None) is None  # type: ignore[arg-type]
+# Pillow, and the building of its interactive manual.
+_LEFT_OUT: dict[str, Any] = {"PIL": None, "plotext._doc.doc": SimpleNamespace(docs=None)}
+_hidden = {name: stand_in for name, stand_in in _LEFT_OUT.items() if name not in sys.modules}
+sys.modules.update(_hidden)
 try:
     import plotext
 finally:
-    if _is_hidden:
-        del sys.modules["PIL"]
+    for _name in _hidden:
+        del sys.modules[_name]
 
 __all__ = ["plotext"]

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainwatch._model.series import Flags, Ints
-from trainwatch._plotting.library import plotext
 
 Grid = NDArray[np.uint8]
 BRAILLE = 0x2800
@@ -53,6 +52,8 @@ def _plotted(
     grid = np.zeros((height, width), np.uint8)
     if not xs:
         return grid
+    from trainwatch._plotting.library import plotext
+
     figure: Any = plotext.figure
     plotext.terminal.limit(False, False)
     figure.clear()

@@ -8,7 +8,7 @@ from functools import partial
 
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._formats import registry
-from trainwatch._formats.pane.source import PaneRequest
+from trainwatch._formats.pane.request import PaneRequest
 from trainwatch._formats.source import Claim, ReadContext
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import Run

@@ -25,7 +25,7 @@ class _Rota:
     def next_of(self, everyone: Iterable[str]) -> set[str]:
         """`everyone` is gone through only when the last round is over."""
         if not self._waiting:
-            self._waiting.extend(everyone)
+            self._waiting.extend(sorted(everyone))  # which spreads runs among their saves
         return {self._waiting.popleft() for _ in range(min(len(self._waiting), self._most))}
 
 

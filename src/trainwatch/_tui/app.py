@@ -24,7 +24,7 @@ from trainwatch._tui.run_list import RunList
 from trainwatch._tui.saving import save_screen
 from trainwatch._tui.session import Session
 from trainwatch._tui.sharp_images import SharpImages
-from trainwatch._tui.views import VIEWS
+from trainwatch._tui.views import view_called
 from trainwatch._tui.views.base import View
 from trainwatch._tui.views.waiting import waiting
 from trainwatch._tui.visit import Visit
@@ -66,7 +66,7 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         self._images = SharpImages(self, session, self._send, ascii_only)
         self._run_list = RunList(session)
         self._commands = Commands(session, self._run_list)
-        self._views = {name: view(session) for name, view in VIEWS.items()}
+        self._views: dict[str, View] = {}
         self._before_help = session.view
         self._tab_ends: list[tuple[int, str]] = []
         self._repaint_due = False
@@ -89,7 +89,9 @@ class TrainwatchApp(App[None], inherit_bindings=False):
 
     @property
     def view(self) -> View:
-        return self._views[self.session.view]
+        if (name := self.session.view) not in self._views:
+            self._views[name] = view_called(name)(self.session)
+        return self._views[name]
 
     def compose(self) -> ComposeResult:
         parts = self.canvases

@@ -9,6 +9,7 @@ import numpy as np
 from trainwatch._alerts.rule import Finding, Rule, RuleContext
 from trainwatch._analysis import advisor
 from trainwatch._model.run import Best, Run, Severity
+from trainwatch._model.series import median
 
 # A checkpoint within this share of the best is as good. So is one within the metric's scatter,
 # which takes a few evaluations to know.
@@ -20,7 +21,7 @@ def _is_within_noise(run: Run, best: Best, value: float) -> bool:
     values = run.series[best.metric].values[-_MOST_FOR_SCATTER:]
     values = values[np.isfinite(values)]
     with np.errstate(all="ignore"):
-        scatter = np.median(np.abs(np.diff(values, 2))) if len(values) >= _LEAST_FOR_SCATTER else 0
+        scatter = median(np.abs(np.diff(values, 2))) if len(values) >= _LEAST_FOR_SCATTER else 0
     return bool(abs(value - best.value) <= max(_AS_GOOD * abs(best.value), scatter / 2))
 
 

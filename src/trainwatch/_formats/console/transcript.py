@@ -35,7 +35,7 @@ def grammar_of(dialects: Dialects) -> Grammar:
     own = dialects.console
     labels = map(re.escape, (own.launch_line, own.steps_label, own.epochs_label))
     return grammar_for(
-        dialects.lines, re.compile("|".join((crash.HINTS, overflows.HINTS, *labels)))
+        dialects.lines(), re.compile("|".join((crash.HINTS, overflows.HINTS, *labels)))
     )
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +17,7 @@ from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.jsonl import ObjectLineReader
 from trainwatch._formats.tables.values import number, total_steps, whole_number
 from trainwatch._formats.tables.writer import ParseHints, TableWriter
-from trainwatch._hook.callback import FILE_NAME, FORMAT_VERSION
+from trainwatch._hook.callback import FORMAT_VERSION
 from trainwatch._model.curves import CLOCK, UnreadableError
 from trainwatch._model.log import Log, Process
 from trainwatch._model.traits import Precedence
@@ -32,7 +31,6 @@ _TRAITS = IN_OUTPUT_FOLDER._replace(
 class CallbackReader(ObjectLineReader):
     format = "trainwatch"
     label = "trainwatch callback"
-    file_names = re.compile(f"^{re.escape(FILE_NAME)}$")
     _hints: ParseHints
 
     @classmethod

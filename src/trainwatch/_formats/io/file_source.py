@@ -12,7 +12,7 @@ from trainwatch._discovery.stamps import Stamp, stamp_of
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io.content import Content, PointerError, open_content
 from trainwatch._formats.io.failures import GONE, READ_ERRORS, FailedReads, Grace
-from trainwatch._formats.io.reader import SAMPLE, NotALogError, Reader, Sample
+from trainwatch._formats.io.reader import SAMPLE, NotALogError, Reader, Sample, reader_called
 from trainwatch._formats.source import Claim, ReadContext, SourceOfFiles
 from trainwatch._model.log import Log, Provenance
 from trainwatch._model.problem import Problem, ProblemKind
@@ -25,9 +25,9 @@ _UNKNOWN = "is no training log: no record in it has a number beside a step or an
 
 class FileFormats(NamedTuple):
     # In the order in which they are tried.
-    readers: Sequence[type[Reader]]
+    readers: Sequence[str]
     # For a job's output that none of them recognises yet.
-    job_output: type[Reader]
+    job_output: str
     dialects: Dialects
     is_likely_log: Callable[[str], bool]
 
@@ -147,8 +147,9 @@ class FileSource(SourceOfFiles):
         sample = Sample(self._path, content, Claim.NAMED in self._claim, formats.dialects)
         if refused and refused.grounds == grounds and refused.size < content.size < refused.until:
             sample.grown_by = content.size - refused.size
-        last_resort = formats.job_output if Claim.JOB_OUTPUT in self._claim else None
-        kind = next((kind for kind in formats.readers if kind.recognises(sample)), last_resort)
+        last_resort = reader_called(formats.job_output) if Claim.JOB_OUTPUT in self._claim else None
+        kinds = map(reader_called, formats.readers)
+        kind = next((kind for kind in kinds if kind.recognises(sample)), last_resort)
         if kind is None:
             until = content.size * _GROWTH_FOR_A_FULL_LOOK
             until = refused.until if refused and sample.grown_by else until

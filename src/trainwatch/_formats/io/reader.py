@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 
 from trainwatch._discovery import path_rules
 from trainwatch._formats.dialects import Dialects
@@ -59,8 +59,6 @@ class Reader(ABC):
 
     format: str
     label: str
-    # Files that are looked into whatever their suffix, and ahead of others.
-    file_names: re.Pattern[str] | None = None
 
     def __init__(self, path: str, root: str, dialects: Dialects) -> None:
         self.path, self.root, self.dialects = path, root, dialects
@@ -80,6 +78,12 @@ class Reader(ABC):
     def folder(self) -> str:
         """Of the run that wrote the file. It is never above `root`."""
         return path_rules.run_folder(str(Path(self.path).parent), self.root)
+
+
+def reader_called(name: str) -> type[Reader]:
+    """By its `module:Class` among the formats."""
+    found: type[Reader] = resolve_name(f"trainwatch._formats.{name}")
+    return found
 
 
 def _lines(data: bytes) -> list[bytes]:

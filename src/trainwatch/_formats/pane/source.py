@@ -4,32 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from trainwatch._discovery.stamps import stamp_of
 from trainwatch._formats.console.reader import ConsoleReader, shows_training
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io.content import Content
 from trainwatch._formats.io.file_source import sourced
+from trainwatch._formats.pane.request import PaneRequest
 from trainwatch._formats.pane.stitching import Stitcher, command_line_in
 from trainwatch._formats.source import ReadContext
-from trainwatch._model.log import Log, Process, Provenance
+from trainwatch._model.log import Log, Provenance
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._system import processes, tmux
-from trainwatch._system.tmux import Capture, PaneAddress
+from trainwatch._system.tmux import Capture
 
 _RECENT_ROWS = 100
 _SCROLLED = "the start of the job's output has scrolled out of the pane, or was cleared"
 _MISSED = "lines scrolled out of the pane between two looks; raise tmux's history-limit"
-
-
-class PaneRequest(NamedTuple):
-    key: str
-    address: PaneAddress
-    # Of the job, unless the user named the pane.
-    process: Process | None = None
-    terminal: str | None = None
-    typed_names: tuple[str, ...] = ()
 
 
 class _PaneReader(ConsoleReader):

@@ -10,7 +10,9 @@ from trainwatch._discovery import path_rules
 from trainwatch._formats.dialects import EventDialect
 from trainwatch._formats.saves import entries_of
 from trainwatch._model.metrics import SIDE_WORDS
+from trainwatch._model.traits import Precedence, Traits
 
+EVENTS = Traits(Precedence.FLOAT32, family="tensorboard")
 FILE_MARK = "tfevents"
 # A tag and a key may each hold slashes, which make folders.
 _MOST_LEVELS = 5

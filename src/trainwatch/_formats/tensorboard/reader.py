@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import re
 from collections.abc import Sequence
 from functools import partial
 
@@ -25,10 +24,8 @@ from trainwatch._model.curves import CLOCK, Cells, only_evaluations
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Log
 from trainwatch._model.samples import Place
-from trainwatch._model.traits import Precedence, Traits
 
-EVENTS = Traits(Precedence.FLOAT32, family="tensorboard")
-_PLAIN = EventDialect(lambda tags, settings: True, EVENTS)
+_PLAIN = EventDialect(lambda tags, settings: True, layout.EVENTS)
 _TEXT_SUFFIX = "/text_summary"
 _SETTINGS_TAG = f"args{_TEXT_SUFFIX}"
 _NOT_SAMPLES = (_SETTINGS_TAG, f"model_config{_TEXT_SUFFIX}")
@@ -39,7 +36,6 @@ _PLACEHOLDER = "hp_metric"
 class TensorBoardReader(AppendReader):
     format = "tensorboard"
     label = "TensorBoard events"
-    file_names = re.compile(layout.FILE_MARK)
     piece = 2 * 1024 * 1024
     is_text = False
     _dialect = _PLAIN

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from trainwatch._formats.pane.source import PaneRequest
+from trainwatch._formats.pane.request import PaneRequest
 from trainwatch._runs.ownership.evidence import JobEvidence, pane_request
 from trainwatch._runs.ownership.homes import Home, HomeFinder, Tenure
 from trainwatch._runs.run_folder import RunFolder

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from trainwatch._discovery.stamps import stamp_of
 from trainwatch._formats import registry
 from trainwatch._formats.io.failures import READ_ERRORS
-from trainwatch._formats.pane.source import PaneRequest
+from trainwatch._formats.pane.request import PaneRequest
 from trainwatch._formats.source import Whereabouts
 from trainwatch._model.log import Process
 from trainwatch._system.jobs import RunningJob

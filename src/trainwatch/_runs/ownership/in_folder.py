@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from trainwatch._model.log import Log
-from trainwatch._model.series import Series
+from trainwatch._model.series import Series, median
 from trainwatch._runs.launches import TOGETHER_SECONDS
 from trainwatch._runs.ownership.agreement import agreement, mostly, retells
 
@@ -138,8 +138,8 @@ def _is_near(new: Series, old: Series) -> bool:
     around, opening = around[np.isfinite(around)], opening[np.isfinite(opening)]
     if not (len(around) and len(opening)):
         return False
-    level, spread = float(np.median(around)), float(around.max()) - float(around.min())
-    return abs(float(np.median(opening)) - level) <= 2 * spread + _SAME_LEVEL * abs(level)
+    level, spread = float(median(around)), float(around.max()) - float(around.min())
+    return abs(float(median(opening)) - level) <= 2 * spread + _SAME_LEVEL * abs(level)
 
 
 def _is_its_console(console: Log, run: list[Log], same_total: bool) -> bool:

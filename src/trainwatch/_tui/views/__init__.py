@@ -1,26 +1,23 @@
-"""One module a view."""
+"""One module a view. Each is imported when it is first shown."""
 
-from trainwatch._tui.views.alerts import AlertsView
+from pkgutil import resolve_name
+
 from trainwatch._tui.views.base import View
-from trainwatch._tui.views.charts import ChartsView
-from trainwatch._tui.views.checkpoints import CheckpointsView
-from trainwatch._tui.views.compare import CompareView
-from trainwatch._tui.views.details import DetailsView
-from trainwatch._tui.views.disk import DiskView
-from trainwatch._tui.views.help import HelpView
-from trainwatch._tui.views.overview import OverviewView
-from trainwatch._tui.views.samples import SamplesView
-from trainwatch._tui.views.steps import StepsView
 
-VIEWS: dict[str, type[View]] = {
-    "Overview": OverviewView,
-    "Charts": ChartsView,
-    "Steps": StepsView,
-    "Checkpoints": CheckpointsView,
-    "Alerts": AlertsView,
-    "Compare": CompareView,
-    "Details": DetailsView,
-    "Samples": SamplesView,
-    "Disk": DiskView,
-    "Help": HelpView,
+VIEWS = {
+    "Overview": "overview:OverviewView",
+    "Charts": "charts:ChartsView",
+    "Steps": "steps:StepsView",
+    "Checkpoints": "checkpoints:CheckpointsView",
+    "Alerts": "alerts:AlertsView",
+    "Compare": "compare:CompareView",
+    "Details": "details:DetailsView",
+    "Samples": "samples:SamplesView",
+    "Disk": "disk:DiskView",
+    "Help": "help:HelpView",
 }
+
+
+def view_called(name: str) -> type[View]:
+    found: type[View] = resolve_name(f"{__name__}.{VIEWS[name]}")
+    return found

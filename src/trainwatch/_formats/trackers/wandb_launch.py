@@ -1,0 +1,71 @@
+"""One launch of a W&B run: its records, and what it printed."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+from trainwatch._discovery.stamps import Stamp, stamp_of
+from trainwatch._formats.console.reader import ConsoleReader
+from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.io.content import Content, open_content
+from trainwatch._formats.io.failures import READ_ERRORS
+from trainwatch._formats.source import ReadContext
+from trainwatch._formats.trackers.wandb_console import OutputLogReader, with_console
+from trainwatch._formats.trackers.wandb_reader import WandbReader
+from trainwatch._model.log import Log
+from trainwatch._model.run import Tracking
+
+# A run's settings are logged as it starts.
+_HEAD = 64 * 1024
+
+
+class LaunchFiles:
+    def __init__(self, path: str, dialects: Dialects) -> None:
+        self.path, self._dialects = path, dialects
+        self.output = os.path.join(os.path.dirname(path), "files", "output.log")
+        self.reader = WandbReader(path, "", dialects)
+        self.stamps: tuple[Stamp | None, ...] = ()
+        self.log: Log | None = None
+        self._own: Log | None = None
+        self._console: ConsoleReader | None = None
+
+    def stamps_now(self) -> tuple[Stamp | None, ...]:
+        return stamp_of(self.path), stamp_of(self.output)
+
+    @property
+    def has_whole_opening(self) -> bool:
+        return bool(self.stamps and self.stamps[0] and self.stamps[0].size >= _HEAD)
+
+    def opening(self) -> Tracking | None:
+        with open_content(self.path) as content:
+            head = Content(content.read, min(content.size, _HEAD), content.inode, None)
+            return WandbReader(self.path, "", self._dialects).read(head)[0].tracking
+
+    def read(self, context: ReadContext, counted_before: int) -> None:
+        if counted_before != self.reader.counted_before:
+            self.reader, self._own = WandbReader(self.path, "", self._dialects), None
+            self.reader.counted_before = counted_before
+        before, self.stamps = self.stamps, self.stamps_now()
+        self.reader.keeps_printed &= self.stamps[1] is None
+        if self._own is None or before[:1] != self.stamps[:1]:
+            self._own = None
+            with open_content(self.path, lambda done: context.progress(self.path, done)) as content:
+                [self._own] = self.reader.read(content)
+        console = None
+        with contextlib.suppress(*READ_ERRORS):  # The records are whole without it.
+            console = self._read_console()
+        self.log = with_console(self._own, console) if console else self._own
+
+    def _read_console(self) -> Log | None:
+        """The file is fresher than the records, but older releases write none when offline."""
+        if self.stamps[1]:
+            if not isinstance(self._console, OutputLogReader):
+                self._console = OutputLogReader(self.output, "", self._dialects)
+            with open_content(self.output) as content:
+                return self._console.read(content)[0]
+        if not (printed := self.reader.printed):
+            return None
+        self._console = self._console or ConsoleReader(self.path, "", self._dialects)
+        text = Content(lambda at, count: bytes(printed[at : at + count]), len(printed), 0, None)
+        return self._console.read(text)[0]
