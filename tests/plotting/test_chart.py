@@ -133,6 +133,15 @@ def test_a_growing_line_has_the_dots_of_one_that_is_drawn_whole(seed):
     assert np.array_equal(raster.growing_line(*given), raster.line(*given))
 
 
+@pytest.mark.parametrize("count", [0, 1, 2, 15, 30])
+def test_a_line_in_a_crowd_has_the_dots_that_plotext_gives_it(count):
+    rng = np.random.default_rng(count)
+    # Odd strides, so that no dot falls half-way between two places.
+    xs, ys = rng.choice([1, 3, 5], count).cumsum(), rng.integers(0, 20, count) * 2
+    given = xs, ys + np.arange(count) % 2, rng.random(count) < 0.2, 80, 10
+    assert np.array_equal(raster.line_in_a_crowd(*given), raster.line(*given))
+
+
 @given(st.floats(-1e6, 1e6), st.floats(1e-4, 1e6), st.integers(3, 40))
 def test_each_y_label_is_on_the_row_of_its_value_and_they_are_evenly_spaced(low, span, count):
     scale, labels = y_axis(Scale(low, low + span, False), count)

@@ -32,6 +32,16 @@ class Trace(NamedTuple):
     is_group: bool = False
 
 
+class _Course(NamedTuple):
+    """A trace's finite buckets, in shares of the chart's height."""
+
+    trace: Trace
+    columns: Ints
+    heights: Floats
+    lows: Floats
+    highs: Floats
+
+
 class Painter:
     def __init__(
         self, width: int, height: int, scale: Scale | None, smoothing: str, is_growing: bool
@@ -47,16 +57,18 @@ class Painter:
         """The first is drawn on top."""
         traces = traces[::-1]
         overlaid = any(trace.letter for trace in traces)
-        lines = [self._line_of(trace) for trace in traces]
-        for trace, (columns, heights) in zip(traces, lines, strict=True):
-            self._band(trace, columns, heights, overlaid)
-        for trace, (columns, heights) in zip(traces, lines, strict=True):
+        if len(traces) > _FEW_LINES:
+            self._raster = raster.line_in_a_crowd
+        courses = [self._course_of(trace) for trace in traces]
+        for course in courses:
+            self._band(course, overlaid)
+        for trace, columns, heights, *_ in courses:
             self._line(trace, columns, heights)
-        for trace, (columns, heights) in zip(traces, lines, strict=True):
+        for trace, columns, heights, *_ in courses:
             self._markers(
                 trace, columns, heights, overlaid and len(traces) > 2 and len(columns) > 1
             )
-        for place, (trace, (columns, heights)) in enumerate(zip(traces, lines, strict=True)):
+        for place, (trace, columns, heights, *_) in enumerate(courses):
             if trace.letter and len(columns):
                 self._letter(trace, int(columns[-1]), float(heights[-1]))
             # Many lines end in one place, so each is also named at a place of its own.
@@ -90,18 +102,19 @@ class Painter:
             trace.evaluation or count <= max(self._width // 4, 32)
         )
 
-    def _line_of(self, trace: Trace) -> tuple[Ints, Floats]:
+    def _course_of(self, trace: Trace) -> _Course:
         buckets = trace.buckets
         known = buckets.means == buckets.means
-        columns, heights = buckets.columns[known], self._scale.heights(buckets.means[known])
+        values = np.array((buckets.means, buckets.lows, buckets.highs)).compress(known, 1)
+        columns, (heights, lows, highs) = buckets.columns[known], self._scale.heights(values)
         if not trace.evaluation and not self._is_sparse(trace):
             heights = smooth(columns, heights, buckets.counts[known], self._smoothing)
-        return columns, heights
+        return _Course(
+            trace, columns, heights, np.minimum(lows, heights), np.maximum(highs, heights)
+        )
 
-    def _band(self, trace: Trace, columns: Ints, heights: Floats, overlaid: bool) -> None:
-        known = trace.buckets.means == trace.buckets.means
-        lows = np.minimum(self._scale.heights(trace.buckets.lows[known]), heights)
-        highs = np.maximum(self._scale.heights(trace.buckets.highs[known]), heights)
+    def _band(self, course: _Course, overlaid: bool) -> None:
+        trace, columns, heights, lows, highs = course
         reach = np.maximum(highs - heights, heights - lows)
         far = reach > max(_STICKS_OUT, 3 * np.sort(reach)[len(reach) // 2] if len(reach) else 0)
         if trace.is_group and len(columns):

@@ -38,11 +38,32 @@ def growing_line(xs: Ints, ys: Ints, breaks: Flags, width: int, height: int) -> 
     return head | tail
 
 
+def line_in_a_crowd(xs: Ints, ys: Ints, breaks: Flags, width: int, height: int) -> Grid:
+    """The same dots without plotext, which would take a quarter of a second over 26 runs."""
+    across, up = (np.diff(at, append=at[-1:]) for at in (xs, ys))
+    lengths = np.maximum(np.maximum(abs(across), abs(up)), 1)
+    lengths[:-1][breaks[1:]] = 1
+    starts, taken = _counted_out(lengths)
+    share = taken / lengths[starts]
+    dots = (np.rint(at[starts] + by[starts] * share) for at, by in ((xs, across), (ys, up)))
+    return _inked(next(dots).astype(np.int64), next(dots).astype(np.int64), width, height)
+
+
 def band(xs: Ints, lows: Ints, highs: Ints, width: int, height: int) -> Grid:
-    dots, rows = np.zeros((4 * height, 2 * width), bool), np.arange(4 * height)[::-1, None]
-    dots[:, xs] = (rows >= lows) & (rows <= highs)
-    cells: Grid = (dots.reshape(height, 4, width, 2) * _DOT_BITS[:, None, :]).sum((1, 3), np.uint8)
-    return cells
+    columns, taken = _counted_out(np.maximum(highs - lows + 1, 0))
+    return _inked(xs[columns], lows[columns] + taken, width, height)
+
+
+def _counted_out(lengths: Ints) -> tuple[Ints, Ints]:
+    """Each index as often as its length, and beside it a count from 0."""
+    owners = np.arange(len(lengths)).repeat(lengths)
+    return owners, np.arange(len(owners)) - (lengths.cumsum() - lengths)[owners]
+
+
+def _inked(xs: Ints, ys: Ints, width: int, height: int) -> Grid:
+    grid, rows = np.zeros(height * width, np.uint8), 4 * height - 1 - ys
+    np.bitwise_or.at(grid, (rows >> 2) * width + (xs >> 1), _DOT_BITS[rows & 3, xs & 1])
+    return grid.reshape(height, width)
 
 
 @lru_cache(maxsize=128)

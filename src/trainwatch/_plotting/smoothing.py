@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from trainwatch._model.series import Floats, Ints
 
@@ -31,16 +30,17 @@ def smooth(columns: Ints, heights: Floats, weights: Ints, level: str) -> Floats:
     # In coarse steps, so that a new point does not move the whole line.
     spread = _SPREAD_STEP ** round(math.log(spread, _SPREAD_STEP))
     reach = int((np.arange(len(columns)) - columns.searchsorted(columns - _REACH * spread)).max())
-    near = np.arange(len(columns))[:, None] + np.arange(-reach, reach + 1)
-    inside, near = (near >= 0) & (near < len(columns)), np.clip(near, 0, len(columns) - 1)
-    offsets, neighbours = (columns[near] - columns[:, None]) / spread, heights[near]
-    kernel = np.exp(-0.5 * np.minimum(offsets**2, 100.0)) * weights[near] * inside
+    wanted = _around(len(columns), reach)
+    near = np.minimum(np.maximum(wanted, 0), len(columns) - 1)
+    offsets, neighbours = (columns[near] - columns) / spread, heights[near]
+    kernel = np.exp(-0.5 * np.minimum(offsets**2, 100.0)) * weights[near] * (near == wanted)
     # Points on the other side of a cliff have no say, or the line would fall before the curve.
     levels = _running_median(heights)
-    kernel *= np.abs(levels[near] - levels[:, None]) <= max(_CLIFF_NOISES * noise, _LEAST_CLIFF)
-    total, tilt = kernel.sum(1), (kernel * offsets).sum(1)
-    bend = (kernel * offsets**2).sum(1) + 1e-6 * total
-    level_sum, slope_sum = (kernel * neighbours).sum(1), (kernel * offsets * neighbours).sum(1)
+    kernel *= np.abs(levels[near] - levels) <= max(_CLIFF_NOISES * noise, _LEAST_CLIFF)
+    tilted = kernel * offsets
+    total, tilt = kernel.sum(0), tilted.sum(0)
+    bend = (tilted * offsets).sum(0) + 1e-6 * total
+    level_sum, slope_sum = (kernel * neighbours).sum(0), (tilted * neighbours).sum(0)
     fitted = (bend * level_sum - tilt * slope_sum) / (total * bend - tilt**2)
     result: Floats = np.clip(fitted, heights.min(), heights.max())
     return result
@@ -48,5 +48,11 @@ def smooth(columns: Ints, heights: Floats, weights: Ints, level: str) -> Floats:
 
 def _running_median(heights: Floats) -> Floats:
     """It passes over a spike, and keeps an edge where it is."""
-    windows = sliding_window_view(np.pad(heights, _MEDIAN_REACH, "reflect"), 2 * _MEDIAN_REACH + 1)
-    return np.sort(windows, axis=1)[:, _MEDIAN_REACH]
+    near, last = _around(len(heights), _MEDIAN_REACH), len(heights) - 1
+    reflected = last - abs(last - abs(near))
+    return np.sort(heights[reflected.T])[:, _MEDIAN_REACH]
+
+
+def _around(count: int, reach: int) -> Ints:
+    """A column for each point, with the indices on either side. Sums down columns are quicker."""
+    return np.arange(-reach, reach + 1)[:, None] + np.arange(count)
