@@ -111,7 +111,7 @@ def chart_rows(text):
     return [row for row in text.splitlines() if has_chart(row)]
 
 
-def key_delay(terminal, keys, pause=0.3, of_all=statistics.median):
+def key_delay(terminal, keys, pause=0.3):
     """Seconds from a key to a changed chart."""
     delays = []
     for key in keys:
@@ -119,7 +119,7 @@ def key_delay(terminal, keys, pause=0.3, of_all=statistics.median):
         terminal.type(key)
         delays.append(terminal.wait_for(lambda text, old=before: chart_rows(text) != old) - began)
         settle(terminal, pause)
-    return of_all(delays)
+    return statistics.median(delays)
 
 
 def bytes_over(link, meanwhile):

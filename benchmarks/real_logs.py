@@ -105,16 +105,29 @@ def _lines(start):
     return [data.jsonl_line(row).encode() for row in data.rows(300, start)]
 
 
-def busy():
+@contextmanager
+def _marked():
     with _copy_of(real_shapes.small_runs, 500) as folder, probe.monitor(folder) as terminal:
         terminal.wait_for(probe.having_read(500), 120)
         terminal.type(" n" * MARKED + "p" * MARKED)
         probe.settle(terminal, 3)
+        yield folder, terminal
+
+
+def keys():
+    """Each round has a monitor of its own, so that no key finds its chart already drawn."""
+    rounds = []
+    for _ in range(5):
+        with _marked() as (_, terminal):
+            rounds.append([probe.key_delay(terminal, key) for key in "y+-y+0nnpp2y+-+0y1"])
+    slowest = max(map(statistics.median, zip(*rounds, strict=True)))
+    against_floor(f"the slowest key, with {MARKED} runs overlaid", slowest, 0.15)
+
+
+def busy():
+    with _marked() as (folder, terminal):
         cpu = _load_while(terminal, folder / "run-0" / "log.jsonl", _lines(2000))
         report(f"10 appends a second, 500 runs and {MARKED} marked", cpu, "%", 10)
-        probe.settle(terminal, 2)
-        slowest = probe.key_delay(terminal, "y+-y+0nnpp2y+-+0y1", of_all=max)
-        against_floor(f"  the slowest key, with {MARKED} overlaid", slowest, 0.15)
     with _copy_of(real_shapes.many_tags, 10_000) as folder, probe.monitor(folder) as terminal:
         terminal.wait_for(probe.showing(10_000), 120)
         steps = [data.event_records(*step) for step in real_shapes.tag_rows(300, 10_000)]

@@ -32,6 +32,7 @@ from targets import (
     by_turns_with_floor,
     fixture,
     floor,
+    json_load,
     missed,
     report,
 )
@@ -310,13 +311,17 @@ def soak(minutes=10):
 
 USUAL = (
     *(opening, compare, live, pane, trackers, samples, hosts, sweep, large_sweep),
-    *(real_logs.shapes, real_logs.limits, real_logs.fairness, real_logs.busy, callback),
+    *(real_logs.shapes, real_logs.limits, real_logs.fairness, real_logs.busy, real_logs.keys),
+    callback,
 )
 PARTS = {part.__name__: part for part in (*USUAL, scaling, soak)} | {"peers": compare}
 
 if __name__ == "__main__":
     CACHE.mkdir(exist_ok=True)
-    report("floor", floor(), "s")
     for part in [PARTS[name] for name in sys.argv[1:]] or USUAL:
+        # Both again for each part, since a shared machine's speed drifts.
+        floor.cache_clear()
+        json_load.cache_clear()
+        report(f"{part.__name__.upper()}: the floor", floor(), "s")
         part()
     sys.exit(f"missed: {', '.join(missed)}" if missed else 0)

@@ -133,13 +133,18 @@ def test_a_growing_line_has_the_dots_of_one_that_is_drawn_whole(seed):
     assert np.array_equal(raster.growing_line(*given), raster.line(*given))
 
 
-@pytest.mark.parametrize("count", [0, 1, 2, 15, 30])
-def test_a_line_in_a_crowd_has_the_dots_that_plotext_gives_it(count):
-    rng = np.random.default_rng(count)
-    # Odd strides, so that no dot falls half-way between two places.
-    xs, ys = rng.choice([1, 3, 5], count).cumsum(), rng.integers(0, 20, count) * 2
-    given = xs, ys + np.arange(count) % 2, rng.random(count) < 0.2, 80, 10
-    assert np.array_equal(raster.line_in_a_crowd(*given), raster.line(*given))
+@pytest.mark.parametrize("counts", [(0, 0), (1, 0, 2), (30, 15, 1, 30), (30,) * 26])
+def test_a_crowd_has_the_dots_that_plotext_gives_its_lines_one_over_another(counts):
+    rng, lines = np.random.default_rng(0), []
+    expected, on_top = np.zeros((2, 10, 80), int)
+    for index, count in enumerate(counts):
+        # Odd strides, so that no dot falls half-way between two places.
+        xs = rng.choice([1, 3, 5], count).cumsum()
+        ys = 2 * rng.integers(0, 20, count) + np.arange(count) % 2
+        lines.append((xs, ys, rng.random(count) < 0.2))
+        alone = raster.line(*lines[-1], 80, 10)
+        expected[alone > 0], on_top[alone > 0] = alone[alone > 0], index
+    np.testing.assert_array_equal(raster.crowd(lines, 80, 10), (expected, on_top))
 
 
 @given(st.floats(-1e6, 1e6), st.floats(1e-4, 1e6), st.integers(3, 40))

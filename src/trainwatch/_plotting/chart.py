@@ -86,7 +86,11 @@ def draw(
     high = outwards(low, high)[1] if look.is_growing else high
     for _ in range(2):  # The labels decide the room for the plot, and the plot the labels.
         columns = width - gutter - 3
-        edges = [_edges(curve.mapping, low, high, 2 * columns) for curve in curves]
+        by_step = _edges(Mapping(), low, high, 2 * columns)
+        edges = [
+            _edges(curve.mapping, low, high, 2 * columns) if len(curve.mapping.steps) else by_step
+            for curve in curves
+        ]
         buckets = [_bucketed(curve, found) for curve, found in zip(curves, edges, strict=True)]
         scale = scale_for(buckets, look.log, look.clip)
         scale = scale.with_room() if scale and look.is_growing else scale

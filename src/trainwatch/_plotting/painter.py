@@ -57,13 +57,10 @@ class Painter:
         """The first is drawn on top."""
         traces = traces[::-1]
         overlaid = any(trace.letter for trace in traces)
-        if len(traces) > _FEW_LINES:
-            self._raster = raster.line_in_a_crowd
         courses = [self._course_of(trace) for trace in traces]
         for course in courses:
             self._band(course, overlaid)
-        for trace, columns, heights, *_ in courses:
-            self._line(trace, columns, heights)
+        self._lines([self._line_of(course) for course in courses], [t.colour for t in traces])
         for trace, columns, heights, *_ in courses:
             self._markers(
                 trace, columns, heights, overlaid and len(traces) > 2 and len(columns) > 1
@@ -130,7 +127,17 @@ class Painter:
                 dots = self._dots(lows[chosen]), self._dots(highs[chosen])
                 self._paint(raster.band(columns[chosen], *dots, self._width, self._height), style)
 
-    def _line(self, trace: Trace, columns: Ints, heights: Floats) -> None:
+    def _lines(self, lines: Sequence[raster.Dots], styles: Sequence[str]) -> None:
+        if len(lines) > _FEW_LINES:
+            grid, owners = raster.crowd(lines, self._width, self._height)
+            self._paint(grid, "")
+            self._styles[grid > 0] = np.array([*map(self._style, styles)])[owners[grid > 0]]
+            return
+        for dots, style in zip(lines, styles, strict=True):
+            self._paint(self._raster(*dots, self._width, self._height), style)
+
+    def _line_of(self, course: _Course) -> raster.Dots:
+        trace, columns, heights, *_ = course
         for column, value in trace.exits:
             if math.isfinite(value):
                 at = len(columns) if column else 0
@@ -138,18 +145,15 @@ class Painter:
                     np.insert(columns, at, column),
                     np.insert(heights, at, self._scale.height(value)),
                 )
-        breaks = self._breaks(trace, columns)
-        self._paint(
-            self._raster(columns, self._dots(heights), breaks, self._width, self._height),
-            trace.colour,
-        )
+        return columns, self._dots(heights), self._breaks(trace, columns)
 
     def _breaks(self, trace: Trace, columns: Ints) -> Flags:
         breaks = np.zeros(len(columns), bool)
         voids = trace.buckets.columns[trace.buckets.means != trace.buckets.means]
-        breaks[1:] = np.diff(voids.searchsorted(columns)) > 0
+        if len(voids):
+            breaks[1:] = np.diff(voids.searchsorted(columns)) > 0
         if len(columns) > 8:
-            strides = np.diff(columns)
+            strides = columns[1:] - columns[:-1]
             breaks[1:] |= strides > _GAP * np.sort(strides)[len(strides) * 3 // 4]
         return breaks
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from trainwatch._model.series import Flags, Ints
 
 Grid = NDArray[np.uint8]
+# Where a line's points are, and which of them are not joined to the one before.
+Dots = tuple[Ints, Ints, Flags]
 BRAILLE = 0x2800
 # In points. Smoothing lets a new point move this many before it.
 _LEAST_TAIL, _TAIL_STRIDE = 16, 16
@@ -18,7 +21,6 @@ _DOT_BITS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]], np.uint8)
 
 
 def line(xs: Ints, ys: Ints, breaks: Flags, width: int, height: int) -> Grid:
-    """`breaks` marks the points that are not joined to the one before."""
     # plotext aborts the process on a NaN or a point far outside. These are integers, and inside.
     xs, ys = np.clip(xs, 0, 2 * width - 1), np.clip(ys, 0, 4 * height - 1)
     # It takes 20 microseconds a point, so points along a level stretch are left out.
@@ -38,15 +40,24 @@ def growing_line(xs: Ints, ys: Ints, breaks: Flags, width: int, height: int) -> 
     return head | tail
 
 
-def line_in_a_crowd(xs: Ints, ys: Ints, breaks: Flags, width: int, height: int) -> Grid:
-    """The same dots without plotext, which would take a quarter of a second over 26 runs."""
+def crowd(lines: Sequence[Dots], width: int, height: int) -> tuple[Grid, Ints]:
+    """Each line over those before it, and the index of the one that has each cell.
+
+    The dots are those of `line`, which would take a quarter of a second over 26 runs.
+    """
+    xs, ys, breaks = (np.concatenate(parts) for parts in zip(*lines, strict=True))
+    of_line = np.arange(len(lines)).repeat([len(own) for own, *_ in lines])
     across, up = (np.diff(at, append=at[-1:]) for at in (xs, ys))
     lengths = np.maximum(np.maximum(abs(across), abs(up)), 1)
-    lengths[:-1][breaks[1:]] = 1
+    lengths[:-1][breaks[1:] | (of_line[1:] != of_line[:-1])] = 1
     starts, taken = _counted_out(lengths)
-    share = taken / lengths[starts]
-    dots = (np.rint(at[starts] + by[starts] * share) for at, by in ((xs, across), (ys, up)))
-    return _inked(next(dots).astype(np.int64), next(dots).astype(np.int64), width, height)
+    share, of_line = taken / lengths[starts], of_line[starts]
+    xs = np.rint(xs[starts] + across[starts] * share).astype(np.int64)
+    ys = np.rint(ys[starts] + up[starts] * share).astype(np.int64)
+    owners, cells = np.zeros((height, width), np.int64), (height - 1 - ys // 4, xs // 2)
+    np.maximum.at(owners, cells, of_line)
+    on_top = owners[cells] == of_line
+    return _inked(xs[on_top], ys[on_top], width, height), owners
 
 
 def band(xs: Ints, lows: Ints, highs: Ints, width: int, height: int) -> Grid:

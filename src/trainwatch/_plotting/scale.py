@@ -27,14 +27,14 @@ class Scale(NamedTuple):
 
     def heights(self, values: Floats) -> Floats:
         """From 0 to 1. Values beyond the scale lie on its edge."""
-        values = np.clip(values, self.low, self.high)
+        values = values.clip(self.low, self.high)
         low, high = self.low, self.high
         if self.log:
             values, low, high = np.log10(values), math.log10(low), math.log10(high)
         # Halves, so that the span of -1e308 to 1e308 does not overflow.
         with np.errstate(all="ignore"):
             found = (values / 2 - low / 2) / (high / 2 - low / 2)
-        return np.clip(np.where(np.isfinite(found), found, 0.5), 0.0, 1.0)
+        return np.where(np.isfinite(found), found, 0.5).clip(0.0, 1.0)
 
     def height(self, value: float) -> float:
         return float(self.heights(np.array([value]))[0])

@@ -20,7 +20,7 @@ def smooth(columns: Ints, heights: Floats, weights: Ints, level: str) -> Floats:
     """Fits a straight line around each point. Heights are fractions of the chart's height."""
     if len(heights) < 8 or not LEVELS[level]:
         return heights
-    bends = np.abs(np.diff(heights, 2))
+    bends = abs(heights[2:] - 2 * heights[1:-1] + heights[:-2])
     noise = float(np.partition(bends, len(bends) // 2)[len(bends) // 2]) / 1.65
     points = min((noise / _TOLERATED_NOISE) ** 2 / 3.5, len(heights) / 50 + 0.7)
     points = max(points, 0.8) if LEVELS[level] > 1 else points
