@@ -27,5 +27,6 @@ def own_folders(tmp_path_factory):
 @pytest.fixture
 def small_pieces(monkeypatch):
     """So that a small file is cut in as many places as a large one."""
-    monkeypatch.setattr("trainwatch._formats.tables.record_list.PIECE", 300)
+    monkeypatch.setattr("trainwatch._formats.tables.record_list.BULK_PIECE", 300)
+    monkeypatch.setattr("trainwatch._formats.tables.jsonl.JsonLinesReader.piece", 300)
     monkeypatch.setattr("trainwatch._formats.io.appending.AppendReader.piece", 300)

@@ -18,6 +18,13 @@ from trainwatch._formats.tensorboard.batch import Batch
 from support.events import record
 from support.runs import bar, history, jsonl, points, read, read_one, write
 
+_ODD_RECORDS = (
+    {"eval_loss": math.nan, "step": 1},
+    {"step": 2, "e1": 3, "other": 4},
+    {"step": 2, "e1": 3},
+    {"step": 2, "e1": 3, "e2": 4, "top": 5},
+)
+
 
 def listed(table):
     return [(n, c.rows.tolist(), repr(c.values.tolist())) for n, c in table.columns.items()]
@@ -26,7 +33,7 @@ def listed(table):
 @given(
     st.lists(st.floats() | st.integers(), min_size=1),
     st.sets(st.integers(0, 59), max_size=8),
-    st.sampled_from([{"eval_loss": math.nan, "step": 1}, {"step": 2, "e1": 3, "other": 4}]),
+    st.sampled_from(_ODD_RECORDS),
     st.sampled_from(["lines", None, 2]),
     st.none() | st.tuples(st.integers(0, 6000), st.sampled_from('1e-N,:{}[]" x\n')),
 )

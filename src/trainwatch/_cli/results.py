@@ -96,7 +96,8 @@ def _write(runs: Sequence[Run], target: str, group_by: str | None) -> None:
     if target.lower().endswith(FIGURES):
         if importlib.util.find_spec("matplotlib") is None:
             raise UsageError(
-                "a figure needs matplotlib: install the extra, with pip install '.[plot]'"
+                "a figure needs matplotlib: run `pip install '.[plot]'` in trainwatch's checkout, "
+                "or `pip install matplotlib` in its environment"
             )
         from trainwatch._reports.figure import save_figure
 

@@ -92,10 +92,9 @@ class Series:
         if bad == len(self):
             return Extremes(None, None, bad)
         steps, values = self.steps, self.values
-        if bad:
-            steps, values = steps[finite], values[finite]
+        sound = values[finite] if bad else values
         # argmin would copy a read-only array; min and a comparison do not.
-        low, high = ((values == bound).argmax() for bound in (values.min(), values.max()))
+        low, high = ((values == bound).argmax() for bound in (sound.min(), sound.max()))
         lowest, highest = (Point(int(steps[i]), float(values[i])) for i in (low, high))
         return Extremes(lowest, highest, bad)
 

@@ -17,7 +17,7 @@ from trainwatch._formats.samples.text_fields import TextFields
 from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.sniffing import holds_training
 from trainwatch._formats.tables.splitting import SplitHints, TableSplitter
-from trainwatch._formats.tables.uniform import BETWEEN_LINES, uniform_table
+from trainwatch._formats.tables.uniform import BETWEEN_LINES, BULK_PIECE, uniform_table
 from trainwatch._model.log import Log
 from trainwatch._model.run import RecordedBest
 
@@ -42,6 +42,7 @@ class ObjectLineReader(LineReader):
 class JsonLinesReader(ObjectLineReader):
     format = "jsonl"
     label = "JSON Lines"
+    piece = BULK_PIECE
     _hints: SplitHints
 
     @classmethod

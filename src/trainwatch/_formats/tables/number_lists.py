@@ -35,6 +35,6 @@ def _take_out(word: bytes, text: bytearray) -> Iterator[tuple[int, float]]:
         value, end = _NOT_FINITE[word], start + len(word)
         if math.isinf(value) and text[start - 1] == ord("-"):
             value, start = -value, start - 1
-        index += int(np.count_nonzero(np.frombuffer(text[counted:start], np.uint8) == ord(",")))
+        index += int(np.count_nonzero(np.frombuffer(text, np.uint8)[counted:start] == ord(",")))
         text[start:end], counted = b" 0".ljust(end - start), end
         yield index, value

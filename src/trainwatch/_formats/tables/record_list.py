@@ -18,7 +18,7 @@ from trainwatch._formats.io.content import (
 from trainwatch._formats.io.reader import IncompleteError, RereadError
 from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.table import Dropped, Table
-from trainwatch._formats.tables.uniform import BETWEEN_ENTRIES, uniform_table
+from trainwatch._formats.tables.uniform import BETWEEN_ENTRIES, BULK_PIECE, uniform_table
 
 _END_OF_ENTRY = re.compile(rb"\}\s*(?:,\s*\{|(?P<last>\]))")
 _GAP = re.compile(r"[ \t\r\n]*,?[ \t\r\n]*")
@@ -99,22 +99,22 @@ class _Scan:
         self.length, self.checksum = length, checksum
 
     def tables(self) -> Iterator[Table]:
-        size, ended = PIECE, False
+        size, ended = BULK_PIECE, False
         while not ended:
             at = self._start + self.length
             # Each piece has a fixed cost, so a short last one goes with the one before.
-            is_last = self._content.size - at < size + PIECE // 2
-            data = self._content.read(at, size + PIECE // 2 * is_last)
+            is_last = self._content.size - at < size + BULK_PIECE // 2
+            data = self._content.read(at, size + BULK_PIECE // 2 * is_last)
             table, used, ended = self._whole_entries(data)
             if not used and not ended:
                 if len(data) < size:
                     raise incomplete()
                 if size > MAX_RECORD:
                     raise record_too_long()
-                size = min(size * 4, MAX_RECORD + PIECE)
+                size = min(size * 4, MAX_RECORD + BULK_PIECE)
                 continue
             self.checksum = extend_checksum(self.checksum, data[:used])
-            self.length, size = self.length + used, PIECE
+            self.length, size = self.length + used, BULK_PIECE
             yield table
             self._content.reached(self._start + self.length)
 

@@ -12,7 +12,7 @@ from collections import defaultdict
 import numpy as np
 
 from trainwatch._formats.io import jsontext
-from trainwatch._formats.tables.cells import tabulate
+from trainwatch._formats.tables.cells import Record, tabulate
 from trainwatch._formats.tables.number_lists import floats_in
 from trainwatch._formats.tables.table import Table, join
 from trainwatch._model.curves import Cells
@@ -21,7 +21,9 @@ from trainwatch._model.series import Ints
 BETWEEN_LINES, BETWEEN_ENTRIES = re.compile(rb"\n"), re.compile(rb"\s*,\s*")
 _KEY = re.compile(rb'(?:\A\{|(?<=.),)\s*"([^"\\:{}\x00-\x1f\x7f-\xff]*)":')
 _ENDING = re.compile(rb"\s*\}([^{]*)\{")
-_FEWEST_RECORDS = 32
+# Records are read in pieces so large that the fixed cost of each hardly counts.
+BULK_PIECE = 1024 * 1024
+_FEWEST_RECORDS, _SAMPLED_RECORDS = 32, 24
 # Beyond this share, taking the odd records out costs more than it saves.
 _MOST_ODD = 0.25
 
@@ -33,40 +35,60 @@ def uniform_table(data: bytes, between: re.Pattern[bytes]) -> Table | None:
     parsed the plain way.
     """
     colons = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(":"))
+    if len(colons) < _FEWEST_RECORDS:
+        return None
     return _all_alike(data, colons, between) or _mostly_alike(data, colons, between)
 
 
 def _mostly_alike(data: bytes, colons: Ints, between: re.Pattern[bytes]) -> Table | None:
-    raw = np.frombuffer(data, np.uint8)
-    starts = np.flatnonzero(raw == ord("{"))
-    firsts = colons.searchsorted(starts)
-    if len(starts) < _FEWEST_RECORDS or starts[0] or firsts[-1] == len(colons):
+    # Only a guess at each key, from its last letter. `_all_alike` verifies it.
+    letters = np.frombuffer(data, np.uint8).take(colons - 2).tobytes()
+    usual_keys = _usual_keys(data, colons, letters)
+    if not usual_keys:
         return None
-    # Only a guess at each record's keys, from their last letters. `_all_alike` verifies it.
-    marks = np.add.reduceat(raw[colons - 2] + (raw[colons - 3].astype(np.int64) << 12), firsts)
-    is_odd = marks != np.partition(marks, len(marks) // 2)[len(marks) // 2]
-    odd_rows, usual_rows = np.flatnonzero(is_odd), np.flatnonzero(~is_odd)
-    if not 0 < len(odd_rows) <= _MOST_ODD * len(starts):
-        return None
-    bounds, kept, odd, done = np.append(starts, len(data)), [], [], 0
-    for start, end in zip(bounds[odd_rows].tolist(), bounds[odd_rows + 1].tolist(), strict=True):
+    skip_usual, width = re.compile(b"(?:%b)*" % re.escape(usual_keys)).match, len(usual_keys)
+    odd: dict[int, Record] = {}
+    kept, kept_colons = [], []
+    done = place = removed = row = 0
+    while (usual_run := skip_usual(letters, place)) and usual_run.end() < len(letters):
+        start, end = _record_around(data, int(colons[usual_run.end()]))
         record, brace, gap = data[start:end].rpartition(b"}")
-        if not (between.fullmatch(gap) if end < len(data) else not gap):
+        is_apart = start >= done and (between.fullmatch(gap) if end < len(data) else not gap)
+        if not is_apart or len(odd) >= _MOST_ODD * len(letters) / width:
             return None
-        kept.append(data[done:start])
-        odd.append(jsontext.parse_object(record + brace) or {"": None})
-        done = end
-    rest = b"".join([*kept, data[done:]])
-    if is_odd[-1]:
+        first, after = colons.searchsorted((start, end)).tolist()
+        kept.append(memoryview(data)[done:start])
+        kept_colons.append(colons[place:first] - removed)
+        row += (first - place) // width
+        odd[row] = jsontext.parse_object(record + brace) or {"": None}
+        done, place, removed, row = end, after, removed + end - start, row + 1
+    rest = b"".join([*kept, memoryview(data)[done:]])
+    if done == len(data):
         rest, brace, gap = rest.rpartition(b"}")
         rest += brace if between.fullmatch(gap) else b""
-    if not {type(value) for record in odd for value in record.values()} <= {int, float}:
+    records, odd_rows = list(odd.values()), np.array(list(odd))
+    if not odd or not {type(value) for one in records for value in one.values()} <= {int, float}:
         return None
-    widths, removed = np.diff(firsts, append=len(colons)), (np.diff(bounds) * is_odd).cumsum()
-    usual = _all_alike(rest, (colons - removed.repeat(widths))[~is_odd.repeat(widths)], between)
-    if usual is None or usual.height != len(usual_rows):
+    usual = _all_alike(rest, np.concatenate([*kept_colons, colons[place:] - removed]), between)
+    if usual is None or len(usual.columns) != width:
         return None
-    return _interleaved(len(starts), (usual, usual_rows), (tabulate(odd), odd_rows))
+    height = usual.height + len(odd)
+    usual_rows = np.delete(np.arange(height), odd_rows)
+    return _interleaved(height, (usual, usual_rows), (tabulate(records), odd_rows))
+
+
+def _record_around(data: bytes, place: int) -> tuple[int, int]:
+    """From its brace to the next record's."""
+    following = data.find(b"{", place)
+    return data.rfind(b"{", 0, place), following if following >= 0 else len(data)
+
+
+def _usual_keys(data: bytes, colons: Ints, letters: bytes) -> bytes:
+    """The commonest letters, among records from all over."""
+    sampled = colons[:: len(colons) // _SAMPLED_RECORDS + 1].tolist()
+    spans = (colons.searchsorted(_record_around(data, place)).tolist() for place in sampled)
+    found = [letters[first:after] for first, after in spans]
+    return max(found, key=found.count)
 
 
 def _interleaved(height: int, *tables: tuple[Table, Ints]) -> Table:
