@@ -92,10 +92,12 @@ class Pipeline:
         self._judges = {
             run.key: run.entry_in(self._judges) or _Judge(self._options) for run in tracked
         }
+        self._complete |= not self.tracker.busy
         for run in tracked:
             self._judges[run.key].see(run)
-            claims[run.host, run.device] += lasting_need(run, self._judges[run.key].need)
-        self._complete |= not self.tracker.busy
+            # Until all are read the sum would keep changing, and have each run judged again.
+            if self._complete:
+                claims[run.host, run.device] += lasting_need(run, self._judges[run.key].need)
         unjudged = Snapshot(
             tuple(self._judges[run.key].masked for run in tracked),
             complete=self._complete,
@@ -157,7 +159,7 @@ class Pipeline:
             if run.host
             else self.tracker.free_bytes(run)
         )
-        disk = Surroundings(told.gpus, free, claimed - lasting_need(run, need))
+        disk = Surroundings(told.gpus, free, max(claimed - lasting_need(run, need), 0))
         return disk if need.exceeds(disk) else told
 
 
