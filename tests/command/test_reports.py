@@ -170,6 +170,13 @@ def test_export_is_exact_and_inert(tmp_path):
     ]
 
 
+def test_export_names_the_records_that_it_lacks(tmp_path):
+    log = write(tmp_path / "log.jsonl", jsonl(history(50)) + '{"step": 55, "loss": 1,}\n')
+    done = command(log, "--export", "-")
+    assert (done.returncode, done.stdout.splitlines()[-1].split(",")[1]) == (0, "50")
+    assert "is not a JSON object; skipped" in done.stderr
+
+
 def test_export_never_overwrites_a_log(tmp_path):
     log = write(tmp_path / "log.jsonl", jsonl(history(50)))
     assert command(tmp_path, "--export", log).returncode == 2

@@ -17,9 +17,13 @@ from trainwatch._cli.arguments import FIGURES
 from trainwatch._cli.options import UsageError
 from trainwatch._cli.output import Output
 from trainwatch._discovery.path_rules import is_within
+from trainwatch._model.problem import ProblemKind
 from trainwatch._model.run import Run
 from trainwatch._monitor.options import Options
 from trainwatch._reports import export
+
+# An export has no place to tell of these.
+_LOSING_POINTS = (ProblemKind.SKIPPED, ProblemKind.UNREADABLE, ProblemKind.INTERNAL)
 
 
 def print_checkpoints(runs: Sequence[Run], which: str, options: Options, output: Output) -> None:
@@ -80,6 +84,9 @@ def _spare(runs: Sequence[Run], scored: Sequence[Run], options: Options) -> list
 
 
 def write_export(runs: Sequence[Run], target: str, group_by: str | None, output: Output) -> None:
+    for problem in dict.fromkeys(problem for run in runs for problem in run.problems):
+        if problem.kind in _LOSING_POINTS:
+            output.warn(str(problem))
     if target == "-":
         with output.writing():
             export.write_csv(runs, sys.stdout)
