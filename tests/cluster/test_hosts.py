@@ -15,6 +15,7 @@ from trainwatch._cli.hosts import feeds_for
 from trainwatch._monitor.options import Options
 from trainwatch._monitor.pipeline import Pipeline
 from trainwatch._remote import feed as feed_module
+from trainwatch._remote.frames import VERSION
 
 from support.panes import until
 from support.runs import (
@@ -126,8 +127,11 @@ def test_a_dead_host_and_a_missing_path_are_named_and_the_rest_is_shown(server, 
             "echo 'error: unrecognized arguments: --stream' >&2; exit 2",
             "too old to stream; install",
         ),
-        ("echo trainwatch-stream 99 1.0; cat", "streams version 99, and this one 1; install"),
-        (r"echo trainwatch-stream 1 1.0; printf '\377\377\377\377aaaa'; cat", "past the limit"),
+        ("echo trainwatch-stream 99 1.0; cat", f"version 99, and this one {VERSION}; install"),
+        (
+            rf"echo trainwatch-stream {VERSION} 1.0; printf '\377\377\377\377aaaa'; cat",
+            "past the limit",
+        ),
     ],
 )
 def test_a_missing_or_other_trainwatch_is_named_with_the_way_to_mend_it(server, script, said):

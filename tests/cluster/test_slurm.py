@@ -102,7 +102,9 @@ def test_a_time_limit_is_foretold_and_then_ends_the_run(submit, tmp_path):
 def test_a_cancelled_job_is_not_running_though_its_log_says_nothing(submit, tmp_path):
     job = submit(f"{TRAIN} --output_dir out", "--output=/dev/null")
     pipeline = following(tmp_path / "out", clock=time.time)
-    assert seen(pipeline, lambda run: run.job and run.step).status == "running"
+    # The queue's last answer may be older than the first step.
+    begun = seen(pipeline, lambda run: run.job and run.job.state != "pending" and run.step)
+    assert begun.status == "running"
     slurm("scancel", job)
     assert seen(pipeline, lambda run: not run.job.is_active).status == "stopped"
     [run] = json.loads(command(tmp_path / "out", "--json").stdout)["runs"]

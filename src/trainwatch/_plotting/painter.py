@@ -32,7 +32,7 @@ class Trace(NamedTuple):
     is_group: bool = False
 
 
-class _Course(NamedTuple):
+class _Outline(NamedTuple):
     """A trace's finite buckets, in shares of the chart's height."""
 
     trace: Trace
@@ -99,18 +99,18 @@ class Painter:
             trace.evaluation or count <= max(self._width // 4, 32)
         )
 
-    def _course_of(self, trace: Trace) -> _Course:
+    def _course_of(self, trace: Trace) -> _Outline:
         buckets = trace.buckets
         known = buckets.means == buckets.means
         values = np.array((buckets.means, buckets.lows, buckets.highs)).compress(known, 1)
         columns, (heights, lows, highs) = buckets.columns[known], self._scale.heights(values)
         if not trace.evaluation and not self._is_sparse(trace):
             heights = smooth(columns, heights, buckets.counts[known], self._smoothing)
-        return _Course(
+        return _Outline(
             trace, columns, heights, np.minimum(lows, heights), np.maximum(highs, heights)
         )
 
-    def _band(self, course: _Course, overlaid: bool) -> None:
+    def _band(self, course: _Outline, overlaid: bool) -> None:
         trace, columns, heights, lows, highs = course
         reach = np.maximum(highs - heights, heights - lows)
         far = reach > max(_STICKS_OUT, 3 * np.sort(reach)[len(reach) // 2] if len(reach) else 0)
@@ -136,7 +136,7 @@ class Painter:
         for dots, style in zip(lines, styles, strict=True):
             self._paint(self._raster(*dots, self._width, self._height), style)
 
-    def _line_of(self, course: _Course) -> raster.Dots:
+    def _line_of(self, course: _Outline) -> raster.Dots:
         trace, columns, heights, *_ = course
         for column, value in trace.exits:
             if math.isfinite(value):
