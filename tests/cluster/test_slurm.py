@@ -142,6 +142,7 @@ def test_jobs_lists_running_and_queued_tasks_with_their_logs_and_folders(submit,
 
 def test_follow_lives_through_a_requeue(submit, tmp_path):
     job = submit(f"{TRAIN} --output_dir out --steps 90")
+    until(lambda: slurm("squeue", "--noheader", "--format=%T") == "RUNNING")
     with follower(tmp_path / "out") as process:
         assert "running" in process.stdout.readline()
         until(lambda: (tmp_path / "out" / "checkpoint-40").exists())
