@@ -167,6 +167,10 @@ class Running:
     def __init__(self, combine: np.ufunc, initial: float = np.nan) -> None:
         self._combine, self._held = combine, initial
 
+    def take(self, values: Floats) -> None:
+        """New points, where no result is wanted."""
+        self._held = self._combine.reduce(values, initial=self._held)
+
     def before_each(self, window: Window, values: Floats) -> Floats:
         """Not counting the point itself. Only the window's new points have a result."""
         so_far = self._combine.accumulate(np.append(self._held, values[window.new :]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -50,8 +49,7 @@ class Engine:
         lasting = {alert.episode: alert for rule, alert in raised if not rule.momentary}
         alerts = [*lasting.values(), *self._unwitnessed(on_record), *self._momentary]
         alerts.sort(key=lambda alert: alert.raised_step)
-        return dataclasses.replace(
-            run,
+        return run.amended(
             alerts=tuple(alert for alert in alerts if alert.rule not in self._muted),
             muted_alerts=tuple(a for a in alerts if a.rule in self._muted and a.active and a.loud),
         )
@@ -62,15 +60,12 @@ class Engine:
         if self._curves is None and all(len(s) < _WORTH_REMEMBERING for s in given.series.values()):
             self._memory.clear()
         heeded = [(rule, alert) for rule, alert in raised if rule.name not in self._muted]
-        run = dataclasses.replace(
-            given,
+        run = given.amended(
             failure=failure_of(given, heeded),
             sound_until=sound_until(heeded),
             false_zeros=false_zeros_of(given, heeded),
         )
-        run = dataclasses.replace(
-            run, best=None if run.is_glimpsed else best_of(run, self._criterion)
-        )
+        run = run.amended(best=None if run.is_glimpsed else best_of(run, self._criterion))
         return _JudgedCurves((given, gpus), run, raised)
 
     def _apply(

@@ -20,7 +20,7 @@ _BETTER_LOSS, _BETTER_SCORE = 0.003, 0.1
 
 
 def has_had_time(history: History, max_steps: int | None, records_without_plan: int) -> bool:
-    count, (first, second, last) = len(history.steps), history.steps[[0, 1, -1]].tolist()
+    count, (first, second, last) = len(history.steps), map(history.steps.item, (0, 1, -1))
     if first > _LATE_BEGINNING * (second - first):
         return False
     if max_steps is None:

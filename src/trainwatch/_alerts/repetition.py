@@ -8,6 +8,7 @@ import numpy as np
 
 from trainwatch._alerts import digits
 from trainwatch._alerts.review import History, Review, Suspicion
+from trainwatch._model.series import Flags, Floats
 
 # A search for repeats costs more than most looks, and so comes less often.
 _FIRST_LOOK, _GROWTH = 16, 1.4
@@ -53,10 +54,12 @@ def _repeats(history: History) -> Suspicion | None:
     has_not_moved = abs(float(history.values[0]) - latest[-1]) <= 2 * spread
     jitter = _JITTER * spread if has_not_moved else 0.0
     earlier = values[_MATCHED - 1 : -2]
-    with np.errstate(all="ignore"):
-        ends = np.flatnonzero(np.abs(earlier - latest[-1]) <= jitter) + _MATCHED
-        ends = ends[np.abs(values[ends - 2] - latest[-2]) <= jitter][-_MOST_MATCHES:]
-    for end in ends.tolist()[::-1]:
+    is_near = _near(earlier, latest[-1], jitter)
+    if not np.count_nonzero(is_near):
+        return None
+    is_near &= _near(values[_MATCHED - 2 : -3], latest[-2], jitter)
+    for place in is_near.nonzero()[0][-_MOST_MATCHES:].tolist()[::-1]:
+        end = place + _MATCHED
         pairs = zip(values[end - _MATCHED : end].tolist(), latest, strict=True)
         if all(abs(then - now) <= jitter for then, now in pairs):
             if len(set(filter(is_precise, latest))) < _DISTINCT or _creeps(latest):
@@ -64,6 +67,10 @@ def _repeats(history: History) -> Suspicion | None:
             period = len(values) - end
             return Suspicion(len(history.values) - period - _MATCHED, {"period": period})
     return None
+
+
+def _near(values: Floats, value: float, jitter: float) -> Flags:
+    return np.abs(values - value) <= jitter if jitter else np.equal(values, value)
 
 
 def _creeps(values: list[float]) -> bool:

@@ -19,7 +19,7 @@ def finite(values: Floats) -> Floats:
 
 def before(values: Floats, count: int = 1) -> Floats:
     """At each point, the value that many points earlier."""
-    return np.concatenate([np.full(min(count, len(values)), np.nan), values[:-count]])
+    return _after(np.nan, count, values)[: len(values)]
 
 
 def latest(values: Floats, count: int) -> Floats:
@@ -27,31 +27,39 @@ def latest(values: Floats, count: int) -> Floats:
     return np.array([values, *(before(values, back) for back in range(1, count))])
 
 
-def _doubling(combine: Any, values: Floats, width: int) -> Floats:
-    reach = 1
-    while reach < min(width, len(values)):
-        values = np.concatenate([values[:reach], combine(values[reach:], values[:-reach])])
+def _after(filler: float, count: int, values: Floats) -> Floats:
+    padded = np.empty(count + len(values))
+    padded[:count], padded[count:] = filler, values
+    return padded
+
+
+def _doubling(combine: Any, neutral: float, values: Floats, width: int) -> Floats:
+    values, reach = _after(neutral, width - 1, values), 1
+    while reach < width:
+        values = combine(values[reach:], values[:-reach])
         reach *= 2
     return values
 
 
 def highest(values: Floats, width: int) -> Floats:
-    return _doubling(np.fmax, values, width)
+    return _doubling(np.fmax, np.nan, values, width)
 
 
 def lowest(values: Floats, width: int) -> Floats:
-    return _doubling(np.fmin, values, width)
+    return _doubling(np.fmin, np.nan, values, width)
 
 
 def mean(values: Floats, width: int) -> Floats:
     known = values == values
-    return _doubling(np.add, np.where(known, values, 0.0), width) / count(known, width)
+    return _doubling(np.add, 0.0, np.where(known, values, 0.0), width) / count(known, width)
 
 
 def count(flags: Flags, width: int) -> Ints:
     """Any width will do here."""
     totals = flags.cumsum()
-    return np.concatenate([totals[:width], totals[width:] - totals[:-width]])
+    counts = totals.copy()
+    counts[width:] -= totals[:-width]
+    return counts
 
 
 def in_a_row(flags: Flags, length: int) -> Flags:

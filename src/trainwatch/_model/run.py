@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from trainwatch._model.launch_span import LaunchSpan
 from trainwatch._model.metrics import (
@@ -312,6 +312,11 @@ class Run(_WithCache):
     def quantities(self) -> dict[str, str]:
         """This run's name for each quantity."""
         return {quantity(name, self.roles): name for name in reversed(self.metric_names)}
+
+    def amended(self, **fields: Any) -> Run:
+        """Itself, with all that it has worked out, if these are as they were."""
+        is_same = all(getattr(self, name) == value for name, value in fields.items())
+        return self if is_same else replace(self, **fields)
 
     def entry_in(self, by_key: Mapping[str, _T]) -> _T | None:
         """What was kept for this run, under its present key or an earlier one."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import time
 from collections import Counter
@@ -45,7 +44,7 @@ class _Judge:
         if run is not self._tracked:
             self._tracked, self._judged, self.need = run, None, need_of(run)
             problems = (*run.problems, *notes.of_run(run, self._options))
-            self.masked = self._masker.masked(dataclasses.replace(run, problems=problems))
+            self.masked = self._masker.masked(run.amended(problems=problems))
 
     def judged(self, surroundings: Surroundings) -> Run:
         if self._judged is None or self._judged[0] != surroundings:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable, Mapping
 
 from trainwatch._hook.masking import mask, mask_text
@@ -36,8 +35,7 @@ class RunMasker:
             self._config = run.config, {name: mask(name, v) for name, v in run.config.items()}
         held = self._lines
         self._lines = {line: held.get(line) or mask_text(line)[:_TAIL_WIDTH] for line in run.tail}
-        return dataclasses.replace(
-            run,
+        return run.amended(
             config=self._config[1],
             tail=tuple(self._lines[line] for line in run.tail),
             crash=run.crash and mask_text(run.crash)[:_CRASH_WIDTH],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 
 from trainwatch._alerts.review import History, Review, Suspicion
@@ -15,8 +14,7 @@ _THIRD_QUARTER, _LAST_QUARTER, _SAMPLES = (0.5, 0.75), (0.75, 1), 512
 
 
 def _is_flat(history: History) -> Suspicion | None:
-    samples = [history.sample(a, b, _SAMPLES) for a, b in (_THIRD_QUARTER, _LAST_QUARTER)]
-    earlier, later = (sum(sample) / len(sample) if sample else math.nan for sample in samples)
+    earlier, later = history.mean(*_THIRD_QUARTER, _SAMPLES), history.mean(*_LAST_QUARTER, _SAMPLES)
     if not abs(later - earlier) < _FLAT * abs(earlier):
         return None
     return Suspicion(history.place(_THIRD_QUARTER[0]), {"level": (earlier + later) / 2})

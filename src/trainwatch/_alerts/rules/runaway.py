@@ -41,13 +41,13 @@ def _has_no_ceiling(history: History) -> Suspicion | None:
 
 
 _NEGATIVE_LOSS = Sign(
-    partial(Review, _has_no_floor, _FIRST_LOSS_LOOK),
+    partial(Review, _has_no_floor, _FIRST_LOSS_LOOK, may_end_with=lambda x: x < -_FAR_BELOW),
     "warning",
     "{name} has gone from {opening} to {now}, and falls ever faster.",
     "Check its sign, and that the targets suit it: cross-entropy needs them between 0 and 1.",
 )
 _GROWING_NORM = Sign(
-    partial(Review, _has_no_ceiling, _FIRST_NORM_LOOK),
+    partial(Review, _has_no_ceiling, _FIRST_NORM_LOOK, may_end_with=lambda x: x > _NOT_SMALL),
     "warning",
     "{name} has grown from about {opening} to over {now} since step {began}.",
     "Clipping hides this for a while. Lower the rate, or add weight decay or normalisation.",

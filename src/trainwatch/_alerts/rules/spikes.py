@@ -64,13 +64,17 @@ class _LossSpike(Detector):
         self._wandering, self._of_batches = Wandering(averaged), of_batches
         self._start, self._ceiling = Start(), Running(np.fmax)
 
-    def examine(self, window: Window) -> Findings:
+    def examine(self, window: Window) -> Findings | None:
         x, start = rolling.finite(window.values), self._start.of(window)
-        past = rolling.before(x)
-        known = rolling.count(past == past, _TOP)
-        level, top = rolling.mean(past, _LEVEL), rolling.highest(past, _TOP)
-        height, usual = x - level, top - level
-        is_quiet = rolling.rises(past, _LEVEL) < _STEADY * np.abs(level)
+        past, wanders = rolling.before(x), self._wandering.at_each(window)
+        level = rolling.mean(past, _LEVEL)
+        height = x - level
+        stands_out = (height > _OF_LEVEL * np.abs(level)) | (x > _HUGE * start)
+        if not self.is_open and not stands_out.any():
+            self._ceiling.take(x[window.new :])
+            return None
+        known, top = rolling.count(past == past, _TOP), rolling.highest(past, _TOP)
+        usual, is_quiet = top - level, rolling.rises(past, _LEVEL) < _STEADY * np.abs(level)
         least = np.maximum(
             _RANGES * usual, np.maximum(_OF_LEVEL * np.abs(level), _OF_START * start)
         )
@@ -90,15 +94,18 @@ class _LossSpike(Detector):
         levels = np.where(window.positions < UNSETTLED, UNSETTLED_LEVELS, _WANDERING_STARTS)
         is_beyond_doubt = (x > _WANDERING_STARTS * start) & (x > levels * level)
         is_beyond_doubt &= (window.positions >= UNSETTLED) | (not self._wandering.is_sure)
-        grave &= ~self._wandering.at_each(window) | is_beyond_doubt
+        grave &= ~wanders | is_beyond_doubt
         return _findings(window, begins, grave, level, top)
 
 
 class _GradientSpike(Detector):
     lookback = _TOP + _LEVEL
 
-    def examine(self, window: Window) -> Findings:
+    def examine(self, window: Window) -> Findings | None:
         x = rolling.finite(window.values)
+        # The top is at least the norm just before.
+        if not self.is_open and (x[1:] <= _NORM_TOPS * x[:-1]).all():
+            return None
         past = rolling.before(x)
         level, top = rolling.mean(past, _LEVEL), rolling.highest(past, _TOP)
         begins = (x > _NORM_LEVELS * level) & (x > _NORM_TOPS * top)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,7 +23,8 @@ def floats_in(text: bytearray) -> Floats | None:
         parsed = orjson.loads(text)
     except orjson.JSONDecodeError:
         return None
-    values = np.fromiter(parsed, np.float64, len(parsed))
+    values = np.empty(len(parsed))
+    struct.pack_into(f"{len(parsed)}d", values.data, 0, *parsed)  # twice as fast as numpy's ways
     for index, value in not_finite:
         values[index] = value
     return values
