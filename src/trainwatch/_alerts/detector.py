@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +21,7 @@ _FIRST_REACH, _REACH_GROWTH = 64, 4
 _OPENING = 3
 # Of the grave and of the slight, each. The oldest give way.
 MAX_EPISODES = 200
+_RAISED = attrgetter("raised")
 
 
 @dataclass
@@ -46,7 +50,7 @@ class Window(NamedTuple):
     @property
     def positions(self) -> Ints:
         """Each point's index in the series."""
-        return self.offset + np.arange(len(self.values))
+        return np.arange(self.offset, self.offset + len(self.values))
 
 
 class Findings(NamedTuple):
@@ -90,16 +94,16 @@ class Detector(EpisodeFinder):
 
     def episodes(self, series: Series) -> list[Episode]:
         self.lineage = series.lineage
-        while self._seen < len(series):
-            start, end = max(self._seen - self.lookback, 0), min(self._seen + _BATCH, len(series))
+        length = len(series)
+        while self._seen < length:
+            start, end = max(self._seen - self.lookback, 0), min(self._seen + _BATCH, length)
             window = Window(
                 series.steps[start:end], series.values[start:end], start, self._seen - start
             )
-            with np.errstate(all="ignore"):
-                if findings := self.examine(window):
-                    self._follow(window, findings)
+            if findings := self.examine(window):
+                self._follow(window, findings)
             self._seen = end
-        return sorted([*self._kept[False], *self._kept[True]], key=lambda episode: episode.raised)
+        return sorted(self._kept[False] + self._kept[True], key=_RAISED)
 
     def _follow(self, window: Window, findings: Findings) -> None:
         begins, position, reach = np.flatnonzero(findings.begins), window.new, _FIRST_REACH
@@ -134,7 +138,7 @@ class Streak(Detector):
 
     def examine(self, window: Window) -> Findings | None:
         flags = self._test(window.values)
-        if not self.is_open and not flags.any():
+        if not self.is_open and not np.count_nonzero(flags):
             return None
         positions = np.arange(len(flags))
         first = np.minimum(np.maximum.accumulate(np.where(flags, 0, positions + 1)), positions)
@@ -157,7 +161,7 @@ class Start:
     def of(self, window: Window) -> float:
         if missing := _OPENING - len(self._first):
             new = window.values[window.new :]
-            self._first += new[np.isfinite(new)][:missing].tolist()
+            self._first += map(float, islice(filter(math.isfinite, new), missing))
         return sum(map(abs, self._first)) / _OPENING if len(self._first) == _OPENING else np.nan
 
 
@@ -173,6 +177,7 @@ class Running:
 
     def before_each(self, window: Window, values: Floats) -> Floats:
         """Not counting the point itself. Only the window's new points have a result."""
-        so_far = self._combine.accumulate(np.append(self._held, values[window.new :]))
-        self._held = so_far[-1]
-        return np.concatenate([np.full(window.new, np.nan), so_far[:-1]])
+        so_far, new = np.empty(len(values) + 1), window.new
+        so_far[:new], so_far[new], so_far[new + 1 :] = np.nan, self._held, values[new:]
+        self._held = self._combine.accumulate(so_far[new:], out=so_far[new:])[-1]
+        return so_far[:-1]

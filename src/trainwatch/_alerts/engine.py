@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from trainwatch._alerts.detector import MAX_EPISODES
 from trainwatch._alerts.failure_onset import failure_of, false_zeros_of, sound_until
 from trainwatch._alerts.folds import spans_two_folds
@@ -75,12 +77,14 @@ class Engine:
         rules = (rule for rule in self._rules if rule.of_checkpoints == of_checkpoints)
         if run.is_glimpsed:
             rules = (rule for rule in rules if rule.needs_no_history)
-        return [
-            (rule, found.alert(rule))
-            for rule in rules
-            for found in rule.check(context)
-            if not (rule.within_one_fold and spans_two_folds(context, found))
-        ]
+        # NaN and infinity are ordinary values to a rule.
+        with np.errstate(all="ignore"):
+            return [
+                (rule, found.alert(rule))
+                for rule in rules
+                for found in rule.check(context)
+                if not (rule.within_one_fold and spans_two_folds(context, found))
+            ]
 
     def _unwitnessed(self, on_record: list[Alert]) -> list[Alert]:
         """What was seen to happen is remembered already, perhaps in another log's words."""

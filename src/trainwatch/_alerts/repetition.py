@@ -57,7 +57,7 @@ def _repeats(history: History) -> Suspicion | None:
     is_near = _near(earlier, latest[-1], jitter)
     if not np.count_nonzero(is_near):
         return None
-    is_near &= _near(values[_MATCHED - 2 : -3], latest[-2], jitter)
+    is_near &= _near(values[:-1][_MATCHED - 2 : -2], latest[-2], jitter)
     for place in is_near.nonzero()[0][-_MOST_MATCHES:].tolist()[::-1]:
         end = place + _MATCHED
         pairs = zip(values[end - _MATCHED : end].tolist(), latest, strict=True)

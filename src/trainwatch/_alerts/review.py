@@ -18,6 +18,7 @@ _PARTS = 20
 _GROWTH = 1.1
 # Trouble that hovers about its limit is one episode, until the series has grown so much without it.
 _CALM_GROWTH = 1.2
+_SCHEDULES_KEPT = 64
 
 
 class History(NamedTuple):
@@ -87,13 +88,7 @@ class Review(EpisodeFinder):
 
     def episodes(self, series: Series) -> list[Episode]:
         self.lineage, self._seen = series.lineage, len(series)
-        if looks := self._looks_due(series):
-            with np.errstate(all="ignore"):
-                self._look_back(series, looks)
-        return self._episodes
-
-    def _look_back(self, series: Series, looks: Sequence[int]) -> None:
-        for count in looks:
+        for count in self._looks_due(series):
             history, is_open = History(series.steps[:count], series.values[:count]), self._is_open
             if not is_open and self._is_ruled_out(history):
                 self._due = END_OF_STEPS
@@ -109,6 +104,7 @@ class Review(EpisodeFinder):
                     self._episodes[-1].facts["now"] = suspicion.facts["now"]
             elif is_open and count >= _CALM_GROWTH * self._last_suspected:
                 self._episodes[-1].ended = count - 1
+        return self._episodes
 
     @property
     def _is_open(self) -> bool:
@@ -123,7 +119,7 @@ class Review(EpisodeFinder):
         return () if may_end_with and not may_end_with(series.values[first - 1 :]).any() else looks
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=_SCHEDULES_KEPT)
 def _schedule(due: int, growth: float, length: int) -> tuple[Sequence[int], int]:
     """The looks up to this length, and the one after. The runs of a sweep share theirs."""
     looks = []

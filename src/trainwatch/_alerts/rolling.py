@@ -33,8 +33,8 @@ def _after(filler: float, count: int, values: Floats) -> Floats:
     return padded
 
 
-def _doubling(combine: Any, neutral: float, values: Floats, width: int) -> Floats:
-    values, reach = _after(neutral, width - 1, values), 1
+def _doubling(combine: Any, values: Floats, width: int) -> Floats:
+    values, reach = _after(np.nan, width - 1, values), 1
     while reach < width:
         values = combine(values[reach:], values[:-reach])
         reach *= 2
@@ -42,16 +42,29 @@ def _doubling(combine: Any, neutral: float, values: Floats, width: int) -> Float
 
 
 def highest(values: Floats, width: int) -> Floats:
-    return _doubling(np.fmax, np.nan, values, width)
+    return _doubling(np.fmax, values, width)
 
 
 def lowest(values: Floats, width: int) -> Floats:
-    return _doubling(np.fmin, np.nan, values, width)
+    return _doubling(np.fmin, values, width)
 
 
 def mean(values: Floats, width: int) -> Floats:
-    known = values == values
-    return _doubling(np.add, 0.0, np.where(known, values, 0.0), width) / count(known, width)
+    return means(values, width)[0]
+
+
+def means(values: Floats, *widths: int) -> list[Floats]:
+    """Over each of these widths, the narrowest first. Each builds on the one before."""
+    padded = _after(np.nan, widths[-1] - 1, values)
+    known = padded == padded
+    sums, counts, reach, found = np.where(known, padded, 0.0), known.astype(float), 1, []
+    for width in widths:
+        while reach < width:
+            sums, counts = sums[reach:] + sums[:-reach], counts[reach:] + counts[:-reach]
+            reach *= 2
+        first = len(sums) - len(values)
+        found.append(sums[first:] / counts[first:])
+    return found
 
 
 def count(flags: Flags, width: int) -> Ints:

@@ -138,7 +138,7 @@ class RuleContext:
         *signs: Sign,
         unless: Callable[[Sighting], object] | None = None,
     ) -> Iterator[Finding]:
-        for sign in signs:
+        for sign in () if series is None else signs:
             for seen in self.sightings(series, sign.finder):
                 if not (unless and unless(seen)):
                     yield seen.told(sign.severity, sign.message, sign.advice)

@@ -28,12 +28,11 @@ def judged(context: RuleContext, loss: Series, rise: Episode) -> Episode:
     x, steps = loss.values[:_PATIENCE], loss.steps[:_PATIENCE]
     rates = context.rate.values[np.maximum(context.rate.steps.searchsorted(steps, "right") - 1, 0)]
     detector = context.run.training is Training.DETECTION
-    with np.errstate(all="ignore"):
-        highest = (_DETECTORS_HIGHEST if detector else _HIGHEST) * x[:_OPENING].mean()
-        recent, level = rolling.mean(x, _RECENT), rolling.mean(x, _LEVEL)
-        explained = (rates > rolling.before(rates, _RECENT)) & (recent <= highest)
-        explained[_PATIENCE - 1 :] = False
-        settled = detector & (level < _TURNED * np.fmax.accumulate(level))
+    highest = (_DETECTORS_HIGHEST if detector else _HIGHEST) * x[:_OPENING].mean()
+    recent, level = rolling.mean(x, _RECENT), rolling.mean(x, _LEVEL)
+    explained = (rates > rolling.before(rates, _RECENT)) & (recent <= highest)
+    explained[_PATIENCE - 1 :] = False
+    settled = detector & (level < _TURNED * np.fmax.accumulate(level))
     if rise.ended is not None:
         settled[rise.ended :] = True
     decided = rise.raised + np.flatnonzero((settled | ~explained)[rise.raised :])

@@ -20,8 +20,7 @@ _LEAST_FOR_SCATTER, _MOST_FOR_SCATTER = 8, 64
 def _is_within_noise(run: Run, best: Best, value: float) -> bool:
     values = run.series[best.metric].values[-_MOST_FOR_SCATTER:]
     values = values[np.isfinite(values)]
-    with np.errstate(all="ignore"):
-        scatter = median(np.abs(np.diff(values, 2))) if len(values) >= _LEAST_FOR_SCATTER else 0
+    scatter = median(np.abs(np.diff(values, 2))) if len(values) >= _LEAST_FOR_SCATTER else 0
     return bool(abs(value - best.value) <= max(_AS_GOOD * abs(best.value), scatter / 2))
 
 

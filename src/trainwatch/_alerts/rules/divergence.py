@@ -25,6 +25,7 @@ class _Bar(NamedTuple):
 
 # The less a rise stands out from the noise, the larger it must be. Clearing any one will do.
 _BARS = (_Bar(0.25, 0.3, 3), _Bar(0.15, 0.5, 6), _Bar(0.55, 0.55, 1.5))
+_LEAST_OF_BEST = min(bar.of_best for bar in _BARS)
 # A high first loss makes those bars high. A rise that lasts longer may be smaller.
 _LASTING, _LASTING_BAR = 32, _Bar(0.05, 0.5, 8)
 # A log with few records cannot wait as long, and must soar.
@@ -54,14 +55,14 @@ class _Divergence(Detector):
         x = np.where(positions < self._skipped, np.nan, rolling.finite(window.values))
         start = self._start.of(window._replace(values=x))
         known = rolling.count(x == x, _BEST)
-        means = np.where(known >= _LEAST_FOR_BEST, rolling.mean(x, _BEST), np.nan)
-        best, recent = self._best.before_each(window, means), rolling.mean(x, _RECENT)
+        recent, means, wide = rolling.means(x, _RECENT, _BEST, _NOISE)
         is_young, wanders = positions < UNSETTLED, self._wandering.at_each(window)
-        wide = np.where(is_young, np.nan, rolling.mean(x, _NOISE))
-        wide_best = self._wide_best.before_each(window, wide)
-        least_share = min(bar.of_best for bar in _BARS)
-        if not self.is_open and not (recent - best > least_share * np.abs(best)).any():
+        means[known < _LEAST_FOR_BEST] = wide[is_young] = np.nan
+        best = self._best.before_each(window, means)
+        if not self.is_open and not (recent - best > _LEAST_OF_BEST * np.abs(best)).any():
+            self._wide_best.take(wide[window.new :])
             return None
+        wide_best = self._wide_best.before_each(window, wide)
         # Rises show the noise of a falling curve, and falls that of a rising one.
         noise = np.fmin(rolling.rises(x, _NOISE), rolling.rises(-x, _NOISE))
         is_rough = wanders | (noise > _VERY_NOISY * np.abs(means))
