@@ -87,14 +87,14 @@ class Axis:
     def _counted_on(self, counts: Floats, epochs: Floats) -> Floats:
         """A count that starts again with each epoch is carried on instead."""
         earlier = np.append(self._count, counts[:-1])
-        earlier_epochs = np.append(self._epoch, epochs[:-1])
-        self._count, self._epoch = counts[-1], epochs[-1]
         steps = counts + self._offset
-        for row in np.flatnonzero((counts < earlier) & (epochs == earlier_epochs + 1)):
+        for row in (counts < earlier).nonzero()[0].tolist():
             carried = earlier[row] + (counts[row] == 0)
-            if 0 < carried < 2**32:
+            is_next_epoch = epochs[row] == (epochs[row - 1] if row else self._epoch) + 1
+            if is_next_epoch and 0 < carried < 2**32:
                 steps[row:] += carried
                 self._offset += carried
+        self._count, self._epoch = counts[-1], epochs[-1]
         return steps
 
 

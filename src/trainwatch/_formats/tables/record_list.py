@@ -22,7 +22,8 @@ from trainwatch._formats.tables.uniform import BETWEEN_ENTRIES, BULK_PIECE, unif
 
 _END_OF_ENTRY = re.compile(rb"\}\s*(?:,\s*\{|(?P<last>\]))")
 _GAP = re.compile(r"[ \t\r\n]*,?[ \t\r\n]*")
-_PADDING = b" \t\r\n\0"
+_NO_GAP = re.compile(rb"[^, \t\r\n]")
+_PADDING, _LAST_FEW = b" \t\r\n\0", 64
 
 
 def incomplete() -> IncompleteError:
@@ -65,7 +66,8 @@ class RecordList(Generic[_Rows, _Hints]):
 
     def read(self, content: Content, start: int) -> Any:
         """Returns the document around the list."""
-        if not content.ending(PIECE).rstrip(_PADDING).endswith((b"}", b"]")):
+        endings = (content.ending(length).rstrip(_PADDING) for length in (_LAST_FEW, PIECE))
+        if not any(ending.endswith((b"}", b"]")) for ending in endings):
             raise incomplete()
         hints = self._new_hints()
         if self.length and self.is_start_of(content, start):
@@ -135,17 +137,17 @@ class _Scan:
             if found := _END_OF_ENTRY.match(data, end):
                 try:
                     # A cut in a string or a nested list cannot parse, so one that does is right.
-                    return self._table(data[: end + 1]), end + 1, bool(found["last"])
+                    return self._table(data, end + 1), end + 1, bool(found["last"])
                 except ValueError:
                     break
         used, ended = _walk(data.decode("latin-1"))
         try:
-            return self._table(data[:used]), used, ended
+            return self._table(data, used), used, ended
         except ValueError:
             raise incomplete() from None
 
-    def _table(self, text: bytes) -> Table:
-        text = text.lstrip(b", \t\r\n")
+    def _table(self, data: bytes, end: int) -> Table:
+        text = data[first.start() : end] if (first := _NO_GAP.search(data)) else b""
         if table := uniform_table(text, BETWEEN_ENTRIES):
             return table
         entries = jsontext.loads(b"[" + text + b"]")

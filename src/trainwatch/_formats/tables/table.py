@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -11,8 +11,6 @@ import numpy as np
 
 from trainwatch._model.curves import Cells
 from trainwatch._model.series import Flags, Floats, Ints
-
-_NO_CELLS = Cells(np.empty(0, np.int64), np.empty(0))
 
 
 class Dropped(NamedTuple):
@@ -31,18 +29,23 @@ class Table(NamedTuple):
     def dense(self, names: Sequence[str]) -> Floats:
         """For each row, the first finite value under these names, else NaN."""
         merged = np.full(self.height, np.nan)
-        for name in reversed(names):
-            rows, values = self.columns.get(name, _NO_CELLS)
+        for rows, values in self._cells_of(reversed(names)):
             finite = np.isfinite(values)
-            merged[rows[finite]] = values[finite]
+            if len(rows) == self.height:
+                np.copyto(merged, values, where=finite)
+            else:
+                merged[rows[finite]] = values[finite]
         return merged
 
     def has(self, *names: str) -> Flags:
         """For each row, whether it has any of these."""
         present = np.zeros(self.height, bool)
-        for name in names:
-            present[self.columns.get(name, _NO_CELLS).rows] = True
+        for rows, _ in self._cells_of(names):
+            present[rows] = True
         return present
+
+    def _cells_of(self, names: Iterable[str]) -> list[Cells]:
+        return [self.columns[name] for name in names if name in self.columns]
 
     def part(self, start: int, end: int) -> Table:
         columns = {}

@@ -34,7 +34,7 @@ def uniform_table(data: bytes, between: re.Pattern[bytes]) -> Table | None:
     None unless all hold only numbers, and most are alike. The others, such as evaluations, are
     parsed the plain way.
     """
-    colons = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(":"))
+    colons = (np.frombuffer(data, np.uint8) == ord(":")).nonzero()[0]
     if len(colons) < _FEWEST_RECORDS:
         return None
     return _all_alike(data, colons, between) or _mostly_alike(data, colons, between)
