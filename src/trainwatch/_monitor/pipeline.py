@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from trainwatch._alerts.engine import Engine
 from trainwatch._alerts.rule import Surroundings
 from trainwatch._alerts.rules.disk_space import Need, lasting_need, need_of
-from trainwatch._alerts.sweeps import SweepWatch
+from trainwatch._alerts.sweeps import SweepWatch, Trailing
 from trainwatch._formats.source import ReadContext
 from trainwatch._model.run import Gpu, Run, Snapshot
 from trainwatch._monitor import notes
@@ -132,8 +132,8 @@ class Pipeline:
         trailing = self._sweeps.trailing(snapshot.runs)
         return tuple(
             self._judges[run.key].judged(
-                self._surroundings(run, snapshot, claims[run.host, run.device])._replace(
-                    trailing=trailing.get(run.key)
+                self._surroundings(
+                    run, snapshot, claims[run.host, run.device], trailing.get(run.key)
                 )
             )
             for run in snapshot.runs
@@ -148,9 +148,13 @@ class Pipeline:
         self.tracker.work(math.inf)
         return self.snapshot()
 
-    def _surroundings(self, run: Run, snapshot: Snapshot, claimed: int) -> Surroundings:
+    def _surroundings(
+        self, run: Run, snapshot: Snapshot, claimed: int, trailing: Trailing | None
+    ) -> Surroundings:
         """Only what an alert would tell of, since any change has the run judged again."""
-        told = Surroundings(snapshot.gpus_of(run) if run.status == "stalled" else ())
+        told = Surroundings(
+            snapshot.gpus_of(run) if run.status == "stalled" else (), trailing=trailing
+        )
         if (need := self._judges[run.key].need) is None:
             return told
         free = (
@@ -158,7 +162,7 @@ class Pipeline:
             if run.host
             else self.tracker.free_bytes(run)
         )
-        disk = Surroundings(told.gpus, free, max(claimed - lasting_need(run, need), 0))
+        disk = Surroundings(told.gpus, free, max(claimed - lasting_need(run, need), 0), trailing)
         return disk if need.exceeds(disk) else told
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from trainwatch._discovery.stamps import Stamp, stamp_of
 from trainwatch._formats import registry
 from trainwatch._formats.io.failures import READ_ERRORS
-from trainwatch._formats.saves import SaveLayout, entries_of
+from trainwatch._formats.saves import SaveLayout
 from trainwatch._model.log import Log
 from trainwatch._model.run import Checkpoint, Run
 from trainwatch._model.series import Series
@@ -35,10 +35,9 @@ class CheckpointIndex:
         self._links: list[str] = []
         self._dated: tuple[object, int, dict[Checkpoint, Checkpoint]] = None, 0, {}
 
-    def look(self, folders: Sequence[str], frameworks: Collection[str]) -> None:
+    def look(self, entries: Sequence[os.DirEntry[str]], frameworks: Collection[str]) -> None:
         held = self._entries if frameworks == self._frameworks else {}
         self._entries, self._frameworks = {}, frameworks
-        entries = [entry for folder in folders for entry in entries_of(folder)]
         self._links = [entry.path for entry in entries if entry.is_symlink()]
         for entry in entries:
             for layout in registry.SAVE_LAYOUTS:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from trainwatch._discovery.path_rules import is_within
+from trainwatch._formats.saves import entries_of
 from trainwatch._formats.source import ReadContext
 from trainwatch._model.log import Log, Process
 from trainwatch._model.run import Run, Timing
@@ -91,10 +93,11 @@ class FollowedRun:
         wanted = (folders, saves, frameworks, saved_in, media)
         if changed or wanted != self._looked_for:
             self._looked_for, self._device = wanted, device_of(self._folder)
-            self._checkpoints.look(saved_in, frameworks)
+            entries = {folder: entries_of(folder) for folder in saved_in}
+            self._checkpoints.look([*chain.from_iterable(entries.values())], frameworks)
             # A closing state may have been saved without the settings that each checkpoint has.
             self._settings.look([*saves, *folders, *(self._checkpoints.newest() if saves else ())])
-            self._samples.look(saved_in, media)
+            self._samples.look(entries, media)
 
     def _its_process(self, seen: SeenProcesses) -> tuple[bool | None, frozenset[int]]:
         recorded = self._process

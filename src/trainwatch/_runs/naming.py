@@ -40,10 +40,13 @@ class Namer:
     def _in_order(self, runs: Sequence[Run]) -> list[tuple[int, str]]:
         """Each run's index, and its name."""
         titles = _titles(runs)
-        by_path = [run for run in runs if run not in titles]
-        names = titles | dict(zip(by_path, _names(by_path, self._roots), strict=True))
-        found = [(index, names[run]) for index, run in enumerate(runs)]
-        return sorted(found, key=lambda one: (natural_order(one[1]), runs[one[0]].key))
+        by_path = iter(_names([run for run in runs if run not in titles], self._roots))
+        names = [titles.get(run) or next(by_path) for run in runs]
+        ranks = [(natural_order(name), run.key) for name, run in zip(names, runs, strict=True)]
+        # Starting from the last order leaves little to sort.
+        before = [index for index, _ in self._order if index < len(runs)]
+        order = sorted([*before, *range(len(before), len(runs))], key=ranks.__getitem__)
+        return [(index, names[index]) for index in order]
 
 
 def _titles(runs: Sequence[Run]) -> dict[Run, str]:
@@ -63,6 +66,9 @@ def _titles(runs: Sequence[Run]) -> dict[Run, str]:
 def _names(runs: Sequence[Run], roots: tuple[str, ...]) -> list[str]:
     """Each run's path beneath its root, lengthened until no two are alike."""
     paths = [f"{run.path}{os.sep}{run.name}" if run.name else str(run.path) for run in runs]
+    found = [_natural_name(path, roots) for path in paths]
+    if len(set(found)) == len(found):
+        return found
     parts = [_parts(path) for path in paths]
     lengths = [_natural_length(path, roots) for path in paths]
     while True:
@@ -86,6 +92,11 @@ def _names(runs: Sequence[Run], roots: tuple[str, ...]) -> list[str]:
 
 def _parts(path: str) -> list[str]:
     return path.strip(os.sep).split(os.sep)
+
+
+@lru_cache(maxsize=8192)
+def _natural_name(path: str, roots: tuple[str, ...]) -> str:
+    return "/".join(_parts(path)[-_natural_length(path, roots) :]) or os.sep
 
 
 @lru_cache(maxsize=8192)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from trainwatch._discovery.stamps import Stamp, stamp_of
@@ -53,9 +53,13 @@ class SampleFolders:
     def changed(self) -> bool:
         return any(stamp_of(path) != self._stamps[path] for path in self._watched)
 
-    def look(self, run_folders: Sequence[str], given: Sequence[str]) -> None:
+    def look(
+        self, run_folders: Mapping[str, Sequence[os.DirEntry[str]]], given: Sequence[str]
+    ) -> None:
         """`given` folders are searched whole. In a run's, only those that are called so."""
-        inside = ((folder, entry.name) for folder in run_folders for entry in entries_of(folder))
+        inside = (
+            (folder, entry.name) for folder, entries in run_folders.items() for entry in entries
+        )
         asked = sorted(place for place in inside if files.FOLDERS.fullmatch(place[1]))
         asked += [(folder, "") for folder in given]
         if asked == self._asked and not self.changed():

@@ -23,11 +23,13 @@ class SettingsOnDisk:
     def look(self, folders: Sequence[str]) -> None:
         """Of files with one name, that in the first folder counts."""
         stamps, kinds = {}, {}
+        prefixes = [os.path.join(folder, "") for folder in dict.fromkeys(folders)]
         for kind in registry.SETTINGS_FILES:
             for name in kind.names:
-                paths = (os.path.join(folder, name) for folder in folders)
-                if found := next(((p, s) for p in paths if (s := stamp_of(p))), None):
-                    stamps[found[0]], kinds[found[0]] = found[1], kind
+                for prefix in prefixes:
+                    if stamp := stamp_of(path := prefix + name):
+                        stamps[path], kinds[path] = stamp, kind
+                        break
         if stamps == self._stamps:
             return
         self._stamps, self.values, self.problems = stamps, {}, []
