@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainwatch._alerts import detector
+from trainwatch._alerts import detector, engine, rolling, rules
 from trainwatch._alerts.engine import RULE_NAMES, Engine
+from trainwatch._alerts.review import Review
 from trainwatch._alerts.rule import Surroundings
 from trainwatch._alerts.rules.threshold import Threshold
 from trainwatch._formats import registry
@@ -17,7 +18,7 @@ from trainwatch._model.run import Checkpoint, RecordedBest
 
 from support.replay import growing, replay, taken_back
 from support.runs import made_up, series
-from support.simulated import FAULTY
+from support.simulated import FAULTY, HEALTHY, Draw
 
 N = 300
 STEPS = np.arange(N)
@@ -351,6 +352,47 @@ def test_a_fault_is_one_alert_with_evidence_and_advice(fault):
     assert alert.step <= alert.raised_step
     assert alert.message and alert.advice
     assert rule not in {alert.rule for alert in Engine(muted={rule}).judge(run, DISK).alerts}
+
+
+def test_each_rule_is_listed_under_its_own_name():
+    listed = [*rules.OF_CURVES, *rules.OF_CHECKPOINTS]
+    assert [rules.loaded(one).name for one in listed] == [one.name for one in listed]
+
+
+def take_no_shortcut(monkeypatch):
+    """Every rule is applied, every window examined whole, and every look taken."""
+    for name in ("OF_CURVES", "OF_CHECKPOINTS"):
+        always = [rules.Listed(one.name, place=one.place) for one in getattr(rules, name)]
+        monkeypatch.setattr(engine, name, always)
+    monkeypatch.setattr(detector.Detector, "is_open", True)
+    never_set = property(lambda review: None, lambda review, value: None)
+    monkeypatch.setattr(Review, "_may_end_with", never_set, raising=False)
+
+
+def test_the_shortcuts_change_no_alert(monkeypatch):
+    makers = [*HEALTHY.values(), *(make for _, make in FAULTY.values())]
+    runs = [make(Draw(seed, longest=400)) for make in makers for seed in range(2)]
+    runs += [case[2] for case in FAULTS.values()] + [case[1] for case in LOOK_ALIKES.values()]
+
+    def alerts():
+        return [replay(run, [run.step // 3 + 1, run.step], DISK) for run in runs]
+
+    quick = alerts()
+    take_no_shortcut(monkeypatch)
+    assert quick == alerts()
+
+
+@given(st.lists(st.just(math.nan) | st.integers(-99, 99), min_size=1, max_size=80))
+def test_rolling_means_are_those_of_the_known_values_in_each_window(values):
+    def mean(window):
+        known = [value for value in window if not math.isnan(value)]
+        return sum(known) / len(known) if known else math.nan
+
+    widths, ends = (2, 8, 32), range(1, len(values) + 1)
+    with np.errstate(all="ignore"):
+        found = rolling.means(np.array(values, float), *widths)
+    plain = [[mean(values[max(end - width, 0) : end]) for end in ends] for width in widths]
+    np.testing.assert_array_equal(found, plain)
 
 
 @pytest.mark.parametrize("look_alike", LOOK_ALIKES)

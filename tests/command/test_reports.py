@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import math
+import re
 import subprocess
 import sys
 
@@ -230,17 +231,20 @@ def test_load_returns_runs_with_numpy_series(tmp_path):
         trainwatch.load(tmp_path / "nowhere")
 
 
-def test_json_imports_nothing_of_the_screen_and_no_reader_that_it_does_not_try(tmp_path):
+def test_json_imports_nothing_of_the_screen_and_no_reader_or_rule_that_it_does_not_need(tmp_path):
     write_state(tmp_path, history(50))
+    # Not -X importtime, which omits what is imported by name.
     done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "trainwatch", tmp_path, "--json"],
+        [sys.executable, "-v", "-m", "trainwatch", tmp_path, "--json"],
         capture_output=True,
         text=True,
     )
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    imported = set(re.findall(r"(?m)^import '([\w.]+)'", done.stderr))
     assert "numpy" in imported and imported.isdisjoint({"textual", "plotext", "rich", "watchfiles"})
     formats = {name.removeprefix("trainwatch._formats.") for name in imported}
     assert formats.isdisjoint({"console.grammar", "pane.source", "trackers.wandb_reader"})
+    rules = {name.removeprefix("trainwatch._alerts.rules.") for name in imported}
+    assert "divergence" in rules and rules.isdisjoint({"kl_blowup", "overfitting", "time_limit"})
 
 
 @pytest.mark.parametrize("mode", ["--check", "--follow"])

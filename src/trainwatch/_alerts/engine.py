@@ -10,14 +10,13 @@ import numpy as np
 from trainwatch._alerts.detector import MAX_EPISODES
 from trainwatch._alerts.failure_onset import failure_of, false_zeros_of, sound_until
 from trainwatch._alerts.folds import spans_two_folds
-from trainwatch._alerts.rule import Memory, Rule, RuleContext, Surroundings
-from trainwatch._alerts.rules import RULES, threshold
+from trainwatch._alerts.rule import NO_SURROUNDINGS, Memory, Rule, RuleContext, Surroundings
+from trainwatch._alerts.rules import OF_CHECKPOINTS, OF_CURVES, Listed, loaded, threshold
 from trainwatch._alerts.rules.threshold import Threshold
 from trainwatch._analysis.best import Criterion, best_of
 from trainwatch._model.run import Alert, Gpu, Run
 
-RULE_NAMES = (*(rule.name for rule in RULES), threshold.NAME)
-_NO_SURROUNDINGS = Surroundings()
+RULE_NAMES = (*(listed.name for listed in (*OF_CURVES, *OF_CHECKPOINTS)), threshold.NAME)
 _WORTH_REMEMBERING = 10_000
 
 
@@ -34,18 +33,18 @@ class Engine:
         muted: Collection[str] = (),
         criterion: Criterion | None = None,
     ) -> None:
-        self._rules, self._muted = [*RULES, *(limit.rule() for limit in thresholds)], muted
+        self._limits, self._muted = [limit.rule() for limit in thresholds], muted
         self._criterion, self._memory = criterion, Memory()
         self._momentary: list[Alert] = []
         self._curves: _JudgedCurves | None = None
 
-    def judge(self, run: Run, surroundings: Surroundings = _NO_SURROUNDINGS) -> Run:
+    def judge(self, run: Run, surroundings: Surroundings = NO_SURROUNDINGS) -> Run:
         """The rules on curves, then the best point, then the rules on checkpoints."""
         # A shared disk changes all the time, and bears on no curve.
         if self._curves is None or self._curves.given != (run, surroundings.gpus):
             self._curves = self._judge_curves(run, surroundings.gpus)
         run = self._curves.run
-        raised = self._curves.raised + self._apply(run, surroundings, of_checkpoints=True)
+        raised = self._curves.raised + self._apply(run, surroundings, OF_CHECKPOINTS)
         self._remember([alert for rule, alert in raised if rule.momentary and alert.active])
         on_record = [alert for rule, alert in raised if rule.momentary and not alert.active]
         lasting = {alert.episode: alert for rule, alert in raised if not rule.momentary}
@@ -57,7 +56,7 @@ class Engine:
         )
 
     def _judge_curves(self, given: Run, gpus: tuple[Gpu, ...]) -> _JudgedCurves:
-        raised = self._apply(given, Surroundings(gpus), of_checkpoints=False)
+        raised = self._apply(given, Surroundings(gpus), OF_CURVES, *self._limits)
         # Most runs of a sweep never grow, and a short one is soon gone through again.
         if self._curves is None and all(len(s) < _WORTH_REMEMBERING for s in given.series.values()):
             self._memory.clear()
@@ -71,12 +70,12 @@ class Engine:
         return _JudgedCurves((given, gpus), run, raised)
 
     def _apply(
-        self, run: Run, surroundings: Surroundings, of_checkpoints: bool
+        self, run: Run, surroundings: Surroundings, listed: Sequence[Listed], *limits: Rule
     ) -> list[tuple[Rule, Alert]]:
         context = RuleContext(run, surroundings, self._memory)
-        rules = (rule for rule in self._rules if rule.of_checkpoints == of_checkpoints)
+        rules = [*(loaded(one) for one in listed if one.applies(context)), *limits]
         if run.is_glimpsed:
-            rules = (rule for rule in rules if rule.needs_no_history)
+            rules = [rule for rule in rules if rule.needs_no_history]
         # NaN and infinity are ordinary values to a rule.
         with np.errstate(all="ignore"):
             return [

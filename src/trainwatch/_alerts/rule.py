@@ -96,6 +96,7 @@ class Surroundings(NamedTuple):
     trailing: Trailing | None = None
 
 
+NO_SURROUNDINGS = Surroundings()
 # What the rules have worked out about one run so far.
 Memory = dict[Hashable, EpisodeFinder]
 
@@ -149,8 +150,6 @@ class Rule(NamedTuple):
     check: Callable[[RuleContext], Iterable[Finding]]
     # It judges the present, not the history. The engine remembers what it found earlier.
     momentary: bool = False
-    # It is applied after the best point has been chosen, and again when its surroundings change.
-    of_checkpoints: bool = False
     # Where its name, in words, would not do.
     title: str = ""
     # If its warnings spoil the weights from then on: what that is called.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from trainwatch._alerts.engine import Engine
-from trainwatch._alerts.rule import Surroundings
+from trainwatch._alerts.rule import NO_SURROUNDINGS, Surroundings
 from trainwatch._alerts.rules.disk_space import Need, lasting_need, need_of
 from trainwatch._alerts.sweeps import SweepWatch, Trailing
 from trainwatch._formats.source import ReadContext
@@ -152,18 +152,17 @@ class Pipeline:
         self, run: Run, snapshot: Snapshot, claimed: int, trailing: Trailing | None
     ) -> Surroundings:
         """Only what an alert would tell of, since any change has the run judged again."""
-        told = Surroundings(
-            snapshot.gpus_of(run) if run.status == "stalled" else (), trailing=trailing
-        )
-        if (need := self._judges[run.key].need) is None:
-            return told
-        free = (
-            snapshot.free_bytes.get((run.host, run.device))
-            if run.host
-            else self.tracker.free_bytes(run)
-        )
-        disk = Surroundings(told.gpus, free, max(claimed - lasting_need(run, need), 0), trailing)
-        return disk if need.exceeds(disk) else told
+        gpus = snapshot.gpus_of(run) if run.status == "stalled" else ()
+        if (need := self._judges[run.key].need) and need.bytes:
+            free = (
+                snapshot.free_bytes.get((run.host, run.device))
+                if run.host
+                else self.tracker.free_bytes(run)
+            )
+            disk = Surroundings(gpus, free, max(claimed - lasting_need(run, need), 0), trailing)
+            if need.exceeds(disk):
+                return disk
+        return Surroundings(gpus, trailing=trailing) if gpus or trailing else NO_SURROUNDINGS
 
 
 def read_once(options: Options, feeds: Sequence[Feed] = ()) -> Snapshot:

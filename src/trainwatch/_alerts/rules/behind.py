@@ -24,4 +24,4 @@ def check(context: RuleContext) -> Iterator[Finding]:
     yield Finding("info", True, step, step, message, advice, metric)
 
 
-RULE = Rule("behind", check, momentary=True, of_checkpoints=True)
+RULE = Rule("behind", check, momentary=True)

@@ -44,4 +44,4 @@ def check(context: RuleContext) -> Iterator[Finding]:
     yield Finding(severity, True, best.step, later[0], message, advice, best.metric, str(best.step))
 
 
-RULE = Rule("best_checkpoint_missing", check, momentary=True, of_checkpoints=True)
+RULE = Rule("best_checkpoint_missing", check, momentary=True)

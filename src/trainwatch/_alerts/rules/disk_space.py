@@ -69,4 +69,4 @@ def check(context: RuleContext) -> Iterator[Finding]:
         yield Finding("warning", True, run.step or 0, run.step or 0, message, advice)
 
 
-RULE = Rule("disk_space", check, momentary=True, of_checkpoints=True)
+RULE = Rule("disk_space", check, momentary=True)

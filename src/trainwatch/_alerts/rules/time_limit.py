@@ -47,4 +47,4 @@ def check(context: RuleContext) -> Iterator[Finding]:
     yield Finding(severity, True, step, step, message, advice)
 
 
-RULE = Rule("time_limit", check, momentary=True, of_checkpoints=True)
+RULE = Rule("time_limit", check, momentary=True)
