@@ -21,7 +21,7 @@ class FreeSpace:
         """It looks again whenever a checkpoint has come or gone."""
         state = sum(len(run.checkpoints) for run in runs), self._clock() // _SECONDS_BETWEEN_LOOKS
         if state != self._state:
-            folders = {run.device: str(run.path) for run in runs if run.checkpoints}
-            measured = ((device, disks.free_bytes(path)) for device, path in folders.items())
+            folders = {run.device: run.path for run in runs if run.checkpoints}
+            measured = ((device, disks.free_bytes(str(path))) for device, path in folders.items())
             self._state, self._free = state, {(None, d): n for d, n in measured if n is not None}
         return self._free

@@ -6,8 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import pairwise
-
-import numpy as np
+from typing import NamedTuple
 
 from trainwatch._model.series import Series
 
@@ -16,42 +15,50 @@ _BARS = "▁▂▃▄▅▆▇"
 _SAMPLES = 64
 
 
+class _Sketch(NamedTuple):
+    means: list[float]
+    # Of those that are finite.
+    low: float
+    high: float
+
+
 class Sparklines:
     """Those of one quantity share a scale, so that a run which barely learned looks it."""
 
     def __init__(self, width: int) -> None:
         self._width = width
-        self._sketches: dict[Series, list[float]] = {}
-        self._scales: dict[Series, tuple[float, float]] = {}
+        self._sketches: dict[Series, _Sketch] = {}
+        self._quantities: Mapping[Series, Hashable] = {}
+        self._scales: dict[Hashable, tuple[float, float]] = {}
 
     def take(self, quantities: Mapping[Series, Hashable]) -> None:
-        held, alike = self._sketches, defaultdict[Hashable, list[Series]](list)
+        held, alike = self._sketches, defaultdict[Hashable, list[_Sketch]](list)
         self._sketches = {s: held.get(s) or _sketch(s, self._width) for s in quantities}
-        for series, quantity in quantities.items():
-            alike[quantity].append(series)
-        self._scales = {}
-        for curves in alike.values():
-            self._scales |= dict.fromkeys(curves, _scale([self._sketches[s] for s in curves]))
+        for sketch, quantity in zip(self._sketches.values(), quantities.values(), strict=True):
+            alike[quantity].append(sketch)
+        self._quantities = quantities
+        self._scales = {quantity: _scale(sketches) for quantity, sketches in alike.items()}
 
     def of(self, series: Series) -> str:
-        return bars(self._sketches[series], *self._scales[series])
+        return bars(self._sketches[series].means, *self._scales[self._quantities[series]])
 
 
-def _sketch(series: Series, width: int) -> list[float]:
+def _sketch(series: Series, width: int) -> _Sketch:
     """Means of samples. A NaN or an infinity among them shows as a cross."""
-    bounds = np.linspace(0, len(series), min(width, len(series)) + 1).astype(int).tolist()
-    parts = (
-        series.values[a:b][:: -((b - a) // _SAMPLES + 1)].tolist() for a, b in pairwise(bounds)
-    )
-    return [sum(value / len(sample) for value in sample) for sample in parts]
+    values, count = series.values, min(width, len(series))
+    bounds = [len(values) * part // count for part in range(count + 1)]
+    parts = (values[a:b][:: -((b - a) // _SAMPLES + 1)] for a, b in pairwise(bounds))
+    means = [sum((sample / len(sample)).tolist()) for sample in parts]
+    finite = list(filter(math.isfinite, means))
+    return _Sketch(means, min(finite, default=math.inf), max(finite, default=-math.inf))
 
 
-def _scale(sketches: Sequence[list[float]]) -> tuple[float, float]:
+def _scale(sketches: Sequence[_Sketch]) -> tuple[float, float]:
     """One run that blew up must not flatten all the others."""
-    finite = [found for sketch in sketches if (found := list(filter(math.isfinite, sketch)))]
-    if not finite:
+    highs = sorted(high for _, low, high in sketches if low <= high)
+    if not highs:
         return 0.0, 0.0
-    low, highs = min(map(min, finite)), sorted(map(max, finite))
+    low = min(sketch.low for sketch in sketches)
     usual = highs[len(highs) // 2 if len(highs) > 2 else -1]
     return low, min(highs[-1], usual + (usual - low) / 2)
 

@@ -42,7 +42,10 @@ class Merger:
         timed.sort(key=lambda part: (not part.current, -_last_timed_step(part)))
         return self._merge(CLOCK, timed[:1])
 
-    def _merge(self, name: str, parts: Iterable[Part]) -> Series | None:
+    def _merge(self, name: str, parts: Sequence[Part]) -> Series | None:
+        if len(parts) == 1 and parts[0].cut == END_OF_STEPS:
+            self._held.pop(name, None)
+            return _curve(parts[0], name) or None
         stretches = _stretches((_curve(part, name), part.cut) for part in parts)
         if not stretches:
             return None

@@ -24,8 +24,10 @@ def ask_for_runs(session: Session) -> None:
     )
 
 
-def _main_curve(run: Run) -> Series | None:
-    return next(map(run.get, main_names(run)), None)
+def _main_curve(run: Run) -> tuple[Series, str] | None:
+    """With its quantity."""
+    names = main_names(run)
+    return (run.series[names[0]], quantity(names[0], run.roles)) if names else None
 
 
 class RunList:
@@ -36,7 +38,7 @@ class RunList:
         self.focused = False
         self._top, self._page = 0, 1
         self._sparklines = Sparklines(_SPARK)
-        self._mains: dict[Run, Series | None] = {}
+        self._mains: dict[Run, tuple[Series, str] | None] = {}
 
     def width_within(self, screen_width: int) -> int:
         """Nothing while it is not wanted; on a narrow screen, all of it while it has the keys."""
@@ -55,9 +57,7 @@ class RunList:
             self._mains = {
                 run: held[run] if run in held else _main_curve(run) for run in session.runs
             }
-            self._sparklines.take(
-                {s: quantity(s.name, run.roles) for run, s in self._mains.items() if s}
-            )
+            self._sparklines.take(dict(filter(None, self._mains.values())))
         index = session.runs.index(current) if current else 0
         self._top = scrolled_to(self._top, index, self._page, len(session.runs))
         rows = [
@@ -79,7 +79,7 @@ class RunList:
             (f"{STATUS_MARKS[run.status]} ", run.status),
             *fit([(shorten(self._session.short_name(run), room), "bold" if current else "")], room),
             (progress_text(run).rjust(5) + " ", "dim"),
-            ((self._sparklines.of(main) if main else "").ljust(_SPARK), "c0"),
+            ((self._sparklines.of(main[0]) if main else "").ljust(_SPARK), "c0"),
             (f" {SEVERITY_MARKS[alert.severity]}", f"{alert.severity} bold") if alert else ("", ""),
         ]
         return styled(fit(line, width - 2), "selected") if current else line

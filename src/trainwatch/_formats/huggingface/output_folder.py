@@ -39,9 +39,9 @@ def output_folder_of(state_path: str) -> str:
 
 
 def _measure(path: str, frameworks: Collection[str]) -> list[Checkpoint]:
-    folder, state = stamp_of(path), stamp_of(os.path.join(path, STATE))
+    state = stamp_of(f"{path}{os.sep}{STATE}")
     named = CHECKPOINT.fullmatch(os.path.basename(path))
-    if folder is None or named is None:
+    if (dated := state or stamp_of(path)) is None or named is None:
         return []
     step = int(named[2]) if named[2] else _global_step(path)
     if step is None:
@@ -57,7 +57,7 @@ def _measure(path: str, frameworks: Collection[str]) -> list[Checkpoint]:
         step,
         exists=True,
         bytes=sum(sizes_of(entries)),
-        modified=(state or folder).modified,
+        modified=dated.modified,
         complete=complete,
         resumable=complete and any(map(_OPTIMIZER.match, names)),
         resume_form="--resume_from_checkpoint {}",
