@@ -6,35 +6,40 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 
+# watchfiles wakes this often to look for events.
+_STEP_MS, _UNHURRIED_STEP_MS = 40, 400
+
 
 class Watcher:
     def __init__(self, on_change: Callable[[set[str]], None]) -> None:
         self.failure: str | None = None
         self._on_change = on_change
         self._folders: frozenset[str] = frozenset()
-        self._stop = threading.Event()
+        self._stop, self._step = threading.Event(), _STEP_MS
 
-    def watch(self, folders: Sequence[str]) -> None:
+    def watch(self, folders: Sequence[str], unhurried: bool = False) -> None:
         """Each folder alone, not what is beneath it: a dataset there would use up the watches."""
         wanted = frozenset(filter(os.path.isdir, folders))
-        if wanted and not wanted <= self._folders and self.failure is None:
+        step = _UNHURRIED_STEP_MS if unhurried else _STEP_MS
+        is_as_wanted = wanted <= self._folders and step == self._step
+        if wanted and not is_as_wanted and self.failure is None:
             self.stop()
-            self._folders, self._stop = wanted, threading.Event()
-            arguments = (sorted(wanted), self._stop)
+            self._folders, self._stop, self._step = wanted, threading.Event(), step
+            arguments = (sorted(wanted), step, self._stop)
             threading.Thread(target=self._run, args=arguments, name="events", daemon=True).start()
 
     def stop(self) -> None:
         self._stop.set()
 
-    def _run(self, folders: list[str], stop: threading.Event) -> None:
+    def _run(self, folders: list[str], step: int, stop: threading.Event) -> None:
         try:
             import watchfiles
 
             for changes in watchfiles.watch(
                 *folders,
                 watch_filter=None,
-                debounce=80,
-                step=40,
+                debounce=2 * step,
+                step=step,
                 stop_event=stop,
                 recursive=False,
                 force_polling=False,

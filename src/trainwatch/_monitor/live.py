@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from trainwatch._discovery.file_events import Watcher
-from trainwatch._model.run import Gpu, Loading, Snapshot
+from trainwatch._model.run import Gpu, Loading, Run, Snapshot
 from trainwatch._monitor.options import Options
 from trainwatch._monitor.pipeline import Pipeline
 from trainwatch._system.gpus import GpuSampler
@@ -21,21 +21,25 @@ POLL_SECONDS = 1.0
 # With this many runs, polls come half as often.
 _MANY_RUNS = 50
 # As seldom as still shows news within two seconds.
-_COSTLY_POLL_SECONDS = 1.6
+_COSTLY_POLL_SECONDS = 1.8
 _GPU_SECONDS = 2.0
 _MOST_WATCHES = 256
 _SLICE_SECONDS = 0.05
 _PROGRESS_SECONDS = 0.25
 # A stream of changes is taken in at most this often. A lone change is taken in at once.
 _STREAM_SECONDS = 0.6
-# And less often, down to the pace of costly polls, where it would take more of a core than this.
-_STREAM_SHARE = 0.05
+# And less often, down to this pace, where it would take more than this share of a core.
+_SLOWEST_STREAM_SECONDS, _STREAM_SHARE = 1.6, 0.05
 _STUCK_SECONDS = 5.0
 
 
 def stream_pause(cpu_seconds: float) -> float:
     """Before the next update, if the last took so long to read and to draw."""
-    return min(max(cpu_seconds / _STREAM_SHARE, _STREAM_SECONDS), _COSTLY_POLL_SECONDS)
+    return min(max(cpu_seconds / _STREAM_SHARE, _STREAM_SECONDS), _SLOWEST_STREAM_SECONDS)
+
+
+def _is_costly_to_poll(run: Run) -> bool:
+    return any(source.traits.is_costly_to_poll for source in run.sources)
 
 
 class _StoppedError(BaseException):
@@ -115,7 +119,7 @@ class Monitor:
             polling = self._look()
             self._catch_up()
             if polling and self._options.poll is None and tracker.version != shown:
-                self._watcher.watch(tracker.folders_to_watch(_MOST_WATCHES))
+                self._watcher.watch(tracker.folders_to_watch(_MOST_WATCHES), self._is_unhurried())
                 shown = tracker.version
             self._busy_since = None
             before, used = used, time.process_time()
@@ -144,8 +148,12 @@ class Monitor:
             return self._options.poll
         if len(runs) > _MANY_RUNS:
             return 2 * POLL_SECONDS
-        is_costly = any(source.traits.is_costly_to_poll for run in runs for source in run.sources)
-        return _COSTLY_POLL_SECONDS if is_costly else POLL_SECONDS
+        return _COSTLY_POLL_SECONDS if any(map(_is_costly_to_poll, runs)) else POLL_SECONDS
+
+    def _is_unhurried(self) -> bool:
+        """Whether all that is live comes by slow polls anyway."""
+        live = [run for run in self.snapshot.runs if not run.ended]
+        return bool(live) and all(map(_is_costly_to_poll, live))
 
     def _catch_up(self) -> None:
         tracker = self._pipeline.tracker

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -85,12 +86,13 @@ class Painter:
                 self._styles[row, column] = self._style(
                     f"{names[self._styles[row, column]]} selected"
                 )
-        names, lines = list(self._names), []
-        for codes, styles in zip(self._codes, self._styles, strict=True):
-            text = codes.tobytes().decode("utf-32-le")
-            starts = [0, *(np.flatnonzero(styles[1:] != styles[:-1]) + 1).tolist()]
-            ends = [*starts[1:], self._width]
-            lines.append([(text[a:b], names[styles[a]]) for a, b in zip(starts, ends, strict=True)])
+        names, text = list(self._names), self._codes.tobytes().decode("utf-32-le")
+        begins = np.ones(self._styles.shape, bool)
+        begins[:, 1:] = self._styles[:, 1:] != self._styles[:, :-1]
+        spans = pairwise([*np.flatnonzero(begins).tolist(), len(text)])
+        lines: list[Line] = [[] for _ in range(self._height)]
+        for (start, end), style in zip(spans, self._styles[begins].tolist(), strict=True):
+            lines[start // self._width].append((text[start:end], names[style]))
         return lines
 
     def _is_sparse(self, trace: Trace) -> bool:
