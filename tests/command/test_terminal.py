@@ -123,3 +123,14 @@ def test_a_hung_read_freezes_neither_the_keys_nor_quitting(run):
         terminal.wait_for("20 steps")
         terminal.type("q")
         assert (terminal.wait_for_exit(), terminal.restored) == (0, True)
+
+
+def test_the_header_is_on_screen_before_plotext_is_imported(run):
+    held_up = (
+        "import sys, threading\n"
+        "sys.addaudithook(lambda event, given: event == 'import' and given[0] == 'plotext'"
+        " and threading.Event().wait())"
+    )
+    with Terminal(patched(held_up, run)) as terminal:
+        terminal.wait_for("step 100/1,000")
+        assert not has_chart(terminal.text)

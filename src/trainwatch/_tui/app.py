@@ -69,7 +69,7 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         self._views: dict[str, View] = {}
         self._before_help = session.view
         self._tab_ends: list[tuple[int, str]] = []
-        self._repaint_due = False
+        self._repaint_due = self._has_shown_header = False
         self._palette: CommandPalette | None = None
         self.failure: Exception | None = None
         self.canvases = {
@@ -114,6 +114,9 @@ class TrainwatchApp(App[None], inherit_bindings=False):
 
     def post_display_hook(self) -> None:
         self._images.after_display()
+        if not self._has_shown_header and self.canvases["header"].has_shown_text:
+            self._has_shown_header = True
+            self._repaint_soon()
 
     def on_resize(self, event: events.Resize) -> None:
         self._lay_out(event.size.width)
@@ -128,7 +131,8 @@ class TrainwatchApp(App[None], inherit_bindings=False):
             if self._visit:
                 self._visit.tell_news()
             self._announcer.tell(snapshot)
-            self._repaint_soon(hurry=snapshot.runs is not shown)
+            is_reading = snapshot.loading is not None or not snapshot.complete
+            self._repaint_soon(hurry=is_reading and snapshot.runs is not shown)
 
     def on_loaded(self) -> None:
         self._repaint_soon(hurry=False)
@@ -257,7 +261,8 @@ class TrainwatchApp(App[None], inherit_bindings=False):
             canvas.repaint()
         self._announcer.entitle(self.session)
         self._monitor.on_view = self.session.keys_on_view
-        self.call_after_refresh(self._monitor.may_read.set)
+        if not self._monitor.may_read.is_set():
+            self.call_after_refresh(self._monitor.may_read.set)
 
     def _tick(self) -> None:
         self.canvases["header"].repaint()
@@ -288,6 +293,9 @@ class TrainwatchApp(App[None], inherit_bindings=False):
             lines = self._palette.draw(width, height)
         elif self.session.run is None and self.session.view != "Help":
             lines = waiting(self.session, width, height)
+        elif self.session.run and not (self._has_shown_header or self.is_headless):
+            # The first chart has to wait for plotext to be imported, which the header need not.
+            lines = self.canvases["view"].lines[:height]
         else:
             lines = self.view.draw(width, height)
         self._images.place(self.view.overlays, self.canvases["view"])

@@ -31,7 +31,7 @@ class Canvas(Widget):
         super().__init__(id=name)
         self._draw, self._point = draw, point
         self.lines: list[Line] = []
-        self.is_drawn = False
+        self.is_drawn = self.has_shown_text = False
         self._drawn_for: tuple[object, ...] = ()
 
     def repaint(self) -> None:
@@ -58,7 +58,9 @@ class Canvas(Widget):
     def render_line(self, y: int) -> Strip:
         self.is_drawn = True
         width, theme = self.size.width, self.app.theme
-        line = fit(self.lines[y] if y < len(self.lines) else [], width)
+        line = self.lines[y] if y < len(self.lines) else []
+        self.has_shown_text |= bool(line)
+        line = fit(line, width)
         # All text reaches the terminal through here, so this is where it is made harmless.
         return Strip(
             [Segment(printable(text), style_of(names, theme)) for text, names in line if text],
