@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from trainwatch._plotting import ticks
@@ -34,6 +35,7 @@ class _AxisFit(NamedTuple):
     base: int
 
 
+@lru_cache(maxsize=128)
 def y_axis(scale: Scale, rows: int) -> YAxis:
     low, high = (math.log10(end) if scale.log else end for end in scale[:2])
     is_workable = _WORKABLE[0] < high - low and max(-low, high, scale.high) < _WORKABLE[1]
