@@ -14,7 +14,7 @@ from trainwatch._monitor.events import Event
 from trainwatch._text.formatting import duration, listing, number, plural, size
 
 # An age that flickers between 0 and 1 costs a redraw, and tells nothing.
-_FRESH_SECONDS = 2
+FRESH_SECONDS = 2
 STATUS_MARKS: dict[Status, str] = {
     "running": "●",
     "queued": "◌",
@@ -99,9 +99,7 @@ def eta_text(run: Run, now: float) -> str:
 
 def age_text(run: Run, now: float) -> str:
     seconds = now - run.timing.updated
-    age = (
-        f"data {'under ' * (seconds < _FRESH_SECONDS)}{duration(max(seconds, _FRESH_SECONDS))} old"
-    )
+    age = f"data {'under ' * (seconds < FRESH_SECONDS)}{duration(max(seconds, FRESH_SECONDS))} old"
     if run.is_cut_off:
         return f"{age}, no link to {run.host}"
     if run.job and not run.sources:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import Callable, Sequence
 
@@ -14,6 +15,7 @@ from textual.timer import Timer
 
 from trainwatch._monitor.live import Monitor
 from trainwatch._reports.notify import Notifier
+from trainwatch._reports.phrases import FRESH_SECONDS
 from trainwatch._text.spans import Line
 from trainwatch._tui import chrome, keys, palette
 from trainwatch._tui.announcer import Announcer
@@ -30,7 +32,7 @@ from trainwatch._tui.views.waiting import waiting
 from trainwatch._tui.visit import Visit
 
 _THEMES = {"dark": palette.DARK, "light": palette.LIGHT}
-_SAVE_SECONDS = 2.0
+_SAVE_SECONDS, _TICK_SECONDS = 2.0, 1.0
 
 
 class Changed(Message):
@@ -61,6 +63,7 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         super().__init__()
         self.session, self._monitor, self._visit = session, monitor, visit
         self._saver: Timer | None = None
+        self._ticker: asyncio.TimerHandle | None = None
         self._announcer = Announcer(self, notifier, self._send, ascii_only)
         session.repaint = self._post_loaded
         self._images = SharpImages(self, session, self._send, ascii_only)
@@ -106,7 +109,7 @@ class TrainwatchApp(App[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self._monitor.on_change = self._post_change
-        self.set_interval(1.0, self._tick)
+        self._tick_later()
         self.screen.screen_layout_refresh_signal.subscribe(
             self, lambda screen: self._images.restore(self.canvases["view"])
         )
@@ -263,10 +266,21 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         self._monitor.on_view = self.session.keys_on_view
         if not self._monitor.may_read.is_set():
             self.call_after_refresh(self._monitor.may_read.set)
+        self._tick_later()
+
+    def _tick_later(self) -> None:
+        """The age of fresh data reads the same for a while, so a steady run needs no ticks."""
+        if self._ticker:
+            self._ticker.cancel()
+        run = self.session.run
+        age = max(self.session.clock() - run.timing.updated, 0) if run else FRESH_SECONDS
+        wait = max(FRESH_SECONDS - age, _TICK_SECONDS)
+        self._ticker = asyncio.get_running_loop().call_later(wait, self.call_next, self._tick)
 
     def _tick(self) -> None:
         self.canvases["header"].repaint()
         self.canvases["footer"].repaint()
+        self._tick_later()
 
     def _lay_out(self, screen_width: int) -> None:
         styles, width = self.canvases["runs"].styles, self._run_list.width_within(screen_width)
