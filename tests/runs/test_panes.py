@@ -7,13 +7,16 @@ import time
 from pathlib import Path
 
 import pytest
+import watchfiles
 from hypothesis import given
 from hypothesis import strategies as st
 
 from trainwatch._formats.pane.stitching import Stitcher
+from trainwatch._monitor.live import Monitor
+from trainwatch._monitor.options import Options
 
 from support.panes import own_tmux, until
-from support.runs import bar, command, following, history, only, read_one, save, write
+from support.runs import bar, command, following, history, jsonl, only, read_one, save, write
 from support.terminal import TRAINWATCH, Terminal, has_chart
 
 LOOP = Path(__file__).parents[1] / "support" / "loop.py"
@@ -61,6 +64,28 @@ def test_a_loop_is_read_from_its_first_step_and_followed(tmp_path, tmux):
     assert (losses(pipeline), run.problems) == (list(range(1, 61)), ())
     reach(tmux, 400)
     assert losses(pipeline) == list(range(1, 401))
+
+
+def test_file_events_are_unhurried_only_while_nothing_but_a_pane_is_live(
+    tmp_path, tmux, monkeypatch
+):
+    steps, watch = [], watchfiles.watch
+
+    def noting(*folders, **options):
+        steps.append(options["step"])
+        return watch(*folders, **options)
+
+    monkeypatch.setattr(watchfiles, "watch", noting)
+    launch(tmux, tmp_path, "lines", 60)
+    monitor = Monitor(Options((str(tmp_path),)))
+    monitor.start()
+    try:
+        until(lambda: steps[-1:] == [400])
+        write(tmp_path / "other" / "log.jsonl", jsonl(history(5)))
+        until(lambda: steps[-1] == 40)
+        assert sorted(run.step for run in monitor.snapshot.runs) == [5, 60]
+    finally:
+        monitor.stop()
 
 
 @pytest.mark.parametrize(
