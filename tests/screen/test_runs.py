@@ -104,6 +104,18 @@ async def test_the_leaderboard_sorts_compares_fairly_and_shows_what_differs(swee
         assert "running" not in (await screen.press("enter")).split("╭")[1]
 
 
+async def test_the_leaderboard_gives_marked_runs_the_letters_that_they_have_elsewhere(sweep):
+    def letters():
+        return dict(re.findall(r" ([A-Z]) +(seed\d)", screen.part("view")))
+
+    async with opened(sweep, (120, 36)) as screen:
+        await screen.press("u n n space p p space 6")
+        assert letters() == {"A": "seed3", "B": "seed1"}
+        assert screen.part("header").startswith(" B ")
+        await screen.press("n")
+        assert letters() == {"A": "seed3", "B": "seed1", "C": "seed2"}
+
+
 async def test_any_step_ranks_and_a_group_opens(sweep):
     write_state(
         sweep / "a-long-model-name_seed8_bs32",

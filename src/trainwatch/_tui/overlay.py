@@ -14,7 +14,7 @@ from trainwatch._plotting import panels
 from trainwatch._plotting.chart import Curve
 from trainwatch._plotting.xaxis import Mapping
 from trainwatch._reports.leaderboard import score_text
-from trainwatch._tui.session import Badge, Session
+from trainwatch._tui.session import UNMARKED, Badge, Session
 
 
 class Overlaid(NamedTuple):
@@ -67,5 +67,5 @@ def of_marked(session: Session, own: Series | None, quantity: str) -> list[tuple
         group = session.group_of(runs[0]) if len(runs) > 1 else None
         return f"{group.name} n={len(runs)}" if group else session.short_name(runs[0])
 
-    badges = ((session.badge(runs[0]) or Badge("*", "c7"), runs) for runs in lines.values())
+    badges = ((session.badge(runs[0]) or UNMARKED, runs) for runs in lines.values())
     return [(runs[0], overlaid(name_of(runs), badge, runs, find)) for badge, runs in badges]

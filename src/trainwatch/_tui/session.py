@@ -37,6 +37,9 @@ class Badge(NamedTuple):
     colour: str
 
 
+UNMARKED = Badge("*", "c7")
+
+
 def badge_for(slot: int) -> Badge:
     return Badge(ascii_letters.swapcase()[slot % len(ascii_letters)], f"c{slot % CURVE_COLOURS}")
 

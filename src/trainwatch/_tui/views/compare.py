@@ -19,7 +19,7 @@ from trainwatch._text.formatting import natural_order, plural
 from trainwatch._text.spans import Heading, Line, Span, table, wrap
 from trainwatch._tui.overlay import Overlaid
 from trainwatch._tui.palette import CURVE_COLOURS
-from trainwatch._tui.session import Badge, Session, badge_for
+from trainwatch._tui.session import UNMARKED, Badge, Session, badge_for
 from trainwatch._tui.views.base import ListView
 
 _RANK = "vs first"
@@ -144,7 +144,7 @@ class CompareView(ListView):
             (ranking_text(by.quantity, by.direction), "dim"),
             ("" if by.step is None else f" · at step {by.step:,}", "accent bold"),
         ]
-        badges = {one: badge_for(at) for at, one in enumerate(charted if has_chart else ())}
+        badges = self._badges(charted) if has_chart else {}
         lines = self.listing(self._table(order, by, badges, width - 3), title, width, tall) + notes
         return lines + (self._curves(badges, by, width, room - tall) if has_chart else [])
 
@@ -220,6 +220,16 @@ class CompareView(ListView):
             *(one for one in order if self.run in one.runs),
         ]
         return [one for one in dict.fromkeys(shown) if one.members]
+
+    def _badges(self, charted: list[Contender]) -> dict[Contender, Badge]:
+        """A marked run's is the one that it has in the header and in every other view."""
+        badge = self.session.badge
+        taken = set(map(badge, self.session.marked))
+        free = (one for one in map(badge_for, range(len(taken) + len(charted))) if one not in taken)
+        return {
+            one: next(filter(None, map(badge, one.runs)), None) or next(free, UNMARKED)
+            for one in charted
+        }
 
     def _curves(
         self, badges: dict[Contender, Badge], by: Yardstick, width: int, height: int
