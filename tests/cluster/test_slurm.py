@@ -26,6 +26,8 @@ TRAIN = shlex.join([sys.executable, str(Path(__file__).with_name("job.py"))])
 FROM_AFAR = [
     sys.executable,
     "-c",
+    # A suite that was started in the background would hand down an ignored SIGINT.
+    "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
     "from trainwatch._system import jobs, slurm; from trainwatch._cli import main\n"
     "jobs.JobFinder.scan = lambda self: None; slurm.SECONDS_BETWEEN_QUERIES = 1; main()",
 ]
