@@ -14,7 +14,8 @@ from trainwatch._alerts.review import Review
 from trainwatch._alerts.rule import Surroundings
 from trainwatch._alerts.rules.threshold import Threshold
 from trainwatch._formats import registry
-from trainwatch._model.run import Checkpoint, RecordedBest
+from trainwatch._model.checkpoint import Checkpoint
+from trainwatch._model.run import RecordedBest
 
 from support.replay import growing, replay, taken_back
 from support.runs import made_up, series

@@ -139,10 +139,9 @@ def test_a_save_that_the_job_did_not_live_to_make_was_not_rotated_away(tmp_path)
     assert advisor.advise(run, run.best).lines[1].startswith("That step was never saved;")
 
 
-def test_with_only_task_metrics_it_says_how_to_choose_by_one(tmp_path):
+def test_a_score_chooses_the_best_where_there_is_no_eval_loss(tmp_path):
     save(tmp_path, [*history(100), {"step": 100, "eval_wer": 0.3}], at=NOW)
-    advice = advisor.advise(read_one(tmp_path), None)
-    assert advice.lines[0] == "No eval loss to choose by: try --best eval_wer."
+    assert read_one(tmp_path).best[:4] == ("eval_wer", "min", 0.3, 100)
     chosen = read_one(tmp_path, best=Criterion("wer"))
     assert (chosen.best.metric, chosen.problems) == ("eval_wer", ())
 

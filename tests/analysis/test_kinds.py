@@ -11,7 +11,7 @@ from trainwatch._analysis.best import Criterion
 from trainwatch._analysis.ranking import ranked, yardstick_for
 from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model import metrics
-from trainwatch._model.run import Checkpoint
+from trainwatch._model.checkpoint import Checkpoint
 
 from support.runs import made_up, read_one, write
 

@@ -105,7 +105,8 @@ def test_an_incomplete_best_is_not_printed(tmp_path):
 def test_saves_with_no_score_stay_beside_a_best_that_was_not_saved(tmp_path):
     records = [*history(500, every=10), *({"step": s, "eval_loss": v} for s, v in SCORES.items())]
     save_each(tmp_path, sorted(records, key=lambda record: record["step"]))
-    assert printed(tmp_path, "spare") == (0, ["checkpoint-100", "checkpoint-400"])
+    assert printed(tmp_path, "spare") == (0, ["checkpoint-400"])
+    assert reasons(tmp_path)[100] == (True, "has no score")
 
 
 def test_the_best_by_another_metric_stays_and_a_mistyped_one_prints_nothing(tmp_path):

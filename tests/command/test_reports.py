@@ -86,6 +86,10 @@ def test_the_report_keeps_its_contract(tmp_path):
             "rank": 1,
             "keep": True,
             "reason": "best",
+            "reason_code": "best",
+            "reason_subject": None,
+            "integrity": "whole",
+            "part_of": str(saved),
         }
     ]
     assert {"rule", "severity", "active", "step", "raised_step", "message", "advice"} <= run[

@@ -7,10 +7,9 @@ import shutil
 import pytest
 
 from trainwatch._formats.io.failures import WRITING_SECONDS
-from trainwatch._reports import json_report
 
 from support.jobs import DOCUMENTS, SETUPS, Job
-from support.runs import Clock, following, points, read, write
+from support.runs import Clock, following, points, read, reported, write
 
 # Only a watcher can time arrivals, so the limit of a silence is given.
 OPTIONS = {"stall_after": 1e6}
@@ -23,7 +22,7 @@ def described(snapshot):
     """All but what only a watcher knows: rates of arrival, and alerts that have passed."""
     runs = {}
     for run in snapshot.runs:
-        fields = json_report.run_fields(run, 0)
+        fields = reported(run, 0)
         del fields["eta_seconds"], fields["steps_per_second"]
         fields["alerts"] = sorted((a.rule, a.severity, a.message) for a in run.active_alerts)
         fields |= {name: sorted(fields[name].items()) for name in ("summary", "config")}

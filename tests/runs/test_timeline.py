@@ -8,7 +8,7 @@ import pytest
 from trainwatch._analysis.timeline import durations_of, timeline_of
 from trainwatch._analysis.verdict import verdict_of
 from trainwatch._monitor.events import EventFinder
-from trainwatch._reports import json_report, notify
+from trainwatch._reports import notify
 from trainwatch._reports.summary import summary
 
 from support.runs import (
@@ -24,6 +24,7 @@ from support.runs import (
     only,
     read,
     read_one,
+    reported,
     save,
     write,
 )
@@ -96,7 +97,7 @@ async def test_times_and_downtime_are_in_the_json_the_summary_and_on_screen(tmp_
     with_callback(tmp_path)
     run = read_one(tmp_path)
     assert durations_of(run)[1:] == (3000, 3000 - 255 - 215 - 600)
-    resume = json_report.run_fields(run, NOW)["timeline"][2]
+    resume = reported(run, NOW)["timeline"][2]
     assert resume == {
         "event": "resume",
         "step": 200,
@@ -132,7 +133,7 @@ def test_a_loop_that_crashed_between_epochs_has_that_on_record(tmp_path):
 def test_a_past_crash_is_masked_like_a_present_one(tmp_path):
     secret = TRACEBACK.replace("CUDA out of memory", "token=hf_" + "a1B2" * 9)
     write(tmp_path / "train.log", printed(0, 255, secret) + printed(200, 1000, ""), NOW)
-    fields = json_report.run_fields(read_one(tmp_path), NOW)
+    fields = reported(read_one(tmp_path), NOW)
     assert fields["timeline"][1]["event"] == "crash"
     assert "a1B2a1B2" not in json.dumps(fields)
 
@@ -205,7 +206,7 @@ def test_a_silence_is_a_stall_only_where_an_end_would_have_shown(tmp_path, files
         write(tmp_path / name, content, NOW)
     run = read_one(tmp_path, now=NOW + 3600, **options)
     assert (run.status, run.alarming) == (status, status == "stalled")
-    fields = json_report.run_fields(run, NOW)
+    fields = reported(run, NOW)
     assert (fields["status"], fields["silent"]) == (
         status.replace("silent", "stopped"),
         status == "silent",

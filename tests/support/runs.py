@@ -11,10 +11,11 @@ import numpy as np
 
 from trainwatch._formats import registry
 from trainwatch._model.problem import ProblemKind
-from trainwatch._model.run import Run
+from trainwatch._model.run import Run, Snapshot
 from trainwatch._model.series import Series
 from trainwatch._monitor.options import Options
 from trainwatch._monitor.pipeline import Pipeline
+from trainwatch._reports import json_report
 
 from support.terminal import TRAINWATCH
 
@@ -164,6 +165,11 @@ def only(snapshot):
 
 def read_one(path, **options):
     return only(read(path, **options))
+
+
+def reported(run, now=NOW):
+    """Its entry in the JSON report."""
+    return json_report.report(Snapshot((run,), complete=True), now)["runs"][0]
 
 
 def points(run):

@@ -22,6 +22,9 @@ class HandMonitor:
     def stop(self):
         self.may_read.clear()
 
+    def want_needs(self, is_wanted):
+        self.wants_needs = is_wanted
+
     def stuck_for(self):
         return None
 
@@ -68,7 +71,7 @@ async def opened(
     path, size=(80, 24), clock=None, simulated=False, ascii_only=False, remembers=False, **options
 ):
     clock = clock or Clock()
-    pipeline = following(path, clock=clock, **options)
+    pipeline = following(path, clock=clock, finds_needs=True, **options)
     monitor = HandMonitor(pipeline.refresh())
     session = Session((str(path),), clock, simulated)
     visit = Visit(VisitFile(session.paths), session) if remembers else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from trainwatch._analysis.best import (
@@ -16,8 +16,9 @@ from trainwatch._analysis.best import (
     is_summary,
 )
 from trainwatch._model import metrics
+from trainwatch._model.checkpoint import Checkpoint, Integrity
 from trainwatch._model.metrics import Kind
-from trainwatch._model.run import Best, Checkpoint, Run
+from trainwatch._model.run import Best, RecordedBest, Run
 from trainwatch._model.training import Training
 from trainwatch._text.formatting import number
 
@@ -42,18 +43,56 @@ class Advice(NamedTuple):
 
 
 def name_of(checkpoint: Checkpoint) -> str:
-    return checkpoint.path.replace("\\", "/").rstrip("/").rpartition("/")[2]
+    """Its main file's name, and how many more it has: `netG_epoch_2.pth +1`."""
+    more = f" +{len(checkpoint.other_parts)}" if checkpoint.other_parts else ""
+    return _file_name(checkpoint.path) + more
+
+
+def _file_name(path: str) -> str:
+    return path.replace("\\", "/").rstrip("/").rpartition("/")[2]
 
 
 def resume_argument(checkpoint: Checkpoint) -> str:
-    return (checkpoint.resume_form or "{}").format(shlex.quote(checkpoint.path))
+    path = checkpoint.resume_path or checkpoint.path
+    return (checkpoint.resume_form or "{}").format(shlex.quote(path))
 
 
-def to_resume_from(run: Run) -> Checkpoint | None:
-    """The latest that is whole, may hold an optimizer, and is from before any failure."""
+def newest_resumable(saves: Iterable[Checkpoint]) -> Checkpoint | None:
+    """Of those in a layout that we know, the latest that may hold an optimizer."""
+    fit = (c for c in saves if c.resumable is not False and c.integrity is not Integrity.UNKNOWN)
+    return max(fit, key=lambda c: (c.step, c.label == "last", c.modified or 0), default=None)
+
+
+def to_resume_from(run: Run, among: Sequence[Checkpoint] | None = None) -> Checkpoint | None:
+    """The newest resumable checkpoint from before any failure."""
     last = math.inf if run.sound_until is None else run.sound_until
-    fit = [c for c in _before_failure(run) if c.resumable is not False and c.step <= last]
-    return max(fit, key=lambda c: (c.step, c.label == "last"), default=None)
+    return newest_resumable(c for c in _before_failure(run, among) if c.step <= last)
+
+
+def last_good(run: Run, among: Sequence[Checkpoint] | None = None) -> Checkpoint | None:
+    return next(reversed(_before_failure(run, among)), None) if run.failure else None
+
+
+def best_saved(run: Run) -> Checkpoint | None:
+    """The best of those that are complete and on disk."""
+    best = run.best
+    if best and best.checkpoint in run.usable_checkpoints:
+        return best.checkpoint
+    return best_on_disk(run, best) if best else None
+
+
+def is_trainers_best(recorded: RecordedBest, checkpoint: Checkpoint) -> bool:
+    """The trainer loads that one as it ends."""
+    is_named = recorded.path is not None and _file_name(recorded.path) == _file_name(
+        checkpoint.path
+    )
+    return is_named or recorded.step == checkpoint.step
+
+
+def is_being_written(run: Run, checkpoint: Checkpoint) -> bool:
+    if not checkpoint.is_torn or run.ended or checkpoint.stale:
+        return False
+    return not any(c.step > checkpoint.step and not c.stale for c in reversed(run.checkpoints))
 
 
 def describe(best: Best) -> str:
@@ -93,8 +132,15 @@ def _ranked(run: Run, best: Best, checkpoints: Iterable[Checkpoint]) -> list[Che
     return [c for _, c in sorted((s for s in scored if math.isfinite(s[0])), key=lambda s: s[0])]
 
 
-def _before_failure(run: Run) -> list[Checkpoint]:
-    return [c for c in run.usable_checkpoints if not run.failure or c.step < run.failure.step]
+def ranks_of(run: Run, best: Best | None) -> dict[str, int]:
+    """By each scored checkpoint's path: its place, from 1 for the best."""
+    order = _ranked(run, best, (c for c in run.checkpoints if c.complete)) if best else []
+    return {checkpoint.path: rank for rank, checkpoint in enumerate(order, 1)}
+
+
+def _before_failure(run: Run, among: Sequence[Checkpoint] | None = None) -> list[Checkpoint]:
+    saves = run.usable_checkpoints if among is None else among
+    return [c for c in saves if not run.failure or c.step < run.failure.step]
 
 
 def _contenders(run: Run, best: Best) -> list[Checkpoint]:
@@ -124,17 +170,13 @@ def next_rotated(run: Run) -> Checkpoint | None:
     return min((c for c in saved if c.step != spared), key=lambda c: c.modified or 0, default=None)
 
 
-def _last_good(run: Run) -> Checkpoint | None:
-    return next(reversed(_before_failure(run)), None) if run.failure else None
-
-
 def in_words(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
     """The advice without its table, and the best that is on disk."""
     lines, keep = _choice(run, best)
     if doubt := contradiction(run):
         lines.insert(1, f"The summary's {doubt.removeprefix('its ')}.")
     if failure := run.failure:
-        which = f"is {name_of(good)}" if (good := _last_good(run)) else "is not on disk"
+        which = f"is {name_of(good)}" if (good := last_good(run)) else "is not on disk"
         lines.append(f"{LAST_GOOD} before the {failure.what} at step {failure.step:,} {which}.")
     resumed = to_resume_from(run) if run.status in ("failed", "stopped") else None
     if resumed and resumed.resume_form:
@@ -144,12 +186,11 @@ def in_words(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]
 
 def advise(run: Run, best: Best | None) -> Advice:
     lines, keep = in_words(run, best)
-    failure, usable, good = run.failure, run.usable_checkpoints, _last_good(run)
+    failure, usable, good = run.failure, run.usable_checkpoints, last_good(run)
     checkpoints = list(run.checkpoints)
     if best and best.checkpoint and best.checkpoint not in checkpoints:
         checkpoints = sorted([*checkpoints, best.checkpoint], key=lambda c: c.step)
-    order = _ranked(run, best, (c for c in run.checkpoints if c.complete)) if best else []
-    ranks = {checkpoint: rank for rank, checkpoint in enumerate(order, 1)}
+    ranks = ranks_of(run, best)
     rotated, rows = next_rotated(run), []
     for checkpoint in checkpoints:
         value = value_at(run, best.metric, checkpoint) if best else None
@@ -160,7 +201,7 @@ def advise(run: Run, best: Best | None) -> Advice:
             "best": best is not None and best.checkpoint == checkpoint and checkpoint.complete,
             "best on disk": best is not None
             and keep == checkpoint != best.checkpoint
-            and checkpoint in ranks,
+            and checkpoint.path in ranks,
             "last good": good == checkpoint,
             f"after the {failure and failure.what}": failure is not None
             and checkpoint.step >= failure.step
@@ -169,9 +210,8 @@ def advise(run: Run, best: Best | None) -> Advice:
             "earlier job": checkpoint.stale,
         }
         said = tuple(note for note, holds in notes.items() if holds)
-        rows.append(
-            Row(checkpoint, value, ranks.get(checkpoint), behind, _state(run, checkpoint), said)
-        )
+        rank = ranks.get(checkpoint.path)
+        rows.append(Row(checkpoint, value, rank, behind, _state(run, checkpoint), said))
     if good and failure and (keep is None or keep.step >= failure.step):
         keep = good
     return Advice(rows, lines, keep or next(reversed(usable), None))
@@ -180,9 +220,12 @@ def advise(run: Run, best: Best | None) -> Advice:
 def _state(run: Run, checkpoint: Checkpoint) -> str:
     if not checkpoint.exists:
         return "not on disk"
-    if not checkpoint.complete:
-        passed = any(c.step > checkpoint.step and not c.stale for c in run.checkpoints)
-        return "incomplete" if run.ended or passed or checkpoint.stale else "being written"
+    if checkpoint.is_torn:
+        return "being written" if is_being_written(run, checkpoint) else "incomplete"
+    if checkpoint.integrity is Integrity.HOLLOW:
+        return "no weights"
+    if checkpoint.integrity is Integrity.UNKNOWN:
+        return "unknown layout"
     if checkpoint.resumable is None:
         return "on disk"
     return "resumable" if checkpoint.resumable else "weights only"
@@ -191,11 +234,12 @@ def _state(run: Run, checkpoint: Checkpoint) -> str:
 def _choice(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
     if best is None:
         return _without_a_best(run), None
-    saved = best.checkpoint if best.checkpoint and best.checkpoint.complete else None
-    keep = saved if saved and saved.exists else best_on_disk(run, best)
-    if saved and (saved.exists or not run.usable_checkpoints):
-        place = "" if saved.exists else ", not on disk here"
-        lines = [f"Best: {name_of(saved)}{place}; {describe(best)}."]
+    saved = best.checkpoint if best.checkpoint and not best.checkpoint.is_torn else None
+    is_usable = saved is not None and saved.exists and saved.complete
+    keep = saved if is_usable else best_on_disk(run, best)
+    if saved and (is_usable or not run.usable_checkpoints):
+        lack = ", whose weights are not here" if saved.exists else ", not on disk here"
+        lines = [f"Best: {name_of(saved)}{'' if is_usable else lack}; {describe(best)}."]
     else:
         lines = [f"Best: {describe(best)}.", _absence(run, best, keep)]
     if not metrics.is_evaluation(best.metric) and metrics.kind(best.metric) == Kind.TRAIN_LOSS:
@@ -210,12 +254,15 @@ def _choice(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
 def _without_a_best(run: Run) -> list[str]:
     usable = run.usable_checkpoints
     latest = f"The latest checkpoint is {name_of(usable[-1])}." if usable else _none_usable(run)
-    scores = [n for n in criteria(run) if metrics.is_score(n)]
-    if run.training is Training.DIFFUSION and not scores:
+    if run.training is Training.DIFFUSION:
         return ["A diffusion loss says little of quality: choose by the samples.", latest]
-    if scores and run.roles.eval_loss is None:
-        return [f"No eval loss to choose by: try --best {scores[0]}.", latest]
+    if unsure := next((name for name in criteria(run) if _has_no_direction(name)), None):
+        return [f"To choose by {unsure}, give --best {unsure}:min or :max.", latest]
     return ["No evaluation to choose by.", latest]
+
+
+def _has_no_direction(name: str) -> bool:
+    return metrics.is_evaluation(name) and metrics.direction(name) is None
 
 
 def _none_usable(run: Run) -> str:
@@ -225,7 +272,9 @@ def _none_usable(run: Run) -> str:
 
 
 def _fate(run: Run, best: Best) -> str:
-    if best.checkpoint and not best.checkpoint.complete:
+    if best.checkpoint and best.checkpoint.integrity is Integrity.HOLLOW:
+        return "That step's weights are gone"
+    if best.checkpoint and best.checkpoint.is_torn:
         return f"That step's save is {_state(run, best.checkpoint)}"
     if not was_saved(run, best):
         return "That step was never saved"

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from trainwatch._model import metrics
+from trainwatch._model.checkpoint import Checkpoint
 from trainwatch._model.metrics import Direction
-from trainwatch._model.run import Best, Checkpoint, RecordedBest, Run
+from trainwatch._model.run import Best, RecordedBest, Run
 from trainwatch._model.series import Point, Series
 from trainwatch._model.training import Training
 from trainwatch._text.formatting import number
@@ -34,7 +35,7 @@ def is_summary(run: Run) -> bool:
 
 
 def known_direction(run: Run, name: str) -> Direction | None:
-    if run.plan.best_direction and name == _configured(run):
+    if _is_configured(run, name):
         return run.plan.best_direction
     return "max" if name in (run.roles.reward, run.roles.eval_reward) else metrics.direction(name)
 
@@ -72,13 +73,17 @@ def best_by(run: Run, criterion: Criterion) -> Best | None:
         return None
     is_guess = not (criterion.direction or known_direction(run, series.name))
     return _best(run, series.name, direction, point)._replace(
-        is_guess=is_guess, smoothing=smoothing, among_saves=saved is not None
+        is_guess=is_guess,
+        smoothing=smoothing,
+        among_saves=saved is not None,
+        is_direction_given=bool(criterion.direction or _is_configured(run, series.name)),
     )
 
 
 def _at_saves(run: Run, series: Series) -> Series | None:
     """Between saves, a curve of training has no weights to its name."""
-    values = {c.step: p.value for c in run.usable_checkpoints if (p := series.latest(c.step))}
+    saves = run.usable_checkpoints or run.finished_saves
+    values = {c.step: p.value for c in saves if (p := series.latest(c.step))}
     return (
         Series(series.name, np.array(list(values)), np.array(list(values.values())))
         if values
@@ -88,7 +93,7 @@ def _at_saves(run: Run, series: Series) -> Series | None:
 
 def best_of(run: Run, wanted: Criterion | None) -> Best | None:
     if wanted and (best := best_by(run, wanted)):
-        return best
+        return best._replace(is_asked_for=True)
     if is_summary(run):
         return best_by(run, Criterion(run.roles.eval_loss or "loss", "min"))
     best = _as_recorded(run, run.recorded_best) if run.recorded_best else None
@@ -97,7 +102,7 @@ def best_of(run: Run, wanted: Criterion | None) -> Best | None:
     # Trainer falls back on the loss, which says nothing of a policy.
     if best and not (run.training is Training.REINFORCEMENT and metrics.is_loss(best.metric)):
         return best
-    return best_by(run, Criterion(run.objective)) if run.objective else best
+    return best_by(run, Criterion(run.selection_metric)) if run.selection_metric else best
 
 
 def contradiction(run: Run) -> str | None:
@@ -122,9 +127,18 @@ def contradiction(run: Run) -> str | None:
 
 
 def checkpoint_at(run: Run, step: int) -> Checkpoint | None:
-    """`last` is written over, so any other of its step comes first."""
-    there = (c for c in run.checkpoints if c.step == step and not c.stale)
-    return min(there, key=lambda c: (c.label == "last", c.label != "best"), default=None)
+    """A complete one comes first, and `last` comes last since it is written over.
+
+    Of several that are alike, the newest is the likeliest to be the log's.
+    """
+
+    def rank(saved: Checkpoint) -> tuple[bool, bool, bool, float]:
+        age = -(saved.modified or 0.0)
+        return not saved.complete, saved.label == "last", saved.label != "best", age
+
+    return min(
+        (c for c in run.checkpoints if c.step == step and not c.stale), key=rank, default=None
+    )
 
 
 def _best(run: Run, metric: str, direction: Direction, point: Point) -> Best:
@@ -137,6 +151,11 @@ def _best(run: Run, metric: str, direction: Direction, point: Point) -> Best:
 
 def _configured(run: Run) -> str | None:
     return next((name for name in run.plan.best_metrics if name in run.series), None)
+
+
+def _is_configured(run: Run, name: str) -> bool:
+    """Whether the job's settings give this metric a direction."""
+    return run.plan.best_direction is not None and name == _configured(run)
 
 
 def _as_recorded(run: Run, recorded: RecordedBest) -> Best | None:
@@ -166,4 +185,5 @@ def _as_recorded(run: Run, recorded: RecordedBest) -> Best | None:
     # Evaluations since the last save may have done better still.
     top = extreme(series, direction)
     newer = top is not None and top.step > recorded.as_of
-    return _best(run, series.name, direction, top if top and newer else point)
+    best = _best(run, series.name, direction, top if top and newer else point)
+    return best._replace(is_direction_given=lowest != highest or _is_configured(run, series.name))

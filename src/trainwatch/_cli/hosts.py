@@ -38,6 +38,7 @@ def feeds_for(options: Options, is_live: bool) -> list[Feed]:
             "live": is_live,
             "stall_after": options.stall_after,
             "poll": options.poll,
+            "finds_needs": options.finds_needs,
         }
         feeds.append(Feed(host, request, options.far_command))
         feeds[-1].start()

@@ -40,6 +40,7 @@ def run(arguments: Namespace) -> int:
     try:
         mode = _mode(arguments)
         options = options_of(arguments, may_send=mode is not _report)
+        options = options._replace(finds_needs=mode is _report and _tells_what_is_spare(arguments))
         output.ascii_only |= arguments.ascii
         with contextlib.ExitStack() as cleanup:
             if arguments.demo:
@@ -71,6 +72,10 @@ def _mode(arguments: Namespace) -> Callable[[Namespace, Options, Sequence[Feed],
     )
     on_terminal = sys.stdout.isatty() and sys.stdin is not None and sys.stdin.isatty()
     return _monitor if on_terminal and not asked and os.environ.get("TERM") != "dumb" else _report
+
+
+def _tells_what_is_spare(arguments: Namespace) -> bool:
+    return not (arguments.export or arguments.brief or arguments.print in ("best", "resume"))
 
 
 def _notifier(arguments: Namespace, output: Output) -> Notifier:
@@ -130,7 +135,7 @@ def _report(arguments: Namespace, options: Options, feeds: Sequence[Feed], outpu
         from trainwatch._cli import results
 
         if arguments.print:
-            results.print_checkpoints(runs, arguments.print, options, output)
+            results.print_checkpoints(snapshot, arguments.print, options, output)
         else:
             results.write_export(runs, arguments.export, group_by, output)
     elif arguments.json:

@@ -9,33 +9,40 @@ import time
 from collections.abc import Sequence
 from operator import itemgetter
 
-from trainwatch._analysis import advisor, keeping
+from trainwatch._analysis import advisor, retention
 from trainwatch._analysis.best import series_for
 from trainwatch._analysis.contenders import Score
 from trainwatch._analysis.ranking import ranked, yardstick_for
 from trainwatch._cli.arguments import FIGURES
 from trainwatch._cli.options import UsageError
 from trainwatch._cli.output import Output
-from trainwatch._discovery.path_rules import is_within
+from trainwatch._model.checkpoint import Checkpoint, Reason
 from trainwatch._model.problem import ProblemKind
-from trainwatch._model.run import Run
+from trainwatch._model.run import Run, Snapshot
 from trainwatch._monitor.options import Options
 from trainwatch._reports import export
+from trainwatch._reports.retention_text import explanation, held_back
 
 # An export has no place to tell of these.
 _LOSING_POINTS = (ProblemKind.SKIPPED, ProblemKind.UNREADABLE, ProblemKind.INTERNAL)
+_MAY_BE_THE_WRONG_ONE = (Reason.SEVERAL_SERIES, Reason.STEP_UNCERTAIN, Reason.TIMES_DO_NOT_FIT)
 
 
-def print_checkpoints(runs: Sequence[Run], which: str, options: Options, output: Output) -> None:
-    if which == "resume":
-        order = (one.runs[0] for one in ranked(runs, yardstick_for(runs)))
-        paths = [run.located(c.path) for run in order if (c := advisor.to_resume_from(run))]
+def print_checkpoints(snapshot: Snapshot, which: str, options: Options, output: Output) -> None:
+    runs = snapshot.runs
+    if which != "resume" and options.best and not any(series_for(r, options.best) for r in runs):
+        raise UsageError(f"--best names {options.best.metric}, which no run has logged")
+    if which == "spare":
+        paths = _spare(snapshot, output)
     else:
-        scored = _with_the_metric(runs, options, output)
-        paths = _best(scored) if which == "best" else _spare(runs, scored, options)
-    if not paths and which != "spare":
-        lacking = "that has a score" if which == "best" else "that is sound and can be resumed from"
-        raise UsageError(f"there is no complete checkpoint {lacking}")
+        chosen = _to_resume_from(runs) if which == "resume" else _best(runs, options, output)
+        if not chosen:
+            lacking = "has a score" if which == "best" else "is sound and can be resumed from"
+            raise UsageError(f"there is no complete checkpoint that {lacking}")
+        for run, saved in chosen:
+            if saved.doubt and saved.doubt.reason in _MAY_BE_THE_WRONG_ONE:
+                output.warn(f"{run.located(saved.path)}: is a guess. {explanation(saved.doubt)}")
+        paths = [run.located(path) for run, saved in chosen for path in saved.paths]
     for path in dict.fromkeys(paths):
         if "\n" in path or "\r" in path:
             # A script would take it for two paths, and might delete both.
@@ -47,40 +54,38 @@ def print_checkpoints(runs: Sequence[Run], which: str, options: Options, output:
                 sys.stdout.buffer.write(os.fsencode(path) + b"\n")
 
 
-def _with_the_metric(runs: Sequence[Run], options: Options, output: Output) -> list[Run]:
-    """A mistyped `--best` would make the true best spare."""
-    if options.best is None:
-        return list(runs)
-    found = [run for run in runs if series_for(run, options.best)]
-    if not found:
-        raise UsageError(f"--best names {options.best.metric}, which no run has logged")
-    for run in (run for run in runs if run not in found):
-        output.warn(f"{run.name}: left out, as it has not logged {options.best.metric}")
-    return found
+def _to_resume_from(runs: Sequence[Run]) -> list[tuple[Run, Checkpoint]]:
+    order = (one.runs[0] for one in ranked(runs, yardstick_for(runs)))
+    return [(run, saved) for run in order if (saved := advisor.to_resume_from(run))]
 
 
-def _best(runs: Sequence[Run]) -> list[str]:
+def _best(runs: Sequence[Run], options: Options, output: Output) -> list[tuple[Run, Checkpoint]]:
     """By what is on disk, since the leader's best step may never have been saved."""
+    if asked := options.best:
+        for run in (run for run in runs if not series_for(run, asked)):
+            output.warn(f"{run.name}: left out, as it has not logged {asked.metric}")
+        runs = [run for run in runs if series_for(run, asked)]
     by, found = yardstick_for(runs), []
     for run in (one.runs[0] for one in ranked(runs, by)):
-        if run.best and (saved := keeping.best_saved(run)):
+        if run.best and (saved := advisor.best_saved(run)):
             is_alike = run.best.metric == by.quantity
             value = advisor.value_at(run, run.best.metric, saved) if is_alike else None
             found.append((by.badness(None if value is None else Score(value)), run, saved))
-    return [run.located(saved.path) for _, run, saved in sorted(found, key=itemgetter(0))]
+    return [(run, saved) for _, run, saved in sorted(found, key=itemgetter(0))]
 
 
-def _spare(runs: Sequence[Run], scored: Sequence[Run], options: Options) -> list[str]:
-    """Not one that a kept checkpoint is a link to, nor one outside the paths that were given."""
-    fates = [fate for fate in keeping.fates_of(runs) if fate.checkpoint.exists]
-    needed = {os.path.realpath(f.place) for f in fates if f.keep or f.run not in scored}
-    roots = [] if options.jobs else [os.path.abspath(path) for path in options.paths]
-    return [
-        fate.place
-        for fate in fates
-        if os.path.realpath(fate.place) not in needed
-        and (fate.run.host or not roots or any(is_within(fate.place, root) for root in roots))
-    ]
+def _spare(snapshot: Snapshot, output: Output) -> list[str]:
+    """Says on stderr why any checkpoint that nobody would pick is not among them."""
+    decisions = retention.decide(snapshot)
+    notes = list(held_back(decisions))
+    paths = [place for decision in decisions if decision.is_spare for place in decision.places]
+    if not any(decision.checkpoint.exists for decision in decisions):
+        notes.append("no checkpoint was found")
+    elif not (paths or notes):
+        notes.append("nothing is spare: each checkpoint is the best by some metric, or the latest")
+    for note in notes:
+        output.warn(note)
+    return paths
 
 
 def write_export(runs: Sequence[Run], target: str, group_by: str | None, output: Output) -> None:

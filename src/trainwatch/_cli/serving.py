@@ -35,6 +35,7 @@ _FORSAKEN_SECONDS = 12 * BEAT_SECONDS
 class Server:
     def __init__(self) -> None:
         self._snapshot, self._heard = Snapshot(), time.monotonic()
+        self._monitor: Monitor | None = None
         self._writing, self._changed = threading.Lock(), threading.Event()
         self._questions: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
 
@@ -45,15 +46,17 @@ class Server:
             request, _ = read_frame(sys.stdin.buffer)
         except (EOFError, StreamError):
             return 2
-        for work in (self._listen, self._answer, self._beat, self._leave_if_forsaken):
-            threading.Thread(target=work, daemon=True).start()
         paths = tuple(os.path.expanduser(path) or "." for path in request["paths"])
         options = Options(
             paths, stall_after=request["stall_after"], poll=request["poll"], judges=False
         )
+        self._monitor = monitor = Monitor(options) if request["live"] else None
+        self._take_wishes(request)
+        for work in (self._listen, self._answer, self._beat, self._leave_if_forsaken):
+            threading.Thread(target=work, daemon=True).start()
         sender = Sender()
-        if not request["live"]:
-            self._snapshot = read_once(options)
+        if monitor is None:
+            self._snapshot = read_once(options._replace(finds_needs=request["finds_needs"]))
             missing = (
                 Problem(p, "does not exist", ProblemKind.MISSING)
                 for p in paths
@@ -65,7 +68,7 @@ class Server:
                 )
             )
             threading.Event().wait()  # until the near side has all of it, and leaves
-        monitor = Monitor(options)
+            return 0
         monitor.on_change = self._changed.set
         monitor.start()
         while self._changed.wait() and not monitor.failure:
@@ -90,7 +93,13 @@ class Server:
                 header, self._heard = read_frame(sys.stdin.buffer)[0], time.monotonic()
                 if header.get("is") == "samples":
                     self._questions.put(header)
+                else:
+                    self._take_wishes(header)
         os._exit(0)
+
+    def _take_wishes(self, header: dict[str, Any]) -> None:
+        if self._monitor:
+            self._monitor.want_needs(bool(header.get("finds_needs")))
 
     def _beat(self) -> None:
         while True:

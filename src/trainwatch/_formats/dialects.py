@@ -76,6 +76,8 @@ class LineDialect(NamedTuple):
 
 class Dialects(NamedTuple):
     tables: tuple[TableDialect, ...]
+    # A JSON record that has only a step and this key has its metrics under that key.
+    envelope: str
     closing: Closing
     events: tuple[EventDialect, ...]
     console: ConsoleDialect

@@ -8,7 +8,8 @@ from functools import partial
 
 from trainwatch._discovery import path_rules
 from trainwatch._discovery.path_rules import FileRules
-from trainwatch._formats import mmengine, named_saves, settings, ultralytics
+from trainwatch._formats import mmengine, settings, ultralytics
+from trainwatch._formats.checkpoints import layouts
 from trainwatch._formats.dialects import Dialects, LineDialect
 from trainwatch._formats.huggingface import dialects as huggingface
 from trainwatch._formats.huggingface import output_folder
@@ -47,12 +48,13 @@ def _known_lines() -> tuple[LineDialect, ...]:
 
 DIALECTS = Dialects(
     tables=(*huggingface.TABLES, *known_trainers.TABLES, mmengine.TABLE),
+    envelope=known_trainers.VERL_ENVELOPE,
     closing=huggingface.CLOSING,
     events=(huggingface.EVENT_TAGS, mmengine.EVENT_TAGS),
     console=huggingface.CONSOLE,
     lines=_known_lines,
 )
-SAVE_LAYOUTS = (output_folder.SAVES, named_saves.SAVES)
+SAVE_LAYOUTS = (output_folder.LAYOUT, *layouts.LAYOUTS)
 # Worked out from a run's other metrics and its settings.
 DERIVED_METRICS = (ultralytics.fitness,)
 # In rising order of authority.
@@ -72,7 +74,7 @@ FILE_RULES = FileRules(
         re.compile(f"^{re.escape(callback.FILE_NAME)}$"),
     ),
     not_logs=(output_folder.NOT_LOGS, path_rules.NOT_LOGS, database.SIDE_FILES),
-    saves=tuple((saves.name, saves.last_file) for saves in SAVE_LAYOUTS if saves.last_file),
+    saves=((output_folder.CHECKPOINT, output_folder.STATE),),
     stores=(wandb.store_in, mlflow_files.store_in),
 )
 _FILE_FORMATS = FileFormats(READERS, _CONSOLE_READER, DIALECTS, FILE_RULES.is_likely_log)

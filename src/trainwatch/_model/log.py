@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+from trainwatch._model.checkpoint import Checkpoint
 from trainwatch._model.curves import Curves, Numbering, only_evaluations
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.problem import Problem
 from trainwatch._model.roles import densest_loss
-from trainwatch._model.run import Checkpoint, RecordedBest, Tracking
+from trainwatch._model.run import RecordedBest, Tracking
 from trainwatch._model.samples import SampleTrack
 from trainwatch._model.series import NO_STEP, Series
 from trainwatch._model.traits import Traits

@@ -31,7 +31,8 @@ EVALUATION_WORDS = _set("eval evaluation val valid validation dev test")
 _EVAL_PREFIXES = ("metrics/", "coco/", "bbox/", "segm/", "accuracy/top")
 # Of what a tracker measures of the machine.
 SYSTEM = "system/"
-SIDE_WORDS = EVALUATION_WORDS | _set("train training tr")
+_TRAINING_WORDS = _set("train training tr")
+SIDE_WORDS = EVALUATION_WORDS | _TRAINING_WORDS
 _BOOKKEEPING = _set(
     "runtime time second sec seconds eta flos flops tflops mfu memory mem vram throughput speed "
     "tokens parameters params percentage dur duration durations elapsed iterations size count hp"
@@ -72,7 +73,28 @@ def words_of(name: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=16384)
 def is_evaluation(name: str) -> bool:
-    return not EVALUATION_WORDS.isdisjoint(words_of(name)) or name.startswith(_EVAL_PREFIXES)
+    """Whether it was measured on held-out data.
+
+    A name may have words for both splits. `eval/train_loss` and `train/loss_eval` are of the
+    training data, while `train/val_loss` is only filed under training.
+    """
+    words = words_of(name)
+    splits = [word for word in words if word in SIDE_WORDS]
+    if not splits:
+        return name.startswith(_EVAL_PREFIXES)
+    if _TRAINING_WORDS.isdisjoint(splits) or splits[-1] in _TRAINING_WORDS:
+        return splits[-1] not in _TRAINING_WORDS
+    # `eval` may name what was done rather than the data, unless it opens the name in its section.
+    is_filed = re.match(r"(?i)train(ing)?/eval(uation)?_", name) is not None
+    return is_filed or not splits[-1].startswith("eval")
+
+
+def names_a_split(name: str) -> bool:
+    return not SIDE_WORDS.isdisjoint(words_of(name))
+
+
+def is_test(name: str) -> bool:
+    return "test" in words_of(name) and is_evaluation(name)
 
 
 def _spellings(name: str) -> set[str]:
@@ -100,6 +122,17 @@ def direction(name: str) -> Direction | None:
     if not _PERHAPS_LOWER.isdisjoint(words):
         return "min"
     return _sure_direction(name) or (None if _PERHAPS_HIGHER.isdisjoint(words) else "max")
+
+
+@lru_cache(maxsize=16384)
+def certain_direction(name: str) -> Direction | None:
+    """Its direction, unless its words disagree, or it is only called a score, or is negated."""
+    words = _spellings(name) - {"score", "scores"}
+    is_lower = any(map(_LOWER.fullmatch, words)) or not _PERHAPS_LOWER.isdisjoint(words)
+    is_higher = any(map(_HIGHER.fullmatch, words)) or not _PERHAPS_HIGHER.isdisjoint(words)
+    if is_lower == is_higher or not words.isdisjoint(("neg", "negative", "inv", "inverse")):
+        return None
+    return direction(name)
 
 
 @lru_cache(maxsize=16384)

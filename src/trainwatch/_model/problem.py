@@ -15,8 +15,10 @@ class ProblemKind(Enum):
     NO_METRICS = auto()
     CONTRADICTION = auto()
     SEARCH_LIMIT = auto()
-    # A flag names a metric that one run lacks, and one that every run has ended without.
+    # --alert or --best names a metric that one run lacks.
     ABSENT_METRIC = auto()
+    ABSENT_BEST_METRIC = auto()
+    # --alert names a metric that every run has ended without.
     UNKNOWN_METRIC = auto()
     UNREACHABLE = auto()
     NO_SCHEDULER = auto()

@@ -125,10 +125,12 @@ def _parts_played(name: str) -> tuple[tuple[str, int], ...]:
     return tuple((role, rank) for role, rank, pattern in _patterns() if pattern.fullmatch(plain))
 
 
-def _plainness(name: str) -> tuple[int, bool, int, bool]:
+def _plainness(name: str) -> tuple[int, bool, bool, int, bool]:
     extra = [word for word in words_of(name) if word not in SIDE_WORDS | {"loss"}]
     ranks = [_WHOLE_LOSS.index(word) + 1 for word in extra if word in _WHOLE_LOSS]
-    return len(extra) - len(ranks), "test" in words_of(name), sum(ranks), name.lower() != "loss"
+    has_two_splits = sum(word in SIDE_WORDS for word in words_of(name)) > 1
+    is_test = "test" in words_of(name)
+    return len(extra) - len(ranks), is_test, has_two_splits, sum(ranks), name.lower() != "loss"
 
 
 @lru_cache(maxsize=256)

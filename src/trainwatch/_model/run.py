@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from trainwatch._model.checkpoint import Checkpoint, Ground
 from trainwatch._model.launch_span import LaunchSpan
 from trainwatch._model.metrics import (
     SYSTEM,
@@ -17,6 +18,8 @@ from trainwatch._model.metrics import (
     is_loss_of_a_set,
     is_one_half,
     is_score,
+    is_test,
+    words_of,
 )
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.roles import Roles, by_interest, quantity, roles_of
@@ -109,32 +112,6 @@ class Alert(NamedTuple):
         return self.severity != "info"
 
 
-class Checkpoint(NamedTuple):
-    path: str
-    step: int
-    epoch: float | None = None
-    exists: bool = False
-    bytes: int | None = None
-    modified: float | None = None
-    complete: bool = True
-    # None where that cannot be told without opening it.
-    resumable: bool | None = False
-    # Left by an earlier job in the same folder: the run's curves say nothing of it.
-    stale: bool = False
-    # How its trainer is told to go on from it, with `{}` for its path.
-    resume_form: str = ""
-    # What its name calls it, if that has no number: `best`, `last` or `final`.
-    label: str = ""
-    # Its name gives no step, so that was worked out.
-    is_estimated: bool = False
-    # Its name counts epochs from 1, whatever the log does.
-    counts_from_one: bool = False
-    # Those of its files that are as large at every save, with their sizes.
-    steady_files: tuple[tuple[str, int], ...] = ()
-    # Why it must stay, whatever its score, from what lies on disk.
-    hold: str = ""
-
-
 class RecordedBest(NamedTuple):
     """What the trainer itself called best, as of step `as_of`."""
 
@@ -158,6 +135,10 @@ class Best(NamedTuple):
     smoothing: int = 1
     # Only the steps that have a checkpoint were compared.
     among_saves: bool = False
+    # The user named its metric.
+    is_asked_for: bool = False
+    # The user or the trainer gave its direction, so that does not rest on the metric's name.
+    is_direction_given: bool = False
 
 
 class Plan(NamedTuple):
@@ -204,6 +185,11 @@ class Gpu(NamedTuple):
     watts: float | None
     pids: frozenset[int] = frozenset()
     history: tuple[int, ...] = ()
+
+
+def _plainest_score(name: str) -> tuple[bool, int]:
+    """`eval_f1` comes before `eval_has_answer_f1`, and both before a recall."""
+    return is_one_half(name), len(words_of(name))
 
 
 class _WithCache:
@@ -273,6 +259,20 @@ class Run(_WithCache):
         return objective_of(self.training, self.roles)
 
     @cached_property
+    def selection_metric(self) -> str | None:
+        """What its checkpoints are chosen by, unless the user or the trainer says otherwise.
+
+        That is its objective, or else a score. Validation data comes before test data.
+        """
+        if self.objective and (
+            self.training is Training.REINFORCEMENT or not is_test(self.objective)
+        ):
+            return self.objective
+        scores = [name for name in self.metric_names if is_score(name) and not is_loss(name)]
+        names = [*filter(None, [self.objective]), *sorted(scores, key=_plainest_score)]
+        return min(names, key=is_test, default=None)
+
+    @cached_property
     def evaluation_losses(self) -> list[str]:
         """One for each evaluation set, the main one first."""
         # Beside a plain `eval_loss`, others are its parts.
@@ -331,6 +331,17 @@ class Run(_WithCache):
         """The series of this name, or the same quantity under this trainer's name for it."""
         return self.get(name) or self.get(self.quantities.get(quantity(name, Roles())))
 
+    def metric_with(self, steps: Sequence[int], rounded: Sequence[float]) -> str | None:
+        """The metric that had these values at these steps, as a file's name would round them."""
+        decimals = max(len(f"{value:f}".rstrip("0").partition(".")[2]) for value in rounded)
+        margin = 0.51 * 10.0**-decimals
+        for name in self.metric_names:
+            logged = map(self.series[name].at, steps)
+            pairs = zip(logged, rounded, strict=True)
+            if all(ours is not None and abs(ours - theirs) <= margin for ours, theirs in pairs):
+                return name
+        return None
+
     @property
     def training_curve(self) -> Series | None:
         """The one that has a point at each of its records."""
@@ -385,14 +396,23 @@ class Run(_WithCache):
         """On disk, complete, and this job's own."""
         return [c for c in self.checkpoints if c.exists and c.complete and not c.stale]
 
+    @property
+    def finished_saves(self) -> list[Checkpoint]:
+        """The saves that this job is known to have finished, even if their weights are gone."""
+        return [c for c in self.checkpoints if c.exists and not c.is_torn and not c.stale]
+
     @cached_property
     def active_alerts(self) -> list[Alert]:
         return [alert for alert in self.alerts if alert.active and not alert.dismissed]
 
     @cached_property
     def worst_alert(self) -> Alert | None:
-        """The gravest active alert."""
-        return max(self.active_alerts, key=lambda a: SEVERITIES.index(a.severity), default=None)
+        """The gravest active alert. Of equals, one that any reading of the curves would have."""
+        return max(
+            self.active_alerts,
+            key=lambda alert: (SEVERITIES.index(alert.severity), alert.of_curves),
+            default=None,
+        )
 
     @property
     def alarming(self) -> bool:
@@ -422,6 +442,9 @@ class Snapshot(NamedTuple):
     # Hosts whose runs are still on their way. None is this one, until its scheduler has answered.
     awaited: tuple[str | None, ...] = ()
     far_gpus: Mapping[str, tuple[Gpu, ...]] = MappingProxyType({})
+    # For each checkpoint's located path: what else needs it, or None if a search found nothing.
+    # A path that is absent has not been searched for.
+    needs: Mapping[str, Ground | None] = MappingProxyType({})
 
     @property
     def is_whole(self) -> bool:

@@ -40,7 +40,7 @@ def training_of(roles: Roles, metrics: tuple[str, ...], settings: tuple[str, ...
 
 
 def objective_of(training: Training, roles: Roles) -> str | None:
-    """What its checkpoints are chosen by, unless the user or the trainer says otherwise."""
+    """The metric by which this kind of training is judged."""
     if training is Training.REINFORCEMENT:
         return roles.eval_reward or roles.reward
     return roles.fitness or roles.eval_loss

@@ -31,6 +31,8 @@ _STREAM_SECONDS = 0.6
 # And less often, down to this pace, where it would take more than this share of a core.
 _SLOWEST_STREAM_SECONDS, _STREAM_SHARE = 1.6, 0.05
 _STUCK_SECONDS = 5.0
+# The search for what needs the checkpoints is repeated this often, or at this share of the time.
+_NEEDS_SECONDS, _NEEDS_SHARE = 3.0, 0.05
 
 
 def stream_pause(cpu_seconds: float) -> float:
@@ -47,7 +49,7 @@ class _StoppedError(BaseException):
 
 
 class Monitor:
-    """Only this thread touches files, so that a hung read freezes nothing else."""
+    """Files are read on its threads alone, so that a hung read freezes nothing else."""
 
     def __init__(self, options: Options, feeds: Sequence[Feed] = ()) -> None:
         self.snapshot = Snapshot(loading=Loading("Looking for runs", None))
@@ -58,7 +60,9 @@ class Monitor:
         self.may_read.set()
         # The keys of the runs that the user is looking at, or waiting for.
         self.on_view: tuple[str, ...] = ()
-        self._options = options
+        self._options, self._feeds = options, feeds
+        # Setting it ends the search for what needs the checkpoints. None if there is no search.
+        self._search_ended: threading.Event | None = None
         self._pipeline = Pipeline(
             options, live=True, progress=lambda path, fraction: self._pause(), feeds=feeds
         )
@@ -82,6 +86,20 @@ class Monitor:
         self._stopped.set()
         self._wake.set()
         self._watcher.stop()
+        self.want_needs(False)
+
+    def want_needs(self, is_wanted: bool) -> None:
+        """While they are wanted, each machine keeps searching for what needs its checkpoints."""
+        if is_wanted == (self._search_ended is not None):
+            return
+        for feed in self._feeds:
+            feed.want_needs(is_wanted)
+        if self._search_ended:
+            self._search_ended.set()
+            self._search_ended = None
+        else:
+            self._search_ended = ended = threading.Event()
+            threading.Thread(target=self._search, args=[ended], name="needs", daemon=True).start()
 
     def stuck_for(self) -> float | None:
         """How long the file system has kept the reader waiting, if that is unusually long."""
@@ -213,6 +231,25 @@ class Monitor:
         self._busy_since = time.monotonic()
         if self._stopped.is_set():
             raise _StoppedError
+
+    def _search(self, ended: threading.Event) -> None:
+        """On a thread of its own, since it may go through a million files."""
+        pause = 0.0
+        try:
+            while not ended.wait(pause):
+                began, snapshot = time.monotonic(), self.snapshot
+                if not snapshot.complete:
+                    pause = _PROGRESS_SECONDS
+                    continue
+                self._pipeline.find_needs(snapshot.runs)
+                self._wake.set()
+                pause = max(_NEEDS_SECONDS, (time.monotonic() - began) / _NEEDS_SHARE)
+        except Exception as error:
+            self.failure = error
+            self.on_change()
+        # What was found would be out of date by the next time that it is wanted.
+        self._pipeline.needs = {}
+        self._wake.set()
 
     def _sample_gpus(self) -> None:
         """On a thread of its own, since a troubled driver can hang too."""

@@ -21,7 +21,8 @@ def of_run(run: Run, options: Options) -> list[Problem]:
         absent.append(("--best", options.best.metric))
     for flag, metric in absent if run.series else ():
         cause = f"{flag} names {metric}, which this run has not logged{'' if run.ended else ' yet'}"
-        found.append(Problem(str(run.path), cause, ProblemKind.ABSENT_METRIC))
+        kind = ProblemKind.ABSENT_BEST_METRIC if flag == "--best" else ProblemKind.ABSENT_METRIC
+        found.append(Problem(str(run.path), cause, kind))
     return found
 
 

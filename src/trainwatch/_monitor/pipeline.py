@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from trainwatch._alerts.engine import Engine
@@ -13,6 +13,7 @@ from trainwatch._alerts.rule import NO_SURROUNDINGS, Surroundings
 from trainwatch._alerts.rules.disk_space import Need, lasting_need, need_of
 from trainwatch._alerts.sweeps import SweepWatch, Trailing
 from trainwatch._formats.source import ReadContext
+from trainwatch._model.checkpoint import Ground
 from trainwatch._model.run import Gpu, Run, Snapshot
 from trainwatch._monitor import notes
 from trainwatch._monitor.free_space import FreeSpace
@@ -72,6 +73,8 @@ class Pipeline:
         self._judges: dict[str, _Judge] = {}
         self._sweeps, self._free_space = SweepWatch(options.best), FreeSpace(clock)
         self._complete = self._awaits_scheduler = False
+        # Of this machine's checkpoints. Any thread may replace it.
+        self.needs: Mapping[str, Ground | None] = {}
 
     def snapshot(self, gpus: tuple[Gpu, ...] = ()) -> Snapshot:
         # Before their runs are taken, or the last of those might be missed.
@@ -105,6 +108,10 @@ class Pipeline:
             free_bytes=free,
             awaited=awaited,
             far_gpus={host: state.gpus for host, state in far.items()},
+            needs={
+                **self.needs,
+                **{p: g for state in far.values() for p, g in state.needs.items()},
+            },
         )
         runs = self._judged(unjudged, claims) if self._options.judges else unjudged.runs
         problems = self.tracker.problems() + [p for feed in self._feeds for p in feed.problems()]
@@ -115,7 +122,7 @@ class Pipeline:
     def version(self) -> object:
         """It differs whenever a snapshot might."""
         far = [(feed.state, feed.failure) for feed in self._feeds]
-        return self.tracker.version, self._awaited(), far
+        return self.tracker.version, self._awaited(), far, self.needs
 
     def _awaited(self) -> tuple[str | None, ...]:
         hosts = [feed.host for feed in self._feeds if not (feed.state.complete or feed.failure)]
@@ -146,7 +153,20 @@ class Pipeline:
         """Takes in every change, however long that takes."""
         self.tracker.poll()
         self.tracker.work(math.inf)
+        if self._options.finds_needs:
+            self.find_needs(self.tracker.runs())
         return self.snapshot()
+
+    def find_needs(self, runs: Sequence[Run]) -> None:
+        """It may take long, and may be called on another thread."""
+        own = [run for run in runs if run.host is None]
+        if any(len(run.checkpoints) > 1 for run in own):
+            from trainwatch._runs.checkpoints.needs import find_needs
+
+            # Without a PATH, each run's own folder stands for it.
+            roots = self._options.paths
+            roots = tuple(str(run.path) for run in own) if self.tracker.shows_all_jobs else roots
+            self.needs = find_needs(own, roots)
 
     def _surroundings(
         self, run: Run, snapshot: Snapshot, claimed: int, trailing: Trailing | None

@@ -52,6 +52,12 @@ class Feed:
         self._retry.set()
         self.logged_in.wait()
 
+    def want_needs(self, is_wanted: bool) -> None:
+        """Has the host search, or stop searching, for what needs its checkpoints."""
+        self._request = self._request | {"finds_needs": is_wanted}
+        # The caller is the screen, and a write to a dead link may block.
+        threading.Thread(target=self._send_wishes, daemon=True).start()
+
     def stop(self) -> None:
         self._is_stopped = True
         self._retry.set()
@@ -139,7 +145,10 @@ class Feed:
                 and time.monotonic() - self._heard >= _SILENT_SECONDS
             ):
                 link.close()
-            self._send({"is": "beat"})
+            self._send_wishes()
+
+    def _send_wishes(self) -> None:
+        self._send({"is": "beat", "finds_needs": self._request["finds_needs"]})
 
     def _send(self, header: dict[str, Any]) -> None:
         with self._writing, contextlib.suppress(OSError, ValueError):  # The reading side notices.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trainwatch._model.checkpoint import Ground
 from trainwatch._model.column import Column
 from trainwatch._model.curves import CLOCK, MAX_METRICS
 from trainwatch._model.problem import Problem
@@ -30,6 +31,7 @@ class FarState(NamedTuple):
     complete: bool = False
     gpus: tuple[Gpu, ...] = ()
     free: Mapping[int | None, int] = MappingProxyType({})
+    needs: Mapping[str, Ground | None] = MappingProxyType({})
 
 
 class _FarRun:
@@ -121,6 +123,9 @@ class Receiver:
         if "free" in header:
             free = checked(header["free"], list[tuple[int | None, float]])
             state = state._replace(free={device: int(count) for device, count in free})
+        if "needs" in header:
+            needs = checked(header["needs"], list[tuple[str, Ground | None]])
+            state = state._replace(needs={self._named(path): need for path, need in needs})
         if "gpus" in header:
             state = state._replace(gpus=checked(header["gpus"], tuple[Gpu, ...]))
         self.state = state._replace(complete=bool(header.get("complete", state.complete)))

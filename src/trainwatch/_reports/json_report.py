@@ -5,24 +5,26 @@ from __future__ import annotations
 import json
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from trainwatch._analysis.contenders import Contender
 from trainwatch._analysis.groups import groups_of
-from trainwatch._analysis.keeping import Fate, fates_of
 from trainwatch._analysis.ranking import ranked, yardstick_for
+from trainwatch._analysis.retention import Decision, decide
 from trainwatch._analysis.timeline import durations_of, timeline_of
 from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model.problem import Problem
 from trainwatch._model.run import SEVERITIES, Alert, Allocation, Best, Run, Snapshot
 from trainwatch._model.samples import SampleTrack
 from trainwatch._model.series import Series
+from trainwatch._reports.retention_text import reason_text
 
 SCHEMA = 1
 _ALERT_FIELDS = ("rule", "severity", "active", "step", "raised_step", "message", "advice", "metric")
 _TRACKER_FIELDS = ("id", "name", "project", "group")
-_CHECKPOINT_FIELDS = ("path", "step", "epoch", "exists", "bytes", "complete", "resumable")
+_CHECKPOINT_FIELDS = ("step", "epoch", "exists", "complete", "resumable")
 _BRIEF_ALERT_FIELDS = ("rule", "severity", "step", "message")
 # With its place in the ranking and in a group, a run stays under a kilobyte.
 _BRIEF_BYTES, _BRIEF_TEXT = 900, 200
@@ -36,12 +38,16 @@ def report(
     snapshot: Snapshot, now: float, group_by: str | None = None, brief: bool = False
 ) -> dict[str, Any]:
     runs, by = snapshot.runs, yardstick_for(snapshot.runs)
-    fates = {} if brief else _by_place(runs)
+    decisions = defaultdict[Run, list[Decision]](list)
+    for decision in () if brief else decide(snapshot):
+        decisions[decision.run].append(decision)
     groups = (one for one in ranked(runs, by, groups_of(runs, group_by)) if one.is_group)
     order = [one.name for one in ranked(runs, by)]
     return {
         "schema": SCHEMA,
-        "runs": [_brief(run, now) if brief else run_fields(run, now, fates) for run in runs],
+        "runs": [
+            _brief(run, now) if brief else _run_fields(run, now, decisions[run]) for run in runs
+        ],
         "ranking": {"metric": by.quantity, "direction": by.direction, "runs": order},
         "groups": list(map(_group, groups)),
         "problems": list(map(_problem, snapshot.problems)),
@@ -101,10 +107,6 @@ def _job(job: Allocation, now: float) -> dict[str, Any]:
     return {**told, "seconds_left": job.seconds_left(now)}
 
 
-def _by_place(runs: Sequence[Run]) -> dict[tuple[str, str], Fate]:
-    return {(fate.run.key, fate.checkpoint.path): fate for fate in fates_of(runs)}
-
-
 def _group(group: Contender) -> dict[str, Any]:
     score, step = (group.best, group.best_step) if group.has_ended else (group.last, group.reach)
     mean, deviation = score or (None, None)
@@ -112,10 +114,7 @@ def _group(group: Contender) -> dict[str, Any]:
     return {"name": group.name, "runs": runs, "step": step, "mean": mean, "std": deviation}
 
 
-def run_fields(
-    run: Run, now: float, fates: Mapping[tuple[str, str], Fate] | None = None
-) -> dict[str, Any]:
-    fates = _by_place([run]) if fates is None else fates
+def _run_fields(run: Run, now: float, decisions: Sequence[Decision]) -> dict[str, Any]:
     _, total, downtime = durations_of(run)
     return {
         **_essentials(run, now),
@@ -127,7 +126,7 @@ def run_fields(
         "metrics": {name: _metric(run.series[name]) for name in run.metric_names},
         "summary": dict(run.summary),
         "config": dict(run.config),
-        "checkpoints": [_checkpoint(fates[run.key, saved.path]) for saved in run.checkpoints],
+        "checkpoints": [entry for decision in decisions for entry in _checkpoint_parts(decision)],
         "samples": [_sample(track) for track in run.samples],
         "tracker": run.tracking
         and {name: getattr(run.tracking, name) or None for name in _TRACKER_FIELDS},
@@ -168,9 +167,22 @@ def _best(best: Best) -> dict[str, Any]:
     }
 
 
-def _checkpoint(fate: Fate) -> dict[str, Any]:
-    own = {name: getattr(fate.checkpoint, name) for name in _CHECKPOINT_FIELDS}
-    return own | {name: getattr(fate, name) for name in ("value", "rank", "keep", "reason")}
+def _checkpoint_parts(decision: Decision) -> Iterator[dict[str, Any]]:
+    """An entry for each of its files or folders."""
+    checkpoint = decision.checkpoint
+    for part in checkpoint.parts:
+        yield {
+            **part._asdict(),
+            **{name: getattr(checkpoint, name) for name in _CHECKPOINT_FIELDS},
+            "integrity": checkpoint.integrity.value if checkpoint.exists else None,
+            "part_of": checkpoint.path,
+            "value": decision.value,
+            "rank": decision.rank,
+            "keep": decision.keep,
+            "reason": reason_text(decision.ground),
+            "reason_code": decision.ground.reason.value,
+            "reason_subject": decision.ground.subject or None,
+        }
 
 
 def _sample(track: SampleTrack) -> dict[str, Any]:

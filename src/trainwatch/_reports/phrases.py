@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Sequence
 
-from trainwatch._analysis.keeping import Fate, total_bytes
 from trainwatch._analysis.timeline import durations_of
 from trainwatch._model import metrics
 from trainwatch._model.metrics import Direction
 from trainwatch._model.run import Alert, Run, Severity, Status
 from trainwatch._monitor.events import Event
-from trainwatch._text.formatting import duration, listing, number, plural, size
+from trainwatch._text.formatting import duration, number
 
 # An age that flickers between 0 and 1 costs a redraw, and tells nothing.
 FRESH_SECONDS = 2
@@ -119,16 +117,6 @@ def job_text(run: Run, now: float) -> str:
 
 def ranking_text(metric: str, direction: Direction) -> str:
     return f" · by {metric}, {'lower' if direction == 'min' else 'higher'} is better"
-
-
-def disk_text(fates: Sequence[Fate], free_bytes: Collection[int]) -> str:
-    on_disk = {fate.place: fate.keep for fate in fates if fate.checkpoint.exists}
-    taken = f"{plural(len(on_disk), 'checkpoint')} take{'s' * (len(on_disk) == 1)}"
-    taken += f" {size(total_bytes(fates))}"
-    free = f", and {listing([size(count) for count in free_bytes])} is free" * bool(free_bytes)
-    spare = len(on_disk) - sum(on_disk.values())
-    going = f"{spare:,} of them, {size(total_bytes(fates, only_spare=True))}," if spare else "None"
-    return f"{taken}{free}. {going} can go."
 
 
 def alert_text(alert: Alert) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from trainwatch._alerts.rules import behind
-from trainwatch._analysis import advisor, compare, keeping
+from trainwatch._analysis import advisor, compare, retention
 from trainwatch._analysis.contenders import Contender
 from trainwatch._analysis.groups import groups_of
 from trainwatch._analysis.ranking import ranked, yardstick_for
@@ -14,6 +14,7 @@ from trainwatch._model.metrics import SYSTEM
 from trainwatch._model.run import Run, Snapshot
 from trainwatch._reports import phrases
 from trainwatch._reports.leaderboard import Board, lead_text
+from trainwatch._reports.retention_text import disk_text
 from trainwatch._reports.timeline_table import has_history, timeline_lines
 from trainwatch._text.formatting import number, plural
 from trainwatch._text.spans import flow, plain, table, wrap
@@ -29,11 +30,10 @@ def summary(
 ) -> Iterator[str]:
     runs, width = snapshot.runs, min(max(width, 40), 140)
     yield from _one(runs[0], now, width) if len(runs) == 1 else _several(runs, now, width, group_by)
-    if keeping.total_bytes(fates := keeping.fates_of(runs), only_spare=True):
-        yield from _wrapped(
-            f"{phrases.disk_text(fates, snapshot.free_bytes.values())} --print spare lists them.",
-            width,
-        )
+    decisions = retention.decide(snapshot)
+    if any(decision.is_spare for decision in decisions):
+        text = disk_text(decisions, snapshot.free_bytes.values())
+        yield from _wrapped(f"{text} --print spare lists them.", width)
     for run in runs:
         for problem in run.problems:
             yield f"problem: {problem}"

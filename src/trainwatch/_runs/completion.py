@@ -23,7 +23,7 @@ def is_cut_short(run: Run, logs: Sequence[Log]) -> bool:
         any(log.ending.on_request or log.ending.interrupted for log in logs) and done < _NEARLY_ALL
     )
     # Where no request is on record, a save out of turn tells of one.
-    last_saves = [c for c in run.usable_checkpoints if c.step == run.step]
+    last_saves = [c for c in run.finished_saves if c.step == run.step]
     if not (
         was_asked
         or (interval and done < _OUT_OF_EPOCHS and any(c.step % interval for c in last_saves))
@@ -36,7 +36,7 @@ def is_cut_short(run: Run, logs: Sequence[Log]) -> bool:
 def seems_complete(run: Run) -> bool:
     if run.step is None or run.max_steps:
         return False
-    if any(c.label == "final" and c.step >= run.step for c in run.usable_checkpoints):
+    if any(c.label == "final" and c.step >= run.step for c in run.finished_saves):
         return True
     if total := _setting(run, _TOTAL_STEPS):
         return _NEARLY_ALL * total <= run.step + 1 <= total + 1
@@ -50,8 +50,8 @@ def would_show_end(run: Run, logs: Sequence[Log]) -> bool:
         return (run.step or 0) + run.stride < run.max_steps
     planned = _setting(run, _TOTAL_EPOCHS) if run.epoch is not None else None
     # Early stopping, like any other clean end, leaves a save of the last step.
-    saved_last = [c.step for c in run.usable_checkpoints if c.label == "last"]
-    is_saved = any(c.step >= (run.step or 0) for c in run.usable_checkpoints)
+    saved_last = [c.step for c in run.finished_saves if c.label == "last"]
+    is_saved = any(c.step >= (run.step or 0) for c in run.finished_saves)
     return not is_saved and bool(planned or saved_last or _setting(run, _TOTAL_STEPS))
 
 

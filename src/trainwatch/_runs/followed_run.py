@@ -9,11 +9,11 @@ from itertools import chain
 from typing import NamedTuple
 
 from trainwatch._discovery.path_rules import is_within
-from trainwatch._formats.saves import entries_of
+from trainwatch._formats.io.folders import entries_of
 from trainwatch._formats.source import ReadContext
 from trainwatch._model.log import Log, Process
 from trainwatch._model.run import Run, Timing
-from trainwatch._runs.checkpoints import CheckpointIndex
+from trainwatch._runs.checkpoints.index import CheckpointIndex
 from trainwatch._runs.liveness import Liveness
 from trainwatch._runs.run_builder import RunBuilder
 from trainwatch._runs.samples import SampleFolders
@@ -47,13 +47,15 @@ class FollowedRun:
         self._process: Process | None = None
         self._ranks: dict[int, frozenset[int]] = {}
 
-    def update(self, logs: Sequence[Log], path: str, disk_changed: bool) -> None:
-        """Its status is for `judge` to set."""
+    def update(
+        self, logs: Sequence[Log], path: str, disk_changed: bool, other_logs: frozenset[str]
+    ) -> None:
+        """`other_logs` names the logs of its folder's other runs. `judge` sets its status."""
         self._look_at_disk(logs, disk_changed)
         run, parts = self._builder.build(logs, path, self._settings.values)
         run = dataclasses.replace(
             run,
-            checkpoints=self._checkpoints.of(run, logs),
+            checkpoints=self._checkpoints.of(run, logs, other_logs),
             samples=self._samples.tracks(run, max(log.written for log in logs)),
             device=self._device,
             problems=(*run.problems, *self._settings.problems),

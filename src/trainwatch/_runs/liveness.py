@@ -33,7 +33,7 @@ class Liveness:
         rate, patience = rhythm.steps_per_second, rhythm.patience(saves_only)
         if patience:
             patience = max(patience, 3 * _evaluation_seconds(run))
-        saved = (c.step for c in run.checkpoints if c.complete and not c.stale)
+        saved = (c.step for c in run.checkpoints if not (c.is_torn or c.stale))
         if saves_only and max(saved, default=0) > (run.step or 0):
             patience = None  # the user named an earlier checkpoint, of a run that went on
         told = (p.log.progress.remaining_seconds for p in newest_first(leading_parts(current)))

@@ -82,4 +82,4 @@ class Patrol:
 
 def _unfinished_saves(folders: Iterable[RunFolder]) -> list[str]:
     saves = (saved for folder in folders for run in folder.runs for saved in run.checkpoints)
-    return [saved.path for saved in saves if not saved.complete]
+    return [saved.path for saved in saves if saved.is_torn]

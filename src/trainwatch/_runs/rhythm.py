@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainwatch._model.run import Checkpoint
+from trainwatch._model.checkpoint import Checkpoint
 from trainwatch._model.series import Series
 
 LEAST_PATIENCE = 300.0
@@ -48,7 +48,7 @@ def rhythm_of(clock: Series | None, launch_step: int) -> Rhythm:
 
 
 def clock_of_saves(checkpoints: Sequence[Checkpoint]) -> Series | None:
-    saves = {c.step: c.modified for c in checkpoints if c.modified and c.complete and not c.stale}
+    saves = {c.step: c.modified for c in checkpoints if c.modified and not (c.is_torn or c.stale)}
     return clock_of(sorted(saves.items()), _COPIED_WITHIN)
 
 

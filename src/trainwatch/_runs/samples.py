@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from trainwatch._discovery.stamps import Stamp, stamp_of
+from trainwatch._formats.io.folders import entries_of
 from trainwatch._formats.samples import files
 from trainwatch._formats.samples.files import SampleFile
-from trainwatch._formats.saves import entries_of
 from trainwatch._model.run import Run
 from trainwatch._model.samples import Place, SampleKind, SampleTrack, in_order, track_of
 from trainwatch._runs.launches import TOGETHER_SECONDS, Part

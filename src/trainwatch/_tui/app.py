@@ -264,6 +264,7 @@ class TrainwatchApp(App[None], inherit_bindings=False):
             canvas.repaint()
         self._announcer.entitle(self.session)
         self._monitor.on_view = self.session.keys_on_view
+        self._monitor.want_needs(self.session.view == "Disk")
         if not self._monitor.may_read.is_set():
             self.call_after_refresh(self._monitor.may_read.set)
         self._tick_later()

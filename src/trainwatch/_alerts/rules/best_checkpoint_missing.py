@@ -8,6 +8,7 @@ import numpy as np
 
 from trainwatch._alerts.rule import Finding, Rule, RuleContext
 from trainwatch._analysis import advisor
+from trainwatch._model.checkpoint import Integrity
 from trainwatch._model.run import Best, Run, Severity
 from trainwatch._model.series import median
 
@@ -26,9 +27,12 @@ def _is_within_noise(run: Run, best: Best, value: float) -> bool:
 
 def check(context: RuleContext) -> Iterator[Finding]:
     run, best = context.run, context.run.best
-    if best is None or (best.checkpoint and best.checkpoint.exists):
+    if best is None:
         return
-    later = [c.step for c in run.checkpoints if c.exists and not c.stale and c.step > best.step]
+    saved = best.checkpoint
+    if saved and saved.exists and saved.integrity is not Integrity.HOLLOW:
+        return
+    later = [c.step for c in run.usable_checkpoints if c.step > best.step]
     # Where only the latest weights are kept, the best never had a file to lose.
     if not later or all(checkpoint.label for checkpoint in run.checkpoints):
         return
@@ -40,7 +44,7 @@ def check(context: RuleContext) -> Iterator[Finding]:
         message += f" The best on disk is {advisor.name_of(kept)}."
     advice = "Save at each evaluation, and spare the best: in Trainer, load_best_model_at_end."
     # Only one that the trainer meant to keep is a loss to wake someone for.
-    severity: Severity = "warning" if best.checkpoint else "info"
+    severity: Severity = "warning" if saved and not saved.exists else "info"
     yield Finding(severity, True, best.step, later[0], message, advice, best.metric, str(best.step))
 
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from trainwatch._alerts.rule import Finding, Rule, RuleContext, Surroundings
-from trainwatch._model.run import Checkpoint, Run
+from trainwatch._model.checkpoint import Checkpoint
+from trainwatch._model.run import Run
 from trainwatch._text.formatting import size
 
 
@@ -46,7 +47,7 @@ def need_of(run: Run) -> Need | None:
     if limit := run.plan.most_saves:
         # The oldest is deleted only after the new one has been written.
         count = min(count, max(limit - len(saved), 0) + 1)
-    begun = sum(c.bytes or 0 for c in run.checkpoints if not c.complete and c.step > saved[-1].step)
+    begun = sum(c.bytes or 0 for c in run.checkpoints if c.is_torn and c.step > saved[-1].step)
     return Need(count, saved[-1].bytes or 0, begun)
 
 

@@ -14,7 +14,7 @@ from trainwatch._formats.huggingface.traits import NAME
 from trainwatch._formats.io.content import open_content
 from trainwatch._formats.io.failures import GONE, READ_ERRORS, FailedReads, Grace
 from trainwatch._formats.io.file_source import sourced
-from trainwatch._formats.saves import entries_of
+from trainwatch._formats.io.folders import entries_of
 from trainwatch._formats.source import Claim, ReadContext, SourceOfFiles
 from trainwatch._model.log import Log, Provenance
 from trainwatch._model.problem import Problem

@@ -12,10 +12,11 @@ from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.record_list import incomplete
 from trainwatch._formats.tables.values import number, whole_number
 from trainwatch._formats.tables.writer import ParseHints, TableWriter
+from trainwatch._model.checkpoint import Checkpoint
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Log
-from trainwatch._model.run import Checkpoint, RecordedBest
+from trainwatch._model.run import RecordedBest
 from trainwatch._model.traits import Traits
 
 _TRAITS = Traits(only_at_saves=True, scores_saves=True)

@@ -76,6 +76,9 @@ class JsonLinesReader(ObjectLineReader):
         if any(map(contains, records, repeat(recap_key))):
             self._best = best_in_recap(next(r for r in reversed(records) if recap_key in r))
             records = [record for record in records if recap_key not in record]
+        envelope = self.dialects.envelope
+        if any(map(contains, records, repeat(envelope))):
+            records = [_opened(record, envelope) for record in records]
         self._splitter.add(tabulate(records))
 
     def result(self, rest: bytes) -> Sequence[Log]:
@@ -84,6 +87,12 @@ class JsonLinesReader(ObjectLineReader):
         logs = self._splitter.logs()
         samples = self._texts.index.tracks() if len(logs) == 1 else ()
         return [dataclasses.replace(n, recorded_best=self._best, samples=samples) for n in logs]
+
+
+def _opened(record: dict[str, Any], envelope: str) -> dict[str, Any]:
+    if record.keys() == {"step", envelope} and isinstance(record[envelope], dict):
+        return {**record[envelope], "step": record["step"]}
+    return record
 
 
 def _may_be_first_of_many(sample: Sample) -> bool:

@@ -10,3 +10,5 @@ TABLES = (
     TableDialect("Ultralytics", ("epoch", "lr/pg0"), rename={"time": "elapsed"}),
     TableDialect("timm", ("epoch", "train_loss", "eval_top1")),
 )
+# Its file logger writes `{"step": 1, "data": {...}}`.
+VERL_ENVELOPE = "data"

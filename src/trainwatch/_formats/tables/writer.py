@@ -137,7 +137,7 @@ class TableWriter:
         draft = self.draft
         if (total := _last(table, TOTAL_KEYS)) and 0 < total < 2**53:
             # An evaluation after training counts its own batches up to another total.
-            if losses or not draft.points.names:
+            if losses or not draft.progress.max_steps:
                 totals = table.dense(TOTAL_KEYS)[table.has(*losses)]
                 total = totals[-1] if len(totals) and 0 < totals[-1] < 2**53 else total
                 draft.declare_total(int(total))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from trainwatch._discovery import path_rules
 from trainwatch._formats.dialects import EventDialect
-from trainwatch._formats.saves import entries_of
+from trainwatch._formats.io.folders import entries_of
 from trainwatch._model.metrics import SIDE_WORDS
 from trainwatch._model.traits import Precedence, Traits
 

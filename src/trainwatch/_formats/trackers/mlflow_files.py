@@ -16,8 +16,8 @@ from trainwatch._formats.io.appending import LineReader
 from trainwatch._formats.io.content import decode, open_content
 from trainwatch._formats.io.failures import GONE, READ_ERRORS, FailedReads
 from trainwatch._formats.io.file_source import sourced
+from trainwatch._formats.io.folders import entries_of
 from trainwatch._formats.io.reader import IncompleteError, RereadError, Sample
-from trainwatch._formats.saves import entries_of
 from trainwatch._formats.settings import MAX_SIZE, YAML_FILES
 from trainwatch._formats.source import (
     MOST_NEARBY,

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trainwatch._formats.io import jsontext
+from trainwatch._formats.io.folders import entries_of
 from trainwatch._formats.samples.items import CHANGED
-from trainwatch._formats.saves import entries_of
 from trainwatch._formats.settings import flatten
 from trainwatch._formats.source import MOST_NEARBY, StoreKind, Whereabouts
 from trainwatch._formats.trackers import media

@@ -13,8 +13,8 @@ from trainwatch._discovery.path_rules import Store
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io.failures import GONE, READ_ERRORS, FailedReads
 from trainwatch._formats.io.file_source import sourced
+from trainwatch._formats.io.folders import entries_of
 from trainwatch._formats.io.reader import IncompleteError
-from trainwatch._formats.saves import entries_of
 from trainwatch._formats.source import (
     MOST_NEARBY,
     Claim,

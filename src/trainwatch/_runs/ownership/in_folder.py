@@ -12,6 +12,7 @@ from trainwatch._model.log import Log
 from trainwatch._model.series import Series, median
 from trainwatch._runs.launches import TOGETHER_SECONDS
 from trainwatch._runs.ownership.agreement import agreement, mostly, retells
+from trainwatch._runs.ownership.validation_logs import is_validation_log, joined
 
 # A bare traceback is the job's own only in a file that is called like its output.
 _JOB_OUTPUT = re.compile(
@@ -44,6 +45,8 @@ def split_into_runs(logs: Sequence[Log]) -> list[list[Log]]:
         newest_first.sort(key=lambda run: not any(same_stem(log, member) for member in run))
         if run := next((run for run in newest_first if _belongs(log, run)), None):
             run.append(log)
+        elif is_validation_log(log) and (found := joined(log, runs)):
+            found[0].append(found[1])
         elif log.series or not log.traits.is_console or _stands_alone(log, bool(runs)):
             runs.append([log])
     return runs
@@ -63,9 +66,10 @@ def _is_also_tracked(run: list[Log], launches: list[Log]) -> bool:
 
 
 def _turn_of(log: Log) -> tuple[object, ...]:
-    """Consoles come in the order of their launches."""
+    """Validation comes after training, and consoles in the order of their launches."""
     is_console = log.traits.is_console
-    return not log.series, is_console, log.positional, log.written if is_console else 0.0
+    written = log.written if is_console else 0.0
+    return not log.series, is_validation_log(log), is_console, log.positional, written
 
 
 def same_stem(first: Log, second: Log) -> bool:

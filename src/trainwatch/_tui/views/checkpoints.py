@@ -5,7 +5,8 @@ from __future__ import annotations
 from trainwatch._analysis import advisor
 from trainwatch._analysis.advisor import Advice, Row
 from trainwatch._analysis.best import Criterion
-from trainwatch._model.run import Checkpoint, Run
+from trainwatch._model.checkpoint import Checkpoint
+from trainwatch._model.run import Run
 from trainwatch._reports.phrases import ranking_text
 from trainwatch._text.formatting import number, percent, plural, size
 from trainwatch._text.spans import Heading, Line, Span, box, shorten, table, wrap

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from trainwatch._analysis import advisor
-from trainwatch._analysis.keeping import Fate, fates_of
+from trainwatch._analysis.retention import Decision, decide
 from trainwatch._model.run import Run
-from trainwatch._reports.phrases import disk_text
+from trainwatch._reports.retention_text import disk_text, explanation, reason_text
 from trainwatch._text.formatting import number, plural, size
 from trainwatch._text.spans import Heading, Line, Span, table, wrap
 from trainwatch._tui.session import Session
@@ -20,6 +20,8 @@ _HEADINGS = (
     Heading("why", elastic=True),
 )
 _HOW = "trainwatch deletes nothing; `trainwatch PATH --print spare` lists them."
+# The table keeps its height as the cursor moves.
+_EXPLANATION_LINES = 2
 
 
 class DiskView(ListView):
@@ -27,38 +29,55 @@ class DiskView(ListView):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._held: tuple[object, list[Fate], list[Line]] = (None, [], [])
+        self._drawn_for: object = None
+        self._decisions: list[Decision] = []
+        self._table: list[Line] = []
 
     def draw(self, width: int, height: int) -> list[Line]:
-        session = self.session
-        if self._held[0] != (state := (session.runs, width)):
+        session, snapshot = self.session, self.session.snapshot
+        state = (session.runs, snapshot.runs, snapshot.needs, snapshot.problems, snapshot.complete)
+        if self._drawn_for != (state, width):
             shown = {run.key for run in session.runs}
-            everyones = fates_of(session.snapshot.runs)
-            fates = [fate for fate in everyones if fate.checkpoint.exists and fate.run.key in shown]
-            self._held = state, fates, table(_HEADINGS, list(map(self._cells, fates)), width - 3)
-        _, fates, lines = self._held
-        text = disk_text(fates, session.snapshot.free_bytes.values()) + f" {_HOW}" * any(
-            not f.keep for f in fates
-        )
-        notes = wrap(text, width - 1, "", (" ", ""))[: max(height - 5, 0)]
+            decisions = (one for one in decide(snapshot) if one.run.key in shown)
+            self._decisions = [one for one in decisions if one.checkpoint.exists]
+            self._table = table(_HEADINGS, list(map(self._cells, self._decisions)), width - 3)
+            self._drawn_for = state, width
+        text = disk_text(self._decisions, snapshot.free_bytes.values())
+        if any(decision.is_spare for decision in self._decisions):
+            text += f" {_HOW}"
+        notes = wrap(text, width - 1, "", (" ", ""))
+        room = max(height - 5, 0)
+        taken = min(len(notes) + _EXPLANATION_LINES, room)
         title = [(f"The checkpoints of {plural(len(session.runs), 'run')}", "bold")]
-        return self.listing(lines, title, width, min(height - len(notes), len(lines) + 2)) + notes
+        lines = self.listing(self._table, title, width, min(height - taken, len(self._table) + 2))
+        if selected := self._selected():
+            notes += wrap(self._about(selected), width - 1, "dim", (" ", ""))
+        return lines + notes[: height - len(lines)]
 
     def to_copy(self, run: Run) -> str:
-        fates = self._held[1][self.index : self.index + 1]
-        return fates[0].checkpoint.path if fates else str(run.path)
+        selected = self._selected()
+        return selected.checkpoint.path if selected else str(run.path)
 
     def do_disk(self) -> None:
         self.session.view = "Checkpoints"
 
     do_back = do_disk
 
-    def _cells(self, fate: Fate) -> list[Span]:
+    def _selected(self) -> Decision | None:
+        return self._decisions[self.index] if self.index < len(self._decisions) else None
+
+    def _about(self, decision: Decision) -> str:
+        """Why it stays, if the table's few words leave that open, and the names of its files."""
+        names = [path.rpartition("/")[2] for path in decision.checkpoint.paths]
+        why = explanation(decision.ground) or f"{reason_text(decision.ground)}."
+        return f"{', '.join(names)}: {why}"
+
+    def _cells(self, decision: Decision) -> list[Span]:
         return [
-            (self.session.short_name(fate.run), ""),
-            (advisor.name_of(fate.checkpoint), ""),
-            ("" if fate.value is None else number(fate.value), ""),
-            (size(fate.checkpoint.bytes), ""),
-            ("keep", "good") if fate.keep else ("spare", "warning"),
-            (fate.reason, "" if fate.keep else "dim"),
+            (self.session.short_name(decision.run), ""),
+            (advisor.name_of(decision.checkpoint), ""),
+            ("" if decision.value is None else number(decision.value), ""),
+            (size(decision.checkpoint.bytes), ""),
+            ("keep", "good") if decision.keep else ("spare", "warning"),
+            (reason_text(decision.ground), "" if decision.keep else "dim"),
         ]

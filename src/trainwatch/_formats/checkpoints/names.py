@@ -1,0 +1,140 @@
+"""What a checkpoint's name says.
+
+`encoder_lr1e-4_epoch3_val_loss=0.52.pt` has the epoch 3 and a score. Its *template* is the name
+without those, which the encoders of all epochs share. Its *series* also lacks the word `encoder`,
+so the decoders share that too.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from trainwatch._formats.checkpoints import words
+from trainwatch._formats.checkpoints.words import words_in
+from trainwatch._model import metrics
+
+WEIGHTS_SUFFIX = r"pth\.tar|pt|pth|ckpt|safetensors|h5|hdf5|keras|pdparams|pdopt|msgpack|bin"
+_SUFFIX = re.compile(rf"(\.weights)?\.({WEIGHTS_SUFFIX}|pkl)$")
+# Not a fraction, and not a count of thousands such as `10k`.
+_WHOLE = r"(\d{1,15})(?!\d|\.\d|[km](?![a-z]))"
+_STEP = re.compile(rf"(?i)(?:step|iter(?:ation)?|update)s?[-_=]?{_WHOLE}")
+# The likeliest first. A lone `e` also stands in `1e-4`, in hashes and in the names of models.
+_EPOCHS = (
+    re.compile(rf"(?i)epochs?[-_=]?{_WHOLE}"),
+    re.compile(rf"(?i)(?<![a-z])ep[-_=]?{_WHOLE}"),
+    re.compile(rf"(?i)(?<![a-z\d])e[_=]?{_WHOLE}(?![a-z])"),
+)
+# As kohya numbers its epochs.
+_PADDED_EPOCH = re.compile(r"-(\d{6})(?:\.safetensors|-state)$")
+_NUMBER = re.compile(r"(?:^|([A-Za-z]+)[-_.=]?)(\d{1,15})(?=[-_]|\.\D|$)")
+_SCORE = re.compile(
+    r"(?i)((?:[a-z][a-z\d]*_)?[a-z]+\d?[-_=]|[a-z]+|[-_])(-?\d+\.\d+)(?![\d.]|e-?\d)"
+)
+# A word with a number of its own before the count, as in `batch32_epoch3`, is a setting.
+_SETTING = re.compile(r"(?i)[a-z]+(?:[-_]?(?:size|dim)[-_]?|=)?\d+(?=\D+\d)")
+_LABEL = re.compile(r"(?i)(?<![a-z])(best|last|latest|final)(?![a-z])")
+_WORD_AND_NUMBER = re.compile(r"([A-Z]+(?![a-z])|[A-Z]?[a-z]+)([-_.]?\d+)?|\d+")
+_PART_WORDS = words.MODEL | {*words.NETWORKS} | words.OPTIMIZER | words.TRAINER_STATE
+_SHARD_COUNT = re.compile(r"\d+-of-\d+")
+
+
+class CheckpointName(NamedTuple):
+    template: str
+    series: str
+    step: int | None = None
+    epoch: int | None = None
+    # A number that does not say what it counts.
+    number: int | None = None
+    label: str = ""
+    scores: tuple[tuple[str, float], ...] = ()
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        """Its numbers, in a form that sorts a series. The parts of one checkpoint share it."""
+        return tuple(n for n in (self.epoch, self.step, self.number) if n is not None)
+
+    @property
+    def counts_epochs(self) -> bool:
+        return self.epoch is not None
+
+
+@lru_cache(maxsize=16384)
+def parse_name(name: str) -> CheckpointName | None:
+    """None if it has neither a count nor a label, or if it names data."""
+    stem = _SUFFIX.sub("", name)
+    suffix, own_words = name[len(stem) :], words_in(stem)
+    if _is_data(stem, suffix):
+        return None
+    stem, scores = _without_scores(stem)
+    stem, step = _take(_STEP, stem)
+    epoch = number = None
+    for pattern in _EPOCHS if step is None else _EPOCHS[:2]:
+        if epoch is None:
+            stem, epoch = _take(pattern, stem)
+    if step is None and epoch is None:
+        if padded := _PADDED_EPOCH.search(name):
+            stem, epoch = stem.replace(padded[1], "#"), int(padded[1])
+        elif {"rng", "random"}.isdisjoint(own_words):  # Their numbers count ranks.
+            stem, number = _take_bare_number(stem)
+    label = found[1].lower().replace("latest", "last") if (found := _LABEL.search(stem)) else ""
+    if step is None and epoch is None and number is None and not label:
+        return None
+    series = _without_part_words(stem, own_words)
+    return CheckpointName(stem + suffix, series, step, epoch, number, label, scores)
+
+
+def _is_data(stem: str, suffix: str) -> bool:
+    if suffix == ".pkl":  # Anything may be pickled.
+        return (words.OPTIMIZER | words.TRAINER_STATE).isdisjoint(words_in(stem))
+    return words.names_data(_SETTING.sub("", stem))
+
+
+def _without_scores(stem: str) -> tuple[str, tuple[tuple[str, float], ...]]:
+    """Takes out the values of metrics. A setting's value, as in `lr0.01`, stays."""
+    scores = []
+
+    def take(found: re.Match[str]) -> str:
+        metric = re.sub(r"^[a-z]*\d+_", "", found[1]).strip("-_=")
+        is_unnamed = not metric and stem[: found.start()][-1:].isdigit()
+        if not (is_unnamed or metrics.direction(metric) or metrics.is_evaluation(metric)):
+            return found[0]
+        scores.append((metric, float(found[2])))
+        return f"{found[1]}#"
+
+    return _SCORE.sub(take, stem), tuple(scores)
+
+
+def _take(pattern: re.Pattern[str], stem: str) -> tuple[str, int | None]:
+    """Of several, the last counts: settings are named before it."""
+    matches = list(pattern.finditer(stem))
+    if not matches:
+        return stem, None
+    start, end = matches[-1].span(1)
+    return f"{stem[:start]}#{stem[end:]}", int(stem[start:end])
+
+
+def _take_bare_number(stem: str) -> tuple[str, int | None]:
+    """It must begin the name or follow a word such as `model`, so `resnet50` has none."""
+    for found in reversed(list(_NUMBER.finditer(stem))):
+        before = words_in(found[1] or "")
+        is_shard = _SHARD_COUNT.match(stem, found.start(2))
+        if not is_shard and (not before or before[-1] in _PART_WORDS):
+            return f"{stem[: found.start(2)]}#{stem[found.end(2) :]}", int(found[2])
+    return stem, None
+
+
+def _without_part_words(stem: str, own_words: tuple[str, ...]) -> str:
+    kept = []
+    # CycleGAN has the networks G_A, G_B, D_A and D_B.
+    of_a_pair = {"a", "b"} if {"g", "d"}.intersection(own_words) else set()
+    for found in _WORD_AND_NUMBER.finditer(_SHARD_COUNT.sub("", stem)):
+        word, digits = (found[1] or "").lower(), (found[2] or "").lstrip("-_.")
+        if not found[1]:
+            kept.append(found[0])
+        elif word in _PART_WORDS or word in words.COUNTER or word in of_a_pair:
+            kept.append(digits)
+        elif word not in words.SHARD:
+            kept.append(word + digits)
+    return "_".join(filter(None, kept))

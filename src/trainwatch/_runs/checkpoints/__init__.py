@@ -1,0 +1,1 @@
+"""A run's checkpoints: which files belong together, whether they are whole, and their steps."""

@@ -1,0 +1,271 @@
+"""Whether each checkpoint of a series is whole, and whether it holds a file of someone else's.
+
+The evidence is its writer's mark, the names and indexes of its shards, and the size of each of its
+files beside the same file in its siblings. Of files of 400, 400, 400 and 4 MB, the first three
+vouch for each other and the last is torn.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from trainwatch._formats.checkpoints import contents, words
+from trainwatch._formats.checkpoints.contents import Role
+from trainwatch._formats.checkpoints.save import Save
+from trainwatch._formats.checkpoints.words import words_in
+from trainwatch._model.checkpoint import Integrity
+
+# A pickle's size wavers a little between saves: by this share at most.
+_MOST_WAVERING = 0.05
+# Once siblings have shown how far it wavers, a file may fall short by only so many times that,
+# or by this share, or by so many bytes.
+_WAVERINGS, _LEAST_SHARE, _LEAST_BYTES = 4, 0.001, 1024
+# A job does not outlive this many failed saves, so they show a model that has become smaller.
+_SAVES_OF_A_NEW_SIZE = 3
+# Weights alone are at least this share of a save with an optimizer and gradients.
+_LEAST_SHARE_OF_WEIGHTS = 0.05
+# A file that is this much newer than its checkpoint was put there afterwards.
+_ADDED_AFTER_SECONDS = 1800.0
+
+
+class Condition(NamedTuple):
+    integrity: Integrity
+    resumable: bool | None
+    # A file in it that its trainer is not known to have written.
+    stranger: str = ""
+
+
+class _File(NamedTuple):
+    name: str
+    role: Role
+    size: int
+
+
+# A checkpoint's files, each under a name that is the same in all its siblings.
+_Inventory = Mapping[str, _File]
+
+
+def conditions_of(checkpoints: Sequence[Sequence[Save]]) -> list[Condition]:
+    """Judges a series, given the parts of each of its checkpoints in order."""
+    inventories = list(map(_inventory, checkpoints))
+    shares, vouched = _compare_sizes(inventories)
+    presence = Counter(key for inventory in inventories for key in inventory)
+    # Several saves, and never a mark: this trainer is not the one that would have written it.
+    is_unknown_writer = len(checkpoints) > 1 and all(
+        parts[0].testimony.is_finished is False and parts[0].testimony.modified is None
+        for parts in checkpoints
+    )
+    conditions, expected = [], dict[str, _File]()
+    for index, (parts, inventory) in enumerate(zip(checkpoints, inventories, strict=True)):
+        mark = None if is_unknown_writer else parts[0].testimony.is_finished
+        integrity = _by_own_files(parts, inventory, mark)
+        resumable = _may_resume(inventory)
+        if integrity is Integrity.HOLLOW and not mark and index == len(checkpoints) - 1:
+            integrity = Integrity.TORN  # Its weights may be yet to come.
+        elif integrity in (Integrity.WHOLE, Integrity.UNCHECKED):
+            # One sibling's extra file does not outweigh the writer's mark.
+            usual = {k: file for k, file in expected.items() if not mark or presence[k] > 1}
+            if mark and _is_weights_only_export(inventory, shares[index]):
+                integrity, resumable = Integrity.UNCHECKED, False
+            elif shares[index] or _lacks_weights(inventory, usual):
+                integrity = Integrity.TORN
+            elif is_unknown_writer:
+                integrity = Integrity.UNKNOWN
+            elif vouched[index]:
+                integrity = Integrity.WHOLE
+        if integrity in (Integrity.WHOLE, Integrity.UNCHECKED):
+            expected = {k: f for k, f in inventory.items() if 2 * presence[k] >= len(checkpoints)}
+        else:
+            resumable = None if integrity is Integrity.UNKNOWN else False
+        conditions.append(Condition(integrity, resumable))
+    return _with_strangers(checkpoints, inventories, conditions)
+
+
+def condition_alone(parts: Sequence[Save], others: Sequence[Save]) -> Condition:
+    """Judges one that is in no series, such as `last.pt`, beside saves with like names."""
+    [condition], own = conditions_of([parts]), parts[0]
+    if own.is_folder or condition.integrity is not Integrity.UNCHECKED:
+        return condition
+    kind = _kind_of_file(own.name.template)
+    sizes = [s.bytes for s in others if s is not own and _kind_of_file(s.name.template) == kind]
+    has_twin, largest = any(_are_alike(own.bytes, size) for size in sizes), max(sizes, default=0)
+    if own.bytes >= (1 - _MOST_WAVERING) * largest:
+        return condition._replace(integrity=Integrity.WHOLE) if has_twin else condition
+    # The best and the final model are often saved without their optimizer.
+    may_be_weights = has_twin or own.name.label in ("best", "final")
+    if may_be_weights and own.bytes >= _LEAST_SHARE_OF_WEIGHTS * largest:
+        return Condition(Integrity.UNCHECKED, False)
+    return Condition(Integrity.TORN, False)
+
+
+@lru_cache(maxsize=4096)
+def _kind_of_file(template: str) -> frozenset[str]:
+    return frozenset(words_in(template)) - words.MODEL - words.COUNTER - words.LABEL
+
+
+def _inventory(parts: Sequence[Save]) -> _Inventory:
+    found = {}
+    for part in parts:
+        for file in part.files:
+            key = part.name.template
+            if part.is_folder:
+                key = f"{key}/{_without_step(file.name)}"
+            found[key] = _File(file.name, part.role_of(file), file.size)
+    return found
+
+
+@lru_cache(maxsize=16384)
+def _without_step(name: str) -> str:
+    """DeepSpeed names a folder inside each checkpoint after its step."""
+    return re.sub(r"(?<=step)[-_]?\d+", "", name)
+
+
+def _by_own_files(parts: Sequence[Save], inventory: _Inventory, mark: bool | None) -> Integrity:
+    files = inventory.values()
+    weights = [file for file in files if file.role is Role.WEIGHTS]
+    if mark is False:
+        return Integrity.TORN
+    if not weights:
+        is_unknown = any(file.role is Role.UNKNOWN and file.size for file in files)
+        return Integrity.UNKNOWN if is_unknown else Integrity.HOLLOW
+    if mark and not any(file.size for file in weights):
+        return Integrity.HOLLOW
+    has_empty = any(not f.size for f in files if f.role in (Role.WEIGHTS, Role.OPTIMIZER))
+    if has_empty or any(part.is_damaged for part in parts) or contents.lacks_shards(inventory):
+        return Integrity.TORN
+    return Integrity.WHOLE if mark else Integrity.UNCHECKED
+
+
+def _may_resume(inventory: _Inventory) -> bool | None:
+    files = inventory.values()
+    if any(contents.holds_optimizer(file.name) for file in files):
+        return True
+    weights = [file.name for file in files if file.role is Role.WEIGHTS]
+    return False if all(map(contents.holds_weights_only, weights)) else None
+
+
+def _compare_sizes(inventories: Sequence[_Inventory]) -> tuple[list[dict[str, float]], list[bool]]:
+    """For each checkpoint: the files that fall short, with their share of the usual size; and
+    whether a sibling vouches for the size of all its weights."""
+    holders = defaultdict[str, list[int]](list)
+    for index, inventory in enumerate(inventories):
+        for key, file in inventory.items():
+            # AdaLoRA's adapters shrink as it trains.
+            if file.role in (Role.WEIGHTS, Role.OPTIMIZER) and "/adapter_model" not in key:
+                holders[key].append(index)
+    shares: list[dict[str, float]] = [{} for _ in inventories]
+    compared, unmatched = set[int](), set[int]()
+    for key, indexes in holders.items():
+        sizes = [inventories[index][key].size for index in indexes]
+        for at, (index, share) in enumerate(zip(indexes, _shortfalls(sizes), strict=True)):
+            if share is not None:
+                shares[index][key] = share
+            elif inventories[index][key].role is Role.WEIGHTS:
+                neighbours = sizes[max(at - 1, 0) : at] + sizes[at + 1 : at + 2]
+                is_matched = any(_are_alike(sizes[at], size) for size in neighbours)
+                (compared if is_matched else unmatched).add(index)
+    return shares, [i in compared and i not in unmatched for i in range(len(inventories))]
+
+
+def _shortfalls(sizes: Sequence[int]) -> list[float | None]:
+    """For each size that falls short of the usual one, its share of that."""
+    found: list[float | None] = []
+    usual, wavering = 0, None
+    for at, size in enumerate(sizes):
+        allowed = _MOST_WAVERING * usual
+        if wavering is not None:
+            allowed = min(allowed, max(_WAVERINGS * wavering, _LEAST_SHARE * usual, _LEAST_BYTES))
+        if size < usual - allowed and not _begins_a_new_size(sizes[at : at + _SAVES_OF_A_NEW_SIZE]):
+            found.append(size / usual)
+            continue
+        found.append(None)
+        wavering = max(wavering or 0, abs(size - usual)) if _are_alike(size, usual) else None
+        usual = size
+    # The first may lack an optimizer's state, but not more.
+    if len(sizes) > 1 and sizes[0] < _LEAST_SHARE_OF_WEIGHTS * sizes[1]:
+        found[0] = sizes[0] / sizes[1]
+    return found
+
+
+def _begins_a_new_size(sizes: Sequence[int]) -> bool:
+    if len(sizes) < _SAVES_OF_A_NEW_SIZE or not sizes[0]:
+        return False
+    return max(sizes) - min(sizes) <= max(
+        _LEAST_SHARE * sizes[0], min(_LEAST_BYTES, sizes[0] // 20)
+    )
+
+
+def _are_alike(first: int, second: int) -> bool:
+    return abs(first - second) <= _MOST_WAVERING * max(first, second)
+
+
+def _is_weights_only_export(inventory: _Inventory, shares: Mapping[str, float]) -> bool:
+    """torchtitan's last save has no optimizer, so every one of its shards is smaller."""
+    shards = {key for key in inventory if key.endswith(".distcp")}
+    if not shares or shares.keys() != shards:
+        return False
+    return min(shares.values()) >= _LEAST_SHARE_OF_WEIGHTS
+
+
+def _lacks_weights(inventory: _Inventory, usual: _Inventory) -> bool:
+    """Whether a network or a shard that the checkpoint before it had is missing."""
+    missing = [k for k, file in usual.items() if file.role is Role.WEIGHTS and k not in inventory]
+    if not missing:
+        return False
+    own = [key for key, file in inventory.items() if file.role is Role.WEIGHTS]
+    if any(map(_is_whole_model, own)) and all(map(_is_whole_model, missing)):
+        return False  # It has the same under another name.
+    # With another number of ranks, the same bytes lie in other shards.
+    gained = sum(inventory[key].size for key in own if key not in usual)
+    grown = sum(max(inventory[key].size - usual[key].size, 0) for key in own if key in usual)
+    return gained + grown < (1 - _MOST_WAVERING) * sum(usual[key].size for key in missing)
+
+
+def _is_whole_model(key: str) -> bool:
+    own_words = words_in(key)
+    names_a_piece = not words.SHARD.union(words.NETWORKS, ["distcp"]).isdisjoint(own_words)
+    return not names_a_piece
+
+
+def _with_strangers(
+    checkpoints: Sequence[Sequence[Save]],
+    inventories: Sequence[_Inventory],
+    conditions: list[Condition],
+) -> list[Condition]:
+    """Weights that the newest whole checkpoint lacks would be lost with the one that has them."""
+    whole = [i for i, one in enumerate(conditions) if one.integrity is Integrity.WHOLE]
+    newest = set(map(_without_digits, inventories[whole[-1]])) if whole else set()
+    for index in whole[:-1] + [
+        i for i, c in enumerate(conditions) if c.integrity is Integrity.UNCHECKED
+    ]:
+        lacking = (
+            file.name
+            for key, file in inventories[index].items()
+            if file.role is Role.WEIGHTS and whole and _without_digits(key) not in newest
+        )
+        stranger = _foreign_file(checkpoints[index]) or next(lacking, "")
+        conditions[index] = conditions[index]._replace(stranger=stranger)
+    return conditions
+
+
+@lru_cache(maxsize=16384)
+def _without_digits(key: str) -> str:
+    return re.sub(r"\d+", "", key)
+
+
+def _foreign_file(parts: Sequence[Save]) -> str:
+    """A file of a kind that no trainer writes, or one that came long after the save."""
+    for part in (part for part in parts if part.is_folder):
+        tensors = [
+            f.modified for f in part.files if part.role_of(f) in (Role.WEIGHTS, Role.OPTIMIZER)
+        ]
+        saved = max(min(tensors, default=0.0), part.testimony.modified or 0.0)
+        for file in part.files:
+            is_late = file.modified > saved + _ADDED_AFTER_SECONDS
+            if is_late or not contents.is_a_trainers(file.name):
+                return file.name
+    return ""

@@ -1,0 +1,125 @@
+"""Whether the checkpoints of a series were written by the job whose log lies beside them.
+
+One that records its losses is held against the log. Any other has only its file time: those of
+a series must rise with its steps, at an even pace, and keep up with the log.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from trainwatch._model.checkpoint import Ground, Reason
+from trainwatch._model.run import Run
+from trainwatch._model.series import Floats
+from trainwatch._runs.checkpoints.grouping import Member
+from trainwatch._runs.checkpoints.steps import times_of_day
+from trainwatch._runs.ownership.agreement import same_loss
+
+# Two file times that are this close may be in either order.
+_SAME_MOMENT_SECONDS = 2.0
+# A save may end this long after, or before, the log's record of its step.
+_SAVING_SECONDS = 120.0
+# A pause between saves is that between two jobs if it is this many times the usual, and longer
+# than a queue or an evaluation is likely to explain.
+_USUAL_PAUSES, _LONG_PAUSE_SECONDS = 5, 3600.0
+_RECORDS_OFF = 3
+_EARLIER_JOB, _AHEAD = Ground(Reason.EARLIER_JOB), Ground(Reason.NEWER_THAN_LOG)
+_MISFIT = Ground(Reason.TIMES_DO_NOT_FIT)
+
+
+def doubts_of(
+    run: Run, members: Sequence[Member], steps: Sequence[int | None], written: float
+) -> list[Ground | None]:
+    """`written` is when the run's logs were last written to."""
+    if any(member.losses for member in members):
+        pairs = zip(members, steps, strict=True)
+        return [_by_losses(run, member, step, written) for member, step in pairs]
+    if not members[0].name.numbers:
+        return [None] * len(members)
+    return _by_times(run, [member.checkpoint.modified or 0.0 for member in members], steps, written)
+
+
+def _by_losses(run: Run, member: Member, step: int | None, written: float) -> Ground | None:
+    if step is None or step > (run.step or 0):
+        return _EARLIER_JOB if (member.checkpoint.modified or 0.0) < written else _AHEAD
+    loss = run.get("loss") or run.training_curve
+    if loss is None or not member.losses:
+        return None if member.checkpoint.is_torn else Ground(Reason.UNSCORED)
+    latest = member.losses[0]
+    if latest.step < loss.first.step:
+        return Ground(Reason.UNSCORED)  # The log began after it.
+    recorded = [point for point in member.losses if point.step >= loss.first.step]
+    if all(same_loss(loss.at(point.step) or 0.0, point.value) for point in recorded):
+        return None
+    # A console's steps are worked out, and may be a record or two off.
+    at = loss.count_before(latest.step)
+    around = loss.values[max(at - len(recorded) - _RECORDS_OFF, 0) : at + _RECORDS_OFF].tolist()
+    is_moved = all(any(same_loss(ours, p.value) for ours in around) for p in recorded)
+    return Ground(Reason.STEP_UNCERTAIN) if is_moved else _EARLIER_JOB
+
+
+def _by_times(
+    run: Run, times: Sequence[float], steps: Sequence[int | None], written: float
+) -> list[Ground | None]:
+    reach = (run.step or 0) + run.stride
+    doubts: list[Ground | None] = [_AHEAD if s is None or s > reach else None for s in steps]
+    _mark_earlier_job(times, doubts, written)
+    own = [index for index, doubt in enumerate(doubts) if doubt is None]
+    own_times, own_steps = [times[i] for i in own], [steps[i] or 0 for i in own]
+    if doubts.count(_AHEAD) > 1:
+        # Either the log lacks much of the run, or the names count something else.
+        return [doubt or Ground(Reason.STEP_UNCERTAIN) for doubt in doubts]
+    if len(own) < 2:
+        return doubts
+    if not _fit_the_log(run, own_times, own_steps, written):
+        return [doubt or _MISFIT for doubt in doubts]
+    for index in own[: _count_before_a_pause(run, own_times, own_steps)]:
+        doubts[index] = _MISFIT
+    return doubts
+
+
+def _mark_earlier_job(times: Sequence[float], doubts: list[Ground | None], written: float) -> None:
+    """A job that starts again overwrites the low numbers first, and leaves the high ones older."""
+    newest = 0.0
+    for index, time in enumerate(times):
+        # A copy writes files in any order, but within minutes and after the log's own time.
+        margin = _SAME_MOMENT_SECONDS if doubts[index] else _LONG_PAUSE_SECONDS
+        if time < newest - margin and newest <= written + _SAVING_SECONDS:
+            doubts[index] = _EARLIER_JOB
+        newest = max(newest, time)
+
+
+def _fit_the_log(run: Run, times: Sequence[float], steps: Sequence[int], written: float) -> bool:
+    if any(later < earlier - _SAME_MOMENT_SECONDS for earlier, later in pairwise(times)):
+        return False
+    # The log went on after each save but the last, so a file that is newer is another job's.
+    if times[-2] > written + _SAVING_SECONDS:
+        return False
+    if (lags := _lags(run, times, steps)) is not None and lags.min() < -_SAVING_SECONDS:
+        return False
+    pace = (times[-1] - times[0]) / max(steps[-1] - steps[0], 1)
+    expected = pace * ((run.step or 0) - steps[-2])
+    return written - times[-1] <= _USUAL_PAUSES * expected + _LONG_PAUSE_SECONDS
+
+
+def _count_before_a_pause(run: Run, times: Sequence[float], steps: Sequence[int]) -> int:
+    """What was saved before a long pause may be another job's, unless the log has that pause."""
+    if _lags(run, times, steps) is not None:
+        return 0
+    pauses = [later - earlier for earlier, later in pairwise(times)]
+    usual = sorted(pauses)[(len(pauses) - 1) // 2]
+    longest = _USUAL_PAUSES * usual + _LONG_PAUSE_SECONDS
+    return max((at + 1 for at, pause in enumerate(pauses) if pause > longest), default=0)
+
+
+def _lags(run: Run, times: Sequence[float], steps: Sequence[int]) -> Floats | None:
+    """How long after its step's record each was saved, if the log has times of day for them all."""
+    clock = times_of_day(run)
+    if clock is None or steps[0] < clock.first.step:
+        return None
+    logged = clock.values[clock.steps.searchsorted(steps, "right") - 1]
+    lags: Floats = np.array(times) - logged
+    return lags

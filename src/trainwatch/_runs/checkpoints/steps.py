@@ -1,0 +1,272 @@
+"""Finds the step of each checkpoint in a series, and whether those steps are certain.
+
+A name's number need not count as the log does. Beside a log of epochs 1 to 6, the files 1 to 6
+are those epochs, and the files 0 to 5 are too. The files 1 to 5 may be either, so they are taken
+at their word but are not certain.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from trainwatch._formats.checkpoints.save import Rotation, SaveLayout
+from trainwatch._model import metrics
+from trainwatch._model.run import Run
+from trainwatch._model.series import Series
+from trainwatch._runs.checkpoints.grouping import Member, SaveSeries
+
+# Smaller clock values count from some start, and are no time of day.
+_EARLIEST_TIME_OF_DAY = 1e9
+# A save may be written just before the record of its step.
+_LOGGING_LAG_SECONDS = 1.0
+# A file time confirms a step if it is within this share of an interval of that step's record.
+_CLOSE_TO_ITS_RECORD = 0.25
+_LEAST_TO_CONFIRM = 3
+# So few that the best by some metric may happen to be evenly spaced.
+_FEW_BY_SCORE = 5
+
+
+class SeriesSteps(NamedTuple):
+    # None for a member that the log has no place for.
+    steps: list[int | None]
+    is_certain: bool = False
+    # Saves are missing from its start, its middle or its end, so something chose among them.
+    is_thinned: bool = False
+
+
+class _Counter(NamedTuple):
+    """How a log counts: in epochs, or else in steps."""
+
+    epochs: Series | None
+    # The first that was trained, the last that was finished, and the last that was begun.
+    first: int
+    finished: int
+    begun: int
+
+    def steps_of(self, counts: Sequence[int]) -> list[int | None]:
+        """The last step of each."""
+        if self.epochs is None:
+            return list(counts)
+        places = self.epochs.values.searchsorted(counts, "right") - 1
+        steps = self.epochs.steps[places].tolist()
+        return [
+            step if place >= 0 and count <= self.begun else None
+            for count, place, step in zip(counts, places.tolist(), steps, strict=True)
+        ]
+
+
+def times_of_day(run: Run) -> Series | None:
+    """When each step was logged, if the log tells."""
+    return run.clock if run.clock and run.clock.first.value > _EARLIEST_TIME_OF_DAY else None
+
+
+def place(run: Run, series: SaveSeries, recorded: Mapping[str, int]) -> SeriesSteps:
+    """`recorded` has the steps that a log gives to paths."""
+    members, layout = series.members, series.layout
+    name = members[0].name
+    if all(member.checkpoint.path in recorded for member in members):
+        steps = [recorded[member.checkpoint.path] for member in members]
+        return _by_step(run, steps, layout)._replace(is_certain=True)
+    if not name.numbers:
+        return SeriesSteps([_step_by_label(run, member) for member in members])
+    counts = [member.name.numbers[-1] for member in members]
+    by_epoch = _epoch_counter(run)
+    if name.counts_epochs and name.step is not None:
+        return _by_epoch_and_step(run, series, by_epoch)
+    if name.counts_epochs:
+        return (
+            _by_count(run, series, counts, by_epoch)
+            if by_epoch
+            else SeriesSteps([None] * len(counts))
+        )
+    if any(member.losses for member in members):
+        return _by_step(run, counts, layout)
+    if name.step is None and by_epoch and counts[len(counts) // 2] <= by_epoch.begun + 1:
+        return _by_count(run, series, counts, by_epoch)
+    if _interval(counts) == 1 and not layout.steps_ahead and (by_step := _step_counter(run)):
+        return _by_count(run, series, counts, by_step)
+    return _by_step(run, [count - layout.steps_ahead for count in counts], layout)
+
+
+def _by_step(run: Run, steps: Sequence[int], layout: SaveLayout) -> SeriesSteps:
+    counter = _step_counter(run)
+    is_thinned = counter is None or _is_thinned(run, steps, counter, layout)
+    return SeriesSteps(list(steps), len(set(steps)) == len(steps), is_thinned)
+
+
+def _by_epoch_and_step(run: Run, series: SaveSeries, by_epoch: _Counter | None) -> SeriesSteps:
+    """The step may count from the start of the run, or within its epoch, or be a setting."""
+    epochs = [member.name.numbers[0] for member in series.members]
+    steps = [member.name.numbers[1] - series.layout.steps_ahead for member in series.members]
+    rises = all(a < b for a, b in pairwise(steps))
+    if by_epoch is None or by_epoch.epochs is None:
+        return _by_step(run, steps, series.layout) if rises else SeriesSteps([None] * len(steps))
+    logged = [run.epoch_at(step) for step in steps]
+    # Names and logs may count epochs from different starts, and an epoch may just have ended.
+    offsets = [
+        at - epoch
+        for at, epoch, step in zip(logged, epochs, steps, strict=True)
+        if at is not None and step <= (run.step or 0)
+    ]
+    counts_only_epochs = by_epoch.epochs.last.step == by_epoch.epochs.last.value
+    if rises and not counts_only_epochs and all(abs(offset) <= 1 for offset in offsets):
+        return _by_step(run, steps, series.layout)
+    by_its_epoch = _by_count(run, series, epochs, by_epoch)
+    if counts_only_epochs or len(set(epochs)) == len(epochs):
+        return by_its_epoch._replace(is_certain=by_its_epoch.is_certain and counts_only_epochs)
+    starts = by_epoch.steps_of([epoch - 1 for epoch in epochs])
+    pairs = zip(starts, steps, by_its_epoch.steps, strict=True)
+    return SeriesSteps([end and min((start or 0) + step, end) for start, step, end in pairs])
+
+
+def _by_count(
+    run: Run, series: SaveSeries, counts: Sequence[int], counter: _Counter
+) -> SeriesSteps:
+    """Places numbers that may be one more or one less than the log's."""
+    layout, interval = series.layout, _interval(counts)
+    offsets = {0: (0, -1), 1: (0, 1)}.get(counter.first, (0, 1, -1))
+
+    def fits_both_ends(offset: int) -> bool:
+        start = counts[0] + offset - counter.first
+        return start in (0, interval - 1) and counts[-1] + offset == counter.finished
+
+    def is_possible(offset: int) -> bool:
+        return counts[0] + offset >= min(counter.first, 1) and counts[-1] + offset <= counter.begun
+
+    fitting = [offset for offset in offsets if len(counts) > 1 and fits_both_ends(offset)]
+    placings = {
+        offset: counter.steps_of([count + offset for count in counts]) for offset in offsets
+    }
+    confirmed = [offset for offset, steps in placings.items() if _is_confirmed(run, series, steps)]
+    usual = None if layout.first_epoch is None else min(counter.first, 1) - layout.first_epoch
+    if layout.is_unmistakable and counter.epochs:
+        offset, is_certain = (usual or 0) if counter.first <= 1 else 0, True
+    elif len(confirmed) == 1 and fitting in ([], confirmed):
+        offset, is_certain = confirmed[0], True
+    elif fitting:
+        # 1, 2, 3 with no word to say what they count may as well be folds or saves.
+        is_bare = series.members[0].name.number is not None and interval == 1
+        offset, is_certain = fitting[0], not is_bare and (not confirmed or fitting[0] in confirmed)
+    else:
+        likely = offsets if usual is None else (usual, *offsets)
+        offset = next(filter(is_possible, likely), 1 if counts[0] < counter.first == 1 else 0)
+        is_certain = False
+    moved = [count + offset for count in counts]
+    is_certain = is_certain and len(set(counts)) == len(counts) and _rises(counter.epochs)
+    return SeriesSteps(
+        counter.steps_of(moved), is_certain, _is_thinned(run, moved, counter, layout)
+    )
+
+
+def _is_confirmed(run: Run, series: SaveSeries, steps: Sequence[int | None]) -> bool:
+    known = [step for step in steps if step is not None]
+    if len(known) < max(len(steps), _LEAST_TO_CONFIRM):
+        return False
+    return _scores_agree(run, series, known) or _times_agree(run, series, known)
+
+
+def _scores_agree(run: Run, series: SaveSeries, steps: Sequence[int]) -> bool:
+    """Whether the names hold the values that a metric had at those steps."""
+    named = [member.name.scores[0][1] for member in series.members if member.name.scores]
+    if len(named) < len(steps) or len(set(named)) < _LEAST_TO_CONFIRM:
+        return False
+    return run.metric_with(steps, named) is not None
+
+
+def _times_agree(run: Run, series: SaveSeries, steps: Sequence[int]) -> bool:
+    """Whether each was saved at about the time that its step was logged."""
+    clock = times_of_day(run)
+    if clock is None:
+        return False
+    logged = np.interp(np.array(steps), clock.steps, clock.values)
+    saved = np.array([member.checkpoint.modified or 0.0 for member in series.members])
+    return bool((np.abs(saved - logged) < _CLOSE_TO_ITS_RECORD * np.diff(logged).min()).all())
+
+
+def _is_thinned(run: Run, counts: Sequence[int], counter: _Counter, layout: SaveLayout) -> bool:
+    if layout.rotation is Rotation.BY_AGE:
+        return False
+    # Those that an earlier job left beyond the log's end say nothing of this one.
+    counts = [count for count in counts if count <= counter.begun] or counts
+    interval, gaps = _interval(counts), [b - a for a, b in pairwise(counts)]
+    if gaps and gaps[-1] < interval and counts[-1] >= counter.finished:
+        gaps.pop()  # A job saves once more as it ends.
+    is_even = all(gap == interval for gap in gaps)
+    has_ends = counts[0] - interval <= counter.first - (counter.epochs is not None or interval == 1)
+    has_ends = has_ends and counter.finished - counts[-1] < interval
+    evaluations = run.get(run.selection_metric)
+    is_few_of_many = evaluations is not None and len(counts) < len(evaluations) - 1
+    may_be_chance = len(counts) <= _FEW_BY_SCORE and is_few_of_many
+    return not (is_even and has_ends) or (layout.rotation is Rotation.BY_SCORE and may_be_chance)
+
+
+def _interval(counts: Sequence[int]) -> int:
+    return max(counts[1] - counts[0], 1) if len(counts) > 1 else 1
+
+
+def _rises(epochs: Series | None) -> bool:
+    return epochs is None or bool((epochs.values[1:] >= epochs.values[:-1]).all())
+
+
+def _step_counter(run: Run) -> _Counter | None:
+    if run.step is None or not run.series:
+        return None
+    curve = run.training_curve
+    first = curve.first.step if curve else min(one.first.step for one in run.series.values())
+    return _Counter(None, first, run.step, run.step + run.stride)
+
+
+def _epoch_counter(run: Run) -> _Counter | None:
+    epochs = run.get("epoch")
+    if epochs is None or not np.isfinite(epochs.values[[0, -1]]).all():
+        return None
+    last = epochs.last.value
+    if (epochs.values[:8] % 1).any() or last % 1:
+        # Fractions count the epochs that are done, so the first ends at 1.
+        return _Counter(epochs, int(epochs.first.value) + 1, int(last), int(np.ceil(last)))
+    # An evaluation before training may have an epoch of its own.
+    curve = run.training_curve
+    first = run.epoch_at(curve.first.step) if curve else None
+    first = epochs.first.value if first is None or not np.isfinite(first) else first
+    return _Counter(epochs, int(first), int(last) - _is_in_mid_epoch(epochs), int(last))
+
+
+def _is_in_mid_epoch(epochs: Series) -> bool:
+    """Whether the last epoch has so far had fewer records than the one before it."""
+    last = epochs.last.value
+    before, previous = epochs.values.searchsorted([last - 2, last - 1], "right").tolist()
+    usual = previous - before
+    # Records fall at other places in each epoch, so a long one may have one fewer.
+    return bool(len(epochs) - previous < (usual - 1 if usual > 2 else usual))
+
+
+def _step_by_label(run: Run, member: Member) -> int | None:
+    """`best.pt` and `last.pt` are placed by their file times, unless a copy has lost those."""
+    label, modified, clock = member.name.label, member.checkpoint.modified, times_of_day(run)
+    by_time = None
+    if clock and modified:
+        before = clock.steps[clock.values <= modified + _LOGGING_LAG_SECONDS]
+        if not len(before):
+            return None
+        by_time = int(before[-1])
+    if label != "best":
+        return run.step if by_time is None else by_time
+    # Any file from after the last record would seem to be of the last step.
+    if clock and by_time is not None and by_time < clock.last.step and not run.roles.fitness:
+        return by_time
+    curve = _curve_named_in(run, member.name.template) or run.get(run.selection_metric)
+    if curve is None:
+        return by_time
+    lowest, highest, _ = curve.extremes
+    best = highest if metrics.direction(curve.name) == "max" else lowest
+    return best.step if best else None
+
+
+def _curve_named_in(run: Run, template: str) -> Series | None:
+    """`best_acc.pt` was chosen by accuracy, whatever the run is judged by."""
+    stem = template.rpartition(".")[0].replace("best", "").replace("model", "").strip("_-.#=")
+    return run.find(f"val_{stem}") if metrics.direction(stem) else None

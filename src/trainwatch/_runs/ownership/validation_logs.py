@@ -1,0 +1,120 @@
+"""Joins a loop's second log, such as `val.csv` beside `train.csv`, to its run.
+
+The two share no values to compare, so their names and their steps have to agree.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from trainwatch._model import metrics
+from trainwatch._model.curves import Curves, Numbering
+from trainwatch._model.launch_span import Ending
+from trainwatch._model.log import Launch, Log, Progress
+from trainwatch._model.metrics import Kind
+from trainwatch._model.series import Ints, Series
+
+_LOG_WORDS = frozenset(
+    (
+        *("log", "logs", "metric", "metrics", "history", "result", "results", "scores", "stats"),
+        *("progress", "loss", "losses"),
+    )
+)
+_OF_TRAINING_ONLY = (Kind.LEARNING_RATE, Kind.GRAD_NORM)
+
+
+def job_words(file_name: str) -> frozenset[str]:
+    """The words of a log's name that tell its job. `cnn_val_log.csv` has only `cnn`."""
+    found = re.findall(r"[a-z]+|\d+", os.path.splitext(file_name)[0].lower())
+    return frozenset(found) - _LOG_WORDS - metrics.SIDE_WORDS
+
+
+def is_validation_log(log: Log) -> bool:
+    """Whether it holds only evaluations, by its metrics' names or by its own."""
+    traits = log.traits
+    if traits.family or traits.framework or traits.holds_results or log.tracking or log.run_id:
+        return False
+    if not log.series or log.curves.numbering is not Numbering.EXACT:
+        return False
+    names = [name for name in log.series if name != "epoch"]
+    # A whole job's log may be called `test.log`.
+    trains = any(
+        metrics.kind(name) in _OF_TRAINING_ONLY
+        or (metrics.names_a_split(name) and not metrics.is_evaluation(name))
+        for name in names
+    )
+    has_both = log.loss is not None and any(map(metrics.is_evaluation, names))
+    is_called_so = metrics.is_evaluation(_file_name(log))
+    return log.evaluation_only or (is_called_so and not (trains or has_both))
+
+
+def joined(log: Log, runs: Sequence[list[Log]]) -> tuple[list[Log], Log] | None:
+    """The one run that a validation log is of, and the log with that run's names and steps."""
+    partners = [
+        (run, own)
+        for run in runs
+        if (own := next((member for member in run if member.loss), None)) and not own.run_id
+    ]
+    words = job_words(_file_name(log))
+    alike = [pair for pair in partners if job_words(_file_name(pair[1])) == words]
+    partners = alike if alike or words else partners
+    if len(partners) != 1:
+        return None
+    [(run, training)] = partners
+    series = {}
+    for name, curve in log.series.items():
+        if name != "epoch":
+            if (steps := _on_its_steps(curve, log, training)) is None:
+                return None
+            renamed = name if metrics.is_evaluation(name) else f"{_split_of(log)}_{name}"
+            lineage = curve.lineage if steps is curve.steps else object()
+            series[renamed] = Series(renamed, steps, curve.values, lineage)
+    if not _keeps_up(max(series.values(), key=len, default=None), training):
+        return None
+    return run, dataclasses.replace(
+        log, curves=Curves(series), progress=Progress(), launch=Launch(), ending=Ending()
+    )
+
+
+def _file_name(log: Log) -> str:
+    return os.path.basename(log.provenance.path)
+
+
+def _split_of(log: Log) -> str:
+    return "test" if metrics.is_test(_file_name(log)) else "val"
+
+
+def _counts_epochs(log: Log) -> bool:
+    epochs = log.series.get("epoch")
+    return epochs is not None and epochs.last.step == epochs.last.value
+
+
+def _on_its_steps(curve: Series, log: Log, training: Log) -> Ints | None:
+    """An epoch becomes the last step of that epoch. None if the two cannot be matched."""
+    if not _counts_epochs(log):
+        return curve.steps
+    epochs = training.series.get("epoch")
+    # One that both begins and ends sooner may count its epochs from another start.
+    if epochs is None or (
+        curve.first.step < epochs.first.value <= 1 and curve.last.step < int(epochs.last.value)
+    ):
+        return None
+    if _counts_epochs(training):
+        return curve.steps
+    places = epochs.values.searchsorted(curve.steps, "right") - 1
+    steps: Ints = np.where(places < 0, 0, epochs.steps[places])
+    steps.flags.writeable = False
+    return steps if (np.diff(steps) > 0).all() else None
+
+
+def _keeps_up(curve: Series | None, training: Log) -> bool:
+    """One that is ahead of training is an earlier job's. One far behind counts otherwise."""
+    if curve is None or training.step is None:
+        return False
+    interval = curve.last.step - curve.point(-2).step if len(curve) > 1 else curve.last.step
+    return -max(interval, 1) <= training.step - curve.last.step <= 2 * max(interval, 1)
