@@ -1,32 +1,57 @@
-"""What a secret looks like, in a setting and in a line of text."""
+"""What a secret looks like, in a setting and in a line of text.
+
+A secret is known by its name, by its place or by its shape. A name is judged by its words in any
+order, so `openai_api_key` and `api_key_openai` are alike. Where the name leaves a doubt, the value
+decides: it is a secret if it looks random.
+"""
 
 from __future__ import annotations
 
 import re
+import zlib
 from functools import lru_cache
 
 MASK = "********"
 
-_SECRET_NAME = re.compile(
-    r"(^|_)(token|secrets?|passwords?|passwd|pwd|passphrase|credentials?|authorization|webhook"
-    r"|cookie|(api|access|secret|private|license|auth)_?keys?"
-    r"|(openai|anthropic|claude|gemini|cohere|mistral|groq|azure|aws|gcp|hf|hub|wandb|comet|neptune"
-    r"|kaggle|github|slack|db|database|redis|mysql|mongo|postgres|pg|smtp|mail|ftp|ssh|proxy|admin"
-    r"|user|root)_?(key|pass|pw|auth|pat))(_(id|url|key|value|read|write|prod|dev|\d+))?$"
-    r"|(amz|goog)_signature$|pgpassword$|apitoken$|authtoken$"
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+# Each of these names a secret by itself.
+_SECRET_WORDS = _set(
+    "secret secrets password passwords passwd pwd passphrase credential credentials creds "
+    "authorization webhook cookie cookies jwt bearer apikey apikeys apitoken authtoken accesstoken "
+    "accesskey secretkey privatekey accountkey pgpassword"
 )
-# Whatever is nested under one of these is a secret.
-_HOLDS_SECRETS = re.compile(r"(?i)(^|\.)(secrets|credentials|passwords|api_?keys)\.")
-# Tokenizer settings end in "token" too.
-_VOCABULARY = re.compile(
-    r"(^|_)(bos|eos|eot|pad|unk|sep|cls|mask|start|end|stop|image|video|audio|special|per|next"
-    r"|placeholder|class|first|last)_token$|token_id$"
+# These do so together with a word that says whose they are, or what they open.
+_KEY_WORDS = _set("key keys token tokens pass pw auth pat signature")
+_OWNER_WORDS = _set(
+    "api access private license auth account subscription signing encryption master refresh oauth "
+    "client app service bot sas openai anthropic claude gemini google cohere mistral groq deepseek "
+    "openrouter together replicate azure aws amz gcp goog hf huggingface hub wandb comet neptune "
+    "mlflow clearml swanlab kaggle github gitlab gh slack discord telegram db database redis mysql "
+    "mongo postgres pg smtp mail ftp ssh proxy admin user root"
 )
-# These more often name a column or a sweep over the data, so the value decides.
-_DOUBTFUL_NAME = re.compile(r"[a-z0-9]_(key|pass|pw|auth|pat)$")
+# With one of these, `token` is a piece of text or a count of such pieces.
+_VOCABULARY_WORDS = _set(
+    "bos eos eot pad unk sep cls mask start end stop image video audio special per next added "
+    "placeholder class first last max min num n total new prompt input output completion count "
+    "limit budget usage len length id ids type loss accuracy"
+)
+# With one of these, a setting tells about a secret, such as where it is kept.
+_ABOUT_WORDS = _set("file path dir env var name column field header length size use enabled")
 _LOOKS_RANDOM = re.compile(
     r"(?=.*[A-Za-z])(?=.*\d.*[A-Za-z]|.*\d{3}|.*[a-z][A-Z].*[A-Z])[^\s/.]{6,}"
+    r"|(?=.*\d)(?=.*[a-z])(?=.*[A-Z])[A-Za-z\d+][A-Za-z\d+/]{13,}=*"
 )
+# A word that is not part of a path. It is a key if it has a long stretch of letters and digits.
+_LONG_WORD = re.compile(r"(?<![\w/.~+-])[\w+][\w/+-]{15,}=*(?![\w/+-]|\.\w)")
+_RANDOM_STRETCH = re.compile(
+    r"(?=[A-Za-z/+]*\d)(?=[\d/+]*[A-Za-z])(?:[A-Za-z\d]{16,}|(?=\S*[A-Z])[A-Za-z\d/+]{20,})"
+    r"|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}"
+)
+_COLOUR = re.compile(r"\x1b\[[\d;:]*m")
 
 _WORD = r"""[^\s'"`<>]"""
 _SECRET_TEXTS = tuple(
@@ -34,7 +59,8 @@ _SECRET_TEXTS = tuple(
     # The first group of each is kept, and the rest of the match is masked.
     for pattern in (
         r"()\b(?:hf_[A-Za-z0-9]{20,}|sk-[\w-]{20,}|gh[pousr]_[A-Za-z0-9]{20,}|A[KS]IA[A-Z0-9]{16}"
-        r"|(?:github_pat_|glpat-|wandb_v1_|xox[abps]-|AIza)[\w-]{20,}|eyJ[\w-]{8,}\.eyJ[\w.-]{8,})",
+        r"|(?:github_pat_|glpat-|wandb_v1_|xox[abps]-|AIza|gsk_|xai-|r8_|pplx-|nvapi-|api_org_"
+        r"|[sr]k_(?:live|test)_|ya29\.)[\w-]{20,}|eyJ[\w-]{8,}\.eyJ[\w.-]{8,})",
         # Before a URL's host: a password, which may hold any sign; or a token alone.
         r"(?<!abfss)(?<!wasbs)(://)(?!git@|(?:localhost|[\w-]+\.[\w.-]+):\d+/)"
         rf"""(?:[^\s'"/:@]{{0,200}}:{_WORD}{{1,500}}|[^\s'"/]{{1,500}})(?=@[\w\[])""",
@@ -45,6 +71,10 @@ _SECRET_TEXTS = tuple(
         r"""([?&](?i:sig|signature|key|code|auth)=)[^\s'"&]+""",
         r"""((?i:authorization)['"]?\s*[:=]\s*['"]?(?i:basic|bearer|token|digest|bot|key) )\S+?"""
         r"""(?=['"\s]|$)""",
+        r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----).+?(?=-----END|$)",
+        # A line of such a key, by itself.
+        r"(?m)(^\s*)(?=\S*\d)(?=\S*[a-z])(?=\S*[A-Z])[A-Za-z\d+][A-Za-z\d+/]{63,69}(?=\s*$)",
+        r"(\bmysql\w* [^|;&]{0,200}?(?<= )-p)\S+",
         r"(Bearer )[\w.~+/=-]{8,}",
         r"""(\bwandb login (?:--host[ =]\S+ |--[\w-]+ )*['"]?)"""
         rf"(?!-|(?:to|and|or|with|failed|first|again)\b){_WORD}+",
@@ -55,53 +85,135 @@ _SECRET_TEXTS = tuple(
     )
 )
 _NAME = re.compile(
-    r"(?<![\w-])(?i:(?:api|access|secret|private|license) (?=key))?[\w-]{2,60}(?![\w-])"
+    r"(?<![\w-])(?i:(?:api|access|secret|private|license|auth) (?=key|token))?"
+    r"[\w-]{2,60}(?:\.(?i:keys?|tokens?|pass|pw))?(?![\w-])"
 )
 _ASSIGNED = re.compile(
-    r"""(?P<joint>(?:\\?['"])?(?:\s*(?:[-=]>|[=:|│┃║]|\.{2,})\s*|,\s*|\s+))"""
-    r"""(?:(?P<quote>\\?['"])(?P<quoted>.{0,4000}?)(?:(?P=quote)|$)|\[(?P<listed>[^\]]{0,4000})"""
+    # What closes the name: its quote and bracket, and an annotation of its type.
+    r"""(?P<joint>(?:\\?['"]\]?)?"""
+    r"""(?::\s*(?:Optional\[|Final\[)?(?:Secret)?[Ss]tr\b[\w\]| ]*(?==))?"""
+    r"""(?:\s*(?:[-=]>|:?=|[:|│┃║]|\.{2,})\s*|,\s*|\s+))"""
+    r"""(?:[bfru]?(?P<quote>\\?['"])(?P<quoted>.{0,4000}?)(?:(?P=quote)|$)"""
+    r"""|\[(?P<listed>[^\]]{0,4000})"""
     r"""|(?P<bare>[^\s'"|│┃║{]\S{0,4000}?)(?=[,;&][\w-]+=|[,;)}\]'"]*(?:[\s|│┃║]|$)))"""
 )
+# Source code that fetches a secret. Only the texts in it may be one.
+_CALL = re.compile(r"[A-Za-z_][\w.]*[(\[](?=['\"]|[a-z_]+=['\"])")
+_QUOTED = re.compile(r"""(['"])(.*?)\1""")
+_VARIABLE = re.compile(r"[A-Z_][A-Z_\d]*")
+# The name of the dict or the call that a name stands in, as in `'wandb': {'key': ...`.
+_CONTAINER = re.compile(r"""([\w.]+)(?:\\?['"])?\s*(?:[:=]\s*\w*)?[{(][^{}()]*$""")
 _NO_SECRET = re.compile(
     r"None|null|[Tt]rue|[Ff]alse|\*+|\d+\.\d+|--.*|(?i:basic|bearer|token|digest|bot|key)|"
 )
 # Any name of a secret has one of these in it, and few lines do.
-_HINT = re.compile(r"(?i)token|secret|pass|pw|key|credential|auth|webhook|cookie|signature|_pat")
-_WORDS_OF_CONTEXT = 4
+_HINT = re.compile(
+    r"(?i)token|secret|pass|pw|key|cred|auth|webhook|cookie|signature|_pat|pat_|jwt|bearer|login"
+)
+_WORDS_OF_CONTEXT, _CHARACTERS_OF_CONTEXT = 4, 300
+
+
+def _words_of(name: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
+    return re.findall(r"[a-z]+", spaced.lower().replace("open ai", "openai"))
 
 
 @lru_cache(maxsize=4096)
 def _names_secret(name: str) -> bool | None:
-    """None if the name alone does not tell."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z0-9]+", "_", name).lower().strip("_")
-    if _VOCABULARY.search(words) or name == "PWD":
+    """None if the name alone does not tell. A nested setting's name has dots or slashes."""
+    *outer, own = (_words_of(part) for part in re.split(r"[./](?=.)", name))
+    if name in ("PWD", "OLDPWD"):
         return False
-    if _SECRET_NAME.search(words) or _HOLDS_SECRETS.search(name):
+    if any(part[-1:] in (["secrets"], ["credentials"], ["passwords"]) for part in outer):
         return True
-    return None if _DOUBTFUL_NAME.search(words) else False
+    words = set(own)
+    # `wandb.key`, `api_keys.vendor` and `hub_token.value` say it only together.
+    if outer and (words <= _KEY_WORDS | _OWNER_WORDS | {"value"} or outer[-1][-1:] == ["keys"]):
+        words.update(outer[-1])
+    keys = words & _KEY_WORDS
+    if not (keys or words & _SECRET_WORDS):
+        return False
+    is_token = bool(keys) and keys <= {"token", "tokens"} and not words & _SECRET_WORDS
+    if is_token and words & _VOCABULARY_WORDS:
+        return False
+    has_owner = any((words & _OWNER_WORDS) - {key} for key in keys)
+    is_named = has_owner or bool(words & _SECRET_WORDS) or own[-1:] == ["token"]
+    if is_named and (
+        (own[-1:] and own[-1] in _KEY_WORDS | _SECRET_WORDS) or not words & _ABOUT_WORDS
+    ):
+        return True
+    return None
 
 
 def _is_secret(name: str, value: object) -> bool:
     named_so = _names_secret(name)
     if named_so is None:
-        return isinstance(value, str) and _LOOKS_RANDOM.fullmatch(value[:500]) is not None
-    return named_so and bool(value) and value is not True
+        is_bare = len(_words_of(name)) == 1  # Any dict has a `key`.
+        pattern = _RANDOM_STRETCH.match if is_bare else _LOOKS_RANDOM.fullmatch
+        return isinstance(value, str) and pattern(value[:500]) is not None
+    is_measure = isinstance(value, float) or (type(value) is int and abs(value) < 1000)
+    return named_so and bool(value) and value is not True and not is_measure
 
 
-def mask_text(text: str, is_prose: bool = False) -> str:
-    """In prose and code, such as a model writes, a secret's name alone proves nothing."""
+def is_secret_field(name: str, text: str) -> bool:
+    """For a sample's field, where a `token` or a `secret` is more often a word of the task."""
+    is_plain_word = name.lower() in ("token", "secret") and not _LOOKS_RANDOM.fullmatch(text[:500])
+    return _is_secret(name, text) and not is_plain_word
+
+
+def mask_text(text: str, is_prose: bool = False, within: str = "") -> str:
+    """In prose and code, such as a model writes, a secret's name alone proves nothing.
+
+    `within` names the setting that the text is the value of.
+    """
+    masked = plain = _COLOUR.sub("", text)
     for pattern in _SECRET_TEXTS:
-        text = pattern.sub(lambda found: found[1] + MASK, text)
-    pieces, used = [], 0
-    for name in _NAME.finditer(text) if _HINT.search(text) else ():
-        found = None if _names_secret(name[0]) is False else _ASSIGNED.match(text, name.end())
-        if found and name.start() >= used:
-            start, end = max(map(found.span, ("bare", "quoted", "listed")))
-            may_be_one = not is_prose or _LOOKS_RANDOM.fullmatch(text[start:end][:500])
-            if may_be_one and _is_assigned_secret(name[0], found["joint"], text[start:end]):
-                pieces += [text[used:start], MASK]
+        masked = pattern.sub(lambda found: found[1] + MASK, masked)
+    if _HINT.search(masked):
+        lines = masked.split("\n")
+        masked = "\n".join(_mask_line(line, is_prose, within) for line in lines)
+    return text if masked == plain else masked
+
+
+def _mask_line(line: str, is_prose: bool, within: str) -> str:
+    pieces, used, first_name = [], 0, None
+    for found in _NAME.finditer(line) if _HINT.search(line) else ():
+        name = found[0]
+        if name.lower() in _KEY_WORDS:
+            before = line[max(found.start() - _CHARACTERS_OF_CONTEXT, 0) : found.start()]
+            container = _CONTAINER.search(before)
+            name = f"{container[1] if container else within}.{name}".lstrip(".")
+        if first_name is None and (_names_secret(name) or name.lower() == "login"):
+            first_name = found.start()
+        assigned = None if _names_secret(name) is False else _ASSIGNED.match(line, found.end())
+        if assigned is None or found.start() < used:
+            continue
+        for start, end in _values_in(line, assigned):
+            may_be_one = not is_prose or _LOOKS_RANDOM.fullmatch(line[start:end][:500])
+            if may_be_one and _is_assigned_secret(name, assigned["joint"], line[start:end]):
+                pieces += [line[used:start], MASK]
                 used = end
-    return "".join(pieces) + text[used:]
+    masked = "".join(pieces) + line[used:]
+    if first_name is None:
+        return masked
+    # However the line goes on after a secret's name, a long random word in it is taken for that.
+    start = min(first_name, len(pieces[0])) if pieces else first_name
+    return masked[:start] + _LONG_WORD.sub(_masked_if_random, masked[start:])
+
+
+def _values_in(line: str, assigned: re.Match[str]) -> list[tuple[int, int]]:
+    """Where the value stands. In `os.getenv("HF_TOKEN", "abc")`, that is the default."""
+    start, end = max(map(assigned.span, ("bare", "quoted", "listed")))
+    if not (assigned["bare"] and _CALL.match(line, start)):
+        return [(start, end)]
+    texts = _QUOTED.finditer(line, start)
+    return [text.span(2) for text in texts if not _VARIABLE.fullmatch(text[2])]
+
+
+def _masked_if_random(word: re.Match[str]) -> str:
+    pieces = re.finditer(r"(?:^|(?<=[-_/]))", word[0])
+    is_random = any(_RANDOM_STRETCH.match(word[0], piece.start()) for piece in pieces)
+    return MASK if is_random else word[0]
 
 
 def _is_assigned_secret(name: str, joint: str, value: str) -> bool:
@@ -109,7 +221,7 @@ def _is_assigned_secret(name: str, joint: str, value: str) -> bool:
         return False
     in_columns = "_" in name and joint.isspace() and joint != " "
     # After no more than a space or a comma, the name may be a word of a sentence.
-    is_joined = bool(joint.strip("\\'\", \t")) or name.startswith("--") or in_columns
+    is_joined = bool(joint.strip("\\'\"], \t")) or name.startswith("--") or in_columns
     return is_joined or (not name.isalpha() and _LOOKS_RANDOM.fullmatch(value) is not None)
 
 
@@ -126,7 +238,7 @@ def mask(name: str, value: object) -> object:
             MASK if _is_secret_argument(value, index) else mask(name, item)
             for index, item in enumerate(value)
         ]
-    return mask_text(value) if isinstance(value, str) else value
+    return mask_text(value, within=name) if isinstance(value, str) else value
 
 
 def _is_secret_argument(items: list[object] | tuple[object, ...], index: int) -> bool:
@@ -139,3 +251,8 @@ def _is_secret_argument(items: list[object] | tuple[object, ...], index: int) ->
         return not _NO_SECRET.fullmatch(item)
     masked_alone = mask_text(item)
     return masked_alone == item and not mask_text(" ".join(map(str, words))).endswith(item)
+
+
+def digest_of(text: str) -> str:
+    """Stands for a text that holds a secret, where it has to be told from others."""
+    return f"{zlib.crc32(text.encode(errors='replace')):08x}"

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import cast
 
-from trainwatch._hook.masking import mask, mask_text
+from trainwatch._hook.masking import digest_of, mask, mask_text
 from trainwatch._model.launch_span import LaunchSpan
 from trainwatch._model.problem import Problem
-from trainwatch._model.run import Run
+from trainwatch._model.run import Run, Tracking
 
 # Text is cut only after it is masked, since half a secret may not look like one.
 _TAIL_WIDTH, _CRASH_WIDTH = 400, 500
@@ -15,6 +17,23 @@ _TAIL_WIDTH, _CRASH_WIDTH = 400, 500
 
 def masked_problems(problems: Iterable[Problem]) -> tuple[Problem, ...]:
     return tuple(problem._replace(cause=mask_text(problem.cause)) for problem in problems)
+
+
+@lru_cache(maxsize=16384)
+def _masked_name(name: str) -> str:
+    """Names that differ only in a secret must still differ, so a masked one gets a short digest."""
+    masked = mask_text(name)
+    return name if masked == name else f"{masked} ({digest_of(name)[:4]})"
+
+
+def _masked_tracking(tracking: Tracking) -> Tracking:
+    return tracking._replace(
+        name=mask_text(tracking.name),
+        project=mask_text(tracking.project),
+        group=mask_text(tracking.group),
+        script=mask_text(tracking.script),
+        command=tuple(map(str, cast("list[object]", mask("", tracking.command)))),
+    )
 
 
 def _masked_launch(launch: LaunchSpan) -> LaunchSpan:
@@ -36,6 +55,9 @@ class RunMasker:
         held = self._lines
         self._lines = {line: held.get(line) or mask_text(line)[:_TAIL_WIDTH] for line in run.tail}
         return run.amended(
+            name=_masked_name(run.name),
+            title=_masked_name(run.title),
+            tracking=run.tracking and _masked_tracking(run.tracking),
             config=self._config[1],
             tail=tuple(self._lines[line] for line in run.tail),
             crash=run.crash and mask_text(run.crash)[:_CRASH_WIDTH],

@@ -14,6 +14,7 @@ from trainwatch._formats.io.content import Content, PointerError, open_content
 from trainwatch._formats.io.failures import GONE, READ_ERRORS, FailedReads, Grace
 from trainwatch._formats.io.reader import SAMPLE, NotALogError, Reader, Sample, reader_called
 from trainwatch._formats.source import Claim, ReadContext, SourceOfFiles
+from trainwatch._hook.masking import digest_of, mask_text
 from trainwatch._model.log import Log, Provenance
 from trainwatch._model.problem import Problem, ProblemKind
 
@@ -138,7 +139,7 @@ class FileSource(SourceOfFiles):
         )
         # The first keeps its key when a second appears.
         return [
-            sourced(log, whence._replace(key=f"{self._path}#{log.run_id}") if index else whence)
+            sourced(log, whence._replace(key=_key_of(self._path, log)) if index else whence)
             for index, log in enumerate(logs)
         ]
 
@@ -182,6 +183,12 @@ class FileSource(SourceOfFiles):
 
     def _tick(self, fraction: float) -> None:
         self._context.progress(self._path, fraction)
+
+
+def _key_of(path: str, log: Log) -> str:
+    """Keys are remembered between visits, so a label with a secret in it is left out."""
+    label = str(log.run_id)
+    return f"{path}#{label if mask_text(label) == label else digest_of(label)}"
 
 
 def sourced(log: Log, provenance: Provenance) -> Log:

@@ -9,7 +9,7 @@ from functools import partial
 
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._formats.io.content import open_content
-from trainwatch._hook.masking import mask_text
+from trainwatch._hook.masking import is_secret_field, mask, mask_text
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.samples import Passage, Picture
 
@@ -37,7 +37,12 @@ def picture_in(folder: str, name: object, caption: object = None) -> Picture:
 
 def passage_of(record: Mapping[str, object]) -> Passage:
     known = ((str(name), value) for name, value in record.items() if value is not None)
-    return Passage(tuple((name, _text_of(value)) for name, value in known))
+    return Passage(tuple((name, _text_of(value, name)) for name, value in known))
+
+
+def text_of(tag: str, text: str) -> Passage:
+    """A text that was logged by itself."""
+    return Passage((("", _text_of(text, tag)),))
 
 
 def passages_of(rows: Sequence[Mapping[str, object]]) -> list[Passage]:
@@ -50,9 +55,12 @@ def is_prose(value: object) -> bool:
     return isinstance(value, str) and len(value) >= _LEAST_PROSE and " " in value
 
 
-def _text_of(value: object) -> str:
+def _text_of(value: object, name: str = "") -> str:
+    """`name` is its field's, which may say that it is a secret."""
     if isinstance(value, float):
         return f"{value:.6g}"
+    if isinstance(value, dict) or (isinstance(value, str) and is_secret_field(name, value)):
+        value = mask(name, value)
     if isinstance(value, list) and value and all(map(_is_message, value)):
         turns = [(m["role"], _text_of(m["content"])) for m in value]
         return turns[0][1] if len(turns) == 1 else "\n".join(f"{r}: {text}" for r, text in turns)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from trainwatch._formats.io.content import MAX_RECORD, open_content
-from trainwatch._formats.samples.items import CHANGED, passage_of
+from trainwatch._formats.samples.items import CHANGED, text_of
 from trainwatch._formats.tensorboard import tensors, wire
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.samples import Picture, SampleItem
@@ -23,5 +23,6 @@ def fetch(path: str, offset: int, tag: str) -> Sequence[SampleItem]:
     if images := tensors.images_in(value):
         return [Picture(tag, partial(bytes, data)) for data in images]
     if texts := value.tensor.strings:
-        return [passage_of({"": text.decode(errors="replace")}) for text in texts]
+        name = tag.removesuffix("/text_summary")
+        return [text_of(name, text.decode(errors="replace")) for text in texts]
     return [tensors.histogram_in(value)]
