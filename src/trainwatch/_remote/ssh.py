@@ -13,6 +13,7 @@ from trainwatch._remote.frames import GREETING, VERSION
 FLAG = "--stream"
 _LOGGED_IN = b"trainwatch-logged-in"
 _MOST_BANNER_BYTES = 1024 * 1024
+_SETTINGS_SECONDS = 10.0
 _NOT_FOUND, _BAD_USAGE = 127, 2
 # Where pip, pipx, uv and conda put it. A login without a terminal has few of them on its PATH.
 _PLACES = (
@@ -39,12 +40,49 @@ class LinkError(Exception):
         self.is_lasting, self.needs_an_answer = is_lasting or needs_an_answer, needs_an_answer
 
 
+def _options_for(host: str, may_ask: bool) -> list[str]:
+    """As scp does, the link leaves out whatever the user's settings add to a login.
+
+    It may use a shared connection, but opens one only if `ControlPersist` lets that outlive the
+    link. Otherwise the user's later sessions would run through our ssh, and end with it.
+    """
+    options = ["-T", "-oRemoteCommand=none", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no"]
+    if not may_ask:
+        options.append("-oBatchMode=yes")
+    settings = _settings_for(host)
+    persists = settings.get("controlpersist", "no") != "no"
+    # A connection that was opened without the agent or X11 denies them to all who share it.
+    forwards = any(settings.get(name, "no") != "no" for name in ("forwardagent", "forwardx11"))
+    if persists and forwards and may_ask:
+        return options  # Without it, the user would be asked again after each drop.
+    if forwards or not persists:
+        options.append("-oControlMaster=no")
+    return [*options, "-x", "-oForwardAgent=no"]
+
+
+def _settings_for(host: str) -> dict[str, str]:
+    """What the user's SSH configuration says for this host. It makes no connection."""
+    try:
+        done = subprocess.run(
+            ["ssh", "-G", "--", host],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_SETTINGS_SECONDS,
+            start_new_session=True,
+        )
+    except subprocess.TimeoutExpired:
+        return {}
+    return dict(line.partition(" ")[::2] for line in done.stdout.splitlines())
+
+
 class Link:
     def __init__(self, host: str, command: str | None, may_ask: bool) -> None:
         """Unless it `may_ask`, ssh is kept from the terminal, which the screen may have."""
         start = f"{command} {FLAG}" if command else _FIND_AND_START
-        options = ["-T", "-oRemoteCommand=none", *["-oBatchMode=yes"] * (not may_ask)]
         try:
+            options = _options_for(host, may_ask)
             self._process = subprocess.Popen(
                 ["ssh", *options, "--", host, f"echo {_LOGGED_IN.decode()}; {start}"],
                 stdin=subprocess.PIPE,
