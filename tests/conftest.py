@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -21,6 +23,11 @@ def own_folders(tmp_path_factory):
             patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
         # Where Slurm is installed, a first snapshot would wait for its answer.
         patch.setattr("trainwatch._system.slurm.PROGRAM", "no-squeue")
+        # Child processes find this one, which knows no jobs, and never the machine's own.
+        stand_in = tmp_path_factory.mktemp("no-slurm") / "squeue"
+        stand_in.write_text("#!/bin/sh\n")
+        stand_in.chmod(0o755)
+        patch.setenv("PATH", str(stand_in.parent), prepend=os.pathsep)
         yield
 
 

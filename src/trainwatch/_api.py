@@ -1,15 +1,27 @@
-"""`trainwatch.load`."""
+"""`trainwatch.load`.
+
+The reading is done in a child process. On POSIX, closing any descriptor of a file drops all of the
+process's locks on that file, so reading here would undo the caller's own SQLite locks.
+"""
 
 from __future__ import annotations
 
 import os
+import pickle
+import subprocess
+import sys
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from trainwatch._model.series import Floats, Ints
-from trainwatch._monitor.options import Options
-from trainwatch._monitor.pipeline import read_once
+
+# It is given the path, the descriptor to answer on, and the caller's search path for modules.
+_CHILD = (
+    "import sys; sys.path[:] = sys.argv[3:]; from trainwatch._api import _answer; "
+    "_answer(sys.argv[1], int(sys.argv[2]))"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +56,41 @@ def load(path: str | os.PathLike[str]) -> list[LoadedRun]:
     none can be read.
     """
     os.stat(path)
-    snapshot = read_once(Options((os.fspath(path),)))
+    search_path = [*map(str, sys.path), str(Path(__file__).parents[1])]
+    with tempfile.TemporaryFile() as answer:
+        done = subprocess.run(
+            [sys.executable, "-c", _CHILD, os.fspath(path), str(answer.fileno()), *search_path],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            pass_fds=[answer.fileno()],
+            # OpenBLAS would start a spinning thread on every core, beside the trainer's.
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+        )
+        if done.returncode:
+            cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise RuntimeError(f"the reader ended with code {done.returncode}: {cause}")
+        answer.seek(0)
+        runs: list[LoadedRun] | ValueError = pickle.load(answer)
+    if isinstance(runs, ValueError):
+        raise runs
+    for series in (series for run in runs for series in run.series.values()):
+        series.steps.flags.writeable = series.values.flags.writeable = False
+    return runs
+
+
+def _answer(path: str, descriptor: int) -> None:
+    with open(descriptor, "wb") as answer:
+        pickle.dump(_read(path), answer, pickle.HIGHEST_PROTOCOL)
+    os._exit(0)  # A thread may be stuck in a read that never returns.
+
+
+def _read(path: str) -> list[LoadedRun] | ValueError:
+    from trainwatch._monitor.options import Options
+    from trainwatch._monitor.pipeline import read_once
+
+    snapshot = read_once(Options((path,)))
     if snapshot.problems and not snapshot.runs:
-        raise ValueError("; ".join(map(str, snapshot.problems)))
+        return ValueError("; ".join(map(str, snapshot.problems)))
     return [
         LoadedRun(
             run.name,
@@ -58,8 +102,8 @@ def load(path: str | os.PathLike[str]) -> list[LoadedRun]:
                 name: LoadedSeries(series.steps, series.values)
                 for name, series in run.series.items()
             },
-            run.summary,
-            run.config,
+            dict(run.summary),
+            dict(run.config),
         )
         for run in snapshot.runs
     ]

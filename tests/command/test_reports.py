@@ -235,6 +235,30 @@ def test_load_returns_runs_with_numpy_series(tmp_path):
         trainwatch.load(tmp_path / "nowhere")
 
 
+def test_load_leaves_the_callers_locks_and_settings_alone(tmp_path):
+    write(tmp_path / "log.csv", "step,loss\n1,0.9\n2,0.8\n")
+    count = "import sqlite3; print(*sqlite3.connect('a.db').execute('SELECT count(*) FROM t'))"
+    script = f"""
+import csv, sqlite3, subprocess, sys, trainwatch
+link = sqlite3.connect("a.db", isolation_level=None)
+link.executescript("PRAGMA journal_mode=wal; CREATE TABLE t (x); INSERT INTO t VALUES (1);")
+limit = csv.field_size_limit()
+[run] = trainwatch.load(".")
+assert csv.field_size_limit() == limit and not run.series["loss"].values.flags.writeable
+# A connection that finds no lock takes itself for the last, and deletes the write-ahead log.
+subprocess.run([sys.executable, "-c", {count!r}])
+link.execute("INSERT INTO t VALUES (2)")
+subprocess.run([sys.executable, "-c", {count!r}])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path) == b"(1,)\n(2,)\n"
+
+
+def test_load_names_the_cause_where_no_log_can_be_read(tmp_path):
+    write(tmp_path / "trainer_state.json", "[1, 2]")
+    with pytest.raises(ValueError, match=r"trainer_state\.json: "):
+        trainwatch.load(tmp_path)
+
+
 def test_json_imports_nothing_of_the_screen_and_no_reader_or_rule_that_it_does_not_need(tmp_path):
     write_state(tmp_path, history(50))
     # Not -X importtime, which omits what is imported by name.

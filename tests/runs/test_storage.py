@@ -158,12 +158,14 @@ def test_beside_a_dataset_later_runs_are_found_and_the_limit_clears_with_it(tmp_
 
 
 def test_nothing_is_written_and_no_weights_are_opened(tmp_path):
-    save(tmp_path, history(50))
+    for step in (50, 100, 150):
+        save(tmp_path, history(step, evaluate_every=50))
     write(tmp_path / "model.safetensors", bytes(9))
     script = (
-        "import sys, json, trainwatch; opened = []\n"
+        "import sys, json; opened = []\n"
+        "from trainwatch._monitor.pipeline import Options, read_once\n"
         "sys.addaudithook(lambda event, a: event == 'open' and opened.append((str(a[0]), a[2])))\n"
-        "trainwatch.load(sys.argv[1]); print(json.dumps(opened))"
+        "read_once(Options((sys.argv[1],), finds_needs=True)); print(json.dumps(opened))"
     )
     opened = json.loads(subprocess.check_output([sys.executable, "-c", script, tmp_path]))
     inside = {

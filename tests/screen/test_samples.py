@@ -268,7 +268,9 @@ def test_images_are_sharp_where_the_terminal_says_that_it_can(drawn, answer):
 
 def test_a_start_imports_no_library_for_samples_or_trackers(drawn):
     script = (
-        "import sys, trainwatch, trainwatch._tui.launch; trainwatch.load(sys.argv[1])\n"
+        "import sys, trainwatch._tui.launch\n"
+        "from trainwatch._monitor.pipeline import Options, read_once\n"
+        "assert read_once(Options((sys.argv[1],))).runs\n"
         "print({name.partition('.')[0] for name in sys.modules} & {'PIL', 'arro3', 'apsw'} "
         "or 'google.protobuf' in sys.modules)"
     )

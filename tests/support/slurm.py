@@ -26,7 +26,7 @@ def slurm(*words, cwd=None):
 def cluster(folder):
     """For as long as it lasts, each Slurm command of this process and its children goes to it."""
     daemons = [program("slurmctld"), "-D"], [program("slurmd"), "-D", "-N", "localhost"]
-    program("squeue")
+    clients = os.path.dirname(program("sinfo"))
     if os.getuid():
         pytest.skip("slurmd runs only as root")
     settings = {
@@ -51,6 +51,9 @@ def cluster(folder):
     path = write(folder / "slurm.conf", "".join(f"{k}={v}\n" for k, v in settings.items()))
     with pytest.MonkeyPatch.context() as patch, ExitStack() as running:
         patch.setenv("SLURM_CONF", str(path))
+        (folder / "bin").mkdir()
+        (folder / "bin" / "squeue").symlink_to(f"{clients}/squeue")
+        patch.setenv("PATH", str(folder / "bin"), prepend=os.pathsep)
         for words in daemons:
             daemon = running.enter_context(subprocess.Popen(words, stderr=subprocess.DEVNULL))
             running.callback(daemon.terminate)

@@ -19,7 +19,8 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3})+(,\d+)?)")
 _SPACED = re.compile(r"[-+]?\d{1,3}([ ']\d{3})+([.,]\d+)?")
 _UNIT = re.compile(r"(?<=\d) ?(?:[^\W\d_]|[%°/]){1,16}$")
 _NAMING = ("metric", "tag", "name", "key")
-csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
+# The limit is the whole process's, which is one reason why `load` reads in a process of its own.
+csv.field_size_limit(MAX_RECORD)
 
 
 class Header(NamedTuple):
