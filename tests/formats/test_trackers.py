@@ -320,6 +320,19 @@ def test_mlflow_points_that_arrive_late_or_without_steps(tmp_path):
     assert pipeline.refresh().runs == ()
 
 
+@pytest.mark.parametrize("swapped", [3, 4, 7])
+def test_mlflow_rows_may_be_swapped_across_the_end_of_a_batch(tmp_path, monkeypatch, swapped):
+    monkeypatch.setattr("trainwatch._formats.trackers.schema._ROWS_AT_ONCE", 4)
+    records = [{"step": step, "loss": 1 / step} for step in range(1, 15)]
+    records[swapped : swapped + 2] = records[swapped + 1], records[swapped]
+    pipeline = following(tmp_path)
+    with database(tmp_path / "mlflow.db", trackers.MLFLOW) as link:
+        fill_mlflow(link, "a", records[:10])
+        assert steps(only(pipeline.refresh())) == list(range(1, 11))
+        mlflow_points(link, "a", records[:9:-1])
+    assert steps(only(pipeline.refresh())) == steps(read_one(tmp_path)) == list(range(1, 15))
+
+
 def test_trainers_totals_in_mlflow_are_no_curves(tmp_path):
     with database(tmp_path / "a.db", MLFLOW) as link:
         fill_mlflow(link, "only", history(20))

@@ -9,7 +9,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
@@ -89,6 +89,7 @@ class _Reading:
         # The plus keeps SQLite on the table's end, and off an index of all of a run's rows.
         known = f"+{stream.run_column} IN (SELECT value FROM json_each(?))"
         [(last,)] = database.rows(f"SELECT max(rowid) FROM {stream.table}")
+        unordered: set[str] = set()
         for rows in cursor.new_rows(database, known, json.dumps(list(self._runs))):
             by_run = defaultdict[str, list[Row]](list)
             for run_id, own in groupby(rows, itemgetter(1)):
@@ -97,10 +98,16 @@ class _Reading:
                 run = self._runs[run_id]
                 run.log = None
                 try:
-                    run.rows.add(stream, own_rows)
+                    if run_id not in unordered:
+                        run.rows.add(stream, own_rows)
                 except RereadError:
-                    self._refill(database, run_id, run)
+                    if run.hints.is_out_of_order:
+                        unordered.add(run_id)  # It is read again once, when all its rows are known.
+                    else:
+                        self._refill(database, run_id, run)
             self._context.progress(self._schema.path, min(cursor.position / (last or 1), 1.0))
+        for run_id in unordered:
+            self._refill(database, run_id, self._runs[run_id])
 
     def _refill(self, database: Database, run_id: str, run: _StoredRun) -> None:
         """Reads one run from its start, as far as the others have been read."""
@@ -112,7 +119,11 @@ class _Reading:
                 for cursor in (cursor for cursor in self._cursors if cursor.position):
                     own, stream = TableCursor(cursor.stream), cursor.stream
                     condition = f"{stream.run_column} = ? AND rowid <= ?"
-                    for rows in own.new_rows(database, condition, run_id, cursor.position):
+                    batches = own.new_rows(database, condition, run_id, cursor.position)
+                    # Rows are sorted only within a batch.
+                    if run.hints.is_out_of_order:
+                        batches = filter(None, [list(chain.from_iterable(batches))])
+                    for rows in batches:
                         run.rows.add(stream, rows)
                 return
 

@@ -41,6 +41,8 @@ class HistoryHints:
     no_steps: set[str] = field(default_factory=set)
     # The names that the job has declared to be steps, that of most metrics first.
     declared: list[str] = field(default_factory=list)
+    # A point has come after a later one, so all must be sorted together.
+    is_out_of_order: bool = False
 
 
 class RunFacts(NamedTuple):

@@ -93,8 +93,9 @@ class MetricPoints:
         if course.held:
             times, steps = np.append(course.held[0], times), np.append(course.held[1], steps)
             values = np.append(course.held[2], values)
-        if (times[0], steps[0]) < course.latest:
-            raise RereadError  # Asynchronous logging delivers out of order.
+        if course.count and (times[0], steps[0]) < course.latest:
+            hints.is_out_of_order = True  # Asynchronous logging delivers so.
+            raise RereadError
         before_last = steps[-2] if len(steps) > 1 else course.latest[1]
         course.held = (
             (times[-1:], steps[-1:], values[-1:]) if steps[-1] == 0 < before_last else None
