@@ -97,3 +97,10 @@ async def test_eight_fit_the_overview_and_details_has_the_rest(tmp_path, nvml):
 def test_a_stall_says_what_the_gpus_do(nvml, pid, said):
     run = made_up({"loss": [1]}, status="stalled", pids=frozenset([pid]))
     assert said in Engine().judge(run, Surroundings(sampled())).alerts[0].message
+
+
+def test_an_error_of_any_type_costs_at_most_the_panel(nvml):
+    nvml.nvmlDeviceGetName = lambda handle: b"\xf8".decode()
+    assert [(gpu.name, gpu.temperature) for gpu in sampled()] == [("GPU", 71)] * 8
+    nvml.nvmlDeviceGetMemoryInfo = lambda handle: "not what the library promises"
+    assert sampled() == ()

@@ -4,13 +4,17 @@ import os
 import random
 import threading
 
+import numpy as np
 import pytest
+from tensorboardX import SummaryWriter
 
 from trainwatch._tui import keys, saving
+from trainwatch._tui.views import VIEWS
 
-from support.runs import NOW, console, history, write, write_state
+from support.runs import NOW, console, history, save, write, write_state
 from support.screen import opened
 
+NOT_PRESSED = ("quit", "save_screen", "palette", "filter", "go_to_step")
 HOSTILE = "[b]\x1b[2J[x]模型\x9b"
 
 
@@ -85,11 +89,7 @@ async def test_any_keys_at_any_size_on_odd_runs(run, sweep, tmp_path, seed):
     )
     write(tmp_path / "bar" / "a.log", console([], 10))
     chance = random.Random(seed)
-    actions = [
-        key.action
-        for key in keys.KEYS
-        if key.action not in ("quit", "save_screen", "palette", "filter", "go_to_step")
-    ]
+    actions = [key.action for key in keys.KEYS if key.action not in NOT_PRESSED]
     async with opened(tmp_path) as screen:
         for size in [(12, 4), (160, 45), (30, 8), (200, 5), (13, 50), (80, 24)]:
             await screen.pilot.resize_terminal(*size)
@@ -103,6 +103,49 @@ async def test_any_keys_at_any_size_on_odd_runs(run, sweep, tmp_path, seed):
                 screen.app._repaint()
             assert len((await screen.press("1")).splitlines()) == size[1]
         assert "step " in screen.part("header")
+
+
+@pytest.fixture
+def with_every_view_filled(tmp_path):
+    """Two runs, with text, an image, a histogram, checkpoints and an alert."""
+    records = [*history(200, evaluate_every=50), {"step": 205, "loss": math.nan}]
+    for step in (50, 100, 150):
+        save(tmp_path / "a", [record for record in records if record["step"] <= step], at=NOW)
+    write_state(tmp_path / "a", records, at=NOW + 1)
+    with SummaryWriter(str(tmp_path / "a")) as writer:
+        for step in (5, 10):
+            writer.add_text("completion", "a few words that a model wrote", step)
+            writer.add_image("picture", np.full((3, 8, 8), step, np.uint8), step)
+            writer.add_histogram("weights", np.arange(9.0) * step, step)
+    write_state(tmp_path / "b", history(50), at=NOW)
+    return tmp_path
+
+
+@pytest.mark.parametrize("view", [*VIEWS])
+async def test_each_key_in_each_view_at_narrow_and_tiny_sizes(with_every_view_filled, view):
+    chance = random.Random(view)
+    actions = [
+        key.action
+        for key in keys.KEYS
+        if key.action not in NOT_PRESSED and not key.action.startswith("view_")
+    ]
+    async with opened(with_every_view_filled) as screen:
+        screen.session.choose(next(run for run in screen.session.runs if run.samples))
+        for size in [(80, 24), (100, 24), (81, 9), (40, 12), (20, 6), (5, 5), (2, 4), (1, 1)]:
+            await screen.pilot.resize_terminal(*size)
+            for action in chance.sample(actions, len(actions)):
+                run = screen.session.run
+                screen.session.view = view
+                screen.app.perform(action)
+                screen.app._repaint()
+                if action == "run_list":  # The run list squeezes the view, once it is laid out.
+                    await screen.pilot.pause()
+                    screen.app._repaint()
+                    screen.app.perform(action)
+                screen.session.choose(run)
+                # A terminal passes through any size as it is dragged.
+                screen.app.view.draw(chance.randint(1, 30), chance.randint(1, 12))
+            assert len((await screen.press("")).split("\n")) == size[1]
 
 
 @pytest.mark.parametrize("view", ["1", "5"])

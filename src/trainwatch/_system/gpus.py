@@ -27,8 +27,12 @@ class GpuSampler:
         return True
 
     def sample(self) -> tuple[Gpu, ...]:
-        handles = [self._ask("GetHandleByIndex", i) for i in range(self._ask("GetCount") or 0)]
-        return tuple(self._one(i, handle) for i, handle in enumerate(handles) if handle is not None)
+        """An error of any type leaves the panel empty. It must not end the monitor."""
+        try:
+            handles = [self._ask("GetHandleByIndex", i) for i in range(self._ask("GetCount") or 0)]
+            return tuple(self._one(i, one) for i, one in enumerate(handles) if one is not None)
+        except Exception:
+            return ()
 
     def _one(self, number: int, handle: object) -> Gpu:
         name = self._ask("GetName", handle) or "GPU"
@@ -43,7 +47,7 @@ class GpuSampler:
             self._history[number] = (*self._history.get(number, ()), rates.gpu)[-_HISTORY:]
         return Gpu(
             number,
-            name.decode() if isinstance(name, bytes) else name,
+            name.decode(errors="replace") if isinstance(name, bytes) else name,
             None if rates is None else rates.gpu,
             None if memory is None else memory.used,
             None if memory is None else memory.total,
@@ -57,5 +61,5 @@ class GpuSampler:
         """None if the card, the driver or this release of the library has no answer."""
         try:
             return getattr(self._nvml, f"nvmlDevice{question}")(*arguments)
-        except (self._nvml.NVMLError, AttributeError):
+        except Exception:  # On WSL2, one driver's name for a card is no UTF-8.
             return None

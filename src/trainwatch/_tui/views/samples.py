@@ -100,7 +100,7 @@ class SamplesView(View):
         name: Line = [(f" {place}", "dim"), (shorten(track.name, width // 3), "bold")]
         count: Line = [(f"{at + 1:,} of {plural(len(steps), 'step')}", "dim")]
         follows = [("following" * (self._step is None and not self.run.ended), "good")]
-        dots = [("·", "faint")] * min(len(steps), width // 3)
+        dots = [("·", "faint")] * min(len(steps), max(width // 3, 1))
         for step, style in zip(shown[::-1], ("accent", "c1"), strict=False):
             dots[steps.index(step) * (len(dots) - 1) // max(len(steps) - 1, 1)] = ("●", style)
         return fit(joined([name, dots, count, follows, [(self._filter, "warning")]], width), width)
