@@ -57,7 +57,7 @@ $(VENV)/.dev: $(VENV)/.run
 .venv-trainer/.ready:
 	$(PYTHON) -m venv .venv-trainer
 	.venv-trainer/bin/pip install --quiet --no-compile torch==2.13.0 \
-		transformers==5.27.1 accelerate==1.16.0 tensorboard==2.22.0 trl==1.20.0
+		transformers==5.27.1 accelerate==1.16.0 tensorboard==2.22.0 trl==1.20.0 lightning==2.6.6
 	touch $@
 
 .venv-trainer/.trackers: .venv-trainer/.ready $(VENV)/.dev

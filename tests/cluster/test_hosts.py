@@ -5,7 +5,7 @@ import math
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import psutil
 import pytest
@@ -17,6 +17,7 @@ from trainwatch._monitor.pipeline import Pipeline
 from trainwatch._remote import feed as feed_module
 from trainwatch._remote.frames import VERSION
 
+from support.checkpoints import write_log, write_saves
 from support.panes import until
 from support.runs import (
     append,
@@ -30,6 +31,7 @@ from support.runs import (
     write,
     write_state,
 )
+from support.slurm import free_port
 from support.ssh import PASSPHRASE, sshd
 from support.terminal import TRAINWATCH, Terminal, has_chart
 
@@ -236,3 +238,71 @@ def test_every_view_works_after_a_passphrase_is_answered(server, tmp_path):
         terminal.type("q")
         assert terminal.wait_for_exit() == 0
     until(lambda: not far_processes(server))
+
+
+def configure(server, *lines):
+    """Adds to the user's SSH settings for every host."""
+    append(server.folder / "client", "\n" + "\n".join((f"ControlPath {server.folder}/s", *lines)))
+
+
+@contextmanager
+def users_session():
+    """Yields a function that has the session echo a line."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen(["ssh", "gpu1", "cat"], **pipes) as process:
+
+        def echo(line):
+            process.stdin.write(f"{line}\n")
+            return process.stdout.readline().strip()
+
+        assert echo("there") == "there"
+        yield echo
+
+
+@pytest.mark.parametrize("persists", ["no", "60"])
+def test_quitting_leaves_the_users_other_sessions_open(server, tmp_path, persists):
+    configure(server, "ControlMaster auto", f"ControlPersist {persists}")
+    write_state(tmp_path, history(50))
+    with ExitStack() as session:
+        session.callback(subprocess.run, ["ssh", "-O", "exit", "gpu1"], capture_output=True)
+        with linked(tmp_path) as seen:
+            seen(lambda run: run.step == 50)
+            # With ControlPersist, the link has opened the connection that later logins share.
+            assert (server.folder / "s").exists() == (persists != "no")
+            echo = session.enter_context(users_session())
+        until(lambda: not far_processes(server))
+        assert echo("still there") == "still there"
+
+
+def test_the_link_uses_a_connection_that_the_user_has_open(server, tmp_path):
+    configure(server, "ControlMaster auto")
+    write_state(tmp_path, history(50))
+    with users_session() as echo:
+        (server.folder / "user").unlink()
+        assert command(f"gpu1:{tmp_path}", "--json").returncode == 0
+        assert echo("still there") == "still there"
+
+
+def test_the_link_opens_no_port_and_runs_no_local_command(server, tmp_path):
+    forward = f"LocalForward 127.0.0.1:{free_port()} 127.0.0.1:{free_port()}"
+    local = f"LocalCommand touch {tmp_path}/ran"
+    configure(server, forward, "ExitOnForwardFailure yes", "PermitLocalCommand yes", local)
+    write_state(tmp_path, history(50))
+    with linked(tmp_path) as seen:
+        seen(lambda run: run.step == 50)
+        assert not (tmp_path / "ran").exists()
+        with users_session():
+            assert command(f"gpu1:{tmp_path}", "--json").returncode == 0
+
+
+def test_what_is_spare_is_the_same_on_a_host_and_on_its_screen(server, tmp_path):
+    write_log(tmp_path / "log.csv")
+    write_saves(tmp_path, "encoder_epoch_{epoch}.pt", "decoder_epoch_{epoch}.pt")
+    (tmp_path / "serving").symlink_to("decoder_epoch_2.pt")
+    here, there = (command(path, "--print", "spare") for path in (tmp_path, f"gpu1:{tmp_path}"))
+    assert there.stdout.splitlines() == [f"gpu1:{line}" for line in here.stdout.splitlines()]
+    assert len(here.stdout.splitlines()) == 6 and "a link leads to it" in there.stderr
+    with Terminal([TRAINWATCH, f"gpu1:{tmp_path}"], (120, 36)) as terminal:
+        terminal.wait_for(has_chart)
+        terminal.type("4D")
+        terminal.wait_for(lambda text: "3 of them" in text and "a link leads to it" in text)

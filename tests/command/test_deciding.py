@@ -13,7 +13,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from support.checkpoints import write_log, write_saves
 from support.runs import closing, command, history, save, write, write_state
+from support.terminal import TRAINWATCH, Terminal, has_chart
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SCORES = {120: 0.9, 240: 0.5, 360: 0.6, 500: 0.62}
@@ -139,6 +141,31 @@ def test_a_save_that_is_cut_short_is_neither_named_nor_spare(tmp_path, name):
         ["checkpoint-200"],
         ["checkpoint-100"],
     ]
+
+
+def test_the_list_the_report_and_the_live_screen_agree(tmp_path):
+    write_log(tmp_path / "log.csv")
+    write_saves(tmp_path, "netG_epoch_{epoch}.pth", "netD_epoch_{epoch}.pth")
+    (tmp_path / "serving").symlink_to("netG_epoch_2.pth")
+    spare = [f"net{net}_epoch_{epoch}.pth" for epoch in (1, 4, 5) for net in "GD"]
+    assert printed(tmp_path, "spare") == (0, spare)
+    assert printed(tmp_path, "best") == (0, ["netG_epoch_3.pth", "netD_epoch_3.pth"])
+    [run] = json.loads(command(tmp_path, "--json").stdout)["runs"]
+    assert [Path(one["path"]).name for one in run["checkpoints"] if not one["keep"]] == spare
+    with Terminal([TRAINWATCH, tmp_path], (100, 30)) as terminal:
+        terminal.wait_for(has_chart)
+        terminal.type("4D")
+        terminal.wait_for("3 of them, 240 kB, can go")
+        assert re.search(r"netG_epoch_2.pth \+1 .* keep +a link leads to it", terminal.text)
+        (tmp_path / "serving").unlink()
+        terminal.wait_for("4 of them")
+
+
+def test_where_nothing_is_proved_nothing_is_listed_and_stderr_says_why(tmp_path):
+    save_each(tmp_path, history(300, every=10))
+    done = command(tmp_path, "--print", "spare")
+    assert (done.returncode, done.stdout) == (0, "")
+    assert "2 checkpoints stay (no evaluation)" in done.stderr and "--best loss" in done.stderr
 
 
 def test_the_best_on_disk_comes_first(tmp_path):

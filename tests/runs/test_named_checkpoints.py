@@ -4,7 +4,7 @@ import pytest
 
 from trainwatch._analysis import advisor
 
-from support.runs import NOW, history, jsonl, read_one, save, write
+from support.runs import NOW, following, history, jsonl, only, read_one, save, write
 
 
 def log_four_epochs(folder, first_epoch=0, **extra):
@@ -62,3 +62,13 @@ def test_the_hubs_copy_of_the_last_checkpoint_belongs_to_its_run(tmp_path):
     save(tmp_path, history(100)).rename(tmp_path / "last-checkpoint")
     run = read_one(tmp_path)
     assert (run.path, [(c.step, c.resumable) for c in run.checkpoints]) == (tmp_path, [(100, True)])
+
+
+def test_a_save_that_is_written_over_in_place_is_measured_again(tmp_path):
+    log_four_epochs(tmp_path)
+    write(tmp_path / "last.pt", "weights", at=NOW)
+    older = write(tmp_path / "checkpoints" / "epoch_1.pt", bytes(10), at=NOW - 9)
+    pipeline = following(tmp_path)
+    pipeline.refresh()
+    write(older, bytes(70), at=NOW - 8)
+    assert only(pipeline.refresh()).checkpoints[0].bytes == 70

@@ -60,7 +60,9 @@ def resume_argument(checkpoint: Checkpoint) -> str:
 def newest_resumable(saves: Iterable[Checkpoint]) -> Checkpoint | None:
     """Of those in a layout that we know, the latest that may hold an optimizer."""
     fit = (c for c in saves if c.resumable is not False and c.integrity is not Integrity.UNKNOWN)
-    return max(fit, key=lambda c: (c.step, c.label == "last", c.modified or 0), default=None)
+    return max(
+        fit, key=lambda c: (c.step, c.label == "last", not c.label, c.modified or 0), default=None
+    )
 
 
 def to_resume_from(run: Run, among: Sequence[Checkpoint] | None = None) -> Checkpoint | None:
@@ -244,6 +246,8 @@ def _choice(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
         lines = [f"Best: {describe(best)}.", _absence(run, best, keep)]
     if not metrics.is_evaluation(best.metric) and metrics.kind(best.metric) == Kind.TRAIN_LOSS:
         lines.append("This is a training loss: it shows fit to the training data, not quality.")
+    if keep and keep.may_be_misplaced:
+        lines.append(f"It is only a guess that this job saved {name_of(keep)} at that step.")
     if best.is_guess:
         lines.append(f"That lower is better is a guess: if not, give --best {best.metric}:max.")
     if run.training is Training.REINFORCEMENT and metrics.is_loss(best.metric):

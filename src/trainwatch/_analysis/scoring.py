@@ -31,7 +31,8 @@ def evaluations_of(run: Run) -> list[Series]:
     for name, curve in run.series.items():
         if metrics.kind(name) not in (Kind.EVAL_LOSS, Kind.TASK, Kind.OTHER):
             continue
-        is_unmarked = not metrics.names_a_split(name) and name not in run.roles
+        has_other_role = metrics.kind(name) is Kind.OTHER and name in run.roles
+        is_unmarked = not (metrics.names_a_split(name) or has_other_role)
         may_evaluate = metrics.is_evaluation(name) or (is_unmarked and len(curve) <= most_points)
         if may_evaluate and not metrics.is_off_axis(name) and not curve.is_constant:
             found.append(curve)

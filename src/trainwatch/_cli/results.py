@@ -16,7 +16,7 @@ from trainwatch._analysis.ranking import ranked, yardstick_for
 from trainwatch._cli.arguments import FIGURES
 from trainwatch._cli.options import UsageError
 from trainwatch._cli.output import Output
-from trainwatch._model.checkpoint import Checkpoint, Reason
+from trainwatch._model.checkpoint import Checkpoint
 from trainwatch._model.problem import ProblemKind
 from trainwatch._model.run import Run, Snapshot
 from trainwatch._monitor.options import Options
@@ -25,7 +25,6 @@ from trainwatch._reports.retention_text import explanation, held_back
 
 # An export has no place to tell of these.
 _LOSING_POINTS = (ProblemKind.SKIPPED, ProblemKind.UNREADABLE, ProblemKind.INTERNAL)
-_MAY_BE_THE_WRONG_ONE = (Reason.SEVERAL_SERIES, Reason.STEP_UNCERTAIN, Reason.TIMES_DO_NOT_FIT)
 
 
 def print_checkpoints(snapshot: Snapshot, which: str, options: Options, output: Output) -> None:
@@ -40,7 +39,7 @@ def print_checkpoints(snapshot: Snapshot, which: str, options: Options, output: 
             lacking = "has a score" if which == "best" else "is sound and can be resumed from"
             raise UsageError(f"there is no complete checkpoint that {lacking}")
         for run, saved in chosen:
-            if saved.doubt and saved.doubt.reason in _MAY_BE_THE_WRONG_ONE:
+            if saved.doubt and saved.may_be_misplaced:
                 output.warn(f"{run.located(saved.path)}: is a guess. {explanation(saved.doubt)}")
         paths = [run.located(path) for run, saved in chosen for path in saved.paths]
     for path in dict.fromkeys(paths):

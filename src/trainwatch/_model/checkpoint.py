@@ -43,6 +43,7 @@ class Reason(Enum):
     # It may not be this run's, or not of this step.
     EARLIER_JOB = "earlier_job"
     NO_SERIES = "no_series"
+    MAY_BE_DATA = "may_be_data"
     SEVERAL_SERIES = "several_series"
     TIMES_DO_NOT_FIT = "times_do_not_fit"
     STEP_UNCERTAIN = "step_uncertain"
@@ -132,6 +133,12 @@ class Checkpoint(NamedTuple):
     def complete(self) -> bool:
         """Whether nothing is known to be missing from it."""
         return self.integrity not in (Integrity.TORN, Integrity.HOLLOW)
+
+    @property
+    def may_be_misplaced(self) -> bool:
+        """Whether the scores at its step may be those of another checkpoint."""
+        reasons = (Reason.SEVERAL_SERIES, Reason.STEP_UNCERTAIN, Reason.TIMES_DO_NOT_FIT)
+        return self.doubt is not None and self.doubt.reason in reasons
 
     @property
     def stale(self) -> bool:

@@ -166,7 +166,7 @@ class Pipeline:
             # Without a PATH, each run's own folder stands for it.
             roots = self._options.paths
             roots = tuple(str(run.path) for run in own) if self.tracker.shows_all_jobs else roots
-            self.needs = find_needs(own, roots)
+            self.needs = find_needs(own, roots, self._options.logs)
 
     def _surroundings(
         self, run: Run, snapshot: Snapshot, claimed: int, trailing: Trailing | None

@@ -30,9 +30,10 @@ _TENSORS = re.compile(rf"\.({WEIGHTS_SUFFIX}|distcp|pkl)$")
 _WEIGHTS_ONLY = (".safetensors", ".msgpack", ".bin", ".weights.h5", "tf_model.h5", ".pdparams")
 # What Trainer, Accelerate, DeepSpeed, diffusers, Megatron and verl write beside their tensors.
 _COMPANION = re.compile(
-    r"(.*_)?config(_sentence_transformers)?\.(json|yaml)|.*\.index\.json|.*\.(model|jinja|tiktoken)"
+    r"(.*_)?config(_sentence_transformers)?\.(json|yaml)|.*\.index\.json|.*\.(model|jinja|tiktoken|spm)"
     r"|(tokenizer|vocab|special_tokens_map|added_tokens|chat_template|modules|model_index|metadata"
-    r"|train(er|ing)?_state|state|meta)\.json|(merges|vocab)\.txt|README\.md|latest|\.metadata"
+    r"|train(er|ing)?_state|state|meta|(sft_)?args|configuration|normalizer|tekken)\.json"
+    r"|(merges|vocab)\.txt|README\.md|latest|\.metadata"
     r"|(zero_to_fp32|(modeling|configuration|tokenization|(image_)?processing)_\w+)\.py|data\.pt"
 )
 _RESULTS = re.compile(

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from trainwatch._formats.checkpoints import words
 from trainwatch._formats.checkpoints.contents import Role
 from trainwatch._formats.checkpoints.names import CheckpointName
-from trainwatch._formats.checkpoints.save import Save, SaveLayout
+from trainwatch._formats.checkpoints.save import SHELF, Rotation, Save, SaveLayout
 from trainwatch._formats.checkpoints.words import words_in
 from trainwatch._model.checkpoint import Checkpoint, CheckpointPart, Ground, Reason
 from trainwatch._model.series import NO_STEP, Point
@@ -171,9 +171,17 @@ def _series(groups: list[list[Save]], leads: Sequence[Save], doubt: Ground | Non
         conditions, doubt = [condition_alone(groups[0], leads)], doubt or Ground(Reason.NO_SERIES)
     else:
         conditions = conditions_of(groups)
-    series = os.path.join(os.path.dirname(first.path), first.name.template)
+    folder = os.path.dirname(first.path)
+    is_number_alone = not words_in(first.name.template.partition(".")[0])
+    if is_number_alone and not SHELF.fullmatch(os.path.basename(folder)):
+        doubt = doubt or Ground(Reason.MAY_BE_DATA)
+    series = os.path.join(folder, first.name.template)
     members = [_member(*pair, series) for pair in zip(groups, conditions, strict=True)]
-    return SaveSeries(first.layout, members, doubt)
+    layout = first.layout
+    # Any loop may use a trainer's names. Only its marks show that it rotates as that trainer does.
+    if layout.witness and not any(parts[0].testimony.is_finished for parts in groups):
+        layout = layout._replace(rotation=Rotation.UNKNOWN)
+    return SaveSeries(layout, members, doubt)
 
 
 def _member(parts: list[Save], condition: Condition, series: str) -> Member:

@@ -17,7 +17,7 @@ from trainwatch._model.checkpoint import Checkpoint, Ground, Reason
 from trainwatch._model.log import Log
 from trainwatch._model.run import Run
 from trainwatch._runs.checkpoints.grouping import Neighbourhood, SaveSeries, series_of
-from trainwatch._runs.checkpoints.provenance import doubts_of
+from trainwatch._runs.checkpoints.provenance import by_job, doubts_of
 from trainwatch._runs.checkpoints.steps import place, times_of_day
 
 _DAY = 86400.0
@@ -101,7 +101,8 @@ class CheckpointIndex:
         if around != self._around:
             self._around, self._series, self._placed = around, series_of(self._saves(), around), {}
             self._open = self._still_open()
-        found = [c for series in self._series for c in self._place(run, series, listed, written)]
+        of_jobs = (one for series in self._series for one in by_job(series, written))
+        found = [c for series in of_jobs for c in self._place(run, series, listed, written)]
         paths = {path for checkpoint in found for path in checkpoint.paths} if listed else ()
         found += [checkpoint for path, checkpoint in listed.items() if path not in paths]
         return tuple(sorted(found, key=lambda checkpoint: (checkpoint.step, checkpoint.path)))

@@ -11,6 +11,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from trainwatch._formats.checkpoints import contents, words
@@ -161,14 +162,21 @@ def _compare_sizes(inventories: Sequence[_Inventory]) -> tuple[list[dict[str, fl
     compared, unmatched = set[int](), set[int]()
     for key, indexes in holders.items():
         sizes = [inventories[index][key].size for index in indexes]
+        largest = list(accumulate(sizes, max))
         for at, (index, share) in enumerate(zip(indexes, _shortfalls(sizes), strict=True)):
             if share is not None:
                 shares[index][key] = share
             elif inventories[index][key].role is Role.WEIGHTS:
-                neighbours = sizes[max(at - 1, 0) : at] + sizes[at + 1 : at + 2]
-                is_matched = any(_are_alike(sizes[at], size) for size in neighbours)
+                # Saves that have become smaller may all lack something, so they vouch for none.
+                is_matched = _has_a_match(sizes, at) and _are_alike(sizes[at], largest[at])
                 (compared if is_matched else unmatched).add(index)
     return shares, [i in compared and i not in unmatched for i in range(len(inventories))]
+
+
+def _has_a_match(sizes: Sequence[int], at: int) -> bool:
+    """Whether the save before or after has about this size. Their records grow a little."""
+    pairs = pairwise(sizes[max(at - 1, 0) : at + 2])
+    return any(_are_alike(a, b) or 0 <= b - a <= min(_LEAST_BYTES, a // 4) for a, b in pairs)
 
 
 def _shortfalls(sizes: Sequence[int]) -> list[float | None]:
@@ -179,7 +187,8 @@ def _shortfalls(sizes: Sequence[int]) -> list[float | None]:
         allowed = _MOST_WAVERING * usual
         if wavering is not None:
             allowed = min(allowed, max(_WAVERINGS * wavering, _LEAST_SHARE * usual, _LEAST_BYTES))
-        if size < usual - allowed and not _begins_a_new_size(sizes[at : at + _SAVES_OF_A_NEW_SIZE]):
+        following = sizes[at : at + _SAVES_OF_A_NEW_SIZE]
+        if size < usual - allowed and not _begin_a_new_size(following, usual):
             found.append(size / usual)
             continue
         found.append(None)
@@ -191,12 +200,10 @@ def _shortfalls(sizes: Sequence[int]) -> list[float | None]:
     return found
 
 
-def _begins_a_new_size(sizes: Sequence[int]) -> bool:
-    if len(sizes) < _SAVES_OF_A_NEW_SIZE or not sizes[0]:
+def _begin_a_new_size(sizes: Sequence[int], usual: int) -> bool:
+    if len(sizes) < _SAVES_OF_A_NEW_SIZE or sizes[0] < _LEAST_SHARE_OF_WEIGHTS * usual:
         return False
-    return max(sizes) - min(sizes) <= max(
-        _LEAST_SHARE * sizes[0], min(_LEAST_BYTES, sizes[0] // 20)
-    )
+    return max(sizes) - min(sizes) <= _LEAST_SHARE * sizes[0]
 
 
 def _are_alike(first: int, second: int) -> bool:
@@ -217,7 +224,7 @@ def _lacks_weights(inventory: _Inventory, usual: _Inventory) -> bool:
     if not missing:
         return False
     own = [key for key, file in inventory.items() if file.role is Role.WEIGHTS]
-    if any(map(_is_whole_model, own)) and all(map(_is_whole_model, missing)):
+    if set(map(_network_of, own)).issuperset(map(_network_of, missing)):
         return False  # It has the same under another name.
     # With another number of ranks, the same bytes lie in other shards.
     gained = sum(inventory[key].size for key in own if key not in usual)
@@ -225,10 +232,10 @@ def _lacks_weights(inventory: _Inventory, usual: _Inventory) -> bool:
     return gained + grown < (1 - _MOST_WAVERING) * sum(usual[key].size for key in missing)
 
 
-def _is_whole_model(key: str) -> bool:
-    own_words = words_in(key)
-    names_a_piece = not words.SHARD.union(words.NETWORKS, ["distcp"]).isdisjoint(own_words)
-    return not names_a_piece
+def _network_of(key: str) -> tuple[frozenset[str], tuple[str, ...]]:
+    """It is the same for `model.safetensors` and `pytorch_model.bin`, but not for two shards."""
+    stem = key.rpartition(".")[0]
+    return frozenset(words_in(stem)) - words.MODEL, tuple(re.findall(r"\d+", stem))
 
 
 def _with_strangers(

@@ -39,8 +39,13 @@ _SCORES_FILE = re.compile(
 _PATH_IN_TEXT = re.compile(r"""[^\s'"`,;()\[\]{}<>|]+""")
 
 
-def find_needs(runs: Sequence[Run], roots: Sequence[str]) -> dict[str, Ground | None]:
-    """For each path of each checkpoint that might be spare: what needs it, or None."""
+def find_needs(
+    runs: Sequence[Run], roots: Sequence[str], logs: Sequence[str] = ()
+) -> dict[str, Ground | None]:
+    """For each path of each checkpoint that might be spare: what needs it, or None.
+
+    `roots` and `logs` are the paths that the user gave.
+    """
     paths = [
         path
         for run in runs
@@ -51,6 +56,8 @@ def find_needs(runs: Sequence[Run], roots: Sequence[str]) -> dict[str, Ground | 
     ]
     if not paths:
         return {}
+    if missing := next((path for path in (*roots, *logs) if not os.path.exists(path)), None):
+        return dict.fromkeys(paths, Ground(Reason.LOG_UNREAD, missing))
     search = _Search(paths, [os.path.realpath(root) for root in roots])
     search.look_for_unread_logs(runs)
     search.look_at_processes()

@@ -14,7 +14,7 @@ import numpy as np
 from trainwatch._model.checkpoint import Ground, Reason
 from trainwatch._model.run import Run
 from trainwatch._model.series import Floats
-from trainwatch._runs.checkpoints.grouping import Member
+from trainwatch._runs.checkpoints.grouping import Member, SaveSeries
 from trainwatch._runs.checkpoints.steps import times_of_day
 from trainwatch._runs.ownership.agreement import same_loss
 
@@ -28,6 +28,25 @@ _USUAL_PAUSES, _LONG_PAUSE_SECONDS = 5, 3600.0
 _RECORDS_OFF = 3
 _EARLIER_JOB, _AHEAD = Ground(Reason.EARLIER_JOB), Ground(Reason.NEWER_THAN_LOG)
 _MISFIT = Ground(Reason.TIMES_DO_NOT_FIT)
+
+
+def by_job(series: SaveSeries, written: float) -> list[SaveSeries]:
+    """Splits off what an earlier job left, so that it has no say in how the rest is counted.
+
+    A job that starts again overwrites the low numbers first, and leaves the high ones older.
+    """
+    if any(member.losses for member in series.members):
+        return [series]
+    own, earlier, newest = list[Member](), list[Member](), 0.0
+    for member in series.members:
+        time = member.checkpoint.modified or 0.0
+        # A copy writes files in any order, but does so after the log was written.
+        is_older = time < newest - _LONG_PAUSE_SECONDS and newest <= written + _SAVING_SECONDS
+        (earlier if is_older else own).append(member)
+        newest = max(newest, time)
+    if not earlier:
+        return [series]
+    return [series._replace(members=own), series._replace(members=earlier, doubt=_EARLIER_JOB)]
 
 
 def doubts_of(
@@ -66,7 +85,11 @@ def _by_times(
 ) -> list[Ground | None]:
     reach = (run.step or 0) + run.stride
     doubts: list[Ground | None] = [_AHEAD if s is None or s > reach else None for s in steps]
-    _mark_earlier_job(times, doubts, written)
+    newest = max((t for t, doubt in zip(times, doubts, strict=True) if not doubt), default=0.0)
+    for index, time in enumerate(times):
+        # It is beyond the log, and yet older than what the log has passed.
+        if doubts[index] and time < min(newest, written) - _SAME_MOMENT_SECONDS:
+            doubts[index] = _EARLIER_JOB
     own = [index for index, doubt in enumerate(doubts) if doubt is None]
     own_times, own_steps = [times[i] for i in own], [steps[i] or 0 for i in own]
     if doubts.count(_AHEAD) > 1:
@@ -79,17 +102,6 @@ def _by_times(
     for index in own[: _count_before_a_pause(run, own_times, own_steps)]:
         doubts[index] = _MISFIT
     return doubts
-
-
-def _mark_earlier_job(times: Sequence[float], doubts: list[Ground | None], written: float) -> None:
-    """A job that starts again overwrites the low numbers first, and leaves the high ones older."""
-    newest = 0.0
-    for index, time in enumerate(times):
-        # A copy writes files in any order, but within minutes and after the log's own time.
-        margin = _SAME_MOMENT_SECONDS if doubts[index] else _LONG_PAUSE_SECONDS
-        if time < newest - margin and newest <= written + _SAVING_SECONDS:
-            doubts[index] = _EARLIER_JOB
-        newest = max(newest, time)
 
 
 def _fit_the_log(run: Run, times: Sequence[float], steps: Sequence[int], written: float) -> bool:

@@ -26,8 +26,8 @@ _LOGGING_LAG_SECONDS = 1.0
 # A file time confirms a step if it is within this share of an interval of that step's record.
 _CLOSE_TO_ITS_RECORD = 0.25
 _LEAST_TO_CONFIRM = 3
-# So few that the best by some metric may happen to be evenly spaced.
-_FEW_BY_SCORE = 5
+# Up to this many that were the best by some metric may happen to be evenly spaced.
+_EVEN_BY_CHANCE = {Rotation.UNKNOWN: 3, Rotation.BY_SCORE: 5}
 
 
 class SeriesSteps(NamedTuple):
@@ -132,7 +132,8 @@ def _by_count(
 
     def fits_both_ends(offset: int) -> bool:
         start = counts[0] + offset - counter.first
-        return start in (0, interval - 1) and counts[-1] + offset == counter.finished
+        is_even = offset == 0 or counts[-1] - counts[0] == interval * (len(counts) - 1)
+        return is_even and start in (0, interval - 1) and counts[-1] + offset == counter.finished
 
     def is_possible(offset: int) -> bool:
         return counts[0] + offset >= min(counter.first, 1) and counts[-1] + offset <= counter.begun
@@ -200,8 +201,8 @@ def _is_thinned(run: Run, counts: Sequence[int], counter: _Counter, layout: Save
     has_ends = has_ends and counter.finished - counts[-1] < interval
     evaluations = run.get(run.selection_metric)
     is_few_of_many = evaluations is not None and len(counts) < len(evaluations) - 1
-    may_be_chance = len(counts) <= _FEW_BY_SCORE and is_few_of_many
-    return not (is_even and has_ends) or (layout.rotation is Rotation.BY_SCORE and may_be_chance)
+    may_be_chance = is_few_of_many and len(counts) <= _EVEN_BY_CHANCE[layout.rotation]
+    return may_be_chance or not (is_even and has_ends)
 
 
 def _interval(counts: Sequence[int]) -> int:
