@@ -146,7 +146,7 @@ def _wanted(run: Run) -> _Grounds:
 def _lack_of_proof(run: Run) -> Ground | None:
     """What keeps all of a run's checkpoints."""
     if run.is_cut_off:
-        return Ground(Reason.LOG_UNREAD, f"the link to {run.host} is down")
+        return Ground(Reason.LOG_UNREAD, f"{run.host}, whose link is down,")
     for problem in run.problems:
         if problem.kind in _UNREAD:
             return Ground(Reason.LOG_UNREAD, os.path.basename(problem.path))

@@ -74,6 +74,8 @@ def place(run: Run, series: SaveSeries, recorded: Mapping[str, int]) -> SeriesSt
     if not name.numbers:
         return SeriesSteps([_step_by_label(run, member) for member in members])
     counts = [member.name.numbers[-1] for member in members]
+    if any(member.losses for member in members):
+        return _by_step(run, counts, layout)
     by_epoch = _epoch_counter(run)
     if name.counts_epochs and name.step is not None:
         return _by_epoch_and_step(run, series, by_epoch)
@@ -83,8 +85,6 @@ def place(run: Run, series: SaveSeries, recorded: Mapping[str, int]) -> SeriesSt
             if by_epoch
             else SeriesSteps([None] * len(counts))
         )
-    if any(member.losses for member in members):
-        return _by_step(run, counts, layout)
     if name.step is None and by_epoch and counts[len(counts) // 2] <= by_epoch.begun + 1:
         return _by_count(run, series, counts, by_epoch)
     if _interval(counts) == 1 and not layout.steps_ahead and (by_step := _step_counter(run)):

@@ -49,7 +49,9 @@ class CheckpointsView(ListView):
             for line in wrap(text, width - 3, "", ("   " if i else " ★ ", "good"))
         ]
         if rows:
-            notes.append([(f"   {shorten(rows[self.index].checkpoint.path, width - 4)}", "dim")])
+            first, *others = rows[self.index].checkpoint.paths
+            files = ", ".join([first, *(path.rpartition("/")[2] for path in others)])
+            notes.append([(f"   {shorten(files, width - 4)}", "dim")])
         notes = notes[: max(height - 5, 0)]
         title = [(plural(len(rows), "checkpoint"), "bold")]
         if best:

@@ -7,7 +7,7 @@ from trainwatch._analysis.retention import Decision, decide
 from trainwatch._model.run import Run
 from trainwatch._reports.retention_text import disk_text, explanation, reason_text
 from trainwatch._text.formatting import number, plural, size
-from trainwatch._text.spans import Heading, Line, Span, table, wrap
+from trainwatch._text.spans import Heading, Line, Span, shorten, table, wrap
 from trainwatch._tui.session import Session
 from trainwatch._tui.views.base import ListView
 
@@ -17,11 +17,12 @@ _HEADINGS = (
     Heading("value", right=True, optional=1),
     Heading("size", right=True),
     Heading(""),
-    Heading("why", elastic=True),
+    Heading("why"),
 )
 _HOW = "trainwatch deletes nothing; `trainwatch PATH --print spare` lists them."
 # The table keeps its height as the cursor moves.
 _EXPLANATION_LINES = 2
+_WIDEST_REASON = 24
 
 
 class DiskView(ListView):
@@ -79,5 +80,5 @@ class DiskView(ListView):
             ("" if decision.value is None else number(decision.value), ""),
             (size(decision.checkpoint.bytes), ""),
             ("keep", "good") if decision.keep else ("spare", "warning"),
-            (reason_text(decision.ground), "" if decision.keep else "dim"),
+            (shorten(reason_text(decision.ground), _WIDEST_REASON), "" if decision.keep else "dim"),
         ]
