@@ -1,8 +1,11 @@
 """Checkpoints that are known by their names alone."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from trainwatch._analysis import advisor
+from trainwatch._formats.checkpoints.names import parse_name
 
 from support.runs import NOW, following, history, jsonl, only, read_one, save, write
 
@@ -72,3 +75,12 @@ def test_a_save_that_is_written_over_in_place_is_measured_again(tmp_path):
     pipeline.refresh()
     write(older, bytes(70), at=NOW - 8)
     assert only(pipeline.refresh()).checkpoints[0].bytes == 70
+
+
+PIECES = "epoch step ep e iter model best netG rank -of- lr val_loss _ - = . # 0 3 12 1e-4 0.50 é"
+
+
+@given(st.lists(st.sampled_from(PIECES.split()), max_size=9).map("".join), st.integers(0, 10**6))
+def test_whatever_comes_before_it_the_last_epoch_in_a_name_is_the_count(start, epoch):
+    name, later = (parse_name(f"{start}_epoch{n}.pt") for n in (epoch, epoch + 1))
+    assert (name.epoch, name.template, name.series) == (epoch, later.template, later.series)

@@ -143,6 +143,9 @@ class StrictPipeline(Pipeline):
 
     def refresh(self):
         snapshot = super().refresh()
+        if self._options.finds_needs:
+            self.find_needs(snapshot.runs)
+            snapshot = self.snapshot()
         problems = [*snapshot.problems, *(p for run in snapshot.runs for p in run.problems)]
         assert not [problem for problem in problems if problem.kind is ProblemKind.INTERNAL]
         return snapshot

@@ -46,7 +46,7 @@ _LOOKS_RANDOM = re.compile(
     r"|(?=.*\d)(?=.*[a-z])(?=.*[A-Z])[A-Za-z\d+][A-Za-z\d+/]{13,}=*"
 )
 # A word that is not part of a path. It is a key if it has a long stretch of letters and digits.
-_LONG_WORD = re.compile(r"(?<![\w/.~+-])[\w+][\w/+-]{15,}=*(?![\w/+-]|\.\w)")
+_LONG_WORD = re.compile(r"(?<![\w/.~+-])[\w+][\w/+-]{15,300}=*(?![\w/+-]|\.\w)")
 _RANDOM_STRETCH = re.compile(
     r"(?=[A-Za-z/+]*\d)(?=[\d/+]*[A-Za-z])(?:[A-Za-z\d]{16,}|(?=\S*[A-Z])[A-Za-z\d/+]{20,})"
     r"|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}"
@@ -73,7 +73,7 @@ _SECRET_TEXTS = tuple(
         r"""(?=['"\s]|$)""",
         r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----).+?(?=-----END|$)",
         # A line of such a key, by itself.
-        r"(?m)(^\s*)(?=\S*\d)(?=\S*[a-z])(?=\S*[A-Z])[A-Za-z\d+][A-Za-z\d+/]{63,69}(?=\s*$)",
+        r"(?m)(^ {0,20})(?=\S*\d)(?=\S*[a-z])(?=\S*[A-Z])[A-Za-z\d+][A-Za-z\d+/]{63,69}(?=\r?$)",
         r"(\bmysql\w* [^|;&]{0,200}?(?<= )-p)\S+",
         r"(Bearer )[\w.~+/=-]{8,}",
         r"""(\bwandb login (?:--host[ =]\S+ |--[\w-]+ )*['"]?)"""
@@ -101,8 +101,9 @@ _ASSIGNED = re.compile(
 _CALL = re.compile(r"[A-Za-z_][\w.]*[(\[](?=['\"]|[a-z_]+=['\"])")
 _QUOTED = re.compile(r"""(['"])(.*?)\1""")
 _VARIABLE = re.compile(r"[A-Z_][A-Z_\d]*")
+_SIGN = re.compile(r"""\\?['"]? ?[:=]""")
 # The name of the dict or the call that a name stands in, as in `'wandb': {'key': ...`.
-_CONTAINER = re.compile(r"""([\w.]+)(?:\\?['"])?\s*(?:[:=]\s*\w*)?[{(][^{}()]*$""")
+_CONTAINER = re.compile(r"""(?<![\w.])([\w.]+)(?:\\?['"])?\s*(?:[:=]\s*\w*)?[{(][^{}()]*$""")
 _NO_SECRET = re.compile(
     r"None|null|[Tt]rue|[Ff]alse|\*+|\d+\.\d+|--.*|(?i:basic|bearer|token|digest|bot|key)|"
 )
@@ -179,7 +180,7 @@ def _mask_line(line: str, is_prose: bool, within: str) -> str:
     pieces, used, first_name = [], 0, None
     for found in _NAME.finditer(line) if _HINT.search(line) else ():
         name = found[0]
-        if name.lower() in _KEY_WORDS:
+        if name.lower() in _KEY_WORDS and _SIGN.match(line, found.end()):
             before = line[max(found.start() - _CHARACTERS_OF_CONTEXT, 0) : found.start()]
             container = _CONTAINER.search(before)
             name = f"{container[1] if container else within}.{name}".lstrip(".")

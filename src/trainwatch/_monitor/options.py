@@ -26,7 +26,7 @@ class Options(NamedTuple):
     # Each with its host.
     far_paths: tuple[tuple[str, str], ...] = ()
     far_command: str | None = None
-    # Search for the links and processes that need a checkpoint. Until then, none is spare.
+    # A single reading also searches for what needs each checkpoint. Without that, none is spare.
     finds_needs: bool = False
     # The far side of a link leaves the rules to the near one.
     judges: bool = True

@@ -153,8 +153,6 @@ class Pipeline:
         """Takes in every change, however long that takes."""
         self.tracker.poll()
         self.tracker.work(math.inf)
-        if self._options.finds_needs:
-            self.find_needs(self.tracker.runs())
         return self.snapshot()
 
     def find_needs(self, runs: Sequence[Run]) -> None:
@@ -195,6 +193,9 @@ def read_once(options: Options, feeds: Sequence[Feed] = ()) -> Snapshot:
         for feed in feeds:
             feed.settled.wait()
         snapshot = pipeline.refresh()
+    if options.finds_needs:
+        pipeline.find_needs(snapshot.runs)
+        snapshot = pipeline.snapshot()
     if any(run.status == "stalled" for run in snapshot.runs) and (sampler := GpuSampler()).start():
         return pipeline.snapshot(sampler.sample())
     return snapshot

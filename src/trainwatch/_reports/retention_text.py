@@ -67,7 +67,7 @@ _LONG = {
     Reason.NEWER_THAN_LOG: "The log has not reached its step.",
     Reason.OUTSIDE_PATH: "Once links are resolved, it is not beneath the path that you gave.",
     Reason.THINNED: "Saves are missing from the series, so an unseen metric may have chosen these.",
-    Reason.NO_EVALUATION: "The run has no evaluation. To choose by training loss, give --best loss.",
+    Reason.NO_EVALUATION: "The run has no evaluation. To go by training loss, give --best loss.",
     Reason.UNSCORED: "No evaluation scored its step, or the steps closely on both sides of it.",
     Reason.METRIC_ABSENT: "The run has not logged the metric that --best names.",
     Reason.LOG_UNREAD: "{} may hold scores that the run lacks.",
