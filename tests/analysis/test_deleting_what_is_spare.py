@@ -100,10 +100,8 @@ class World:
             last = self.chance.randrange(len(paths))
             for path in paths[last + 1 :]:
                 path.unlink()
-            # A mark is written whole or not at all. Without its optimizer, the weights are whole.
-            if paths[last].name == ".metadata" or (
-                self.chance.random() < 0.3 and "optimizer" not in paths[last].name
-            ):
+            # A mark is written whole or not at all.
+            if paths[last].name == ".metadata" or self.chance.random() < 0.3:
                 paths[last].unlink()
             else:
                 share = self.chance.choice([0, 0.01, 0.3, 0.8])

@@ -109,6 +109,18 @@ class TestItIsThisRunsOwn:
         assert list(outcome.reasons) == epochs(1, 2, 3, 4, 5, 6)
         assert outcome.spare == epochs(1, 2, 4, 5)
 
+    @pytest.mark.parametrize(
+        ("name", "model"),
+        [("masks_epoch_{epoch}.pt", None), ("forecast_step_{step}.h5", "model.keras")],
+    )
+    def test_a_series_that_may_be_data_stays(self, tmp_path, name, model):
+        write_log(tmp_path / "log.csv", steps_per_epoch=100)
+        write_saves(tmp_path, name)
+        if model:
+            write(tmp_path / model, bytes(900), at=NOW)
+        outcome = Outcome(tmp_path)
+        assert Reason.MAY_BE_DATA in outcome.reasons.values() and not outcome.spare
+
     def test_two_jobs_in_a_folder_are_told_apart_by_their_names(self, tmp_path):
         write_log(tmp_path / "cnn.csv")
         write_log(
@@ -143,7 +155,7 @@ class TestItIsThisRunsOwn:
         )
         assert "epoch_5.pt" not in outcome.spare
 
-    @pytest.mark.parametrize("log_time", [NOW - DAY, NOW + 3 * DAY])
+    @pytest.mark.parametrize("log_time", [NOW - DAY, NOW + 1800])
     def test_files_that_were_not_written_with_the_log_stay(self, tmp_path, log_time):
         write_log(tmp_path / "log.csv", at=log_time)
         write_saves(tmp_path, "epoch_{epoch}.pt")
@@ -188,6 +200,14 @@ class TestItsStepIsCertain:
         outcome = Outcome(tmp_path)
         assert (outcome.best, outcome.spare) == (["epoch_3.pt"], epochs(1, 2, 4, 5))
 
+    def test_where_names_may_count_in_two_ways_the_best_of_each_stays(self, tmp_path):
+        losses = [0.9] * 32
+        losses[9], losses[20] = 0.5, 0.4  # These are of epochs 10 and 21.
+        write_log(tmp_path / "log.csv", val_loss=losses)
+        for epoch in range(5, 31, 5):
+            write(tmp_path / f"epoch_{epoch}.pt", "weights", at=ended(epoch, 32))
+        assert Outcome(tmp_path).spare == epochs(5, 15, 25)
+
     def test_the_times_of_the_records_confirm_what_a_bare_number_counts(self, tmp_path):
         write_log(
             tmp_path / "log.csv", val_loss=VALIDATION, timestamp=list(map(ended, range(1, 7)))
@@ -228,6 +248,7 @@ class TestNoMetricWouldChooseIt:
         [
             ("val_acc", [1, 4, 5]),
             ("accuracy", [1, 4, 5]),
+            ("holdout_loss", [1, 2, 5]),
             ("val_wer", [1, 2, 5]),
             ("val_cindex", [1, 5]),
             ("val_score", [1, 5]),
@@ -338,6 +359,22 @@ class TestALaterOneIsWhole:
         assert all("500" in name for name in outcome.resume) and outcome.resume
         assert spare_steps(outcome) == [100, 200, 400]
 
+    @pytest.mark.parametrize(
+        "names",
+        [
+            ["model_step_{step}.pt", "optimizer_step_{step}.pt"],
+            ["model_step_{step}.pt", "optimizerG_step_{step}.pt", "optimizerD_step_{step}.pt"],
+            [f"checkpoint-{{step}}/{n}.bin" for n in ("model", "optimizer", "scheduler")],
+        ],
+    )
+    def test_or_any_of_the_state_that_a_resume_needs(self, tmp_path, names):
+        write_log(tmp_path / "log.csv", steps_per_epoch=100)
+        write_saves(tmp_path, *names)
+        (tmp_path / names[-1].format(step=600)).unlink()
+        outcome = Outcome(tmp_path)
+        assert all("500" in name for name in outcome.resume) and outcome.resume
+        assert spare_steps(outcome) == [100, 200, 400]
+
     def test_megatrons_pointer_names_the_last_whole_save(self, tmp_path):
         write_log(tmp_path / "log.csv", steps_per_epoch=100)
         write_saves(tmp_path, "iter_{step:07d}/mp_rank_00/model_optim_rng.pt")
@@ -406,11 +443,19 @@ class TestNothingNeedsIt:
         [
             ("lora/adapter_config.json", '{{"base_model_name_or_path": "{}/sft/checkpoint-200"}}'),
             ("dpo/.hydra/config.yaml", "model:\r\n  path: ../../sft/checkpoint-200/\r\n"),
+            ("infer.py", "model = load('sft/checkpoint-200')"),
+            ("best_model.txt", "sft/checkpoint-200"),
             ("next.sbatch", "python dpo.py --model=$SCRATCH/sft/checkpoint-200/model.safetensors"),
         ],
     )
     def test_a_settings_file(self, tmp_path, second, name, text, encoding):
         write(tmp_path / name, text.format(tmp_path).encode(encoding))
+        assert second() is Reason.NAMED_IN_SETTINGS
+
+    def test_a_log_that_says_it_loaded_it(self, tmp_path, second):
+        lines = ["Saved sft/checkpoint-100", "Loading weights from ../sft/checkpoint-200"]
+        lines += [f"step {step} loss {1 / step:.3f}" for step in range(1, 9)]
+        write(tmp_path / "dpo" / "train.log", "\n".join(lines), at=NOW)
         assert second() is Reason.NAMED_IN_SETTINGS
 
     def test_settings_that_name_another_runs_checkpoint_keep_only_that(self, tmp_path, second):
@@ -448,19 +493,27 @@ class TestNothingNeedsIt:
         assert second() is Reason.BRANCH
 
     @pytest.mark.parametrize(
-        ("name", "later"),
+        "name",
         [
-            ("evals/results.json", 0),
-            ("KEEP", 0),
-            ("model.gguf", 0),
-            ("merged/model.safetensors", 0),
-            ("pytorch_model.bin", 0),
-            ("README.md", 30 * DAY),
+            "evals/results.json",
+            "KEEP",
+            "model.gguf",
+            "merged/model.safetensors",
+            "pytorch_model.bin",
+            "README.md",
         ],
     )
-    def test_a_file_of_the_users_inside_it(self, tmp_path, second, name, later):
+    def test_a_file_of_the_users_inside_it(self, tmp_path, second, name):
         saved = tmp_path / "sft" / "checkpoint-200"
-        write(saved / name, "mine", at=max(ended(2), os.path.getmtime(saved)) + later)
+        write(saved / name, "mine", at=ended(2))
+        assert second() is Reason.USERS_FILE
+
+    def test_a_file_that_was_changed_long_after_the_save(self, tmp_path, second):
+        for saved in (tmp_path / "sft").iterdir():
+            write(saved / "README.md", "The trainer's", at=ended(1))
+        assert second() is Reason.OUTSCORED
+        later = max(NOW, os.path.getmtime(tmp_path)) + DAY
+        write(tmp_path / "sft" / "checkpoint-200" / "README.md", "My notes", at=later)
         assert second() is Reason.USERS_FILE
 
     def test_a_search_that_stops_early_proves_nothing(self, tmp_path, second, monkeypatch):
@@ -474,6 +527,11 @@ class TestEveryLogWasRead:
         [
             ("val_scores.txt", "first: 0.31\nsecond: 0.92\n"),
             ("eval/results.csv", "epoch,f1\n1,0.3\n2,0.9\n3,0.5\n"),
+            ("eval/epoch_2.json", '{"acc": 0.9}'),
+            ("history.json", json.dumps({"val_loss": VALIDATION, "val_f1": [1, 9, 2, 3, 4, 5]})),
+            ("test_results.json", json.dumps({f"epoch_{n}.pt": n % 3 for n in range(1, 7)})),
+            ("fid_scores.txt", "epoch_1.pt 31\nepoch_2.pt 12\n"),
+            ("runs/a/log.csv", "epoch,loss,val_f1\n1,2.0,0.3\n2,1.0,0.9\n"),
             ("metrics.jsonl", "version https://git-lfs.github.com/spec/v1\n"),
         ],
     )
@@ -487,6 +545,34 @@ class TestEveryLogWasRead:
         trainer(tmp_path)
         outcome = Outcome(tmp_path, logs=(str(tmp_path / "mistyped.log"),))
         assert outcome.reasons["checkpoint-100"] is Reason.LOG_UNREAD
+
+    @pytest.mark.parametrize("name", ["results.json", "test_scores.txt", "val_predictions.csv"])
+    def test_final_results_and_predictions_do_not(self, tmp_path, name):
+        write_log(tmp_path / "log.csv")
+        write_saves(tmp_path, "epoch_{epoch}.pt")
+        write(tmp_path / name, '{"top1": 0.9, "top5": 1, "f1": 0.8}', at=NOW)
+        assert Outcome(tmp_path).spare == epochs(1, 2, 4, 5)
+
+    @pytest.mark.parametrize(
+        "line",
+        [
+            '{{"step": {epoch}, "epoch": {epoch}, "set": "{name}", "val_acc": {score}}}',
+            '{{"epoch": {epoch}, "loss": {loss}, "set": "{name}", "val_acc": {score}}}',
+            "Epoch {epoch} loss: {loss}\nEval on {name}: accuracy {score}",
+        ],
+    )
+    def test_several_evaluations_at_a_step_prove_nothing(self, tmp_path, line):
+        lines = (
+            line.format(epoch=epoch, loss=9 - epoch, name=name, score=score)
+            for epoch, loss in enumerate(VALIDATION, 1)
+            for name, score in (("cifar", loss), ("svhn", epoch / 10 + 0.01))
+        )
+        text = "\n".join(dict.fromkeys("\n".join(lines).splitlines()))
+        write(tmp_path / "train.log", text + "\n", at=NOW)
+        write_saves(tmp_path, "epoch_{epoch}.pt")
+        outcome = Outcome(tmp_path)
+        assert {Reason.LOG_UNREAD, Reason.UNSCORED} & set(outcome.reasons.values())
+        assert outcome.spare == []
 
     def test_so_does_a_damaged_row(self, tmp_path):
         log = write_log(tmp_path / "log.csv")

@@ -45,6 +45,10 @@ SETTINGS = {
     "api_token_v2": SECRET,
     "AccountKey": SECRET,
     "jwt": SECRET,
+    "wandb_api": LONG,
+    "dbpassword": SECRET,
+    "hftoken": SECRET,
+    "email_pass": SECRET,
     "secret_for_uploads": SECRET,
     "OpenAIKey": SECRET,
     "tokens": {"hub": SECRET},
@@ -89,6 +93,13 @@ LINES = [
     f"AccountName=me;AccountKey=ab/{SECRET}==;",
     f"first \x1b[32m'hub_token'\x1b[0m: \x1b[32m'{SECRET}'\x1b[0m",
     f"AuthenticationError: Incorrect API key provided: {LONG}",
+    f"export WANDBKEY={SECRET} DBPASS={SECRET}",
+    f"server.login('me@host', '{SECRET}')",
+    f"requests.get(url, auth=('me', '{SECRET}'))",
+    f"os.environ.get('DB_PASSWORD') or '{SECRET}'",
+    f"add_argument('--db-password', type=str, default='{SECRET}')",
+    f'PASSWORD = """{SECRET}"""',
+    f"+ echo {SECRET} | docker login -u me --password-stdin",
     f"python train.py wandb.key={SECRET}",
     f"{'x' * 380} https://user:{SECRET}{'y' * 40}@host",
 ]
@@ -110,6 +121,8 @@ HARMLESS = [
     "HF_TOKEN is set; loading /hub/snapshots/0123456789abcdef0123456789abcdef01234567/config.json",
     "commit 0123456789abcdef0123456789abcdef01234567 changed the tokenizer",
     "\x1b[32mloss\x1b[0m 0.5",
+    "ms/token: 12, time per token: 23ms, EOS token = <|im_end|> sos_token=x monkey=a1b2c3d4",
+    "pwd: /home/me; docker run -u 1000:1000 image",
     "python -u train.py --lr 1e-4",
 ]
 
@@ -151,9 +164,9 @@ def test_none_reaches_a_report_a_notification_or_the_api(run, tmp_path):
 
 
 async def test_none_reaches_the_screen(run):
-    async with opened(run, size=(500, 80)) as screen:
+    async with opened(run, size=(500, 130)) as screen:
         text = await screen.press("7")
-        assert "wandb login ********" in text and "openai_key" in text
+        assert "wandb.key=********" in text and "openai_key" in text
         assert SECRET[:4] not in text
 
 

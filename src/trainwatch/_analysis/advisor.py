@@ -246,7 +246,7 @@ def _choice(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
         lines = [f"Best: {describe(best)}.", _absence(run, best, keep)]
     if not metrics.is_evaluation(best.metric) and metrics.kind(best.metric) == Kind.TRAIN_LOSS:
         lines.append("This is a training loss: it shows fit to the training data, not quality.")
-    if keep and keep.may_be_misplaced:
+    if keep and keep.guess:
         lines.append(f"It is only a guess that this job saved {name_of(keep)} at that step.")
     if best.is_guess:
         lines.append(f"That lower is better is a guess: if not, give --best {best.metric}:max.")

@@ -147,6 +147,8 @@ def _lack_of_proof(run: Run) -> Ground | None:
     """What keeps all of a run's checkpoints."""
     if run.is_cut_off:
         return Ground(Reason.LOG_UNREAD, f"{run.host}, whose link is down,")
+    if run.unmerged_log:
+        return Ground(Reason.LOG_UNREAD, os.path.basename(run.unmerged_log))
     for problem in run.problems:
         if problem.kind in _UNREAD:
             return Ground(Reason.LOG_UNREAD, os.path.basename(problem.path))
@@ -178,8 +180,12 @@ class _Unread:
             if problem.kind in _UNREAD:
                 self._add(problem.path)
         for run in snapshot.runs:
-            if run.sources and not run.checkpoints and _only_evaluates(run):
-                self._add(run.located(run.sources[0].path))
+            if run.sources and not run.checkpoints:
+                path = run.located(run.sources[0].path)
+                if _only_evaluates(run):
+                    self._add(path)
+                elif any(map(metrics.is_evaluation, run.series)):
+                    self._add_beneath(path)
         self._is_loading = not snapshot.complete
 
     def of(self, run: Run) -> Ground | None:
@@ -191,7 +197,11 @@ class _Unread:
         return Ground(Reason.LOG_UNREAD, os.path.relpath(path, place)) if path else None
 
     def _add(self, path: str) -> None:
+        """It may concern the runs in the folders beside it, too."""
         self._directly_in.setdefault(os.path.dirname(path), path)
+        self._add_beneath(path)
+
+    def _add_beneath(self, path: str) -> None:
         folder = path
         while folder and folder not in self._beneath:
             self._beneath[folder], folder = path, os.path.dirname(folder)

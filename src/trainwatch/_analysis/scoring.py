@@ -14,6 +14,7 @@ from trainwatch._model.metrics import Direction, Kind
 from trainwatch._model.run import Best, Run
 from trainwatch._model.series import Floats, Series
 
+_KINDS_OF_RESULTS = (Kind.TRAIN_LOSS, Kind.EVAL_LOSS, Kind.TASK, Kind.OTHER)
 _BOTH_ENDS: tuple[Direction, ...] = ("min", "max")
 # A metric that is logged this many times as often as the evaluations is one of training.
 _FAR_DENSER = 2
@@ -22,14 +23,13 @@ _FAR_DENSER = 2
 def evaluations_of(run: Run) -> list[Series]:
     """Every metric that someone might choose a checkpoint by.
 
-    In a hand-written loop that includes a plain `fid` or `accuracy`. A framework marks its own.
+    That includes a plain `fid` or `ood_loss`, if it is logged about as seldom as the evaluations.
     """
     main = run.get(run.best.metric if run.best else None)
-    marks_its_own = any(source.traits.counts_training for source in run.sources)
-    most_points = _FAR_DENSER * len(main) if main and not marks_its_own else 0
+    most_points = _FAR_DENSER * len(main) if main else 0
     found = []
     for name, curve in run.series.items():
-        if metrics.kind(name) not in (Kind.EVAL_LOSS, Kind.TASK, Kind.OTHER):
+        if not _is_a_result(name) or curve is run.training_curve:
             continue
         has_other_role = metrics.kind(name) is Kind.OTHER and name in run.roles
         is_unmarked = not (metrics.names_a_split(name) or has_other_role)
@@ -39,17 +39,35 @@ def evaluations_of(run: Run) -> list[Series]:
     return found
 
 
+def _is_a_result(name: str) -> bool:
+    """`eval_runtime` is about the evaluation itself, but `val_time_to_goal` is not."""
+    if metrics.kind(name) is Kind.BOOKKEEPING and metrics.is_evaluation(name):
+        return metrics.kind(metrics.words_of(name)[-1]) is not Kind.BOOKKEEPING
+    return metrics.kind(name) in _KINDS_OF_RESULTS
+
+
 def lack_of_score(run: Run, saved: Checkpoint) -> Ground | None:
     """None if the run's best metric was logged at its step, or closely on both sides of it."""
+    if saved.other_step is not None and (lack := lack_of_score(run, _at_its_other_step(saved))):
+        return lack
     curve = run.get(run.best.metric if run.best else None)
     if curve is not None and curve.at(saved.step) is not None:
-        return None
+        return Ground(Reason.UNSCORED) if _has_two_scores(run, curve, saved) else None
     if curve is None or not curve.first.step < saved.step < curve.last.step:
         return Ground(Reason.UNSCORED)
     after = curve.count_before(saved.step)
     gap = curve.steps[after] - curve.steps[after - 1]
     # One evaluation before training and one after it say nothing of the steps between.
     return None if 2 * gap <= (run.step or 0) else Ground(Reason.UNSCORED)
+
+
+def _has_two_scores(run: Run, curve: Series, saved: Checkpoint) -> bool:
+    """In a table with no steps, the rows for two data sets are two steps of one epoch."""
+    if not (saved.is_estimated and metrics.is_evaluation(curve.name)):
+        return False
+    before = saved.step - 1
+    is_other = curve.at(before) not in (None, curve.at(saved.step))
+    return is_other and saved.epoch is not None and run.epoch_at(before) == saved.epoch
 
 
 def chosen_by_any_metric(
@@ -60,6 +78,8 @@ def chosen_by_any_metric(
     sound = [saved for saved in series if not run.failure or saved.step < run.failure.step]
     whole = [saved for saved in series if saved.integrity is Integrity.WHOLE]
     fields = [series, *(field for field in (sound, whole) if 0 < len(field) < len(series))]
+    if any(saved.other_step is not None for saved in series):
+        fields += [sorted(map(_at_its_other_step, f), key=lambda c: c.step) for f in fields]
     curves = evaluations_of(run)
     for field in fields:
         if run.best:
@@ -69,6 +89,11 @@ def chosen_by_any_metric(
             for direction in () if is_main else _ends_of(curve.name):
                 yield from _by_evaluation(curve, direction, field, is_main=False)
         yield from _by_scores_in_names(run, field)
+
+
+def _at_its_other_step(saved: Checkpoint) -> Checkpoint:
+    step = saved.step if saved.other_step is None else saved.other_step
+    return saved._replace(step=step, other_step=None)
 
 
 def _ends_of(metric: str) -> tuple[Direction, ...]:

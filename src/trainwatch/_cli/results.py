@@ -39,8 +39,8 @@ def print_checkpoints(snapshot: Snapshot, which: str, options: Options, output: 
             lacking = "has a score" if which == "best" else "is sound and can be resumed from"
             raise UsageError(f"there is no complete checkpoint that {lacking}")
         for run, saved in chosen:
-            if saved.doubt and saved.may_be_misplaced:
-                output.warn(f"{run.located(saved.path)}: is a guess. {explanation(saved.doubt)}")
+            if saved.guess:
+                output.warn(f"{run.located(saved.path)}: is a guess. {explanation(saved.guess)}")
         paths = [run.located(path) for run, saved in chosen for path in saved.paths]
     for path in dict.fromkeys(paths):
         if "\n" in path or "\r" in path:

@@ -89,6 +89,10 @@ class LogDraft:
         return twin
 
     def log(self, traits: Traits) -> Log:
+        problems = self.skips.problems()
+        if contested := self.points.contested:
+            cause = f"has several values of {contested[0]} at a step, and only one of them is kept"
+            problems = (*problems, Problem("", cause, ProblemKind.SKIPPED))
         return Log(
             self.points.curves(),
             traits,
@@ -96,7 +100,7 @@ class LogDraft:
             self.launch,
             self.ending,
             dict(self.points.totals),
-            problems=self.skips.problems(),
+            problems=problems,
             samples=self.samples.tracks(),
         )
 

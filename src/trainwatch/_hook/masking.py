@@ -31,11 +31,12 @@ _OWNER_WORDS = _set(
     "client app service bot sas openai anthropic claude gemini google cohere mistral groq deepseek "
     "openrouter together replicate azure aws amz gcp goog hf huggingface hub wandb comet neptune "
     "mlflow clearml swanlab kaggle github gitlab gh slack discord telegram db database redis mysql "
-    "mongo postgres pg smtp mail ftp ssh proxy admin user root"
+    "mongo postgres pg smtp mail email gmail my ftp ssh proxy admin user root"
 )
 # With one of these, `token` is a piece of text or a count of such pieces.
 _VOCABULARY_WORDS = _set(
-    "bos eos eot pad unk sep cls mask start end stop image video audio special per next added "
+    "bos sos eos eot pad unk sep cls mask blank start end stop image video audio special per next "
+    "added instance initializer "
     "placeholder class first last max min num n total new prompt input output completion count "
     "limit budget usage len length id ids type loss accuracy"
 )
@@ -51,6 +52,8 @@ _RANDOM_STRETCH = re.compile(
     r"(?=[A-Za-z/+]*\d)(?=[\d/+]*[A-Za-z])(?:[A-Za-z\d]{16,}|(?=\S*[A-Z])[A-Za-z\d/+]{20,})"
     r"|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}"
 )
+# As in `hftoken` and `dbpassword`, but not in `monkey`.
+_GLUED = re.compile(r"([a-z]+?)(keys?|tokens?|pass|password|passwd|secret)")
 _COLOUR = re.compile(r"\x1b\[[\d;:]*m")
 
 _WORD = r"""[^\s'"`<>]"""
@@ -75,13 +78,17 @@ _SECRET_TEXTS = tuple(
         # A line of such a key, by itself.
         r"(?m)(^ {0,20})(?=\S*\d)(?=\S*[a-z])(?=\S*[A-Z])[A-Za-z\d+][A-Za-z\d+/]{63,69}(?=\r?$)",
         r"(\bmysql\w* [^|;&]{0,200}?(?<= )-p)\S+",
+        r"""((?:\.login|\bauth ?= ?\w*)\([^,()]{1,200}, ?['"])[^'"]+""",
+        r"(\becho (?:-n )?)\S+(?= ?\|[^|]{0,200}--password-stdin)",
+        r"(\bredis-cli\b[^|;&]{0,200}? -a )\S+",
+        r"()\b\d{8,12}:AA[\w-]{30,}",  # a Telegram bot's
         r"(Bearer )[\w.~+/=-]{8,}",
         r"""(\bwandb login (?:--host[ =]\S+ |--[\w-]+ )*['"]?)"""
         rf"(?!-|(?:to|and|or|with|failed|first|again)\b){_WORD}+",
         r"""(\blogin\(key=['"]|\b(?:sshpass|(?:docker|podman) login)\b[^|;&]{0,200}? -p ?['"]?)"""
         rf"{_WORD}+",
         r"""((?:^|\s)(?:-[a-zA-Z]{0,3}u ?|-U ?|--(?:proxy-)?user[ =])['"]?[\w.@-]{0,200}:)"""
-        rf"(?!/){_WORD}+",
+        rf"(?!/|\d+(?:\s|$)){_WORD}+",
     )
 )
 _NAME = re.compile(
@@ -93,7 +100,7 @@ _ASSIGNED = re.compile(
     r"""(?P<joint>(?:\\?['"]\]?)?"""
     r"""(?::\s*(?:Optional\[|Final\[)?(?:Secret)?[Ss]tr\b[\w\]| ]*(?==))?"""
     r"""(?:\s*(?:[-=]>|:?=|[:|│┃║]|\.{2,})\s*|,\s*|\s+))"""
-    r"""(?:[bfru]?(?P<quote>\\?['"])(?P<quoted>.{0,4000}?)(?:(?P=quote)|$)"""
+    r"""(?:[bfru]?(?P<quote>"{3}|\\?['"])(?P<quoted>.{0,4000}?)(?:(?P=quote)|$)"""
     r"""|\[(?P<listed>[^\]]{0,4000})"""
     r"""|(?P<bare>[^\s'"|│┃║{]\S{0,4000}?)(?=[,;&][\w-]+=|[,;)}\]'"]*(?:[\s|│┃║]|$)))"""
 )
@@ -105,18 +112,29 @@ _SIGN = re.compile(r"""\\?['"]? ?[:=]""")
 # The name of the dict or the call that a name stands in, as in `'wandb': {'key': ...`.
 _CONTAINER = re.compile(r"""(?<![\w.])([\w.]+)(?:\\?['"])?\s*(?:[:=]\s*\w*)?[{(][^{}()]*$""")
 _NO_SECRET = re.compile(
-    r"None|null|[Tt]rue|[Ff]alse|\*+|\d+\.\d+|--.*|(?i:basic|bearer|token|digest|bot|key)|"
+    r"None|null|[Tt]rue|[Ff]alse|\*+|\d+\.\d+|--.*|<|<.*>|type=\w+|(?i:basic|bearer|token|digest|bot|key)|"
+)
+# As in `ms/token: 12` and `pwd: /home/me`.
+_NOT_MEANT_SO = re.compile(r"token \d{1,6}[a-z]{0,2}|pwd /.*")
+# After a secret's name: its default, or the second argument of the call that names it.
+_FALLBACK = re.compile(
+    r"""((?:\bdefault ?= ?|\bor |^[\w-]+['"], ?(?=['"][^'"]*['"]\)))['"])[^'"]+"""
 )
 # Any name of a secret has one of these in it, and few lines do.
 _HINT = re.compile(
-    r"(?i)token|secret|pass|pw|key|cred|auth|webhook|cookie|signature|_pat|pat_|jwt|bearer|login"
+    r"(?i)token|secret|pass|pw|key|cred|auth|webhook|cookie|signature|_pat|pat_|jwt|bearer|login|_api"
 )
 _WORDS_OF_CONTEXT, _CHARACTERS_OF_CONTEXT = 4, 300
 
 
 def _words_of(name: str) -> list[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
-    return re.findall(r"[a-z]+", spaced.lower().replace("open ai", "openai"))
+    words: list[str] = []
+    for word in re.findall(r"[a-z]+", spaced.lower().replace("open ai", "openai")):
+        glued = _GLUED.fullmatch(word)
+        is_two = glued and (glued[1] in _OWNER_WORDS or glued[2] in _SECRET_WORDS)
+        words += glued.groups() if glued and is_two else [word]
+    return words
 
 
 @lru_cache(maxsize=4096)
@@ -133,7 +151,7 @@ def _names_secret(name: str) -> bool | None:
         words.update(outer[-1])
     keys = words & _KEY_WORDS
     if not (keys or words & _SECRET_WORDS):
-        return False
+        return None if len(own) > 1 and own[-1] == "api" else False
     is_token = bool(keys) and keys <= {"token", "tokens"} and not words & _SECRET_WORDS
     if is_token and words & _VOCABULARY_WORDS:
         return False
@@ -150,6 +168,8 @@ def _is_secret(name: str, value: object) -> bool:
     named_so = _names_secret(name)
     if named_so is None:
         is_bare = len(_words_of(name)) == 1  # Any dict has a `key`.
+        if name == "auth" and isinstance(value, str) and ":" in value:
+            return True  # It is a user and a password.
         pattern = _RANDOM_STRETCH.match if is_bare else _LOOKS_RANDOM.fullmatch
         return isinstance(value, str) and pattern(value[:500]) is not None
     is_measure = isinstance(value, float) or (type(value) is int and abs(value) < 1000)
@@ -199,7 +219,8 @@ def _mask_line(line: str, is_prose: bool, within: str) -> str:
         return masked
     # However the line goes on after a secret's name, a long random word in it is taken for that.
     start = min(first_name, len(pieces[0])) if pieces else first_name
-    return masked[:start] + _LONG_WORD.sub(_masked_if_random, masked[start:])
+    rest = _LONG_WORD.sub(_masked_if_random, masked[start:])
+    return masked[:start] + (rest if is_prose else _FALLBACK.sub(rf"\1{MASK}", rest))
 
 
 def _values_in(line: str, assigned: re.Match[str]) -> list[tuple[int, int]]:
@@ -207,7 +228,7 @@ def _values_in(line: str, assigned: re.Match[str]) -> list[tuple[int, int]]:
     start, end = max(map(assigned.span, ("bare", "quoted", "listed")))
     if not (assigned["bare"] and _CALL.match(line, start)):
         return [(start, end)]
-    texts = _QUOTED.finditer(line, start)
+    texts = _QUOTED.finditer(line, start, start + _CHARACTERS_OF_CONTEXT)
     return [text.span(2) for text in texts if not _VARIABLE.fullmatch(text[2])]
 
 
@@ -219,6 +240,8 @@ def _masked_if_random(word: re.Match[str]) -> str:
 
 def _is_assigned_secret(name: str, joint: str, value: str) -> bool:
     if _NO_SECRET.fullmatch(value) or not _is_secret(name, value):
+        return False
+    if _NOT_MEANT_SO.fullmatch(f"{name.lower()} {value}"):
         return False
     in_columns = "_" in name and joint.isspace() and joint != " "
     # After no more than a space or a comma, the name may be a word of a sentence.

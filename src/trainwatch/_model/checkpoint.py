@@ -71,6 +71,14 @@ class Reason(Enum):
     NOT_ON_DISK = "not_on_disk"
 
 
+_GUESSES = (
+    Reason.SEVERAL_SERIES,
+    Reason.MAY_BE_DATA,
+    Reason.STEP_UNCERTAIN,
+    Reason.TIMES_DO_NOT_FIT,
+)
+
+
 class Ground(NamedTuple):
     """A reason, with the metric, file or process that it concerns."""
 
@@ -107,6 +115,8 @@ class Checkpoint(NamedTuple):
     label: str = ""
     # Its name gives no step, so that was worked out.
     is_estimated: bool = False
+    # Its step if its name counts from the other start. To be spare, it must be so at both.
+    other_step: int | None = None
     other_parts: tuple[CheckpointPart, ...] = ()
     # Checkpoints with like names share this.
     series: str = ""
@@ -135,10 +145,11 @@ class Checkpoint(NamedTuple):
         return self.integrity not in (Integrity.TORN, Integrity.HOLLOW)
 
     @property
-    def may_be_misplaced(self) -> bool:
-        """Whether the scores at its step may be those of another checkpoint."""
-        reasons = (Reason.SEVERAL_SERIES, Reason.STEP_UNCERTAIN, Reason.TIMES_DO_NOT_FIT)
-        return self.doubt is not None and self.doubt.reason in reasons
+    def guess(self) -> Ground | None:
+        """Why it may not be the model that had the scores at its step, if so."""
+        if self.doubt and self.doubt.reason in _GUESSES:
+            return self.doubt
+        return None if self.other_step is None else Ground(Reason.STEP_UNCERTAIN)
 
     @property
     def stale(self) -> bool:

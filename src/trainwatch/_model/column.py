@@ -46,6 +46,10 @@ class Column:
     def first_step(self) -> int:
         return int(self._steps[0]) if self.size else NO_STEP
 
+    @property
+    def last_value(self) -> float:
+        return float(self._values[self.size - 1])
+
     def extend(self, steps: Ints, values: Floats) -> None:
         """Add points whose steps rise strictly from beyond the last one."""
         if not len(steps):

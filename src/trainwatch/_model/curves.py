@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from enum import Enum, auto
 from types import MappingProxyType
@@ -86,10 +87,23 @@ class CurveBuilder:
         self._resumes: tuple[int, ...] = ()
         self._columns: dict[str, Column] = {}
         self._out_of_turn: dict[str, Point] = {}
+        # How often each evaluation had another value at a step that already had one.
+        self.clashes = Counter[str]()
 
     @property
     def names(self) -> list[str]:
         return [name for name, column in self._columns.items() if column.size and name != CLOCK]
+
+    @property
+    def contested(self) -> list[str]:
+        """The evaluations that usually have several values at a step, as for several data sets.
+
+        One or two such steps are only a resume, or a last evaluation of the best model.
+        """
+        if not (counts := self.clashes.items()):
+            return []
+        sizes = {name: column.size for name, column in self._columns.items()}
+        return sorted(name for name, count in counts if count > max(sizes.get(name, 0) // 2, 2))
 
     def first_step_of(self, name: str) -> int:
         return self._columns[name].first_step if name in self._columns else NO_STEP
@@ -126,6 +140,8 @@ class CurveBuilder:
         for column, (new_steps, values) in points.items():
             if not rising[column]:
                 changes = new_steps[1:] != new_steps[:-1]
+                if metrics.is_score(column.name):
+                    self.clashes[column.name] += int((~changes & (np.diff(values) != 0)).sum())
                 # Of a step's repeats the last value counts, but the first time.
                 keep = np.insert(changes, 0 if column.name == CLOCK else len(changes), True)
                 new_steps, values = new_steps[keep], values[keep]
@@ -182,6 +198,7 @@ class CurveBuilder:
         twin = copy.copy(self)
         twin._columns = {name: column.fork() for name, column in self._columns.items()}
         twin.totals, twin._out_of_turn = dict(self.totals), dict(self._out_of_turn)
+        twin.clashes = self.clashes.copy()
         return twin
 
     def _close_launch(self) -> None:
@@ -228,8 +245,9 @@ class CurveBuilder:
         for row in sorted(rows):
             self.put(int(steps[row]), rows[row])
 
-    @staticmethod
-    def _put(column: Column, step: int, value: float) -> None:
+    def _put(self, column: Column, step: int, value: float) -> None:
+        if step == column.last_step and metrics.is_score(column.name):
+            self.clashes[column.name] += math.isfinite(value) and value != column.last_value
         if column.name != CLOCK or step > column.last_step:
             column.put(step, value)
 

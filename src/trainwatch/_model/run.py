@@ -218,6 +218,8 @@ class Run(_WithCache):
     resumes: tuple[int, ...] = ()
     launches: tuple[LaunchSpan, ...] = ()
     checkpoints: tuple[Checkpoint, ...] = ()
+    # A log of its own whose scores could not be put on its steps.
+    unmerged_log: str | None = None
     recorded_best: RecordedBest | None = None
     device: int | None = None
     crash: str | None = None

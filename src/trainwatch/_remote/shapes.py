@@ -13,7 +13,7 @@ from trainwatch._model.run import Run
 _SENT = (
     "name status step max_steps epoch timing sources summary config plan resumes launches "
     "checkpoints recorded_best device crash process_gone pids tail problems tracking title "
-    "job aliases"
+    "job aliases unmerged_log"
 )
 FIELD_TYPES: Mapping[str, Any] = {
     **{name: kind for name, kind in get_type_hints(Run).items() if name in _SENT.split()},

@@ -9,6 +9,7 @@ from pathlib import Path
 from trainwatch._formats import registry
 from trainwatch._model.curves import Numbering
 from trainwatch._model.log import Log
+from trainwatch._model.metrics import is_score
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import RecordedBest, Run, SourceNote
 from trainwatch._model.series import NO_STEP
@@ -63,6 +64,7 @@ class RunBuilder:
             plan=registry.PLAN_OF(config),
             resumes=_resumes(run, parts),
             launches=launches_of(placed, run.stride),
+            unmerged_log=_unmerged_log(run, logs),
             recorded_best=_recorded_best(parts),
             samples=samples.of_logs(parts),
             tracking=next(filter(None, (part.log.tracking for part in newest_first(parts))), None),
@@ -72,6 +74,14 @@ class RunBuilder:
             problems=_inexact_steps(parts) if series else _without_metrics(current),
         )
         return run, parts
+
+
+def _unmerged_log(run: Run, logs: Sequence[Log]) -> str | None:
+    for log in logs:
+        left_out = (name for name in log.series if name not in run.series)
+        if any(is_score(n) and len(log.series[n]) > 1 and not run.find(n) for n in left_out):
+            return log.provenance.path
+    return None
 
 
 def _title(logs: Sequence[Log], path: str) -> str:

@@ -122,7 +122,11 @@ def role_of_tensors(name: str) -> Role:
 def holds_optimizer(name: str) -> bool:
     # With a number, `opt` is the name of a language model.
     own_words = words_in(re.sub(r"(?i)opt[-_]?[\d.]+[mb](?![a-z])", "", name))
-    return _TENSORS.search(name) is not None and not words.OPTIMIZER.isdisjoint(own_words)
+    return holds_tensors(name) and not words.OPTIMIZER.isdisjoint(own_words)
+
+
+def holds_tensors(name: str) -> bool:
+    return _TENSORS.search(name) is not None
 
 
 def holds_weights_only(name: str) -> bool:

@@ -70,7 +70,7 @@ def numbers(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, flo
     elif isinstance(value, list | tuple) and value and not isinstance(value[0], dict):
         if len(value) == 1:
             yield from numbers(name, value[0], depth + 1)
-        elif metrics.is_telling(name):
+        elif metrics.is_telling(name) or metrics.is_evaluation(name):
             yield UNUSABLE + name, 0.0
 
 

@@ -18,8 +18,15 @@ from trainwatch._formats.checkpoints.save import SHELF, Rotation, Save, SaveLayo
 from trainwatch._formats.checkpoints.words import words_in
 from trainwatch._model.checkpoint import Checkpoint, CheckpointPart, Ground, Reason
 from trainwatch._model.series import NO_STEP, Point
-from trainwatch._runs.checkpoints.integrity import Condition, condition_alone, conditions_of
+from trainwatch._runs.checkpoints.integrity import (
+    Condition,
+    are_alike,
+    condition_alone,
+    conditions_of,
+)
 from trainwatch._runs.ownership.validation_logs import job_words
+
+_LONGEST_ABBREVIATION = 3
 
 
 class Neighbourhood(NamedTuple):
@@ -30,6 +37,8 @@ class Neighbourhood(NamedTuple):
     other_logs: frozenset[str] = frozenset()
     # Weights that are older than this were there before the run.
     not_before: float = 0.0
+    # The sizes of the weights beside it that have no number, such as `model.pt` and `best.pt`.
+    model_sizes: frozenset[int] = frozenset()
 
 
 class Member(NamedTuple):
@@ -79,6 +88,9 @@ def series_of(saves: Iterable[Save], around: Neighbourhood) -> list[SaveSeries]:
         _join_those_saved_together(by_key, unsigned)
     grouped = {key: _by_count(found) for key, found in by_key.items() if any(map(_is_main, found))}
     leads = [parts[0] for groups in grouped.values() for parts in groups]
+    for key, groups in grouped.items():
+        if not owners[key] and _may_be_data(groups[-1][0], around):
+            doubts.setdefault(key, Ground(Reason.MAY_BE_DATA))
     return [_series(groups, leads, doubts.get(key)) for key, groups in grouped.items()]
 
 
@@ -97,6 +109,22 @@ def _is_starting_point(save: Save, around: Neighbourhood) -> bool:
     # As `768-v-ema.ckpt` does, where the number is a resolution.
     begins_with_number = save.name.template.startswith("#") and bool(save.name.series)
     return is_called_so or begins_with_number or _are_old([save], around)
+
+
+def _may_be_data(save: Save, around: Neighbourhood) -> bool:
+    """`resnet_epoch_3.pt` and `forecast_epoch_3.pt` look alike, so any sign of data counts."""
+    own = words_in(save.name.template.rpartition(".")[0])
+    says_model = not words.MODEL.union(words.NETWORKS).isdisjoint(own)
+    if save.is_folder or save.layout.resume_form or save.name.label or says_model:
+        return False
+    is_shelved = SHELF.fullmatch(os.path.basename(os.path.dirname(save.path))) is not None
+    others = [word for word in words_in(save.name.series) if len(word) > _LONGEST_ABBREVIATION]
+    if not save.name.series:
+        return not own and not is_shelved
+    is_plural = any(word.endswith("s") and not word.endswith("ss") for word in others)
+    sizes = around.model_sizes
+    is_model_elsewhere = bool(sizes) and not any(are_alike(save.bytes, size) for size in sizes)
+    return is_plural or (is_model_elsewhere and not is_shelved)
 
 
 def _are_old(saves: Sequence[Save], around: Neighbourhood) -> bool:
@@ -172,9 +200,6 @@ def _series(groups: list[list[Save]], leads: Sequence[Save], doubt: Ground | Non
     else:
         conditions = conditions_of(groups)
     folder = os.path.dirname(first.path)
-    is_number_alone = not words_in(first.name.template.partition(".")[0])
-    if is_number_alone and not SHELF.fullmatch(os.path.basename(folder)):
-        doubt = doubt or Ground(Reason.MAY_BE_DATA)
     series = os.path.join(folder, first.name.template)
     members = [_member(*pair, series) for pair in zip(groups, conditions, strict=True)]
     layout = first.layout

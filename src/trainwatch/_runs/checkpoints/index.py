@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from trainwatch._discovery.stamps import Stamp, stamp_of
 from trainwatch._formats import registry
-from trainwatch._formats.checkpoints import contents
+from trainwatch._formats.checkpoints import contents, words
 from trainwatch._formats.checkpoints.save import SHELF, Save, SaveLayout, layout_of, measure
 from trainwatch._formats.io.folders import entries_of
 from trainwatch._model.checkpoint import Checkpoint, Ground, Reason
 from trainwatch._model.log import Log
 from trainwatch._model.run import Run
+from trainwatch._model.series import NO_STEP
 from trainwatch._runs.checkpoints.grouping import Neighbourhood, SaveSeries, series_of
 from trainwatch._runs.checkpoints.provenance import by_job, doubts_of
 from trainwatch._runs.checkpoints.steps import place, times_of_day
@@ -52,6 +53,7 @@ class CheckpointIndex:
         self._open: list[str] = []
         self._turns: deque[str] | None = None
         self._around: Neighbourhood | None = None
+        self._model_sizes: frozenset[int] = frozenset()
         self._series: list[SaveSeries] = []
         self._placed: dict[str, _PlacedSeries] = {}
 
@@ -69,7 +71,7 @@ class CheckpointIndex:
                 entry = _Entry(layout, stamps, measure(path, layout, frameworks))
             self._entries[path] = entry
         if self._entries != held or not held:
-            self._around = None
+            self._around, self._model_sizes = None, frozenset(self._sizes_of_plain_models())
 
     def newest(self) -> list[str]:
         saves = [save for save in self._saves() if save.testimony.is_finished]
@@ -97,7 +99,7 @@ class CheckpointIndex:
             return ()
         written = max(log.provenance.modified for log in logs)
         own_logs = frozenset(os.path.basename(log.provenance.path) for log in logs)
-        around = Neighbourhood(own_logs, other_logs, _not_before(run, written))
+        around = Neighbourhood(own_logs, other_logs, _not_before(run, written), self._model_sizes)
         if around != self._around:
             self._around, self._series, self._placed = around, series_of(self._saves(), around), {}
             self._open = self._still_open()
@@ -118,24 +120,36 @@ class CheckpointIndex:
             shared = Ground(Reason.STEP_UNCERTAIN)
         doubts = doubts_of(run, series.members, placement.steps, written)
         epochs = _epochs_at(run, placement.steps)
-        grounds, key = (placement.steps, shared, doubts, epochs), series.members[0].checkpoint.path
+        grounds, key = (placement, shared, doubts, epochs), series.members[0].checkpoint.path
         if key not in self._placed or self._placed[key].grounds != grounds:
             checkpoints = []
-            for member, step, doubt, epoch in zip(
-                series.members, placement.steps, doubts, epochs, strict=True
-            ):
-                saved = member.checkpoint
+            for index, member in enumerate(series.members):
+                saved, step, epoch = member.checkpoint, placement.steps[index], epochs[index]
                 if told := listed.get(saved.path):
                     step, epoch, saved = told.step, told.epoch, saved._replace(is_estimated=False)
-                if step is not None:
-                    gravest = _gravest(doubt, shared, saved.doubt)
-                    epoch = None if gravest and gravest.reason is Reason.EARLIER_JOB else epoch
-                    checkpoints.append(saved._replace(step=step, epoch=epoch, doubt=gravest))
+                if step is None:
+                    continue
+                if placement.other_steps:
+                    other = placement.other_steps[index]
+                    saved = saved._replace(other_step=NO_STEP if other is None else other)
+                saved = saved._replace(
+                    step=step, doubt=_gravest(doubts[index], shared, saved.doubt)
+                )
+                checkpoints.append(saved if saved.stale else saved._replace(epoch=epoch))
             self._placed[key] = _PlacedSeries(grounds, checkpoints)
         return self._placed[key].checkpoints
 
     def _saves(self) -> Iterator[Save]:
         return (entry.save for entry in self._entries.values() if entry.save)
+
+    def _sizes_of_plain_models(self) -> Iterator[int]:
+        for path, entry in self._entries.items():
+            if entry.save:
+                is_plain = not entry.save.name.numbers
+            else:
+                is_plain = not words.MODEL.isdisjoint(words.words_in(os.path.basename(path)))
+            if is_plain and not entry.layout.is_folder and entry.stamps and entry.stamps[0]:
+                yield entry.stamps[0].size
 
     def _paths_among(self, entries: Sequence[os.DirEntry[str]]) -> Iterator[str]:
         for entry in entries:

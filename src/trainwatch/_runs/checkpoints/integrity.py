@@ -31,6 +31,7 @@ _SAVES_OF_A_NEW_SIZE = 3
 _LEAST_SHARE_OF_WEIGHTS = 0.05
 # A file that is this much newer than its checkpoint was put there afterwards.
 _ADDED_AFTER_SECONDS = 1800.0
+_WITH_WEIGHTS = (Integrity.WHOLE, Integrity.UNCHECKED)
 
 
 class Condition(NamedTuple):
@@ -60,28 +61,30 @@ def conditions_of(checkpoints: Sequence[Sequence[Save]]) -> list[Condition]:
         parts[0].testimony.is_finished is False and parts[0].testimony.modified is None
         for parts in checkpoints
     )
+    saves_optimizer = any(_may_resume(inventory) for inventory in inventories)
     conditions, expected = [], dict[str, _File]()
     for index, (parts, inventory) in enumerate(zip(checkpoints, inventories, strict=True)):
         mark = None if is_unknown_writer else parts[0].testimony.is_finished
-        integrity = _by_own_files(parts, inventory, mark)
-        resumable = _may_resume(inventory)
+        # One sibling's extra file does not outweigh the writer's mark.
+        usual = {key: file for key, file in expected.items() if not mark or presence[key] > 1}
+        integrity, resumable = _by_own_files(parts, inventory, mark), _may_resume(inventory)
         if integrity is Integrity.HOLLOW and not mark and index == len(checkpoints) - 1:
             integrity = Integrity.TORN  # Its weights may be yet to come.
-        elif integrity in (Integrity.WHOLE, Integrity.UNCHECKED):
-            # One sibling's extra file does not outweigh the writer's mark.
-            usual = {k: file for k, file in expected.items() if not mark or presence[k] > 1}
+        elif integrity in _WITH_WEIGHTS:
             if mark and _is_weights_only_export(inventory, shares[index]):
                 integrity, resumable = Integrity.UNCHECKED, False
-            elif shares[index] or _lacks_weights(inventory, usual):
+            elif shares[index] or _lacks(Role.WEIGHTS, inventory, usual):
                 integrity = Integrity.TORN
             elif is_unknown_writer:
                 integrity = Integrity.UNKNOWN
             elif vouched[index]:
                 integrity = Integrity.WHOLE
-        if integrity in (Integrity.WHOLE, Integrity.UNCHECKED):
-            expected = {k: f for k, f in inventory.items() if 2 * presence[k] >= len(checkpoints)}
-        else:
+        if integrity not in _WITH_WEIGHTS:
             resumable = None if integrity is Integrity.UNKNOWN else False
+        elif _lacks_state(inventory, usual, mark) or (saves_optimizer and not resumable):
+            resumable = False
+        else:
+            expected = {k: f for k, f in inventory.items() if 2 * presence[k] >= len(checkpoints)}
         conditions.append(Condition(integrity, resumable))
     return _with_strangers(checkpoints, inventories, conditions)
 
@@ -93,7 +96,7 @@ def condition_alone(parts: Sequence[Save], others: Sequence[Save]) -> Condition:
         return condition
     kind = _kind_of_file(own.name.template)
     sizes = [s.bytes for s in others if s is not own and _kind_of_file(s.name.template) == kind]
-    has_twin, largest = any(_are_alike(own.bytes, size) for size in sizes), max(sizes, default=0)
+    has_twin, largest = any(are_alike(own.bytes, size) for size in sizes), max(sizes, default=0)
     if own.bytes >= (1 - _MOST_WAVERING) * largest:
         return condition._replace(integrity=Integrity.WHOLE) if has_twin else condition
     # The best and the final model are often saved without their optimizer.
@@ -168,7 +171,7 @@ def _compare_sizes(inventories: Sequence[_Inventory]) -> tuple[list[dict[str, fl
                 shares[index][key] = share
             elif inventories[index][key].role is Role.WEIGHTS:
                 # Saves that have become smaller may all lack something, so they vouch for none.
-                is_matched = _has_a_match(sizes, at) and _are_alike(sizes[at], largest[at])
+                is_matched = _has_a_match(sizes, at) and are_alike(sizes[at], largest[at])
                 (compared if is_matched else unmatched).add(index)
     return shares, [i in compared and i not in unmatched for i in range(len(inventories))]
 
@@ -176,7 +179,7 @@ def _compare_sizes(inventories: Sequence[_Inventory]) -> tuple[list[dict[str, fl
 def _has_a_match(sizes: Sequence[int], at: int) -> bool:
     """Whether the save before or after has about this size. Their records grow a little."""
     pairs = pairwise(sizes[max(at - 1, 0) : at + 2])
-    return any(_are_alike(a, b) or 0 <= b - a <= min(_LEAST_BYTES, a // 4) for a, b in pairs)
+    return any(are_alike(a, b) or 0 <= b - a <= min(_LEAST_BYTES, a // 4) for a, b in pairs)
 
 
 def _shortfalls(sizes: Sequence[int]) -> list[float | None]:
@@ -192,7 +195,7 @@ def _shortfalls(sizes: Sequence[int]) -> list[float | None]:
             found.append(size / usual)
             continue
         found.append(None)
-        wavering = max(wavering or 0, abs(size - usual)) if _are_alike(size, usual) else None
+        wavering = max(wavering or 0, abs(size - usual)) if are_alike(size, usual) else None
         usual = size
     # The first may lack an optimizer's state, but not more.
     if len(sizes) > 1 and sizes[0] < _LEAST_SHARE_OF_WEIGHTS * sizes[1]:
@@ -206,7 +209,7 @@ def _begin_a_new_size(sizes: Sequence[int], usual: int) -> bool:
     return max(sizes) - min(sizes) <= _LEAST_SHARE * sizes[0]
 
 
-def _are_alike(first: int, second: int) -> bool:
+def are_alike(first: int, second: int) -> bool:
     return abs(first - second) <= _MOST_WAVERING * max(first, second)
 
 
@@ -218,12 +221,20 @@ def _is_weights_only_export(inventory: _Inventory, shares: Mapping[str, float]) 
     return min(shares.values()) >= _LEAST_SHARE_OF_WEIGHTS
 
 
-def _lacks_weights(inventory: _Inventory, usual: _Inventory) -> bool:
-    """Whether a network or a shard that the checkpoint before it had is missing."""
-    missing = [k for k, file in usual.items() if file.role is Role.WEIGHTS and k not in inventory]
+def _lacks_state(inventory: _Inventory, usual: _Inventory, mark: bool | None) -> bool:
+    """Whether the save ended after its weights, but before all that a resume needs."""
+    if _lacks(Role.OPTIMIZER, inventory, usual):
+        return True
+    companions = (key for key, file in usual.items() if file.role is Role.COMPANION and file.size)
+    return not mark and any(key not in inventory or not inventory[key].size for key in companions)
+
+
+def _lacks(role: Role, inventory: _Inventory, usual: _Inventory) -> bool:
+    """Whether a network, an optimizer or a shard that the checkpoint before it had is missing."""
+    missing = [key for key, file in usual.items() if file.role is role and key not in inventory]
     if not missing:
         return False
-    own = [key for key, file in inventory.items() if file.role is Role.WEIGHTS]
+    own = [key for key, file in inventory.items() if file.role is role]
     if set(map(_network_of, own)).issuperset(map(_network_of, missing)):
         return False  # It has the same under another name.
     # With another number of ranks, the same bytes lie in other shards.
@@ -243,7 +254,7 @@ def _with_strangers(
     inventories: Sequence[_Inventory],
     conditions: list[Condition],
 ) -> list[Condition]:
-    """Weights that the newest whole checkpoint lacks would be lost with the one that has them."""
+    """A file that the newest whole checkpoint lacks would be lost with the one that has it."""
     whole = [i for i, one in enumerate(conditions) if one.integrity is Integrity.WHOLE]
     newest = set(map(_without_digits, inventories[whole[-1]])) if whole else set()
     for index in whole[:-1] + [
@@ -252,11 +263,16 @@ def _with_strangers(
         lacking = (
             file.name
             for key, file in inventories[index].items()
-            if file.role is Role.WEIGHTS and whole and _without_digits(key) not in newest
+            if whole and _may_be_the_users(file) and _without_digits(key) not in newest
         )
         stranger = _foreign_file(checkpoints[index]) or next(lacking, "")
         conditions[index] = conditions[index]._replace(stranger=stranger)
     return conditions
+
+
+def _may_be_the_users(file: _File) -> bool:
+    """Nobody adds an optimizer or a random state by hand, but they do add weights and notes."""
+    return file.role is Role.WEIGHTS or not contents.holds_tensors(file.name)
 
 
 @lru_cache(maxsize=16384)

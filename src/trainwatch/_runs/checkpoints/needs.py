@@ -12,30 +12,28 @@ import operator
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 
 from trainwatch._discovery.path_rules import is_within
-from trainwatch._discovery.stamps import stamp_of
-from trainwatch._formats import registry
 from trainwatch._formats.io.content import decode, open_content
 from trainwatch._formats.io.failures import GONE, READ_ERRORS
-from trainwatch._formats.io.folders import entries_of
-from trainwatch._model import metrics
 from trainwatch._model.checkpoint import Ground, Reason
 from trainwatch._model.run import Run
+from trainwatch._runs.checkpoints.unread_scores import unread_scores
 from trainwatch._system.open_paths import paths_of_processes
 
 MAX_ENTRIES = 1_000_000
-_LONGEST_SETTINGS = 1024 * 1024
+_LONGEST_TEXT = 1024 * 1024
 _NOT_SEARCHED = (".git", "site-packages", "node_modules", "__pycache__", "conda-meta", "lost+found")
-_SETTINGS_FILE = re.compile(
-    r"(?i).*\.(ya?ml|toml|cfg|ini|gin|sh|sbatch|slurm|env)|latest|(last_)?checkpoint"
-    r"|(?!tokenizer|generation).*(conf|cfg|args|param|opt|setting).*\.(json|txt|py)"
+# Settings, scripts and notes. A data set may have a million other text files.
+_MAY_NAME_ONE = re.compile(
+    r"(?i).*\.(ya?ml|toml|cfg|ini|gin|env|sh|sbatch|slurm|py|ipynb|md)|(Docker|Make|Model)file.*"
+    r"|latest|(last_)?checkpoint|(?!tokenizer|generation).*(conf|cfg|args|param|opt|setting|best"
+    r"|model|ckpt|checkpoint|ensemble|select|keep|note|readme|serv|deploy).*\.(json|txt)"
 )
-_SCORES_FILE = re.compile(
-    r"(?i)(?!.*(pred|sample|output|generat)).*\.(log|out|txt|[ct]sv|jsonl?|xlsx|np[yz]|pkl|parquet)"
-)
+# A log names every checkpoint that it saves. Only these words single one out.
+_SINGLES_OUT = re.compile(r"(?i)best|\bload|resum|restor|\binit")
 _PATH_IN_TEXT = re.compile(r"""[^\s'"`,;()\[\]{}<>|]+""")
 
 
@@ -58,31 +56,21 @@ def find_needs(
         return {}
     if missing := next((path for path in (*roots, *logs) if not os.path.exists(path)), None):
         return dict.fromkeys(paths, Ground(Reason.LOG_UNREAD, missing))
-    search = _Search(paths, [os.path.realpath(root) for root in roots])
-    search.look_for_unread_logs(runs)
+    search = _Search(paths, [os.path.realpath(root) for root in roots], runs)
+    search.look_for_unread_logs()
     search.look_at_processes()
-    search.look_at_settings_of(runs)
+    search.look_at_runs()
     # A run's folder may be a link that leads out of the user's paths.
     search.look_beneath([*roots, *(str(run.path) for run in runs if len(run.checkpoints) > 1)])
     return search.needs
 
 
-def _unread_evaluations(run: Run, read: Collection[str]) -> str | None:
-    """A file such as `val_scores.txt` that was written during the run, and is no log to us."""
-    began = min(saved.modified or 0.0 for saved in run.usable_checkpoints)
-    for entry in entries_of(str(run.path.parent if run.path.is_file() else run.path)):
-        if entry.path in read or not _SCORES_FILE.fullmatch(entry.name):
-            continue
-        is_scores = metrics.is_evaluation(entry.name) and not metrics.is_test(entry.name)
-        is_passed_over = any(names.fullmatch(entry.name) for names in registry.FILE_RULES.not_logs)
-        stamp = stamp_of(entry.path)
-        if is_scores and not is_passed_over and stamp and stamp.size and stamp.modified >= began:
-            return entry.name
-    return None
-
-
 class _Search:
-    def __init__(self, paths: Sequence[str], real_roots: Sequence[str]) -> None:
+    def __init__(
+        self, paths: Sequence[str], real_roots: Sequence[str], runs: Sequence[Run]
+    ) -> None:
+        self._runs, self._logs = runs, {source.path for run in runs for source in run.sources}
+        self._real_logs = set(map(os.path.realpath, self._logs))
         self.needs: dict[str, Ground | None] = dict.fromkeys(paths)
         self._by_real_path = defaultdict[str, list[str]](list)
         self._by_name = defaultdict[str, list[str]](list)
@@ -95,14 +83,17 @@ class _Search:
             else:
                 self._by_real_path[real].append(path)
                 self._by_name[os.path.basename(path)].append(path)
+        # It passes quickly over a text that names none. A backslash may stand before any `=`.
+        shapes = {re.sub(r"\d+", r"\\d+", re.escape(name)) for name in self._by_name}
+        self._any_name = re.compile("|".join(shapes).replace("=", r"\\?="))
         # These have a space or the like, so they are no single word of a text.
         self._odd_names = [name for name in self._by_name if not _PATH_IN_TEXT.fullmatch(name)]
 
-    def look_for_unread_logs(self, runs: Sequence[Run]) -> None:
-        read = {source.path for run in runs for source in run.sources}
-        for run in runs:
+    def look_for_unread_logs(self) -> None:
+        taken = self._logs | {str(run.path) for run in self._runs}
+        for run in self._runs:
             paths = [p for saved in run.checkpoints for p in saved.paths if p in self.needs]
-            if paths and (name := _unread_evaluations(run, read)):
+            if paths and (name := unread_scores(run, taken)):
                 self._hold(paths, Ground(Reason.LOG_UNREAD, name))
 
     def look_at_processes(self) -> None:
@@ -114,11 +105,14 @@ class _Search:
             named = self._named_in("\n".join(process.words), process.folder, least_alike=2)
             self._hold(named, ground)
 
-    def look_at_settings_of(self, runs: Sequence[Run]) -> None:
-        for run in runs:
+    def look_at_runs(self) -> None:
+        """Their settings, and what they printed as they loaded a checkpoint or called one best."""
+        for run in self._runs:
             text = "\n".join(str(v) for v in run.config.values() if isinstance(v, str | list))
             ground = Ground(Reason.NAMED_IN_SETTINGS, f"the settings of {run.name}")
             self._hold(self._named_in(text, str(run.path)), ground)
+            for path in (source.path for source in run.sources if source.traits.is_console):
+                self._look_at_text(path, only_lines_with=_SINGLES_OUT)
 
     def look_beneath(self, roots: Sequence[str]) -> None:
         waiting, seen, entries = sorted(map(os.path.realpath, roots)), set[str](), 0
@@ -145,8 +139,8 @@ class _Search:
             self._look_at_link(entry.path)
         elif entry.is_dir():
             return [] if entry.name in _NOT_SEARCHED else [entry.path]
-        if _SETTINGS_FILE.fullmatch(entry.name):
-            self._look_at_settings(entry.path)
+        if _MAY_NAME_ONE.fullmatch(entry.name) and entry.path not in self._real_logs:
+            self._look_at_text(entry.path)
         return []
 
     def _look_at_link(self, link: str) -> None:
@@ -156,13 +150,18 @@ class _Search:
         for target in targets:
             self._hold(self._containing(target), Ground(Reason.LINKED, link), unless_around=link)
 
-    def _look_at_settings(self, path: str) -> None:
+    def _look_at_text(self, path: str, only_lines_with: re.Pattern[str] | None = None) -> None:
         try:
             with open_content(path) as content:
-                text = decode(content.text_head(_LONGEST_SETTINGS))
+                text = decode(content.text_head(_LONGEST_TEXT))
         except READ_ERRORS:
             return
-        named = self._named_in(text, os.path.dirname(path))
+        if not self._any_name.search(text):
+            return
+        lines: Iterable[str] = filter(self._any_name.search, text.splitlines())
+        if only_lines_with:
+            lines = filter(only_lines_with.search, lines)
+        named = self._named_in("\n".join(lines), os.path.dirname(path))
         self._hold(named, Ground(Reason.NAMED_IN_SETTINGS, path), unless_around=path)
 
     def _containing(self, real: str) -> list[str]:

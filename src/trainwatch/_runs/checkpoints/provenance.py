@@ -25,6 +25,8 @@ _SAVING_SECONDS = 120.0
 # A pause between saves is that between two jobs if it is this many times the usual, and longer
 # than a queue or an evaluation is likely to explain.
 _USUAL_PAUSES, _LONG_PAUSE_SECONDS = 5, 3600.0
+# A job may go on testing for this long after its last save.
+_CLOSING_SECONDS = 1200.0
 _RECORDS_OFF = 3
 _EARLIER_JOB, _AHEAD = Ground(Reason.EARLIER_JOB), Ground(Reason.NEWER_THAN_LOG)
 _MISFIT = Ground(Reason.TIMES_DO_NOT_FIT)
@@ -114,7 +116,8 @@ def _fit_the_log(run: Run, times: Sequence[float], steps: Sequence[int], written
         return False
     pace = (times[-1] - times[0]) / max(steps[-1] - steps[0], 1)
     expected = pace * ((run.step or 0) - steps[-2])
-    return written - times[-1] <= _USUAL_PAUSES * expected + _LONG_PAUSE_SECONDS
+    # A log that was written long after the last save may be that of a later job or fold.
+    return lags is not None or written - times[-1] <= max(2 * expected, _CLOSING_SECONDS)
 
 
 def _count_before_a_pause(run: Run, times: Sequence[float], steps: Sequence[int]) -> int:

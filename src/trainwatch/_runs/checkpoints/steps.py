@@ -36,6 +36,8 @@ class SeriesSteps(NamedTuple):
     is_certain: bool = False
     # Saves are missing from its start, its middle or its end, so something chose among them.
     is_thinned: bool = False
+    # The one other way to place them, if it is certain that one of the two is right.
+    other_steps: list[int | None] | None = None
 
 
 class _Counter(NamedTuple):
@@ -144,6 +146,7 @@ def _by_count(
     }
     confirmed = [offset for offset, steps in placings.items() if _is_confirmed(run, series, steps)]
     usual = None if layout.first_epoch is None else min(counter.first, 1) - layout.first_epoch
+    other_steps = None
     if layout.is_unmistakable and counter.epochs:
         offset, is_certain = (usual or 0) if counter.first <= 1 else 0, True
     elif len(confirmed) == 1 and fitting in ([], confirmed):
@@ -155,12 +158,14 @@ def _by_count(
     else:
         likely = offsets if usual is None else (usual, *offsets)
         offset = next(filter(is_possible, likely), 1 if counts[0] < counter.first == 1 else 0)
-        is_certain = False
+        # If saves are several epochs apart, a metric would choose few of them in either case.
+        others = [steps for other, steps in placings.items() if other != offset]
+        is_certain = interval > 1 and len(others) == 1
+        other_steps = others[0] if is_certain else None
     moved = [count + offset for count in counts]
     is_certain = is_certain and len(set(counts)) == len(counts) and _rises(counter.epochs)
-    return SeriesSteps(
-        counter.steps_of(moved), is_certain, _is_thinned(run, moved, counter, layout)
-    )
+    is_thinned = _is_thinned(run, moved, counter, layout)
+    return SeriesSteps(counter.steps_of(moved), is_certain, is_thinned, other_steps)
 
 
 def _is_confirmed(run: Run, series: SaveSeries, steps: Sequence[int | None]) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from trainwatch._formats.draft import LogDraft
 from trainwatch._formats.tables.cells import tabulate
+from trainwatch._model import metrics
 from trainwatch._model.curves import CLOCK
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.series import NO_STEP
@@ -20,6 +21,7 @@ class Points:
         self._steps: list[int] = []
         self._rows: list[Mapping[str, float]] = []
         self._last_steps: dict[str, int] = {}
+        self._last_values: dict[str, float] = {}
         # Values that found their step taken. They are totals unless training goes on.
         self._unplaced: dict[str, float] = {}
 
@@ -30,11 +32,14 @@ class Points:
         self._steps.append(step)
         self._rows.append(values)
         self._last_steps.update(dict.fromkeys(values, step))
+        self._last_values.update(values)
 
     def put_beside(self, step: int, values: Mapping[str, float]) -> None:
         """Replaces no point, except with a value that is not finite."""
         taken = {n: v for n, v in values.items() if self.holds(step, n)}
         self._unplaced |= {n: v for n, v in taken.items() if n not in (CLOCK, "epoch")}
+        for name in filter(metrics.is_score, taken):
+            self.draft.points.clashes[name] += taken[name] != self._last_values[name]
         broken = {
             n for n, v in taken.items() if not math.isfinite(v) and self._last_steps[n] == step
         }
