@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from tensorboardX import SummaryWriter
 
 from trainwatch._analysis.best import Criterion
 from trainwatch._model.checkpoint import Integrity, Reason
@@ -290,6 +291,16 @@ class TestNoMetricWouldChooseIt:
             Reason.UNSCORED,
             [400, 500],
         )
+
+    def test_a_metric_that_counts_epochs_beside_steps_keeps_everything(self, tmp_path):
+        with SummaryWriter(str(tmp_path)) as writer:
+            for epoch, loss in enumerate(VALIDATION, 1):
+                writer.add_scalar("loss", 1 / epoch, 100 * epoch, ended(epoch))
+                writer.add_scalar("val_loss", loss, 100 * epoch, ended(epoch))
+                writer.add_scalar("val_acc", epoch % 3, epoch, ended(epoch))
+        os.utime(next(tmp_path.iterdir()), (NOW, NOW))
+        write_saves(tmp_path, "step_{step}.pt")
+        assert Outcome(tmp_path).reasons["step_200.pt"] is Reason.STEP_UNCERTAIN
 
     def test_one_evaluation_at_each_end_scores_nothing_between(self, tmp_path):
         rows = [{"step": s, "loss": 99 / s} for s in range(10, 601, 10)]

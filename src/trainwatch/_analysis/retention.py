@@ -23,6 +23,7 @@ from trainwatch._model import metrics
 from trainwatch._model.checkpoint import Checkpoint, Ground, Integrity, Reason
 from trainwatch._model.problem import ProblemKind
 from trainwatch._model.run import Run, Snapshot
+from trainwatch._model.series import Series
 
 _NOT_KEEPING = (Reason.OUTSCORED, Reason.AFTER_FAILURE, Reason.NOT_ON_DISK)
 _UNREAD = (
@@ -158,16 +159,15 @@ def _lack_of_proof(run: Run) -> Ground | None:
             return Ground(Reason.METRIC_ABSENT)
     if run.best is None or not (run.best.is_asked_for or metrics.is_evaluation(run.best.metric)):
         return Ground(Reason.NO_EVALUATION)
-    first = min((saved.step for saved in run.usable_checkpoints), default=0)
-    for curve in evaluations_of(run):
-        # It counts epochs where the checkpoints count steps, so what it would choose is unknown.
-        if (
-            len(curve) > 1
-            and curve.last.step < first
-            and curve.last.step <= (run.epoch or len(curve)) + 1
-        ):
-            return Ground(Reason.STEP_UNCERTAIN, curve.name)
+    if counts_epochs := next((c for c in evaluations_of(run) if _is_off_the_axis(run, c)), None):
+        return Ground(Reason.STEP_UNCERTAIN, counts_epochs.name)
     return None
+
+
+def _is_off_the_axis(run: Run, curve: Series) -> bool:
+    """Whether it counts epochs where the run counts steps, so that its choice is unknown."""
+    is_far_behind = len(curve) > 1 and 2 * curve.last.step < (run.step or 0)
+    return is_far_behind and curve.last.step <= (run.epoch or len(curve)) + 1
 
 
 class _Unread:

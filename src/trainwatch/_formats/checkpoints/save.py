@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from trainwatch._discovery.stamps import stamp_of
+from trainwatch._discovery.stamps import Stamp
 from trainwatch._formats.checkpoints import contents
 from trainwatch._formats.checkpoints.contents import Role, SavedFile, role_of, role_of_tensors
 from trainwatch._formats.checkpoints.names import WEIGHTS_SUFFIX, CheckpointName, parse_name
@@ -95,9 +95,11 @@ def layout_of(path: str, layouts: Sequence[SaveLayout]) -> SaveLayout | None:
     return next(fitting, _ANY_FILE if is_file else None)
 
 
-def measure(path: str, layout: SaveLayout, frameworks: Collection[str]) -> Save | None:
+def measure(
+    path: str, stamp: Stamp | None, layout: SaveLayout, frameworks: Collection[str]
+) -> Save | None:
     """None if it is gone, or proves to be no save, as a folder of pictures does."""
-    name, stamp = parse_name(os.path.basename(path)), stamp_of(path)
+    name = parse_name(os.path.basename(path))
     if name is None or stamp is None:
         return None
     files = contents.files_of(path)

@@ -76,7 +76,7 @@ def series_of(saves: Iterable[Save], around: Neighbourhood) -> list[SaveSeries]:
     earlier = {key for key, found in by_key.items() if _are_old(found, around)}
     # Only a name or a file time tells whose these are.
     unsigned = [k for k, found in by_key.items() if k not in earlier and _is_unsigned_series(found)]
-    owners = {key: _owner_by_name(key.series, around) for key in by_key}
+    owners = {key: _owner_by_name(key.series, around) if key.series else None for key in by_key}
     is_any_ours = any(owners[key] for key in unsigned)
     for key, is_ours in owners.items():
         if is_ours is False or (is_ours is None and is_any_ours and key in unsigned):
@@ -113,9 +113,10 @@ def _is_starting_point(save: Save, around: Neighbourhood) -> bool:
 
 def _may_be_data(save: Save, around: Neighbourhood) -> bool:
     """`resnet_epoch_3.pt` and `forecast_epoch_3.pt` look alike, so any sign of data counts."""
+    if save.is_folder or save.layout.resume_form or save.name.label:
+        return False
     own = words_in(save.name.template.rpartition(".")[0])
-    says_model = not words.MODEL.union(words.NETWORKS).isdisjoint(own)
-    if save.is_folder or save.layout.resume_form or save.name.label or says_model:
+    if any(word in words.MODEL or word in words.NETWORKS for word in own):
         return False
     is_shelved = SHELF.fullmatch(os.path.basename(os.path.dirname(save.path))) is not None
     others = [word for word in words_in(save.name.series) if len(word) > _LONGEST_ABBREVIATION]

@@ -68,7 +68,7 @@ class CheckpointIndex:
                 if layout is None:
                     continue
                 stamps = _stamps_of(path, layout)  # first, so that a write meanwhile shows later
-                entry = _Entry(layout, stamps, measure(path, layout, frameworks))
+                entry = _Entry(layout, stamps, measure(path, stamps[0], layout, frameworks))
             self._entries[path] = entry
         if self._entries != held or not held:
             self._around, self._model_sizes = None, frozenset(self._sizes_of_plain_models())
@@ -183,7 +183,7 @@ class CheckpointIndex:
             return False
         # A file that grows, or that lies deeper, leaves the folder's time as it was.
         if entry.save is None:
-            return measure(path, entry.layout, self._frameworks) is not None
+            return measure(path, entry.stamps[0], entry.layout, self._frameworks) is not None
         return contents.files_of(path) != entry.save.files
 
     def _located(self, listed: Checkpoint) -> Checkpoint:
@@ -202,7 +202,7 @@ class CheckpointIndex:
 def _stamps_of(path: str, layout: SaveLayout) -> tuple[Stamp | None, ...]:
     if not layout.last_file:
         return (stamp_of(path),)
-    return stamp_of(path), stamp_of(os.path.normpath(os.path.join(path, layout.last_file)))
+    return stamp_of(path), stamp_of(os.path.normpath(f"{path}/{layout.last_file}"))
 
 
 def _not_before(run: Run, written: float) -> float:
