@@ -411,6 +411,20 @@ class TestALaterOneIsWhole:
         assert (outcome.resume, spare_steps(outcome)) == (["step-500"], [100, 200, 400])
         assert outcome.decisions[-1].checkpoint.complete
 
+    def test_the_best_with_an_optimizer_stays_beside_a_better_one_without(self, tmp_path):
+        trainer(tmp_path, losses=(0.9, 0.5, 0.6, 0.7, 0.4))
+        (tmp_path / "checkpoint-500" / "optimizer.pt").unlink()
+        outcome = Outcome(tmp_path)
+        assert (outcome.best, spare_steps(outcome)) == (["checkpoint-500"], [100, 300])
+
+    @pytest.mark.parametrize("indent", [2, None])
+    def test_a_state_that_is_cut_just_after_a_record_is_no_mark(self, tmp_path, indent):
+        trainer(tmp_path)
+        state = tmp_path / "checkpoint-600" / "trainer_state.json"
+        text = json.dumps(json.loads(state.read_text()), indent=indent)
+        write(state, text[: text.rindex("},") + 1], at=NOW)
+        assert Outcome(tmp_path).resume == ["checkpoint-500"]
+
     def test_one_whose_weights_are_gone_is_not_the_best(self, tmp_path):
         trainer(tmp_path)
         (tmp_path / "checkpoint-300" / "model.safetensors").unlink()

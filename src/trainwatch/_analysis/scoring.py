@@ -74,10 +74,13 @@ def chosen_by_any_metric(
     run: Run, series: Sequence[Checkpoint]
 ) -> Iterator[tuple[Checkpoint, Ground]]:
     """Those of a series that are the best by some metric, or may be."""
-    # Weights from after a failure may be no use, and a file with no sibling may not be whole.
+    # The best may be from after a failure, may not be whole, or may lack its optimizer. So the
+    # best of those that have no such flaw stays too.
     sound = [saved for saved in series if not run.failure or saved.step < run.failure.step]
     whole = [saved for saved in series if saved.integrity is Integrity.WHOLE]
-    fields = [series, *(field for field in (sound, whole) if 0 < len(field) < len(series))]
+    resumable = [saved for saved in series if saved.resumable is not False]
+    flawless = (field for field in (sound, whole, resumable) if 0 < len(field) < len(series))
+    fields = [series, *flawless]
     if any(saved.other_step is not None for saved in series):
         fields += [sorted(map(_at_its_other_step, f), key=lambda c: c.step) for f in fields]
     curves = evaluations_of(run)

@@ -52,8 +52,15 @@ def _by_state(path: str, files: Sequence[SavedFile], frameworks: Collection[str]
     except READ_ERRORS:
         return Testimony(False, step, state.modified)
     is_staged = bool(named and named[1]) or any(file.name == _UNFINISHED for file in files)
-    is_finished = ending.rstrip().endswith(b"}") and not is_staged
+    is_finished = _ends_the_state(ending.rstrip()) and not is_staged
     return Testimony(is_finished, step, state.modified, _last_losses(ending))
+
+
+def _ends_the_state(ending: bytes) -> bool:
+    """A state that is cut short may end with the brace of a record, or with an indented one."""
+    is_history_closed = ending.rfind(b'"step"') <= ending.rfind(b"]")
+    is_indented = re.search(rb"\n[ \t]+\}\Z", ending[-80:]) is not None
+    return ending.endswith(b"}") and is_history_closed and not is_indented
 
 
 def _last_losses(ending: bytes) -> tuple[Point, ...]:
