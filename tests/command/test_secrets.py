@@ -45,6 +45,10 @@ SETTINGS = {
     "api_token_v2": SECRET,
     "AccountKey": SECRET,
     "jwt": SECRET,
+    "output_hub_token": SECRET,
+    "id_token": SECRET,
+    "hfpat": SECRET,
+    "apiKeys": {"vendors": {"first": SECRET}},
     "wandb_api": LONG,
     "dbpassword": SECRET,
     "hftoken": SECRET,
@@ -136,6 +140,15 @@ def test_a_secret_in_a_line(line):
 @pytest.mark.parametrize("line", HARMLESS)
 def test_what_is_no_secret_stays(line):
     assert mask_text(line) == line
+
+
+def test_a_password_of_digits_or_in_brackets_is_still_one():
+    assert mask("", {"db_password": 123, "secret_size": 100}) == {
+        "db_password": "********",
+        "secret_size": 100,
+    }
+    assert mask_text("curl -u me:123456 host") == "curl -u me:******** host"
+    assert SECRET not in mask_text(f"password: <{SECRET}>")
 
 
 def test_what_stands_beside_a_secret_stays():

@@ -21,8 +21,7 @@ def _set(words: str) -> frozenset[str]:
 # Each of these names a secret by itself.
 _SECRET_WORDS = _set(
     "secret secrets password passwords passwd pwd passphrase credential credentials creds "
-    "authorization webhook cookie cookies jwt bearer apikey apikeys apitoken authtoken accesstoken "
-    "accesskey secretkey privatekey accountkey pgpassword"
+    "authorization webhook cookie cookies jwt bearer"
 )
 # These do so together with a word that says whose they are, or what they open.
 _KEY_WORDS = _set("key keys token tokens pass pw auth pat signature")
@@ -33,15 +32,19 @@ _OWNER_WORDS = _set(
     "mlflow clearml swanlab kaggle github gitlab gh slack discord telegram db database redis mysql "
     "mongo postgres pg smtp mail email gmail my ftp ssh proxy admin user root"
 )
-# With one of these, `token` is a piece of text or a count of such pieces.
+# With one of these, `token` is a piece of text; and with one of the next, it counts such pieces.
 _VOCABULARY_WORDS = _set(
     "bos sos eos eot pad unk sep cls mask blank start end stop image video audio special per next "
-    "added instance initializer "
-    "placeholder class first last max min num n total new prompt input output completion count "
-    "limit budget usage len length id ids type loss accuracy"
+    "added instance initializer placeholder class first last"
+)
+_COUNT_WORDS = _set(
+    "max min num n total new prompt input output completion count limit budget usage len length "
+    "id ids type loss accuracy"
 )
 # With one of these, a setting tells about a secret, such as where it is kept.
 _ABOUT_WORDS = _set("file path dir env var name column field header length size use enabled")
+# These may follow a secret's name, as in `access_key_id`.
+_ENDINGS = _set("id url value read write prod dev")
 _LOOKS_RANDOM = re.compile(
     r"(?=.*[A-Za-z])(?=.*\d.*[A-Za-z]|.*\d{3}|.*[a-z][A-Z].*[A-Z])[^\s/.]{6,}"
     r"|(?=.*\d)(?=.*[a-z])(?=.*[A-Z])[A-Za-z\d+][A-Za-z\d+/]{13,}=*"
@@ -53,7 +56,7 @@ _RANDOM_STRETCH = re.compile(
     r"|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}"
 )
 # As in `hftoken` and `dbpassword`, but not in `monkey`.
-_GLUED = re.compile(r"([a-z]+?)(keys?|tokens?|pass|password|passwd|secret)")
+_GLUED = re.compile(r"([a-z]+?)(keys?|tokens?|pass|password|passwd|pw|pat|secret)")
 _COLOUR = re.compile(r"\x1b\[[\d;:]*m")
 
 _WORD = r"""[^\s'"`<>]"""
@@ -87,8 +90,9 @@ _SECRET_TEXTS = tuple(
         rf"(?!-|(?:to|and|or|with|failed|first|again)\b){_WORD}+",
         r"""(\blogin\(key=['"]|\b(?:sshpass|(?:docker|podman) login)\b[^|;&]{0,200}? -p ?['"]?)"""
         rf"{_WORD}+",
-        r"""((?:^|\s)(?:-[a-zA-Z]{0,3}u ?|-U ?|--(?:proxy-)?user[ =])['"]?[\w.@-]{0,200}:)"""
-        rf"(?!/|\d+(?:\s|$)){_WORD}+",
+        r"""((?:^|\s)(?:-[a-zA-Z]{0,3}u ?|-U ?|--(?:proxy-)?user[ =])['"]?"""
+        # Docker's `-u 1000:1000` is a user and a group.
+        rf"(?!\d{{1,6}}:\d{{1,6}}(?:\s|$))[\w.@-]{{0,200}}:)(?!/){_WORD}+",
     )
 )
 _NAME = re.compile(
@@ -112,10 +116,10 @@ _SIGN = re.compile(r"""\\?['"]? ?[:=]""")
 # The name of the dict or the call that a name stands in, as in `'wandb': {'key': ...`.
 _CONTAINER = re.compile(r"""(?<![\w.])([\w.]+)(?:\\?['"])?\s*(?:[:=]\s*\w*)?[{(][^{}()]*$""")
 _NO_SECRET = re.compile(
-    r"None|null|[Tt]rue|[Ff]alse|\*+|\d+\.\d+|--.*|<|<.*>|type=\w+|(?i:basic|bearer|token|digest|bot|key)|"
+    r"None|null|[Tt]rue|[Ff]alse|\*+|\d+\.\d+|--.*|type=\w+|(?i:basic|bearer|token|digest|bot|key)|"
 )
-# As in `ms/token: 12` and `pwd: /home/me`.
-_NOT_MEANT_SO = re.compile(r"token \d{1,6}[a-z]{0,2}|pwd /.*")
+# A name and a value that are no secret: `ms/token: 12`, `EOS token = </s>` and `pwd: /home/me`.
+_NOT_MEANT_SO = re.compile(r"token (\d{1,4}[a-z]{0,2}|<|<.*>)|pwd /.*")
 # After a secret's name: its default, or the second argument of the call that names it.
 _FALLBACK = re.compile(
     r"""((?:\bdefault ?= ?|\bor |^[\w-]+['"], ?(?=['"][^'"]*['"]\)))['"])[^'"]+"""
@@ -132,7 +136,11 @@ def _words_of(name: str) -> list[str]:
     words: list[str] = []
     for word in re.findall(r"[a-z]+", spaced.lower().replace("open ai", "openai")):
         glued = _GLUED.fullmatch(word)
-        is_two = glued and (glued[1] in _OWNER_WORDS or glued[2] in _SECRET_WORDS)
+        is_two = glued and (
+            glued[1] in _OWNER_WORDS
+            or glued[1].endswith(("api", "auth"))
+            or not _SECRET_WORDS.isdisjoint(glued.groups())
+        )
         words += glued.groups() if glued and is_two else [word]
     return words
 
@@ -143,25 +151,42 @@ def _names_secret(name: str) -> bool | None:
     *outer, own = (_words_of(part) for part in re.split(r"[./](?=.)", name))
     if name in ("PWD", "OLDPWD"):
         return False
-    if any(part[-1:] in (["secrets"], ["credentials"], ["passwords"]) for part in outer):
+    if any(map(_holds_secrets, outer)):
         return True
-    words = set(own)
-    # `wandb.key`, `api_keys.vendor` and `hub_token.value` say it only together.
-    if outer and (words <= _KEY_WORDS | _OWNER_WORDS | {"value"} or outer[-1][-1:] == ["keys"]):
-        words.update(outer[-1])
-    keys = words & _KEY_WORDS
-    if not (keys or words & _SECRET_WORDS):
+    # `wandb.key`, `keys.vendor` and `hub_token.value` say it only together.
+    is_incomplete = set(own) <= _KEY_WORDS | _OWNER_WORDS | _ENDINGS
+    words = outer[-1] + own if outer and (is_incomplete or outer[-1][-1:] == ["keys"]) else own
+    keys, has_secret_word = _KEY_WORDS.intersection(words), not _SECRET_WORDS.isdisjoint(words)
+    if not (keys or has_secret_word):
         return None if len(own) > 1 and own[-1] == "api" else False
-    is_token = bool(keys) and keys <= {"token", "tokens"} and not words & _SECRET_WORDS
-    if is_token and words & _VOCABULARY_WORDS:
+    if not has_secret_word and keys <= {"token", "tokens"} and _is_about_text(words):
         return False
-    has_owner = any((words & _OWNER_WORDS) - {key} for key in keys)
-    is_named = has_owner or bool(words & _SECRET_WORDS) or own[-1:] == ["token"]
-    if is_named and (
-        (own[-1:] and own[-1] in _KEY_WORDS | _SECRET_WORDS) or not words & _ABOUT_WORDS
-    ):
+    owners = {word for word in words if word in _OWNER_WORDS or word.endswith(("api", "auth"))}
+    has_owner = any(owners - {key} for key in keys)
+    noun = _last_noun(words)
+    if not (has_owner or has_secret_word or noun == "token" or words[-2:] == ["token", "key"]):
+        return None
+    is_only_about_one = noun not in _KEY_WORDS | _SECRET_WORDS and bool(_ABOUT_WORDS & {*words})
+    return None if is_only_about_one else True
+
+
+def _holds_secrets(words: list[str]) -> bool:
+    """Whether all that is nested under this name is secret."""
+    plurals = (["secrets"], ["credentials"], ["passwords"])
+    return words[-1:] in plurals or words[-2:] in (["api", "keys"], ["api", "key"])
+
+
+def _last_noun(words: list[str]) -> str:
+    return next((word for word in reversed(words) if word not in _ENDINGS), "")
+
+
+def _is_about_text(words: list[str]) -> bool:
+    """`eos_token` and `openai_max_tokens` are. `output_hub_token` and `id_token` are not."""
+    if words[-2:] == ["token", "id"]:
         return True
-    return None
+    if _last_noun(words) == "token":
+        return words[words.index("token") - 1] in _VOCABULARY_WORDS
+    return not (_VOCABULARY_WORDS | _COUNT_WORDS).isdisjoint(words)
 
 
 def _is_secret(name: str, value: object) -> bool:
@@ -172,8 +197,18 @@ def _is_secret(name: str, value: object) -> bool:
             return True  # It is a user and a password.
         pattern = _RANDOM_STRETCH.match if is_bare else _LOOKS_RANDOM.fullmatch
         return isinstance(value, str) and pattern(value[:500]) is not None
-    is_measure = isinstance(value, float) or (type(value) is int and abs(value) < 1000)
-    return named_so and bool(value) and value is not True and not is_measure
+    if not (named_so and value) or value is True:
+        return False
+    # `secret_size` may be a small number. A `password` is one whatever it holds.
+    is_small = isinstance(value, float) or (type(value) is int and abs(value) < 1000)
+    return not is_small or _names_only_a_secret(name)
+
+
+def _names_only_a_secret(name: str) -> bool:
+    *outer, _ = (_words_of(part) for part in name.split("."))
+    return (
+        any(map(_holds_secrets, outer)) or _last_noun(_words_of(name)) in _KEY_WORDS | _SECRET_WORDS
+    )
 
 
 def is_secret_field(name: str, text: str) -> bool:
