@@ -360,25 +360,12 @@ class TestALaterOneIsWhole:
                 "iter_{step}/mp_rank_01/model_optim_rng.pt",
             ],
             [f"global_step_{{step}}/actor/model_world_size_2_rank_{rank}.pt" for rank in (0, 1)],
-        ],
-    )
-    def test_so_does_one_that_lacks_a_part(self, tmp_path, names):
-        write_log(tmp_path / "log.csv", steps_per_epoch=100)
-        write_saves(tmp_path, *names)
-        (tmp_path / names[-1].format(step=600)).unlink()
-        outcome = Outcome(tmp_path)
-        assert all("500" in name for name in outcome.resume) and outcome.resume
-        assert spare_steps(outcome) == [100, 200, 400]
-
-    @pytest.mark.parametrize(
-        "names",
-        [
             ["model_step_{step}.pt", "optimizer_step_{step}.pt"],
             ["model_step_{step}.pt", "optimizerG_step_{step}.pt", "optimizerD_step_{step}.pt"],
             [f"checkpoint-{{step}}/{n}.bin" for n in ("model", "optimizer", "scheduler")],
         ],
     )
-    def test_or_any_of_the_state_that_a_resume_needs(self, tmp_path, names):
+    def test_a_last_save_that_lacks_a_part_leaves_the_one_before(self, tmp_path, names):
         write_log(tmp_path / "log.csv", steps_per_epoch=100)
         write_saves(tmp_path, *names)
         (tmp_path / names[-1].format(step=600)).unlink()

@@ -16,7 +16,7 @@ from trainwatch._analysis.best import (
     is_summary,
 )
 from trainwatch._model import metrics
-from trainwatch._model.checkpoint import Checkpoint, Integrity
+from trainwatch._model.checkpoint import Checkpoint, Integrity, name_in
 from trainwatch._model.metrics import Kind
 from trainwatch._model.run import Best, RecordedBest, Run
 from trainwatch._model.training import Training
@@ -45,11 +45,7 @@ class Advice(NamedTuple):
 def name_of(checkpoint: Checkpoint) -> str:
     """Its main file's name, and how many more it has: `netG_epoch_2.pth +1`."""
     more = f" +{len(checkpoint.other_parts)}" if checkpoint.other_parts else ""
-    return _file_name(checkpoint.path) + more
-
-
-def _file_name(path: str) -> str:
-    return path.replace("\\", "/").rstrip("/").rpartition("/")[2]
+    return name_in(checkpoint.path) + more
 
 
 def resume_argument(checkpoint: Checkpoint) -> str:
@@ -85,9 +81,7 @@ def best_saved(run: Run) -> Checkpoint | None:
 
 def is_trainers_best(recorded: RecordedBest, checkpoint: Checkpoint) -> bool:
     """The trainer loads that one as it ends."""
-    is_named = recorded.path is not None and _file_name(recorded.path) == _file_name(
-        checkpoint.path
-    )
+    is_named = recorded.path is not None and name_in(recorded.path) == name_in(checkpoint.path)
     return is_named or recorded.step == checkpoint.step
 
 

@@ -231,18 +231,26 @@ def _why_spare(run: Run, saved: Checkpoint) -> Ground:
 
 def _with_other_runs(decisions: list[Decision], runs: Sequence[Run]) -> list[Decision]:
     """A checkpoint is spare only if it is so for every run that lists it or goes on from it."""
-    spare = [decision for decision in decisions if decision.is_spare]
+    spare = [(one.run, one.checkpoint) for one in decisions if one.is_spare]
     if not spare:
         return decisions
-    branches = branch_points(runs, [(one.run, one.checkpoint) for one in spare])
-    users = {run.located(folder): run for run in runs for folder in (run.path, *run.path.parents)}
-    users |= {place: one.run for one in decisions if one.keep for place in one.places}
+    branches, settled = branch_points(runs, spare), []
+    for one in decisions:
+        branch = branches.get((one.run.key, one.checkpoint.path))
+        settled.append(one._replace(ground=Ground(Reason.BRANCH, branch.name)) if branch else one)
+    folders = {run.located(folder): run for run in runs for folder in (run.path, *run.path.parents)}
+    # What has just been kept may share a file with a checkpoint of yet another run.
+    while settled != (decisions := _kept_for_others(settled, folders)):
+        settled = decisions
+    return settled
+
+
+def _kept_for_others(decisions: list[Decision], folders: Mapping[str, Run]) -> list[Decision]:
+    """`folders` has each folder that a run lies in."""
+    users = {**folders, **{place: one.run for one in decisions if one.keep for place in one.places}}
     settled = []
     for one in decisions:
-        if one.is_spare and (branch := branches.get((one.run.key, one.checkpoint.path))):
-            one = one._replace(ground=Ground(Reason.BRANCH, branch.name))
-        elif one.is_spare and (user := next(filter(None, map(users.get, one.places)), None)):
+        if one.is_spare and (user := next(filter(None, map(users.get, one.places)), None)):
             one = one._replace(ground=Ground(Reason.OTHER_RUN, user.name))
         settled.append(one)
-    # What has just been kept may share a file with a checkpoint of yet another run.
-    return settled if settled == decisions else _with_other_runs(settled, runs)
+    return settled

@@ -79,19 +79,19 @@ def chosen_by_any_metric(
     sound = [saved for saved in series if not run.failure or saved.step < run.failure.step]
     whole = [saved for saved in series if saved.integrity is Integrity.WHOLE]
     resumable = [saved for saved in series if saved.resumable is not False]
-    flawless = (field for field in (sound, whole, resumable) if 0 < len(field) < len(series))
-    fields = [series, *flawless]
+    flawless = (subset for subset in (sound, whole, resumable) if 0 < len(subset) < len(series))
+    subsets = [series, *flawless]
     if any(saved.other_step is not None for saved in series):
-        fields += [sorted(map(_at_its_other_step, f), key=lambda c: c.step) for f in fields]
+        subsets += [sorted(map(_at_its_other_step, f), key=lambda c: c.step) for f in subsets]
     curves = evaluations_of(run)
-    for field in fields:
+    for subset in subsets:
         if run.best:
-            yield from _by_the_best_metric(run, run.best, field)
+            yield from _by_the_best_metric(run, run.best, subset)
         for curve in curves:
             is_main = run.best is not None and curve.name == run.best.metric
             for direction in () if is_main else _ends_of(curve.name):
-                yield from _by_evaluation(curve, direction, field, is_main=False)
-        yield from _by_scores_in_names(run, field)
+                yield from _by_evaluation(curve, direction, subset, is_main=False)
+        yield from _by_scores_in_names(run, subset)
 
 
 def _at_its_other_step(saved: Checkpoint) -> Checkpoint:
@@ -136,8 +136,8 @@ def _by_evaluation(
     # One with no score may be as good as the better of the evaluations on its two sides.
     better = np.fmin if direction == "min" else np.fmax
     is_between = ~is_scored & (curve.first.step < steps) & (steps < curve.last.step)
-    hopes = np.where(is_between, better(curve.values[after - 1], curve.values[after]), scores)
-    beside = _best_of(hopes, direction)
+    best_cases = np.where(is_between, better(curve.values[after - 1], curve.values[after]), scores)
+    beside = _best_of(best_cases, direction)
     beside = [] if is_scored[beside].any() else beside
     best_steps = curve.steps[_best_of(curve.values, direction)]
     if len(best_steps) and not np.isin(best_steps, steps).any():

@@ -155,3 +155,8 @@ class Checkpoint(NamedTuple):
     def stale(self) -> bool:
         """Whether an earlier job left it in this folder. The run's curves say nothing of it."""
         return self.doubt is not None and self.doubt.reason is Reason.EARLIER_JOB
+
+
+def name_in(recorded_path: str) -> str:
+    """The last name in a path that a log records. It may be another machine's, Windows too."""
+    return recorded_path.replace("\\", "/").rstrip("/").rpartition("/")[2]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -136,6 +137,10 @@ class Log:
     @property
     def key(self) -> str:
         return self.provenance.key
+
+    @property
+    def file_name(self) -> str:
+        return os.path.basename(self.provenance.path)
 
     @property
     def series(self) -> Mapping[str, Series]:

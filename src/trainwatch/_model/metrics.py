@@ -22,23 +22,23 @@ class Kind(IntEnum):
     BOOKKEEPING = 6
 
 
-def _set(names: str) -> frozenset[str]:
+def word_set(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
 # Wherever they stand: in a metric's name, a column of phases, a line or a folder's name.
-EVALUATION_WORDS = _set("eval evaluation val valid validation dev test")
+EVALUATION_WORDS = word_set("eval evaluation val valid validation dev test")
 _EVAL_PREFIXES = ("metrics/", "coco/", "bbox/", "segm/", "accuracy/top")
 # Of what a tracker measures of the machine.
 SYSTEM = "system/"
-_TRAINING_WORDS = _set("train training tr")
+_TRAINING_WORDS = word_set("train training tr")
 SIDE_WORDS = EVALUATION_WORDS | _TRAINING_WORDS
-_BOOKKEEPING = _set(
+_BOOKKEEPING = word_set(
     "runtime time second sec seconds eta flos flops tflops mfu memory mem vram throughput speed "
     "tokens parameters params percentage dur duration durations elapsed iterations size count hp"
 )
-_NOT_A_LOSS = _set("scale scaler weight weights coef lambda best")
-_LOSS_WORDS = _set("loss losses xent logloss mlogloss")
+_NOT_A_LOSS = word_set("scale scaler weight weights coef lambda best")
+_LOSS_WORDS = word_set("loss losses xent logloss mlogloss")
 _LOWER = re.compile(
     "|".join(_LOSS_WORDS)
     + r"|wer|cer|m?err(or)?|perplexity|ppl|bp[bc]|r?mse|mae|s?mape|nll|nme|fid|lpips|brier"
@@ -49,20 +49,20 @@ _HIGHER = re.compile(
     r"|ssim|meteor|chrf|ndcg|mrr|r2|pck|kappa|bertscore|auprc|jaccard|fitness"
 )
 # Any table may have these words. They tell a direction, and make no metric of a stray column.
-_PERHAPS_LOWER = _set(
+_PERHAPS_LOWER = word_set(
     "ece calibration distance hausdorff hd95 ter der eer wil fvd kid mcd epe regret msle "
     "rmsle mase crps"
 )
-_PERHAPS_HIGHER = _set(
+_PERHAPS_HIGHER = word_set(
     "exact margin margins rewards scores return rew specificity sensitivity fbeta f2 hit hits "
     "cider spice comet bleurt corr correlation pass pass1 win success dsc qwk pq ar recalls "
     "precisions pesq stoi sdr sisdr snr"
 )
 # With one of these, a name is no longer the quantity's own.
-_ABOUT_A_METRIC = _set("std var variance threshold thresh")
+_ABOUT_A_METRIC = word_set("std var variance threshold thresh")
 _ADVERSARIAL = re.compile(r"(?i)(^|[_/])(g|d|gen|generator|disc|discriminator|critic|adv)([_/]|$)")
-_RUNNING = _set("avr ema smoothed smooth moving")
-_ONE_SIDE = _set("min max chosen rejected")
+_RUNNING = word_set("avr ema smoothed smooth moving")
+_ONE_SIDE = word_set("min max chosen rejected")
 
 
 @lru_cache(maxsize=16384)

@@ -88,11 +88,11 @@ class RunFolder:
             unread += [] if usable else problems
             of_source |= {log.key: problems for log in usable}
         groups, held, followed = split_into_runs(logs), {f.run.key: f for f in self._followed}, []
-        names = frozenset(map(_file_name, logs))
+        names = frozenset(log.file_name for log in logs)
         for group in groups:
             key = next((key for key in sorted(log.key for log in group) if key in held), "")
             one = held.pop(key, None) or FollowedRun(self.path, self._context, self._stall_after)
-            others = names.difference(map(_file_name, group))
+            others = names.difference(log.file_name for log in group)
             one.update(group, self._path_of(group, len(groups)), disk_changed, others)
             own = dict.fromkeys(p for log in group for p in (*log.problems, *of_source[log.key]))
             if own or unread:
@@ -111,7 +111,3 @@ class RunFolder:
             return first.provenance.path  # One of a database's runs.
         named_alone = first.provenance.named and not first.provenance.attached
         return self.path if owns_folder and not named_alone else first.provenance.path
-
-
-def _file_name(log: Log) -> str:
-    return os.path.basename(log.provenance.path)

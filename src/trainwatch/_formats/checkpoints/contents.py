@@ -135,7 +135,7 @@ def holds_weights_only(name: str) -> bool:
 
 
 @lru_cache(maxsize=16384)
-def is_a_trainers(name: str) -> bool:
+def is_trainers_file(name: str) -> bool:
     """Whether trainers are known to write such a file inside a checkpoint's folder."""
     is_known = role_of(name) not in (Role.RESULTS, Role.UNKNOWN)
     return is_known and _FOLDER_WORDS.issuperset(words_in(name.rpartition("/")[0]))

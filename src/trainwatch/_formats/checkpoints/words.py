@@ -5,13 +5,10 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
+from trainwatch._model.metrics import word_set
 
 # Any checkpoint may be called by these.
-MODEL = _set(
+MODEL = word_set(
     "model models ckpt checkpoint checkpoints weights snapshot net network pytorch dict state "
     "states params"
 )
@@ -22,25 +19,25 @@ NETWORKS = (
     *("lora", "text", "vision", "vae", "controlnet", "ema", "teacher", "target", "ref", "value"),
     *("critic", "d", "dis", "disc", "discriminator"),
 )
-OPTIMIZER = _set("optim optimizer optimizers optimiser opt pdopt")
+OPTIMIZER = word_set("optim optimizer optimizers optimiser opt pdopt")
 # What a trainer saves beside weights and optimizer, in order to go on exactly where it was.
-TRAINER_STATE = _set(
+TRAINER_STATE = word_set(
     "sched scheduler schedulers rng random scaler sampler dataloader dl extra args meta common"
 )
 # A number follows each of these.
-SHARD = _set("rank shard part mp tp pp dp of size world zero fsdp")
+SHARD = word_set("rank shard part mp tp pp dp of size world zero fsdp")
 # Tensors are often saved beside checkpoints, and under like names.
-DATA = _set(
+DATA = word_set(
     "data dataset datasets batch batches sample samples pred preds prediction predictions output "
     "outputs logits feature features feats embed embeds embedding embeddings latent latents cache "
     "cached buffer replay activation activations acts grad grads gradients labels targets results "
     "metrics scores stats history losses rollout rollouts trajectories generations images tokens "
     "indices probs hidden attn attention"
 )
-COUNTER = _set("epoch epochs ep e step steps iter iters iteration iterations update updates")
-LABEL = _set("best last latest final")
+COUNTER = word_set("epoch epochs ep e step steps iter iters iteration iterations update updates")
+LABEL = word_set("best last latest final")
 # Weights that a job starts from.
-STARTING_POINT = _set("pretrained init initial")
+STARTING_POINT = word_set("pretrained init initial")
 
 
 @lru_cache(maxsize=16384)

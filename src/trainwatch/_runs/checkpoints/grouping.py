@@ -54,8 +54,13 @@ class SaveSeries(NamedTuple):
     layout: SaveLayout
     # In the order of their numbers.
     members: list[Member]
-    # It holds for every member.
+    # A doubt that applies to every member.
     doubt: Ground | None
+
+    @property
+    def records_losses(self) -> bool:
+        """Whether its checkpoints say themselves which job wrote them, and at which step."""
+        return any(member.losses for member in self.members)
 
 
 class _Key(NamedTuple):
@@ -229,6 +234,6 @@ def _member(parts: list[Save], condition: Condition, series: str) -> Member:
         other_parts=tuple(CheckpointPart(part.path, part.bytes) for part in parts[1:]),
         series=series,
         named_scores=lead.name.scores,
-        doubt=Ground(Reason.USERS_FILE, condition.stranger) if condition.stranger else None,
+        doubt=Ground(Reason.USERS_FILE, condition.users_file) if condition.users_file else None,
     )
     return Member(lead.name, checkpoint, lead.testimony.losses)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from trainwatch._formats import registry
 from trainwatch._formats.checkpoints import contents, words
 from trainwatch._formats.checkpoints.save import SHELF, Save, SaveLayout, layout_of, measure
 from trainwatch._formats.io.folders import entries_of
-from trainwatch._model.checkpoint import Checkpoint, Ground, Reason
+from trainwatch._model.checkpoint import Checkpoint, Ground, Reason, name_in
 from trainwatch._model.log import Log
 from trainwatch._model.run import Run
 from trainwatch._model.series import NO_STEP
@@ -39,7 +38,7 @@ class _Entry(NamedTuple):
 class _PlacedSeries(NamedTuple):
     """The checkpoints of a series, with all that they were made from."""
 
-    grounds: object
+    inputs: object
     checkpoints: list[Checkpoint]
 
 
@@ -51,7 +50,7 @@ class CheckpointIndex:
         self._shelves: dict[str, Stamp | None] = {}
         # The entries that may still be being written, and the others in the order of their turns.
         self._open: list[str] = []
-        self._turns: deque[str] | None = None
+        self._turns = deque[str]()
         self._around: Neighbourhood | None = None
         self._model_sizes: frozenset[int] = frozenset()
         self._series: list[SaveSeries] = []
@@ -98,7 +97,7 @@ class CheckpointIndex:
             self._open = []
             return ()
         written = max(log.provenance.modified for log in logs)
-        own_logs = frozenset(os.path.basename(log.provenance.path) for log in logs)
+        own_logs = frozenset(log.file_name for log in logs)
         around = Neighbourhood(own_logs, other_logs, _not_before(run, written), self._model_sizes)
         if around != self._around:
             self._around, self._series, self._placed = around, series_of(self._saves(), around), {}
@@ -118,10 +117,10 @@ class CheckpointIndex:
             shared = Ground(Reason.THINNED)
         if not shared and not placement.is_certain:
             shared = Ground(Reason.STEP_UNCERTAIN)
-        doubts = doubts_of(run, series.members, placement.steps, written)
+        doubts = doubts_of(run, series, placement.steps, written)
         epochs = _epochs_at(run, placement.steps)
-        grounds, key = (placement, shared, doubts, epochs), series.members[0].checkpoint.path
-        if key not in self._placed or self._placed[key].grounds != grounds:
+        inputs, key = (placement, shared, doubts, epochs), series.members[0].checkpoint.path
+        if key not in self._placed or self._placed[key].inputs != inputs:
             checkpoints = []
             for index, member in enumerate(series.members):
                 saved, step, epoch = member.checkpoint, placement.steps[index], epochs[index]
@@ -136,7 +135,7 @@ class CheckpointIndex:
                     step=step, doubt=_gravest(doubts[index], shared, saved.doubt)
                 )
                 checkpoints.append(saved if saved.stale else saved._replace(epoch=epoch))
-            self._placed[key] = _PlacedSeries(grounds, checkpoints)
+            self._placed[key] = _PlacedSeries(inputs, checkpoints)
         return self._placed[key].checkpoints
 
     def _saves(self) -> Iterator[Save]:
@@ -168,7 +167,7 @@ class CheckpointIndex:
 
     def _next_turns(self) -> Iterator[str]:
         if not self._turns:
-            self._turns = deque(self._entries)
+            self._turns.extend(self._entries)
         files = 0
         while self._turns and files < _FILES_PER_POLL:
             if entry := self._entries.get(path := self._turns.popleft()):
@@ -188,7 +187,7 @@ class CheckpointIndex:
 
     def _located(self, listed: Checkpoint) -> Checkpoint:
         """A recorded path may be another machine's, Windows too, so it is looked for by name."""
-        name = re.split(r"[/\\]", listed.path.rstrip("/\\"))[-1]
+        name = name_in(listed.path)
         places = [os.path.join(self._folder, name)] if name else []
         if os.path.isabs(listed.path):
             places.append(listed.path)

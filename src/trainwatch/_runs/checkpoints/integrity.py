@@ -38,7 +38,7 @@ class Condition(NamedTuple):
     integrity: Integrity
     resumable: bool | None
     # A file in it that its trainer is not known to have written.
-    stranger: str = ""
+    users_file: str = ""
 
 
 class _File(NamedTuple):
@@ -86,7 +86,7 @@ def conditions_of(checkpoints: Sequence[Sequence[Save]]) -> list[Condition]:
         else:
             expected = {k: f for k, f in inventory.items() if 2 * presence[k] >= len(checkpoints)}
         conditions.append(Condition(integrity, resumable))
-    return _with_strangers(checkpoints, inventories, conditions)
+    return _with_users_files(checkpoints, inventories, conditions)
 
 
 def condition_alone(parts: Sequence[Save], others: Sequence[Save]) -> Condition:
@@ -249,7 +249,7 @@ def _network_of(key: str) -> tuple[frozenset[str], tuple[str, ...]]:
     return frozenset(words_in(stem)) - words.MODEL, tuple(re.findall(r"\d+", stem))
 
 
-def _with_strangers(
+def _with_users_files(
     checkpoints: Sequence[Sequence[Save]],
     inventories: Sequence[_Inventory],
     conditions: list[Condition],
@@ -265,8 +265,8 @@ def _with_strangers(
             for key, file in inventories[index].items()
             if whole and _may_be_the_users(file) and _without_digits(key) not in newest
         )
-        stranger = _foreign_file(checkpoints[index]) or next(lacking, "")
-        conditions[index] = conditions[index]._replace(stranger=stranger)
+        users_file = _foreign_file(checkpoints[index]) or next(lacking, "")
+        conditions[index] = conditions[index]._replace(users_file=users_file)
     return conditions
 
 
@@ -289,6 +289,6 @@ def _foreign_file(parts: Sequence[Save]) -> str:
         saved = max(min(tensors, default=0.0), part.testimony.modified or 0.0)
         for file in part.files:
             is_late = file.modified > saved + _ADDED_AFTER_SECONDS
-            if is_late or not contents.is_a_trainers(file.name):
+            if is_late or not contents.is_trainers_file(file.name):
                 return file.name
     return ""

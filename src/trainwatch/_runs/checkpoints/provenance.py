@@ -37,7 +37,7 @@ def by_job(series: SaveSeries, written: float) -> list[SaveSeries]:
 
     A job that starts again overwrites the low numbers first, and leaves the high ones older.
     """
-    if any(member.losses for member in series.members):
+    if series.records_losses:
         return [series]
     own, earlier, newest = list[Member](), list[Member](), 0.0
     for member in series.members:
@@ -52,10 +52,11 @@ def by_job(series: SaveSeries, written: float) -> list[SaveSeries]:
 
 
 def doubts_of(
-    run: Run, members: Sequence[Member], steps: Sequence[int | None], written: float
+    run: Run, series: SaveSeries, steps: Sequence[int | None], written: float
 ) -> list[Ground | None]:
     """`written` is when the run's logs were last written to."""
-    if any(member.losses for member in members):
+    members = series.members
+    if series.records_losses:
         pairs = zip(members, steps, strict=True)
         return [_by_losses(run, member, step, written) for member, step in pairs]
     if not members[0].name.numbers:
@@ -99,20 +100,25 @@ def _by_times(
         return [doubt or Ground(Reason.STEP_UNCERTAIN) for doubt in doubts]
     if len(own) < 2:
         return doubts
-    if not _fit_the_log(run, own_times, own_steps, written):
+    lags = _lags(run, own_times, own_steps)
+    if not _fit_the_log(run, own_times, own_steps, lags, written):
         return [doubt or _MISFIT for doubt in doubts]
-    for index in own[: _count_before_a_pause(run, own_times, own_steps)]:
-        doubts[index] = _MISFIT
+    # Where the log has times of day, they have already vouched for each pause.
+    if lags is None:
+        for index in own[: _count_before_a_pause(own_times)]:
+            doubts[index] = _MISFIT
     return doubts
 
 
-def _fit_the_log(run: Run, times: Sequence[float], steps: Sequence[int], written: float) -> bool:
+def _fit_the_log(
+    run: Run, times: Sequence[float], steps: Sequence[int], lags: Floats | None, written: float
+) -> bool:
     if any(later < earlier - _SAME_MOMENT_SECONDS for earlier, later in pairwise(times)):
         return False
     # The log went on after each save but the last, so a file that is newer is another job's.
     if times[-2] > written + _SAVING_SECONDS:
         return False
-    if (lags := _lags(run, times, steps)) is not None and lags.min() < -_SAVING_SECONDS:
+    if lags is not None and lags.min() < -_SAVING_SECONDS:
         return False
     pace = (times[-1] - times[0]) / max(steps[-1] - steps[0], 1)
     expected = pace * ((run.step or 0) - steps[-2])
@@ -120,10 +126,8 @@ def _fit_the_log(run: Run, times: Sequence[float], steps: Sequence[int], written
     return lags is not None or written - times[-1] <= max(2 * expected, _CLOSING_SECONDS)
 
 
-def _count_before_a_pause(run: Run, times: Sequence[float], steps: Sequence[int]) -> int:
-    """What was saved before a long pause may be another job's, unless the log has that pause."""
-    if _lags(run, times, steps) is not None:
-        return 0
+def _count_before_a_pause(times: Sequence[float]) -> int:
+    """How many were saved before the last long pause. Those may be another job's."""
     pauses = [later - earlier for earlier, later in pairwise(times)]
     usual = sorted(pauses)[(len(pauses) - 1) // 2]
     longest = _USUAL_PAUSES * usual + _LONG_PAUSE_SECONDS

@@ -76,7 +76,7 @@ def place(run: Run, series: SaveSeries, recorded: Mapping[str, int]) -> SeriesSt
     if not name.numbers:
         return SeriesSteps([_step_by_label(run, member) for member in members])
     counts = [member.name.numbers[-1] for member in members]
-    if any(member.losses for member in members):
+    if series.records_losses:
         return _by_step(run, counts, layout)
     by_epoch = _epoch_counter(run)
     if name.counts_epochs and name.step is not None:

@@ -79,7 +79,7 @@ def same_stem(first: Log, second: Log) -> bool:
 
 
 def _is_job_output(log: Log) -> bool:
-    return _JOB_OUTPUT.search(Path(log.provenance.path).name) is not None
+    return _JOB_OUTPUT.search(log.file_name) is not None
 
 
 def _stands_alone(console: Log, has_company: bool) -> bool:

@@ -19,11 +19,8 @@ from trainwatch._model.log import Launch, Log, Progress
 from trainwatch._model.metrics import Kind
 from trainwatch._model.series import Ints, Series
 
-_LOG_WORDS = frozenset(
-    (
-        *("log", "logs", "metric", "metrics", "history", "result", "results", "scores", "stats"),
-        *("progress", "loss", "losses"),
-    )
+_LOG_WORDS = metrics.word_set(
+    "log logs metric metrics history result results scores stats progress loss losses"
 )
 _OF_TRAINING_ONLY = (Kind.LEARNING_RATE, Kind.GRAD_NORM)
 
@@ -49,7 +46,7 @@ def is_validation_log(log: Log) -> bool:
         for name in names
     )
     has_both = log.loss is not None and any(map(metrics.is_evaluation, names))
-    is_called_so = metrics.is_evaluation(_file_name(log))
+    is_called_so = metrics.is_evaluation(log.file_name)
     return log.evaluation_only or (is_called_so and not (trains or has_both))
 
 
@@ -60,8 +57,8 @@ def joined(log: Log, runs: Sequence[list[Log]]) -> tuple[list[Log], Log] | None:
         for run in runs
         if (own := next((member for member in run if member.loss), None)) and not own.run_id
     ]
-    words = job_words(_file_name(log))
-    alike = [pair for pair in partners if job_words(_file_name(pair[1])) == words]
+    words = job_words(log.file_name)
+    alike = [pair for pair in partners if job_words(pair[1].file_name) == words]
     partners = alike if alike or words else partners
     if len(partners) != 1:
         return None
@@ -81,12 +78,8 @@ def joined(log: Log, runs: Sequence[list[Log]]) -> tuple[list[Log], Log] | None:
     )
 
 
-def _file_name(log: Log) -> str:
-    return os.path.basename(log.provenance.path)
-
-
 def _split_of(log: Log) -> str:
-    return "test" if metrics.is_test(_file_name(log)) else "val"
+    return "test" if metrics.is_test(log.file_name) else "val"
 
 
 def _counts_epochs(log: Log) -> bool:
