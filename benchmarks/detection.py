@@ -84,7 +84,9 @@ def delay(run, fault, at, limit):
     raised = [
         int(steps.searchsorted(alert.raised_step)) - at + 1
         for alert in alerts
-        if alert.loud and alert.metric in (original.name, name) and alert.raised_step >= steps[at]
+        if alert.is_warning_or_worse
+        and alert.metric in (original.name, name)
+        and alert.raised_step >= steps[at]
     ]
     return min(raised, default=None)
 
@@ -94,7 +96,7 @@ def simulated():
     counts = []
     for kind, make in HEALTHY.items():
         alerts = (Engine().judge(make(Draw(seed))).alerts for seed in SEEDS)
-        counts.append(sum(any(alert.loud for alert in found) for found in alerts))
+        counts.append(sum(any(alert.is_warning_or_worse for alert in found) for found in alerts))
         print(f"| {kind} | {len(SEEDS)} | {counts[-1]} |")
     print("\n| Fault | Rule | Found | Median share of the run gone |\n|---|---|---|---|")
     for fault, (rule, make) in FAULTY.items():

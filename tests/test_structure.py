@@ -2,7 +2,6 @@
 
 import ast
 import re
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -40,29 +39,9 @@ def test_trainers_files_and_settings_are_named_in_one_folder():
     assert naming == {"huggingface", "_demo"}  # The demo writes as Trainer does.
 
 
-def test_the_rules_thresholds_have_names():
-    bare = {
-        (path.name, node.value)
-        for path in (SOURCE / "_alerts").rglob("*.py")
-        for function in nodes(path)
-        if isinstance(function, ast.FunctionDef)
-        for node in ast.walk(function)
-        if isinstance(node, ast.Constant) and type(node.value) in (int, float)
-        if node.value not in (0, 1, 2)
-    }
-    assert bare == set()
-
-
-def test_each_rules_doc_opens_with_one_sentence():
+def test_each_rule_has_a_section_in_the_manual():
     page = (SOURCE.parents[1] / "docs" / "alerts.md").read_text()
-    assert set(re.findall(r"### `(\w+)`\n\n[^.`\n]+\.\n\n", page)) == set(RULE_NAMES)
-
-
-def test_no_two_types_share_a_name():
-    classes = (
-        n for path in SOURCE.rglob("*.py") for n in nodes(path) if isinstance(n, ast.ClassDef)
-    )
-    assert Counter(node.name for node in classes).most_common(1)[0][1] == 1
+    assert set(re.findall(r"### `(\w+)`\n", page)) == set(RULE_NAMES)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from trainwatch._alerts.engine import Engine
+from trainwatch._formats.crashes import crash_from_error
 from trainwatch._model.run import Alert, Snapshot, Timing
 from trainwatch._monitor.events import Event, EventFinder
 from trainwatch._reports import notify
@@ -58,7 +59,9 @@ def test_a_spike_that_came_and_went_between_two_looks_is_told():
     assert urgent(finder, SPIKE._replace(active=False)) == ["loss_spike"]
 
 
-@pytest.mark.parametrize("trouble", [{"status": "stalled"}, {"crash": "IndexError"}])
+@pytest.mark.parametrize(
+    "trouble", [{"status": "stalled"}, {"crash": crash_from_error("IndexError")}]
+)
 def test_the_same_trouble_at_the_same_step_after_a_recovery_is_told_again(trouble):
     engine, finder = Engine(), EventFinder()
     told = [

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from trainwatch._alerts import detector, engine, rolling, rules
 from trainwatch._alerts.engine import RULE_NAMES, Engine
 from trainwatch._alerts.review import Review
-from trainwatch._alerts.rule import Surroundings
+from trainwatch._alerts.rule import ExternalState
 from trainwatch._alerts.rules.threshold import Threshold
 from trainwatch._formats import registry
+from trainwatch._formats.crashes import crash_from_error
 from trainwatch._model.checkpoint import Checkpoint
 from trainwatch._model.run import RecordedBest
 
@@ -36,7 +37,7 @@ ALL = range(1, N + 1)
 CREEP = 3.2 + 8 * np.exp(-STEPS / 8) + np.maximum(STEPS - 100, 0) / 60
 GB = 10**9
 FREE = 100 * GB
-DISK = Surroundings(free_bytes=FREE)
+DISK = ExternalState(free_bytes=FREE)
 
 
 def changed(values, start, new, end=None):
@@ -227,7 +228,12 @@ FAULTS = {
         timed(changed(np.full(N, 0.3), 150, 1)),
         None,
     ),
-    "a crash": ("crashed", "critical", trained(status="failed", crash="CUDA out of memory"), N),
+    "a crash": (
+        "crashed",
+        "critical",
+        trained(status="failed", crash=crash_from_error("CUDA out of memory")),
+        N,
+    ),
     "too little disk": ("disk_space", "warning", saving([200, 300], free=5 * GB), N),
     "no room for one more": (
         "disk_space",
@@ -347,7 +353,7 @@ def test_a_fault_is_one_alert_with_evidence_and_advice(fault):
     [alert] = [
         alert
         for alert in Engine().judge(run, DISK).alerts
-        if alert.rule == rule and (alert.loud or severity == "info")
+        if alert.rule == rule and (alert.is_warning_or_worse or severity == "info")
     ]
     assert (alert.severity, alert.step) == (severity, began or alert.step)
     assert alert.step <= alert.raised_step
@@ -402,7 +408,7 @@ def test_a_look_alike_never_raises_anything_above_info(look_alike):
     assert [
         a for a in Engine().judge(run, DISK).alerts if a.rule == rule and rule in NEVER_LOUD
     ] == []
-    assert [a for alerts in replay(run, ALL, DISK) for a in alerts if a.loud] == []
+    assert [a for alerts in replay(run, ALL, DISK) for a in alerts if a.is_warning_or_worse] == []
 
 
 @pytest.mark.parametrize(
@@ -480,7 +486,9 @@ def test_of_several_evaluation_sets_the_first_warning_speaks_with_its_own_metric
 
 def test_an_old_nan_in_evaluation_does_not_silence_a_new_one_in_training():
     run = trained(norm=changed(NORM, 200, np.nan), other={"eval_loss": {50: np.nan, N: np.nan}})
-    assert [(a.metric, a.step) for a in Engine().judge(run, DISK).alerts if a.loud] == [
+    assert [
+        (a.metric, a.step) for a in Engine().judge(run, DISK).alerts if a.is_warning_or_worse
+    ] == [
         ("eval_loss", 50),
         ("grad_norm", 201),
     ]
@@ -488,7 +496,9 @@ def test_an_old_nan_in_evaluation_does_not_silence_a_new_one_in_training():
 
 def test_three_spikes_close_together_are_no_divergence():
     spiky = np.where(np.isin(STEPS, (150, 154, 158)), 9, LOSS)
-    assert {a.rule for a in Engine().judge(trained(spiky)).alerts if a.loud} == {"loss_spike"}
+    assert {a.rule for a in Engine().judge(trained(spiky)).alerts if a.is_warning_or_worse} == {
+        "loss_spike"
+    }
 
 
 def test_both_losses_rising_is_not_also_overfitting():
@@ -506,7 +516,7 @@ def test_distillation_is_judged_by_its_loss():
     [("OSError: bigscience/bloom is not a model", False), ("Detected 1 oom_kill event", True)],
 )
 def test_out_of_memory_is_a_word_of_its_own(cause, is_memory):
-    [alert] = Engine().judge(made_up({}, status="failed", crash=cause)).alerts
+    [alert] = Engine().judge(made_up({}, status="failed", crash=crash_from_error(cause))).alerts
     assert ("out of memory" in alert.advice) == is_memory
 
 

@@ -18,7 +18,9 @@ MAY_BE_NOTES = ("chosen answers plunge", "memory creeps")
 @pytest.mark.parametrize("kind", HEALTHY)
 def test_a_healthy_run_raises_no_warning(kind):
     for seed in SEEDS:
-        assert [a for a in Engine().judge(HEALTHY[kind](Draw(seed))).alerts if a.loud] == []
+        assert [
+            a for a in Engine().judge(HEALTHY[kind](Draw(seed))).alerts if a.is_warning_or_worse
+        ] == []
 
 
 @pytest.mark.parametrize("fault", FAULTY)
@@ -27,9 +29,9 @@ def test_a_fault_is_told_with_its_metric_and_advice(fault):
     for seed in SEEDS:
         run = make(Draw(seed))
         alerts = [alert for alert in Engine().judge(run).alerts if alert.rule == rule]
-        alert = max(alerts, key=lambda alert: (alert.active, alert.loud))
+        alert = max(alerts, key=lambda alert: (alert.active, alert.is_warning_or_worse))
         assert alert.active and alert.advice and alert.step <= alert.raised_step
-        assert alert.loud == (fault not in NOTES) or fault in MAY_BE_NOTES
+        assert alert.is_warning_or_worse == (fault not in NOTES) or fault in MAY_BE_NOTES
         assert alert.metric is None or alert.metric in alert.message or rule == "loss_scale"
 
 

@@ -149,7 +149,9 @@ def test_a_score_chooses_the_best_where_there_is_no_eval_loss(tmp_path):
 def test_a_summary_that_contradicts_itself_says_so_beside_the_ranking():
     run = made_up(
         {"loss": [0.9, 0.5, 0.7]},
-        sources=(SourceNote("summary.json", "checkpoint_summary", "", Traits(scores_saves=True)),),
+        sources=(
+            SourceNote("summary.json", "checkpoint_summary", "", Traits(scores_checkpoints=True)),
+        ),
         recorded_best=RecordedBest(0.7, 3, None, 3),
     )
     assert "contradicts its list" in advisor.advise(run, best_of(run, None)).lines[1]

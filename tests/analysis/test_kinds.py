@@ -8,7 +8,7 @@ import pytest
 from trainwatch._alerts.engine import Engine
 from trainwatch._analysis import advisor
 from trainwatch._analysis.best import Criterion
-from trainwatch._analysis.ranking import ranked, yardstick_for
+from trainwatch._analysis.ranking import ranked, ranking_metric_for
 from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model import metrics
 from trainwatch._model.checkpoint import Checkpoint
@@ -116,7 +116,7 @@ def test_policies_rank_by_smoothed_reward_and_not_by_one_lucky_batch():
     ]
     ended = [dataclasses.replace(run, status="finished") for run in runs]
     for field in (runs, ended):
-        assert [one.name for one in ranked(field, yardstick_for(field))] == ["good", "lucky"]
+        assert [one.name for one in ranked(field, ranking_metric_for(field))] == ["good", "lucky"]
 
 
 @pytest.mark.parametrize(("settings", "epoch"), [("epochs: 3", 2), ("compile: false", 3)])

@@ -7,12 +7,12 @@ import pytest
 
 from trainwatch._alerts.sweeps import SweepWatch
 from trainwatch._analysis.groups import groups_of
-from trainwatch._analysis.ranking import Yardstick, ranked
+from trainwatch._analysis.ranking import RankingMetric, ranked
 from trainwatch._reports.leaderboard import lead_text
 
 from support.runs import made_up
 
-BY = Yardstick("eval_loss", "min")
+BY = RankingMetric("eval_loss", "min")
 
 
 def run(name, values, status="running", **config):

@@ -62,7 +62,7 @@ def our_links(parent=None):
 
 @contextmanager
 def linked(path):
-    options = Options((), far_paths=(("gpu1", str(path)),))
+    options = Options((), remote_paths=(("gpu1", str(path)),))
     [feed] = feeds_for(options, is_live=True)
     pipeline = Pipeline(options, live=True, feeds=[feed])
     try:

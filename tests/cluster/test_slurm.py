@@ -96,7 +96,10 @@ def test_a_time_limit_is_foretold_and_then_ends_the_run(submit, tmp_path):
     with Terminal([TRAINWATCH, tmp_path / "runs" / "saves"]) as terminal:
         terminal.wait_for(lambda text: re.search(r"job \d+ running on localhost, \w+ left", text))
     ended = seen(pipeline, lambda run: run.name == "saves" and run.job.state == "timeout", 180)
-    assert (ended.status, ended.crash.endswith("reached its time limit")) == ("failed", True)
+    assert (ended.status, ended.crash.message.endswith("reached its time limit")) == (
+        "failed",
+        True,
+    )
     waiting = seen(pipeline, lambda run: run.name == "chained" and run.status == "queued")
     assert (waiting.job.state, waiting.job.id != last, waiting.alarming) == ("pending", True, False)
 

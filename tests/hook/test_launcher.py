@@ -60,7 +60,11 @@ def test_it_attaches_and_keeps_an_existing_sitecustomize(launch, tmp_path):
 def test_an_uncaught_exception_is_recorded_and_still_printed(launch, tmp_path):
     done = launch(f"{TRAIN}; raise ValueError('bad batch')")
     run = read_one(tmp_path / "out")
-    assert (done.returncode, run.status, run.crash) == (1, "failed", "ValueError: bad batch")
+    assert (done.returncode, run.status, run.crash.message) == (
+        1,
+        "failed",
+        "ValueError: bad batch",
+    )
     assert "ValueError: bad batch" in done.stderr
 
 

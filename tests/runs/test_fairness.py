@@ -25,8 +25,8 @@ from support.runs import (
 
 def turns(pipeline):
     """With no time to spare, a read pauses after each piece."""
-    while pipeline.tracker.busy:
-        pipeline.tracker.work(0)
+    while pipeline.index.busy:
+        pipeline.index.work(0)
         yield {run.name: run for run in pipeline.snapshot().runs}
 
 
@@ -37,7 +37,7 @@ def test_a_small_run_is_shown_and_followed_while_a_large_one_is_read(tmp_path, s
     runs = next(runs for runs in turns(pipeline) if "small" in runs)
     assert "large" not in runs
     append(small, jsonl(history(15, first=15)), NOW)
-    pipeline.tracker.poll()
+    pipeline.index.poll()
     runs = next(runs for runs in turns(pipeline) if runs["small"].step == 15)
     assert "large" not in runs
     *_, runs = turns(pipeline)
@@ -49,7 +49,7 @@ def test_the_selected_is_read_first_and_then_the_freshest(tmp_path, selected, or
     for name, age in zip("abc", (300, 100, 200), strict=True):
         write(tmp_path / name / "log.jsonl", jsonl(history(50)), NOW - age)
     pipeline = following(tmp_path)
-    pipeline.tracker.prefer([str(tmp_path / selected / "log.jsonl")] if selected else [])
+    pipeline.index.prefer([str(tmp_path / selected / "log.jsonl")] if selected else [])
     assert "".join(dict.fromkeys(name for runs in turns(pipeline) for name in runs)) == order
 
 
@@ -77,7 +77,7 @@ def test_a_file_that_goes_while_its_read_is_paused_leaves_the_others(tmp_path, s
     next(runs for runs in turns(pipeline) if "small" in runs)
     shutil.rmtree(tmp_path / "large")
     pipeline.refresh()
-    pipeline.tracker.poll()
+    pipeline.index.poll()
     assert only(pipeline.refresh()).name == "small"
 
 
@@ -93,7 +93,7 @@ def crowd(tmp_path, monkeypatch):
 def test_runs_take_turns_and_the_selected_needs_none(tmp_path, crowd):
     pipeline = following(tmp_path)
     pipeline.refresh()
-    pipeline.tracker.prefer([str(crowd[3])])
+    pipeline.index.prefer([str(crowd[3])])
     for log in crowd:
         append(log, jsonl(history(55, first=55)), NOW)
     moved = {run.name for run in pipeline.refresh().runs if run.step == 55}

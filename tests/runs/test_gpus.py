@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from trainwatch._alerts.engine import Engine
-from trainwatch._alerts.rule import Surroundings
+from trainwatch._alerts.rule import ExternalState
 from trainwatch._system.gpus import GpuSampler
 
 from support.runs import NOW, history, made_up, write_state
@@ -96,7 +96,7 @@ async def test_eight_fit_the_overview_and_details_has_the_rest(tmp_path, nvml):
 )
 def test_a_stall_says_what_the_gpus_do(nvml, pid, said):
     run = made_up({"loss": [1]}, status="stalled", pids=frozenset([pid]))
-    assert said in Engine().judge(run, Surroundings(sampled())).alerts[0].message
+    assert said in Engine().judge(run, ExternalState(sampled())).alerts[0].message
 
 
 def test_an_error_of_any_type_costs_at_most_the_panel(nvml):

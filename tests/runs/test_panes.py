@@ -145,7 +145,7 @@ def test_a_crash_is_told_and_stays_when_the_pane_closes(tmp_path, tmux):
     pipeline.refresh()
     tmux("kill-server")
     run = only(pipeline.refresh())
-    assert (run.status, run.crash) == ("failed", "IndexError: a bad batch")
+    assert (run.status, run.crash.message) == ("failed", "IndexError: a bad batch")
     assert losses(pipeline) == list(range(1, 31))
 
 

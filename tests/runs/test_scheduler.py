@@ -42,7 +42,7 @@ def squeue(tmp_path, monkeypatch):
 
 def answered(pipeline):
     pipeline.refresh()
-    assert pipeline.tracker.scheduler.answered.wait(30)
+    assert pipeline.index.scheduler.answered.wait(30)
     return pipeline.refresh()
 
 

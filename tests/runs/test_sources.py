@@ -131,7 +131,7 @@ def test_a_source_need_be_no_file_and_may_fail_to_open(tmp_path, pipeline):
             watch_paths=list,
         )
 
-    pipeline.tracker.follow("memory", connect)
+    pipeline.index.follow("memory", connect)
     assert [steps(pipeline.refresh()) for _ in range(2)] == [{"job": 1}, {"job": 2}]
     assert len(attempts) == 2
 

@@ -28,7 +28,7 @@ HOUR = 3600
 def test_without_a_clock_rate_and_eta_are_unknown_and_nothing_stalls(tmp_path):
     write_state(tmp_path, history(50), at=NOW)
     run = read_one(tmp_path, now=NOW + 5 * HOUR)
-    assert (run.status, run.timing.steps_per_second, run.eta(NOW), run.timing.saves_only) == (
+    assert (run.status, run.timing.steps_per_second, run.eta(NOW), run.timing.checkpoints_only) == (
         "running",
         None,
         None,

@@ -171,7 +171,7 @@ def test_a_notification_has_the_host_the_time_and_the_checkpoint_to_resume_from(
 def test_under_torchrun_the_first_cause_counts(tmp_path, ending, status, cause):
     write(tmp_path / "train.log", printed(0, 50, ending), NOW)
     run = read_one(tmp_path)
-    assert (run.status, run.crash) == (status, cause)
+    assert (run.status, run.crash and run.crash.message) == (status, cause)
 
 
 def test_printed_overflows_show_a_loss_scale_at_its_floor(tmp_path):

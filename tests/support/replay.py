@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from trainwatch._alerts.engine import Engine
-from trainwatch._alerts.rule import Surroundings
+from trainwatch._alerts.rule import ExternalState
 from trainwatch._model.column import Column
 from trainwatch._model.run import SEVERITIES
 
-NOTHING = Surroundings()
+NOTHING = ExternalState()
 
 
 def growing(run, stops):
@@ -24,13 +24,13 @@ def growing(run, stops):
         yield replace(run, series=shown, clock=clock, checkpoints=saved)
 
 
-def replay(run, stops, surroundings=NOTHING):
+def replay(run, stops, external=NOTHING):
     engine = Engine()
-    return [engine.judge(so_far, surroundings).alerts for so_far in growing(run, stops)]
+    return [engine.judge(so_far, external).alerts for so_far in growing(run, stops)]
 
 
 def taken_back(replayed):
     """The warnings that were told on the way, and are gone or milder in the end."""
     final = {alert.episode: SEVERITIES.index(alert.severity) for alert in replayed[-1]}
-    told = {(a.episode, a.severity) for alerts in replayed for a in alerts if a.loud}
+    told = {(a.episode, a.severity) for alerts in replayed for a in alerts if a.is_warning_or_worse}
     return {key for key, severity in told if final.get(key, 0) < SEVERITIES.index(severity)}

@@ -8,7 +8,7 @@ from trainwatch._reports.notify import Notifier
 from trainwatch._text.spans import plain
 from trainwatch._tui.app import TrainwatchApp
 from trainwatch._tui.session import Session
-from trainwatch._tui.visit import Visit
+from trainwatch._tui.visit import SavedSession
 
 from support.runs import Clock, following
 
@@ -74,7 +74,7 @@ async def opened(
     pipeline = following(path, clock=clock, finds_needs=True, **options)
     monitor = HandMonitor(pipeline.refresh())
     session = Session((str(path),), clock, simulated)
-    visit = Visit(VisitFile(session.paths), session) if remembers else None
+    visit = SavedSession(VisitFile(session.paths), session) if remembers else None
     app = TrainwatchApp(monitor, Notifier([], []), session, ascii_only, visit)
     async with app.run_test(size=size, notifications=True) as pilot:
         await pilot.pause()

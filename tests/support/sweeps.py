@@ -6,7 +6,7 @@ import shutil
 
 from trainwatch._alerts.sweeps import SweepWatch
 from trainwatch._analysis.groups import groups_of
-from trainwatch._analysis.ranking import ranked, yardstick_for
+from trainwatch._analysis.ranking import ranked, ranking_metric_for
 from trainwatch._model.series import Series
 
 from support.runs import NOW, state_text, write
@@ -29,7 +29,7 @@ def caught(sweep, folder, step_of):
 
 def winners(runs):
     """The best run, and all the seeds of the best group."""
-    by = yardstick_for(runs)
+    by = ranking_metric_for(runs)
     return {
         run.name for groups in ((), groups_of(runs)) for run in ranked(runs, by, groups)[0].runs
     }

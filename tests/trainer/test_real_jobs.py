@@ -207,7 +207,7 @@ def test_a_tracked_job_that_crashes_and_is_resumed(tmp_path):
     with job(tmp_path, PYTHON, *flags, "--crash_at", "32") as process:
         assert process.wait(PATIENCE) == 1
     run = read_one(tmp_path / "out", now=time.time())
-    assert (run.status, run.crash) == ("failed", "IndexError: a bad batch")
+    assert (run.status, run.crash.message) == ("failed", "IndexError: a bad batch")
     assert run.series["loss"].last.step == 30
     # MLflow itself says that it finished.
     assert read_one(tmp_path / "mlflow.db", now=time.time()).status == "stopped"

@@ -130,7 +130,11 @@ def test_wandb_resumes_custom_steps_summaries_and_crashes(tmp_path, writer):
         call("crash", wait=False)
     run = now_in(tmp_path)
     assert trained(run)["loss"] == ([100, 200, 300, 400], ["0.01", "0.005", repr(2 / 300), "0.005"])
-    assert (run.name, run.status, run.crash) == ("tried", "failed", "IndexError: a bad batch")
+    assert (run.name, run.status, run.crash.message) == (
+        "tried",
+        "failed",
+        "IndexError: a bad batch",
+    )
     assert "the last words" in run.tail
     if writer == "wandb":
         assert run.series["system/memory_percent"].last.value > 0

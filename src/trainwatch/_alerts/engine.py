@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from trainwatch._alerts.detector import MAX_EPISODES
-from trainwatch._alerts.failure_onset import failure_of, false_zeros_of, sound_until
+from trainwatch._alerts.failure_onset import failure_of, false_zeros_of, last_healthy_step
 from trainwatch._alerts.folds import spans_two_folds
-from trainwatch._alerts.rule import NO_SURROUNDINGS, Memory, Rule, RuleContext, Surroundings
+from trainwatch._alerts.rule import NO_EXTERNAL_STATE, ExternalState, Memory, Rule, RuleContext
 from trainwatch._alerts.rules import OF_CHECKPOINTS, OF_CURVES, Listed, loaded, threshold
 from trainwatch._alerts.rules.threshold import Threshold
 from trainwatch._analysis.best import Criterion, best_of
@@ -38,13 +38,13 @@ class Engine:
         self._momentary: list[Alert] = []
         self._curves: _JudgedCurves | None = None
 
-    def judge(self, run: Run, surroundings: Surroundings = NO_SURROUNDINGS) -> Run:
+    def judge(self, run: Run, external: ExternalState = NO_EXTERNAL_STATE) -> Run:
         """The rules on curves, then the best point, then the rules on checkpoints."""
         # A shared disk changes all the time, and bears on no curve.
-        if self._curves is None or self._curves.given != (run, surroundings.gpus):
-            self._curves = self._judge_curves(run, surroundings.gpus)
+        if self._curves is None or self._curves.given != (run, external.gpus):
+            self._curves = self._judge_curves(run, external.gpus)
         run = self._curves.run
-        raised = self._curves.raised + self._apply(run, surroundings, OF_CHECKPOINTS)
+        raised = self._curves.raised + self._apply(run, external, OF_CHECKPOINTS)
         self._remember([alert for rule, alert in raised if rule.momentary and alert.active])
         on_record = [alert for rule, alert in raised if rule.momentary and not alert.active]
         lasting = {alert.episode: alert for rule, alert in raised if not rule.momentary}
@@ -52,27 +52,29 @@ class Engine:
         alerts.sort(key=lambda alert: alert.raised_step)
         return run.amended(
             alerts=tuple(alert for alert in alerts if alert.rule not in self._muted),
-            muted_alerts=tuple(a for a in alerts if a.rule in self._muted and a.active and a.loud),
+            muted_alerts=tuple(
+                a for a in alerts if a.rule in self._muted and a.active and a.is_warning_or_worse
+            ),
         )
 
     def _judge_curves(self, given: Run, gpus: tuple[Gpu, ...]) -> _JudgedCurves:
-        raised = self._apply(given, Surroundings(gpus), OF_CURVES, *self._limits)
+        raised = self._apply(given, ExternalState(gpus), OF_CURVES, *self._limits)
         # Most runs of a sweep never grow, and a short one is soon gone through again.
         if self._curves is None and all(len(s) < _WORTH_REMEMBERING for s in given.series.values()):
             self._memory.clear()
         heeded = [(rule, alert) for rule, alert in raised if rule.name not in self._muted]
         run = given.amended(
             failure=failure_of(given, heeded),
-            sound_until=sound_until(heeded),
+            last_healthy_step=last_healthy_step(heeded),
             false_zeros=false_zeros_of(given, heeded),
         )
         run = run.amended(best=None if run.is_glimpsed else best_of(run, self._criterion))
         return _JudgedCurves((given, gpus), run, raised)
 
     def _apply(
-        self, run: Run, surroundings: Surroundings, listed: Sequence[Listed], *limits: Rule
+        self, run: Run, external: ExternalState, listed: Sequence[Listed], *limits: Rule
     ) -> list[tuple[Rule, Alert]]:
-        context = RuleContext(run, surroundings, self._memory)
+        context = RuleContext(run, external, self._memory)
         rules = [*(loaded(one) for one in listed if one.applies(context)), *limits]
         if run.is_glimpsed:
             rules = [rule for rule in rules if rule.needs_no_history]

@@ -17,8 +17,10 @@ _RECOVERED, _JUST_BEFORE = 0.5, 8
 Raised = Sequence[tuple[Rule, Alert]]
 
 
-def sound_until(raised: Raised) -> int | None:
-    steps = (a.step for rule, a in raised if rule.heeds_training and a.active and a.loud)
+def last_healthy_step(raised: Raised) -> int | None:
+    steps = (
+        a.step for rule, a in raised if rule.heeds_training and a.active and a.is_warning_or_worse
+    )
     return min(steps, default=None)
 
 
@@ -26,7 +28,7 @@ def failure_of(run: Run, raised: Raised) -> Failure | None:
     failures = [
         Failure(rule.failure, alert.step)
         for rule, alert in raised
-        if rule.failure and alert.active and alert.loud
+        if rule.failure and alert.active and alert.is_warning_or_worse
         # A bad evaluation loss may come of the evaluation's own data.
         if metrics.kind(alert.metric or "") != metrics.Kind.EVAL_LOSS
     ]
@@ -39,7 +41,9 @@ def failure_of(run: Run, raised: Raised) -> Failure | None:
 
 
 def false_zeros_of(run: Run, raised: Raised) -> frozenset[str]:
-    faults = (alert for rule, alert in raised if rule.finds_false_zeros and alert.loud)
+    faults = (
+        alert for rule, alert in raised if rule.finds_false_zeros and alert.is_warning_or_worse
+    )
     return frozenset(a.metric for a in faults if a.metric and run.series[a.metric].at(a.step) == 0)
 
 

@@ -86,7 +86,7 @@ class Sign(NamedTuple):
     advice: str
 
 
-class Surroundings(NamedTuple):
+class ExternalState(NamedTuple):
     """What bears on a run from outside it."""
 
     gpus: tuple[Gpu, ...] = ()
@@ -96,14 +96,14 @@ class Surroundings(NamedTuple):
     trailing: Trailing | None = None
 
 
-NO_SURROUNDINGS = Surroundings()
+NO_EXTERNAL_STATE = ExternalState()
 # What the rules have worked out about one run so far.
 Memory = dict[Hashable, EpisodeFinder]
 
 
 class RuleContext:
-    def __init__(self, run: Run, surroundings: Surroundings, memory: Memory) -> None:
-        self.run, self.surroundings, self._memory = run, surroundings, memory
+    def __init__(self, run: Run, external: ExternalState, memory: Memory) -> None:
+        self.run, self.external, self._memory = run, external, memory
         self.loss = run.get(run.roles.loss)
         self.norm = run.get(run.roles.grad_norm)
         self.rate = run.get(run.roles.learning_rate)

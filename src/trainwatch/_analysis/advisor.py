@@ -63,7 +63,7 @@ def newest_resumable(saves: Iterable[Checkpoint]) -> Checkpoint | None:
 
 def to_resume_from(run: Run, among: Sequence[Checkpoint] | None = None) -> Checkpoint | None:
     """The newest resumable checkpoint from before any failure."""
-    last = math.inf if run.sound_until is None else run.sound_until
+    last = math.inf if run.last_healthy_step is None else run.last_healthy_step
     return newest_resumable(c for c in _before_failure(run, among) if c.step <= last)
 
 
@@ -94,7 +94,9 @@ def is_being_written(run: Run, checkpoint: Checkpoint) -> bool:
 def describe(best: Best) -> str:
     word = "lowest" if best.direction == "min" else "highest"
     epoch = "" if best.epoch is None else f" (epoch {number(best.epoch)})"
-    what = f"{'smoothed ' * (best.smoothing > 1)}{best.metric}{' of any save,' * best.among_saves}"
+    what = f"smoothed {best.metric}" if best.smoothing > 1 else best.metric
+    if best.among_checkpoints:
+        what += " of any save,"
     return f"{word} {what} {number(best.value)} at step {best.step:,}{epoch}"
 
 
@@ -159,7 +161,7 @@ def was_saved(run: Run, best: Best) -> bool:
 
 def next_rotated(run: Run) -> Checkpoint | None:
     """A trainer deletes the oldest beyond its limit, sparing the best that it tracks."""
-    limit, saved = run.plan.most_saves, [c for c in run.checkpoints if c.exists]
+    limit, saved = run.plan.most_checkpoints, [c for c in run.checkpoints if c.exists]
     if run.ended or limit is None or len(saved) < limit:
         return None
     spared = run.recorded_best.step if run.recorded_best and run.recorded_best.path else None

@@ -31,7 +31,7 @@ class Criterion(NamedTuple):
 
 
 def is_summary(run: Run) -> bool:
-    return any(source.traits.scores_saves for source in run.sources)
+    return any(source.traits.scores_checkpoints for source in run.sources)
 
 
 def known_direction(run: Run, name: str) -> Direction | None:
@@ -75,14 +75,14 @@ def best_by(run: Run, criterion: Criterion) -> Best | None:
     return _best(run, series.name, direction, point)._replace(
         is_guess=is_guess,
         smoothing=smoothing,
-        among_saves=saved is not None,
+        among_checkpoints=saved is not None,
         is_direction_given=bool(criterion.direction or _is_configured(run, series.name)),
     )
 
 
 def _at_saves(run: Run, series: Series) -> Series | None:
     """Between saves, a curve of training has no weights to its name."""
-    saves = run.usable_checkpoints or run.finished_saves
+    saves = run.usable_checkpoints or run.finished_checkpoints
     values = {c.step: p.value for c in saves if (p := series.latest(c.step))}
     return (
         Series(series.name, np.array(list(values)), np.array(list(values.values())))

@@ -18,7 +18,7 @@ _MET_ONE_BY_ONE = 32
 _STANDARD_ERRORS = 2
 
 
-class Yardstick(NamedTuple):
+class RankingMetric(NamedTuple):
     quantity: str
     direction: Direction
     # All are compared at this step, if the user has chosen one.
@@ -30,37 +30,37 @@ class Yardstick(NamedTuple):
         return score.mean if self.direction == "min" else -score.mean
 
 
-class Duel(NamedTuple):
+class Comparison(NamedTuple):
     ours: Score
     theirs: Score
     # None where both have ended, and their bests are compared.
     step: int | None
 
 
-def yardstick_for(runs: Sequence[Run]) -> Yardstick:
+def ranking_metric_for(runs: Sequence[Run]) -> RankingMetric:
     """What the runs choose their checkpoints by, or else the most telling that they share."""
     chosen = {(run.best.metric, run.best.direction) for run in runs if run.best}
     if len(chosen) == 1 and 2 * sum(run.best is not None for run in runs) >= len(runs):
-        return Yardstick(*chosen.pop())
+        return RankingMetric(*chosen.pop())
     quantity = next(iter(compare.shared_quantities(runs)), "loss")
-    return Yardstick(quantity, compare.direction_for(runs, quantity))
+    return RankingMetric(quantity, compare.direction_for(runs, quantity))
 
 
-def duel(ours: Contender, theirs: Contender, by: Yardstick) -> Duel | None:
+def duel(ours: Contender, theirs: Contender, by: RankingMetric) -> Comparison | None:
     """None if they have no step in common."""
     if ours.reach is None or theirs.reach is None:
         return None
     if by.step is None and ours.has_ended and theirs.has_ended:
-        return Duel(ours.best or Score(math.nan), theirs.best or Score(math.nan), None)
+        return Comparison(ours.best or Score(math.nan), theirs.best or Score(math.nan), None)
     step = min(ours.reach, theirs.reach) if by.step is None else by.step
     return (
-        Duel(ours.at(step), theirs.at(step), step)
+        Comparison(ours.at(step), theirs.at(step), step)
         if ours.spans(step) and theirs.spans(step)
         else None
     )
 
 
-def ranked(runs: Sequence[Run], by: Yardstick, groups: Sequence[Group] = ()) -> list[Contender]:
+def ranked(runs: Sequence[Run], by: RankingMetric, groups: Sequence[Group] = ()) -> list[Contender]:
     """The best first. A run that is in no group stands for itself."""
     grouped = {run.key for group in groups for run in group.runs}
     field = [Contender(group.name, group.runs, *by[:2], is_group=True) for group in groups]
@@ -77,14 +77,14 @@ def ranked(runs: Sequence[Run], by: Yardstick, groups: Sequence[Group] = ()) -> 
     return order + [one for one in field if one.reach is None]
 
 
-def _outcome(ours: Contender, theirs: Contender, by: Yardstick) -> int:
+def _outcome(ours: Contender, theirs: Contender, by: RankingMetric) -> int:
     """1 for a win and -1 for a loss."""
     met = duel(ours, theirs, by)
     own, other = (by.badness(met.ours), by.badness(met.theirs)) if met else (0.0, 0.0)
     return (own < other) - (own > other)
 
 
-def _place_for(live: Contender, order: Sequence[Contender], by: Yardstick) -> int:
+def _place_for(live: Contender, order: Sequence[Contender], by: RankingMetric) -> int:
     """Wins may go in a circle, so it is the place that goes against the fewest."""
     low, high = 0, len(order)
     while high - low > _MET_ONE_BY_ONE:
@@ -94,7 +94,7 @@ def _place_for(live: Contender, order: Sequence[Contender], by: Yardstick) -> in
     return low + max(index for index, cost in enumerate(costs) if cost == min(costs))
 
 
-def is_within_scatter(first: Contender, second: Contender, met: Duel) -> bool:
+def is_within_scatter(first: Contender, second: Contender, met: Comparison) -> bool:
     """A lone run is taken to scatter as the other's seeds do."""
     known = [s.deviation for s in (met.ours, met.theirs) if s.deviation is not None]
     if not known:

@@ -123,7 +123,7 @@ def _wanted(run: Run) -> _Grounds:
     want(advisor.best_saved(run), Reason.BEST)
     want(advisor.last_good(run), Reason.LAST_GOOD)
     want(advisor.to_resume_from(run), Reason.LATEST_RESUMABLE)
-    histories = {os.path.dirname(s.path) for s in run.sources if s.traits.only_at_saves}
+    histories = {os.path.dirname(s.path) for s in run.sources if s.traits.only_at_checkpoints}
     by_series = defaultdict[str, list[Checkpoint]](list)
     for saved in usable:
         by_series[saved.series].append(saved)

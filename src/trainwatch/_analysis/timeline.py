@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from trainwatch._model.launch_span import Ending, LaunchSpan
+from trainwatch._model.launch_span import LaunchSpan
 from trainwatch._model.run import Run
 from trainwatch._text.formatting import plural
-
-_SLURMS_REASON = re.compile(r"CANCELLED.*?(?:DUE TO ([A-Z ]*[A-Z])|$)")
 
 
 class Moment(NamedTuple):
@@ -92,8 +89,9 @@ def _opening(run: Run, before: LaunchSpan | None, launch: LaunchSpan) -> Iterato
 
 def _closing(run: Run, launch: LaunchSpan) -> Moment:
     step, ending = launch.last_step or 0, launch.ending
-    if ending.crash:
-        return Moment("stop" if ending.was_imposed else "crash", step, launch.ended, _cause(ending))
+    if crash := ending.crash:
+        detail = crash.reason or crash.message
+        return Moment("stop" if crash.was_imposed else "crash", step, launch.ended, detail)
     if step >= (run.max_steps or (step if ending.finished else step + 1)):
         return Moment("end", step, launch.ended, "")
     told = "it was told to stop" if ending.finished else "no cause is on record"
@@ -108,8 +106,3 @@ def _last_word(run: Run) -> Moment:
         return Moment("end", run.step or 0, launch.ended, "")
     closing = _closing(run, launch._replace(ending=launch.ending._replace(crash=run.crash)))
     return closing._replace(event="stop") if closing.event == "end" else closing
-
-
-def _cause(ending: Ending) -> str:
-    found = _SLURMS_REASON.search(ending.crash or "")
-    return (found[1] or "cancelled").lower() if found else ending.crash or ""

@@ -28,8 +28,8 @@ class Verdict(NamedTuple):
 def verdict_of(run: Run, with_note: bool = True) -> Verdict:
     """`with_note` adds an active alert that is only `info`."""
     alert, history = run.worst_alert, _history(run)
-    if alert and alert.loud:
-        others = sum(other.loud for other in run.active_alerts) - 1
+    if alert and alert.is_warning_or_worse:
+        others = sum(other.is_warning_or_worse for other in run.active_alerts) - 1
         more = f" (+{others} more)" if others else ""
         return Verdict(alert.severity, f"{alert.title}: {alert.message}{more}{history}")
     if run.status == "queued" and run.job:
@@ -97,7 +97,7 @@ def _all_clear(run: Run) -> str:
     names = filter(None, [*losses, *featured_in(run.training, roles), roles.grad_norm])
     checked = listing(list(dict.fromkeys(names)) or run.metric_names[:1])
     # Those of the job are in its history, or were seen only by a watcher.
-    if past := sum(alert.loud for alert in run.alerts if alert.of_curves):
+    if past := sum(alert.is_warning_or_worse for alert in run.alerts if alert.of_curves):
         return f"No trouble now in {checked} ({plural(past, 'earlier warning')})"
     return f"No {'warning on' if run.worst_alert else 'trouble found in'} {checked}"
 

@@ -15,24 +15,24 @@ if TYPE_CHECKING:
     from trainwatch._remote.feed import Feed
 
 # Nothing that ssh could take for an option, or a ProxyCommand's shell for syntax.
-_FAR_PATH = re.compile(r"(\w[\w.@-]*@)?(?:(\w[\w.-]*)|\[([\da-fA-F:.]+)\]):(.*)", re.DOTALL)
+_REMOTE_PATH = re.compile(r"(\w[\w.@-]*@)?(?:(\w[\w.-]*)|\[([\da-fA-F:.]+)\]):(.*)", re.DOTALL)
 # How long a host may hold up the others, to learn whether it wants a password.
 _LOGIN_SECONDS = 2.0
 
 
-def far_path(text: str) -> tuple[str, str] | None:
-    found = None if os.path.lexists(text) else _FAR_PATH.fullmatch(text)
+def remote_path(text: str) -> tuple[str, str] | None:
+    found = None if os.path.lexists(text) else _REMOTE_PATH.fullmatch(text)
     return ((found[1] or "") + (found[2] or found[3]), found[4]) if found else None
 
 
 def feeds_for(options: Options, is_live: bool) -> list[Feed]:
-    if not options.far_paths:
+    if not options.remote_paths:
         return []
     from trainwatch._remote.feed import Feed
 
     feeds = []
-    for host in dict.fromkeys(host for host, _ in options.far_paths):
-        paths = [path for own, path in options.far_paths if own == host]
+    for host in dict.fromkeys(host for host, _ in options.remote_paths):
+        paths = [path for own, path in options.remote_paths if own == host]
         request = {
             "paths": paths,
             "live": is_live,
@@ -40,7 +40,7 @@ def feeds_for(options: Options, is_live: bool) -> list[Feed]:
             "poll": options.poll,
             "finds_needs": options.finds_needs,
         }
-        feeds.append(Feed(host, request, options.far_command))
+        feeds.append(Feed(host, request, options.remote_command))
         feeds[-1].start()
     return feeds
 

@@ -11,7 +11,7 @@ from trainwatch._alerts.rules.threshold import Threshold
 from trainwatch._analysis.best import Criterion
 from trainwatch._cli.arguments import seconds
 from trainwatch._cli.defaults import DefaultsError, read_defaults
-from trainwatch._cli.hosts import far_path
+from trainwatch._cli.hosts import remote_path
 from trainwatch._monitor.options import Options
 
 _T = TypeVar("_T")
@@ -35,9 +35,9 @@ def options_of(arguments: Namespace, may_send: bool) -> Options:
     _add_defaults(arguments, may_send and not arguments.demo)
     thresholds = tuple(parsed("--alert", Threshold.parse, text) for text in arguments.alert)
     paths = arguments.paths or ([] if arguments.jobs or arguments.pane else ["."])
-    far = {path: found for path in paths if (found := far_path(path))}
+    remote = {path: found for path in paths if (found := remote_path(path))}
     return Options(
-        tuple(path for path in paths if path not in far),
+        tuple(path for path in paths if path not in remote),
         tuple(arguments.log),
         None if arguments.best is None else parsed("--best", Criterion.parse, arguments.best),
         thresholds if asked else (),
@@ -48,8 +48,8 @@ def options_of(arguments: Namespace, may_send: bool) -> Options:
         arguments.jobs,
         standing_thresholds=() if asked else thresholds,
         group_by=arguments.group_by,
-        far_paths=tuple(far.values()),
-        far_command=arguments.remote_command,
+        remote_paths=tuple(remote.values()),
+        remote_command=arguments.remote_command,
     )
 
 

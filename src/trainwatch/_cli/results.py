@@ -12,7 +12,7 @@ from operator import itemgetter
 from trainwatch._analysis import advisor, retention
 from trainwatch._analysis.best import series_for
 from trainwatch._analysis.contenders import Score
-from trainwatch._analysis.ranking import ranked, yardstick_for
+from trainwatch._analysis.ranking import ranked, ranking_metric_for
 from trainwatch._cli.arguments import FIGURES
 from trainwatch._cli.options import UsageError
 from trainwatch._cli.output import Output
@@ -54,7 +54,7 @@ def print_checkpoints(snapshot: Snapshot, which: str, options: Options, output: 
 
 
 def _to_resume_from(runs: Sequence[Run]) -> list[tuple[Run, Checkpoint]]:
-    order = (one.runs[0] for one in ranked(runs, yardstick_for(runs)))
+    order = (one.runs[0] for one in ranked(runs, ranking_metric_for(runs)))
     return [(run, saved) for run in order if (saved := advisor.to_resume_from(run))]
 
 
@@ -64,7 +64,7 @@ def _best(runs: Sequence[Run], options: Options, output: Output) -> list[tuple[R
         for run in (run for run in runs if not series_for(run, asked)):
             output.warn(f"{run.name}: left out, as it has not logged {asked.metric}")
         runs = [run for run in runs if series_for(run, asked)]
-    by, found = yardstick_for(runs), []
+    by, found = ranking_metric_for(runs), []
     for run in (one.runs[0] for one in ranked(runs, by)):
         if run.best and (saved := advisor.best_saved(run)):
             is_alike = run.best.metric == by.quantity

@@ -17,7 +17,6 @@ from trainwatch._monitor.background import cause_of
 from trainwatch._monitor.live import Monitor
 from trainwatch._monitor.options import Options
 from trainwatch._monitor.pipeline import read_once
-from trainwatch._remote.far_samples import packed
 from trainwatch._remote.frames import (
     BEAT_SECONDS,
     GREETING,
@@ -26,6 +25,7 @@ from trainwatch._remote.frames import (
     read_frame,
     write_frame,
 )
+from trainwatch._remote.samples import packed
 from trainwatch._remote.sender import Frame, Sender
 
 # Long enough for a laptop that only stumbles.

@@ -108,9 +108,3 @@ class LogDraft:
         if self.points.rewinds != before:
             self.declare_step(None)
             self.ending = Ending()
-
-
-def ending_by(cause: str | None) -> Ending:
-    """Of a job that an exception or a signal ended. Being asked to stop is no crash."""
-    interrupted = bool(cause and cause.startswith(("KeyboardInterrupt", "SIGTERM")))
-    return Ending(interrupted=interrupted, crash=None if interrupted else cause)

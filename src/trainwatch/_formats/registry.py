@@ -54,7 +54,7 @@ DIALECTS = Dialects(
     console=huggingface.CONSOLE,
     lines=_known_lines,
 )
-SAVE_LAYOUTS = (output_folder.LAYOUT, *layouts.LAYOUTS)
+CHECKPOINT_LAYOUTS = (output_folder.LAYOUT, *layouts.LAYOUTS)
 # Worked out from a run's other metrics and its settings.
 DERIVED_METRICS = (ultralytics.fitness,)
 # In rising order of authority.

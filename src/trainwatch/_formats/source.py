@@ -78,7 +78,7 @@ class SourceKind(NamedTuple):
     create: Callable[[str, str, ReadContext], Source]
 
 
-class Whereabouts(NamedTuple):
+class JobEnvironment(NamedTuple):
     """Of a job, or of where one may have run."""
 
     folder: str
@@ -89,7 +89,7 @@ class Whereabouts(NamedTuple):
 class StoreKind(NamedTuple):
     """Where a tracker keeps its runs."""
 
-    places: Callable[[Whereabouts], Iterable[str]]
+    places: Callable[[JobEnvironment], Iterable[str]]
     # The files that stand for the newest runs in one of those places.
     files: Callable[[str], Iterable[str]]
     # The folders whose times move when those files come or go.

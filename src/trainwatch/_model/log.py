@@ -36,7 +36,7 @@ class Provenance(NamedTuple):
     named: bool = False
     attached: bool = False
     # The process of a job that has no output folder, and only works in `folder`.
-    lodger: int | None = None
+    owner_pid: int | None = None
     # It lies outside the user's paths, and is shown only as part of a run or a job there.
     is_outside: bool = False
 
@@ -81,7 +81,7 @@ class Launch(NamedTuple):
     clock_runs_on: bool = False
 
 
-class Redraws(NamedTuple):
+class BarSteps(NamedTuple):
     """The step at each print, as a progress bar tells it."""
 
     # Later logs of the same reading add to this list, so only `length` of them count.
@@ -96,7 +96,7 @@ class Pace(NamedTuple):
 
     steps_per_epoch: float | None = None
     logging_steps: int | None = None
-    redraws: Redraws | None = None
+    redraws: BarSteps | None = None
     # That of the first record, where the rest follow at `logging_steps`.
     first_step: int | None = None
 
@@ -108,7 +108,7 @@ class Unplaced(Protocol):
 
 class Printout(NamedTuple):
     tail: tuple[str, ...] = ()
-    redraws: Redraws | None = None
+    redraws: BarSteps | None = None
     unplaced: Unplaced | None = None
 
 

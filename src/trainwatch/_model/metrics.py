@@ -32,7 +32,7 @@ _EVAL_PREFIXES = ("metrics/", "coco/", "bbox/", "segm/", "accuracy/top")
 # Of what a tracker measures of the machine.
 SYSTEM = "system/"
 _TRAINING_WORDS = word_set("train training tr")
-SIDE_WORDS = EVALUATION_WORDS | _TRAINING_WORDS
+SPLIT_WORDS = EVALUATION_WORDS | _TRAINING_WORDS
 _BOOKKEEPING = word_set(
     "runtime time second sec seconds eta flos flops tflops mfu memory mem vram throughput speed "
     "tokens parameters params percentage dur duration durations elapsed iterations size count hp"
@@ -79,7 +79,7 @@ def is_evaluation(name: str) -> bool:
     training data, while `train/val_loss` is only filed under training.
     """
     words = words_of(name)
-    splits = [word for word in words if word in SIDE_WORDS]
+    splits = [word for word in words if word in SPLIT_WORDS]
     if not splits:
         return name.startswith(_EVAL_PREFIXES)
     if _TRAINING_WORDS.isdisjoint(splits) or splits[-1] in _TRAINING_WORDS:
@@ -90,7 +90,7 @@ def is_evaluation(name: str) -> bool:
 
 
 def names_a_split(name: str) -> bool:
-    return not SIDE_WORDS.isdisjoint(words_of(name))
+    return not SPLIT_WORDS.isdisjoint(words_of(name))
 
 
 def is_test(name: str) -> bool:
@@ -169,7 +169,7 @@ def is_adversarial(name: str) -> bool:
     return is_loss(name) and _ADVERSARIAL.search(name) is not None
 
 
-def is_one_half(name: str) -> bool:
+def is_precision_or_recall(name: str) -> bool:
     """Precision and recall trade against each other, so neither says much alone."""
     return not {"precision", "recall"}.isdisjoint(words_of(name))
 
@@ -184,7 +184,7 @@ def is_running_mean(name: str) -> bool:
     return name == "loss/average" or not _RUNNING.isdisjoint(words_of(name))
 
 
-def is_telling(name: str) -> bool:
+def is_training_metric(name: str) -> bool:
     """Whether only a training log would be likely to have a column of this name."""
     return kind(name) <= Kind.GRAD_NORM and words_of(name)[-1:] not in (("score",), ("match",))
 
@@ -192,7 +192,7 @@ def is_telling(name: str) -> bool:
 def is_runtime(name: str) -> bool:
     """Whether it is the seconds that training, or an evaluation, took."""
     words = words_of(name)
-    return len(words) == 2 and words[0] in SIDE_WORDS and words[1] == "runtime"
+    return len(words) == 2 and words[0] in SPLIT_WORDS and words[1] == "runtime"
 
 
 def is_off_axis(name: str) -> bool:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from functools import lru_cache
 from typing import NamedTuple
 
-from trainwatch._model.metrics import SIDE_WORDS, SYSTEM, Kind, is_evaluation, kind, words_of
+from trainwatch._model.metrics import SPLIT_WORDS, SYSTEM, Kind, is_evaluation, kind, words_of
 
 
 class Roles(NamedTuple):
@@ -105,7 +105,13 @@ _WHOLE_LOSS = (
     *("avg", "avr", "average", "mean", "epoch"),
 )
 _FAR_DENSER = 2
-_EVERY_RUNS = ("loss", "eval_loss", "learning_rate", "grad_norm")
+# The roles that every kind of training has.
+KIND_OF_ROLE = {
+    "loss": Kind.TRAIN_LOSS,
+    "eval_loss": Kind.EVAL_LOSS,
+    "learning_rate": Kind.LEARNING_RATE,
+    "grad_norm": Kind.GRAD_NORM,
+}
 
 
 @lru_cache(maxsize=1)
@@ -126,9 +132,9 @@ def _parts_played(name: str) -> tuple[tuple[str, int], ...]:
 
 
 def _plainness(name: str) -> tuple[int, bool, bool, int, bool]:
-    extra = [word for word in words_of(name) if word not in SIDE_WORDS | {"loss"}]
+    extra = [word for word in words_of(name) if word not in SPLIT_WORDS | {"loss"}]
     ranks = [_WHOLE_LOSS.index(word) + 1 for word in extra if word in _WHOLE_LOSS]
-    has_two_splits = sum(word in SIDE_WORDS for word in words_of(name)) > 1
+    has_two_splits = sum(word in SPLIT_WORDS for word in words_of(name)) > 1
     is_test = "test" in words_of(name)
     return len(extra) - len(ranks), is_test, has_two_splits, sum(ranks), name.lower() != "loss"
 
@@ -144,8 +150,7 @@ def main_loss(names: tuple[str, ...]) -> str | None:
 
 @lru_cache(maxsize=256)
 def _by_name(names: tuple[str, ...]) -> Roles:
-    kinds = (Kind.TRAIN_LOSS, Kind.EVAL_LOSS, Kind.LEARNING_RATE, Kind.GRAD_NORM)
-    cast = {role: _plainest(names, one) for role, one in zip(_EVERY_RUNS, kinds, strict=True)}
+    cast = {role: _plainest(names, of_role) for role, of_role in KIND_OF_ROLE.items()}
     played = ((rank, role, name) for name in names for role, rank in _parts_played(name))
     for _, role, name in sorted(played, key=lambda part: part[0]):
         cast.setdefault(role, name)
@@ -168,7 +173,12 @@ def densest_loss(series: Mapping[str, Sized]) -> str | None:
     return min(denser, key=_plainness, default=plainest)
 
 
-def roles_of(series: Mapping[str, Sized]) -> Roles:
+def roles_of(series: Mapping[str, Sized], given: Sequence[tuple[str, str]] = ()) -> Roles:
+    """Casts a run's metrics. `given` has the user's choices, which win over what names suggest."""
+    chosen = {role: name for role, name in given if role in Roles._fields and name in series}
+    if chosen:
+        others = {name: curve for name, curve in series.items() if name not in chosen.values()}
+        return roles_of(others)._replace(**chosen)
     known = _by_name(tuple(series))._replace(loss=densest_loss(series))
     if known.reward and len(series[known.reward]) == 1:  # A closing line may have the plainer name.
         rewards = (name for name in series if "reward" in dict(_parts_played(name)))
@@ -176,22 +186,28 @@ def roles_of(series: Mapping[str, Sized]) -> Roles:
     return known
 
 
+def rival_losses(series: Iterable[str], main: str) -> list[str]:
+    """Returns the other losses of the same split whose names are just as plain as the main one."""
+    alike = (name for name in series if name != main and kind(name) == kind(main))
+    return [name for name in alike if _plainness(name) == _plainness(main)]
+
+
 def quantity(name: str, known: Roles) -> str:
     """A name that the same quantity has whichever trainer logged it."""
-    for role in (*_EVERY_RUNS, "reward", "eval_reward", "kl", "entropy"):
+    for role in (*KIND_OF_ROLE, "reward", "eval_reward", "kl", "entropy"):
         if getattr(known, role) == name:
             return role
     words = ["accuracy" if word == "acc" else word for word in words_of(name)]
     side = ["test" if "test" in words else "eval"] if is_evaluation(name) else []
-    return "_".join(side + [word for word in words if word not in SIDE_WORDS]) or name
+    return "_".join(side + [word for word in words if word not in SPLIT_WORDS]) or name
 
 
 def by_interest(names: Iterable[str], known: Roles) -> list[str]:
     """The main losses, task metrics, learning rate and norm; the rest grouped by prefix."""
-    main = {getattr(known, role) for role in _EVERY_RUNS}
+    main = {getattr(known, role): of_role for role, of_role in KIND_OF_ROLE.items()}
 
     def rank(name: str) -> tuple[int, bool, str]:
-        found = kind(name)
+        found = main.get(name, kind(name))
         if found != Kind.TASK and found < Kind.OTHER and name not in main:
             found = Kind.OTHER
         if found == Kind.TASK:

@@ -1,28 +1,37 @@
-"""Immutable snapshots of a run: all that the screen and the reports get to see."""
+"""A run is one training, merged from all of its logs and launches.
+
+`ObservedRun` holds what was read from files and processes. `Run` adds what the rules made of
+it: its alerts and its best point. Both are immutable, and a `Snapshot` holds every run at one
+moment. The screen and the reports see nothing else.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from trainwatch._model import metrics
 from trainwatch._model.checkpoint import Checkpoint, Ground
-from trainwatch._model.launch_span import LaunchSpan
+from trainwatch._model.corrections import NO_CORRECTIONS, Corrections
+from trainwatch._model.inference import FileNote, Inference
+from trainwatch._model.launch_span import Crash, LaunchSpan
 from trainwatch._model.metrics import (
     SYSTEM,
     Direction,
-    is_loss,
+    Kind,
     is_loss_of_a_set,
-    is_one_half,
-    is_score,
+    is_precision_or_recall,
     is_test,
     words_of,
 )
 from trainwatch._model.problem import Problem, ProblemKind
-from trainwatch._model.roles import Roles, by_interest, quantity, roles_of
+from trainwatch._model.roles import KIND_OF_ROLE, Roles, by_interest, quantity, roles_of
 from trainwatch._model.samples import SampleTrack
 from trainwatch._model.series import Series
 from trainwatch._model.training import Training, featured_in, objective_of, training_of
@@ -32,10 +41,36 @@ Status = Literal["queued", "running", "stalled", "silent", "stopped", "failed", 
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
 _T = TypeVar("_T")
+_R = TypeVar("_R", bound="ObservedRun")
+_SCORE_ROLES = ("eval_reward", "fitness", "word_errors")
+_DIRECTION_OF_ROLE: dict[str, Direction] = {
+    **dict.fromkeys(("loss", "eval_loss", "word_errors"), "min"),
+    **dict.fromkeys(("reward", "eval_reward", "fitness", "preference_accuracy", "margin"), "max"),
+}
 _MOST_SETS = 8
 
 
+class StatusReason(Enum):
+    """The evidence that decided a run's status."""
+
+    RECENT_DATA = "recent_data"
+    CRASH = "crash"
+    END_MARK = "end_mark"
+    END_MARK_TOO_EARLY = "end_mark_too_early"
+    LAST_STEP = "last_step"
+    INTERRUPT = "interrupt"
+    PLAN_COMPLETE = "plan_complete"
+    PROCESS_GONE = "process_gone"
+    LONG_SILENCE = "long_silence"
+    SILENT_PROCESS = "silent_process"
+    MISSING_END_MARK = "missing_end_mark"
+    SILENCE = "silence"
+    SCHEDULER = "scheduler"
+
+
 class SourceNote(NamedTuple):
+    """One of the logs that a run was made from."""
+
     path: str
     format: str
     label: str
@@ -108,7 +143,7 @@ class Alert(NamedTuple):
         return self.rule, self.step, self.variant, self.repeat
 
     @property
-    def loud(self) -> bool:
+    def is_warning_or_worse(self) -> bool:
         return self.severity != "info"
 
 
@@ -134,7 +169,7 @@ class Best(NamedTuple):
     # How many records its value is the mean of.
     smoothing: int = 1
     # Only the steps that have a checkpoint were compared.
-    among_saves: bool = False
+    among_checkpoints: bool = False
     # The user named its metric.
     is_asked_for: bool = False
     # The user or the trainer gave its direction, so that does not rest on the metric's name.
@@ -150,7 +185,7 @@ class Plan(NamedTuple):
     save_interval: int | None = None
     saves_each_epoch: bool = False
     # Beyond this many the oldest is deleted.
-    most_saves: int | None = None
+    most_checkpoints: int | None = None
     # The names that the metric which it chooses its best by may have, the likeliest first.
     best_metrics: tuple[str, ...] = ()
     best_direction: Direction | None = None
@@ -169,7 +204,7 @@ class Timing(NamedTuple):
     ends: float | None = None
     # The longest silence that is still normal, where the run's rhythm is known.
     patience: float | None = None
-    saves_only: bool = False
+    checkpoints_only: bool = False
     freshest: str = ""
 
 
@@ -189,7 +224,7 @@ class Gpu(NamedTuple):
 
 def _plainest_score(name: str) -> tuple[bool, int]:
     """`eval_f1` comes before `eval_has_answer_f1`, and both before a recall."""
-    return is_one_half(name), len(words_of(name))
+    return is_precision_or_recall(name), len(words_of(name))
 
 
 class _WithCache:
@@ -197,13 +232,16 @@ class _WithCache:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Run(_WithCache):
+class ObservedRun(_WithCache):
+    """What a run's files and processes say, before any rule is applied."""
+
     # The least of its logs' keys, so that it is the same however the run was come upon.
     key: str
     name: str
     path: Path
     series: Mapping[str, Series]
     status: Status = "running"
+    status_reason: StatusReason = StatusReason.RECENT_DATA
     step: int | None = None
     max_steps: int | None = None
     epoch: float | None = None
@@ -222,7 +260,7 @@ class Run(_WithCache):
     unmerged_log: str | None = None
     recorded_best: RecordedBest | None = None
     device: int | None = None
-    crash: str | None = None
+    crash: Crash | None = None
     process_gone: bool = False
     pids: frozenset[int] = frozenset()
     tail: tuple[str, ...] = ()
@@ -238,19 +276,49 @@ class Run(_WithCache):
     is_cut_off: bool = False
     # Its other logs' keys. It may have gone by one of them, before it had all its logs.
     aliases: tuple[str, ...] = ()
-    failure: Failure | None = None
-    # Later weights may still be the best on disk, but are no place to go on from.
-    sound_until: int | None = None
-    # Metrics whose zeros are a fault, and so no record low.
-    false_zeros: frozenset[str] = frozenset()
-    best: Best | None = None
-    alerts: tuple[Alert, ...] = ()
-    # Active warnings of the rules that the user has muted. They only deny the run its tick.
-    muted_alerts: tuple[Alert, ...] = ()
+    # What the user has said about this run, with --role, --pattern or in config.toml.
+    corrections: Corrections = NO_CORRECTIONS
+    # How its logs were read and joined. Those that are guesses are among its problems too.
+    inferences: tuple[Inference, ...] = ()
 
     @cached_property
     def roles(self) -> Roles:
-        return roles_of(self.series)
+        return roles_of(self.series, self.corrections.roles)
+
+    def given_role(self, name: str) -> str | None:
+        """Returns the role that the user has given this metric, if any."""
+        for role, metric in self.corrections.roles:
+            if metric == name:
+                return role
+        return None
+
+    def kind_of(self, name: str) -> Kind:
+        """Returns the kind of a metric. A role that the user gave it outranks its name."""
+        role = self.given_role(name)
+        if role in _SCORE_ROLES:
+            return Kind.TASK
+        return KIND_OF_ROLE.get(role or "", metrics.kind(name))
+
+    def is_loss(self, name: str) -> bool:
+        return self.kind_of(name) <= Kind.EVAL_LOSS
+
+    def is_evaluation(self, name: str) -> bool:
+        """Whether a metric was measured on held-out data, by its given role or by its name."""
+        if role := self.given_role(name):
+            return role == "eval_loss" or role in _SCORE_ROLES
+        return metrics.is_evaluation(name)
+
+    def is_score(self, name: str) -> bool:
+        """Whether a metric is an evaluation that a model could be chosen by."""
+        return self.is_evaluation(name) if self.given_role(name) else metrics.is_score(name)
+
+    def given_direction(self, name: str) -> Direction | None:
+        """Returns whether lower or higher is better, where the user's role for it says so."""
+        return _DIRECTION_OF_ROLE.get(self.given_role(name) or "")
+
+    @property
+    def guesses(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.kind is ProblemKind.GUESS]
 
     @cached_property
     def training(self) -> Training:
@@ -267,10 +335,14 @@ class Run(_WithCache):
         That is its objective, or else a score. Validation data comes before test data.
         """
         if self.objective and (
-            self.training is Training.REINFORCEMENT or not is_test(self.objective)
+            self.training is Training.REINFORCEMENT
+            or self.given_role(self.objective)
+            or not is_test(self.objective)
         ):
             return self.objective
-        scores = [name for name in self.metric_names if is_score(name) and not is_loss(name)]
+        scores = [
+            name for name in self.metric_names if self.is_score(name) and not self.is_loss(name)
+        ]
         names = [*filter(None, [self.objective]), *sorted(scores, key=_plainest_score)]
         return min(names, key=is_test, default=None)
 
@@ -285,11 +357,17 @@ class Run(_WithCache):
     @cached_property
     def main_score(self) -> str | None:
         """Its first evaluation that is no loss, and says something by itself."""
-        names = [name for name in self.metric_names if is_score(name) and not is_loss(name)]
+        names = [
+            name for name in self.metric_names if self.is_score(name) and not self.is_loss(name)
+        ]
         if self.training is Training.PREFERENCE:  # Its accuracy on tokens is beside the point.
             names = [n for n in names if n == f"eval_{self.roles.preference_accuracy}"]
         return next(
-            (name for name in names if not is_one_half(name) and name != self.roles.eval_reward),
+            (
+                name
+                for name in names
+                if not is_precision_or_recall(name) and name != self.roles.eval_reward
+            ),
             None,
         )
 
@@ -315,7 +393,7 @@ class Run(_WithCache):
         """This run's name for each quantity."""
         return {quantity(name, self.roles): name for name in reversed(self.metric_names)}
 
-    def amended(self, **fields: Any) -> Run:
+    def amended(self: _R, **fields: Any) -> _R:
         """Itself, with all that it has worked out, if these are as they were."""
         is_same = all(getattr(self, name) == value for name, value in fields.items())
         return self if is_same else replace(self, **fields)
@@ -399,9 +477,30 @@ class Run(_WithCache):
         return [c for c in self.checkpoints if c.exists and c.complete and not c.stale]
 
     @property
-    def finished_saves(self) -> list[Checkpoint]:
+    def finished_checkpoints(self) -> list[Checkpoint]:
         """The saves that this job is known to have finished, even if their weights are gone."""
         return [c for c in self.checkpoints if c.exists and not c.is_torn and not c.stale]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Run(ObservedRun):
+    """An observed run, together with what the rules have concluded about it."""
+
+    failure: Failure | None = None
+    # Later weights may still be the best on disk, but are no place to resume from.
+    last_healthy_step: int | None = None
+    # Metrics whose zeros are a fault, and so are no record low.
+    false_zeros: frozenset[str] = frozenset()
+    best: Best | None = None
+    alerts: tuple[Alert, ...] = ()
+    # Active warnings of the rules that the user has muted. They only deny the run its tick.
+    muted_alerts: tuple[Alert, ...] = ()
+
+    @classmethod
+    def unjudged(cls, observed: ObservedRun, **changes: Any) -> Run:
+        """Returns the run with these fields changed, and with no rule applied yet."""
+        held = {one.name: getattr(observed, one.name) for one in dataclasses.fields(ObservedRun)}
+        return cls(**(held | changes))
 
     @cached_property
     def active_alerts(self) -> list[Alert]:
@@ -418,7 +517,7 @@ class Run(_WithCache):
 
     @property
     def alarming(self) -> bool:
-        return self.worst_alert is not None and self.worst_alert.loud
+        return self.worst_alert is not None and self.worst_alert.is_warning_or_worse
 
 
 class Loading(NamedTuple):
@@ -443,14 +542,16 @@ class Snapshot(NamedTuple):
     free_bytes: Mapping[tuple[str | None, int | None], int] = MappingProxyType({})
     # Hosts whose runs are still on their way. None is this one, until its scheduler has answered.
     awaited: tuple[str | None, ...] = ()
-    far_gpus: Mapping[str, tuple[Gpu, ...]] = MappingProxyType({})
+    remote_gpus: Mapping[str, tuple[Gpu, ...]] = MappingProxyType({})
     # For each checkpoint's located path: what else needs it, or None if a search found nothing.
     # A path that is absent has not been searched for.
     needs: Mapping[str, Ground | None] = MappingProxyType({})
+    # What each file was taken for. It is filled in only on request, since it lists folders again.
+    files: tuple[FileNote, ...] = ()
 
     @property
     def is_whole(self) -> bool:
         return self.complete and not self.awaited
 
     def gpus_of(self, run: Run) -> tuple[Gpu, ...]:
-        return self.far_gpus.get(run.host, ()) if run.host else self.gpus
+        return self.remote_gpus.get(run.host, ()) if run.host else self.gpus

@@ -22,7 +22,7 @@ class Picture(NamedTuple):
     caption: str = ""
 
 
-class Passage(NamedTuple):
+class TextSample(NamedTuple):
     """One text, with what goes with it, such as its prompt and reward."""
 
     fields: tuple[tuple[str, str], ...]
@@ -34,10 +34,10 @@ class Histogram(NamedTuple):
     counts: Floats
 
 
-SampleItem = Picture | Passage | Histogram
+SampleItem = Picture | TextSample | Histogram
 
 
-class Place(NamedTuple):
+class SampleRef(NamedTuple):
     step: int
     # Given `at` and `key`. It does I/O, and may raise. Many places share one.
     fetch: Callable[[int, str], Sequence[SampleItem]]
@@ -54,7 +54,7 @@ class SampleTrack(NamedTuple):
     name: str
     kind: SampleKind
     # Later tracks of the same reading add to this list, so only `length` of them count.
-    places: Sequence[Place]
+    places: Sequence[SampleRef]
     length: int
     step_count: int
 
@@ -65,17 +65,17 @@ class SampleTrack(NamedTuple):
     def steps(self) -> list[int]:
         return list(dict.fromkeys(map(_STEP, self.places[: self.length])))
 
-    def at(self, step: int) -> Sequence[Place]:
+    def at(self, step: int) -> Sequence[SampleRef]:
         return self.places[self._count_before(step) : self._count_before(step + 1)]
 
-    def before(self, step: int) -> Sequence[Place]:
+    def before(self, step: int) -> Sequence[SampleRef]:
         return self.places[: self._count_before(step)]
 
     def _count_before(self, step: int) -> int:
         return bisect_left(self.places, step, hi=self.length, key=_STEP)
 
 
-def track_of(name: str, kind: SampleKind, places: Iterable[Place]) -> SampleTrack:
+def track_of(name: str, kind: SampleKind, places: Iterable[SampleRef]) -> SampleTrack:
     ordered = sorted(places, key=_STEP)
     return SampleTrack(name, kind, ordered, len(ordered), len(set(map(_STEP, ordered))))
 
@@ -86,10 +86,10 @@ def in_order(tracks: Iterable[SampleTrack]) -> tuple[SampleTrack, ...]:
 
 class SampleIndex:
     def __init__(self) -> None:
-        self._places: dict[tuple[str, SampleKind], list[Place]] = {}
+        self._places: dict[tuple[str, SampleKind], list[SampleRef]] = {}
         self._step_counts: dict[tuple[str, SampleKind], int] = {}
 
-    def add(self, name: str, kind: SampleKind, place: Place) -> None:
+    def add(self, name: str, kind: SampleKind, place: SampleRef) -> None:
         """One that goes back supersedes those from its step on."""
         key = name, kind
         places = self._places.setdefault(key, [])

@@ -21,7 +21,7 @@ class Traits(NamedTuple):
     announces_end: bool = False
     # It records its process's exit, so a silence without that is a stall.
     records_exit: bool = False
-    only_at_saves: bool = False
+    only_at_checkpoints: bool = False
     # Printed output: it may be any program's, and may hold no metric.
     is_console: bool = False
     # Each look at it starts a process.
@@ -37,4 +37,4 @@ class Traits(NamedTuple):
     # It holds a run's final results. Beside curves they are totals, and no points.
     holds_results: bool = False
     # Each of its points is the score of a checkpoint.
-    scores_saves: bool = False
+    scores_checkpoints: bool = False

@@ -25,7 +25,7 @@ class Event(NamedTuple):
     def urgent(self) -> bool:
         """Worth a notification."""
         if self.kind == "alert":
-            return self.alert is not None and self.alert.loud
+            return self.alert is not None and self.alert.is_warning_or_worse
         return self.kind == "end" and not self.initial
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from trainwatch._model.run import Run
+from trainwatch._model.run import ObservedRun
 from trainwatch._system import disks
 
 # Asking shared storage can be slow.
@@ -17,7 +17,7 @@ class FreeSpace:
         self._state: object = None
         self._free: dict[tuple[str | None, int | None], int] = {}
 
-    def where_saved(self, runs: Sequence[Run]) -> dict[tuple[str | None, int | None], int]:
+    def where_saved(self, runs: Sequence[ObservedRun]) -> dict[tuple[str | None, int | None], int]:
         """It looks again whenever a checkpoint has come or gone."""
         state = sum(len(run.checkpoints) for run in runs), self._clock() // _SECONDS_BETWEEN_LOOKS
         if state != self._state:

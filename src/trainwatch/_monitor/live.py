@@ -68,7 +68,7 @@ class Monitor:
         )
         self._watcher = Watcher(self._notice)
         self._wake, self._stopped = threading.Event(), threading.Event()
-        self._pipeline.tracker.scheduler.on_change = self._poll_now
+        self._pipeline.index.scheduler.on_change = self._poll_now
         for feed in feeds:
             feed.on_change = self._wake.set
         self._is_poll_due = False
@@ -126,7 +126,7 @@ class Monitor:
             self.on_change()
 
     def _follow(self) -> None:
-        tracker, shown, streak = self._pipeline.tracker, -1, 0
+        index, shown, streak = self._pipeline.index, -1, 0
         self._next_poll = time.monotonic() + self._poll_seconds()
         self._catch_up()
         self._next_poll, used = 0.0, time.process_time()
@@ -136,9 +136,9 @@ class Monitor:
             self._busy_since = self._woke = time.monotonic()
             polling = self._look()
             self._catch_up()
-            if polling and self._options.poll is None and tracker.version != shown:
-                self._watcher.watch(tracker.folders_to_watch(_MOST_WATCHES), self._is_unhurried())
-                shown = tracker.version
+            if polling and self._options.poll is None and index.version != shown:
+                self._watcher.watch(index.folders_to_watch(_MOST_WATCHES), self._is_unhurried())
+                shown = index.version
             self._busy_since = None
             before, used = used, time.process_time()
             if streak >= 3:
@@ -149,14 +149,14 @@ class Monitor:
 
     def _look(self) -> bool:
         """For changes. Returns whether a poll was due."""
-        tracker, now = self._pipeline.tracker, time.monotonic()
+        index, now = self._pipeline.index, time.monotonic()
         with self._lock:
             noticed, self._noticed = self._noticed, set()
-        tracker.notice(noticed)
+        index.notice(noticed)
         if polling := now >= self._next_poll or self._is_poll_due:
             self._is_poll_due = False
             self._pipeline.see_gpus(self._gpus)
-            tracker.poll()
+            index.poll()
             self._next_poll = now + self._poll_seconds()
         return polling
 
@@ -174,15 +174,15 @@ class Monitor:
         return bool(live) and all(map(_is_costly_to_poll, live))
 
     def _catch_up(self) -> None:
-        tracker = self._pipeline.tracker
+        index = self._pipeline.index
         while True:
             self._pause()
-            tracker.prefer(self.on_view)
+            index.prefer(self.on_view)
             # The first run is shown at once. After that, fewer and larger updates cost less.
             count = len(self.snapshot.runs)
-            tracker.work(_SLICE_SECONDS * (5 + count / 100 if count else 1))
+            index.work(_SLICE_SECONDS * (5 + count / 100 if count else 1))
             old, version = self.snapshot, self._pipeline.version
-            is_settling = not (old.complete or tracker.busy)
+            is_settling = not (old.complete or index.busy)
             if is_settling or (version, old.gpus, old.watching) != (
                 self._shown,
                 self._gpus,
@@ -191,14 +191,14 @@ class Monitor:
                 self._shown = version
                 old = self._pipeline.snapshot(self._gpus)._replace(watching=self._watching())
             self._publish(old._replace(loading=self._loading(old.complete)))
-            if not tracker.busy:
+            if not index.busy:
                 return
-            if tracker.long_reads or tracker.unbegun:
+            if index.long_reads or index.unbegun:
                 self._look()
 
     def _loading(self, is_complete: bool) -> Loading | None:
-        tracker = self._pipeline.tracker
-        (waiting, total), reads = tracker.backlog, tracker.long_reads
+        index = self._pipeline.index
+        (waiting, total), reads = index.backlog, index.long_reads
         longest = max(reads, key=lambda read: read.seconds, default=None)
         if (
             longest
@@ -206,7 +206,7 @@ class Monitor:
             and (is_complete or waiting == len(reads))
         ):
             return Loading(f"Reading {os.path.basename(longest.path)}", longest.fraction)
-        if is_complete or not tracker.busy:
+        if is_complete or not index.busy:
             return None
         if waiting:
             return Loading(f"Reading {total - waiting:,} of {total:,} files", 1 - waiting / total)

@@ -24,8 +24,8 @@ class Options(NamedTuple):
     standing_thresholds: tuple[Threshold, ...] = ()
     group_by: str | None = None
     # Each with its host.
-    far_paths: tuple[tuple[str, str], ...] = ()
-    far_command: str | None = None
+    remote_paths: tuple[tuple[str, str], ...] = ()
+    remote_command: str | None = None
     # A single reading also searches for what needs each checkpoint. Without that, none is spare.
     finds_needs: bool = False
     # The far side of a link leaves the rules to the near one.

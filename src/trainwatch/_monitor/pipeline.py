@@ -9,17 +9,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from trainwatch._alerts.engine import Engine
-from trainwatch._alerts.rule import NO_SURROUNDINGS, Surroundings
+from trainwatch._alerts.rule import NO_EXTERNAL_STATE, ExternalState
 from trainwatch._alerts.rules.disk_space import Need, lasting_need, need_of
 from trainwatch._alerts.sweeps import SweepWatch, Trailing
 from trainwatch._formats.source import ReadContext
 from trainwatch._model.checkpoint import Ground
-from trainwatch._model.run import Gpu, Run, Snapshot
+from trainwatch._model.run import Gpu, ObservedRun, Run, Snapshot
 from trainwatch._monitor import notes
 from trainwatch._monitor.free_space import FreeSpace
 from trainwatch._monitor.options import Options
 from trainwatch._monitor.secrets import RunMasker, masked_problems
-from trainwatch._runs.tracker import Tracker
+from trainwatch._runs.index import RunIndex
 from trainwatch._system.gpus import GpuSampler
 from trainwatch._text.formatting import natural_order
 
@@ -37,19 +37,20 @@ class _Judge:
         self._engine = Engine(
             (*options.thresholds, *options.standing_thresholds), options.muted, options.best
         )
-        self._tracked: Run | None = None
-        self._judged: tuple[Surroundings, Run] | None = None
+        self._tracked: ObservedRun | None = None
+        self._judged: tuple[ExternalState, Run] | None = None
         self.need: Need | None = None
 
-    def see(self, run: Run) -> None:
+    def see(self, run: ObservedRun) -> None:
         if run is not self._tracked:
-            self._tracked, self._judged, self.need = run, None, need_of(run)
-            problems = (*run.problems, *notes.of_run(run, self._options))
-            self.masked = self._masker.masked(run.amended(problems=problems))
+            masked = self._masker.masked(run)
+            found = masked_problems(notes.of_run(masked, self._options))
+            self.masked = masked.amended(problems=(*masked.problems, *found))
+            self._tracked, self._judged, self.need = run, None, need_of(self.masked)
 
-    def judged(self, surroundings: Surroundings) -> Run:
-        if self._judged is None or self._judged[0] != surroundings:
-            self._judged = surroundings, self._engine.judge(self.masked, surroundings)
+    def judged(self, external: ExternalState) -> Run:
+        if self._judged is None or self._judged[0] != external:
+            self._judged = external, self._engine.judge(self.masked, external)
         return self._judged[1]
 
 
@@ -64,11 +65,11 @@ class Pipeline:
         feeds: Sequence[Feed] = (),
     ) -> None:
         context = ReadContext(clock, progress, live)
-        self.tracker = Tracker(
+        self.index = RunIndex(
             options.paths, context, options.logs, options.stall_after, options.panes
         )
         if options.jobs:
-            self.tracker.show_all_jobs()
+            self.index.show_all_jobs()
         self._options, self._feeds = options, feeds
         self._judges: dict[str, _Judge] = {}
         self._sweeps, self._free_space = SweepWatch(options.best), FreeSpace(clock)
@@ -79,58 +80,59 @@ class Pipeline:
     def snapshot(self, gpus: tuple[Gpu, ...] = ()) -> Snapshot:
         # Before their runs are taken, or the last of those might be missed.
         awaited = self._awaited()
-        far = {feed.host: feed.state for feed in self._feeds}
-        tracked, claims = self.tracker.runs(), Counter[tuple[str | None, int | None]]()
+        remote = {feed.host: feed.state for feed in self._feeds}
+        tracked, claims = self.index.runs(), Counter[tuple[str | None, int | None]]()
         free = dict(self._free_space.where_saved(tracked))
-        free |= {(host, d): count for host, state in far.items() for d, count in state.free.items()}
+        free |= {
+            (host, d): count for host, state in remote.items() for d, count in state.free.items()
+        }
         tracked += [
             run
-            for state in far.values()
+            for state in remote.values()
             for run in sorted(state.runs, key=lambda r: natural_order(r.name))
         ]
-        may_fall_back = self._options.jobs_if_no_run and not self.tracker.shows_all_jobs
-        if may_fall_back and not (tracked or self.tracker.busy):
-            self.tracker.show_all_jobs()
+        may_fall_back = self._options.jobs_if_no_run and not self.index.shows_all_jobs
+        if may_fall_back and not (tracked or self.index.busy):
+            self.index.show_all_jobs()
         self._judges = {
             run.key: run.entry_in(self._judges) or _Judge(self._options) for run in tracked
         }
-        self._complete |= not self.tracker.busy
+        self._complete |= not self.index.busy
         for run in tracked:
-            self._judges[run.key].see(run)
+            judge = self._judges[run.key]
+            judge.see(run)
             # Until all are read the sum would keep changing, and have each run judged again.
             if self._complete:
-                claims[run.host, run.device] += lasting_need(run, self._judges[run.key].need)
+                claims[run.host, run.device] += lasting_need(judge.masked, judge.need)
         unjudged = Snapshot(
             tuple(self._judges[run.key].masked for run in tracked),
             complete=self._complete,
             gpus=gpus,
-            shows_jobs=self.tracker.shows_all_jobs,
+            shows_jobs=self.index.shows_all_jobs,
             free_bytes=free,
             awaited=awaited,
-            far_gpus={host: state.gpus for host, state in far.items()},
+            remote_gpus={host: state.gpus for host, state in remote.items()},
             needs={
                 **self.needs,
-                **{p: g for state in far.values() for p, g in state.needs.items()},
+                **{p: g for state in remote.values() for p, g in state.needs.items()},
             },
         )
         runs = self._judged(unjudged, claims) if self._options.judges else unjudged.runs
-        problems = self.tracker.problems() + [p for feed in self._feeds for p in feed.problems()]
+        problems = self.index.problems() + [p for feed in self._feeds for p in feed.problems()]
         problems += notes.of_all_runs(runs, self._options) if unjudged.is_whole else []
         return unjudged._replace(runs=runs, problems=masked_problems(problems))
 
     @property
     def version(self) -> object:
         """It differs whenever a snapshot might."""
-        far = [(feed.state, feed.failure) for feed in self._feeds]
-        return self.tracker.version, self._awaited(), far, self.needs
+        remote = [(feed.state, feed.failure) for feed in self._feeds]
+        return self.index.version, self._awaited(), remote, self.needs
 
     def _awaited(self) -> tuple[str | None, ...]:
         hosts = [feed.host for feed in self._feeds if not (feed.state.complete or feed.failure)]
         # What the scheduler's first answer points to has to be read as well.
-        tracker = self.tracker
-        self._awaits_scheduler = tracker.awaits_scheduler or (
-            self._awaits_scheduler and tracker.busy
-        )
+        index = self.index
+        self._awaits_scheduler = index.awaits_scheduler or (self._awaits_scheduler and index.busy)
         return (*hosts, *[None] * self._awaits_scheduler)
 
     def _judged(
@@ -139,7 +141,7 @@ class Pipeline:
         trailing = self._sweeps.trailing(snapshot.runs)
         return tuple(
             self._judges[run.key].judged(
-                self._surroundings(
+                self._external_state(
                     run, snapshot, claims[run.host, run.device], trailing.get(run.key)
                 )
             )
@@ -147,12 +149,12 @@ class Pipeline:
         )
 
     def see_gpus(self, gpus: tuple[Gpu, ...]) -> None:
-        self.tracker.see_gpu_users({pid for gpu in gpus for pid in gpu.pids})
+        self.index.see_gpu_users({pid for gpu in gpus for pid in gpu.pids})
 
     def refresh(self) -> Snapshot:
         """Takes in every change, however long that takes."""
-        self.tracker.poll()
-        self.tracker.work(math.inf)
+        self.index.poll()
+        self.index.work(math.inf)
         return self.snapshot()
 
     def find_needs(self, runs: Sequence[Run]) -> None:
@@ -163,24 +165,24 @@ class Pipeline:
 
             # Without a PATH, each run's own folder stands for it.
             roots = self._options.paths
-            roots = tuple(str(run.path) for run in own) if self.tracker.shows_all_jobs else roots
+            roots = tuple(str(run.path) for run in own) if self.index.shows_all_jobs else roots
             self.needs = find_needs(own, roots, self._options.logs)
 
-    def _surroundings(
+    def _external_state(
         self, run: Run, snapshot: Snapshot, claimed: int, trailing: Trailing | None
-    ) -> Surroundings:
+    ) -> ExternalState:
         """Only what an alert would tell of, since any change has the run judged again."""
         gpus = snapshot.gpus_of(run) if run.status == "stalled" else ()
         if (need := self._judges[run.key].need) and need.bytes:
             free = (
                 snapshot.free_bytes.get((run.host, run.device))
                 if run.host
-                else self.tracker.free_bytes(run)
+                else self.index.free_bytes(run)
             )
-            disk = Surroundings(gpus, free, max(claimed - lasting_need(run, need), 0), trailing)
+            disk = ExternalState(gpus, free, max(claimed - lasting_need(run, need), 0), trailing)
             if need.exceeds(disk):
                 return disk
-        return Surroundings(gpus, trailing=trailing) if gpus or trailing else NO_SURROUNDINGS
+        return ExternalState(gpus, trailing=trailing) if gpus or trailing else NO_EXTERNAL_STATE
 
 
 def read_once(options: Options, feeds: Sequence[Feed] = ()) -> Snapshot:
@@ -189,7 +191,7 @@ def read_once(options: Options, feeds: Sequence[Feed] = ()) -> Snapshot:
         pipeline.see_gpus(sampler.sample())
     snapshot = pipeline.refresh()
     if snapshot.awaited:
-        pipeline.tracker.scheduler.answered.wait()
+        pipeline.index.scheduler.answered.wait()
         for feed in feeds:
             feed.settled.wait()
         snapshot = pipeline.refresh()

@@ -7,16 +7,39 @@ from functools import lru_cache
 from typing import cast
 
 from trainwatch._hook.masking import digest_of, mask, mask_text
-from trainwatch._model.launch_span import LaunchSpan
+from trainwatch._model.inference import FileNote, Inference
+from trainwatch._model.launch_span import Crash, LaunchSpan
 from trainwatch._model.problem import Problem
-from trainwatch._model.run import Run, Tracking
+from trainwatch._model.run import ObservedRun, Run, Tracking
 
 # Text is cut only after it is masked, since half a secret may not look like one.
 _TAIL_WIDTH, _CRASH_WIDTH = 400, 500
 
 
 def masked_problems(problems: Iterable[Problem]) -> tuple[Problem, ...]:
-    return tuple(problem._replace(cause=mask_text(problem.cause)) for problem in problems)
+    return tuple(
+        problem._replace(
+            cause=mask_text(problem.cause), hint=problem.hint and mask_text(problem.hint)
+        )
+        for problem in problems
+    )
+
+
+def masked_files(notes: Iterable[FileNote]) -> tuple[FileNote, ...]:
+    return tuple(note._replace(text=mask_text(note.text)) for note in notes)
+
+
+@lru_cache(maxsize=1024)
+def _masked_inference(inference: Inference) -> Inference:
+    return inference._replace(
+        conclusion=mask_text(inference.conclusion),
+        evidence=mask_text(inference.evidence),
+        hint=inference.hint and mask_text(inference.hint),
+    )
+
+
+def _masked_crash(crash: Crash) -> Crash:
+    return crash._replace(message=mask_text(crash.message)[:_CRASH_WIDTH])
 
 
 @lru_cache(maxsize=16384)
@@ -37,8 +60,8 @@ def _masked_tracking(tracking: Tracking) -> Tracking:
 
 
 def _masked_launch(launch: LaunchSpan) -> LaunchSpan:
-    if cause := launch.ending.crash:
-        return launch._replace(ending=launch.ending._replace(crash=mask_text(cause)[:_CRASH_WIDTH]))
+    if crash := launch.ending.crash:
+        return launch._replace(ending=launch.ending._replace(crash=_masked_crash(crash)))
     return launch
 
 
@@ -49,18 +72,20 @@ class RunMasker:
         self._config: tuple[Mapping[str, object], Mapping[str, object]] = {}, {}
         self._lines: dict[str, str] = {}
 
-    def masked(self, run: Run) -> Run:
+    def masked(self, run: ObservedRun) -> Run:
         if run.config != self._config[0]:
             self._config = run.config, {name: mask(name, v) for name, v in run.config.items()}
         held = self._lines
         self._lines = {line: held.get(line) or mask_text(line)[:_TAIL_WIDTH] for line in run.tail}
-        return run.amended(
+        return Run.unjudged(
+            run,
             name=_masked_name(run.name),
             title=_masked_name(run.title),
             tracking=run.tracking and _masked_tracking(run.tracking),
             config=self._config[1],
             tail=tuple(self._lines[line] for line in run.tail),
-            crash=run.crash and mask_text(run.crash)[:_CRASH_WIDTH],
+            crash=run.crash and _masked_crash(run.crash),
+            inferences=tuple(map(_masked_inference, run.inferences)),
             launches=tuple(map(_masked_launch, run.launches)),
             problems=masked_problems(run.problems),
         )

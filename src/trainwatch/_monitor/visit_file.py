@@ -19,8 +19,8 @@ VERSION = 1
 class VisitFile:
     """Remembering is a comfort. Nothing that goes wrong with it may trouble the monitor."""
 
-    def __init__(self, paths: Sequence[str], far_paths: Sequence[str] = ()) -> None:
-        self._paths = sorted({*map(os.path.abspath, paths), *far_paths})
+    def __init__(self, paths: Sequence[str], remote_paths: Sequence[str] = ()) -> None:
+        self._paths = sorted({*map(os.path.abspath, paths), *remote_paths})
         name = hashlib.sha256(os.fsencode("\0".join(self._paths))).hexdigest()[:24]
         self.path = Path(platformdirs.user_state_dir("trainwatch"), "visits", f"{name}.json")
         self._is_ours = self.path.is_absolute()

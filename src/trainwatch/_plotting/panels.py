@@ -52,10 +52,14 @@ def own_curves(run: Run, names: Sequence[str], mapping: Mapping) -> list[Curve]:
 def marks_of(run: Run, names: Sequence[str]) -> list[Mark]:
     main = main_names(run)[:1] == tuple(names[:1])
     marks = [Mark(step, "↻", "dim") for step in run.resumes]
-    for alert in sorted(run.alerts, key=lambda alert: alert.loud):
-        if alert.metric in names or (main and alert.loud):
+    for alert in sorted(run.alerts, key=lambda alert: alert.is_warning_or_worse):
+        if alert.metric in names or (main and alert.is_warning_or_worse):
             marks.append(
-                Mark(alert.marked_step, "!" if alert.loud else "i", f"{alert.severity} bold")
+                Mark(
+                    alert.marked_step,
+                    "!" if alert.is_warning_or_worse else "i",
+                    f"{alert.severity} bold",
+                )
             )
     if run.best and run.best.metric in names:
         marks.append(Mark(run.best.step, "★", "good bold", run.best.value))
@@ -103,7 +107,7 @@ def title_of(run: Run, curves: Sequence[Curve], cursor: int | None, width: int) 
         ]
     best = run.best
     if cursor is None and best and any(curve.series.name == best.metric for curve in curves):
-        note = f" (best {'save ' * best.among_saves}{number(best.value)} at {best.step:,})"
+        note = f" (best {'save ' * best.among_checkpoints}{number(best.value)} at {best.step:,})"
         title += [(note, "dim")] if width_of(title) + len(note) + 4 <= width else []
     return title
 

@@ -14,9 +14,9 @@ from typing import Any, NoReturn
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.samples import SampleItem
-from trainwatch._remote.far_samples import unpacked
 from trainwatch._remote.frames import BEAT_SECONDS, StreamError, read_frame, write_frame
-from trainwatch._remote.receiver import FarState, Receiver
+from trainwatch._remote.receiver import Receiver, RemoteState
+from trainwatch._remote.samples import unpacked
 from trainwatch._remote.ssh import Link, LinkError
 
 _SILENT_SECONDS = 4 * BEAT_SECONDS
@@ -29,7 +29,7 @@ _LEAST_SKEW = 1.0
 class Feed:
     def __init__(self, host: str, request: dict[str, Any], command: str | None) -> None:
         self.host, self._request, self._command = host, request, command
-        self.state = FarState()
+        self.state = RemoteState()
         self.failure: LinkError | None = None
         self.on_change: Callable[[], None] = lambda: None
         # Set once ssh has logged in, and once all the runs have come. A failure sets both.
@@ -122,7 +122,7 @@ class Feed:
         receiver = Receiver(self.host, skew if abs(skew) >= _LEAST_SKEW else 0.0, self._fetch)
         while True:
             self._heard = time.monotonic()
-            header, body = read_frame(link.from_far)
+            header, body = read_frame(link.from_remote)
             if header.get("is") == "samples":
                 if type(number := header.get("id")) is int and (answer := self._asked.get(number)):
                     answer.put((header, body))
@@ -153,8 +153,8 @@ class Feed:
     def _send(self, header: dict[str, Any]) -> None:
         with self._writing, contextlib.suppress(OSError, ValueError):  # The reading side notices.
             if link := self._link:
-                write_frame(link.to_far, header)
-                link.to_far.flush()
+                write_frame(link.to_remote, header)
+                link.to_remote.flush()
 
     def _fetch(self, run_key: str, step: int, track: str) -> Sequence[SampleItem]:
         if self.failure:

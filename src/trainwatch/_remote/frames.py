@@ -6,7 +6,7 @@ import json
 import struct
 from typing import IO, Any
 
-VERSION = 3
+VERSION = 4
 # What the far side prints first. A login may print anything before it.
 GREETING = b"trainwatch-stream "
 MAX_HEADER, MAX_BODY = 16 * 1024 * 1024, 64 * 1024 * 1024

@@ -14,8 +14,15 @@ from trainwatch._model.checkpoint import Ground
 from trainwatch._model.column import Column
 from trainwatch._model.curves import CLOCK, MAX_METRICS
 from trainwatch._model.problem import Problem
-from trainwatch._model.run import Gpu, Run
-from trainwatch._model.samples import Place, SampleItem, SampleKind, SampleTrack, in_order, track_of
+from trainwatch._model.run import Gpu, ObservedRun
+from trainwatch._model.samples import (
+    SampleItem,
+    SampleKind,
+    SampleRef,
+    SampleTrack,
+    in_order,
+    track_of,
+)
 from trainwatch._model.series import NO_STEP
 from trainwatch._remote.frames import StreamError
 from trainwatch._remote.shapes import FIELD_TYPES, POINT_BYTES, SAMPLES, checked
@@ -25,8 +32,8 @@ MAX_RUNS, MAX_POINTS = 10_000, 200_000_000
 FetchSamples = Callable[[str, int, str], Sequence[SampleItem]]
 
 
-class FarState(NamedTuple):
-    runs: tuple[Run, ...] = ()
+class RemoteState(NamedTuple):
+    runs: tuple[ObservedRun, ...] = ()
     problems: tuple[Problem, ...] = ()
     complete: bool = False
     gpus: tuple[Gpu, ...] = ()
@@ -34,21 +41,21 @@ class FarState(NamedTuple):
     needs: Mapping[str, Ground | None] = MappingProxyType({})
 
 
-class _FarRun:
+class _RemoteRun:
     def __init__(self, key: str, fetch: FetchSamples) -> None:
         self.key, self.fetch = key, partial(fetch, key)
         self.fields: dict[str, Any] = {}
         self.tracks: dict[str, SampleTrack] = {}
         self.columns: list[Column] = []
-        self.run: Run | None = None
+        self.run: ObservedRun | None = None
 
 
 class Receiver:
     def __init__(self, host: str, skew: float, fetch: FetchSamples) -> None:
         """`skew` is what to add to the far side's times."""
-        self.state = FarState()
+        self.state = RemoteState()
         self._host, self._skew, self._fetch = host, skew, fetch
-        self._runs: dict[int, _FarRun] = {}
+        self._runs: dict[int, _RemoteRun] = {}
 
     def take(self, header: Mapping[str, Any], body: bytes) -> bool:
         """Returns whether `state` has changed."""
@@ -66,32 +73,32 @@ class Receiver:
 
     def _take_fields(self, header: Mapping[str, Any]) -> None:
         if "key" in header and len(self._runs) < MAX_RUNS:
-            self._runs[checked(header["run"], int)] = _FarRun(
+            self._runs[checked(header["run"], int)] = _RemoteRun(
                 checked(header["key"], str), self._fetch
             )
         elif "key" in header:
             raise StreamError(f"it has over {MAX_RUNS:,} runs, the limit")
-        far, changes = self._runs[header["run"]], dict[str, Any]()
+        remote, changes = self._runs[header["run"]], dict[str, Any]()
         for name, value in header.get("set", {}).items():
             changes[name] = checked(value, _type_of(name))
         for name, (kept, added) in header.get("extend", {}).items():
-            changes[name] = far.fields[name][:kept] + checked(added, _type_of(name))
-        far.run, far.fields = None, far.fields | changes
+            changes[name] = remote.fields[name][:kept] + checked(added, _type_of(name))
+        remote.run, remote.fields = None, remote.fields | changes
         for name in header.get("drop", ()):
-            del far.fields[name], far.tracks[name]
+            del remote.fields[name], remote.tracks[name]
         for name in (name for name in changes if name.startswith(SAMPLES)):
             kind, _, own = (key := name.removeprefix(SAMPLES)).partition(":")
-            places = [Place(step, far.fetch, step, key) for step in changes[name]]
-            far.tracks[name] = track_of(own, checked(kind, SampleKind), [places[0], *places[1:]])
+            places = [SampleRef(step, remote.fetch, step, key) for step in changes[name]]
+            remote.tracks[name] = track_of(own, checked(kind, SampleKind), [places[0], *places[1:]])
         if "series" in header:
-            held = {column.name: column for column in far.columns}
+            held = {column.name: column for column in remote.columns}
             names = checked(header["series"], list[str])[: 2 * MAX_METRICS + 1]
-            far.columns = [held.get(name) or Column(name) for name in names]
+            remote.columns = [held.get(name) or Column(name) for name in names]
 
-    def _take_points(self, far: _FarRun, entries: object, body: bytes) -> None:
-        at, far.run = 0, None
+    def _take_points(self, remote: _RemoteRun, entries: object, body: bytes) -> None:
+        at, remote.run = 0, None
         for place, kept, count in checked(entries, list[tuple[int, int, int]]):
-            column = far.columns[place]
+            column = remote.columns[place]
             if not 0 <= kept <= column.size or count < 0:
                 raise ValueError("points that were never sent are kept")
             if kept < column.size:
@@ -112,9 +119,11 @@ class Receiver:
     def _take_whole(self, header: Mapping[str, Any]) -> None:
         for number in header.get("gone", ()):
             del self._runs[number]
-        for far in self._runs.values():
-            far.run = far.run or self._built(far)
-        state = self.state._replace(runs=tuple(far.run for far in self._runs.values() if far.run))
+        for remote in self._runs.values():
+            remote.run = remote.run or self._built(remote)
+        state = self.state._replace(
+            runs=tuple(remote.run for remote in self._runs.values() if remote.run)
+        )
         if "problems" in header:
             problems = checked(header["problems"], list[Problem])
             state = state._replace(
@@ -133,9 +142,9 @@ class Receiver:
     def _named(self, text: str) -> str:
         return f"{self._host}:{text}"
 
-    def _built(self, far: _FarRun) -> Run:
-        fields = {name: far.fields[name] for name in FIELD_TYPES}
-        series = {column.name: column.series() for column in far.columns if column.size}
+    def _built(self, remote: _RemoteRun) -> ObservedRun:
+        fields = {name: remote.fields[name] for name in FIELD_TYPES}
+        series = {column.name: column.series() for column in remote.columns if column.size}
         clock, timing, job, moved = (
             series.pop(CLOCK, None),
             fields["timing"],
@@ -152,9 +161,9 @@ class Receiver:
                 n._replace(began=moved(n.began), ended=moved(n.ended)) for n in fields["launches"]
             ),
         }
-        samples = in_order(far.tracks.values())
-        return Run(
-            self._named(far.key),
+        samples = in_order(remote.tracks.values())
+        return ObservedRun(
+            self._named(remote.key),
             series=series,
             clock=clock,
             samples=samples,

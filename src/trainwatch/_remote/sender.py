@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from trainwatch._model.curves import CLOCK
-from trainwatch._model.run import Run, Snapshot
+from trainwatch._model.run import ObservedRun, Snapshot
 from trainwatch._model.series import Series
 from trainwatch._remote.shapes import POINT_BYTES, fields_of, plain
 
@@ -22,7 +22,7 @@ _GPU_SECONDS = 10.0
 class Sender:
     def __init__(self) -> None:
         # Each run by its key: the number that stands for it, and what was last sent of it.
-        self._sent: dict[str, tuple[int, Run, dict[str, object]]] = {}
+        self._sent: dict[str, tuple[int, ObservedRun, dict[str, object]]] = {}
         self._numbers = 0
         self._overall: dict[str, object] = {}
         self._gpus_due = 0.0
@@ -63,12 +63,12 @@ class Sender:
         return changed
 
 
-def _curves(run: Run | None) -> dict[str, Series]:
+def _curves(run: ObservedRun | None) -> dict[str, Series]:
     return {**run.series, **({CLOCK: run.clock} if run.clock else {})} if run else {}
 
 
 def _of_fields(
-    run: Run, old: Run | None, fields: dict[str, object], before: dict[str, object]
+    run: ObservedRun, old: ObservedRun | None, fields: dict[str, object], before: dict[str, object]
 ) -> dict[str, Any]:
     header: dict[str, Any] = {} if old else {"key": run.key}
     for name, value in fields.items():

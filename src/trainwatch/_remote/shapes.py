@@ -7,16 +7,16 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from trainwatch._model.run import Run
+from trainwatch._model.run import ObservedRun
 
 # The rules are applied on the near side, and points and samples go their own way.
 _SENT = (
     "name status step max_steps epoch timing sources summary config plan resumes launches "
     "checkpoints recorded_best device crash process_gone pids tail problems tracking title "
-    "job aliases unmerged_log"
+    "job aliases unmerged_log status_reason corrections inferences"
 )
 FIELD_TYPES: Mapping[str, Any] = {
-    **{name: kind for name, kind in get_type_hints(Run).items() if name in _SENT.split()},
+    **{name: kind for name, kind in get_type_hints(ObservedRun).items() if name in _SENT.split()},
     "config": dict[str, Any],
     "path": str,
 }
@@ -37,6 +37,6 @@ def checked(value: object, kind: Any) -> Any:
         raise ValueError(str(error)) from None
 
 
-def fields_of(run: Run) -> dict[str, object]:
+def fields_of(run: ObservedRun) -> dict[str, object]:
     tracks = {f"{SAMPLES}{track.kind}:{track.name}": tuple(track.steps()) for track in run.samples}
     return {name: getattr(run, name) for name in FIELD_TYPES} | tracks

@@ -93,8 +93,8 @@ class Link:
         except OSError as error:
             raise LinkError(f"ssh cannot be run: {error.strerror}", is_lasting=True) from None
         assert self._process.stdin and self._process.stdout and self._process.stderr
-        self.to_far: IO[bytes] = self._process.stdin
-        self.from_far: IO[bytes] = self._process.stdout
+        self.to_remote: IO[bytes] = self._process.stdin
+        self.from_remote: IO[bytes] = self._process.stdout
         self._said: deque[str] = deque(maxlen=4)
         self._listener = threading.Thread(
             target=self._listen, args=[self._process.stderr], daemon=True
@@ -105,7 +105,7 @@ class Link:
     def greeting(self, logged_in: threading.Event) -> float:
         """Passes over whatever the login prints. Returns the far side's time."""
         room = _MOST_BANNER_BYTES
-        while room > 0 and (line := self.from_far.readline(room)):
+        while room > 0 and (line := self.from_remote.readline(room)):
             room -= len(line)
             if _LOGGED_IN in line:
                 self._is_logged_in = True

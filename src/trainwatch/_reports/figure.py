@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from trainwatch._analysis.compare import series_of, short_names
 from trainwatch._analysis.contenders import Contender, counted, mean_and_range
 from trainwatch._analysis.groups import groups_of
-from trainwatch._analysis.ranking import ranked, yardstick_for
+from trainwatch._analysis.ranking import ranked, ranking_metric_for
 from trainwatch._model import roles
 from trainwatch._model.run import Run
 from trainwatch._model.series import Series
@@ -44,7 +44,7 @@ _STYLE = {
 
 
 def save_figure(runs: Sequence[Run], target: str, group_by: str | None) -> None:
-    by = yardstick_for(runs)
+    by = ranking_metric_for(runs)
     order = ranked(runs, by, groups_of(runs, group_by))
     trained = (roles.quantity(c.name, run.roles) for run in runs if (c := run.training_curve))
     quantities = list(dict.fromkeys([next(trained, by.quantity), by.quantity]))

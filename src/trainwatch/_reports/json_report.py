@@ -11,7 +11,7 @@ from typing import Any
 
 from trainwatch._analysis.contenders import Contender
 from trainwatch._analysis.groups import groups_of
-from trainwatch._analysis.ranking import ranked, yardstick_for
+from trainwatch._analysis.ranking import ranked, ranking_metric_for
 from trainwatch._analysis.retention import Decision, decide
 from trainwatch._analysis.timeline import durations_of, timeline_of
 from trainwatch._analysis.verdict import verdict_of
@@ -37,7 +37,7 @@ def dumps(document: object, indent: int | None = None) -> str:
 def report(
     snapshot: Snapshot, now: float, group_by: str | None = None, brief: bool = False
 ) -> dict[str, Any]:
-    runs, by = snapshot.runs, yardstick_for(snapshot.runs)
+    runs, by = snapshot.runs, ranking_metric_for(snapshot.runs)
     decisions = defaultdict[Run, list[Decision]](list)
     for decision in () if brief else decide(snapshot):
         decisions[decision.run].append(decision)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from trainwatch._analysis.contenders import Contender, Score
-from trainwatch._analysis.ranking import Duel, Yardstick, duel, is_within_scatter
+from trainwatch._analysis.ranking import Comparison, RankingMetric, duel, is_within_scatter
 from trainwatch._analysis.settings import differing_settings, setting_text
 from trainwatch._model.run import SEVERITIES, Run
 from trainwatch._reports.phrases import SEVERITY_MARKS, STATUS_MARKS
@@ -27,12 +27,12 @@ def score_text(score: Score | None) -> str:
     )
 
 
-def where_text(met: Duel) -> str:
+def where_text(met: Comparison) -> str:
     return "by their best" if met.step is None else f"at step {met.step:,}"
 
 
 def lead_text(
-    order: Sequence[Contender], by: Yardstick, name_of: Callable[[Contender], str]
+    order: Sequence[Contender], by: RankingMetric, name_of: Callable[[Contender], str]
 ) -> str:
     met = duel(order[0], order[1], by) if len(order) > 1 else None
     if met is None or not math.isfinite(met.ours.mean):
@@ -49,7 +49,7 @@ def lead_text(
 
 
 def _caveats(
-    order: Sequence[Contender], by: Yardstick, name_of: Callable[[Contender], str]
+    order: Sequence[Contender], by: RankingMetric, name_of: Callable[[Contender], str]
 ) -> Iterator[str]:
     for one in order[:2]:
         if one.is_group and (failed := sum(bool(r.failure or r.crash) for r in one.runs)):
@@ -66,7 +66,11 @@ class Board:
     """`order` is the ranking that each row is measured against."""
 
     def __init__(
-        self, order: Sequence[Contender], by: Yardstick, now: float, widest: int = _WIDEST_SETTING
+        self,
+        order: Sequence[Contender],
+        by: RankingMetric,
+        now: float,
+        widest: int = _WIDEST_SETTING,
     ) -> None:
         self._order, self._by, self._now, self._widest = order, by, now, widest
         self.settings: list[str] = []

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from trainwatch._analysis.groups import groups_of
-from trainwatch._analysis.ranking import ranked, yardstick_for
+from trainwatch._analysis.ranking import ranked, ranking_metric_for
 from trainwatch._model.run import Run
 from trainwatch._reports.leaderboard import Board, lead_text
 from trainwatch._reports.phrases import ranking_text
@@ -18,7 +18,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$!#]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=/)
 
 
 def markdown(runs: Sequence[Run], now: float, group_by: str | None) -> str:
-    by, groups = yardstick_for(runs), groups_of(runs, group_by)
+    by, groups = ranking_metric_for(runs), groups_of(runs, group_by)
     lines = [_inert(plural(len(runs), "run") + ranking_text(by.quantity, by.direction)) + "."]
     for order in [ranked(runs, by, groups)] * bool(groups) + [ranked(runs, by)]:
         board = Board(order, by, now, _WIDEST_SETTING)

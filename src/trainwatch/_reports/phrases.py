@@ -102,7 +102,7 @@ def age_text(run: Run, now: float) -> str:
         return f"{age}, no link to {run.host}"
     if run.job and not run.sources:
         return ""
-    if run.timing.saves_only and not run.ended:
+    if run.timing.checkpoints_only and not run.ended:
         return f"{age}, updates only at saves"
     return f"{age}, from {run.timing.freshest}"
 

@@ -8,7 +8,7 @@ from trainwatch._alerts.rules import behind
 from trainwatch._analysis import advisor, compare, retention
 from trainwatch._analysis.contenders import Contender
 from trainwatch._analysis.groups import groups_of
-from trainwatch._analysis.ranking import ranked, yardstick_for
+from trainwatch._analysis.ranking import ranked, ranking_metric_for
 from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model.metrics import SYSTEM
 from trainwatch._model.run import Run, Snapshot
@@ -59,7 +59,7 @@ def _one(run: Run, now: float, width: int) -> Iterator[str]:
     yield ""
     if not run.alarming:
         yield from _wrapped(verdict_of(run, with_note=False).text, width)
-    alerts = sorted(run.alerts, key=lambda alert: (not alert.active, not alert.loud))
+    alerts = sorted(run.alerts, key=lambda alert: (not alert.active, not alert.is_warning_or_worse))
     for alert in alerts[:_MOST_ALERTS]:
         state = alert.severity + ("" if alert.active else ", resolved")
         yield from _wrapped(
@@ -77,7 +77,7 @@ def _one(run: Run, now: float, width: int) -> Iterator[str]:
     if has_history(run):
         yield ""
         yield from (plain(line).rstrip() for line in timeline_lines(run, width, _MOST_MOMENTS))
-    if run.timing.saves_only and not run.ended:
+    if run.timing.checkpoints_only and not run.ended:
         yield "To see every log as it happens, start the job with trainwatch-run."
 
 
@@ -95,7 +95,7 @@ def _chart(run: Run, width: int) -> Iterator[str]:
 
 
 def _several(runs: Sequence[Run], now: float, width: int, group_by: str | None) -> Iterator[str]:
-    by, groups = yardstick_for(runs), groups_of(runs, group_by)
+    by, groups = ranking_metric_for(runs), groups_of(runs, group_by)
     yield f"{len(runs):,} runs by {'lowest' if by.direction == 'min' else 'highest'} {by.quantity}"
     names = dict(
         zip((r.key for r in runs), compare.short_names([r.name for r in runs], 40), strict=True)
@@ -112,14 +112,14 @@ def _several(runs: Sequence[Run], now: float, width: int, group_by: str | None) 
         yield from (plain(line).rstrip() for line in table(board.headings, rows, width))
         if lead := lead_text(order, by, name_of):
             yield from _wrapped(lead, width)
-    loud = [
+    is_warning_or_worse = [
         (run, alert)
         for run in runs
         for alert in run.alerts
-        if alert.active and (alert.loud or alert.rule == behind.RULE.name)
+        if alert.active and (alert.is_warning_or_worse or alert.rule == behind.RULE.name)
     ]
-    if loud:
+    if is_warning_or_worse:
         yield ""
-    for run, alert in loud:
+    for run, alert in is_warning_or_worse:
         mark = phrases.SEVERITY_MARKS[alert.severity].ljust(3)
         yield from _wrapped(f"{names[run.key]}: {phrases.alert_text(alert)}", width, mark)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from pathlib import Path
 
-from trainwatch._model.launch_span import Ending
-from trainwatch._model.run import Allocation, Run, Status, Timing
+from trainwatch._model.launch_span import Cause, Crash
+from trainwatch._model.run import Allocation, ObservedRun, Status, StatusReason, Timing
 from trainwatch._runs.launches import TOGETHER_SECONDS
 from trainwatch._system.slurm import SlurmJob
 
@@ -14,34 +14,36 @@ from trainwatch._system.slurm import SlurmJob
 _START_UP_SECONDS = 1800.0
 _ASKED_TO_END = ("cancelled", "preempted", "revoked")
 _FAILURES = {
-    "timeout": "reached its time limit",
-    "node_fail": "lost its node",
-    "out_of_memory": "ran out of memory",
+    "timeout": (Cause.TIME_LIMIT, "reached its time limit"),
+    "node_fail": (Cause.ERROR, "lost its node"),
+    "out_of_memory": (Cause.HOST_MEMORY, "ran out of memory"),
 }
 
 
-def with_job(run: Run, job: SlurmJob, allocation: Allocation, now: float) -> Run:
+def with_job(run: ObservedRun, job: SlurmJob, allocation: Allocation, now: float) -> ObservedRun:
     status, crash = _status(run, job, now)
     is_ours = (status, crash) == (run.status, run.crash)
     # The scheduler has said why the process is gone, or that another has taken its place.
     gone = run.process_gone and is_ours and job.state not in _ASKED_TO_END
-    return dataclasses.replace(run, job=allocation, status=status, crash=crash, process_gone=gone)
+    reason = run.status_reason if is_ours and run.sources else StatusReason.SCHEDULER
+    return dataclasses.replace(
+        run, job=allocation, status=status, status_reason=reason, crash=crash, process_gone=gone
+    )
 
 
-def run_of(job: SlurmJob, folder: str, now: float) -> Run:
+def run_of(job: SlurmJob, folder: str, now: float) -> ObservedRun:
     """For a job of which nothing can be read yet."""
     name, timing = f"{job.name} ({job.id})", Timing(min(job.started or now, now), freshest="Slurm")
-    return Run(f"slurm:{job.id}", name, Path(folder), {}, timing=timing, title=name)
+    return ObservedRun(f"slurm:{job.id}", name, Path(folder), {}, timing=timing, title=name)
 
 
-def _status(run: Run, job: SlurmJob, now: float) -> tuple[Status, str | None]:
-    timing, is_imposed = run.timing, Ending(crash=run.crash).was_imposed
+def _status(run: ObservedRun, job: SlurmJob, now: float) -> tuple[Status, Crash | None]:
+    timing, crash = run.timing, run.crash
     if run.status == "finished":
         return run.status, None
-    if job.waits or (
-        job.runs and "REQUEUE" in (run.crash or "") and timing.updated >= (job.started or 0)
-    ):
-        return ("failed", run.crash) if run.crash and not is_imposed else ("queued", None)
+    is_requeued = crash is not None and crash.cause is Cause.REQUEUED
+    if job.waits or (job.runs and is_requeued and timing.updated >= (job.started or 0)):
+        return ("failed", crash) if crash and not crash.was_imposed else ("queued", None)
     if job.runs:
         if timing.updated >= (job.started or 0) and run.sources:
             return run.status, run.crash
@@ -51,9 +53,9 @@ def _status(run: Run, job: SlurmJob, now: float) -> tuple[Status, str | None]:
     if run.crash or timing.updated > (job.ended or now) + TOGETHER_SECONDS:
         return run.status, run.crash
     if job.state == "completed":
-        return "stopped" if (run.step or 0) + run.stride < (
-            run.max_steps or 0
-        ) else "finished", None
+        is_short = (run.step or 0) + run.stride < (run.max_steps or 0)
+        return "stopped" if is_short else "finished", None
     if job.state in _ASKED_TO_END:
         return "stopped", None
-    return "failed", f"Slurm job {job.id} {_FAILURES.get(job.state, f'ended as {job.state}')}"
+    cause, what = _FAILURES.get(job.state, (Cause.ERROR, f"ended as {job.state}"))
+    return "failed", Crash(cause, f"Slurm job {job.id} {what}")

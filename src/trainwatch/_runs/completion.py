@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from trainwatch._model import metrics
 from trainwatch._model.log import Log
-from trainwatch._model.run import Run
+from trainwatch._model.run import ObservedRun
 
 # A total that is worked out from epochs may be a little too high.
 _NEARLY_ALL = 0.97
@@ -16,14 +16,14 @@ _TOTAL_STEPS = ("max_steps", "max_iters", "max_train_steps", "total_steps", "num
 _TOTAL_EPOCHS = ("max_epochs", "epochs", "num_epochs", "n_epochs", "max_train_epochs")
 
 
-def is_cut_short(run: Run, logs: Sequence[Log]) -> bool:
+def is_cut_short(run: ObservedRun, logs: Sequence[Log]) -> bool:
     """A trainer that is told to stop ends as if it had finished. Early stopping evaluates first."""
     done, interval = run.progress or 1, run.plan.save_interval
     was_asked = (
         any(log.ending.on_request or log.ending.interrupted for log in logs) and done < _NEARLY_ALL
     )
     # Where no request is on record, a save out of turn tells of one.
-    last_saves = [c for c in run.finished_saves if c.step == run.step]
+    last_saves = [c for c in run.finished_checkpoints if c.step == run.step]
     if not (
         was_asked
         or (interval and done < _OUT_OF_EPOCHS and any(c.step % interval for c in last_saves))
@@ -33,34 +33,34 @@ def is_cut_short(run: Run, logs: Sequence[Log]) -> bool:
     return not any(score.last.step == run.step for score in scores)
 
 
-def seems_complete(run: Run) -> bool:
+def seems_complete(run: ObservedRun) -> bool:
     if run.step is None or run.max_steps:
         return False
-    if any(c.label == "final" and c.step >= run.step for c in run.finished_saves):
+    if any(c.label == "final" and c.step >= run.step for c in run.finished_checkpoints):
         return True
     if total := _setting(run, _TOTAL_STEPS):
         return _NEARLY_ALL * total <= run.step + 1 <= total + 1
     return _has_done_all_epochs(run)
 
 
-def would_show_end(run: Run, logs: Sequence[Log]) -> bool:
+def would_show_end(run: ObservedRun, logs: Sequence[Log]) -> bool:
     if any(log.traits.counts_training or log.traits.records_exit for log in logs):
         return True
     if run.max_steps:  # A loop that counts from 0 logs for the last time one stride short.
         return (run.step or 0) + run.stride < run.max_steps
     planned = _setting(run, _TOTAL_EPOCHS) if run.epoch is not None else None
     # Early stopping, like any other clean end, leaves a save of the last step.
-    saved_last = [c.step for c in run.finished_saves if c.label == "last"]
-    is_saved = any(c.step >= (run.step or 0) for c in run.finished_saves)
+    saved_last = [c.step for c in run.finished_checkpoints if c.label == "last"]
+    is_saved = any(c.step >= (run.step or 0) for c in run.finished_checkpoints)
     return not is_saved and bool(planned or saved_last or _setting(run, _TOTAL_STEPS))
 
 
-def _setting(run: Run, names: tuple[str, ...]) -> int | None:
+def _setting(run: ObservedRun, names: tuple[str, ...]) -> int | None:
     values = (value for name, value in run.config.items() if name.rpartition(".")[2] in names)
     return next((value for value in values if type(value) is int and value > 0), None)
 
 
-def _has_done_all_epochs(run: Run) -> bool:
+def _has_done_all_epochs(run: ObservedRun) -> bool:
     """It is in its last epoch, and that is as long as the one before."""
     total, epochs = _setting(run, _TOTAL_EPOCHS), run.get("epoch")
     if not (total and epochs):

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Iterator
 
 from trainwatch._formats.source import ReadContext
 from trainwatch._model.log import Log
-from trainwatch._model.run import Run
+from trainwatch._model.run import ObservedRun
 from trainwatch._runs.run_folder import RunFolder
-from trainwatch._runs.tracked_source import TrackedSource
+from trainwatch._runs.tracked_source import FollowedSource
 
 
 class FolderTable:
@@ -21,11 +21,11 @@ class FolderTable:
         # Each source's folders.
         self.filed_in: dict[str, list[str]] = {}
 
-    def runs(self) -> Iterator[Run]:
+    def runs(self) -> Iterator[ObservedRun]:
         return (run for folder in self.by_path.values() for run in folder.runs)
 
     def file(
-        self, source: TrackedSource, placed: Iterable[tuple[str, Log]], owner: str | None
+        self, source: FollowedSource, placed: Iterable[tuple[str, Log]], owner: str | None
     ) -> list[str]:
         """Each log in its folder, and the source's problems with them. Returns those with news."""
         logs: defaultdict[str, list[Log]] = defaultdict(list)
@@ -41,7 +41,9 @@ class FolderTable:
                 self.by_path[path] = RunFolder(path, self._context, self._stall_after)
             problems = source.problems if path in troubled else ()
             if self.by_path[path].take(source.key, logs[path], problems):
-                self.mark_stale(path, on_disk=any(log.traits.only_at_saves for log in logs[path]))
+                self.mark_stale(
+                    path, on_disk=any(log.traits.only_at_checkpoints for log in logs[path])
+                )
                 news.append(path)
         if paths:
             self.filed_in[source.key] = list(paths)

@@ -12,7 +12,7 @@ from trainwatch._discovery.path_rules import is_within
 from trainwatch._formats.io.folders import entries_of
 from trainwatch._formats.source import ReadContext
 from trainwatch._model.log import Log, Process
-from trainwatch._model.run import Run, Timing
+from trainwatch._model.run import ObservedRun, Timing
 from trainwatch._runs.checkpoints.index import CheckpointIndex
 from trainwatch._runs.liveness import Liveness
 from trainwatch._runs.run_builder import RunBuilder
@@ -34,7 +34,7 @@ class SeenProcesses(NamedTuple):
 
 
 class FollowedRun:
-    run: Run
+    run: ObservedRun
 
     def __init__(self, folder: str, context: ReadContext, stall_after: float | None) -> None:
         self._folder, self._context = folder, context
@@ -77,20 +77,22 @@ class FollowedRun:
         alive, pids = self._its_process(seen)
         # A trainer that has finished may still be saving, and may yet fail at that.
         alive, pids = None if over else alive, frozenset() if self._evidence.crashed else pids
-        status = status_of(self._evidence, self._context.clock(), alive)
-        if (status, alive is False, pids) == (run.status, run.process_gone, run.pids):
-            return False
-        self.run = dataclasses.replace(run, status=status, process_gone=alive is False, pids=pids)
-        return True
+        status, reason = status_of(self._evidence, self._context.clock(), alive)
+        self.run = run.amended(
+            status=status, status_reason=reason, process_gone=alive is False, pids=pids
+        )
+        return self.run is not run
 
     def _look_at_disk(self, logs: Sequence[Log], changed: bool) -> None:
         # A job with two loggers has a folder for each, and may save in either.
         own = (log.provenance.folder for log in logs if not log.traits.is_console)
         folders = [self._folder, *sorted({f for f in own if not is_within(self._folder, f)})]
-        saves = [os.path.dirname(log.provenance.path) for log in logs if log.traits.only_at_saves]
+        saves = [
+            os.path.dirname(log.provenance.path) for log in logs if log.traits.only_at_checkpoints
+        ]
         frameworks = {log.traits.framework for log in logs}
         # Of several runs in one file, none can claim the folder's checkpoints.
-        saved_in = [] if logs[0].run_id or logs[0].provenance.lodger else folders
+        saved_in = [] if logs[0].run_id or logs[0].provenance.owner_pid else folders
         media = sorted({folder for log in logs for folder in log.sample_folders})
         wanted = (folders, saves, frameworks, saved_in, media)
         if changed or wanted != self._looked_for:

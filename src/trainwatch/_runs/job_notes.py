@@ -7,18 +7,20 @@ from pathlib import Path
 
 from trainwatch._model.log import JobNote, Log
 from trainwatch._model.problem import Problem, ProblemKind
-from trainwatch._model.run import Run, Timing
-from trainwatch._runs.ownership.by_process import Tie
-from trainwatch._runs.ownership.homes import Home, Tenure
+from trainwatch._model.run import ObservedRun, Timing
+from trainwatch._runs.ownership.by_process import ConsoleBinding
+from trainwatch._runs.ownership.homes import FolderRelation, Home
 from trainwatch._system.jobs import RunningJob
 
 
-def tied(log: Log, tie: Tie) -> Log:
+def tied(log: Log, tie: ConsoleBinding) -> Log:
     job, provenance = tie.job, log.provenance
-    if tie.home.tenure is not Tenure.OWNER:
+    if tie.home.relation is not FolderRelation.OUTPUT_DIR:
         provenance = provenance._replace(attached=False)
         if not tie.is_beneath_paths:
-            provenance = provenance._replace(folder=tie.home.folder, lodger=job and job.process.pid)
+            provenance = provenance._replace(
+                folder=tie.home.folder, owner_pid=job and job.process.pid
+            )
     if job is None:
         return dataclasses.replace(log, provenance=provenance)
     return dataclasses.replace(
@@ -41,10 +43,10 @@ def unread_problem(job: RunningJob, home: Home) -> Problem:
     return Problem(home.folder, f"{_whereabouts(job)}, {step}", ProblemKind.NO_METRICS)
 
 
-def unread_run(job: RunningJob, home: Home) -> Run:
-    return Run(
+def unread_run(job: RunningJob, home: Home) -> ObservedRun:
+    return ObservedRun(
         f"job:{job.process.pid}",
-        "" if home.tenure is Tenure.OWNER else job.command.name,
+        "" if home.relation is FolderRelation.OUTPUT_DIR else job.command.name,
         Path(home.folder),
         {},
         timing=Timing(job.process.started, freshest="its process"),

@@ -18,7 +18,7 @@ def launches_of(logs: Sequence[Log], stride: int) -> tuple[LaunchSpan, ...]:
     by_format = defaultdict[str, list[Log]](list)
     placed = [log for log in trained if not log.positional] or trained[:1]
     # What is rewritten at each save runs through all launches, with no mark between them.
-    for log in [log for log in placed if not log.traits.only_at_saves] or placed:
+    for log in [log for log in placed if not log.traits.only_at_checkpoints] or placed:
         by_format[log.provenance.format].append(log)
     accounts = [_account(alike, stride) for alike in by_format.values()]
     fullest, *others = sorted(accounts, key=_fullness, reverse=True) or [[]]

@@ -15,7 +15,7 @@ from trainwatch._runs.ownership.agreement import agreement
 TOGETHER_SECONDS = 60.0
 
 
-class Part(NamedTuple):
+class LogSlice(NamedTuple):
     """A log, whose points count up to `cut`."""
 
     log: Log
@@ -24,7 +24,7 @@ class Part(NamedTuple):
     current: bool
 
 
-def weigh(logs: Sequence[Log]) -> list[Part]:
+def cut_superseded_logs(logs: Sequence[Log]) -> list[LogSlice]:
     """The most exact first, and of equals the newest."""
     launches = [log for log in logs if log.launch.has_trained and not log.evaluation_only]
     # Beside the trainer's own, any other log is a copy or another program's.
@@ -36,15 +36,15 @@ def weigh(logs: Sequence[Log]) -> list[Part]:
         cut = min(map(_first_step_of, later), default=END_OF_STEPS)
         if (log.loss and cut <= log.loss.first.step) or _is_totals(log, logs):
             cut = NO_STEP
-        parts.append(Part(log, cut, not later))
+        parts.append(LogSlice(log, cut, not later))
     return sorted(parts, key=lambda part: (-part.log.traits.precedence, -part.log.written))
 
 
-def newest_first(parts: list[Part]) -> list[Part]:
+def newest_first(parts: list[LogSlice]) -> list[LogSlice]:
     return sorted(parts, key=lambda part: (part.log.traits.is_console, -part.log.written))
 
 
-def leading_parts(current: list[Part]) -> list[Part]:
+def leading_parts(current: list[LogSlice]) -> list[LogSlice]:
     """The logs whose progress is the run's. Another program's bar may count anything."""
     placed = [part for part in current if not part.log.positional]
     if all(part.log.step is None for part in placed):
@@ -53,7 +53,7 @@ def leading_parts(current: list[Part]) -> list[Part]:
     return placed if not sure or any(part.log.traits.counts_training for part in sure) else sure
 
 
-def is_last_word(part: Part, current: list[Part]) -> bool:
+def is_last_word(part: LogSlice, current: list[LogSlice]) -> bool:
     """False if another log shows that training went on after this one ended."""
     log = part.log
     later = [o.log for o in current if o.log.written > log.written and o.log.launch.has_trained]

@@ -7,11 +7,11 @@ from collections import deque
 from trainwatch._formats.source import ReadContext
 from trainwatch._model import metrics
 from trainwatch._model.log import Log
-from trainwatch._model.run import Run, Timing
+from trainwatch._model.run import ObservedRun, Timing
 from trainwatch._model.series import NO_STEP
 from trainwatch._runs import completion
-from trainwatch._runs.launches import Part, is_last_word, leading_parts, newest_first
-from trainwatch._runs.rhythm import Rhythm, clock_of, clock_of_saves, rhythm_of
+from trainwatch._runs.launches import LogSlice, is_last_word, leading_parts, newest_first
+from trainwatch._runs.rhythm import Rhythm, clock_of, clock_of_checkpoints, rhythm_of
 from trainwatch._runs.status import StatusEvidence
 
 _LONGEST_DOUBT = 60.0
@@ -23,18 +23,18 @@ class Liveness:
         self._arrivals: deque[tuple[int, float]] = deque(maxlen=500)
         self._first_seen = context.clock()
 
-    def evidence(self, run: Run, parts: list[Part]) -> StatusEvidence:
+    def evidence(self, run: ObservedRun, parts: list[LogSlice]) -> StatusEvidence:
         now, current = self._context.clock(), [part for part in parts if part.current]
         logs = [part.log for part in current]
         freshest = max(logs, key=lambda log: (_updated(log, now), log.step or 0))
         updated = _updated(freshest, now)
-        saves_only = all(log.traits.only_at_saves for log in logs)
+        checkpoints_only = all(log.traits.only_at_checkpoints for log in logs)
         rhythm = self._rhythm(run, logs)
-        rate, patience = rhythm.steps_per_second, rhythm.patience(saves_only)
+        rate, patience = rhythm.steps_per_second, rhythm.patience(checkpoints_only)
         if patience:
             patience = max(patience, 3 * _evaluation_seconds(run))
         saved = (c.step for c in run.checkpoints if not (c.is_torn or c.stale))
-        if saves_only and max(saved, default=0) > (run.step or 0):
+        if checkpoints_only and max(saved, default=0) > (run.step or 0):
             patience = None  # the user named an earlier checkpoint, of a run that went on
         told = (p.log.progress.remaining_seconds for p in newest_first(leading_parts(current)))
         remaining = next((seconds for seconds in told if seconds is not None), None)
@@ -47,7 +47,7 @@ class Liveness:
             rate,
             None if remaining is None else updated + remaining,
             self._stall_after or patience,
-            saves_only,
+            checkpoints_only,
             freshest.provenance.label,
         )
         endings = [part.log.ending for part in current if is_last_word(part, current)]
@@ -64,7 +64,7 @@ class Liveness:
             doubt_until=self._first_seen + doubt if self._context.live and not witnessed else 0.0,
         )
 
-    def _rhythm(self, run: Run, logs: list[Log]) -> Rhythm:
+    def _rhythm(self, run: ObservedRun, logs: list[Log]) -> Rhythm:
         arrived = max((log.provenance.arrived or 0.0 for log in logs), default=0.0)
         if self._arrivals and (run.step or 0) < self._arrivals[-1][0]:
             self._arrivals.clear()
@@ -75,7 +75,7 @@ class Liveness:
         if found.steps_per_second is None:
             found = rhythm_of(clock_of(self._arrivals), NO_STEP)
         if found.steps_per_second is None:
-            found = rhythm_of(clock_of_saves(run.checkpoints), launch)
+            found = rhythm_of(clock_of_checkpoints(run.checkpoints), launch)
         return found
 
 
@@ -84,7 +84,7 @@ def _updated(log: Log, now: float) -> float:
     return log.provenance.arrived or min(written, now)
 
 
-def _evaluation_seconds(run: Run) -> float:
+def _evaluation_seconds(run: ObservedRun) -> float:
     names = (
         name for name in run.series if metrics.is_evaluation(name) and metrics.is_runtime(name)
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trainwatch._model.column import Column
 from trainwatch._model.curves import CLOCK
 from trainwatch._model.series import END_OF_STEPS, NO_STEP, Series
-from trainwatch._runs.launches import Part
+from trainwatch._runs.launches import LogSlice
 
 
 class _Stretch(NamedTuple):
@@ -25,7 +25,7 @@ class Merger:
     def __init__(self) -> None:
         self._held: dict[str, tuple[list[tuple[object, int, int]], Column]] = {}
 
-    def series(self, parts: Sequence[Part]) -> dict[str, Series]:
+    def series(self, parts: Sequence[LogSlice]) -> dict[str, Series]:
         placed = [part for part in parts if part.log.series and not part.log.positional]
         parts = placed or [part for part in parts if part.log.series][:1]
         names = dict.fromkeys(name for part in parts for name in part.log.series)
@@ -33,7 +33,7 @@ class Merger:
         merged = ((name, self._merge(name, parts)) for name in names)
         return {name: series for name, series in merged if series}
 
-    def clock(self, parts: Sequence[Part]) -> Series | None:
+    def clock(self, parts: Sequence[LogSlice]) -> Series | None:
         """Times of day can be joined across logs. Each elapsed clock has its own zero."""
         timed = [part for part in parts if part.log.curves.clock and part.cut != NO_STEP]
         walls = [part for part in timed if part.log.launch.last_wall_time is not None]
@@ -42,7 +42,7 @@ class Merger:
         timed.sort(key=lambda part: (not part.current, -_last_timed_step(part)))
         return self._merge(CLOCK, timed[:1])
 
-    def _merge(self, name: str, parts: Sequence[Part]) -> Series | None:
+    def _merge(self, name: str, parts: Sequence[LogSlice]) -> Series | None:
         if len(parts) == 1 and parts[0].cut == END_OF_STEPS:
             self._held.pop(name, None)
             return _curve(parts[0], name) or None
@@ -67,11 +67,11 @@ class Merger:
         return column.series()
 
 
-def _curve(part: Part, name: str) -> Series | None:
+def _curve(part: LogSlice, name: str) -> Series | None:
     return part.log.curves.clock if name == CLOCK else part.log.series.get(name)
 
 
-def _last_timed_step(part: Part) -> int:
+def _last_timed_step(part: LogSlice) -> int:
     clock = part.log.curves.clock
     return clock.last.step if clock else NO_STEP
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 from operator import attrgetter
 
 from trainwatch._discovery.path_rules import is_within
-from trainwatch._model.run import Run
+from trainwatch._model.run import ObservedRun
 from trainwatch._text.formatting import natural_order
 
 _SAYS_LITTLE = re.compile(r"version_\d+|v\d+-\d{8}-\d{6}|\d{8}_\d{6}")
@@ -22,11 +22,11 @@ class Namer:
     def __init__(self, roots: Sequence[str]) -> None:
         # Only those that the user gave: a job's own folder is named by itself.
         self._roots = tuple(roots)
-        self._named: dict[Run, Run] = {}
+        self._named: dict[ObservedRun, ObservedRun] = {}
         self._grounds: object = []
         self._order: list[tuple[int, str]] = []
 
-    def named(self, runs: Sequence[Run]) -> list[Run]:
+    def named(self, runs: Sequence[ObservedRun]) -> list[ObservedRun]:
         """In order. Each comes with its writer's name for it, if it shares its file."""
         if (grounds := list(map(_GROUNDS_FOR_A_NAME, runs))) != self._grounds:
             self._grounds, self._order = grounds, self._in_order(runs)
@@ -37,7 +37,7 @@ class Namer:
         self._named = named
         return list(named.values())
 
-    def _in_order(self, runs: Sequence[Run]) -> list[tuple[int, str]]:
+    def _in_order(self, runs: Sequence[ObservedRun]) -> list[tuple[int, str]]:
         """Each run's index, and its name."""
         titles = _titles(runs)
         by_path = iter(_names([run for run in runs if run not in titles], self._roots))
@@ -49,7 +49,7 @@ class Namer:
         return [(index, names[index]) for index in order]
 
 
-def _titles(runs: Sequence[Run]) -> dict[Run, str]:
+def _titles(runs: Sequence[ObservedRun]) -> dict[ObservedRun, str]:
     """Those that are shared get their project or id. Copies of one run go by their paths."""
     tracked = {run: run.tracking for run in runs if run.title and run.tracking}
     counts = Counter(run.title for run in tracked)
@@ -63,7 +63,7 @@ def _titles(runs: Sequence[Run]) -> dict[Run, str]:
     return {run: title for run, title in titles.items() if counts[title] == 1}
 
 
-def _names(runs: Sequence[Run], roots: tuple[str, ...]) -> list[str]:
+def _names(runs: Sequence[ObservedRun], roots: tuple[str, ...]) -> list[str]:
     """Each run's path beneath its root, lengthened until no two are alike."""
     paths = [f"{run.path}{os.sep}{run.name}" if run.name else str(run.path) for run in runs]
     found = [_natural_name(path, roots) for path in paths]

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._discovery.stamps import stamp_of
 from trainwatch._formats import registry
-from trainwatch._formats.source import Claim, StoreKind, Whereabouts
+from trainwatch._formats.source import Claim, JobEnvironment, StoreKind
 from trainwatch._runs.source_table import SourceTable
 
 # As from `outputs/sweep/run` to the folder that the job was started in.
@@ -32,13 +32,13 @@ class NearbyStores:
         self._places: dict[tuple[StoreKind, str], object] = {}
         self._files: dict[tuple[StoreKind, str], set[str]] = {}
 
-    def look(self, jobs: Iterable[Whereabouts]) -> None:
+    def look(self, jobs: Iterable[JobEnvironment]) -> None:
         if len(self._real_roots) != len(self._roots):
             self._real_roots = list(map(os.path.realpath, self._roots))
             above = {folder for root in self._real_roots for folder in folders_above(root)}
             # Our own environment may well be the job's, and so may the defaults.
             environments = ({"HOME": os.path.expanduser("~")}, dict(os.environ))
-            self._add(Whereabouts(f, told) for f in sorted(above) for told in environments)
+            self._add(JobEnvironment(f, told) for f in sorted(above) for told in environments)
         self._add(jobs)
         for (kind, place), before in self._places.items():
             stamps = list(map(stamp_of, kind.folders(place)))
@@ -48,7 +48,7 @@ class NearbyStores:
                 self._places[kind, place] = stamps if is_settled else None
                 self._claim(kind, place)
 
-    def _add(self, whereabouts: Iterable[Whereabouts]) -> None:
+    def _add(self, whereabouts: Iterable[JobEnvironment]) -> None:
         for where in whereabouts:
             for kind in registry.STORE_KINDS:
                 for place in kind.places(where):

@@ -18,7 +18,7 @@ _RUNNING_PER_POLL, _RESTING_PER_POLL, _QUIET_PATHS_PER_POLL = 200, 100, 150
 _FEW_FOLDERS = 100
 
 
-class _Rota:
+class RoundRobin:
     def __init__(self, most: int) -> None:
         self._most, self._waiting = most, deque[str]()
 
@@ -29,27 +29,33 @@ class _Rota:
         return {self._waiting.popleft() for _ in range(min(len(self._waiting), self._most))}
 
 
-class Patrol:
+class PollScheduler:
     def __init__(
         self, roots: Sequence[str], tree: Tree, sources: SourceTable, folders: FolderTable
     ) -> None:
         self._roots, self._tree, self._sources, self._folders = roots, tree, sources, folders
-        self._running, self._resting = _Rota(_RUNNING_PER_POLL), _Rota(_RESTING_PER_POLL)
-        self._quiet = _Rota(_QUIET_PATHS_PER_POLL)
+        self._running, self._resting = RoundRobin(_RUNNING_PER_POLL), RoundRobin(_RESTING_PER_POLL)
+        self._quiet = RoundRobin(_QUIET_PATHS_PER_POLL)
 
-    def look_at_sources(self) -> None:
+    def poll_sources(self) -> None:
         """The least that finds new points."""
-        self._sources.look_for_changes(self._sources_in(self._next_folders()), ())
+        self._sources.poll(self._sources_in(self._next_folders()), ())
 
     def look(self) -> list[RunFolder]:
         """Returns the folders that were looked at. Of the others, nothing new can be said."""
         sources, visited = self._sources, self._next_folders()
         turn = self._quiet.next_of(chain(self._tree.folders, sources.by_key))
         keys = self._sources_in(visited)
-        sources.look_for_changes(keys, turn)
+        sources.poll(keys, turn)
         followed = (sources.by_key[key] for key in keys)
         watched = (path for source in followed if source.logs for path in source.watch_paths)
-        for path in {*self._roots, *visited, *_unfinished_saves(visited.values()), *watched, *turn}:
+        for path in {
+            *self._roots,
+            *visited,
+            *_unfinished_checkpoints(visited.values()),
+            *watched,
+            *turn,
+        }:
             self._tree.check(path)
         every = self._folders.by_path
         for path in every if len(every) < _FEW_FOLDERS else filter(every.__contains__, turn):
@@ -63,7 +69,7 @@ class Patrol:
         folders = [root if os.path.isdir(root) else os.path.dirname(root) for root in self._roots]
         folders += [path for source in sources[:most] for path in source.watch_paths]
         if len(found := dict.fromkeys(folders)) < most:
-            found |= dict.fromkeys(_unfinished_saves(self._folders.by_path.values()))
+            found |= dict.fromkeys(_unfinished_checkpoints(self._folders.by_path.values()))
         return list(found)[:most]
 
     def _next_folders(self) -> dict[str, RunFolder]:
@@ -80,6 +86,6 @@ class Patrol:
         return [key for key in keys if key not in filed_in or not paths.isdisjoint(filed_in[key])]
 
 
-def _unfinished_saves(folders: Iterable[RunFolder]) -> list[str]:
+def _unfinished_checkpoints(folders: Iterable[RunFolder]) -> list[str]:
     saves = (saved for folder in folders for run in folder.runs for saved in run.checkpoints)
     return [saved.path for saved in saves if saved.is_torn]

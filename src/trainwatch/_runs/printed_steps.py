@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from trainwatch._model.curves import Curves
 from trainwatch._model.log import Log, Pace, Progress
-from trainwatch._runs.ownership.agreement import agreement, mostly, retells
+from trainwatch._runs.ownership.agreement import agreement, mostly, prints_same_values
 
 _FAR_APART = 2
 
@@ -49,7 +49,7 @@ def _counts_otherwise(console: Log, other: Log) -> bool:
     process = console.launch.process
     if console.traits.framework or other.traits.is_console or not (console.series and other.series):
         return False
-    is_retold = retells(console, other)
+    is_retold = prints_same_values(console, other)
     if not (is_retold or (process and other.written >= process.started)):
         return False  # It may be of an earlier launch.
     if verdicts := agreement(console, other):

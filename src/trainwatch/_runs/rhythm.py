@@ -24,10 +24,10 @@ class Rhythm(NamedTuple):
     typical_gap: float | None = None
     longest_gap: float | None = None
 
-    def patience(self, saves_only: bool) -> float | None:
+    def patience(self, checkpoints_only: bool) -> float | None:
         if self.typical_gap is None or self.longest_gap is None:
             return None
-        usual = (3 if saves_only else 10) * self.typical_gap
+        usual = (3 if checkpoints_only else 10) * self.typical_gap
         return max(usual, 3 * self.longest_gap, LEAST_PATIENCE)
 
 
@@ -47,7 +47,7 @@ def rhythm_of(clock: Series | None, launch_step: int) -> Rhythm:
     return Rhythm(float(rate), float(typical), float(gaps.max()))
 
 
-def clock_of_saves(checkpoints: Sequence[Checkpoint]) -> Series | None:
+def clock_of_checkpoints(checkpoints: Sequence[Checkpoint]) -> Series | None:
     saves = {c.step: c.modified for c in checkpoints if c.modified and not (c.is_torn or c.stale)}
     return clock_of(sorted(saves.items()), _COPIED_WITHIN)
 

@@ -8,14 +8,21 @@ from pathlib import Path
 
 from trainwatch._formats import registry
 from trainwatch._model.curves import Numbering
+from trainwatch._model.launch_span import Crash
 from trainwatch._model.log import Log
 from trainwatch._model.metrics import is_score
 from trainwatch._model.problem import Problem, ProblemKind
-from trainwatch._model.run import RecordedBest, Run, SourceNote
+from trainwatch._model.run import ObservedRun, RecordedBest, SourceNote
 from trainwatch._model.series import NO_STEP
 from trainwatch._runs import samples
 from trainwatch._runs.launch_history import launches_of
-from trainwatch._runs.launches import Part, is_last_word, leading_parts, newest_first, weigh
+from trainwatch._runs.launches import (
+    LogSlice,
+    cut_superseded_logs,
+    is_last_word,
+    leading_parts,
+    newest_first,
+)
 from trainwatch._runs.merging import Merger
 from trainwatch._runs.printed_steps import on_one_axis, with_steps
 
@@ -31,12 +38,12 @@ class RunBuilder:
 
     def build(
         self, logs: Sequence[Log], path: str, settings: Mapping[str, object]
-    ) -> tuple[Run, list[Part]]:
+    ) -> tuple[ObservedRun, list[LogSlice]]:
         """The run as its logs have it, and how much each of them counts."""
         jobs = [log.job for log in sorted(logs, key=lambda log: log.written) if log.job]
         settings = {**jobs[-1].settings, **settings} if jobs else settings
         placed = on_one_axis(with_steps(logs, registry.PLAN_OF(settings).log_interval))
-        parts = weigh(placed)
+        parts = cut_superseded_logs(placed)
         current = [part for part in parts if part.current]
         leading = leading_parts(current)
         series, config = self._merger.series(parts), _config(parts, settings)
@@ -46,8 +53,8 @@ class RunBuilder:
         step = max(steps, default=max((s.last.step for s in series.values()), default=None))
         key, *aliases = sorted(log.key for log in logs)
         # Until the runs are named together, a run's name is what its writer calls it.
-        name = jobs[-1].name if logs[0].provenance.lodger else logs[0].run_id or ""
-        run = Run(key, name, Path(path), series, step=step, aliases=tuple(aliases))
+        name = jobs[-1].name if logs[0].provenance.owner_pid else logs[0].run_id or ""
+        run = ObservedRun(key, name, Path(path), series, step=step, aliases=tuple(aliases))
         stepless = [part for part in current if part.log.step is None]
         totals = (part.log.progress.max_steps for part in newest_first(leading) + stepless)
         total = next(filter(None, totals), None)
@@ -76,7 +83,7 @@ class RunBuilder:
         return run, parts
 
 
-def _unmerged_log(run: Run, logs: Sequence[Log]) -> str | None:
+def _unmerged_log(run: ObservedRun, logs: Sequence[Log]) -> str | None:
     for log in logs:
         left_out = (name for name in log.series if name not in run.series)
         if any(is_score(n) and len(log.series[n]) > 1 and not run.find(n) for n in left_out):
@@ -103,20 +110,20 @@ def _note(log: Log) -> SourceNote:
     return SourceNote(log.provenance.path, log.provenance.format, log.provenance.label, log.traits)
 
 
-def _config(parts: list[Part], settings: Mapping[str, object]) -> dict[str, object]:
+def _config(parts: list[LogSlice], settings: Mapping[str, object]) -> dict[str, object]:
     """A save repeats a few arguments; files and streams have them as they were given."""
     config: dict[str, object] = {}
     for part in parts:
-        if part.log.traits.only_at_saves:
+        if part.log.traits.only_at_checkpoints:
             config |= part.log.config
     config |= settings
     for part in sorted(parts, key=lambda part: (part.current, part.log.written)):
-        if not part.log.traits.only_at_saves and (part.current or not config):
+        if not part.log.traits.only_at_checkpoints and (part.current or not config):
             config |= part.log.config
     return config
 
 
-def _inexact_steps(parts: list[Part]) -> tuple[Problem, ...]:
+def _inexact_steps(parts: list[LogSlice]) -> tuple[Problem, ...]:
     """Only where no other log has the run's curves."""
     logs = [part.log for part in parts if part.log.series]
     if len(logs) == 1 and logs[0].traits.is_console and logs[0].curves.numbering in _INEXACT:
@@ -125,7 +132,7 @@ def _inexact_steps(parts: list[Part]) -> tuple[Problem, ...]:
     return ()
 
 
-def _without_metrics(current: list[Part]) -> tuple[Problem, ...]:
+def _without_metrics(current: list[LogSlice]) -> tuple[Problem, ...]:
     """A crash is explanation enough."""
     consoles = [part.log for part in current if part.log.traits.is_console]
     if not consoles or _crash(current):
@@ -141,12 +148,12 @@ def _without_metrics(current: list[Part]) -> tuple[Problem, ...]:
     return (Problem(log.provenance.path, cause, ProblemKind.NO_METRICS),)
 
 
-def _crash(current: list[Part]) -> str | None:
+def _crash(current: list[LogSlice]) -> Crash | None:
     crashed = (part for part in current if part.log.ending.crash and is_last_word(part, current))
     return next((part.log.ending.crash for part in crashed), None)
 
 
-def _summary(parts: list[Part]) -> dict[str, float]:
+def _summary(parts: list[LogSlice]) -> dict[str, float]:
     summary: dict[str, float] = {}
     for part in reversed(parts):
         if part.current:
@@ -156,7 +163,7 @@ def _summary(parts: list[Part]) -> dict[str, float]:
     return summary
 
 
-def _epoch(run: Run, leading: list[Part]) -> float | None:
+def _epoch(run: ObservedRun, leading: list[LogSlice]) -> float | None:
     for part in leading:
         if part.log.progress.epoch is not None and part.log.step == run.step:
             return part.log.progress.epoch
@@ -164,7 +171,7 @@ def _epoch(run: Run, leading: list[Part]) -> float | None:
     return epochs.last.value if epochs else None
 
 
-def _total_in_epochs(run: Run, config: dict[str, object]) -> int | None:
+def _total_in_epochs(run: ObservedRun, config: dict[str, object]) -> int | None:
     """The last step, where a run counts in epochs and its settings say how many."""
     epochs, planned = run.get("epoch"), config.get("epochs")
     if epochs and epochs.last.step == epochs.last.value and type(planned) is int:
@@ -173,7 +180,7 @@ def _total_in_epochs(run: Run, config: dict[str, object]) -> int | None:
     return None
 
 
-def _resumes(run: Run, parts: list[Part]) -> tuple[int, ...]:
+def _resumes(run: ObservedRun, parts: list[LogSlice]) -> tuple[int, ...]:
     loss = run.get(run.roles.loss)
     if loss is None:
         return ()
@@ -184,7 +191,7 @@ def _resumes(run: Run, parts: list[Part]) -> tuple[int, ...]:
     return tuple(loss.point(index).step for index in sorted(first_points))
 
 
-def _recorded_best(parts: list[Part]) -> RecordedBest | None:
+def _recorded_best(parts: list[LogSlice]) -> RecordedBest | None:
     for part in parts:
         best = part.log.recorded_best
         if best and part.cut > (best.as_of if best.step is None else best.step):

@@ -10,7 +10,7 @@ from trainwatch._formats.io.failures import problem_of
 from trainwatch._formats.source import ReadContext
 from trainwatch._model.log import Log
 from trainwatch._model.problem import Problem
-from trainwatch._model.run import Run
+from trainwatch._model.run import ObservedRun
 from trainwatch._runs.followed_run import FollowedRun, SeenProcesses
 from trainwatch._runs.ownership.in_folder import split_into_runs
 
@@ -33,7 +33,7 @@ class RunFolder:
         return self._filed.keys()
 
     @property
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[ObservedRun]:
         return [followed.run for followed in self._followed]
 
     @property
@@ -105,7 +105,9 @@ class RunFolder:
         first = group[0]
         owns_folder = count == 1 or any(log.traits.marks_output_folder for log in group)
         owns_folder = (
-            owns_folder or not os.path.isabs(first.provenance.path) or bool(first.provenance.lodger)
+            owns_folder
+            or not os.path.isabs(first.provenance.path)
+            or bool(first.provenance.owner_pid)
         )
         if first.tracking and first.key == self.path:
             return first.provenance.path  # One of a database's runs.

@@ -11,9 +11,9 @@ from trainwatch._discovery.stamps import Stamp, stamp_of
 from trainwatch._formats.io.folders import entries_of
 from trainwatch._formats.samples import files
 from trainwatch._formats.samples.files import SampleFile
-from trainwatch._model.run import Run
-from trainwatch._model.samples import Place, SampleKind, SampleTrack, in_order, track_of
-from trainwatch._runs.launches import TOGETHER_SECONDS, Part
+from trainwatch._model.run import ObservedRun
+from trainwatch._model.samples import SampleKind, SampleRef, SampleTrack, in_order, track_of
+from trainwatch._runs.launches import TOGETHER_SECONDS, LogSlice
 from trainwatch._text.formatting import natural_order
 
 _DEEPEST, _MOST_FOLDERS = 2, 2000
@@ -21,7 +21,7 @@ _DEEPEST, _MOST_FOLDERS = 2, 2000
 _WATCHED_FOLDERS = 20
 
 
-def of_logs(parts: Sequence[Part]) -> tuple[SampleTrack, ...]:
+def of_logs(parts: Sequence[LogSlice]) -> tuple[SampleTrack, ...]:
     """Each step's come from the first log that has any."""
     offers = defaultdict[tuple[str, SampleKind], list[tuple[SampleTrack, int]]](list)
     for part in parts:
@@ -34,7 +34,7 @@ def _merged(offers: list[tuple[SampleTrack, int]]) -> SampleTrack | None:
     first, cut = offers[0]
     if len(offers) == 1 and first.last_step < cut:
         return first
-    places: list[Place] = []
+    places: list[SampleRef] = []
     for track, cut in offers:
         taken = {place.step for place in places}
         places += [place for place in track.before(cut) if place.step not in taken]
@@ -69,17 +69,19 @@ class SampleFolders:
         newest = sorted(self._stamps, key=lambda p: -s.modified if (s := self._stamps[p]) else 0)
         self._watched = [*(os.path.join(*place) for place in asked), *newest[:_WATCHED_FOLDERS]]
 
-    def tracks(self, run: Run, written: float) -> tuple[SampleTrack, ...]:
+    def tracks(self, run: ObservedRun, written: float) -> tuple[SampleTrack, ...]:
         """With those of its logs, which win where a name is in both."""
         if not self._files:
             return run.samples
         steps = [_step_of(top, file, run, written) for top, file in self._files]
         if self._tracks is None or self._tracks[0] != steps:
-            places = defaultdict[tuple[str, SampleKind], list[Place]](list)
+            places = defaultdict[tuple[str, SampleKind], list[SampleRef]](list)
             fetchers = {top: partial(files.fetch, top) for top in {top for top, _ in self._files}}
             for (top, file), step in zip(self._files, steps, strict=True):
                 if step is not None:
-                    places[file.track, file.kind].append(Place(step, fetchers[top], 0, file.path))
+                    places[file.track, file.kind].append(
+                        SampleRef(step, fetchers[top], 0, file.path)
+                    )
             self._tracks = steps, [track_of(*key, found) for key, found in places.items()]
         return in_order({(t.name, t.kind): t for t in (*self._tracks[1], *run.samples)}.values())
 
@@ -98,7 +100,7 @@ class SampleFolders:
                 yield from self._walk(top, path, depth + 1)
 
 
-def _step_of(top: str, file: SampleFile, run: Run, written: float) -> int | None:
+def _step_of(top: str, file: SampleFile, run: ObservedRun, written: float) -> int | None:
     """None for what an earlier job left, beyond where this one has come to."""
     step, epochs = file.number, run.get("epoch")
     if file.counts_epochs and epochs:

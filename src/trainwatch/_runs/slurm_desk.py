@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from trainwatch._model.problem import Problem, ProblemKind
-from trainwatch._model.run import Allocation, Run
+from trainwatch._model.run import Allocation, ObservedRun
 from trainwatch._runs import allocations
-from trainwatch._runs.ownership.by_process import Tie
-from trainwatch._runs.ownership.homes import Home, HomeFinder, Tenure
+from trainwatch._runs.ownership.by_process import ConsoleBinding
+from trainwatch._runs.ownership.homes import FolderRelation, Home, HomeFinder
 from trainwatch._system.batch_scripts import BatchScript, script_of
 from trainwatch._system.processes import slurm_job_of
 from trainwatch._system.slurm import QueueWatch, SlurmJob
@@ -25,7 +25,7 @@ class _KnownJob(NamedTuple):
     logs: tuple[str, ...]
 
 
-class SlurmDesk:
+class SlurmJobs:
     def __init__(self, homes: HomeFinder, clock: Callable[[], float]) -> None:
         self.watch = QueueWatch(clock)
         self._homes, self._clock = homes, clock
@@ -36,8 +36,8 @@ class SlurmDesk:
         self._dependent: list[SlurmJob] = []
         # Each run's job, by their key and id.
         self._ties: dict[str, str] = {}
-        self._shown: dict[Run, tuple[str, Run]] = {}
-        self._placeholders: dict[str, Run] = {}
+        self._shown: dict[ObservedRun, tuple[str, ObservedRun]] = {}
+        self._placeholders: dict[str, ObservedRun] = {}
 
     @property
     def is_awaited(self) -> bool:
@@ -72,10 +72,10 @@ class SlurmDesk:
             if job.runs and folder not in (os.path.realpath(os.path.expanduser("~")), os.sep)
         }
 
-    def place_jobs(self, shows_all: bool) -> tuple[dict[str, Tie], set[str]]:
+    def place_jobs(self, shows_all: bool) -> tuple[dict[str, ConsoleBinding], set[str]]:
         """Returns the logs that the tree walk would miss or misplace: with a tie, and with none."""
         self._homes.refresh()
-        ties, loose, respelled = dict[str, Tie](), set[str](), self._homes.respelled
+        ties, loose, respelled = dict[str, ConsoleBinding](), set[str](), self._homes.respelled
         self._dependent = [known.job for known in self._known.values() if known.job.dependency]
         self._by_place, tied = defaultdict(list), set(self._ties.values())
         for job, script, logs in self._known.values():
@@ -85,14 +85,16 @@ class SlurmDesk:
             is_read = job.runs or job.id in tied or not (job.waits or shows_all)
             for log in logs if is_read else ():
                 if len(folders) == len(script.output_folders) == 1:
-                    ties[respelled(log) or log] = Tie(Home(folders[0], Tenure.OWNER))
+                    ties[respelled(log) or log] = ConsoleBinding(
+                        Home(folders[0], FolderRelation.OUTPUT_DIR)
+                    )
                 elif shows_all:
                     loose.add(respelled(log) or log)
                 elif not respelled(log) and self._homes.is_above(os.path.realpath(job.folder)):
-                    ties[log] = Tie(Home(job.folder, Tenure.STRANGER))
+                    ties[log] = ConsoleBinding(Home(job.folder, FolderRelation.ANCESTOR))
         return ties, loose
 
-    def applied(self, runs: list[Run], shows_all: bool) -> list[Run]:
+    def applied(self, runs: list[ObservedRun], shows_all: bool) -> list[ObservedRun]:
         """Each with its job; and if it `shows_all`, with a run for each job that has none."""
         if not self._known:
             return runs
@@ -105,7 +107,7 @@ class SlurmDesk:
                 self._shown[run] = held[run] if is_same else (job_id, self._with_job(run, job_id))
         return [self._shown[run][1] if run in self._shown else run for run in runs]
 
-    def _without_runs(self) -> list[Run]:
+    def _without_runs(self) -> list[ObservedRun]:
         held, tied, self._placeholders = self._placeholders, set(self._ties.values()), {}
         for job, script, _ in self._known.values():
             if job.id not in tied and (job.is_active or job.id in held):
@@ -114,7 +116,7 @@ class SlurmDesk:
                 self._placeholders[job.id], self._ties[run.key] = run, job.id
         return list(self._placeholders.values())
 
-    def _tied(self, runs: Sequence[Run]) -> dict[str, str]:
+    def _tied(self, runs: Sequence[ObservedRun]) -> dict[str, str]:
         """Of several jobs that fit a run, one that runs counts before one that waits."""
         started = {k.job.number: k.job for k in self._known.values() if not k.job.waits}
         ours = started.get(os.environ.get("SLURM_JOB_ID", ""))
@@ -130,7 +132,7 @@ class SlurmDesk:
                 ties[run.key] = max(fitting, key=lambda j: (j.runs, j.waits, j.ended or 0)).id
         return ties
 
-    def _naming(self, run: Run) -> Iterator[SlurmJob]:
+    def _naming(self, run: ObservedRun) -> Iterator[SlurmJob]:
         """By one of its logs, or by its folder. A job that only reads a finished run is not its."""
         for source in run.sources:
             yield from self._by_place.get(source.path, ())
@@ -139,13 +141,13 @@ class SlurmDesk:
             if has_written or (job.is_active and run.status != "finished"):
                 yield job
 
-    def _seen_with(self, run: Run, started: Mapping[str, SlurmJob]) -> Iterator[SlurmJob]:
+    def _seen_with(self, run: ObservedRun, started: Mapping[str, SlurmJob]) -> Iterator[SlurmJob]:
         if run.pids and (job := started.get(slurm_job_of(min(run.pids)))):
             yield job
         if known := self._known.get(run.entry_in(self._ties) or ""):
             yield known.job
 
-    def _with_job(self, run: Run, job_id: str) -> Run:
+    def _with_job(self, run: ObservedRun, job_id: str) -> ObservedRun:
         job, script, _ = self._known[job_id]
         left = job.seconds_left if job.state == "running" else None
         allocation = Allocation(

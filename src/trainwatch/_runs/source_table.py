@@ -12,7 +12,7 @@ from itertools import chain, islice
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._formats import registry
 from trainwatch._formats.source import Claim, ReadContext, Source, SourceKind
-from trainwatch._runs.tracked_source import TrackedSource
+from trainwatch._runs.tracked_source import FollowedSource
 from trainwatch._runs.turns import PausableRead, give_way
 
 # With fewer logs than this, each is looked at thoroughly at every poll.
@@ -28,7 +28,7 @@ class SourceTable:
             give_way(path, fraction)
 
         self._roots, self._context = roots, context._replace(progress=progress)
-        self.by_key: dict[str, TrackedSource] = {}
+        self.by_key: dict[str, FollowedSource] = {}
         self.due: OrderedDict[str, None] = OrderedDict()
         self.paused: dict[str, PausableRead] = {}
         # The keys of those that the user is looking at.
@@ -45,15 +45,15 @@ class SourceTable:
         return any(map(self._is_ready, self.due))
 
     @property
-    def with_logs(self) -> list[TrackedSource]:
+    def with_logs(self) -> list[FollowedSource]:
         return [source for source in self.by_key.values() if source.logs]
 
-    def of_file(self, path: str) -> TrackedSource | None:
+    def of_file(self, path: str) -> FollowedSource | None:
         return self.by_key.get(_kind_and_key(path)[1])
 
     def add(self, key: str, create: Callable[[], Source], folder: str) -> None:
         """`folder` is where it is told of, should it fail before it says."""
-        self.by_key[key], self.due[key] = TrackedSource(key, create, folder, self._context), None
+        self.by_key[key], self.due[key] = FollowedSource(key, create, folder, self._context), None
 
     def set_claim(self, path: str, claim: Claim, holds: bool) -> None:
         """A file is read for as long as there is any claim on it."""
@@ -79,7 +79,7 @@ class SourceTable:
             if source.logs and source.changed(thorough=True):
                 self._hurry(source.key)
 
-    def look_for_changes(self, keys: Iterable[str], turn: Collection[str]) -> None:
+    def poll(self, keys: Iterable[str], turn: Collection[str]) -> None:
         """At these sources, and thoroughly at those whose `turn` it is."""
         with_logs = (source for source in self.by_key.values() if source.logs)
         few = next(islice(with_logs, _FEW_LOGS, None), None) is None
@@ -90,7 +90,7 @@ class SourceTable:
             ):
                 self._hurry(key)
 
-    def read_next(self, seconds: float) -> TrackedSource | None:
+    def read_next(self, seconds: float) -> FollowedSource | None:
         """For about this long. The due and the paused get half of the time each.
 
         Returns the source, unless it has only come a little further.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from trainwatch._model.run import Status, Timing
+from trainwatch._model.run import Status, StatusReason, Timing
 
 DAY = 86400.0
 # After its last step a trainer still evaluates and saves, and then says that it has finished.
@@ -30,22 +30,36 @@ class StatusEvidence(NamedTuple):
     doubt_until: float = 0.0
 
 
-def status_of(evidence: StatusEvidence, now: float, process_alive: bool | None) -> Status:
+def status_of(
+    evidence: StatusEvidence, now: float, process_alive: bool | None
+) -> tuple[Status, StatusReason]:
+    """Returns a run's status and its reason. `process_alive` is None if no process is known."""
     silence, patience = now - evidence.timing.updated, evidence.timing.patience
     if evidence.crashed:
-        return "failed"
+        return "failed", StatusReason.CRASH
     if evidence.finished:
-        return "stopped" if evidence.cut_short else "finished"
+        if evidence.cut_short:
+            return "stopped", StatusReason.END_MARK_TOO_EARLY
+        return "finished", StatusReason.END_MARK
     if evidence.at_last_step:
         waited = process_alive is None and silence > _CLOSING_SECONDS
         if not evidence.waits_at_last_step or process_alive is False or waited:
-            return "finished"
+            return "finished", StatusReason.LAST_STEP
     if evidence.interrupted:
-        return "stopped"
-    is_gone = process_alive is False or (silence > max(DAY, patience or 0) and not process_alive)
+        return "stopped", StatusReason.INTERRUPT
+    is_abandoned = silence > max(DAY, patience or 0) and not process_alive
     is_late = silence > (patience or DAY) and now >= evidence.doubt_until
-    if is_gone or (is_late and evidence.seems_complete and not process_alive):
-        return "finished" if evidence.seems_complete else "stopped"
-    if is_late:
-        return "stalled" if process_alive or evidence.would_show_end else "silent"
-    return "running"
+    is_over = process_alive is False or is_abandoned or (is_late and not process_alive)
+    if is_over and evidence.seems_complete:
+        return "finished", StatusReason.PLAN_COMPLETE
+    if process_alive is False:
+        return "stopped", StatusReason.PROCESS_GONE
+    if is_abandoned:
+        return "stopped", StatusReason.LONG_SILENCE
+    if not is_late:
+        return "running", StatusReason.RECENT_DATA
+    if process_alive:
+        return "stalled", StatusReason.SILENT_PROCESS
+    if evidence.would_show_end:
+        return "stalled", StatusReason.MISSING_END_MARK
+    return "silent", StatusReason.SILENCE

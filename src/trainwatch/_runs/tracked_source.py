@@ -17,7 +17,7 @@ from trainwatch._model.problem import Problem
 from trainwatch._runs.turns import PausableRead
 
 
-class TrackedSource:
+class FollowedSource:
     def __init__(
         self, key: str, create: Callable[[], Source], folder: str, context: ReadContext
     ) -> None:

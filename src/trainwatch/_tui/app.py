@@ -29,7 +29,7 @@ from trainwatch._tui.sharp_images import SharpImages
 from trainwatch._tui.views import view_called
 from trainwatch._tui.views.base import View
 from trainwatch._tui.views.waiting import waiting
-from trainwatch._tui.visit import Visit
+from trainwatch._tui.visit import SavedSession
 
 _THEMES = {"dark": palette.DARK, "light": palette.LIGHT}
 _SAVE_SECONDS, _TICK_SECONDS = 2.0, 1.0
@@ -57,7 +57,7 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         notifier: Notifier,
         session: Session,
         ascii_only: bool,
-        visit: Visit | None = None,
+        visit: SavedSession | None = None,
     ) -> None:
         self._ascii = [AsciiFilter()] if ascii_only else []
         super().__init__()

@@ -32,5 +32,9 @@ class Dismissals:
     def _quieted(self, run: Run) -> Run:
         ids = run.entry_in(self.by_run) or set()
         alerts = tuple(alert._replace(dismissed=alert_id(alert) in ids) for alert in run.alerts)
-        aside = (alert for alert in alerts if alert.dismissed and alert.active and alert.loud)
+        aside = (
+            alert
+            for alert in alerts
+            if alert.dismissed and alert.active and alert.is_warning_or_worse
+        )
         return dataclasses.replace(run, alerts=alerts, muted_alerts=(*run.muted_alerts, *aside))

@@ -18,7 +18,7 @@ from trainwatch._reports.notify import Notifier
 from trainwatch._tui import terminal
 from trainwatch._tui.app import TrainwatchApp
 from trainwatch._tui.session import Session
-from trainwatch._tui.visit import Visit
+from trainwatch._tui.visit import SavedSession
 
 INTERNAL_ERROR = 70
 _GRACE_SECONDS = 2.0
@@ -34,9 +34,9 @@ def show(
     # Textual draws on stderr, which may have been redirected while stdout was not.
     stderr = os.dup(2)
     os.dup2(1, 2)
-    far = tuple(f"{host}:{path}" for host, path in options.far_paths)
+    far = tuple(f"{host}:{path}" for host, path in options.remote_paths)
     session = Session(options.paths + far, time.time, simulated, options.group_by)
-    visit = None if simulated else Visit(VisitFile(options.paths, far), session)
+    visit = None if simulated else SavedSession(VisitFile(options.paths, far), session)
     app = TrainwatchApp(monitor, notifier, session, ascii_only, visit)
     _write(terminal.SAVE_TITLE)
     try:

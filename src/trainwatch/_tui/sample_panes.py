@@ -8,7 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainwatch._model.samples import Histogram, Passage, Picture, Place, SampleItem, SampleTrack
+from trainwatch._model.samples import (
+    Histogram,
+    Picture,
+    SampleItem,
+    SampleRef,
+    SampleTrack,
+    TextSample,
+)
 from trainwatch._model.series import Floats, Series
 from trainwatch._monitor.background import cause_of
 from trainwatch._plotting import histograms
@@ -39,7 +46,7 @@ class Pane(NamedTuple):
     text: str = ""
 
 
-def pane_of(name: str, places: Sequence[Place], size: PaneSize) -> Pane:
+def pane_of(name: str, places: Sequence[SampleRef], size: PaneSize) -> Pane:
     try:
         items = [item for place in places for item in place.load()]
         return _drawn(items, size)
@@ -56,7 +63,7 @@ def _drawn(items: Sequence[SampleItem], size: PaneSize) -> Pane:
         return Pane(
             [*histograms.shape(shapes[-1], size.width, size.height - 1), [(text, "")]], text=text
         )
-    passages = [item for item in items if isinstance(item, Passage)]
+    passages = [item for item in items if isinstance(item, TextSample)]
     lines: list[Line] = []
     for index, passage in enumerate(passages, 1):
         if len(lines) < _MOST_LINES:
@@ -73,7 +80,7 @@ def _refusal(name: str, error: Exception, width: int) -> Pane:
     return Pane(lines, is_whole=False)
 
 
-def _passage(passage: Passage, place: str, width: int) -> list[Line]:
+def _passage(passage: TextSample, place: str, width: int) -> list[Line]:
     """Numbers, such as rewards, go on its first line."""
     figures = {n: v for n, v in passage.fields if n and len(v) < _SHORT_VALUE and _is_number(v)}
     figures = figures if len(figures) < len(passage.fields) else {}
@@ -148,7 +155,7 @@ class Percentiles:
     """Of one track at a time, so that a new step costs only itself."""
 
     def __init__(self) -> None:
-        self._known: dict[Place, Floats | None] = {}
+        self._known: dict[SampleRef, Floats | None] = {}
 
     def of(self, track: SampleTrack) -> list[Series]:
         places = list({place.step: place for place in track.places[: track.length]}.values())
@@ -163,7 +170,7 @@ class Percentiles:
         return [Series(n, steps, v) for n, v in zip(histograms.PERCENTILES, columns, strict=False)]
 
 
-def _percentiles(place: Place) -> Floats | None:
+def _percentiles(place: SampleRef) -> Floats | None:
     try:
         return next(histograms.percentiles(i) for i in place.load() if isinstance(i, Histogram))
     except Exception:  # Its own step names the cause.

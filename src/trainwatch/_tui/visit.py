@@ -32,7 +32,7 @@ def _texts(fields: Mapping[str, object], name: str) -> list[str]:
     return [one for one in _of_type(fields, name, list[object]()) if isinstance(one, str)]
 
 
-class Visit:
+class SavedSession:
     def __init__(self, file: VisitFile, session: Session) -> None:
         self._file, self._session, self._last = file, session, file.read()
         self.theme = _of_type(self._last, "theme", "")
@@ -140,7 +140,7 @@ def _news(
         (run, a)
         for run, told in before.items()
         for a in run.alerts
-        if a.loud and alert_id(a) not in _texts(told, "alerts")
+        if a.is_warning_or_worse and alert_id(a) not in _texts(told, "alerts")
     ]
     for status in ("failed", "stalled", "stopped", "finished"):
         if runs := [run for run in changed if run.status == status]:

@@ -72,8 +72,8 @@ OF_CURVES = (
 )
 # These are applied after the best point has been chosen, and again when the surroundings change.
 OF_CHECKPOINTS = (
-    Listed("disk_space", lambda c: c.surroundings.free_bytes is not None),
+    Listed("disk_space", lambda c: c.external.free_bytes is not None),
     Listed("best_checkpoint_missing", lambda c: c.run.best and c.run.checkpoints),
-    Listed("behind", lambda c: c.surroundings.trailing),
+    Listed("behind", lambda c: c.external.trailing),
     Listed("time_limit", lambda c: c.run.job),
 )

@@ -9,7 +9,7 @@ from trainwatch._text.formatting import duration, number, plural
 
 
 def check(context: RuleContext) -> Iterator[Finding]:
-    run, trailing = context.run, context.surroundings.trailing
+    run, trailing = context.run, context.external.trailing
     if trailing is None:
         return
     metric, step, value, leader, leaders_value, noise = trailing

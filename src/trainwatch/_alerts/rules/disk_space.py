@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from trainwatch._alerts.rule import Finding, Rule, RuleContext, Surroundings
+from trainwatch._alerts.rule import ExternalState, Finding, Rule, RuleContext
 from trainwatch._model.checkpoint import Checkpoint
 from trainwatch._model.run import Run
 from trainwatch._text.formatting import size
@@ -32,8 +32,8 @@ class Need(NamedTuple):
     def bytes(self) -> int:
         return max(self.saves * self.each - self.begun, 0)
 
-    def exceeds(self, surroundings: Surroundings) -> bool:
-        free, claimed = surroundings.free_bytes, surroundings.claimed_bytes
+    def exceeds(self, external: ExternalState) -> bool:
+        free, claimed = external.free_bytes, external.claimed_bytes
         return free is not None and self.bytes > 0 and self.bytes + claimed > free
 
 
@@ -44,7 +44,7 @@ def need_of(run: Run) -> Need | None:
     if not saved:
         return None
     count = _saves_to_come(run, saved)
-    if limit := run.plan.most_saves:
+    if limit := run.plan.most_checkpoints:
         # The oldest is deleted only after the new one has been written.
         count = min(count, max(limit - len(saved), 0) + 1)
     begun = sum(c.bytes or 0 for c in run.checkpoints if c.is_torn and c.step > saved[-1].step)
@@ -55,17 +55,17 @@ def lasting_need(run: Run, need: Need | None) -> int:
     """What it will take from its neighbours for good. The room for a rotation is given back."""
     if need is None or run.status != "running":
         return 0
-    return max(need.bytes - (need.each if run.plan.most_saves else 0), 0)
+    return max(need.bytes - (need.each if run.plan.most_checkpoints else 0), 0)
 
 
 def check(context: RuleContext) -> Iterator[Finding]:
     run, need = context.run, need_of(context.run)
-    free, others = context.surroundings.free_bytes, context.surroundings.claimed_bytes
-    if need and need.exceeds(context.surroundings):
+    free, others = context.external.free_bytes, context.external.claimed_bytes
+    if need and need.exceeds(context.external):
         needed = f"{size(need.saves * need.each)} more ({need.saves:,} of {size(need.each)})"
         shared = f", other runs on this disk {size(others)}" if others else ""
         message = f"Checkpoints need {needed}{shared}, and {size(free)} is free."
-        verb = "lower" if run.plan.most_saves else "set"
+        verb = "lower" if run.plan.most_checkpoints else "set"
         advice = f"Free space or move old checkpoints now. Next time, {verb} save_total_limit."
         yield Finding("warning", True, run.step or 0, run.step or 0, message, advice)
 

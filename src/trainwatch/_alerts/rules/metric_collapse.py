@@ -52,7 +52,9 @@ _COLLAPSE = Sign(
 def check(context: RuleContext) -> list[Finding]:
     run, loss = context.run, context.supervised_loss
     # Fitness is a sum of others, whose names are the ones in the log.
-    names = (n for n in run.metric_names if not metrics.is_one_half(n) and "fitness" not in n)
+    names = (
+        n for n in run.metric_names if not metrics.is_precision_or_recall(n) and "fitness" not in n
+    )
     scores = (
         n
         for n in names

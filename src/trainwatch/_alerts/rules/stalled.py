@@ -13,7 +13,7 @@ _BUSY_PERCENT = 10
 
 
 def _gpus(context: RuleContext) -> str:
-    gpus = context.surroundings.gpus
+    gpus = context.external.gpus
     own = [gpu for gpu in gpus if gpu.pids & context.run.pids]
     loads = [gpu.utilisation for gpu in own or gpus if gpu.utilisation is not None]
     if not loads:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from trainwatch._formats.checkpoints.contents import SavedFile
-from trainwatch._formats.checkpoints.save import Rotation, SaveLayout, Testimony
+from trainwatch._formats.checkpoints.save import CheckpointLayout, Rotation, Testimony
 from trainwatch._formats.io.content import open_content
 from trainwatch._formats.io.failures import READ_ERRORS
 
@@ -35,7 +35,7 @@ def _ending(pattern: str) -> re.Pattern[str]:
     return re.compile(f"(?:{pattern})$")
 
 
-LIGHTNING = SaveLayout(
+LIGHTNING = CheckpointLayout(
     _ending(r"/(last|[^/]*(epoch|step)=\d[^/]*)\.ckpt"),
     "--ckpt_path {}",
     steps_ahead=1,
@@ -43,14 +43,14 @@ LIGHTNING = SaveLayout(
     is_unmistakable=True,
     rotation=Rotation.BY_SCORE,
 )
-ULTRALYTICS = SaveLayout(
+ULTRALYTICS = CheckpointLayout(
     _ending(r"/weights/(last|best|epoch\d+)\.pt"), "yolo train resume model={}", first_epoch=0
 )
-MMENGINE = SaveLayout(_ending(r"/(epoch|iter|best_\w+)_\d+\.pth"), "--resume {}")
-KERAS = SaveLayout(_ending(r"\.(keras|h5|hdf5)"), first_epoch=1)
-KOHYA_WEIGHTS = SaveLayout(_ending(r"-(step)?\d{6,8}\.safetensors"), "--network_weights {}")
-KOHYA_STATE = SaveLayout(_ending(r"-(step)?\d{6,8}-state"), "--resume {}", is_folder=True)
-VERL = SaveLayout(
+MMENGINE = CheckpointLayout(_ending(r"/(epoch|iter|best_\w+)_\d+\.pth"), "--resume {}")
+KERAS = CheckpointLayout(_ending(r"\.(keras|h5|hdf5)"), first_epoch=1)
+KOHYA_WEIGHTS = CheckpointLayout(_ending(r"-(step)?\d{6,8}\.safetensors"), "--network_weights {}")
+KOHYA_STATE = CheckpointLayout(_ending(r"-(step)?\d{6,8}-state"), "--resume {}", is_folder=True)
+VERL = CheckpointLayout(
     _ending(r"/global_step_\d+"),
     "trainer.resume_mode=resume_path trainer.resume_from_path={}",
     is_folder=True,
@@ -59,7 +59,7 @@ VERL = SaveLayout(
     last_file=_POINTER,
 )
 MEGATRON = VERL._replace(path=_ending(r"/iter_\d+"), resume_form="")
-TORCHTITAN = SaveLayout(
+TORCHTITAN = CheckpointLayout(
     _ending(r"/step[-_]\d+"),
     is_folder=True,
     rotation=Rotation.BY_AGE,

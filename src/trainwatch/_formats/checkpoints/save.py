@@ -43,7 +43,7 @@ class Testimony(NamedTuple):
 Witness = Callable[[str, Sequence[SavedFile], Collection[str]], Testimony]
 
 
-class SaveLayout(NamedTuple):
+class CheckpointLayout(NamedTuple):
     """How one trainer names and writes its saves."""
 
     # The end of a save's path.
@@ -63,12 +63,12 @@ class SaveLayout(NamedTuple):
     last_file: str = ""
 
 
-class Save(NamedTuple):
+class CheckpointEntry(NamedTuple):
     """A file or folder that is a checkpoint, or one part of one."""
 
     path: str
     name: CheckpointName
-    layout: SaveLayout
+    layout: CheckpointLayout
     is_folder: bool
     files: tuple[SavedFile, ...]
     # When it was saved. A file that was added to its folder later does not count.
@@ -85,10 +85,10 @@ class Save(NamedTuple):
         return sum(file.size for file in self.files)
 
 
-_ANY_FILE = SaveLayout(re.compile(""))
+_ANY_FILE = CheckpointLayout(re.compile(""))
 
 
-def layout_of(path: str, layouts: Sequence[SaveLayout]) -> SaveLayout | None:
+def layout_of(path: str, layouts: Sequence[CheckpointLayout]) -> CheckpointLayout | None:
     """None if a save is never called so."""
     is_file = _FILE.fullmatch(os.path.basename(path)) is not None
     fitting = (one for one in layouts if one.is_folder != is_file and one.path.search(path))
@@ -96,8 +96,8 @@ def layout_of(path: str, layouts: Sequence[SaveLayout]) -> SaveLayout | None:
 
 
 def measure(
-    path: str, stamp: Stamp | None, layout: SaveLayout, frameworks: Collection[str]
-) -> Save | None:
+    path: str, stamp: Stamp | None, layout: CheckpointLayout, frameworks: Collection[str]
+) -> CheckpointEntry | None:
     """None if it is gone, or proves to be no save, as a folder of pictures does."""
     name = parse_name(os.path.basename(path))
     if name is None or stamp is None:
@@ -105,7 +105,9 @@ def measure(
     files = contents.files_of(path)
     if files is None:
         file = SavedFile(os.path.basename(path), stamp.size, stamp.modified)
-        save = Save(path, name, layout, False, (file,), stamp.modified, Testimony(), False)
+        save = CheckpointEntry(
+            path, name, layout, False, (file,), stamp.modified, Testimony(), False
+        )
         return None if layout.is_folder else save
     testimony = layout.witness(path, files, frameworks) if layout.witness else Testimony()
     only_results = all(role_of(file.name) is Role.RESULTS for file in files)
@@ -118,7 +120,7 @@ def measure(
     if testimony.is_finished is False or not files:
         times.append(stamp.modified)
     modified = testimony.modified or max(times or [file.modified for file in files])
-    return Save(path, name, layout, True, files, modified, testimony, is_damaged)
+    return CheckpointEntry(path, name, layout, True, files, modified, testimony, is_damaged)
 
 
 def _lacks_metadata(files: Sequence[SavedFile]) -> bool:

@@ -43,7 +43,7 @@ class IdleLines:
             known.marks.add(known.mark_of(line))
 
 
-class Drawing(NamedTuple):
+class BarFrame(NamedTuple):
     """A bar, and any mere text up to the next carriage return. Its places count bytes."""
 
     done: slice
@@ -53,13 +53,13 @@ class Drawing(NamedTuple):
     is_alone: bool
 
 
-class DrawingShapes(dict[bytes, "Drawing | None"]):
+class BarFrameShapes(dict[bytes, "BarFrame | None"]):
     """By shape. None for what has to be read line by line."""
 
     def __init__(self, grammar: Grammar) -> None:
         self._grammar = grammar
 
-    def __missing__(self, shape: bytes) -> Drawing | None:
+    def __missing__(self, shape: bytes) -> BarFrame | None:
         if len(shape) > _LONGEST_SHAPE:
             return None
         if len(self) >= _MOST_SHAPES:
@@ -67,7 +67,7 @@ class DrawingShapes(dict[bytes, "Drawing | None"]):
         self[shape] = drawing = self._drawing_of(shape)
         return drawing
 
-    def _drawing_of(self, shape: bytes) -> Drawing | None:
+    def _drawing_of(self, shape: bytes) -> BarFrame | None:
         if not shape or "\ufffd" in shape.decode(errors="replace"):
             return None
         (line, first), *rest = self._grammar.lines(shape + b"\r")
@@ -85,7 +85,7 @@ class DrawingShapes(dict[bytes, "Drawing | None"]):
         done, total, elapsed, remaining = (
             slice(len(line[: at.start].encode()), len(line[: at.end].encode())) for at in fields
         )
-        return Drawing(done, total, elapsed, remaining, not after)
+        return BarFrame(done, total, elapsed, remaining, not after)
 
 
 @lru_cache(maxsize=8)

@@ -8,7 +8,8 @@ import re
 from itertools import groupby
 from typing import Any
 
-from trainwatch._formats.console import crash, overflows
+from trainwatch._formats import crashes
+from trainwatch._formats.console import overflows
 from trainwatch._formats.console.dicts.follower import DictFollower
 from trainwatch._formats.console.grammar.layout import Form, Layout
 from trainwatch._formats.console.grammar.shapes import (
@@ -20,8 +21,8 @@ from trainwatch._formats.console.grammar.shapes import (
 from trainwatch._formats.console.loop.follower import LoopFollower
 from trainwatch._formats.console.loop.lead import LoopHints
 from trainwatch._formats.console.skimming import (
-    Drawing,
-    DrawingShapes,
+    BarFrame,
+    BarFrameShapes,
     IdleLines,
     seconds_to_minute,
 )
@@ -35,7 +36,7 @@ def grammar_of(dialects: Dialects) -> Grammar:
     own = dialects.console
     labels = map(re.escape, (own.launch_line, own.steps_label, own.epochs_label))
     return grammar_for(
-        dialects.lines(), re.compile("|".join((crash.HINTS, overflows.HINTS, *labels)))
+        dialects.lines(), re.compile("|".join((crashes.HINTS, overflows.HINTS, *labels)))
     )
 
 
@@ -46,7 +47,7 @@ class Transcript:
     def __init__(self, hints: LoopHints, dialects: Dialects, is_scrollback: bool = False) -> None:
         self.hints, self._grammar = hints, grammar_of(dialects)
         self._loop, self._dicts = LoopFollower(hints), DictFollower(dialects, is_scrollback)
-        self._tail, self._idle, self._drawings = Tail(), IdleLines(), DrawingShapes(self._grammar)
+        self._tail, self._idle, self._drawings = Tail(), IdleLines(), BarFrameShapes(self._grammar)
         self._bars = 0
         self._after_bar = False
 
@@ -76,7 +77,7 @@ class Transcript:
                 self._see_lines(b"\r".join(texts[start:end]) + b"\r" * (end < len(texts)))
             start = end
 
-    def _see_drawings(self, texts: list[bytes], drawings: list[Drawing]) -> None:
+    def _see_drawings(self, texts: list[bytes], drawings: list[BarFrame]) -> None:
         add_bar, bars = self._tail.add_bar, []
         for text, (done, total, elapsed, remaining, is_alone) in zip(texts, drawings, strict=True):
             add_bar(text, is_alone)

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from trainwatch._formats.draft import ending_by
+from trainwatch._formats.crashes import crash_from_error
 from trainwatch._formats.huggingface.dialects import CLOSING
 from trainwatch._formats.huggingface.traits import IN_OUTPUT_FOLDER
 from trainwatch._formats.io import jsontext
@@ -19,6 +19,7 @@ from trainwatch._formats.tables.values import number, total_steps, whole_number
 from trainwatch._formats.tables.writer import ParseHints, TableWriter
 from trainwatch._hook.callback import FORMAT_VERSION
 from trainwatch._model.curves import CLOCK, UnreadableError
+from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Log, Process
 from trainwatch._model.traits import Precedence
 
@@ -79,8 +80,8 @@ class CallbackReader(ObjectLineReader):
         elif event == "end":
             draft.ending = draft.ending._replace(finished=True)
         elif event == "crash":
-            ending = ending_by(str(record.get("error")))
-            draft.ending = ending._replace(finished=draft.ending.finished)
+            crash = crash_from_error(str(record.get("error")))
+            draft.ending = Ending.by(crash, draft.ending.finished)
         if event in ("start", "beat", "end") and step is not None:
             draft.declare_step(step)
             if event == "beat" and draft.launch.last_wall_time:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from trainwatch._formats.checkpoints.contents import SavedFile
-from trainwatch._formats.checkpoints.save import Rotation, SaveLayout, Testimony
+from trainwatch._formats.checkpoints.save import CheckpointLayout, Rotation, Testimony
 from trainwatch._formats.huggingface.traits import NAME
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import open_content
@@ -75,7 +75,7 @@ def _last_losses(ending: bytes) -> tuple[Point, ...]:
     return tuple(losses)
 
 
-LAYOUT = SaveLayout(
+LAYOUT = CheckpointLayout(
     re.compile(f"/(?:{CHECKPOINT.pattern})$"),
     "--resume_from_checkpoint {}",
     is_folder=True,

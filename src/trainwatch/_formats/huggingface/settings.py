@@ -32,7 +32,7 @@ def plan_of(config: Mapping[str, object]) -> Plan:
         epochs=None if positive("max_steps") else positive("num_train_epochs") or None,
         save_interval=(int(positive("save_steps")) or None) if strategy == "steps" else None,
         saves_each_epoch=strategy == "epoch",
-        most_saves=int(positive("save_total_limit")) or None,
+        most_checkpoints=int(positive("save_total_limit")) or None,
         best_metrics=(f"eval_{metric}", metric) if isinstance(metric, str) else (),
         best_direction=("max" if greater else "min") if isinstance(greater, bool) else None,
     )

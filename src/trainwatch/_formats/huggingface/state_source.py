@@ -45,7 +45,7 @@ class TrainerStateSource(SourceOfFiles):
         for path in stamps if thorough else {current, self._key, *self._failures.paths}:
             if path in stamps and stamp_of(path) != stamps[path]:
                 return True
-        return self._rotated.has_run_out or self._failures.need_a_look
+        return self._rotated.has_run_out or self._failures.need_a_poll
 
     def logs(self) -> Sequence[Log]:
         return [self._log] if self._log else []

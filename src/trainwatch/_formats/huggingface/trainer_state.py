@@ -24,7 +24,7 @@ from trainwatch._model.log import Log
 from trainwatch._model.traits import Precedence
 
 MAX_SIZE = 4 * 1024**3
-_TRAITS = LOOSE._replace(precedence=Precedence.TRAINERS_OWN, only_at_saves=True)
+_TRAITS = LOOSE._replace(precedence=Precedence.TRAINERS_OWN, only_at_checkpoints=True)
 _HISTORY = re.compile(rb'"log_history"\s*:\s*\[')
 _SETTINGS = ("num_train_epochs", "train_batch_size", "logging_steps", "eval_steps", "save_steps")
 

@@ -69,7 +69,7 @@ class FailedReads:
         self._by_path.pop(path, None)
 
     @property
-    def need_a_look(self) -> bool:
+    def need_a_poll(self) -> bool:
         """Though no file has changed: storage may have recovered, or a wait may be over."""
         return any(
             grace.has_run_out

@@ -64,7 +64,7 @@ class FileSource(SourceOfFiles):
 
     def changed(self, thorough: bool) -> bool:
         if self._reader or self._logs or self._claim is not Claim.FOUND or thorough:
-            waited = self._emptied.has_run_out or self._failures.need_a_look
+            waited = self._emptied.has_run_out or self._failures.need_a_poll
             return waited or stamp_of(self._path) != self._stamp
         return self._likely and self._is_recent() and self.changed(thorough=True)
 

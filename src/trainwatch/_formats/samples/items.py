@@ -11,7 +11,7 @@ from trainwatch._discovery.path_rules import is_within
 from trainwatch._formats.io.content import open_content
 from trainwatch._hook.masking import is_secret_field, mask, mask_text
 from trainwatch._model.curves import UnreadableError
-from trainwatch._model.samples import Passage, Picture
+from trainwatch._model.samples import Picture, TextSample
 
 CHANGED = "is no longer in its file"
 MAX_FILE = 32 * 1024 * 1024
@@ -35,17 +35,17 @@ def picture_in(folder: str, name: object, caption: object = None) -> Picture:
     return Picture(str(name), partial(read_within, folder, str(name)), _text_of(caption or ""))
 
 
-def passage_of(record: Mapping[str, object]) -> Passage:
+def passage_of(record: Mapping[str, object]) -> TextSample:
     known = ((str(name), value) for name, value in record.items() if value is not None)
-    return Passage(tuple((name, _text_of(value, name)) for name, value in known))
+    return TextSample(tuple((name, _text_of(value, name)) for name, value in known))
 
 
-def text_of(tag: str, text: str) -> Passage:
+def text_of(tag: str, text: str) -> TextSample:
     """A text that was logged by itself."""
-    return Passage((("", _text_of(text, tag)),))
+    return TextSample((("", _text_of(text, tag)),))
 
 
-def passages_of(rows: Sequence[Mapping[str, object]]) -> list[Passage]:
+def passages_of(rows: Sequence[Mapping[str, object]]) -> list[TextSample]:
     """A table's. The step is shown anyway."""
     return [passage_of({n: v for n, v in row.items() if n != "step"}) for row in rows[:MAX_ROWS]]
 

@@ -13,7 +13,7 @@ from trainwatch._formats.samples.items import CHANGED, is_prose, passages_of
 from trainwatch._formats.tables import columns
 from trainwatch._formats.tables.values import measured, whole_number
 from trainwatch._model.curves import UnreadableError
-from trainwatch._model.samples import Place, SampleIndex, SampleItem
+from trainwatch._model.samples import SampleIndex, SampleItem, SampleRef
 
 _PROMPT = re.compile(r"(?i)prompt|question|instruction|input|query|source")
 _ANSWER = re.compile(r"(?i)completion|response|generat|answer|prediction|output$|^text$|^samples?$")
@@ -38,7 +38,7 @@ class TextFields:
                 step = next((n for n in map(whole_number, counts) if n is not None), self._step)
                 self._step = step
                 for name in [name for name in names if not _PROMPT.search(name)] or names:
-                    self.index.add(name, "text", Place(step, fetch, position, name))
+                    self.index.add(name, "text", SampleRef(step, fetch, position, name))
 
 
 def is_text_sample(name: str, value: object) -> bool:

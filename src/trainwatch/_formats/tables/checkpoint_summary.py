@@ -19,7 +19,7 @@ from trainwatch._model.log import Log
 from trainwatch._model.run import RecordedBest
 from trainwatch._model.traits import Traits
 
-_TRAITS = Traits(only_at_saves=True, scores_saves=True)
+_TRAITS = Traits(only_at_checkpoints=True, scores_checkpoints=True)
 
 
 class CheckpointSummaryReader(Reader):

@@ -117,5 +117,5 @@ def _is_missing(cell: str) -> bool:
 
 def _no_number(line: int, name: str, cell: str) -> str:
     """Only a metric's cell is quoted: any other may be a secret."""
-    what = repr(cell[:20]) if metrics.is_telling(name) else "text"
+    what = repr(cell[:20]) if metrics.is_training_metric(name) else "text"
     return f"line {line} has {what} for {name}, not a number"

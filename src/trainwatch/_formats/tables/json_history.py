@@ -58,7 +58,9 @@ class JsonHistoryReader(Reader):
             return False
         columns = _numeric(_COLUMN.findall(head))
         if any(map(_is_measured, columns)) or (columns and head.count('"') < 20 < len(head) // 500):
-            return any(_is_measured(n) or n in AXIS_KEYS or metrics.is_telling(n) for n in columns)
+            return any(
+                _is_measured(n) or n in AXIS_KEYS or metrics.is_training_metric(n) for n in columns
+            )
         if (start := _FIRST_RECORD.search(head)) is None:
             return False
         fields = _FIELD.findall(head, start.start())
@@ -127,7 +129,7 @@ def _numeric(fields: Iterable[tuple[str, str]]) -> set[str]:
 
 
 def _is_measured(name: str) -> bool:
-    return metrics.is_telling(name) and metrics.kind(name) <= Kind.TASK
+    return metrics.is_training_metric(name) and metrics.kind(name) <= Kind.TASK
 
 
 def _histories(node: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, Table]]:

@@ -25,7 +25,7 @@ def holds_training(records: Iterable[Record], named: bool = False) -> bool:
             return True
         # Any table may hold `5 min` or `30%`, so those count only under a metric's name.
         found = {
-            k: [n for n in flat if UNIT not in n or metrics.is_telling(k)]
+            k: [n for n in flat if UNIT not in n or metrics.is_training_metric(k)]
             for k, flat in found.items()
         }
         names = {name for flat in found.values() for name in flat}
@@ -49,4 +49,4 @@ def _is_log_record(names: set[str], words: int, has_loss: bool) -> bool:
         totals = any(name.endswith("_runtime") for name in names) and "loss" not in names
         return has_loss and not words and not totals and "id" not in names
     others = names - AXIS_KEYS
-    return any(map(metrics.is_telling, others)) or (bool(others) and words <= _MOST_WORDS)
+    return any(map(metrics.is_training_metric, others)) or (bool(others) and words <= _MOST_WORDS)

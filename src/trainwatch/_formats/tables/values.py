@@ -70,7 +70,7 @@ def numbers(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, flo
     elif isinstance(value, list | tuple) and value and not isinstance(value[0], dict):
         if len(value) == 1:
             yield from numbers(name, value[0], depth + 1)
-        elif metrics.is_telling(name) or metrics.is_evaluation(name):
+        elif metrics.is_training_metric(name) or metrics.is_evaluation(name):
             yield UNUSABLE + name, 0.0
 
 
@@ -117,7 +117,7 @@ def _count(name: str, text: str) -> Iterator[tuple[str, float]]:
 
 
 def _quantity(name: str, text: str) -> Iterator[tuple[str, float]]:
-    found, telling = _WITH_UNIT.fullmatch(text), metrics.is_telling(name)
+    found, telling = _WITH_UNIT.fullmatch(text), metrics.is_training_metric(name)
     if found and found[2] in _MULTIPLES:
         yield name, float(found[1]) * _MULTIPLES[found[2]]
     elif found and (telling or units.is_known(found[2])):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from trainwatch._discovery import path_rules
 from trainwatch._formats.dialects import EventDialect
 from trainwatch._formats.io.folders import entries_of
-from trainwatch._model.metrics import SIDE_WORDS
+from trainwatch._model.metrics import SPLIT_WORDS
 from trainwatch._model.traits import Precedence, Traits
 
 EVENTS = Traits(Precedence.FLOAT32, family="tensorboard")
@@ -48,14 +48,14 @@ def _writer_of(file_name: str) -> str:
     return re.sub(rf"(?<={FILE_MARK})[.\d]*|\.\d+$", "", file_name)
 
 
-def side_of(folder: str) -> str | None:
+def split_of(folder: str) -> str | None:
     """Keras writes training and validation to a folder each, under the same tags."""
     name = os.path.basename(folder)
-    return name if name in SIDE_WORDS else None
+    return name if name in SPLIT_WORDS else None
 
 
 def run_folder(folder: str, root: str, dialect: EventDialect) -> str:
     # Only some trainers make a folder for each launch. Elsewhere each is a run of its own.
     launches = dialect.launch_folder
-    is_part = launches.fullmatch(os.path.basename(folder)) if launches else side_of(folder)
+    is_part = launches.fullmatch(os.path.basename(folder)) if launches else split_of(folder)
     return path_rules.run_folder(path_rules.parent(folder, root) if is_part else folder, root)

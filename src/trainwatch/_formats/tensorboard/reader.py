@@ -23,7 +23,7 @@ from trainwatch._model import roles
 from trainwatch._model.curves import CLOCK, Cells, only_evaluations
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Log
-from trainwatch._model.samples import Place
+from trainwatch._model.samples import SampleRef
 
 _PLAIN = EventDialect(lambda tags, settings: True, layout.EVENTS)
 _TEXT_SUFFIX = "/text_summary"
@@ -90,7 +90,7 @@ class TensorBoardReader(AppendReader):
             draft.launch = draft.launch._replace(last_wall_time=batch.last_time)
         for offset, step, tag, kind in batch.samples:
             if tag not in _NOT_SAMPLES:
-                place = Place(step, self._fetch, self.offset + offset, tag)
+                place = SampleRef(step, self._fetch, self.offset + offset, tag)
                 draft.samples.add(tag.removesuffix(_TEXT_SUFFIX), kind, place)
         start = 0
         for offset, step in batch.purges:
@@ -124,19 +124,19 @@ class TensorBoardReader(AppendReader):
         if before != (self._dialect, self._branch) and self._draft.points.names:
             raise RereadError
 
-    def _name(self, tag: str, side: str | None) -> str:
+    def _name(self, tag: str, split: str | None) -> str:
         if self._dialect is not _PLAIN:
             return self._dialect.name_of(tag)
         name = f"{tag}/{self._branch.key}" if self._branch else tag
-        return f"{side}/{name}" if side and not name.startswith(side) else name
+        return f"{split}/{name}" if split and not name.startswith(split) else name
 
     def _add(self, batch: Batch, start: int, end: int) -> None:
-        dialect, side, found = self._dialect, layout.side_of(self._writers_folder), {}
+        dialect, split, found = self._dialect, layout.split_of(self._writers_folder), {}
         for tag, points in batch.points.items():
             if batch.purges:
                 points = points.take(slice(*points.offsets.searchsorted((start, end))))
             if len(points.steps) and tag != _PLACEHOLDER and tag not in dialect.not_metrics:
-                found[self._name(tag, side)] = points
+                found[self._name(tag, split)] = points
         totals = {name: found.pop(name) for name in dialect.totals if name in found}
         # A script may train again, so only totals that follow the last loss mark an end.
         trained_until = found["loss"].offsets[-1] if "loss" in found else -1

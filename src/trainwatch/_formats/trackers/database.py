@@ -163,7 +163,7 @@ class DatabaseSource(SourceOfFiles):
             return False
         unwanted = self._reading.unwanted if self._reading else ()
         is_wanted = any(self._context.wants(facts.with_output_folder) for facts in unwanted)
-        return is_wanted or self._state_now() != self._state or self._failures.need_a_look
+        return is_wanted or self._state_now() != self._state or self._failures.need_a_poll
 
     def logs(self) -> Sequence[Log]:
         return self._logs

@@ -22,10 +22,10 @@ from trainwatch._formats.settings import MAX_SIZE, YAML_FILES
 from trainwatch._formats.source import (
     MOST_NEARBY,
     Claim,
+    JobEnvironment,
     ReadContext,
     SourceOfFiles,
     StoreKind,
-    Whereabouts,
 )
 from trainwatch._formats.trackers import mlflow_runs
 from trainwatch._formats.trackers.history import HistoryHints, RunFacts, TrackedHistory
@@ -57,7 +57,7 @@ def store_in(names: Collection[str]) -> Store | None:
     return Store([_META], has_runs_beneath=False) if is_run else None
 
 
-def _places(job: Whereabouts) -> Iterator[str]:
+def _places(job: JobEnvironment) -> Iterator[str]:
     uri = re.sub("^file:(//)?", "", job.environment.get("MLFLOW_TRACKING_URI", ""))
     yield os.path.join(job.folder, uri if uri and ":" not in uri else "mlruns")
 
@@ -133,7 +133,7 @@ class MlflowRunSource(SourceOfFiles):
             return True
         is_over = facts is not None and facts.ending != mlflow_runs.ending_of("RUNNING")
         paths = [self._path] if is_over and not thorough else self._stamps
-        return any(stamp_of(p) != self._stamps[p] for p in paths) or self._failures.need_a_look
+        return any(stamp_of(p) != self._stamps[p] for p in paths) or self._failures.need_a_poll
 
     def logs(self) -> Sequence[Log]:
         return [self._log] if self._log else []

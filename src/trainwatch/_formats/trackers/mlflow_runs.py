@@ -12,7 +12,7 @@ from trainwatch._formats.io.reader import RereadError
 from trainwatch._formats.settings import FlatSettings, flatten
 from trainwatch._formats.trackers.history import RunFacts, TrackedHistory
 from trainwatch._model.curves import Cells
-from trainwatch._model.launch_span import Ending
+from trainwatch._model.launch_span import Cause, Crash, Ending
 from trainwatch._model.log import Log
 from trainwatch._model.metrics import SYSTEM, is_evaluation
 from trainwatch._model.roles import main_loss
@@ -21,7 +21,7 @@ from trainwatch._model.series import Floats, Ints
 NAME_TAG, PARENT_TAG, SCRIPT_TAG = "mlflow.runName", "mlflow.parentRunId", "mlflow.source.name"
 _ENDINGS = {
     "FINISHED": Ending(finished=True),
-    "FAILED": Ending(crash="MLflow has marked the run as failed"),
+    "FAILED": Ending(crash=Crash(Cause.ERROR, "MLflow has marked the run as failed")),
     "KILLED": Ending(interrupted=True),
 }
 _WORDS = {"True": True, "False": False, "None": None}

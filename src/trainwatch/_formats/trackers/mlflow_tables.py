@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from trainwatch._formats.settings import FlatSettings
-from trainwatch._formats.source import StoreKind, Whereabouts
+from trainwatch._formats.source import JobEnvironment, StoreKind
 from trainwatch._formats.trackers import mlflow_runs
 from trainwatch._formats.trackers.history import RunFacts, TrackedHistory
 from trainwatch._formats.trackers.mlflow_runs import NAME_TAG, PARENT_TAG, SCRIPT_TAG, MetricPoints
@@ -33,7 +33,7 @@ _RUNS = (
 )
 
 
-def _places(job: Whereabouts) -> Iterator[str]:
+def _places(job: JobEnvironment) -> Iterator[str]:
     uri = job.environment.get("MLFLOW_TRACKING_URI", "")
     yield os.path.join(job.folder, uri[len(_URI) :] if uri.startswith(_URI) else "mlflow.db")
     yield from (path for path in job.open_files if path.endswith((".db", ".sqlite")))

@@ -15,7 +15,7 @@ from trainwatch._formats.trackers import media
 from trainwatch._formats.trackers.history import TrackedHistory
 from trainwatch._model import roles
 from trainwatch._model.curves import MAX_METRICS, Cells, too_many_metrics
-from trainwatch._model.samples import Place, SampleItem, SampleKind
+from trainwatch._model.samples import SampleItem, SampleKind, SampleRef
 from trainwatch._model.series import Floats, Ints
 
 # These go back only when training does.
@@ -94,7 +94,7 @@ class RowHistory:
         for row, name, kind in sorted(batch.samples):
             shown = self.history.hints.dialect.name_of(name)
             self.history.draft.samples.add(
-                shown, kind, Place(int(steps[row]), fetch, places[row], name)
+                shown, kind, SampleRef(int(steps[row]), fetch, places[row], name)
             )
 
     def choose_axis(self) -> None:

@@ -16,7 +16,7 @@ from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.folders import entries_of
 from trainwatch._formats.samples.items import CHANGED
 from trainwatch._formats.settings import flatten
-from trainwatch._formats.source import MOST_NEARBY, StoreKind, Whereabouts
+from trainwatch._formats.source import MOST_NEARBY, JobEnvironment, StoreKind
 from trainwatch._formats.trackers import media
 from trainwatch._formats.trackers.history import RunFacts, TrackedHistory
 from trainwatch._formats.trackers.rows import RowBatch, RowHistory, by_name
@@ -44,7 +44,7 @@ _RESERVED = "__"
 _RECORD = "timestamp, CAST(metrics AS BLOB)"
 
 
-def _places(job: Whereabouts) -> Iterator[str]:
+def _places(job: JobEnvironment) -> Iterator[str]:
     told = job.environment.get
     cache = told("XDG_CACHE_HOME") or os.path.join(told("HOME", ""), ".cache")
     home = told("HF_HOME") or os.path.join(cache, "huggingface")

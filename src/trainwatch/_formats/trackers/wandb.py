@@ -18,10 +18,10 @@ from trainwatch._formats.io.reader import IncompleteError
 from trainwatch._formats.source import (
     MOST_NEARBY,
     Claim,
+    JobEnvironment,
     ReadContext,
     SourceOfFiles,
     StoreKind,
-    Whereabouts,
 )
 from trainwatch._model.log import Log, Provenance
 from trainwatch._model.problem import Problem
@@ -50,7 +50,7 @@ def store_in(names: Collection[str]) -> Store | None:
     return Store([], has_runs_beneath=True) if "debug-internal.log" in names else None
 
 
-def _places(job: Whereabouts) -> Iterator[str]:
+def _places(job: JobEnvironment) -> Iterator[str]:
     for name in ("wandb", ".wandb"):  # It uses the hidden one if that exists.
         yield os.path.join(job.folder, job.environment.get("WANDB_DIR", ""), name)
     for path in job.open_files:
@@ -94,7 +94,7 @@ class WandbSource(SourceOfFiles):
         if self._opening and self._launches and self._launches[-1].has_whole_opening:
             return False
         launches = self._launches if thorough else self._launches[-1:]
-        return any(n.stamps != n.stamps_now() for n in launches) or self._failures.need_a_look
+        return any(n.stamps != n.stamps_now() for n in launches) or self._failures.need_a_poll
 
     def logs(self) -> Sequence[Log]:
         return [

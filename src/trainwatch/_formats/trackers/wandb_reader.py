@@ -22,7 +22,7 @@ from trainwatch._formats.trackers import wandb_records as records
 from trainwatch._formats.trackers.history import HistoryHints, RunFacts, TrackedHistory
 from trainwatch._formats.trackers.rows import RowBatch, RowHistory, by_name
 from trainwatch._model.curves import UnreadableError
-from trainwatch._model.launch_span import Ending
+from trainwatch._model.launch_span import Cause, Crash, Ending
 from trainwatch._model.log import Log
 from trainwatch._model.run import Tracking
 from trainwatch._model.samples import SampleItem
@@ -163,7 +163,9 @@ def _numbers(items: Any) -> dict[str, float]:
 def _ending_of(code: int, goes_on: bool) -> Ending:
     if code == _INTERRUPTED or (goes_on and not code):
         return Ending(interrupted=True)
-    return Ending(crash=f"the job exited with code {code}") if code else Ending(finished=True)
+    if code:
+        return Ending(crash=Crash(Cause.ERROR, f"the job exited with code {code}"))
+    return Ending(finished=True)
 
 
 def _fetch(path: str, span: range, index: int, name: str) -> Sequence[SampleItem]:

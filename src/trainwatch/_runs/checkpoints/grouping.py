@@ -14,7 +14,7 @@ from typing import NamedTuple
 from trainwatch._formats.checkpoints import words
 from trainwatch._formats.checkpoints.contents import Role
 from trainwatch._formats.checkpoints.names import CheckpointName
-from trainwatch._formats.checkpoints.save import SHELF, Rotation, Save, SaveLayout
+from trainwatch._formats.checkpoints.save import SHELF, CheckpointEntry, CheckpointLayout, Rotation
 from trainwatch._formats.checkpoints.words import words_in
 from trainwatch._model.checkpoint import Checkpoint, CheckpointPart, Ground, Reason
 from trainwatch._model.series import NO_STEP, Point
@@ -50,8 +50,8 @@ class Member(NamedTuple):
     losses: tuple[Point, ...]
 
 
-class SaveSeries(NamedTuple):
-    layout: SaveLayout
+class CheckpointSeries(NamedTuple):
+    layout: CheckpointLayout
     # In the order of their numbers.
     members: list[Member]
     # A doubt that applies to every member.
@@ -71,8 +71,8 @@ class _Key(NamedTuple):
     numbers: int
 
 
-def series_of(saves: Iterable[Save], around: Neighbourhood) -> list[SaveSeries]:
-    by_key = defaultdict[_Key, list[Save]](list)
+def series_of(saves: Iterable[CheckpointEntry], around: Neighbourhood) -> list[CheckpointSeries]:
+    by_key = defaultdict[_Key, list[CheckpointEntry]](list)
     for alike in _by_template(saves):
         if len(alike) > 1 or not _is_starting_point(alike[0], around):
             name = alike[0].name
@@ -99,14 +99,14 @@ def series_of(saves: Iterable[Save], around: Neighbourhood) -> list[SaveSeries]:
     return [_series(groups, leads, doubts.get(key)) for key, groups in grouped.items()]
 
 
-def _by_template(saves: Iterable[Save]) -> Iterable[list[Save]]:
-    found = defaultdict[tuple[str, str], list[Save]](list)
+def _by_template(saves: Iterable[CheckpointEntry]) -> Iterable[list[CheckpointEntry]]:
+    found = defaultdict[tuple[str, str], list[CheckpointEntry]](list)
     for save in saves:
         found[os.path.dirname(save.path), save.name.template].append(save)
     return found.values()
 
 
-def _is_starting_point(save: Save, around: Neighbourhood) -> bool:
+def _is_starting_point(save: CheckpointEntry, around: Neighbourhood) -> bool:
     """Whether a file that is in no series is a model from before the run, such as its base."""
     if save.testimony.step is not None:
         return False
@@ -116,7 +116,7 @@ def _is_starting_point(save: Save, around: Neighbourhood) -> bool:
     return is_called_so or begins_with_number or _are_old([save], around)
 
 
-def _may_be_data(save: Save, around: Neighbourhood) -> bool:
+def _may_be_data(save: CheckpointEntry, around: Neighbourhood) -> bool:
     """`resnet_epoch_3.pt` and `forecast_epoch_3.pt` look alike, so any sign of data counts."""
     if save.is_folder or save.layout.resume_form or save.name.label:
         return False
@@ -133,11 +133,11 @@ def _may_be_data(save: Save, around: Neighbourhood) -> bool:
     return is_plural or (is_model_elsewhere and not is_shelved)
 
 
-def _are_old(saves: Sequence[Save], around: Neighbourhood) -> bool:
+def _are_old(saves: Sequence[CheckpointEntry], around: Neighbourhood) -> bool:
     return all(s.testimony.step is None and s.modified < around.not_before for s in saves)
 
 
-def _is_unsigned_series(saves: Sequence[Save]) -> bool:
+def _is_unsigned_series(saves: Sequence[CheckpointEntry]) -> bool:
     """Whether these are periodic saves that do not record which job wrote them."""
     is_signed = any(save.testimony.step is not None for save in saves)
     return not is_signed and not saves[0].name.label and len({s.name.numbers for s in saves}) > 1
@@ -154,7 +154,9 @@ def _owner_by_name(series: str, around: Neighbourhood) -> bool | None:
     return None if ours == theirs else ours > theirs
 
 
-def _join_those_saved_together(by_key: dict[_Key, list[Save]], keys: Sequence[_Key]) -> None:
+def _join_those_saved_together(
+    by_key: dict[_Key, list[CheckpointEntry]], keys: Sequence[_Key]
+) -> None:
     """Series with the same numbers may be networks of one job, so they are shown together.
 
     Those that differ only in digits are folds or seeds, and stay apart.
@@ -170,15 +172,15 @@ def _join_those_saved_together(by_key: dict[_Key, list[Save]], keys: Sequence[_K
             firsts.append(key)
 
 
-def _by_count(saves: Sequence[Save]) -> list[list[Save]]:
+def _by_count(saves: Sequence[CheckpointEntry]) -> list[list[CheckpointEntry]]:
     """The parts of each checkpoint, with its main weights first."""
-    found = defaultdict[tuple[int, ...], list[Save]](list)
+    found = defaultdict[tuple[int, ...], list[CheckpointEntry]](list)
     for save in saves:
         found[save.name.numbers].append(save)
     return [parts for count in sorted(found) for parts in _checkpoints_among(found[count])]
 
 
-def _checkpoints_among(saves: list[Save]) -> Iterator[list[Save]]:
+def _checkpoints_among(saves: list[CheckpointEntry]) -> Iterator[list[CheckpointEntry]]:
     """Names that differ only in their score are of different moments, whatever their number."""
     if len({save.name.template for save in saves}) < len(saves):
         yield from ([save] for save in sorted(saves, key=lambda save: (save.modified, save.path)))
@@ -186,12 +188,12 @@ def _checkpoints_among(saves: list[Save]) -> Iterator[list[Save]]:
         yield sorted(saves, key=_prominence) if len(saves) > 1 else saves
 
 
-def _is_main(save: Save) -> bool:
+def _is_main(save: CheckpointEntry) -> bool:
     """An optimizer's or a scheduler's file is no checkpoint by itself."""
     return save.is_folder or save.role_of(save.files[0]) is Role.WEIGHTS
 
 
-def _prominence(save: Save) -> tuple[bool, bool, int, str]:
+def _prominence(save: CheckpointEntry) -> tuple[bool, bool, int, str]:
     has_weights = any(save.role_of(file) is Role.WEIGHTS for file in save.files)
     networks = [
         words.NETWORKS.index(w) for w in words_in(save.name.template) if w in words.NETWORKS
@@ -199,7 +201,9 @@ def _prominence(save: Save) -> tuple[bool, bool, int, str]:
     return not has_weights, save.is_folder, max(networks, default=-1), save.path
 
 
-def _series(groups: list[list[Save]], leads: Sequence[Save], doubt: Ground | None) -> SaveSeries:
+def _series(
+    groups: list[list[CheckpointEntry]], leads: Sequence[CheckpointEntry], doubt: Ground | None
+) -> CheckpointSeries:
     first = groups[0][0]
     if len(groups) == 1:
         conditions, doubt = [condition_alone(groups[0], leads)], doubt or Ground(Reason.NO_SERIES)
@@ -212,10 +216,10 @@ def _series(groups: list[list[Save]], leads: Sequence[Save], doubt: Ground | Non
     # Any loop may use a trainer's names. Only its marks show that it rotates as that trainer does.
     if layout.witness and not any(parts[0].testimony.is_finished for parts in groups):
         layout = layout._replace(rotation=Rotation.UNKNOWN)
-    return SaveSeries(layout, members, doubt)
+    return CheckpointSeries(layout, members, doubt)
 
 
-def _member(parts: list[Save], condition: Condition, series: str) -> Member:
+def _member(parts: list[CheckpointEntry], condition: Condition, series: str) -> Member:
     lead = parts[0]
     # kohya goes on from the folder that it saves beside its weights.
     resumed = next((part for part in parts if part.is_folder and part.layout.resume_form), lead)

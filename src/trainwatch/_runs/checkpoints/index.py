@@ -10,13 +10,19 @@ from typing import NamedTuple
 from trainwatch._discovery.stamps import Stamp, stamp_of
 from trainwatch._formats import registry
 from trainwatch._formats.checkpoints import contents, words
-from trainwatch._formats.checkpoints.save import SHELF, Save, SaveLayout, layout_of, measure
+from trainwatch._formats.checkpoints.save import (
+    SHELF,
+    CheckpointEntry,
+    CheckpointLayout,
+    layout_of,
+    measure,
+)
 from trainwatch._formats.io.folders import entries_of
 from trainwatch._model.checkpoint import Checkpoint, Ground, Reason, name_in
 from trainwatch._model.log import Log
-from trainwatch._model.run import Run
+from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import NO_STEP
-from trainwatch._runs.checkpoints.grouping import Neighbourhood, SaveSeries, series_of
+from trainwatch._runs.checkpoints.grouping import CheckpointSeries, Neighbourhood, series_of
 from trainwatch._runs.checkpoints.provenance import by_job, doubts_of
 from trainwatch._runs.checkpoints.steps import place, times_of_day
 
@@ -30,9 +36,9 @@ _FILES_PER_POLL = 8
 class _Entry(NamedTuple):
     """A path that is called like a save."""
 
-    layout: SaveLayout
+    layout: CheckpointLayout
     stamps: tuple[Stamp | None, ...]
-    save: Save | None
+    save: CheckpointEntry | None
 
 
 class _PlacedSeries(NamedTuple):
@@ -53,7 +59,7 @@ class CheckpointIndex:
         self._turns = deque[str]()
         self._around: Neighbourhood | None = None
         self._model_sizes: frozenset[int] = frozenset()
-        self._series: list[SaveSeries] = []
+        self._series: list[CheckpointSeries] = []
         self._placed: dict[str, _PlacedSeries] = {}
 
     def look(self, entries: Sequence[os.DirEntry[str]], frameworks: Collection[str]) -> None:
@@ -63,7 +69,7 @@ class CheckpointIndex:
         for path in self._paths_among(entries):
             entry = held.get(path)
             if entry is None or self._differs(path, entry, thorough=path in self._open):
-                layout = entry.layout if entry else layout_of(path, registry.SAVE_LAYOUTS)
+                layout = entry.layout if entry else layout_of(path, registry.CHECKPOINT_LAYOUTS)
                 if layout is None:
                     continue
                 stamps = _stamps_of(path, layout)  # first, so that a write meanwhile shows later
@@ -89,7 +95,7 @@ class CheckpointIndex:
         return False
 
     def of(
-        self, run: Run, logs: Sequence[Log], other_logs: frozenset[str]
+        self, run: ObservedRun, logs: Sequence[Log], other_logs: frozenset[str]
     ) -> tuple[Checkpoint, ...]:
         """`other_logs` has the file names of the logs of other runs in the same folder."""
         listed = {one.path: one for log in logs for one in map(self._located, log.checkpoints)}
@@ -109,7 +115,11 @@ class CheckpointIndex:
         return tuple(sorted(found, key=lambda checkpoint: (checkpoint.step, checkpoint.path)))
 
     def _place(
-        self, run: Run, series: SaveSeries, listed: Mapping[str, Checkpoint], written: float
+        self,
+        run: ObservedRun,
+        series: CheckpointSeries,
+        listed: Mapping[str, Checkpoint],
+        written: float,
     ) -> list[Checkpoint]:
         placement = place(run, series, {path: one.step for path, one in listed.items()})
         shared = series.doubt
@@ -138,7 +148,7 @@ class CheckpointIndex:
             self._placed[key] = _PlacedSeries(inputs, checkpoints)
         return self._placed[key].checkpoints
 
-    def _saves(self) -> Iterator[Save]:
+    def _saves(self) -> Iterator[CheckpointEntry]:
         return (entry.save for entry in self._entries.values() if entry.save)
 
     def _sizes_of_plain_models(self) -> Iterator[int]:
@@ -198,13 +208,13 @@ class CheckpointIndex:
         return listed
 
 
-def _stamps_of(path: str, layout: SaveLayout) -> tuple[Stamp | None, ...]:
+def _stamps_of(path: str, layout: CheckpointLayout) -> tuple[Stamp | None, ...]:
     if not layout.last_file:
         return (stamp_of(path),)
     return stamp_of(path), stamp_of(os.path.normpath(f"{path}/{layout.last_file}"))
 
 
-def _not_before(run: Run, written: float) -> float:
+def _not_before(run: ObservedRun, written: float) -> float:
     """It moves only by whole days, so that the saves are seldom grouped again."""
     clock, curve = times_of_day(run), run.training_curve
     start = written - _LONGEST_RUN
@@ -214,7 +224,7 @@ def _not_before(run: Run, written: float) -> float:
     return start // _DAY * _DAY
 
 
-def _epochs_at(run: Run, steps: Sequence[int | None]) -> list[float | None]:
+def _epochs_at(run: ObservedRun, steps: Sequence[int | None]) -> list[float | None]:
     epochs = run.get("epoch")
     if epochs is None:
         return [None] * len(steps)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from trainwatch._formats.checkpoints import contents, words
 from trainwatch._formats.checkpoints.contents import Role
-from trainwatch._formats.checkpoints.save import Save
+from trainwatch._formats.checkpoints.save import CheckpointEntry
 from trainwatch._formats.checkpoints.words import words_in
 from trainwatch._model.checkpoint import Integrity
 
@@ -51,7 +51,7 @@ class _File(NamedTuple):
 _Inventory = Mapping[str, _File]
 
 
-def conditions_of(checkpoints: Sequence[Sequence[Save]]) -> list[Condition]:
+def conditions_of(checkpoints: Sequence[Sequence[CheckpointEntry]]) -> list[Condition]:
     """Judges a series, given the parts of each of its checkpoints in order."""
     inventories = list(map(_inventory, checkpoints))
     shares, vouched = _compare_sizes(inventories)
@@ -89,7 +89,9 @@ def conditions_of(checkpoints: Sequence[Sequence[Save]]) -> list[Condition]:
     return _with_users_files(checkpoints, inventories, conditions)
 
 
-def condition_alone(parts: Sequence[Save], others: Sequence[Save]) -> Condition:
+def condition_alone(
+    parts: Sequence[CheckpointEntry], others: Sequence[CheckpointEntry]
+) -> Condition:
     """Judges one that is in no series, such as `last.pt`, beside saves with like names."""
     [condition], own = conditions_of([parts]), parts[0]
     if own.is_folder or condition.integrity is not Integrity.UNCHECKED:
@@ -111,7 +113,7 @@ def _kind_of_file(template: str) -> frozenset[str]:
     return frozenset(words_in(template)) - words.MODEL - words.COUNTER - words.LABEL
 
 
-def _inventory(parts: Sequence[Save]) -> _Inventory:
+def _inventory(parts: Sequence[CheckpointEntry]) -> _Inventory:
     found = {}
     for part in parts:
         for file in part.files:
@@ -128,7 +130,9 @@ def _without_step(name: str) -> str:
     return re.sub(r"(?<=step)[-_]?\d+", "", name)
 
 
-def _by_own_files(parts: Sequence[Save], inventory: _Inventory, mark: bool | None) -> Integrity:
+def _by_own_files(
+    parts: Sequence[CheckpointEntry], inventory: _Inventory, mark: bool | None
+) -> Integrity:
     files = inventory.values()
     weights = [file for file in files if file.role is Role.WEIGHTS]
     if mark is False:
@@ -250,7 +254,7 @@ def _network_of(key: str) -> tuple[frozenset[str], tuple[str, ...]]:
 
 
 def _with_users_files(
-    checkpoints: Sequence[Sequence[Save]],
+    checkpoints: Sequence[Sequence[CheckpointEntry]],
     inventories: Sequence[_Inventory],
     conditions: list[Condition],
 ) -> list[Condition]:
@@ -280,7 +284,7 @@ def _without_digits(key: str) -> str:
     return re.sub(r"\d+", "", key)
 
 
-def _foreign_file(parts: Sequence[Save]) -> str:
+def _foreign_file(parts: Sequence[CheckpointEntry]) -> str:
     """A file of a kind that no trainer writes, or one that came long after the save."""
     for part in (part for part in parts if part.is_folder):
         tensors = [

@@ -19,7 +19,7 @@ from trainwatch._discovery.path_rules import is_within
 from trainwatch._formats.io.content import decode, open_content
 from trainwatch._formats.io.failures import GONE, READ_ERRORS
 from trainwatch._model.checkpoint import Ground, Reason
-from trainwatch._model.run import Run
+from trainwatch._model.run import ObservedRun
 from trainwatch._runs.checkpoints.unread_scores import unread_scores
 from trainwatch._system.open_paths import paths_of_processes
 
@@ -38,7 +38,7 @@ _PATH_IN_TEXT = re.compile(r"""[^\s'"`,;()\[\]{}<>|]+""")
 
 
 def find_needs(
-    runs: Sequence[Run], roots: Sequence[str], logs: Sequence[str] = ()
+    runs: Sequence[ObservedRun], roots: Sequence[str], logs: Sequence[str] = ()
 ) -> dict[str, Ground | None]:
     """For each path of each checkpoint that might be spare: what needs it, or None.
 
@@ -67,7 +67,7 @@ def find_needs(
 
 class _Search:
     def __init__(
-        self, paths: Sequence[str], real_roots: Sequence[str], runs: Sequence[Run]
+        self, paths: Sequence[str], real_roots: Sequence[str], runs: Sequence[ObservedRun]
     ) -> None:
         self._runs, self._logs = runs, {source.path for run in runs for source in run.sources}
         self._real_logs = set(map(os.path.realpath, self._logs))

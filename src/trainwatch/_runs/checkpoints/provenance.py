@@ -12,9 +12,9 @@ from itertools import pairwise
 import numpy as np
 
 from trainwatch._model.checkpoint import Ground, Reason
-from trainwatch._model.run import Run
+from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import Floats
-from trainwatch._runs.checkpoints.grouping import Member, SaveSeries
+from trainwatch._runs.checkpoints.grouping import CheckpointSeries, Member
 from trainwatch._runs.checkpoints.steps import times_of_day
 from trainwatch._runs.ownership.agreement import same_loss
 
@@ -32,7 +32,7 @@ _EARLIER_JOB, _AHEAD = Ground(Reason.EARLIER_JOB), Ground(Reason.NEWER_THAN_LOG)
 _MISFIT = Ground(Reason.TIMES_DO_NOT_FIT)
 
 
-def by_job(series: SaveSeries, written: float) -> list[SaveSeries]:
+def by_job(series: CheckpointSeries, written: float) -> list[CheckpointSeries]:
     """Splits off what an earlier job left, so that it has no say in how the rest is counted.
 
     A job that starts again overwrites the low numbers first, and leaves the high ones older.
@@ -52,7 +52,7 @@ def by_job(series: SaveSeries, written: float) -> list[SaveSeries]:
 
 
 def doubts_of(
-    run: Run, series: SaveSeries, steps: Sequence[int | None], written: float
+    run: ObservedRun, series: CheckpointSeries, steps: Sequence[int | None], written: float
 ) -> list[Ground | None]:
     """`written` is when the run's logs were last written to."""
     members = series.members
@@ -64,7 +64,7 @@ def doubts_of(
     return _by_times(run, [member.checkpoint.modified or 0.0 for member in members], steps, written)
 
 
-def _by_losses(run: Run, member: Member, step: int | None, written: float) -> Ground | None:
+def _by_losses(run: ObservedRun, member: Member, step: int | None, written: float) -> Ground | None:
     if step is None or step > (run.step or 0):
         return _EARLIER_JOB if (member.checkpoint.modified or 0.0) < written else _AHEAD
     loss = run.get("loss") or run.training_curve
@@ -84,7 +84,7 @@ def _by_losses(run: Run, member: Member, step: int | None, written: float) -> Gr
 
 
 def _by_times(
-    run: Run, times: Sequence[float], steps: Sequence[int | None], written: float
+    run: ObservedRun, times: Sequence[float], steps: Sequence[int | None], written: float
 ) -> list[Ground | None]:
     reach = (run.step or 0) + run.stride
     doubts: list[Ground | None] = [_AHEAD if s is None or s > reach else None for s in steps]
@@ -111,7 +111,11 @@ def _by_times(
 
 
 def _fit_the_log(
-    run: Run, times: Sequence[float], steps: Sequence[int], lags: Floats | None, written: float
+    run: ObservedRun,
+    times: Sequence[float],
+    steps: Sequence[int],
+    lags: Floats | None,
+    written: float,
 ) -> bool:
     if any(later < earlier - _SAME_MOMENT_SECONDS for earlier, later in pairwise(times)):
         return False
@@ -134,7 +138,7 @@ def _count_before_a_pause(times: Sequence[float]) -> int:
     return max((at + 1 for at, pause in enumerate(pauses) if pause > longest), default=0)
 
 
-def _lags(run: Run, times: Sequence[float], steps: Sequence[int]) -> Floats | None:
+def _lags(run: ObservedRun, times: Sequence[float], steps: Sequence[int]) -> Floats | None:
     """How long after its step's record each was saved, if the log has times of day for them all."""
     clock = times_of_day(run)
     if clock is None or steps[0] < clock.first.step:

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainwatch._formats.checkpoints.save import Rotation, SaveLayout
+from trainwatch._formats.checkpoints.save import CheckpointLayout, Rotation
 from trainwatch._model import metrics
-from trainwatch._model.run import Run
+from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import Series
-from trainwatch._runs.checkpoints.grouping import Member, SaveSeries
+from trainwatch._runs.checkpoints.grouping import CheckpointSeries, Member
 
 # Smaller clock values count from some start, and are no time of day.
 _EARLIEST_TIME_OF_DAY = 1e9
@@ -61,12 +61,12 @@ class _Counter(NamedTuple):
         ]
 
 
-def times_of_day(run: Run) -> Series | None:
+def times_of_day(run: ObservedRun) -> Series | None:
     """When each step was logged, if the log tells."""
     return run.clock if run.clock and run.clock.first.value > _EARLIEST_TIME_OF_DAY else None
 
 
-def place(run: Run, series: SaveSeries, recorded: Mapping[str, int]) -> SeriesSteps:
+def place(run: ObservedRun, series: CheckpointSeries, recorded: Mapping[str, int]) -> SeriesSteps:
     """`recorded` has the steps that a log gives to paths."""
     members, layout = series.members, series.layout
     name = members[0].name
@@ -94,13 +94,15 @@ def place(run: Run, series: SaveSeries, recorded: Mapping[str, int]) -> SeriesSt
     return _by_step(run, [count - layout.steps_ahead for count in counts], layout)
 
 
-def _by_step(run: Run, steps: Sequence[int], layout: SaveLayout) -> SeriesSteps:
+def _by_step(run: ObservedRun, steps: Sequence[int], layout: CheckpointLayout) -> SeriesSteps:
     counter = _step_counter(run)
     is_thinned = counter is None or _is_thinned(run, steps, counter, layout)
     return SeriesSteps(list(steps), len(set(steps)) == len(steps), is_thinned)
 
 
-def _by_epoch_and_step(run: Run, series: SaveSeries, by_epoch: _Counter | None) -> SeriesSteps:
+def _by_epoch_and_step(
+    run: ObservedRun, series: CheckpointSeries, by_epoch: _Counter | None
+) -> SeriesSteps:
     """The step may count from the start of the run, or within its epoch, or be a setting."""
     epochs = [member.name.numbers[0] for member in series.members]
     steps = [member.name.numbers[1] - series.layout.steps_ahead for member in series.members]
@@ -126,7 +128,7 @@ def _by_epoch_and_step(run: Run, series: SaveSeries, by_epoch: _Counter | None) 
 
 
 def _by_count(
-    run: Run, series: SaveSeries, counts: Sequence[int], counter: _Counter
+    run: ObservedRun, series: CheckpointSeries, counts: Sequence[int], counter: _Counter
 ) -> SeriesSteps:
     """Places numbers that may be one more or one less than the log's."""
     layout, interval = series.layout, _interval(counts)
@@ -168,14 +170,14 @@ def _by_count(
     return SeriesSteps(counter.steps_of(moved), is_certain, is_thinned, other_steps)
 
 
-def _is_confirmed(run: Run, series: SaveSeries, steps: Sequence[int | None]) -> bool:
+def _is_confirmed(run: ObservedRun, series: CheckpointSeries, steps: Sequence[int | None]) -> bool:
     known = [step for step in steps if step is not None]
     if len(known) < max(len(steps), _LEAST_TO_CONFIRM):
         return False
     return _scores_agree(run, series, known) or _times_agree(run, series, known)
 
 
-def _scores_agree(run: Run, series: SaveSeries, steps: Sequence[int]) -> bool:
+def _scores_agree(run: ObservedRun, series: CheckpointSeries, steps: Sequence[int]) -> bool:
     """Whether the names hold the values that a metric had at those steps."""
     named = [member.name.scores[0][1] for member in series.members if member.name.scores]
     if len(named) < len(steps) or len(set(named)) < _LEAST_TO_CONFIRM:
@@ -183,7 +185,7 @@ def _scores_agree(run: Run, series: SaveSeries, steps: Sequence[int]) -> bool:
     return run.metric_with(steps, named) is not None
 
 
-def _times_agree(run: Run, series: SaveSeries, steps: Sequence[int]) -> bool:
+def _times_agree(run: ObservedRun, series: CheckpointSeries, steps: Sequence[int]) -> bool:
     """Whether each was saved at about the time that its step was logged."""
     clock = times_of_day(run)
     if clock is None:
@@ -193,7 +195,9 @@ def _times_agree(run: Run, series: SaveSeries, steps: Sequence[int]) -> bool:
     return bool((np.abs(saved - logged) < _CLOSE_TO_ITS_RECORD * np.diff(logged).min()).all())
 
 
-def _is_thinned(run: Run, counts: Sequence[int], counter: _Counter, layout: SaveLayout) -> bool:
+def _is_thinned(
+    run: ObservedRun, counts: Sequence[int], counter: _Counter, layout: CheckpointLayout
+) -> bool:
     if layout.rotation is Rotation.BY_AGE:
         return False
     # Those that an earlier job left beyond the log's end say nothing of this one.
@@ -218,7 +222,7 @@ def _rises(epochs: Series | None) -> bool:
     return epochs is None or bool((epochs.values[1:] >= epochs.values[:-1]).all())
 
 
-def _step_counter(run: Run) -> _Counter | None:
+def _step_counter(run: ObservedRun) -> _Counter | None:
     if run.step is None or not run.series:
         return None
     curve = run.training_curve
@@ -226,7 +230,7 @@ def _step_counter(run: Run) -> _Counter | None:
     return _Counter(None, first, run.step, run.step + run.stride)
 
 
-def _epoch_counter(run: Run) -> _Counter | None:
+def _epoch_counter(run: ObservedRun) -> _Counter | None:
     epochs = run.get("epoch")
     if epochs is None or not np.isfinite(epochs.values[[0, -1]]).all():
         return None
@@ -250,7 +254,7 @@ def _is_in_mid_epoch(epochs: Series) -> bool:
     return bool(len(epochs) - previous < (usual - 1 if usual > 2 else usual))
 
 
-def _step_by_label(run: Run, member: Member) -> int | None:
+def _step_by_label(run: ObservedRun, member: Member) -> int | None:
     """`best.pt` and `last.pt` are placed by their file times, unless a copy has lost those."""
     label, modified, clock = member.name.label, member.checkpoint.modified, times_of_day(run)
     by_time = None
@@ -272,7 +276,7 @@ def _step_by_label(run: Run, member: Member) -> int | None:
     return best.step if best else None
 
 
-def _curve_named_in(run: Run, template: str) -> Series | None:
+def _curve_named_in(run: ObservedRun, template: str) -> Series | None:
     """`best_acc.pt` was chosen by accuracy, whatever the run is judged by."""
     stem = template.rpartition(".")[0].replace("best", "").replace("model", "").strip("_-.#=")
     return run.find(f"val_{stem}") if metrics.direction(stem) else None

@@ -12,7 +12,7 @@ from trainwatch._formats.io.content import open_content
 from trainwatch._formats.io.failures import READ_ERRORS
 from trainwatch._formats.io.folders import entries_of
 from trainwatch._model import metrics
-from trainwatch._model.run import Run
+from trainwatch._model.run import ObservedRun
 
 _DEEPEST = 3
 _SAMPLE_BYTES = 4096
@@ -25,7 +25,7 @@ _STEP = re.compile(rb'(?i)(?:epoch|step|checkpoint|ckpt)\W{0,3}_?\d|"\d+"\s*:')
 _SCORE_WORDS = frozenset(("results", "scores", "metrics", "history", "evals", "evaluations"))
 
 
-def unread_scores(run: Run, taken: Collection[str]) -> str | None:
+def unread_scores(run: ObservedRun, taken: Collection[str]) -> str | None:
     """The first such file that was written during the run, as a path from the run's folder.
 
     `taken` has the paths of the logs that were read, and of the folders of all runs.

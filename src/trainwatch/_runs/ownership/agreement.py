@@ -39,7 +39,7 @@ def mostly(verdicts: Sequence[bool]) -> bool:
     return sum(verdicts) * 2 > len(verdicts)
 
 
-def retells(console: Log, other: Log) -> bool:
+def prints_same_values(console: Log, other: Log) -> bool:
     """Whether a console prints another log's values, though it counts its steps otherwise."""
     if not console.traits.is_console or other.traits.is_console or console.traits.framework:
         return False

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from trainwatch._formats.pane.request import PaneRequest
 from trainwatch._runs.ownership.evidence import JobEvidence, pane_request
-from trainwatch._runs.ownership.homes import Home, HomeFinder, Tenure
+from trainwatch._runs.ownership.homes import FolderRelation, Home, HomeFinder
 from trainwatch._runs.run_folder import RunFolder
 from trainwatch._system.jobs import JobFinder, RunningJob
 
@@ -19,7 +19,7 @@ class _Presence(IntEnum):
     NOTHING, FOLDER, OWN_LOGS = range(3)
 
 
-class Tie(NamedTuple):
+class ConsoleBinding(NamedTuple):
     """Of a console, which is a file or a pane."""
 
     home: Home
@@ -30,7 +30,7 @@ class Tie(NamedTuple):
     is_beneath_paths: bool = False
 
 
-class Attacher:
+class JobBinder:
     def __init__(
         self,
         roots: Sequence[str],
@@ -39,22 +39,22 @@ class Attacher:
     ) -> None:
         """`given` has the files and panes that the user named. `roots` may grow."""
         # Each console to follow.
-        self.ties: dict[str, Tie] = {}
+        self.ties: dict[str, ConsoleBinding] = {}
         # The jobs that have a place here, as of the last look.
         self.present: list[tuple[RunningJob, Home]] = []
         # Also those that have shown no sign of training, which a tracker's run would be.
         self.around: list[tuple[RunningJob, Home]] = []
         # The consoles that a scheduler names. A process that is seen here knows better.
-        self.scheduled: dict[str, Tie] = {}
+        self.scheduled: dict[str, ConsoleBinding] = {}
         self.all_jobs = False
         self.evidence = JobEvidence(clock)
         self._roots, self._given, self._finder = roots, given, JobFinder()
         self.homes = HomeFinder(roots, self.evidence)
         self._given_to: dict[str, str] = {}
-        self._written: dict[str, Tie] = {}
+        self._written: dict[str, ConsoleBinding] = {}
         self._occupied: set[str] = set()
         # Consoles that a job was seen to write, and the most that their folder has held.
-        self._seen: dict[str, tuple[Tie, _Presence]] = {}
+        self._seen: dict[str, tuple[ConsoleBinding, _Presence]] = {}
 
     @property
     def jobs(self) -> Sequence[RunningJob]:
@@ -80,15 +80,15 @@ class Attacher:
             (j, self.homes.lodging(j, self.all_jobs)) for j in jobs if j.process not in placed
         )
         self.around = [*self.present, *((job, home) for job, home in others if home)]
-        pids, ties = defaultdict[str, set[int]](set), defaultdict[str, list[Tie]](list)
+        pids, ties = defaultdict[str, set[int]](set), defaultdict[str, list[ConsoleBinding]](list)
         by_hand = {pane.address.target for pane in self._given.values() if pane}
         for job, home in self.present:
-            pids[home.folder] |= job.pids if home.tenure is Tenure.OWNER else set()
+            pids[home.folder] |= job.pids if home.relation is FolderRelation.OUTPUT_DIR else set()
             for path in job.outputs.files:
                 near = self.homes.respelled(path)
-                ties[near or path].append(Tie(home, job, None, near is not None))
+                ties[near or path].append(ConsoleBinding(home, job, None, near is not None))
             if (pane := pane_request(job)) and not by_hand:
-                ties[pane.key].append(Tie(home, job, pane))
+                ties[pane.key].append(ConsoleBinding(home, job, pane))
         for path in filter(folders.__contains__, {*pids, *self._occupied}):
             folders[path].see_processes(pids.get(path, ()))
         self._occupied = set(pids)
@@ -97,7 +97,8 @@ class Attacher:
             key: found[0]
             for key, found in ties.items()
             if len(found) == 1
-            or {tie.home for tie in found} == {Home(found[0].home.folder, Tenure.OWNER)}
+            or {tie.home for tie in found}
+            == {Home(found[0].home.folder, FolderRelation.OUTPUT_DIR)}
         }
 
     def reconsider(self, folders: Mapping[str, RunFolder]) -> set[str]:
@@ -105,8 +106,16 @@ class Attacher:
         self._remember(folders)
         before = self.ties
         seen = {key: tie for key, (tie, _) in self._seen.items()}
-        owned = {key: tie for key, tie in self.scheduled.items() if tie.home.tenure is Tenure.OWNER}
-        surer = {k: t for k, t in seen.items() if k not in owned or t.home.tenure is Tenure.OWNER}
+        owned = {
+            key: tie
+            for key, tie in self.scheduled.items()
+            if tie.home.relation is FolderRelation.OUTPUT_DIR
+        }
+        surer = {
+            k: t
+            for k, t in seen.items()
+            if k not in owned or t.home.relation is FolderRelation.OUTPUT_DIR
+        }
         self.ties = self.scheduled | surer | self._by_user(folders)
         return {key for key in {*before, *self.ties} if before.get(key) != self.ties.get(key)}
 
@@ -120,7 +129,7 @@ class Attacher:
                 seen[key] = tie, most
         self._seen = seen
 
-    def _by_user(self, folders: Mapping[str, RunFolder]) -> dict[str, Tie]:
+    def _by_user(self, folders: Mapping[str, RunFolder]) -> dict[str, ConsoleBinding]:
         """Until a run shows up, such a console is one by itself. Then it stays with that run."""
         ties = {}
         for key, pane in self._given.items():
@@ -131,7 +140,9 @@ class Attacher:
                 self._given_to[key] = newest or (
                     os.path.dirname(root) if os.path.isfile(root) else root
                 )
-            ties[key] = Tie(Home(self._given_to[key], Tenure.OWNER), pane=pane)
+            ties[key] = ConsoleBinding(
+                Home(self._given_to[key], FolderRelation.OUTPUT_DIR), pane=pane
+            )
         return ties
 
 
@@ -139,4 +150,8 @@ def _presence(home: Home, folder: RunFolder | None, attached: Collection[str]) -
     if not os.path.isdir(home.folder):
         return _Presence.NOTHING
     has_own = folder is not None and any(key not in attached for key in folder.source_keys)
-    return _Presence.OWN_LOGS if has_own and home.tenure is Tenure.OWNER else _Presence.FOLDER
+    return (
+        _Presence.OWN_LOGS
+        if has_own and home.relation is FolderRelation.OUTPUT_DIR
+        else _Presence.FOLDER
+    )

@@ -15,35 +15,35 @@ from trainwatch._model.run import Tracking
 from trainwatch._runs.launches import TOGETHER_SECONDS
 from trainwatch._runs.nearby_stores import folders_above
 from trainwatch._runs.ownership import tracked_jobs
-from trainwatch._runs.ownership.agreement import agreement, mostly, retells
-from trainwatch._runs.ownership.by_process import Attacher, Tie
+from trainwatch._runs.ownership.agreement import agreement, mostly, prints_same_values
+from trainwatch._runs.ownership.by_process import ConsoleBinding, JobBinder
 from trainwatch._runs.ownership.by_values import are_twins, opening_of
-from trainwatch._runs.ownership.homes import Home, Tenure
+from trainwatch._runs.ownership.homes import FolderRelation, Home
 from trainwatch._runs.ownership.tracked_jobs import Bundle
 
 
 class Placement(NamedTuple):
     # None if it is not shown.
     folder: str | None
-    tie: Tie | None = None
+    tie: ConsoleBinding | None = None
 
 
 class TrackedRuns:
     def __init__(self, roots: Sequence[str]) -> None:
         self._roots = roots
-        self._attacher: Attacher | None = None
+        self._binder: JobBinder | None = None
         # By the key of each tracker's log.
         self._placements: dict[str, Placement] = {}
         # For each console that only prints what a tracker's run holds: that run's folder.
         self.consoles: dict[str, str] = {}
-        self._ties: dict[str, Tie] = {}
+        self._ties: dict[str, ConsoleBinding] = {}
         self._folders: dict[tuple[Tracking, int], list[str]] = {}
 
-    def follow_jobs_of(self, attacher: Attacher) -> None:
-        self._attacher = attacher
+    def follow_jobs_of(self, binder: JobBinder) -> None:
+        self._binder = binder
 
     def wants(self, tracking: Tracking) -> bool:
-        jobs = (job for job, _ in (self._attacher.around if self._attacher else ()))
+        jobs = (job for job, _ in (self._binder.around if self._binder else ()))
         return any(tracked_jobs.may_write(job, tracking) for job in jobs) or any(
             map(os.path.isdir, self._folders_meant(tracking))
         )
@@ -65,8 +65,8 @@ class TrackedRuns:
         bundles = [Bundle(found) for found in by_id.values()]
         before, consoles = self._placements, self.consoles
         self._placements, self.consoles = {}, {}
-        if bundles and self._attacher:
-            self._ties |= tracked_jobs.ties_of(bundles, self._attacher)
+        if bundles and self._binder:
+            self._ties |= tracked_jobs.ties_of(bundles, self._binder)
             self._place(
                 sorted(bundles, key=lambda b: (b.began, b.key)), _Neighbours(others, owners)
             )
@@ -80,7 +80,7 @@ class TrackedRuns:
         for console in (log for log in loose if not log.provenance.attached):
             apart = ((abs(log.written - console.written), log) for b in bundles for log in b.logs)
             near = sorted((pair for pair in apart if pair[0] < TOGETHER_SECONDS), key=itemgetter(0))
-            told = next((log for _, log in near if retells(console, log)), None)
+            told = next((log for _, log in near if prints_same_values(console, log)), None)
             if told and (folder := self._placements[told.key].folder):
                 self.consoles[console.key] = folder
 
@@ -102,12 +102,14 @@ class TrackedRuns:
 
     def _home_of(self, bundle: Bundle, output_folder: str | None) -> Placement:
         tie, own = self._ties.get(bundle.key), bundle.latest.provenance
-        tenure = tie.home.tenure if tie else Tenure.STRANGER
-        if tie and tenure is Tenure.LODGER and not output_folder:
+        relation = tie.home.relation if tie else FolderRelation.ANCESTOR
+        if tie and relation is FolderRelation.WORKING_DIR and not output_folder:
             return Placement(tie.home.folder, tie)
-        is_shown = not own.is_outside or tenure is Tenure.OWNER
+        is_shown = not own.is_outside or relation is FolderRelation.OUTPUT_DIR
         folder = output_folder or (own.folder if is_shown else None)
-        return Placement(folder, tie and tie._replace(home=Home(folder or "", Tenure.OWNER)))
+        return Placement(
+            folder, tie and tie._replace(home=Home(folder or "", FolderRelation.OUTPUT_DIR))
+        )
 
     def _claimed_by(self, bundle: Bundle, neighbours: _Neighbours) -> str | None:
         tracking, tie = bundle.tracking, self._ties.get(bundle.key)
@@ -118,7 +120,7 @@ class TrackedRuns:
         for folder in meant:
             if os.path.realpath(folder) == told or is_within(bundle.latest.provenance.path, folder):
                 return folder
-        if tie and tie.home.tenure is Tenure.OWNER:
+        if tie and tie.home.relation is FolderRelation.OUTPUT_DIR:
             return tie.home.folder
         if tie and tie.job and tracking.output_folder:
             told = os.path.realpath(os.path.join(tie.job.folder, tracking.output_folder))

@@ -10,10 +10,10 @@ import numpy as np
 
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._model.log import Log
-from trainwatch._runs.ownership.agreement import agreement, retells, same_loss
+from trainwatch._runs.ownership.agreement import agreement, prints_same_values, same_loss
 from trainwatch._runs.ownership.in_folder import same_stem
 from trainwatch._runs.printed_steps import with_steps
-from trainwatch._runs.tracked_source import TrackedSource
+from trainwatch._runs.tracked_source import FollowedSource
 
 # The folders of one job's loggers, such as `csv_logs/name/version_0`, part within this many levels.
 _TWIN_LEVELS = 3
@@ -31,7 +31,7 @@ class Adopter:
         # For each stray, the keys of the logs that tell the same.
         self._matches: dict[str, set[str]] = {}
 
-    def reconsider(self, sources: Iterable[TrackedSource]) -> set[str]:
+    def reconsider(self, sources: Iterable[FollowedSource]) -> set[str]:
         """Returns the keys of the sources whose owner has changed."""
         logs = {s.key: s.logs[0] for s in sources if len(s.logs) == 1 and not s.logs[0].tracking}
         self._match(logs)
@@ -139,7 +139,7 @@ def _may_be_twins(stray: Log, other: Log) -> bool:
 
 def _tells_the_same(stray: Log, other: Log) -> bool:
     if stray.traits.is_console and not stray.traits.framework:
-        return retells(stray, other)
+        return prints_same_values(stray, other)
     stray = with_steps([stray, other], None)[0]
     ours, theirs = stray.loss, other.loss
     # One point rules out nearly every pair, at little cost.

@@ -11,7 +11,7 @@ from trainwatch._discovery.stamps import stamp_of
 from trainwatch._formats import registry
 from trainwatch._formats.io.failures import READ_ERRORS
 from trainwatch._formats.pane.request import PaneRequest
-from trainwatch._formats.source import Whereabouts
+from trainwatch._formats.source import JobEnvironment
 from trainwatch._model.log import Process
 from trainwatch._system.jobs import RunningJob
 from trainwatch._system.outputs import files_written_by
@@ -54,8 +54,8 @@ class JobEvidence:
         """Of the metric files that it keeps open."""
         return list(dict.fromkeys(map(os.path.dirname, self._about(job).open_logs)))
 
-    def whereabouts(self, job: RunningJob) -> Whereabouts:
-        return Whereabouts(job.folder, job.places, self._about(job).open_files)
+    def whereabouts(self, job: RunningJob) -> JobEnvironment:
+        return JobEnvironment(job.folder, job.places, self._about(job).open_files)
 
     def _about(self, job: RunningJob) -> _Findings:
         found, now = self._findings.setdefault(job.process, _Findings()), self._clock()

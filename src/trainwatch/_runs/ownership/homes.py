@@ -13,18 +13,18 @@ from trainwatch._runs.run_folder import RunFolder
 from trainwatch._system.jobs import RunningJob
 
 
-class Tenure(Enum):
+class FolderRelation(Enum):
     # The job names the folder, or writes its metrics there.
-    OWNER = auto()
+    OUTPUT_DIR = auto()
     # It has no output folder that is known, and only works there.
-    LODGER = auto()
+    WORKING_DIR = auto()
     # It works above the user's paths. Only its values can tie it to a run beneath them.
-    STRANGER = auto()
+    ANCESTOR = auto()
 
 
 class Home(NamedTuple):
     folder: str
-    tenure: Tenure
+    relation: FolderRelation
 
 
 class HomeFinder:
@@ -54,7 +54,7 @@ class HomeFinder:
         self, job: RunningJob, folders: Mapping[str, RunFolder], all_jobs: bool
     ) -> list[Home]:
         if owned := self._owned(job, folders):
-            return [Home(folder, Tenure.OWNER) for folder in owned]
+            return [Home(folder, FolderRelation.OUTPUT_DIR) for folder in owned]
         home = self.lodging(job, all_jobs)
         return [home] if home and self._evidence.trains(job) else []
 
@@ -64,7 +64,11 @@ class HomeFinder:
         is_elsewhere = bool(named) and not all_jobs and not any(map(self.respelled, named))
         if is_elsewhere or not (here or self._works_above(job)):
             return None
-        return Home(here, Tenure.LODGER) if here else Home(job.folder, Tenure.STRANGER)
+        return (
+            Home(here, FolderRelation.WORKING_DIR)
+            if here
+            else Home(job.folder, FolderRelation.ANCESTOR)
+        )
 
     def _owned(self, job: RunningJob, folders: Mapping[str, RunFolder]) -> list[str]:
         named = job.command.folders

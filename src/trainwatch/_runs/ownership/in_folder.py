@@ -11,7 +11,7 @@ import numpy as np
 from trainwatch._model.log import Log
 from trainwatch._model.series import Series, median
 from trainwatch._runs.launches import TOGETHER_SECONDS
-from trainwatch._runs.ownership.agreement import agreement, mostly, retells
+from trainwatch._runs.ownership.agreement import agreement, mostly, prints_same_values
 from trainwatch._runs.ownership.validation_logs import is_validation_log, joined
 
 # A bare traceback is the job's own only in a file that is called like its output.
@@ -54,7 +54,7 @@ def split_into_runs(logs: Sequence[Log]) -> list[list[Log]]:
 
 def _is_adopted(log: Log) -> bool:
     """Jobs that only work in a folder may be many. An output folder has one run of a tracker's."""
-    return not log.provenance.lodger
+    return not log.provenance.owner_pid
 
 
 def _is_also_tracked(run: list[Log], launches: list[Log]) -> bool:
@@ -91,7 +91,9 @@ def _stands_alone(console: Log, has_company: bool) -> bool:
     )
     under_way = total and (crash or (console.step or 0) < total or is_sure)
     never_began = crash and _is_job_output(console)
-    asked_for = console.provenance.named or console.provenance.attached or console.provenance.lodger
+    asked_for = (
+        console.provenance.named or console.provenance.attached or console.provenance.owner_pid
+    )
     return bool(asked_for or ((under_way or never_began) and (is_sure or not has_company)))
 
 
@@ -99,9 +101,9 @@ def _belongs(log: Log, run: list[Log]) -> bool:
     processes = {member.launch.process for member in run if member.job}
     if log.provenance.attached or (log.job and log.launch.process in processes):
         return True
-    if log.provenance.lodger and (processes or not log.series):
+    if log.provenance.owner_pid and (processes or not log.series):
         return False
-    if any(retells(log, member) for member in run):
+    if any(prints_same_values(log, member) for member in run):
         return True
     if run[0].run_id and not log.traits.is_console:
         return False  # A table of several runs may be an export, which holds a copy of this log.

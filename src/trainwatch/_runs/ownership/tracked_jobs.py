@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Log
 from trainwatch._model.run import Tracking
-from trainwatch._runs.ownership.by_process import Attacher, Tie
+from trainwatch._runs.ownership.by_process import ConsoleBinding, JobBinder
 from trainwatch._system.command_lines import read_command
 from trainwatch._system.jobs import RunningJob
 
@@ -33,14 +33,14 @@ def may_write(job: RunningJob, tracking: Tracking) -> bool:
     return is_its_script and (tracking.began or 0.0) >= job.process.started
 
 
-def ties_of(bundles: Sequence[Bundle], attacher: Attacher) -> dict[str, Tie]:
+def ties_of(bundles: Sequence[Bundle], binder: JobBinder) -> dict[str, ConsoleBinding]:
     """Each run goes to the one job that fits it best. A job writes one run at a time."""
-    homes, ties = {job.process: home for job, home in attacher.around}, {}
+    homes, ties = {job.process: home for job, home in binder.around}, {}
     busy_until: dict[tuple[int, str], float] = {}
     for bundle in sorted(bundles, key=lambda bundle: bundle.began) if homes else ():
         writer = bundle.latest.provenance.format
         free = (
-            j for j in attacher.jobs if busy_until.get((j.process.pid, writer), 0) <= bundle.began
+            j for j in binder.jobs if busy_until.get((j.process.pid, writer), 0) <= bundle.began
         )
         fits = sorted(
             (_fit(job, bundle), job.process.pid, job)
@@ -52,7 +52,7 @@ def ties_of(bundles: Sequence[Bundle], attacher: Attacher) -> dict[str, Tie]:
         job = fits[-1][2]
         busy_until[job.process.pid, writer] = bundle.latest.written
         if job.process in homes:
-            ties[bundle.key] = Tie(homes[job.process], job)
+            ties[bundle.key] = ConsoleBinding(homes[job.process], job)
     return ties
 
 

@@ -28,7 +28,7 @@ _OF_TRAINING_ONLY = (Kind.LEARNING_RATE, Kind.GRAD_NORM)
 def job_words(file_name: str) -> frozenset[str]:
     """The words of a log's name that tell its job. `cnn_val_log.csv` has only `cnn`."""
     found = re.findall(r"[a-z]+|\d+", os.path.splitext(file_name)[0].lower())
-    return frozenset(found) - _LOG_WORDS - metrics.SIDE_WORDS
+    return frozenset(found) - _LOG_WORDS - metrics.SPLIT_WORDS
 
 
 def is_validation_log(log: Log) -> bool:

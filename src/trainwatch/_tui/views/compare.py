@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from trainwatch._analysis import compare
 from trainwatch._analysis.contenders import Contender
 from trainwatch._analysis.groups import Group
-from trainwatch._analysis.ranking import Yardstick, duel, ranked, yardstick_for
+from trainwatch._analysis.ranking import RankingMetric, duel, ranked, ranking_metric_for
 from trainwatch._model.run import SEVERITIES
 from trainwatch._plotting import chart
 from trainwatch._plotting.xaxis import Mapping
@@ -56,17 +56,17 @@ class CompareView(ListView):
         self._ranking: tuple[object, list[Contender]] = (None, [])
         self._chart: tuple[object, list[Line]] = (None, [])
 
-    def _yardstick(self) -> Yardstick:
+    def _yardstick(self) -> RankingMetric:
         runs, quantity = self.session.runs, self._quantity
         by = (
-            Yardstick(quantity, compare.direction_for(runs, quantity))
+            RankingMetric(quantity, compare.direction_for(runs, quantity))
             if quantity
-            else yardstick_for(runs)
+            else ranking_metric_for(runs)
         )
         lower = (by.direction == "min") != self._flipped
-        return Yardstick(by.quantity, "min" if lower else "max", self.session.viewport.cursor)
+        return RankingMetric(by.quantity, "min" if lower else "max", self.session.viewport.cursor)
 
-    def _order(self, by: Yardstick) -> list[Contender]:
+    def _order(self, by: RankingMetric) -> list[Contender]:
         session = self.session
         if self._ranking[0] != (state := (session.runs, by, session.shows_groups)):
             shown = set(session.runs)
@@ -90,7 +90,7 @@ class CompareView(ListView):
         holding = [at for at, row in enumerate(self._rows) if self.run in row.one.runs]
         self.index = holding[0 if self._rows[holding[0]].one.name == self._on_group else -1]
 
-    def _sort_key(self, by: Yardstick) -> Callable[[Contender], Any]:
+    def _sort_key(self, by: RankingMetric) -> Callable[[Contender], Any]:
         def setting(one: Contender) -> tuple[float, object]:
             value = one.runs[0].config.get(self._sort)
             return (
@@ -149,7 +149,7 @@ class CompareView(ListView):
         return lines + (self._curves(badges, by, width, room - tall) if has_chart else [])
 
     def _table(
-        self, order: list[Contender], by: Yardstick, badges: dict[Contender, Badge], width: int
+        self, order: list[Contender], by: RankingMetric, badges: dict[Contender, Badge], width: int
     ) -> list[Line]:
         board = Board(order, by, self.session.clock(), *[_WIDEST_IN_FULL] * self._settings_only)
         board.choose_settings([row.one for row in self._rows] if self._settings_only else order)
@@ -200,7 +200,7 @@ class CompareView(ListView):
     def _letter(self, badge: Badge | None) -> Span:
         return (badge.letter, f"{badge.colour} bold") if badge else ("", "")
 
-    def _notes(self, order: list[Contender], by: Yardstick) -> list[str]:
+    def _notes(self, order: list[Contender], by: RankingMetric) -> list[str]:
         """Who leads, and how the row under the cursor stands against that."""
         chosen, notes = self._rows[self.index].one, [lead_text(order, by, self._title)]
         is_told = any(set(chosen.runs) <= set(one.runs) for one in order[:1]) or chosen in order[:2]
@@ -232,7 +232,7 @@ class CompareView(ListView):
         }
 
     def _curves(
-        self, badges: dict[Contender, Badge], by: Yardstick, width: int, height: int
+        self, badges: dict[Contender, Badge], by: RankingMetric, width: int, height: int
     ) -> list[Line]:
         lines = [
             Overlaid(one.name, badge, tuple(s for _, s in one.members))

@@ -62,7 +62,7 @@ class DetailsView(TextView):
             ],
             "Sources": _pairs([*sources, ("updates by", snapshot.watching)], width),
             "To be live between saves": ways_to_go_live(width)
-            if run.timing.saves_only and not run.ended
+            if run.timing.checkpoints_only and not run.ended
             else [],
             "GPUs": gpu_panel.details(gpus, run, width) if (gpus := snapshot.gpus_of(run)) else [],
             "Timeline": timeline_lines(run, width, _MOST_MOMENTS) if run.launches else [],

@@ -54,7 +54,7 @@ class OverviewView(ChartView):
         # Task metrics lead, but leave room for the learning rate and the gradient norm.
         kept = [name for name in (run.roles.learning_rate, run.roles.grad_norm) if name in moving]
         tasks = [name for name in moving if metrics.is_score(name) and name not in own]
-        tasks.sort(key=metrics.is_one_half)
+        tasks.sort(key=metrics.is_precision_or_recall)
         taken = len(pins) + len(own)
         first = tasks[: max(self._room - taken - len(kept), 2 - taken, 0)]
         others = [n for n in dict.fromkeys([*pins, *own, *first, *kept, *rest]) if n not in main]
@@ -110,7 +110,7 @@ class OverviewView(ChartView):
             advice = sorted(advisor.in_words(run, best)[0], key=_is_less_urgent)
             said = wrap(" ".join(advice), width - 1, "dim", (" ★ ", "good"))
             lines += first_lines(said, 2 if height < 30 else 3, width)
-        if run.timing.saves_only and not run.ended:
+        if run.timing.checkpoints_only and not run.ended:
             lines.append(
                 [
                     (" ● ", "dim"),

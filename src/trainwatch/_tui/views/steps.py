@@ -126,12 +126,14 @@ class StepsView(View):
         run = self.run
         alert = max(
             (a for a in run.alerts if step in (a.step, a.raised_step, _row_of(run, a))),
-            key=lambda a: a.loud,
+            key=lambda a: a.is_warning_or_worse,
             default=None,
         )
         saved = any(c.step == step and not c.stale for c in run.checkpoints)
         return [
-            ("!" if alert.loud else "i", f"{alert.severity} bold") if alert else (" ", ""),
+            ("!" if alert.is_warning_or_worse else "i", f"{alert.severity} bold")
+            if alert
+            else (" ", ""),
             ("★" if best and best.step == step else "↻" if step in run.resumes else " ", "good"),
             ("◆" if saved else " ", "dim"),
         ]

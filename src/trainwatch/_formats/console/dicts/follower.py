@@ -9,22 +9,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainwatch._formats.console.crash import CrashWatch
 from trainwatch._formats.console.dicts.placing import Printed, Replay, UnplacedDicts
 from trainwatch._formats.console.dicts.printed import find_dicts
-from trainwatch._formats.console.dicts.scrollback import LastDrawing
+from trainwatch._formats.console.dicts.scrollback import LastBarFrame
 from trainwatch._formats.console.dicts.step_finder import PrintedValues, StepFinder
 from trainwatch._formats.console.grammar.layout import Form, Layout
 from trainwatch._formats.console.loop.entry import seconds_in, times_of
 from trainwatch._formats.console.loop.stopwatch import Stopwatch
 from trainwatch._formats.console.overflows import Overflows
+from trainwatch._formats.crashes import CrashWatch
 from trainwatch._formats.dialects import Dialects
-from trainwatch._formats.draft import ending_by
 from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.writer import ParseHints, TableWriter
 from trainwatch._model.column import Column
 from trainwatch._model.curves import CLOCK, Numbering, only_evaluations
-from trainwatch._model.log import Log, Pace, Printout, Redraws
+from trainwatch._model.launch_span import Ending
+from trainwatch._model.log import BarSteps, Log, Pace, Printout
 from trainwatch._model.series import NO_STEP
 from trainwatch._model.traits import Traits
 from trainwatch._text.durations import parse_duration
@@ -101,7 +101,7 @@ class DictFollower:
                 last = bar
                 continue
             self._see_bar(seen := Bar(done, total, elapsed, remaining.decode()))
-            is_steady = self._bar is seen and self._rewound and not self._crash.cause
+            is_steady = self._bar is seen and self._rewound and not self._crash.found
             last = bar if is_steady and self._writer.draft.launch.has_trained else None
 
     @property
@@ -132,9 +132,9 @@ class DictFollower:
     def log(self, trial: DictFollower) -> Log:
         """`trial` is a fork that has seen the last line too."""
         log, bar = trial._finish(), trial._bar
-        redraws = Redraws(self._redraws, len(self._redraws), tuple(trial._redraws))
+        redraws = BarSteps(self._redraws, len(self._redraws), tuple(trial._redraws))
         lacks_redraws = self._is_scrollback or (trial._undrawn > 0 and not trial.has_redraws)
-        drawing = LastDrawing(bar.done, bar.total) if bar and bar.done and lacks_redraws else None
+        drawing = LastBarFrame(bar.done, bar.total) if bar and bar.done and lacks_redraws else None
         unplaced = None
         if trial.has_dicts and (drawing or (log.positional and bar is None)):
             unplaced = UnplacedDicts(self._replay, len(self._printed), trial._printed, drawing)
@@ -149,7 +149,7 @@ class DictFollower:
     def _finish(self) -> Log:
         self.flush(final=True)
         draft = self._writer.draft
-        draft.ending = ending_by(self._crash.cause)._replace(finished=draft.ending.finished)
+        draft.ending = Ending.by(self._crash.found, draft.ending.finished)
         if draft.points.numbering is Numbering.EXACT:
             draft.points.numbering = self._steps.numbering
         if self._reached:
@@ -187,7 +187,7 @@ class DictFollower:
         if trains and other and 0 < other.done < other.total and not self._erased:
             self._adopt(other)
         if self._dialect.closing_key in record:
-            if not ending_by(self._crash.cause).interrupted:
+            if not Ending.by(self._crash.found).interrupted:
                 self._crash.clear()
         elif self._bar is None and trains:
             self._note_crash()
@@ -211,7 +211,7 @@ class DictFollower:
                 (erased and bar.done)
                 or (again and not self._has_finished())
                 or (prepared and bar.total > held.total)
-                or (self._crash.cause and not bar.done)
+                or (self._crash.found and not bar.done)
             ):
                 self._other_bar = bar  # an evaluation, unless training turns out to log under it
                 return
@@ -247,11 +247,11 @@ class DictFollower:
 
     def _note_crash(self) -> None:
         """It is history from here on."""
-        draft, cause = self._writer.draft, self._crash.cause
+        draft, cause = self._writer.draft, self._crash.found
         if cause:
             self.flush()
         if cause or (self._reached and not draft.points.closing.ending.finished):
-            draft.note_ending(ending_by(cause), self._reached[0] if self._reached else None)
+            draft.note_ending(Ending.by(cause), self._reached[0] if self._reached else None)
         self._crash.clear()
 
     def _advance(self, bar: Bar, erased: bool) -> None:
@@ -260,7 +260,7 @@ class DictFollower:
         draft, step = self._writer.draft, bar.done
         if step > held.done:
             # tqdm draws once more as it closes, after the traceback.
-            self._advances_since_crash = self._advances_since_crash + 1 if self._crash.cause else 0
+            self._advances_since_crash = self._advances_since_crash + 1 if self._crash.found else 0
             if self._advances_since_crash > 1:
                 self._crash.clear()
             if not self._rewound:

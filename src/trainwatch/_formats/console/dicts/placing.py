@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trainwatch._formats.console.dicts.scrollback import LastDrawing, fitted_pace
+from trainwatch._formats.console.dicts.scrollback import LastBarFrame, fitted_pace
 from trainwatch._formats.console.dicts.step_finder import PrintedValues, StepFinder
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.tables.cells import tabulate
@@ -84,7 +84,7 @@ class UnplacedDicts(NamedTuple):
     length: int
     # From a last line that is not ended yet.
     unsure: Sequence[Printed]
-    drawing: LastDrawing | None = None
+    drawing: LastBarFrame | None = None
 
     def placed(self, log: Log, pace: Pace) -> Log:
         replay = self.replay

@@ -17,7 +17,7 @@ _MOST_CANDIDATES = 2000
 _ROUND_NUMBERS = (500, 100, 50, 10, 25, 5, 2, 1)
 
 
-class LastDrawing(NamedTuple):
+class LastBarFrame(NamedTuple):
     done: int
     total: int
 
@@ -27,7 +27,7 @@ class _Fit(NamedTuple):
     has_whole_epochs: bool
 
 
-def fitted_pace(epochs: Sequence[float], bar: LastDrawing, told: Pace) -> Pace | None:
+def fitted_pace(epochs: Sequence[float], bar: LastBarFrame, told: Pace) -> Pace | None:
     """`epochs` are those of one launch's training dicts. `told` is what other sources know."""
     if not epochs or not all(0 <= epoch < 1e9 for epoch in (epochs[0], epochs[-1])):
         return None
@@ -38,7 +38,7 @@ def fitted_pace(epochs: Sequence[float], bar: LastDrawing, told: Pace) -> Pace |
     return None
 
 
-def _intervals(epochs: Sequence[float], bar: LastDrawing) -> range:
+def _intervals(epochs: Sequence[float], bar: LastBarFrame) -> range:
     """No longer than lets all the dicts fit, and near what the epochs suggest."""
     longest = bar.done // max(len(epochs) - 1, 1)
     slack, span = 2 * rounding(epochs[-1]), epochs[-1] - epochs[0]
@@ -51,7 +51,7 @@ def _intervals(epochs: Sequence[float], bar: LastDrawing) -> range:
     return range(high, max(least - 1, high - _MOST_CANDIDATES), -1)
 
 
-def _fit(epochs: Sequence[float], bar: LastDrawing, interval: int) -> _Fit | None:
+def _fit(epochs: Sequence[float], bar: LastBarFrame, interval: int) -> _Fit | None:
     passed, count = bar.done // interval, len(epochs)
     # The bar reaches a step a moment before its dict is printed.
     for last in (passed, passed - 1) if bar.done % interval == 0 else (passed,):

@@ -45,7 +45,7 @@ _BRACKETED = re.compile(rf"\[{_FRACTION}(?: ?\( *[\d.]+%\))? *\]")
 _AFTER_EPOCH = re.compile(rf"[\]: ,|(-]*{_FRACTION}(?![\d./])|\]? ?\[ *(?P<alone>{WHOLE})\]")
 # `[3][100/500]`, `[1, 2000]`, `Train: 3 [100/500]`, `Train 0,`, and `[12]` or `12/50` at the start.
 _UNNAMED_EPOCH = re.compile(rf"\[ *(?P<count>{WHOLE}){_OF}(?=\] ?\[ *\d|, +\d+(?:/ *\d+)?\])")
-_AFTER_SIDE = re.compile(
+_AFTER_SPLIT = re.compile(
     rf"(?i)(?<![\w/.-])(?:train|test|val|valid)[: ] *(?P<count>{WHOLE}){_OF}(?=,| +\[| +\|)"
 )
 _SECOND_OF_PAIR = re.compile(rf", +(?P<count>{WHOLE}){_OF}\]")
@@ -94,7 +94,7 @@ def find_counters(text: str) -> Counters:
         outer, counter = steps[0]
         if counter.word.startswith("iter"):  # as in `iteration:1 step:100/1044`
             epochs, steps = [(outer, counter._replace(word="epoch"))], steps[1:]
-    if not epochs and (unnamed := _UNNAMED_EPOCH.search(text) or _AFTER_SIDE.search(text)):
+    if not epochs and (unnamed := _UNNAMED_EPOCH.search(text) or _AFTER_SPLIT.search(text)):
         is_named = any(match.start() <= unnamed.start("count") < match.end() for match, _ in steps)
         epochs = [] if is_named else [(unnamed, _counter(unnamed, "epoch"))]
     step = min((counter for _, counter in steps), key=lambda c: doubt_of(c.word), default=None)
@@ -103,9 +103,9 @@ def find_counters(text: str) -> Counters:
     rest = text
     for match, _ in (*epochs, *steps):
         rest = taken(rest, *match.span())
-        if side := match.groupdict().get("side"):
-            rest = rest[: match.start("side")] + side + rest[match.end("side") :]
-        elif match.re is _AFTER_SIDE:
+        if split := match.groupdict().get("side"):
+            rest = rest[: match.start("side")] + split + rest[match.end("side") :]
+        elif match.re is _AFTER_SPLIT:
             rest = text[: match.start("count")] + rest[match.start("count") :]
     epoch_match, epoch = epochs[0] if epochs else (None, None)
     starts = [match.start() for match, _ in (*epochs, *steps)]

@@ -31,7 +31,7 @@ class Field(NamedTuple):
         return float(line[start:end].replace(",", "")) * scale
 
 
-class Side(Enum):
+class Split(Enum):
     """Its value goes before the name of a metric that does not tell its side."""
 
     UNSAID = None
@@ -51,7 +51,7 @@ class Scope(Enum):
     EPOCH = auto()
 
 
-class Weight(IntEnum):
+class MetricConfidence(IntEnum):
     """How surely a value is a result of training."""
 
     NONE = 0
@@ -73,8 +73,8 @@ class CounterAt(NamedTuple):
 class ValueAt(NamedTuple):
     name: str
     at: Field
-    side: Side = Side.UNSAID
-    weight: Weight = Weight.NONE
+    split: Split = Split.UNSAID
+    confidence: MetricConfidence = MetricConfidence.NONE
     # The running mean in `0.51 (0.62)`.
     mean: Field | None = None
     unit: str = ""
@@ -126,7 +126,7 @@ class Layout:
     epoch: CounterAt | None = None
     step: CounterAt | None = None
     values: tuple[ValueAt, ...] = ()
-    side: Side = Side.UNSAID
+    split: Split = Split.UNSAID
     bar: BarAt | None = None
     rank: Field | None = None
     times: TimesAt = TimesAt()  # noqa: RUF009
@@ -157,7 +157,7 @@ class Layout:
 
     @cached_property
     def losses(self) -> tuple[Field, ...]:
-        return tuple(value.at for value in self.values if value.weight is Weight.LOSS)
+        return tuple(value.at for value in self.values if value.confidence is MetricConfidence.LOSS)
 
 
 def taken(text: str, start: int, end: int) -> str:

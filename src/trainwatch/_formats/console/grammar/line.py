@@ -13,10 +13,10 @@ from trainwatch._formats.console.grammar.layout import (
     Field,
     Form,
     Layout,
+    MetricConfidence,
     Scope,
-    Side,
+    Split,
     ValueAt,
-    Weight,
     taken,
 )
 from trainwatch._formats.console.grammar.prefix import split_prefix
@@ -73,10 +73,12 @@ def _of_bar(found: FoundBar, message: str, dialects: Sequence[LineDialect]) -> L
             Form.COLUMN_NAMES, columns=columns, bar=found.bar._replace(may_be_training=False)
         )
     layout, _, rest = _counted_values(message, dialects)
-    side = words.last_side(rest[: found.start])
-    has_results = any(v.weight >= Weight.SCORE and not v.side.evaluates for v in layout.values)
+    split = words.last_split(rest[: found.start])
+    has_results = any(
+        v.confidence >= MetricConfidence.SCORE and not v.split.evaluates for v in layout.values
+    )
     is_named_so = layout.epoch or _TRAINING_LABEL.fullmatch(label)
-    trains = bool(has_results or is_named_so) and not side.evaluates
+    trains = bool(has_results or is_named_so) and not split.evaluates
     scope = Scope.WHOLE_RUN if label.endswith("steps") else Scope.UNSURE
     if found.bar.shows_means or (layout.epoch and not layout.step):
         scope = Scope.EPOCH
@@ -86,7 +88,7 @@ def _of_bar(found: FoundBar, message: str, dialects: Sequence[LineDialect]) -> L
         return dataclasses.replace(layout, bar=bar)
     if label in ("epoch", "epochs") and not layout.epoch:
         return dataclasses.replace(layout, epoch=step._replace(word="epoch"), step=None, bar=bar)
-    return dataclasses.replace(layout, step=step, side=side, bar=bar)
+    return dataclasses.replace(layout, step=step, split=split, bar=bar)
 
 
 def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Layout:
@@ -100,7 +102,7 @@ def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Lay
     if columns := tables.find_columns(message):
         return Layout(Form.COLUMN_NAMES, columns=columns)
     layout, start, rest = _counted_values(message, dialects, text)
-    results = [value for value in layout.values if value.weight >= Weight.SCORE]
+    results = [value for value in layout.values if value.confidence >= MetricConfidence.SCORE]
     first = min(start, results[0].at.start if results else len(rest))
     is_remark = words.REMARK.search(message, 0, first) or words.SETTINGS.search(message)
     if not results and (ending := notices.find_ending(message)):
@@ -112,7 +114,7 @@ def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Lay
     has_counter = (layout.epoch or layout.step) and leads
     if results or (layout.values and (has_counter or not (layout.epoch or layout.step))):
         return dataclasses.replace(layout, totals=() if results else totals)
-    if is_short and (has_counter or layout.side is not Side.UNSAID):
+    if is_short and (has_counter or layout.split is not Split.UNSAID):
         return dataclasses.replace(layout, form=Form.HEADING, values=())
     return Layout(totals=totals)
 
@@ -134,7 +136,7 @@ def _counted_values(
         if name in declared:
             total = declared.pop("steps", None)
             step, start = CounterAt(name, declared.pop(name), total, scope), 0
-    own = (ValueAt(n, at, words.own_side(n), words.weight_of(n)) for n, at in declared.items())
+    own = (ValueAt(n, at, words.own_split(n), words.confidence_of(n)) for n, at in declared.items())
     values = (*own, *find_values(rest))
-    side = words.last_side(rest[: values[0].at.start] if values else rest)
-    return Layout(Form.VALUES, epoch, step, values, side), start, rest
+    split = words.last_split(rest[: values[0].at.start] if values else rest)
+    return Layout(Form.VALUES, epoch, step, values, split), start, rest

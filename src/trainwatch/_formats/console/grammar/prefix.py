@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from trainwatch._formats.console.grammar.layout import Field, taken
-from trainwatch._model.metrics import SIDE_WORDS
+from trainwatch._model.metrics import SPLIT_WORDS
 
 _CLOCK = r"(?P<clock>\d\d?:\d\d:\d\d(?:\.\d+)?)(?:[,:]\d{3,6})?(?: ?[AP]M)?(?:Z|[-+]\d\d:?\d\d)?"
 _DATE = (
@@ -29,7 +29,7 @@ _HOST = re.compile(
 _SEPARATOR = re.compile(r"[\]:| ]*(?:- )?")
 # The logger's name, just after its level.
 _NAME = re.compile(r"[\]: |-]{0,5}(?:(?<=:)[\w.]+:(?! *[\d.-])|[\w.]+ +- +(?=\D))")
-_SIDE_TAG = re.compile(rf"\[({'|'.join(sorted(SIDE_WORDS))})\]")
+_SPLIT_TAG = re.compile(rf"\[({'|'.join(sorted(SPLIT_WORDS))})\]")
 _SAYS_SOMETHING = re.compile(r"(?i)(?<![\w.-])(epoch|step|iter|loss|eta|time|elapsed)[^a-z_.]")
 _LONGEST = 160
 
@@ -53,14 +53,14 @@ def split_prefix(text: str) -> Prefix:
         elif found:
             end = max(end, found.end())
     name = _NAME.match(text, end) if level and end == level.end() else None
-    if name and name[0].strip("]: |-").lower() not in SIDE_WORDS:
+    if name and name[0].strip("]: |-").lower() not in SPLIT_WORDS:
         end = name.end()
     if not end and (host := _HOST.match(text)) and not _SAYS_SOMETHING.match(host[0]):
         end = host.end()
     if end and (separator := _SEPARATOR.match(text, end)):
         end = separator.end()
     # fairseq's loggers are called `train` and `valid`, but so are scripts, whose metrics vary.
-    tag = _SIDE_TAG.search(text, 0, end)
+    tag = _SPLIT_TAG.search(text, 0, end)
     message = taken(text, 0, end)
     if tag and tag[1].startswith("valid"):
         message = message[: tag.start()] + tag[0] + message[tag.end() :]

@@ -11,8 +11,8 @@ from trainwatch._formats.console.grammar.layout import (
     Field,
     Form,
     Layout,
+    MetricConfidence,
     ValueAt,
-    Weight,
 )
 
 _PAIR_ROW = re.compile(
@@ -46,7 +46,7 @@ def as_pair_row(text: str, message: str) -> Layout | None:
         if counters.counts_epochs(counter):
             return Layout(Form.PAIR_ROW, epoch=counter)
         return Layout(Form.PAIR_ROW, step=counter)
-    value = ValueAt(name, at, words.own_side(name), words.weight_of(name))
+    value = ValueAt(name, at, words.own_split(name), words.confidence_of(name))
     return Layout(Form.PAIR_ROW, values=(value,))
 
 
@@ -70,7 +70,7 @@ def find_columns(text: str) -> tuple[tuple[str, ...], ...]:
     for cells in dict.fromkeys(tuple(p.findall(text)) for p in (_WIDE_CELLS, _CELLS)):
         if 2 <= len(cells) <= _MOST_COLUMNS and all(map(_NAME.fullmatch, cells)):
             names = tuple(_SHORT_NAMES.get(cell, cell.replace(" ", "_")) for cell in cells)
-            scores = sum(words.weight_of(name) >= Weight.SCORE for name in names)
+            scores = sum(words.confidence_of(name) >= MetricConfidence.SCORE for name in names)
             if scores >= (1 if has_counter(names) else max(len(names) // 2, 2)):
                 ways.append(names)
     return tuple(ways)

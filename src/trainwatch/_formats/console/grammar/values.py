@@ -10,9 +10,9 @@ from trainwatch._formats.console.grammar.layout import (
     MULTIPLES,
     NUMBER,
     Field,
-    Side,
+    MetricConfidence,
+    Split,
     ValueAt,
-    Weight,
 )
 from trainwatch._model import metrics
 
@@ -50,42 +50,42 @@ _RATE_UNITS = {"ms": "step_time", "s/it": "step_time"}
 def find_values(text: str) -> tuple[ValueAt, ...]:
     found: dict[str, ValueAt] = {}
     # The side that a heading sets; that which a name such as `Val Loss` passes on, with its word.
-    heading, passed_on, latest, end, previous = Side.UNSAID, "", Side.UNSAID, 0, ""
+    heading, passed_on, latest, end, previous = Split.UNSAID, "", Split.UNSAID, 0, ""
     for value in _VALUE.finditer(text):
         gap = text[end : value.start()]
-        before, name, unit = _split(gap, value)
+        before, name, unit = _name_and_unit(gap, value)
         if value[0][-1].isalpha() and _is_only_a_word(gap, name, value):
             continue
         end = value.end()
-        if (said := words.last_side(before)) is not Side.UNSAID:
+        if (said := words.last_split(before)) is not Split.UNSAID:
             heading, passed_on = said, ""
-        side = suffix = words.last_side(value["side"] or "")
+        split = suffix = words.last_split(value["side"] or "")
         name = "" if _NO_METRIC.fullmatch(name) else words.in_english(name.replace("'s ", " "))
-        if previous and (words.SIDE_WORD.fullmatch(name) or (not name and side != Side.UNSAID)):
+        if previous and (words.SPLIT_WORD.fullmatch(name) or (not name and split != Split.UNSAID)):
             name = f"{name} {previous}".strip()  # as in `loss train: 1.8, val: 1.9`
         if not (name := name.strip("'") or _name_after(text, value)):
             continue
-        spaced = words.SIDE_WORD.search(name)
-        has_side = spaced or suffix is not Side.UNSAID
-        previous = " ".join(words.SIDE_WORD.sub("", name).split()) if has_side else ""
+        spaced = words.SPLIT_WORD.search(name)
+        has_split = spaced or suffix is not Split.UNSAID
+        previous = " ".join(words.SPLIT_WORD.sub("", name).split()) if has_split else ""
         name = name.replace(" @", "@").replace(" ", "_")
         if spaced:
-            passed_on, side = spaced[0].replace(" ", "_"), words.side_of(spaced)
-        elif suffix is Side.UNSAID and (side := words.own_side(name)) is Side.UNSAID:
-            if passed_on and (words.weight_of(name) >= Weight.SCORE or name in found):
-                name, side = f"{passed_on}_{name}", words.last_side(passed_on.replace("_", " "))
+            passed_on, split = spaced[0].replace(" ", "_"), words.split_of(spaced)
+        elif suffix is Split.UNSAID and (split := words.own_split(name)) is Split.UNSAID:
+            if passed_on and (words.confidence_of(name) >= MetricConfidence.SCORE or name in found):
+                name, split = f"{passed_on}_{name}", words.last_split(passed_on.replace("_", " "))
             else:
-                side = latest if name in found and latest.evaluates else heading
-        latest = side if side is not Side.UNSAID else latest
-        name = next(n for n in _spellings(words.on_side(name, side)) if n not in found)
-        found[name] = _value(name, value, side, unit)
+                split = latest if name in found and latest.evaluates else heading
+        latest = split if split is not Split.UNSAID else latest
+        name = next(n for n in _spellings(words.name_in_split(name, split)) if n not in found)
+        found[name] = _value(name, value, split, unit)
     return tuple(found.values())
 
 
 def _name_after(text: str, value: re.Match[str]) -> str:
     """As in `94.2% accuracy`."""
     found = _NAME_AFTER.match(text, value.end()) if "." in value[0] else None
-    return found[1] if found and words.weight_of(found[1]) >= Weight.SCORE else ""
+    return found[1] if found and words.confidence_of(found[1]) >= MetricConfidence.SCORE else ""
 
 
 def _is_only_a_word(gap: str, name: str, value: re.Match[str]) -> bool:
@@ -100,7 +100,7 @@ def _spellings(name: str) -> Iterator[str]:
     yield from (f"{name}_{number}" for number in range(2, 10_000))
 
 
-def _split(gap: str, value: re.Match[str]) -> tuple[str, str, str]:
+def _name_and_unit(gap: str, value: re.Match[str]) -> tuple[str, str, str]:
     """The text between two values: what precedes the second's name, that name, and its unit."""
     unit, cut = (value["unit"] or "").strip(), max(len(gap) - _LONGEST_GAP, 0)
     link = _LINK.search(gap, cut)
@@ -112,10 +112,11 @@ def _split(gap: str, value: re.Match[str]) -> tuple[str, str, str]:
     if link["sign"].isspace():
         parts = _after_filler(parts)
         is_known = parts and (
-            words.weight_of(parts[-1]) is not Weight.MAYBE or words.SIDE_WORD.fullmatch(parts[-1])
+            words.confidence_of(parts[-1]) is not MetricConfidence.MAYBE
+            or words.SPLIT_WORD.fullmatch(parts[-1])
         )
         parts = parts[-3:] if is_known or (len(parts) <= 2 and value["number"]) else []
-    elif len(parts) > 3 and words.weight_of(parts[-1]) >= Weight.SCORE:
+    elif len(parts) > 3 and words.confidence_of(parts[-1]) >= MetricConfidence.SCORE:
         parts = _after_filler(parts)
     name = " ".join(parts).rstrip(".")
     return gap[: named.end() - len(" ".join(parts))], name, unit or link["unit"] or ""
@@ -126,18 +127,18 @@ def _after_filler(parts: list[str]) -> list[str]:
     return parts[fillers[-1] + 1 :] if fillers else parts
 
 
-def _value(name: str, value: re.Match[str], side: Side, unit: str) -> ValueAt:
+def _value(name: str, value: re.Match[str], split: Split, unit: str) -> ValueAt:
     group = "number" if value["number"] else "share"
     is_fraction = not value[group].lstrip("-").replace(",", "").isdigit() or unit == "%"
-    weight = words.weight_of(name)
-    if weight is Weight.MAYBE and (unit or not is_fraction):
-        weight = Weight.NONE
-    elif weight is Weight.MAYBE and words.SIDE_WORD.fullmatch(name):
-        weight = Weight.SCORE  # as in `train 3.57 | val 3.60`
+    confidence = words.confidence_of(name)
+    if confidence is MetricConfidence.MAYBE and (unit or not is_fraction):
+        confidence = MetricConfidence.NONE
+    elif confidence is MetricConfidence.MAYBE and words.SPLIT_WORD.fullmatch(name):
+        confidence = MetricConfidence.SCORE  # as in `train 3.57 | val 3.60`
     if unit in ("ms", "s", "sec") and metrics.kind(name) > metrics.Kind.TASK:
-        weight = Weight.NONE
+        confidence = MetricConfidence.NONE
     is_memory = "mem" in name.lower()
     at = Field(*value.span(group), 1.0 if is_memory else MULTIPLES.get(unit, 1.0))
     return ValueAt(
-        name, at, side, weight, Field(*value.span("mean")) if value["mean"] else None, unit
+        name, at, split, confidence, Field(*value.span("mean")) if value["mean"] else None, unit
     )

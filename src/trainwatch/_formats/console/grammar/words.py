@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from trainwatch._formats.console.grammar.layout import Side, Weight
+from trainwatch._formats.console.grammar.layout import MetricConfidence, Split
 from trainwatch._model import metrics
 
 _VALIDATING = "|".join(sorted(metrics.EVALUATION_WORDS - {"test"}))
-SIDE_WORD = re.compile(
+SPLIT_WORD = re.compile(
     rf"(?i)(?<![\w/.\\-])(?:(train(?:ing)?|trn)|(test(?:ing)?)|{_VALIDATING}|vali|sanity"
     r"|(?:valid|evalu)at(?:e|ing))(?:[ _]?set)?(?![\w/\\]|[.-]\w)"
 )
@@ -44,38 +44,38 @@ def in_english(name: str) -> str:
     return " ".join(_CHINESE_WORD.sub(lambda found: f" {_CHINESE[found[0][:2]]} ", name).split())
 
 
-def side_of(found: re.Match[str]) -> Side:
-    return Side.TRAINING if found[1] else Side.TEST if found[2] else Side.VALIDATION
+def split_of(found: re.Match[str]) -> Split:
+    return Split.TRAINING if found[1] else Split.TEST if found[2] else Split.VALIDATION
 
 
-def last_side(text: str) -> Side:
-    sides = list(SIDE_WORD.finditer(text))
-    return side_of(sides[-1]) if sides else Side.UNSAID
+def last_split(text: str) -> Split:
+    splits = list(SPLIT_WORD.finditer(text))
+    return split_of(splits[-1]) if splits else Split.UNSAID
 
 
-def own_side(name: str) -> Side:
+def own_split(name: str) -> Split:
     if metrics.is_evaluation(name):
-        return Side.TEST if "test" in name.lower() else Side.VALIDATION
-    return Side.TRAINING if re.match(r"(?i)(.*[_/])?train(ing)?([_/-]|$)", name) else Side.UNSAID
+        return Split.TEST if "test" in name.lower() else Split.VALIDATION
+    return Split.TRAINING if re.match(r"(?i)(.*[_/])?train(ing)?([_/-]|$)", name) else Split.UNSAID
 
 
 @lru_cache(maxsize=4096)
-def weight_of(name: str) -> Weight:
+def confidence_of(name: str) -> MetricConfidence:
     kind = metrics.kind(name)
     if _SETTING.search(re.sub(r"(?i)error.rate", "error", name)):
-        return Weight.NONE
+        return MetricConfidence.NONE
     if kind <= metrics.Kind.EVAL_LOSS:
-        return Weight.LOSS
+        return MetricConfidence.LOSS
     if kind == metrics.Kind.TASK:
-        return Weight.SCORE
+        return MetricConfidence.SCORE
     if kind != metrics.Kind.OTHER or "scale" in name.lower():
-        return Weight.NONE
+        return MetricConfidence.NONE
     if _RESULT.search(name):
-        return Weight.SCORE
-    return Weight.NONE if _TIMING.search(name) else Weight.MAYBE
+        return MetricConfidence.SCORE
+    return MetricConfidence.NONE if _TIMING.search(name) else MetricConfidence.MAYBE
 
 
-def on_side(name: str, side: Side) -> str:
+def name_in_split(name: str, split: Split) -> str:
     """A name that tells its side, where that is an evaluation."""
     is_rate = metrics.kind(name) == metrics.Kind.LEARNING_RATE
-    return name if is_rate or metrics.is_evaluation(name) else (side.value or "") + name
+    return name if is_rate or metrics.is_evaluation(name) else (split.value or "") + name

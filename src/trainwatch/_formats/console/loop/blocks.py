@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from trainwatch._formats.console.grammar import counters, tables, words
-from trainwatch._formats.console.grammar.layout import Form, Layout, Side, Weight
+from trainwatch._formats.console.grammar.layout import Form, Layout, MetricConfidence, Split
 from trainwatch._formats.console.loop.entry import Entry, count_of, entry_of, times_of
 from trainwatch._formats.console.loop.recorder import Recorder
 from trainwatch._model import metrics
@@ -17,8 +17,8 @@ class Blocks:
         self._open: Entry | None = None
         self._in_rows, self._section = False, ""
         # Of the lines to come, if they tell none.
-        self._side = Side.UNSAID
-        self._side_is_used = False
+        self._split = Split.UNSAID
+        self._split_is_used = False
         # By their width, and whether they have a counter.
         self._headers: dict[tuple[int, bool], tuple[str, ...]] = {}
 
@@ -40,17 +40,17 @@ class Blocks:
             elif form is Form.CELLS and (entry := self.row(line, layout)):
                 self._recorder.take(entry)
             elif not self._recorder.has_trained:
-                self._side = Side.UNSAID  # It was only said of the data.
+                self._split = Split.UNSAID  # It was only said of the data.
 
     def close(self) -> None:
         entry, self._open, self._in_rows, self._section = self._open, None, False, ""
         if entry:
             self._recorder.take(entry)
-        if self._side_is_used and not self._recorder.counts_steps:
-            self.expect(Side.UNSAID)
+        if self._split_is_used and not self._recorder.counts_steps:
+            self.expect(Split.UNSAID)
 
-    def expect(self, side: Side) -> None:
-        self._side, self._side_is_used = side, False
+    def expect(self, split: Split) -> None:
+        self._split, self._split_is_used = split, False
 
     def see_header(self, layout: Layout) -> None:
         for names in layout.columns:
@@ -65,11 +65,13 @@ class Blocks:
             return None
         entry = Entry(times=times_of(line, layout))
         for name, cell in zip(names, layout.cells, strict=True):
-            if cell is None or (is_scores and words.weight_of(name) < Weight.SCORE):
+            if cell is None or (is_scores and words.confidence_of(name) < MetricConfidence.SCORE):
                 continue
             if (counter := counters.counter_named(name, *cell)) is None:
                 name = f"metrics/{name}" if is_scores else name
-                entry.add(name, cell[0].read(line), words.own_side(name), words.weight_of(name))
+                entry.add(
+                    name, cell[0].read(line), words.own_split(name), words.confidence_of(name)
+                )
             elif counters.counts_epochs(counter):
                 entry.epoch = count_of(line, counter)
             else:
@@ -78,43 +80,43 @@ class Blocks:
 
     def _see_counted(self, line: str, layout: Layout) -> None:
         entry = entry_of(line, layout)
-        is_whole = max(entry.weight, entry.evaluated_weight) >= Weight.SCORE
+        is_whole = max(entry.confidence, entry.evaluated_confidence) >= MetricConfidence.SCORE
         # The last of an evaluation's batches is followed by its result.
         goes_on = not is_whole or (entry.step and entry.step.total)
-        self.expect(layout.side if goes_on else Side.UNSAID)
+        self.expect(layout.split if goes_on else Split.UNSAID)
         if is_whole:
             self._recorder.take(entry)
         elif entry.epoch or entry.step:
             self._open = entry
 
     def _see_values(self, line: str, layout: Layout) -> None:
-        has_sides = any(value.side.evaluates for value in layout.values)
+        has_splits = any(value.split.evaluates for value in layout.values)
         held = self._open
-        if held and (self._in_rows or held.repeats_in(layout, self._side_for(has_sides))):
+        if held and (self._in_rows or held.repeats_in(layout, self._split_for(has_splits))):
             self.close()
-        is_scored = self._side.evaluates and self._open is not None
-        least = Weight.MAYBE if is_scored else Weight.SCORE
-        is_result = any(value.weight >= least for value in layout.values)
+        is_scored = self._split.evaluates and self._open is not None
+        least = MetricConfidence.MAYBE if is_scored else MetricConfidence.SCORE
+        is_result = any(value.confidence >= least for value in layout.values)
         if self._open is None:
             self._open = Entry(times=times_of(line, layout)) if is_result else None
         elif not (is_result or self._open.step or _has_rate_or_norm(layout)):
             return
         if self._open:
-            self._open.absorb(line, layout, self._side_for(has_sides))
-            self._side_is_used |= is_result
+            self._open.absorb(line, layout, self._split_for(has_splits))
+            self._split_is_used |= is_result
 
-    def _side_for(self, has_sides: bool) -> Side:
-        return Side.UNSAID if has_sides else self._side
+    def _split_for(self, has_splits: bool) -> Split:
+        return Split.UNSAID if has_splits else self._split
 
     def _see_pair(self, line: str, layout: Layout) -> None:
         held, section = self._open, self._section
-        repeats = held and held.repeats_in(layout, self._side, section)
+        repeats = held and held.repeats_in(layout, self._split, section)
         if held and (repeats or (not self._in_rows and (held.trained or held.evaluated))):
             self.close()
         entry = self._open = self._open or Entry()
         self._in_rows = True
         self._section = layout.columns[0][0] if layout.columns else self._section
-        entry.absorb(line, layout, self._side, self._section)
+        entry.absorb(line, layout, self._split, self._section)
         entry.epoch = count_of(line, layout.epoch) or entry.epoch
         steps = filter(None, (entry.step, count_of(line, layout.step)))
         entry.step = min(steps, key=lambda step: counters.doubt_of(step.word), default=None)

@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 
 from trainwatch._formats.console.grammar import words
-from trainwatch._formats.console.grammar.layout import Side, Weight
+from trainwatch._formats.console.grammar.layout import MetricConfidence, Split
 from trainwatch._formats.console.loop.entry import Count, Entry
 from trainwatch._formats.console.loop.recorder import Recorder
 
@@ -19,7 +19,7 @@ _SETTLED = 5
 _LEAST_MOVES, _MOST_LOSSES = 4, 2000
 
 
-class Drawings:
+class ProgressBarTracker:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.held: Entry | None = None
@@ -46,8 +46,8 @@ class Drawings:
             self._follow(entry, held, count, held.step)
         recorder.note_epoch(entry)
         self.held, self._is_left = entry, is_left
-        self._has_results |= entry.weight >= Weight.SCORE
-        if not recorder.lead.is_taken_by(entry) and not self.leads:
+        self._has_results |= entry.confidence >= MetricConfidence.SCORE
+        if not recorder.lead.observe(entry) and not self.leads:
             return
         if not (shows_means or recorder.hints.bar_shows_means):
             recorder.advance(news := self._news(entry))
@@ -69,9 +69,9 @@ class Drawings:
     def see_evaluation(self, entry: Entry) -> None:
         # Its result may be the same as the last, and is news all the same.
         self._shown = {
-            n: text for n, text in self._shown.items() if not words.own_side(n).evaluates
+            n: text for n, text in self._shown.items() if not words.own_split(n).evaluates
         }
-        if entry.evaluated_weight >= Weight.SCORE:
+        if entry.evaluated_confidence >= MetricConfidence.SCORE:
             self.keep_mean()
             self._recorder.put_aside(entry)
 
@@ -86,9 +86,9 @@ class Drawings:
 
     def _is_own(self, entry: Entry, count: Count, held: Count) -> bool:
         recorder = self._recorder
-        if count.total == held.total or recorder.has_reopened or recorder.crash.cause:
+        if count.total == held.total or recorder.has_reopened or recorder.crash.found:
             return True
-        if not self._has_results and (entry.weight >= Weight.SCORE or entry.epoch):
+        if not self._has_results and (entry.confidence >= MetricConfidence.SCORE or entry.epoch):
             return True
         if not (count.total and held.total):
             return False
@@ -114,7 +114,7 @@ class Drawings:
             # Only each epoch's last drawing is there, as in a terminal's scrollback.
             recorder.advance(Entry(step=count._replace(value=0), is_drawn=True))
         # tqdm draws once more as it closes, after the traceback.
-        advanced = bool(recorder.crash.cause) and count.value > last.value
+        advanced = bool(recorder.crash.found) and count.value > last.value
         self._advances_since_crash = self._advances_since_crash + 1 if advanced else 0
         if self._advances_since_crash > 1:
             recorder.crash.clear()
@@ -123,7 +123,7 @@ class Drawings:
         """Values are set after the step that they belong to, and linger into the next."""
         shown, self._shown = self._shown, {}
         news = _without_values(entry)
-        news.weight, news.evaluated_weight = entry.weight, entry.evaluated_weight
+        news.confidence, news.evaluated_confidence = entry.confidence, entry.evaluated_confidence
         for values, kept in ((entry.trained, news.trained), (entry.evaluated, news.evaluated)):
             texts = {name: repr(value) for name, value in values.items()}
             self._shown |= texts
@@ -146,8 +146,10 @@ def _without_values(entry: Entry) -> Entry:
 
 
 def _as_evaluation(entry: Entry) -> Entry:
-    named = {words.on_side(name, Side.VALIDATION): value for name, value in entry.trained.items()}
-    evaluation = dataclasses.replace(entry, trained={}, weight=Weight.NONE)
+    named = {
+        words.name_in_split(name, Split.VALIDATION): value for name, value in entry.trained.items()
+    }
+    evaluation = dataclasses.replace(entry, trained={}, confidence=MetricConfidence.NONE)
     evaluation.evaluated = named | entry.evaluated
-    evaluation.evaluated_weight = max(entry.weight, entry.evaluated_weight)
+    evaluation.evaluated_confidence = max(entry.confidence, entry.evaluated_confidence)
     return evaluation

@@ -10,9 +10,9 @@ from trainwatch._formats.console.grammar.layout import (
     CounterAt,
     Field,
     Layout,
+    MetricConfidence,
     Scope,
-    Side,
-    Weight,
+    Split,
 )
 from trainwatch._text.durations import parse_duration
 
@@ -58,44 +58,47 @@ class Entry:
     # Running means, of values that were printed with one.
     means: dict[str, float] = field(default_factory=dict)
     # Of the surest value on each side.
-    weight: Weight = Weight.NONE
-    evaluated_weight: Weight = Weight.NONE
+    confidence: MetricConfidence = MetricConfidence.NONE
+    evaluated_confidence: MetricConfidence = MetricConfidence.NONE
     loss: float | None = None
     is_drawn: bool = False
 
-    def add(self, name: str, value: float, side: Side, weight: Weight) -> None:
-        if side.evaluates:
+    def add(self, name: str, value: float, split: Split, confidence: MetricConfidence) -> None:
+        if split.evaluates:
             self.evaluated[name] = value
-            self.evaluated_weight = max(self.evaluated_weight, weight)
-        elif weight is not Weight.LOSS or value != _PLACEHOLDER:
+            self.evaluated_confidence = max(self.evaluated_confidence, confidence)
+        elif confidence is not MetricConfidence.LOSS or value != _PLACEHOLDER:
             self.trained[name] = value
-            if weight > self.weight:
-                self.weight, self.loss = weight, value if weight is Weight.LOSS else None
+            if confidence > self.confidence:
+                self.confidence, self.loss = (
+                    confidence,
+                    value if confidence is MetricConfidence.LOSS else None,
+                )
 
     def absorb(
-        self, line: str, layout: Layout, side: Side = Side.UNSAID, section: str = ""
+        self, line: str, layout: Layout, split: Split = Split.UNSAID, section: str = ""
     ) -> None:
-        """`side` is for the values that tell none, and `section` goes before each name."""
-        for name, at, own_side, weight, mean, _ in layout.values:
+        """`split` is for the values that tell none, and `section` goes before each name."""
+        for name, at, own_split, confidence, mean, _ in layout.values:
             if section:
-                name, own_side = section + name, words.own_side(section + name)
-            if own_side is Side.UNSAID and side.evaluates:
-                name, own_side = words.on_side(name, side), side
-            self.add(name, at.read(line), own_side, weight)
+                name, own_split = section + name, words.own_split(section + name)
+            if own_split is Split.UNSAID and split.evaluates:
+                name, own_split = words.name_in_split(name, split), split
+            self.add(name, at.read(line), own_split, confidence)
             if mean:
                 self.means[name] = mean.read(line)
 
-    def repeats_in(self, layout: Layout, side: Side, section: str = "") -> bool:
+    def repeats_in(self, layout: Layout, split: Split, section: str = "") -> bool:
         return any(
             name in self.trained or name in self.evaluated
             for value in layout.values
-            for name in [words.on_side(section + value.name, side)]
+            for name in [words.name_in_split(section + value.name, split)]
         )
 
 
-def entry_of(line: str, layout: Layout, side: Side = Side.UNSAID) -> Entry:
+def entry_of(line: str, layout: Layout, split: Split = Split.UNSAID) -> Entry:
     entry = Entry(count_of(line, layout.epoch), count_of(line, layout.step), times_of(line, layout))
-    entry.absorb(line, layout, side)
+    entry.absorb(line, layout, split)
     return entry
 
 

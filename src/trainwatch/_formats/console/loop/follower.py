@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import copy
 
-from trainwatch._formats.console.grammar.layout import Form, Layout, Weight
+from trainwatch._formats.console.grammar.layout import Form, Layout, MetricConfidence
 from trainwatch._formats.console.loop.blocks import Blocks
-from trainwatch._formats.console.loop.drawings import Drawings
+from trainwatch._formats.console.loop.drawings import ProgressBarTracker
 from trainwatch._formats.console.loop.entry import entry_of
-from trainwatch._formats.console.loop.lead import Grade, LoopHints
+from trainwatch._formats.console.loop.lead import LineKind, LoopHints
 from trainwatch._formats.console.loop.progress import progress_of
 from trainwatch._formats.console.loop.recorder import Recorder
-from trainwatch._formats.draft import ending_by
 from trainwatch._model.curves import Numbering
+from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Launch, Log
 from trainwatch._model.traits import Traits
 
@@ -26,7 +26,7 @@ _ENDINGS = (Form.FINISH, Form.EARLY_STOP, Form.RECAP)
 class LoopFollower:
     def __init__(self, hints: LoopHints) -> None:
         self._recorder = Recorder(hints)
-        self._blocks, self._drawings = Blocks(self._recorder), Drawings(self._recorder)
+        self._blocks, self._drawings = Blocks(self._recorder), ProgressBarTracker(self._recorder)
         self._announced: dict[str, int] = {}
         # The lowest rank that has printed each set of names. It speaks for the others.
         self._speakers: dict[tuple[str, ...], float] = {}
@@ -36,9 +36,11 @@ class LoopFollower:
 
     def shows_training(self, least_entries: int) -> bool:
         hints = self._recorder.hints
-        if hints.lead and hints.lead.grade is Grade.UNCOUNTED and not hints.has_epochs:
-            least_entries = _LEAST_UNCOUNTED if hints.lead_weight is Weight.LOSS else 2**62
-        elif hints.lead and hints.lead.grade < Grade.UNCOUNTED:
+        if hints.lead and hints.lead.kind is LineKind.UNCOUNTED and not hints.has_epochs:
+            least_entries = (
+                _LEAST_UNCOUNTED if hints.lead_confidence is MetricConfidence.LOSS else 2**62
+            )
+        elif hints.lead and hints.lead.kind < LineKind.UNCOUNTED:
             least_entries = max(least_entries, 2)
         return self._recorder.lead.sightings >= least_entries
 
@@ -105,7 +107,7 @@ class LoopFollower:
         draft.progress = progress = progress_of(recorder, self._drawings, self._announced)
         is_far = (progress.step or 0) >= _NEARLY_DONE * (progress.max_steps or 0)
         finished = recorder.has_ended and (is_far or self._stopped_early)
-        draft.ending = ending_by(recorder.crash.cause)._replace(finished=finished)
+        draft.ending = Ending.by(recorder.crash.found, finished)
         has_trained = bool(draft.points.names or recorder.step)
         draft.launch = Launch(
             has_trained, watch.seconds - watch.launched or None, clock_runs_on=watch.runs_on
@@ -122,14 +124,14 @@ class LoopFollower:
         if layout.form is Form.COLUMN_NAMES:
             self._blocks.see_header(layout)
             return
-        entry = entry_of(line, layout, layout.side)
+        entry = entry_of(line, layout, layout.split)
         if layout.form is Form.CELLS and (row := self._blocks.row(line, layout)):
             row.step, entry = entry.step, row
         if layout.bar.may_be_training and (entry.trained or not layout.bar.is_nested):
-            self._blocks.expect(layout.side)
+            self._blocks.expect(layout.split)
             self._drawings.see(entry, layout.bar.shows_means, is_left=line.endswith("\n"))
-        elif layout.side.evaluates:
-            self._blocks.expect(layout.side)
+        elif layout.split.evaluates:
+            self._blocks.expect(layout.split)
             self._drawings.see_evaluation(entry)
 
     def _speaks(self, line: str, layout: Layout) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from trainwatch._formats.console.grammar.layout import Weight
+from trainwatch._formats.console.grammar.layout import MetricConfidence
 from trainwatch._formats.console.loop.entry import Entry
 from trainwatch._formats.io.reader import RereadError
 from trainwatch._model import metrics
@@ -17,31 +17,36 @@ _SIGHTINGS_TO_LEAD = 2
 _FAR_DENSER = 2
 
 
-class Grade(IntEnum):
+class LineKind(IntEnum):
     """Each leads in preference to those before it."""
 
     EVALUATED_EPOCHS = auto()
     EVALUATED_STEPS = auto()
-    VAGUE_EPOCHS = auto()
-    VAGUE_STEPS = auto()
+    EPOCH_WITH_UNKNOWN_METRIC = auto()
+    STEP_WITH_UNKNOWN_METRIC = auto()
     UNCOUNTED = auto()
     EPOCHS = auto()
     BAR = auto()
     STEPS = auto()
 
 
-_WITH_STEPS = (Grade.EVALUATED_STEPS, Grade.VAGUE_STEPS, Grade.BAR, Grade.STEPS)
+_WITH_STEPS = (
+    LineKind.EVALUATED_STEPS,
+    LineKind.STEP_WITH_UNKNOWN_METRIC,
+    LineKind.BAR,
+    LineKind.STEPS,
+)
 
 
 class Stream(NamedTuple):
-    grade: Grade
+    kind: LineKind
     # What its entries call their step.
     word: str = ""
     has_inner: bool = False
 
     @property
     def counts_steps(self) -> bool:
-        return self.grade in _WITH_STEPS
+        return self.kind in _WITH_STEPS
 
 
 @dataclass
@@ -49,7 +54,7 @@ class LoopHints:
     """What a reading found out late. It outlives that reading, for the next to start with."""
 
     lead: Stream | None = None
-    lead_weight: Weight = Weight.NONE
+    lead_confidence: MetricConfidence = MetricConfidence.NONE
     lead_sightings: int = 0
     deposed: frozenset[Stream] = field(default_factory=frozenset)
     has_epochs: bool = False
@@ -65,7 +70,7 @@ class LoopHints:
             raise RereadError
 
 
-class Lead:
+class StepSource:
     def __init__(self, hints: LoopHints) -> None:
         self._hints = hints
         self._sightings: Counter[Stream] = Counter()
@@ -74,7 +79,7 @@ class Lead:
     def sightings(self) -> int:
         return self._sightings[self._hints.lead] if self._hints.lead else 0
 
-    def is_taken_by(self, entry: Entry) -> bool:
+    def observe(self, entry: Entry) -> bool:
         hints, stream = self._hints, _stream_of(entry)
         if stream is None or stream in hints.deposed:
             return False
@@ -82,10 +87,10 @@ class Lead:
         if stream == hints.lead:
             return True
         lead, seen = hints.lead, self._sightings[stream]
-        found = {"lead": stream, "lead_weight": entry.weight, "lead_sightings": seen}
+        found = {"lead": stream, "lead_confidence": entry.confidence, "lead_sightings": seen}
         enough = _FAR_DENSER * (max(hints.lead_sightings, self.sightings) + 1)
         is_shown = seen >= min(_SIGHTINGS_TO_LEAD, self.sightings)
-        if lead is None or (stream.grade > lead.grade and is_shown):
+        if lead is None or (stream.kind > lead.kind and is_shown):
             hints.learn(**found, steps_restart=None, several_each_epoch=False)
         elif seen > enough and self._may_outnumber(entry, stream):
             hints.learn(**found, steps_restart=None, deposed=hints.deposed | {lead})
@@ -93,22 +98,33 @@ class Lead:
 
     def _may_outnumber(self, entry: Entry, stream: Stream) -> bool:
         """A bar is drawn by the clock, so its count says nothing."""
-        is_as_sure = entry.weight is Weight.LOSS or self._hints.lead_weight is not Weight.LOSS
-        return is_as_sure and stream.grade >= Grade.VAGUE_EPOCHS and not entry.is_drawn
+        is_as_sure = (
+            entry.confidence is MetricConfidence.LOSS
+            or self._hints.lead_confidence is not MetricConfidence.LOSS
+        )
+        return (
+            is_as_sure and stream.kind >= LineKind.EPOCH_WITH_UNKNOWN_METRIC and not entry.is_drawn
+        )
 
 
 def _stream_of(entry: Entry) -> Stream | None:
     step, epoch = entry.step, entry.epoch
-    if entry.weight >= Weight.SCORE:
+    if entry.confidence >= MetricConfidence.SCORE:
         if step:
-            return Stream(Grade.BAR if step.is_bar else Grade.STEPS, step.word, step.has_inner)
-        return Stream(Grade.EPOCHS if epoch else Grade.UNCOUNTED)
-    if entry.evaluated_weight >= Weight.SCORE:
+            return Stream(
+                LineKind.BAR if step.is_bar else LineKind.STEPS, step.word, step.has_inner
+            )
+        return Stream(LineKind.EPOCHS if epoch else LineKind.UNCOUNTED)
+    if entry.evaluated_confidence >= MetricConfidence.SCORE:
         # A total on an evaluation's line is that of its batches.
         if step and not step.total:
-            return Stream(Grade.EVALUATED_STEPS, step.word)
-        return Stream(Grade.EVALUATED_EPOCHS) if epoch and not step else None
-    if entry.weight is Weight.MAYBE and step:
+            return Stream(LineKind.EVALUATED_STEPS, step.word)
+        return Stream(LineKind.EVALUATED_EPOCHS) if epoch and not step else None
+    if entry.confidence is MetricConfidence.MAYBE and step:
         has_rate = any(metrics.kind(name) == metrics.Kind.LEARNING_RATE for name in entry.trained)
-        return Stream(Grade.VAGUE_STEPS, step.word) if epoch or has_rate else None
-    return Stream(Grade.VAGUE_EPOCHS) if entry.weight is Weight.MAYBE and epoch else None
+        return Stream(LineKind.STEP_WITH_UNKNOWN_METRIC, step.word) if epoch or has_rate else None
+    return (
+        Stream(LineKind.EPOCH_WITH_UNKNOWN_METRIC)
+        if entry.confidence is MetricConfidence.MAYBE and epoch
+        else None
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from trainwatch._formats.console.loop.drawings import Drawings
+from trainwatch._formats.console.loop.drawings import ProgressBarTracker
 from trainwatch._formats.console.loop.recorder import Recorder
 from trainwatch._model.log import Progress
 
@@ -13,7 +13,9 @@ _LARGEST_TOTAL = 2**53
 _BEYOND_THE_EPOCH = 1.5
 
 
-def progress_of(recorder: Recorder, drawings: Drawings, announced: Mapping[str, int]) -> Progress:
+def progress_of(
+    recorder: Recorder, drawings: ProgressBarTracker, announced: Mapping[str, int]
+) -> Progress:
     epoch, step, position = recorder.epoch, recorder.step, recorder.position
     epochs = (epoch and epoch.total) or announced.get("epochs")
     total, remaining = None, None

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from trainwatch._formats.console.crash import CrashWatch
 from trainwatch._formats.console.grammar import words
-from trainwatch._formats.console.grammar.layout import Weight
+from trainwatch._formats.console.grammar.layout import MetricConfidence
 from trainwatch._formats.console.loop.entry import Count, Entry
-from trainwatch._formats.console.loop.lead import Grade, Lead, LoopHints
+from trainwatch._formats.console.loop.lead import LineKind, LoopHints, StepSource
 from trainwatch._formats.console.loop.points import Points
 from trainwatch._formats.console.loop.position import Position
 from trainwatch._formats.console.loop.stopwatch import Stopwatch
 from trainwatch._formats.console.overflows import Overflows
-from trainwatch._formats.draft import ending_by
+from trainwatch._formats.crashes import CrashWatch
 from trainwatch._model.curves import CLOCK
+from trainwatch._model.launch_span import Ending
 
 # More entries than this that find their epoch taken show that an epoch has several.
 _REPEATS_ALLOWED = 2
@@ -26,7 +26,7 @@ _LEAST_NAMES_WITHOUT_LOSS = 2
 
 class Recorder:
     def __init__(self, hints: LoopHints) -> None:
-        self.hints, self.lead, self.position = hints, Lead(hints), Position(hints)
+        self.hints, self.lead, self.position = hints, StepSource(hints), Position(hints)
         self.points, self.stopwatch, self.crash = Points(), Stopwatch(), CrashWatch()
         self.overflows = Overflows()
         # The latest that any line has named, and the first.
@@ -60,7 +60,7 @@ class Recorder:
 
     @property
     def _is_uncounted(self) -> bool:
-        return self.hints.lead is not None and self.hints.lead.grade is Grade.UNCOUNTED
+        return self.hints.lead is not None and self.hints.lead.kind is LineKind.UNCOUNTED
 
     @property
     def _epoch_under_way(self) -> Count | None:
@@ -70,14 +70,17 @@ class Recorder:
         return named._replace(value=named.value + 1) if named else Count("epoch", first)
 
     @property
-    def _least_evaluation(self) -> Weight:
-        return Weight.MAYBE if self.has_trained else Weight.SCORE
+    def _least_evaluation(self) -> MetricConfidence:
+        return MetricConfidence.MAYBE if self.has_trained else MetricConfidence.SCORE
 
     def take(self, entry: Entry) -> None:
-        if self.lead.is_taken_by(entry) or self._belongs_with_lead(entry):
+        if self.lead.observe(entry) or self._belongs_with_lead(entry):
             self.note_epoch(entry)
             self.advance(entry)
-        elif entry.weight >= Weight.SCORE or entry.evaluated_weight >= self._least_evaluation:
+        elif (
+            entry.confidence >= MetricConfidence.SCORE
+            or entry.evaluated_confidence >= self._least_evaluation
+        ):
             self.note_epoch(entry)
             self.put_aside(entry)
         elif not (entry.step and entry.trained):  # A library's own lines may count otherwise.
@@ -106,8 +109,8 @@ class Recorder:
             waiting = None
         is_again = self.has_reopened or (step == before and not entry.is_drawn)
         # A job that crashed early in an epoch starts again with no step to do twice.
-        if went_back or (self.crash.cause and before is not None and is_again):
-            self.points.rewind(step, ending_by(self.crash.cause)._replace(finished=self.has_ended))
+        if went_back or (self.crash.found and before is not None and is_again):
+            self.points.rewind(step, Ending.by(self.crash.found, self.has_ended))
             self._losses, self.stopwatch.launched = None, self.stopwatch.seconds
         self.step = step
         if waiting:
@@ -136,7 +139,7 @@ class Recorder:
     def start_over(self) -> None:
         """What was counted so far was not training."""
         if self.hints.lead is None or self.hints.lead.word == "bar":
-            self.points.rewind(0, ending_by(None))
+            self.points.rewind(0, Ending())
             self.position, self.stopwatch, self.step = Position(self.hints), Stopwatch(), None
 
     def finish(self) -> None:
@@ -149,13 +152,21 @@ class Recorder:
         lead, count, last = self.hints.lead, entry.step, self.position.count
         if not (lead and count and last and count.word == lead.word and entry.trained):
             return False
-        if entry.weight >= Weight.SCORE or entry.evaluated or count.value <= last.value:
-            return count.value == last.value and entry.weight < Weight.SCORE and not entry.evaluated
+        if (
+            entry.confidence >= MetricConfidence.SCORE
+            or entry.evaluated
+            or count.value <= last.value
+        ):
+            return (
+                count.value == last.value
+                and entry.confidence < MetricConfidence.SCORE
+                and not entry.evaluated
+            )
         is_known = self._lead_names.issuperset(entry.trained)
         return is_known and len(entry.trained) >= _LEAST_NAMES_WITHOUT_LOSS
 
     def _is_relaunch(self, entry: Entry) -> bool:
-        if self.has_reopened or self.crash.cause:
+        if self.has_reopened or self.crash.found:
             return True
         if entry.loss is None or self._losses is None:
             return False
@@ -239,12 +250,14 @@ class Recorder:
     def _place(self, entry: Entry, step: int) -> None:
         self._place_early(0)
         values = _averaged(entry, entry.evaluated)
-        if not self.has_trained and self.hints.lead and self.hints.lead.grade < Grade.UNCOUNTED:
+        if not self.has_trained and self.hints.lead and self.hints.lead.kind < LineKind.UNCOUNTED:
             return
         for name, value in _averaged(entry, entry.trained).items():
             if name not in self._lead_names:
                 values[name] = value
-            elif words.weight_of(name) >= Weight.SCORE and value != self._last.get(name):
+            elif words.confidence_of(name) >= MetricConfidence.SCORE and value != self._last.get(
+                name
+            ):
                 values[f"epoch_{name}"] = value
         self.points.put_beside(step, values)
 

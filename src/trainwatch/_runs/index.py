@@ -13,18 +13,18 @@ from trainwatch._formats import registry
 from trainwatch._formats.source import Claim, ReadContext, Source
 from trainwatch._model.log import Log
 from trainwatch._model.problem import Problem
-from trainwatch._model.run import Run
+from trainwatch._model.run import ObservedRun
 from trainwatch._runs import job_notes
 from trainwatch._runs.folder_table import FolderTable
-from trainwatch._runs.job_desk import JobDesk
+from trainwatch._runs.job_desk import LocalJobs
 from trainwatch._runs.naming import Namer
 from trainwatch._runs.nearby_stores import NearbyStores
 from trainwatch._runs.ownership.by_tracking import TrackedRuns
 from trainwatch._runs.ownership.by_values import Adopter
-from trainwatch._runs.ownership.homes import Tenure
-from trainwatch._runs.patrol import Patrol
+from trainwatch._runs.ownership.homes import FolderRelation
+from trainwatch._runs.patrol import PollScheduler
 from trainwatch._runs.source_table import SourceTable
-from trainwatch._runs.tracked_source import TrackedSource
+from trainwatch._runs.tracked_source import FollowedSource
 from trainwatch._runs.turns import PausableRead
 from trainwatch._system import disks
 from trainwatch._system.slurm import QueueWatch
@@ -33,7 +33,7 @@ _EXPLORE_SECONDS = 0.5
 _TURN_SECONDS = 0.05
 
 
-class Tracker:
+class RunIndex:
     def __init__(
         self,
         paths: Sequence[str],
@@ -48,12 +48,12 @@ class Tracker:
         self._tree = Tree(self._roots, registry.FILE_RULES)
         self._sources = SourceTable(self._roots, context)
         self._folders = FolderTable(context, stall_after)
-        self._jobs = JobDesk(self._roots, logs, panes, (self._sources, self._folders), context)
-        self._tracked.follow_jobs_of(self._jobs.attacher)
+        self._jobs = LocalJobs(self._roots, logs, panes, (self._sources, self._folders), context)
+        self._tracked.follow_jobs_of(self._jobs.binder)
         self._nearby = NearbyStores(self._roots, self._sources)
         self._adopter = Adopter()
         self._namer = Namer(self._roots)
-        self._patrol = Patrol(self._roots, self._tree, self._sources, self._folders)
+        self._patrol = PollScheduler(self._roots, self._tree, self._sources, self._folders)
         # For each device that has been asked about: a folder on it, and the bytes free there.
         self._disks: dict[int | None, tuple[str, int | None]] = {}
         self._explored = 0.0
@@ -84,7 +84,7 @@ class Tracker:
         """Their sources are read first, and looked at in every poll."""
         self._sources.preferred = {k for key in log_keys for k in (key, key.rpartition("#")[0])}
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[ObservedRun]:
         return self._namer.named(self._jobs.with_jobs(list(self._folders.runs())))
 
     def problems(self) -> list[Problem]:
@@ -94,7 +94,7 @@ class Tracker:
 
     @property
     def shows_all_jobs(self) -> bool:
-        return self._jobs.attacher.all_jobs
+        return self._jobs.binder.all_jobs
 
     @property
     def scheduler(self) -> QueueWatch:
@@ -106,12 +106,12 @@ class Tracker:
 
     def show_all_jobs(self) -> None:
         """From now on each of the user's training jobs is a run, wherever it is."""
-        self._jobs.attacher.all_jobs = self._poll_due = True
+        self._jobs.binder.all_jobs = self._poll_due = True
 
     def see_gpu_users(self, pids: Collection[int]) -> None:
-        self._jobs.attacher.evidence.gpu_pids = pids
+        self._jobs.binder.evidence.gpu_pids = pids
 
-    def free_bytes(self, run: Run) -> int | None:
+    def free_bytes(self, run: ObservedRun) -> int | None:
         """On its disk, as of the last poll. From now on each poll measures that disk."""
         if run.device not in self._disks:
             self._disks[run.device] = str(run.path), disks.free_bytes(str(run.path))
@@ -135,7 +135,7 @@ class Tracker:
         """Look for changes that no event told of, and let time pass."""
         self._poll_due = True
         if self._sources.due:  # The whole of it has to wait for them.
-            self._patrol.look_at_sources()
+            self._patrol.poll_sources()
 
     def work(self, seconds: float) -> None:
         """For about this long. With no limit, each read runs to its end."""
@@ -194,16 +194,16 @@ class Tracker:
             if not self._sources.bring_forward(self._tree.files_near(path)):
                 self._rebuild(path)
 
-    def _file(self, source: TrackedSource) -> list[str]:
+    def _file(self, source: FollowedSource) -> list[str]:
         home, adopter = self._jobs.owner_of(source), self._adopter.owners.get(source.key)
         adopter = adopter or self._tracked.consoles.get(source.key)
-        if home and home.tenure is Tenure.STRANGER and not adopter:
+        if home and home.relation is FolderRelation.ANCESTOR and not adopter:
             self._owners_due = True
             return self._folders.withdraw(source.key)
-        owner = home.folder if home and home.tenure is Tenure.OWNER else adopter
+        owner = home.folder if home and home.relation is FolderRelation.OUTPUT_DIR else adopter
         return self._folders.file(source, self._placed(source, owner), owner)
 
-    def _placed(self, source: TrackedSource, owner: str | None) -> Iterator[tuple[str, Log]]:
+    def _placed(self, source: FollowedSource, owner: str | None) -> Iterator[tuple[str, Log]]:
         for log in source.logs:
             folder, tie = self._tracked.placement_of(log) or (owner or log.provenance.folder, None)
             if folder:
@@ -224,11 +224,11 @@ class Tracker:
 
     def _poll(self) -> None:
         # Processes first: whatever one wrote before it left is then read before it is judged.
-        jobs_changed, attacher = self._jobs.look(self._add_root), self._jobs.attacher
+        jobs_changed, binder = self._jobs.look(self._add_root), self._jobs.binder
         self.version += jobs_changed
         self._owners_due |= jobs_changed
         self._jobs.attach()
-        self._nearby.look(attacher.evidence.whereabouts(job) for job, _ in attacher.around)
+        self._nearby.look(binder.evidence.whereabouts(job) for job, _ in binder.around)
         visited = self._patrol.look()
         self._measure_disks()
         due = self._sources.unread

@@ -10,7 +10,7 @@ import numpy as np
 
 from trainwatch._formats.io.failures import READ_ERRORS, problem_of
 from trainwatch._model.curves import UnreadableError
-from trainwatch._model.samples import Histogram, Passage, Picture, SampleItem
+from trainwatch._model.samples import Histogram, Picture, SampleItem, TextSample
 from trainwatch._remote.frames import MAX_BODY, MAX_HEADER
 from trainwatch._remote.shapes import checked
 
@@ -44,7 +44,7 @@ def unpacked(told: Sequence[Mapping[str, Any]], body: bytes) -> list[SampleItem]
 
 def _item(told: Mapping[str, Any], body: bytes) -> SampleItem:
     if "fields" in told:
-        return Passage(checked(told["fields"], tuple[tuple[str, str], ...]))
+        return TextSample(checked(told["fields"], tuple[tuple[str, str], ...]))
     if "edges" in told:
         return Histogram(np.array(told["edges"], float), np.array(told["counts"], float))
     return Picture(str(told["origin"]), partial(_image, told, body), str(told["caption"]))
