@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from trainwatch._formats import registry
 from trainwatch._formats.console.loop.lead import LoopHints
 from trainwatch._formats.console.transcript import Transcript
-from trainwatch._formats.io.reader import RereadError
+from trainwatch._formats.rereading import read_until_settled
 from trainwatch._formats.tables import cells, long_lists, uniform
 from trainwatch._formats.tensorboard import wire
 from trainwatch._formats.tensorboard.batch import Batch
@@ -100,21 +100,18 @@ def test_hundreds_of_tags_are_read_as_one_by_one_and_damage_is_counted(random):
 
 def told(pieces, skims):
     hints = LoopHints()
-    while True:
+
+    def read_all():
         transcript = Transcript(hints, registry.DIALECTS)
         transcript.skims = skims
-        try:
-            for piece in pieces:
-                transcript.feed(piece.encode())
-            log = transcript.log(b"", hints)
-        except RereadError:
-            continue
-        clock = log.curves.clock and (
-            log.curves.clock.steps.tolist(),
-            log.curves.clock.values.tolist(),
-        )
-        rest = log.curves._replace(series={}, clock=None)
-        return points(log), clock, rest, log.progress, log.launch, log.ending, log.printout.tail
+        for piece in pieces:
+            transcript.feed(piece.encode())
+        return transcript.log(b"", hints)
+
+    log = read_until_settled(read_all)
+    clock = log.curves.clock and (log.curves.clock.steps.tolist(), log.curves.clock.values.tolist())
+    rest = log.curves._replace(series={}, clock=None), log.problems, log.inferences, log.summary
+    return points(log), clock, rest, log.progress, log.launch, log.ending, log.printout.tail
 
 
 OPENING = "Loading the data set, shard 1\n"

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from trainwatch._monitor.live import stream_pause
-from trainwatch._runs import patrol
+from trainwatch._runs import polling
 
 from support.runs import (
     NOW,
@@ -85,8 +85,8 @@ def test_a_file_that_goes_while_its_read_is_paused_leaves_the_others(tmp_path, s
 def crowd(tmp_path, monkeypatch):
     """Six runs, of which a poll looks at two."""
     for name in ("_RUNNING_PER_POLL", "_RESTING_PER_POLL"):
-        monkeypatch.setattr(patrol, name, 2)
-    monkeypatch.setattr(patrol, "_QUIET_PATHS_PER_POLL", 0)
+        monkeypatch.setattr(polling, name, 2)
+    monkeypatch.setattr(polling, "_QUIET_PATHS_PER_POLL", 0)
     return [write(tmp_path / name / "log.jsonl", jsonl(history(50)), NOW) for name in "abcdef"]
 
 

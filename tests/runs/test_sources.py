@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from trainwatch._formats import registry
-from trainwatch._formats.draft import LogDraft
+from trainwatch._formats.ingest import Ingest
 from trainwatch._formats.io.file_source import sourced
 from trainwatch._formats.source import SourceKind, SourceOfFiles
 from trainwatch._formats.tables.csv_reader import CsvReader
@@ -60,7 +60,7 @@ class Ledger(SourceOfFiles):
 
     def logs(self):
         for name, losses in json.loads(self.text).items():
-            draft, folder = LogDraft(), os.path.join(self.folder, name)
+            draft, folder = Ingest(registry.DIALECTS), os.path.join(self.folder, name)
             for step, loss in enumerate(losses, 1):
                 draft.points.put(step, {"loss": loss})
             yield sourced(
@@ -115,7 +115,7 @@ def test_whatever_a_source_raises_is_its_own_problem(tmp_path, pipeline, monkeyp
 
 
 def test_a_source_need_be_no_file_and_may_fail_to_open(tmp_path, pipeline):
-    draft, attempts = LogDraft(), []
+    draft, attempts = Ingest(registry.DIALECTS), []
     whence = Provenance("memory", "memory", "/nowhere/job", "memory", "", NOW)
 
     def connect():

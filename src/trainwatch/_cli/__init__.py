@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 from typing import NoReturn
 
 
 def main() -> NoReturn:
-    # Imports make many objects and no garbage, so collecting during them only costs time.
-    gc.disable()
     from trainwatch._cli.arguments import parse
 
     arguments = parse(sys.argv[1:])

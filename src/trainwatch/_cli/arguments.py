@@ -60,6 +60,7 @@ def parser() -> argparse.ArgumentParser:
         help="print checkpoint paths alone, one a line",
     )
     add("--check", action="store_true", help="as --once, but exit 1 on an active warning")
+    add("--explain", action="store_true", help="print how each file and run was read, and why")
     add(
         "--export",
         metavar="FILE",
@@ -100,6 +101,20 @@ def parser() -> argparse.ArgumentParser:
     )
     add = top.add_argument_group("overrides").add_argument
     add("--best", metavar="METRIC[:min|max]", help="choose the best checkpoint by this metric")
+    add(
+        "--pattern",
+        action="append",
+        default=[],
+        metavar="REGEX",
+        help=r"read console lines by named groups, as in 'it=(?P<step>\d+) L=(?P<loss>\S+)'",
+    )
+    add(
+        "--role",
+        action="append",
+        default=[],
+        metavar="ROLE=METRIC",
+        help="say which metric is the step, loss, eval_loss, reward or another role",
+    )
     add("--group-by", metavar="SETTING", help="group runs by this, not by seed; none for no groups")
     add(
         "--log",
@@ -132,10 +147,11 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         found.once or found.json or (found.check and not found.follow),
         found.export,
         found.print,
+        found.explain,
         found.follow,
     )
     if sum(map(bool, modes)) > 1:
-        top.error("choose one of --once/--json/--check, --export, --print and --follow")
+        top.error("choose one of --once/--json/--check, --export, --print, --explain and --follow")
     if found.stay and not found.follow:
         top.error("--stay goes with --follow")
     if found.brief and not found.json:
@@ -148,7 +164,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         top.error("--jobs takes no PATH, --log or --pane")
     if (
         (found.on_alert or found.notify)
-        and (printing or found.export or found.print)
+        and (printing or found.export or found.print or found.explain)
         and not found.follow
     ):
         top.error("--on-alert and --notify work in the monitor and with --follow")

@@ -1,4 +1,4 @@
-"""`config.toml`: the user's defaults for the flags.
+"""`config.toml`: the user's defaults for the flags, and their `[[project]]` tables.
 
 It is read only from the user's config folder, never from a run's or a project's, since `on-alert`
 runs a command.
@@ -10,10 +10,13 @@ import difflib
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import platformdirs
+
+from trainwatch._cli.projects import HostProject, ProjectError, project_of
 
 VERSION = 1
 _LISTS = ("alert", "mute", "notify", "on-alert")
@@ -25,18 +28,24 @@ class DefaultsError(Exception):
     """It names the file and the line."""
 
 
-def read_defaults(checks: Mapping[str, Callable[[str], object]]) -> dict[str, object]:
-    """By each flag's name. A check raises ValueError for text that its flag would refuse."""
+class Defaults(NamedTuple):
+    # By each flag's name.
+    flags: Mapping[str, object]
+    projects: Sequence[HostProject]
+
+
+def read_defaults(checks: Mapping[str, Callable[[str], object]]) -> Defaults:
+    """Reads the file, if any. A check raises ValueError for text that its flag would refuse."""
     path = Path(platformdirs.user_config_dir("trainwatch"), "config.toml")
     if not (path.is_absolute() and os.path.isfile(path)):
-        return {}
+        return Defaults({}, ())
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
     try:
         text = path.read_text(encoding="utf-8-sig")
-        told = tomllib.loads(text)
+        document = tomllib.loads(text)
     except OSError as error:
         raise DefaultsError(f"{path}: cannot be read: {error.strerror}") from None
     except UnicodeError:
@@ -44,14 +53,31 @@ def read_defaults(checks: Mapping[str, Callable[[str], object]]) -> dict[str, ob
     except tomllib.TOMLDecodeError as error:
         last = f"at line {len(text.splitlines())}"
         raise DefaultsError(f"{path}: {str(error).replace('at end of document', last)}") from None
-    found = {}
-    for key, value in told.items():
+    found, projects = {}, _projects(document.pop("project", []), text, path)
+    for key, value in document.items():
         try:
             found[key.replace("_", "-")] = _checked(key.replace("_", "-"), value, checks)
         except ValueError as error:
             raise DefaultsError(f"{path}: line {_line_of(key, text)}: {key}: {error}") from None
     found.pop("version", None)
-    return found
+    return Defaults(found, projects)
+
+
+def _projects(tables: object, text: str, path: Path) -> list[HostProject]:
+    if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
+        line = _line_of("project", text)
+        raise DefaultsError(f"{path}: line {line}: project: must be written [[project]]")
+    starts = [found.start() for found in re.finditer(r"(?m)^[ \t]*\[\[ *project *\]\]", text)]
+    projects = []
+    for index, table in enumerate(tables):
+        try:
+            projects.append(project_of(table))
+        except ProjectError as error:
+            start, end, *_ = *starts[index : index + 2], len(text), len(text)
+            start = start if starts else 0
+            line = text.count("\n", 0, start) + _line_of(error.key, text[start:end])
+            raise DefaultsError(f"{path}: line {line}: {error.key}: {error}") from None
+    return projects
 
 
 def _checked(flag: str, value: object, checks: Mapping[str, Callable[[str], object]]) -> object:
@@ -69,7 +95,9 @@ def _checked(flag: str, value: object, checks: Mapping[str, Callable[[str], obje
             checks.get(flag, str)(str(one))
         return list(map(str, values)) if flag in _LISTS else str(value)
     else:
-        known = (*_LISTS, *_SINGLE, *_SWITCHES)
+        if flag in ("pattern", "role"):
+            raise ValueError("belongs in a [[project]] table, beside a path")
+        known = (*_LISTS, *_SINGLE, *_SWITCHES, "project")
         near = difflib.get_close_matches(flag, known, 1)
         hint = f"did you mean {near[0]}?" if near else f"there are {', '.join(known)}"
         raise ValueError(f"is no setting; {hint}")

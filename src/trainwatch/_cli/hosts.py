@@ -39,6 +39,8 @@ def feeds_for(options: Options, is_live: bool) -> list[Feed]:
             "stall_after": options.stall_after,
             "poll": options.poll,
             "finds_needs": options.finds_needs,
+            "projects": options.remote_projects.get(host, ()),
+            "explained": [""] if options.explains else [],
         }
         feeds.append(Feed(host, request, options.remote_command))
         feeds[-1].start()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import shutil
 import signal
 import sys
 import time
@@ -34,7 +35,7 @@ def run(arguments: Namespace) -> int:
     if arguments.stream:
         from trainwatch._cli.serving import Server
 
-        _collect_from_here_on()
+        _collect_less_often()
         return Server().serve()
     output = Output(arguments.ascii or needs_ascii())
     try:
@@ -68,14 +69,20 @@ def _mode(arguments: Namespace) -> Callable[[Namespace, Options, Sequence[Feed],
     if arguments.follow:
         return _follow
     asked = (
-        arguments.once or arguments.json or arguments.check or arguments.export or arguments.print
+        arguments.once
+        or arguments.json
+        or arguments.check
+        or arguments.export
+        or arguments.print
+        or arguments.explain
     )
     on_terminal = sys.stdout.isatty() and sys.stdin is not None and sys.stdin.isatty()
     return _monitor if on_terminal and not asked and os.environ.get("TERM") != "dumb" else _report
 
 
 def _tells_what_is_spare(arguments: Namespace) -> bool:
-    return not (arguments.export or arguments.brief or arguments.print in ("best", "resume"))
+    tells_nothing = arguments.export or arguments.brief or arguments.explain
+    return not (tells_nothing or arguments.print in ("best", "resume"))
 
 
 def _notifier(arguments: Namespace, output: Output) -> Notifier:
@@ -87,11 +94,10 @@ def _notifier(arguments: Namespace, output: Output) -> Notifier:
     return notifier
 
 
-def _collect_from_here_on() -> None:
-    gc.freeze()
+def _collect_less_often() -> None:
+    gc.freeze()  # What the imports made stays for good, so no collection need go through it.
     # Parsed records are many and short-lived, and hold no cycles.
     gc.set_threshold(20_000)
-    gc.enable()
 
 
 def _verdict(snapshot: Snapshot) -> int:
@@ -110,23 +116,21 @@ def _missing(options: Options, output: Output) -> list[str]:
 def _report(arguments: Namespace, options: Options, feeds: Sequence[Feed], output: Output) -> int:
     if arguments.on_alert or arguments.notify:
         raise UsageError("--on-alert and --notify need a terminal, or --follow")
-    _collect_from_here_on()
+    _collect_less_often()
     log_in(feeds, options, waits=True)
     snapshot, missing = read_once(options, feeds), _missing(options, output)
     for problem in snapshot.problems:
         if problem.kind is not ProblemKind.MISSING or not os.path.isabs(problem.path):
             output.warn(str(problem))
         missing += [problem.path] * (problem.kind in (ProblemKind.MISSING, ProblemKind.UNREACHABLE))
-    if (
-        not snapshot.runs
-        and not missing
-        and all(p.kind is ProblemKind.NO_SCHEDULER for p in snapshot.problems)
-    ):
-        from trainwatch._reports.phrases import LOOKED_FOR, NO_JOBS
+    if arguments.explain:
+        from trainwatch._reports.explanation import explained
 
-        where = ", ".join(arguments.paths or options.paths or options.panes)
-        output.warn(NO_JOBS if options.jobs else f"{where}: no run found; looked for {LOOKED_FOR}")
+        for line in explained(snapshot, time.time(), _width()):
+            output.say(line)
     if not snapshot.runs:
+        if not missing and all(p.kind is ProblemKind.NO_SCHEDULER for p in snapshot.problems):
+            _say_none_found(snapshot, arguments, options, output)
         return USAGE
     runs, group_by, now = snapshot.runs, options.group_by, time.time()
     if group_by not in (None, NO_GROUPS) and not any(group_by in run.config for run in runs):
@@ -144,14 +148,29 @@ def _report(arguments: Namespace, options: Options, feeds: Sequence[Feed], outpu
         document = report(snapshot, now, group_by, arguments.brief)
         with output.writing():
             print(dumps_briefly(document) if arguments.brief else dumps(document, indent=2))
-    else:
-        import shutil
-
+    elif not arguments.explain:
         from trainwatch._reports.summary import summary
 
-        for line in summary(snapshot, now, shutil.get_terminal_size((100, 24)).columns, group_by):
+        for line in summary(snapshot, now, _width(), group_by):
             output.say(line)
     return USAGE if missing else _verdict(snapshot) if arguments.check else FINE
+
+
+def _width() -> int:
+    return max(shutil.get_terminal_size((100, 24)).columns, 40)
+
+
+def _say_none_found(
+    snapshot: Snapshot, arguments: Namespace, options: Options, output: Output
+) -> None:
+    from trainwatch._reports.phrases import LOOKED_FOR, NO_JOBS
+
+    where = ", ".join(arguments.paths or options.paths or options.panes)
+    output.warn(NO_JOBS if options.jobs else f"{where}: no run found; looked for {LOOKED_FOR}")
+    if (closest := snapshot.closest_file) and not arguments.explain:
+        output.warn(f"{closest.path}: {closest.text} (hint: {closest.hint})")
+    elif not (arguments.explain or options.jobs):
+        output.warn("--explain says why each file was passed over")
 
 
 def _follow(arguments: Namespace, options: Options, feeds: Sequence[Feed], output: Output) -> int:
@@ -160,7 +179,7 @@ def _follow(arguments: Namespace, options: Options, feeds: Sequence[Feed], outpu
     from trainwatch._reports.notify import TIMEOUT_SECONDS
 
     notifier = _notifier(arguments, output)
-    _collect_from_here_on()
+    _collect_less_often()
     told = bool(arguments.on_alert or arguments.notify)
 
     def unheard() -> bool:
@@ -191,7 +210,7 @@ def _monitor(arguments: Namespace, options: Options, feeds: Sequence[Feed], outp
     options = options._replace(jobs_if_no_run=options.paths == (".",) and not arguments.paths)
     notifier, monitor = _notifier(arguments, output), Monitor(options, feeds)
     log_in(feeds, options)
-    _collect_from_here_on()
+    _collect_less_often()
     code = show(monitor, notifier, options, ascii_only=output.ascii_only, simulated=arguments.demo)
     notifier.on_trouble = output.warn
     notifier.close(1.0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentTypeError, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from trainwatch._alerts.engine import RULE_NAMES
@@ -12,9 +12,12 @@ from trainwatch._analysis.best import Criterion
 from trainwatch._cli.arguments import seconds
 from trainwatch._cli.defaults import DefaultsError, read_defaults
 from trainwatch._cli.hosts import remote_path
+from trainwatch._cli.projects import HostProject, checked_pattern, checked_roles, projects_on
+from trainwatch._model.corrections import Corrections, Project
 from trainwatch._monitor.options import Options
 
 _T = TypeVar("_T")
+_Given = TypeVar("_Given")
 _SENDING = ("notify", "on-alert")
 
 
@@ -22,7 +25,7 @@ class UsageError(Exception):
     pass
 
 
-def parsed(flag: str, parse: Callable[[str], _T], text: str) -> _T:
+def parsed(flag: str, parse: Callable[[_Given], _T], text: _Given) -> _T:
     try:
         return parse(text)
     except ValueError as error:
@@ -31,8 +34,9 @@ def parsed(flag: str, parse: Callable[[str], _T], text: str) -> _T:
 
 def options_of(arguments: Namespace, may_send: bool) -> Options:
     """A flag replaces its default. `arguments` gains the defaults."""
-    asked = arguments.alert
-    _add_defaults(arguments, may_send and not arguments.demo)
+    asked, asked_best = arguments.alert, arguments.best
+    projects = _add_defaults(arguments, may_send and not arguments.demo)
+    projects = _with_flags(projects, arguments, asked_best is not None)
     thresholds = tuple(parsed("--alert", Threshold.parse, text) for text in arguments.alert)
     paths = arguments.paths or ([] if arguments.jobs or arguments.pane else ["."])
     remote = {path: found for path in paths if (found := remote_path(path))}
@@ -50,23 +54,44 @@ def options_of(arguments: Namespace, may_send: bool) -> Options:
         group_by=arguments.group_by,
         remote_paths=tuple(remote.values()),
         remote_command=arguments.remote_command,
+        projects=projects_on(None, projects),
+        remote_projects={host: projects_on(host, projects) for host, _ in remote.values()},
+        explains=arguments.explain,
     )
 
 
-def _add_defaults(arguments: Namespace, may_send: bool) -> None:
+def _with_flags(
+    projects: Sequence[HostProject], arguments: Namespace, has_best: bool
+) -> list[HostProject]:
+    """Returns the projects, followed by the corrections on the command line, which outrank them."""
+    found = []
+    for host, project in projects:
+        if has_best:
+            project = project._replace(corrections=project.corrections._replace(best=None))
+        found.append(HostProject(host, project))
+    patterns = tuple(parsed("--pattern", checked_pattern, text) for text in arguments.pattern)
+    roles = parsed("--role", checked_roles, arguments.role)
+    if patterns or roles:
+        found.append(HostProject(None, Project(None, Corrections(patterns, roles))))
+    return found
+
+
+def _add_defaults(arguments: Namespace, may_send: bool) -> Sequence[HostProject]:
+    """Fills in the flags that were not given from `config.toml`, and returns its projects."""
     checks: dict[str, Callable[[str], object]] = {"alert": Threshold.parse, "best": Criterion.parse}
     checks |= {"mute": _rules, "poll": _duration, "stall-after": _duration}
     try:
         defaults = read_defaults(checks | ({"notify": _sender} if may_send else {}))
     except DefaultsError as error:
         raise UsageError(str(error)) from None
-    for flag, value in defaults.items():
+    for flag, value in defaults.flags.items():
         if not getattr(arguments, name := flag.replace("-", "_")) and (
             may_send or flag not in _SENDING
         ):
             setattr(
                 arguments, name, _duration(str(value)) if checks.get(flag) is _duration else value
             )
+    return defaults.projects
 
 
 def _rules(text: str) -> list[str]:

@@ -24,7 +24,14 @@ from trainwatch._reports import export
 from trainwatch._reports.retention_text import explanation, held_back
 
 # An export has no place to tell of these.
-_LOSING_POINTS = (ProblemKind.SKIPPED, ProblemKind.UNREADABLE, ProblemKind.INTERNAL)
+_LOSING_POINTS = (
+    ProblemKind.SKIPPED,
+    ProblemKind.REPLACED,
+    ProblemKind.GUESS,
+    ProblemKind.UNMET_CORRECTION,
+    ProblemKind.UNREADABLE,
+    ProblemKind.INTERNAL,
+)
 
 
 def print_checkpoints(snapshot: Snapshot, which: str, options: Options, output: Output) -> None:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+from trainwatch._model.corrections import Project
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import Snapshot
 from trainwatch._monitor.background import cause_of
@@ -27,6 +28,7 @@ from trainwatch._remote.frames import (
 )
 from trainwatch._remote.samples import packed
 from trainwatch._remote.sender import Frame, Sender
+from trainwatch._remote.shapes import checked
 
 # Long enough for a laptop that only stumbles.
 _FORSAKEN_SECONDS = 12 * BEAT_SECONDS
@@ -48,7 +50,12 @@ class Server:
             return 2
         paths = tuple(os.path.expanduser(path) or "." for path in request["paths"])
         options = Options(
-            paths, stall_after=request["stall_after"], poll=request["poll"], judges=False
+            paths,
+            stall_after=request["stall_after"],
+            poll=request["poll"],
+            projects=checked(request["projects"], tuple[Project, ...]),
+            explains=bool(request["explained"]),
+            judges=False,
         )
         self._monitor = monitor = Monitor(options) if request["live"] else None
         self._take_wishes(request)
@@ -100,6 +107,7 @@ class Server:
     def _take_wishes(self, header: dict[str, Any]) -> None:
         if self._monitor:
             self._monitor.want_needs(bool(header.get("finds_needs")))
+            self._monitor.want_files(None, checked(header.get("explained", ()), tuple[str, ...]))
 
     def _beat(self) -> None:
         while True:

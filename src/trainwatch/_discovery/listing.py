@@ -61,6 +61,25 @@ def list_folder(path: str, root: str, rules: FileRules) -> Listing:
     return Listing(likely, guesses, children, len(names), limit)
 
 
+def why_passed_over(entry: os.DirEntry[str], names: set[str], root: str, rules: FileRules) -> str:
+    """Says why `list_folder` leaves out one entry of a folder that holds these names."""
+    if os.path.dirname(entry.path) != root and path_rules.is_environment(names):
+        return "lies in an environment or a cache"
+    if any(store_in(names) for store_in in rules.stores):
+        return "lies in a tracker's folder, and is not its record of metrics"
+    if entry.name.startswith("."):
+        return "is hidden"
+    if os.path.isdir(entry.path):
+        if path_rules.is_skipped_folder(entry.name):
+            return "holds installed packages"
+        return "is a link to a folder that is searched anyway, or lies too deep"
+    if not os.path.isfile(entry.path):
+        return "is no regular file"
+    if not rules.may_be_log(entry.name):
+        return "is called like weights, media, code or settings"
+    return "is one of too many files here that are not called like logs; name it to have it read"
+
+
 def _leads_elsewhere(link: str, root: str) -> bool:
     inside, target = os.path.realpath(root) + os.sep, os.path.realpath(link) + os.sep
     return not target.startswith(inside) and not inside.startswith(target)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Set
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from trainwatch._formats.tables.table import Table
+from trainwatch._model.corrections import NO_CORRECTIONS, Corrections
 from trainwatch._model.run import RecordedBest
 from trainwatch._model.series import Flags
 from trainwatch._model.traits import Traits
@@ -37,7 +38,7 @@ class Closing(NamedTuple):
 
 class EventDialect(NamedTuple):
     # Given the tags so far, and the settings that were logged as text.
-    recognises: Callable[[set[str], Mapping[str, object]], bool]
+    recognises: Callable[[Set[str], Mapping[str, object]], bool]
     traits: Traits
     name_of: Callable[[str], str] = str
     not_metrics: Collection[str] = ()
@@ -75,6 +76,8 @@ class LineDialect(NamedTuple):
 
 
 class Dialects(NamedTuple):
+    """All that the general readers are told: by known trainers, and by the user."""
+
     tables: tuple[TableDialect, ...]
     # A JSON record that has only a step and this key has its metrics under that key.
     envelope: str
@@ -83,3 +86,11 @@ class Dialects(NamedTuple):
     console: ConsoleDialect
     # Only a console needs them, and their patterns take time to compile.
     lines: Callable[[], tuple[LineDialect, ...]]
+    corrections: Corrections = NO_CORRECTIONS
+
+    def of_a_known_trainer(self) -> Dialects:
+        """Returns these for a reader that knows its writer, whose columns and step are settled."""
+        return self._replace(tables=(), corrections=NO_CORRECTIONS)
+
+    def corrected(self, corrections: Corrections) -> Dialects:
+        return self if corrections == self.corrections else self._replace(corrections=corrections)

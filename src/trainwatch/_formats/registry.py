@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from functools import partial
 
 from trainwatch._discovery import path_rules
@@ -23,6 +24,8 @@ from trainwatch._formats.tables import known_trainers
 from trainwatch._formats.tensorboard import layout
 from trainwatch._formats.trackers import database, mlflow_files, mlflow_tables, trackio, wandb
 from trainwatch._hook import callback
+from trainwatch._model.inference import ClosestLine
+from trainwatch._model.log import Log, Pace
 
 _CONSOLE_READER = "console.reader:ConsoleReader"
 # Chosen by a file's content, and tried in this order. Each is imported when it is first tried.
@@ -77,7 +80,18 @@ FILE_RULES = FileRules(
     saves=((output_folder.CHECKPOINT, output_folder.STATE),),
     stores=(wandb.store_in, mlflow_files.store_in),
 )
-_FILE_FORMATS = FileFormats(READERS, _CONSOLE_READER, DIALECTS, FILE_RULES.is_likely_log)
+
+
+def closest_line(text: bytes) -> ClosestLine | None:
+    """Returns the line of some unread output that is most like a record."""
+    from trainwatch._formats.console import closest
+
+    return closest.closest_line(text)
+
+
+_FILE_FORMATS = FileFormats(
+    READERS, _CONSOLE_READER, DIALECTS, FILE_RULES.is_likely_log, closest_line
+)
 
 # Chosen by a file's path, and tried in this order.
 SOURCE_KINDS = (
@@ -97,10 +111,17 @@ def shows_training(path: str) -> bool:
         return prints_metrics(content, DIALECTS)
 
 
+def record_placer() -> Callable[[Log, Pace], Log]:
+    """Returns a function that gives steps to the unplaced records of one growing console."""
+    from trainwatch._formats.console.dicts.placing import RecordPlacer
+
+    return RecordPlacer(DIALECTS).placed
+
+
 def pane_source(request: PaneRequest, context: ReadContext) -> Source:
     from trainwatch._formats.pane.source import PaneSource
 
-    return PaneSource(DIALECTS, request, context)
+    return PaneSource(DIALECTS.corrected(context.corrections), request, context)
 
 
 def pane_shows_training(request: PaneRequest) -> bool:

@@ -1,12 +1,14 @@
-"""What the tracker asks of anything that has logs."""
+"""A source is anything that yields logs: a file, a database, a folder of files or a pane."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from enum import Flag, auto
 from typing import NamedTuple, Protocol
 
+from trainwatch._model.corrections import NO_CORRECTIONS, Corrections
+from trainwatch._model.inference import FileNote
 from trainwatch._model.log import Log
 from trainwatch._model.problem import Problem
 from trainwatch._model.run import Tracking
@@ -16,13 +18,15 @@ MOST_NEARBY = 100
 
 
 class ReadContext(NamedTuple):
+    """What a source is given to read with."""
+
     clock: Callable[[], float]
     # Told the path and the fraction read, between the pieces of a long read. It may pause.
     progress: Callable[[str, float], None]
     # Whether there will be another look, so that a verdict can wait for it.
     live: bool
-    # Whether a tracker's run that lies outside the user's paths is worth reading.
-    wants: Callable[[Tracking], bool] = lambda tracking: False
+    # What the user has said about the logs at this source's place.
+    corrections: Corrections = NO_CORRECTIONS
 
 
 class Source(Protocol):
@@ -69,6 +73,17 @@ class SourceOfFiles(ABC):
     def glimpse(self) -> Sequence[Log]:
         """What can be told at once, while a long first read is under way."""
         return ()
+
+    def previews(self) -> Sequence[Tracking]:
+        """Describes the runs that it has left unread, since they lie outside the user's paths."""
+        return ()
+
+    def want(self, ids: Collection[str]) -> None:  # noqa: B027  Most sources have no previews.
+        """From the next read on, the previewed runs with these ids are read in full."""
+
+    def refusal(self) -> FileNote | None:
+        """Says why it has no log, where that is no problem. It may read the file again."""
+        return None
 
 
 class SourceKind(NamedTuple):

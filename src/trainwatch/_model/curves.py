@@ -1,4 +1,16 @@
-"""One log's points, and how they change when steps go back."""
+"""One log's points, and how they change when steps repeat or go back.
+
+No number vanishes here. Each one that `CurveBuilder` is given ends as a point, is superseded by a
+later launch, becomes a total, or is counted in `replaced`. For example:
+
+    put(10, loss=0.9)   a point
+    put(20, loss=0.8)   a point, until the next call replaces it; that is counted
+    put(20, loss=0.7)   a point, until the launch below supersedes it
+    put(30, loss=0.6)   the same
+    put(20, loss=0.5)   the loss went back, so a launch begins at step 20
+
+Only training that goes back is a launch. An evaluation of an earlier checkpoint is not.
+"""
 
 from __future__ import annotations
 
@@ -14,19 +26,24 @@ import numpy as np
 
 from trainwatch._model import metrics, roles
 from trainwatch._model.column import Column
-from trainwatch._model.launch_span import LaunchSpan
+from trainwatch._model.launch_span import Ending, LaunchSpan
 from trainwatch._model.metrics import Kind
 from trainwatch._model.series import NO_STEP, Floats, Ints, Point, Series
 
 MAX_METRICS = 10_000
 # Times are kept as one more column, so that they rewind with the rest.
 CLOCK = "\0clock"
-_PASSIVE = (CLOCK, "epoch")
+# These accompany the results, and repeat or lag without meaning anything by it.
+PASSIVE = (CLOCK, "epoch")
 _MOST_LAUNCHES = 500
 
 
 class UnreadableError(Exception):
     """The file cannot be used as it stands. The message gives the cause."""
+
+    def __init__(self, cause: str, hint: str | None = None) -> None:
+        super().__init__(cause)
+        self.hint = hint
 
 
 def too_many_metrics() -> UnreadableError:
@@ -73,37 +90,51 @@ def times_from(clock: Series | None, step: int | None) -> tuple[float | None, fl
 
 
 class CurveBuilder:
+    """Takes rows in the order in which they were written, and keeps a column for each metric."""
+
     def __init__(self) -> None:
+        # The furthest step that any metric has reached.
         self.frontier = NO_STEP
         self.launch_step: int | None = None
         self.numbering = Numbering.EXACT
-        # How often steps have gone back; and how often so far that no loss was left.
-        self.rewinds = self.restarts = 0
-        # Values that are no points of a curve, such as an evaluation of an earlier save.
+        self.rewinds = 0
+        # How often training started from nothing, with no sign of why the last start had ended.
+        self.unexplained_restarts = 0
+        # Whether more than the steps showed that the latest launch began.
+        self.was_announced = False
+        # Values that are no points of a curve, such as an evaluation of an earlier checkpoint.
         self.totals: dict[str, float] = {}
         # What the reader knows of how this launch ended, in case another follows it.
         self.closing = LaunchSpan()
-        self._launches: tuple[LaunchSpan, ...] = ()
+        self.earlier_launches: tuple[LaunchSpan, ...] = ()
         self._resumes: tuple[int, ...] = ()
         self._columns: dict[str, Column] = {}
         self._out_of_turn: dict[str, Point] = {}
-        # How often each evaluation had another value at a step that already had one.
-        self.clashes = Counter[str]()
+        self._replaced = Counter[str]()
+        # Values lost to a metric that went back alone, and the frontier at that time. If training
+        # follows it before the frontier moves, they were superseded after all.
+        self._in_doubt, self._doubted_at = Counter[str](), NO_STEP
 
     @property
     def names(self) -> list[str]:
         return [name for name, column in self._columns.items() if column.size and name != CLOCK]
 
     @property
-    def contested(self) -> list[str]:
-        """The evaluations that usually have several values at a step, as for several data sets.
+    def replaced(self) -> Counter[str]:
+        """For each metric, how many of its values gave way to another, within one launch."""
+        return self._replaced + self._in_doubt
 
-        One or two such steps are only a resume, or a last evaluation of the best model.
-        """
-        if not (counts := self.clashes.items()):
-            return []
-        sizes = {name: column.size for name, column in self._columns.items()}
-        return sorted(name for name, count in counts if count > max(sizes.get(name, 0) // 2, 2))
+    def size_of(self, name: str) -> int:
+        return self._columns[name].size if name in self._columns else 0
+
+    def count_replaced(self, name: str, count: int = 1) -> None:
+        self._replaced[name] += count
+
+    def sum_up(self, values: Mapping[str, float]) -> None:
+        """Keeps values as totals, which belong to no step."""
+        for name, value in values.items():
+            self._replaced[name] += _differ(self.totals.get(name, value), value)
+            self.totals[name] = value
 
     def first_step_of(self, name: str) -> int:
         return self._columns[name].first_step if name in self._columns else NO_STEP
@@ -121,11 +152,11 @@ class CurveBuilder:
             self.launch_step,
             self._resumes,
             self.numbering,
-            self._launches,
+            self.earlier_launches,
         )
 
     def add(self, steps: Ints, table: Mapping[str, Cells]) -> None:
-        """Add rows in the order in which they were written."""
+        """Adds rows in the order in which they were written."""
         present = [(name, cells) for name, cells in table.items() if len(cells.rows)]
         points = {
             self._column(name): (steps[cells.rows], cells.values)
@@ -140,8 +171,13 @@ class CurveBuilder:
         for column, (new_steps, values) in points.items():
             if not rising[column]:
                 changes = new_steps[1:] != new_steps[:-1]
-                if metrics.is_score(column.name):
-                    self.clashes[column.name] += int((~changes & (np.diff(values) != 0)).sum())
+                is_replaced = ~changes & (values[1:] != values[:-1])
+                self._replaced[column.name] += int(np.count_nonzero(is_replaced))
+                if new_steps[0] == column.last_step and not changes[0]:
+                    # The held value gives way to the first of the repeats, and not to the last.
+                    last = values[np.append(changes, True).argmax()]
+                    held = column.last_value
+                    self._replaced[column.name] += _differ(held, values[0]) - _differ(held, last)
                 # Of a step's repeats the last value counts, but the first time.
                 keep = np.insert(changes, 0 if column.name == CLOCK else len(changes), True)
                 new_steps, values = new_steps[keep], values[keep]
@@ -154,34 +190,31 @@ class CurveBuilder:
             self.launch_step = min(int(new_steps[0]) for new_steps, _ in points.values())
 
     def put(self, step: int, row: Mapping[str, float]) -> None:
-        """Add one row. Only training that goes back is a rewind; a stray metric is not."""
+        """Adds one row. Only training that goes back is a rewind; a stray metric is not."""
         columns = [self._column(name) for name in row]
         behind = [column for column in columns if column.last_step > step]
         if any(map(self._leads, behind)):
             self.rewind(step)
         for column in columns:
-            name = column.name
-            if column.last_step > step:
-                if name in _PASSIVE:
-                    continue
-                self._out_of_turn[name] = Point(step, row[name])
-                if metrics.is_evaluation(name) and self._on_run_axis(column):
-                    self.totals[name] = row[name]
-                    continue
-                column.drop_from(step)
-            elif column.last_step == step < self.frontier:
-                self._out_of_turn[name] = Point(step, row[name])
-            self._put(column, step, row[name])
+            name, value = column.name, row[column.name]
+            if column.last_step > step and name in PASSIVE:
+                continue
+            if column.last_step > step or column.last_step == step < self.frontier:
+                self._put_out_of_turn(column, step, value)
+            else:
+                self._put(column, step, value)
             self._advance(column)
         if self.launch_step is None:
             self.launch_step = step
 
-    def rewind(self, step: int) -> None:
+    def rewind(self, step: int, is_announced: bool = False) -> None:
         """Training starts again at `step`: what was logged from there on is superseded."""
-        self._close_launch()
-        early, self._out_of_turn = self._out_of_turn, {}
+        had_results = bool(set(self.names).difference(PASSIVE))
+        ending = self._close_launch(had_results)
+        self._settle_doubt()
+        early, self._out_of_turn, self._in_doubt = self._out_of_turn, {}, Counter()
         self.frontier, self.launch_step, self.totals = NO_STEP, step, {}
-        self.rewinds += 1
+        self.rewinds, self.was_announced = self.rewinds + 1, is_announced
         for column in self._columns.values():
             column.drop_from(step)
             # The new launch may have logged this metric just before the one that gave it away.
@@ -192,33 +225,41 @@ class CurveBuilder:
         loss = roles.main_loss(tuple(self.names))
         kept = tuple(resume for resume in self._resumes if resume < step)
         self._resumes = (*kept, step) if loss and self.first_step_of(loss) < step else ()
-        self.restarts += not self._resumes
+        earlier = [n for n in self.names if n not in PASSIVE and self.first_step_of(n) < step]
+        is_afresh = not (self._resumes if self._has_had_loss() else earlier)
+        if had_results and is_afresh and not is_announced and ending == Ending():
+            self.unexplained_restarts += 1
 
     def fork(self) -> CurveBuilder:
         twin = copy.copy(self)
         twin._columns = {name: column.fork() for name, column in self._columns.items()}
         twin.totals, twin._out_of_turn = dict(self.totals), dict(self._out_of_turn)
-        twin.clashes = self.clashes.copy()
+        twin._replaced, twin._in_doubt = self._replaced.copy(), self._in_doubt.copy()
         return twin
 
-    def _close_launch(self) -> None:
-        told, self.closing = self.closing, LaunchSpan()
-        if told.last_step is None or told.last_step < self.frontier:
-            told = LaunchSpan()  # Training went on, so that was no ending.
-        if told.ending.crash or set(self.names).difference(_PASSIVE):
+    def _has_had_loss(self) -> bool:
+        return roles.main_loss(tuple(self._columns)) is not None
+
+    def _close_launch(self, had_results: bool) -> Ending:
+        """Puts the launch so far on record, and returns how it ended."""
+        known, self.closing = self.closing, LaunchSpan()
+        if known.last_step is None or known.last_step < self.frontier:
+            known = LaunchSpan()  # Training went on, so that was no ending.
+        if known.ending.crash or had_results:
             clock = self._columns.get(CLOCK)
             began, ended = times_from(
                 clock.series() if clock and clock.size else None, self.launch_step
             )
-            last = max(self.frontier, told.last_step or 0)
-            span = told._replace(
+            last = max(self.frontier, known.last_step or 0)
+            span = known._replace(
                 first_step=self.launch_step,
                 kept_step=self._kept_step(),
                 last_step=last,
-                began=told.began or began,
-                ended=told.ended or ended,
+                began=known.began or began,
+                ended=known.ended or ended,
             )
-            self._launches = (*self._launches[-_MOST_LAUNCHES:], span)
+            self.earlier_launches = (*self.earlier_launches[-_MOST_LAUNCHES:], span)
+        return known.ending
 
     def _kept_step(self) -> int | None:
         """None if the launch went on from steps that this log does not hold."""
@@ -245,9 +286,30 @@ class CurveBuilder:
         for row in sorted(rows):
             self.put(int(steps[row]), rows[row])
 
+    def _put_out_of_turn(self, column: Column, step: int, value: float) -> None:
+        """Adds a value for a step that the run has passed. It may be a new launch's first."""
+        name, size = column.name, column.size
+        self._settle_doubt()
+        self._out_of_turn[name], self._doubted_at = Point(step, value), self.frontier
+        if column.last_step == step:
+            self._in_doubt[name] += _differ(column.last_value, value)
+        elif metrics.is_evaluation(name) and self._on_run_axis(column):
+            self._in_doubt[name] += _differ(self.totals.get(name, value), value)
+            self.totals[name] = value
+            return
+        else:
+            column.drop_from(step)
+            self._in_doubt[name] += size - column.size
+        if name != CLOCK or step > column.last_step:
+            column.put(step, value)
+
+    def _settle_doubt(self) -> None:
+        if self._in_doubt and self.frontier != self._doubted_at:
+            self._replaced, self._in_doubt = self.replaced, Counter()
+
     def _put(self, column: Column, step: int, value: float) -> None:
-        if step == column.last_step and metrics.is_score(column.name):
-            self.clashes[column.name] += math.isfinite(value) and value != column.last_value
+        if step == column.last_step:
+            self._replaced[column.name] += _differ(column.last_value, value)
         if column.name != CLOCK or step > column.last_step:
             column.put(step, value)
 
@@ -260,13 +322,18 @@ class CurveBuilder:
         return column.last_step * 2 >= self.frontier
 
     def _leads(self, column: Column) -> bool:
-        if column.name in _PASSIVE or not self._on_run_axis(column):
+        if column.name in PASSIVE or not self._on_run_axis(column):
             return False
         if metrics.kind(column.name) == Kind.TRAIN_LOSS:
             return True
         if metrics.is_evaluation(column.name):
             return only_evaluations(self.names)
         return all(metrics.kind(name) != Kind.TRAIN_LOSS for name in self.names)
+
+
+def _differ(first: float, second: float) -> int:
+    """Returns 1 for two different values, else 0. Two NaNs are the same."""
+    return int(first != second and not (math.isnan(first) and math.isnan(second)))
 
 
 def _off_axis(name: str) -> bool:

@@ -53,7 +53,19 @@ class Inference(NamedTuple):
         return f"{self.conclusion}, because {self.evidence}"
 
     def as_problem(self, run_path: str) -> Problem:
-        return Problem(self.path or run_path, self.text, ProblemKind.GUESS, hint=self.hint)
+        return Problem(
+            self.path or run_path, f"a guess: {self.text}", ProblemKind.GUESS, hint=self.hint
+        )
+
+
+class ClosestLine(NamedTuple):
+    """The line of an unread log that is most like a record. Any secret in it is masked."""
+
+    text: str
+    # The flag that would read it.
+    hint: str
+    # How many lines are like it.
+    alike: int
 
 
 class FileNote(NamedTuple):
@@ -64,3 +76,6 @@ class FileNote(NamedTuple):
     text: str
     # How many more in the same folder the same is true of.
     others: int = 0
+    # The flag that would have it read, and how many of its lines that flag fits.
+    hint: str | None = None
+    fitting_lines: int = 0

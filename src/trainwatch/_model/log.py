@@ -6,10 +6,11 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from trainwatch._model.checkpoint import Checkpoint
 from trainwatch._model.curves import Curves, Numbering, only_evaluations
+from trainwatch._model.inference import Inference
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.problem import Problem
 from trainwatch._model.roles import densest_loss
@@ -101,15 +102,31 @@ class Pace(NamedTuple):
     first_step: int | None = None
 
 
-class Unplaced(Protocol):
-    def placed(self, log: Log, pace: Pace) -> Log:
-        """That log with steps in place of positions. It does no I/O."""
+class LastBarFrame(NamedTuple):
+    """What a terminal's scrollback keeps of a progress bar."""
+
+    done: int
+    total: int
+
+
+class UnplacedRecords(NamedTuple):
+    """Records that were printed with no step. Another log of the run may tell their `Pace`."""
+
+    # None marks the start of a launch. Later logs of the same reading add to this list, so only
+    # `length` of them count.
+    records: Sequence[Mapping[str, float] | None]
+    length: int
+    # From a last line that is not ended yet.
+    unsure: Sequence[Mapping[str, float] | None]
+    bar: LastBarFrame | None = None
 
 
 class Printout(NamedTuple):
+    """What only a console has."""
+
     tail: tuple[str, ...] = ()
     redraws: BarSteps | None = None
-    unplaced: Unplaced | None = None
+    unplaced: UnplacedRecords | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +149,10 @@ class Log:
     # Where its writer puts sample files, apart from the run's folder.
     sample_folders: tuple[str, ...] = ()
     job: JobNote | None = None
+    # How its step, its splits and its launches were decided.
+    inferences: tuple[Inference, ...] = ()
+    # The user's patterns that have matched a line of it, and their step if it goes by that.
+    met_corrections: frozenset[str] = frozenset()
     provenance: Provenance = field(default_factory=Provenance)
 
     @property

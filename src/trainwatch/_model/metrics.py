@@ -29,6 +29,11 @@ def word_set(names: str) -> frozenset[str]:
 # Wherever they stand: in a metric's name, a column of phases, a line or a folder's name.
 EVALUATION_WORDS = word_set("eval evaluation val valid validation dev test")
 _EVAL_PREFIXES = ("metrics/", "coco/", "bbox/", "segm/", "accuracy/top")
+# What a column, or a setting, calls the length of a run.
+TOTAL_STEP_NAMES = ("total_steps", "max_steps", "max_iters", "max_train_steps")
+TOTAL_EPOCH_NAMES = ("max_epochs", "epochs", "num_epochs", "n_epochs", "max_train_epochs")
+# The letters that may follow a number, as in `2.5k`.
+MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9, "T": 1e12}
 # Of what a tracker measures of the machine.
 SYSTEM = "system/"
 _TRAINING_WORDS = word_set("train training tr")

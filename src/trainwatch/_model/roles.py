@@ -112,6 +112,8 @@ KIND_OF_ROLE = {
     "learning_rate": Kind.LEARNING_RATE,
     "grad_norm": Kind.GRAD_NORM,
 }
+# The roles of metrics that are measured on held-out data.
+EVALUATION_ROLES = ("eval_loss", "eval_reward", "fitness", "word_errors")
 
 
 @lru_cache(maxsize=1)

@@ -31,7 +31,14 @@ from trainwatch._model.metrics import (
     words_of,
 )
 from trainwatch._model.problem import Problem, ProblemKind
-from trainwatch._model.roles import KIND_OF_ROLE, Roles, by_interest, quantity, roles_of
+from trainwatch._model.roles import (
+    EVALUATION_ROLES,
+    KIND_OF_ROLE,
+    Roles,
+    by_interest,
+    quantity,
+    roles_of,
+)
 from trainwatch._model.samples import SampleTrack
 from trainwatch._model.series import Series
 from trainwatch._model.training import Training, featured_in, objective_of, training_of
@@ -42,7 +49,6 @@ Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
 _T = TypeVar("_T")
 _R = TypeVar("_R", bound="ObservedRun")
-_SCORE_ROLES = ("eval_reward", "fitness", "word_errors")
 _DIRECTION_OF_ROLE: dict[str, Direction] = {
     **dict.fromkeys(("loss", "eval_loss", "word_errors"), "min"),
     **dict.fromkeys(("reward", "eval_reward", "fitness", "preference_accuracy", "margin"), "max"),
@@ -295,7 +301,7 @@ class ObservedRun(_WithCache):
     def kind_of(self, name: str) -> Kind:
         """Returns the kind of a metric. A role that the user gave it outranks its name."""
         role = self.given_role(name)
-        if role in _SCORE_ROLES:
+        if role in EVALUATION_ROLES and role != "eval_loss":
             return Kind.TASK
         return KIND_OF_ROLE.get(role or "", metrics.kind(name))
 
@@ -305,7 +311,7 @@ class ObservedRun(_WithCache):
     def is_evaluation(self, name: str) -> bool:
         """Whether a metric was measured on held-out data, by its given role or by its name."""
         if role := self.given_role(name):
-            return role == "eval_loss" or role in _SCORE_ROLES
+            return role in EVALUATION_ROLES
         return metrics.is_evaluation(name)
 
     def is_score(self, name: str) -> bool:
@@ -552,6 +558,12 @@ class Snapshot(NamedTuple):
     @property
     def is_whole(self) -> bool:
         return self.complete and not self.awaited
+
+    @property
+    def closest_file(self) -> FileNote | None:
+        """The file that was passed over, but has the most lines that a pattern could read."""
+        hinted = (note for note in self.files if note.hint and note.fitting_lines > 1)
+        return max(hinted, key=lambda note: note.fitting_lines, default=None)
 
     def gpus_of(self, run: Run) -> tuple[Gpu, ...]:
         return self.remote_gpus.get(run.host, ()) if run.host else self.gpus

@@ -101,6 +101,15 @@ class Monitor:
             self._search_ended = ended = threading.Event()
             threading.Thread(target=self._search, args=[ended], name="needs", daemon=True).start()
 
+    def want_files(self, host: str | None, places: tuple[str, ...]) -> None:
+        """Has snapshots say what became of each file at these places of one machine."""
+        for feed in self._feeds:
+            feed.want_files(places if feed.host == host else ())
+        local = places if host is None else ()
+        if local != self._pipeline.explained:
+            self._pipeline.explained = local
+            self._wake.set()
+
     def stuck_for(self) -> float | None:
         """How long the file system has kept the reader waiting, if that is unusually long."""
         since = self._busy_since
@@ -181,6 +190,7 @@ class Monitor:
             # The first run is shown at once. After that, fewer and larger updates cost less.
             count = len(self.snapshot.runs)
             index.work(_SLICE_SECONDS * (5 + count / 100 if count else 1))
+            self._pipeline.fall_back_to_jobs()
             old, version = self.snapshot, self._pipeline.version
             is_settling = not (old.complete or index.busy)
             if is_settling or (version, old.gpus, old.watching) != (

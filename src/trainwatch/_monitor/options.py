@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from trainwatch._alerts.rules.threshold import Threshold
 from trainwatch._analysis.best import Criterion
+from trainwatch._model.corrections import Project
 
 
 class Options(NamedTuple):
@@ -28,5 +31,11 @@ class Options(NamedTuple):
     remote_command: str | None = None
     # A single reading also searches for what needs each checkpoint. Without that, none is spare.
     finds_needs: bool = False
+    # The user's corrections. Each overrides those before it, and the command line's come last.
+    projects: tuple[Project, ...] = ()
+    # The same for each host, by its name.
+    remote_projects: Mapping[str, tuple[Project, ...]] = MappingProxyType({})
+    # A single reading also says what became of each file.
+    explains: bool = False
     # The far side of a link leaves the rules to the near one.
     judges: bool = True

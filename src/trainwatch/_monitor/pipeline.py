@@ -14,11 +14,12 @@ from trainwatch._alerts.rules.disk_space import Need, lasting_need, need_of
 from trainwatch._alerts.sweeps import SweepWatch, Trailing
 from trainwatch._formats.source import ReadContext
 from trainwatch._model.checkpoint import Ground
+from trainwatch._model.inference import FileNote
 from trainwatch._model.run import Gpu, ObservedRun, Run, Snapshot
 from trainwatch._monitor import notes
 from trainwatch._monitor.free_space import FreeSpace
 from trainwatch._monitor.options import Options
-from trainwatch._monitor.secrets import RunMasker, masked_problems
+from trainwatch._monitor.secrets import RunMasker, masked_files, masked_problems
 from trainwatch._runs.index import RunIndex
 from trainwatch._system.gpus import GpuSampler
 from trainwatch._text.formatting import natural_order
@@ -66,7 +67,12 @@ class Pipeline:
     ) -> None:
         context = ReadContext(clock, progress, live)
         self.index = RunIndex(
-            options.paths, context, options.logs, options.stall_after, options.panes
+            options.paths,
+            context,
+            options.logs,
+            options.stall_after,
+            options.panes,
+            options.projects,
         )
         if options.jobs:
             self.index.show_all_jobs()
@@ -76,6 +82,8 @@ class Pipeline:
         self._complete = self._awaits_scheduler = False
         # Of this machine's checkpoints. Any thread may replace it.
         self.needs: Mapping[str, Ground | None] = {}
+        # The places whose files are to be explained. Any thread may replace it.
+        self.explained: tuple[str, ...] = ("",) if options.explains else ()
 
     def snapshot(self, gpus: tuple[Gpu, ...] = ()) -> Snapshot:
         # Before their runs are taken, or the last of those might be missed.
@@ -91,9 +99,6 @@ class Pipeline:
             for state in remote.values()
             for run in sorted(state.runs, key=lambda r: natural_order(r.name))
         ]
-        may_fall_back = self._options.jobs_if_no_run and not self.index.shows_all_jobs
-        if may_fall_back and not (tracked or self.index.busy):
-            self.index.show_all_jobs()
         self._judges = {
             run.key: run.entry_in(self._judges) or _Judge(self._options) for run in tracked
         }
@@ -120,13 +125,27 @@ class Pipeline:
         runs = self._judged(unjudged, claims) if self._options.judges else unjudged.runs
         problems = self.index.problems() + [p for feed in self._feeds for p in feed.problems()]
         problems += notes.of_all_runs(runs, self._options) if unjudged.is_whole else []
-        return unjudged._replace(runs=runs, problems=masked_problems(problems))
+        files = [*self._file_notes(), *(note for state in remote.values() for note in state.files)]
+        problems_shown, files_shown = masked_problems(problems), masked_files(files)
+        return unjudged._replace(runs=runs, problems=problems_shown, files=files_shown)
+
+    def fall_back_to_jobs(self) -> None:
+        """Shows all the user's jobs from now on, if asked to where the paths hold no run."""
+        index = self.index
+        is_due = self._options.jobs_if_no_run and not (index.shows_all_jobs or index.busy)
+        if is_due and not index.runs():
+            index.show_all_jobs()
+
+    def _file_notes(self) -> list[FileNote]:
+        """With no run to show, the files are explained unasked, for the refusal to quote."""
+        places = self.explained if self._judges else ("",)
+        return self.index.file_notes(places) if places and self._complete else []
 
     @property
     def version(self) -> object:
         """It differs whenever a snapshot might."""
         remote = [(feed.state, feed.failure) for feed in self._feeds]
-        return self.index.version, self._awaited(), remote, self.needs
+        return self.index.version, self._awaited(), remote, self.needs, self.explained
 
     def _awaited(self) -> tuple[str | None, ...]:
         hosts = [feed.host for feed in self._feeds if not (feed.state.complete or feed.failure)]
@@ -155,6 +174,7 @@ class Pipeline:
         """Takes in every change, however long that takes."""
         self.index.poll()
         self.index.work(math.inf)
+        self.fall_back_to_jobs()
         return self.snapshot()
 
     def find_needs(self, runs: Sequence[Run]) -> None:

@@ -26,7 +26,10 @@ def masked_problems(problems: Iterable[Problem]) -> tuple[Problem, ...]:
 
 
 def masked_files(notes: Iterable[FileNote]) -> tuple[FileNote, ...]:
-    return tuple(note._replace(text=mask_text(note.text)) for note in notes)
+    return tuple(
+        note._replace(text=mask_text(note.text), hint=note.hint and mask_text(note.hint))
+        for note in notes
+    )
 
 
 @lru_cache(maxsize=1024)

@@ -54,9 +54,17 @@ class Feed:
 
     def want_needs(self, is_wanted: bool) -> None:
         """Has the host search, or stop searching, for what needs its checkpoints."""
-        self._request = self._request | {"finds_needs": is_wanted}
-        # The caller is the screen, and a write to a dead link may block.
-        threading.Thread(target=self._send_wishes, daemon=True).start()
+        self._wish(finds_needs=is_wanted)
+
+    def want_files(self, places: Sequence[str]) -> None:
+        """Has the host say what became of each file at or beneath these places."""
+        self._wish(explained=list(places))
+
+    def _wish(self, **wishes: object) -> None:
+        before, self._request = self._request, self._request | wishes
+        if self._request != before:
+            # The caller is the screen, and a write to a dead link may block.
+            threading.Thread(target=self._send_wishes, daemon=True).start()
 
     def stop(self) -> None:
         self._is_stopped = True
@@ -148,7 +156,8 @@ class Feed:
             self._send_wishes()
 
     def _send_wishes(self) -> None:
-        self._send({"is": "beat", "finds_needs": self._request["finds_needs"]})
+        wishes = {name: self._request[name] for name in ("finds_needs", "explained")}
+        self._send({"is": "beat", **wishes})
 
     def _send(self, header: dict[str, Any]) -> None:
         with self._writing, contextlib.suppress(OSError, ValueError):  # The reading side notices.

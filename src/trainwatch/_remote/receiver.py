@@ -13,6 +13,7 @@ import numpy as np
 from trainwatch._model.checkpoint import Ground
 from trainwatch._model.column import Column
 from trainwatch._model.curves import CLOCK, MAX_METRICS
+from trainwatch._model.inference import FileNote
 from trainwatch._model.problem import Problem
 from trainwatch._model.run import Gpu, ObservedRun
 from trainwatch._model.samples import (
@@ -39,6 +40,7 @@ class RemoteState(NamedTuple):
     gpus: tuple[Gpu, ...] = ()
     free: Mapping[int | None, int] = MappingProxyType({})
     needs: Mapping[str, Ground | None] = MappingProxyType({})
+    files: tuple[FileNote, ...] = ()
 
 
 class _RemoteRun:
@@ -129,6 +131,9 @@ class Receiver:
             state = state._replace(
                 problems=tuple(p._replace(path=self._named(p.path)) for p in problems)
             )
+        if "files" in header:
+            files = checked(header["files"], list[FileNote])
+            state = state._replace(files=tuple(n._replace(path=self._named(n.path)) for n in files))
         if "free" in header:
             free = checked(header["free"], list[tuple[int | None, float]])
             state = state._replace(free={device: int(count) for device, count in free})

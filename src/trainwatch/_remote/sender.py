@@ -53,7 +53,7 @@ class Sender:
     def _of_all(self, snapshot: Snapshot) -> dict[str, Any]:
         free = [(device, float(f"{n:.3g}")) for (_, device), n in snapshot.free_bytes.items()]
         now = {"problems": snapshot.problems, "complete": snapshot.is_whole, "free": free}
-        now["needs"] = list(snapshot.needs.items())
+        now["needs"], now["files"] = list(snapshot.needs.items()), snapshot.files
         if snapshot.gpus and time.monotonic() >= self._gpus_due:
             self._gpus_due, now["gpus"] = time.monotonic() + _GPU_SECONDS, snapshot.gpus
         changed = {

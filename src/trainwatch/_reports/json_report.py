@@ -138,8 +138,13 @@ def _run_fields(run: Run, now: float, decisions: Sequence[Decision]) -> dict[str
     }
 
 
-def _problem(problem: Problem) -> dict[str, str]:
-    return {"path": problem.path, "message": problem.message}
+def _problem(problem: Problem) -> dict[str, str | None]:
+    return {
+        "path": problem.path,
+        "message": problem.message,
+        "kind": problem.kind.value,
+        "hint": problem.hint,
+    }
 
 
 def _metric(series: Series) -> dict[str, Any]:

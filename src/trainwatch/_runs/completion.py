@@ -12,8 +12,8 @@ from trainwatch._model.run import ObservedRun
 _NEARLY_ALL = 0.97
 # With a few steps to an epoch, Trainer runs out of epochs by itself, but never sooner than this.
 _OUT_OF_EPOCHS = 0.5
-_TOTAL_STEPS = ("max_steps", "max_iters", "max_train_steps", "total_steps", "num_steps")
-_TOTAL_EPOCHS = ("max_epochs", "epochs", "num_epochs", "n_epochs", "max_train_epochs")
+# `num_steps` may count one rollout, so it never sets a progress bar. Here the last step checks it.
+_TOTAL_STEPS = (*metrics.TOTAL_STEP_NAMES, "num_steps")
 
 
 def is_cut_short(run: ObservedRun, logs: Sequence[Log]) -> bool:
@@ -48,7 +48,7 @@ def would_show_end(run: ObservedRun, logs: Sequence[Log]) -> bool:
         return True
     if run.max_steps:  # A loop that counts from 0 logs for the last time one stride short.
         return (run.step or 0) + run.stride < run.max_steps
-    planned = _setting(run, _TOTAL_EPOCHS) if run.epoch is not None else None
+    planned = _setting(run, metrics.TOTAL_EPOCH_NAMES) if run.epoch is not None else None
     # Early stopping, like any other clean end, leaves a save of the last step.
     saved_last = [c.step for c in run.finished_checkpoints if c.label == "last"]
     is_saved = any(c.step >= (run.step or 0) for c in run.finished_checkpoints)
@@ -62,7 +62,7 @@ def _setting(run: ObservedRun, names: tuple[str, ...]) -> int | None:
 
 def _has_done_all_epochs(run: ObservedRun) -> bool:
     """It is in its last epoch, and that is as long as the one before."""
-    total, epochs = _setting(run, _TOTAL_EPOCHS), run.get("epoch")
+    total, epochs = _setting(run, metrics.TOTAL_EPOCH_NAMES), run.get("epoch")
     if not (total and epochs):
         return False
     last = epochs.last.value

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._formats.io.folders import entries_of
 from trainwatch._formats.source import ReadContext
+from trainwatch._model.corrections import Corrections
 from trainwatch._model.log import Log, Process
+from trainwatch._model.problem import Problem
 from trainwatch._model.run import ObservedRun, Timing
+from trainwatch._runs.assembly import RunBuilder
 from trainwatch._runs.checkpoints.index import CheckpointIndex
 from trainwatch._runs.liveness import Liveness
-from trainwatch._runs.run_builder import RunBuilder
+from trainwatch._runs.matching.facts import MatchedRun
 from trainwatch._runs.samples import SampleFolders
 from trainwatch._runs.settings import SettingsOnDisk
 from trainwatch._runs.status import StatusEvidence, status_of
@@ -33,7 +36,34 @@ class SeenProcesses(NamedTuple):
     left: float | None = None
 
 
+class RunInputs(NamedTuple):
+    """All that a run is built from, apart from the other files in its folder."""
+
+    matched: MatchedRun
+    path: str
+    # Those of its sources, and of the files beside it that could not be read.
+    problems: tuple[Problem, ...]
+    # The file names of all the logs in its folder.
+    log_names: frozenset[str]
+    corrections: Corrections
+
+
+class FolderListings:
+    """Lists each folder once for all of its runs, and leaves out the files that are their logs."""
+
+    def __init__(self, log_paths: Collection[str]) -> None:
+        self._log_paths = log_paths
+        self._entries: dict[str, list[os.DirEntry[str]]] = {}
+
+    def of(self, folder: str) -> list[os.DirEntry[str]]:
+        if folder not in self._entries:
+            self._entries[folder] = [e for e in entries_of(folder) if e.path not in self._log_paths]
+        return self._entries[folder]
+
+
 class FollowedRun:
+    """Keeps one run up to date. `run` is its latest state."""
+
     run: ObservedRun
 
     def __init__(self, folder: str, context: ReadContext, stall_after: float | None) -> None:
@@ -41,35 +71,48 @@ class FollowedRun:
         self._builder, self._liveness = RunBuilder(), Liveness(context, stall_after)
         self._checkpoints, self._settings = CheckpointIndex(folder), SettingsOnDisk()
         self._samples = SampleFolders()
+        self._inputs: RunInputs | None = None
         self._looked_for: object = None
         self._device: int | None = None
         self._evidence = StatusEvidence(Timing())
         self._process: Process | None = None
         self._ranks: dict[int, frozenset[int]] = {}
 
-    def update(
-        self, logs: Sequence[Log], path: str, disk_changed: bool, other_logs: frozenset[str]
-    ) -> None:
-        """`other_logs` names the logs of its folder's other runs. `judge` sets its status."""
-        self._look_at_disk(logs, disk_changed)
-        run, parts = self._builder.build(logs, path, self._settings.values)
+    @property
+    def settings_paths(self) -> Collection[str]:
+        return self._settings.paths
+
+    @property
+    def sample_folders(self) -> Collection[str]:
+        return self._samples.folders
+
+    def update(self, inputs: RunInputs, listings: FolderListings, disk_changed: bool) -> None:
+        """Builds the run again, unless nothing has changed. `update_status` sets its status."""
+        if inputs == self._inputs and not disk_changed:
+            return
+        logs, self._inputs = inputs.matched.logs, None
+        self._look_at_disk(logs, listings, disk_changed)
+        settings = self._settings.values
+        run, parts = self._builder.build(inputs.matched, inputs.path, settings, inputs.corrections)
+        other_logs = inputs.log_names.difference(log.file_name for log in logs)
         run = dataclasses.replace(
             run,
             checkpoints=self._checkpoints.of(run, logs, other_logs),
             samples=self._samples.tracks(run, max(log.written for log in logs)),
             device=self._device,
-            problems=(*run.problems, *self._settings.problems),
+            problems=(*run.problems, *self._settings.problems, *inputs.problems),
         )
         known = filter(None, (part.log.launch.process for part in parts if part.current))
         self._process = max(known, key=lambda process: process.started, default=None)
         self._evidence = self._liveness.evidence(run, parts)
         self.run = dataclasses.replace(run, timing=self._evidence.timing)
+        self._inputs = inputs
 
     def changed_on_disk(self) -> bool:
         """In ways that no folder's time shows."""
         return self._settings.changed() or self._checkpoints.changed() or self._samples.changed()
 
-    def judge(self, seen: SeenProcesses) -> bool:
+    def update_status(self, seen: SeenProcesses) -> bool:
         """Brings its status up to the present. Returns whether that changed anything."""
         run, over = self.run, self._evidence.finished or self._evidence.crashed
         if over and run.ended and not run.pids:
@@ -83,7 +126,7 @@ class FollowedRun:
         )
         return self.run is not run
 
-    def _look_at_disk(self, logs: Sequence[Log], changed: bool) -> None:
+    def _look_at_disk(self, logs: Sequence[Log], listings: FolderListings, changed: bool) -> None:
         # A job with two loggers has a folder for each, and may save in either.
         own = (log.provenance.folder for log in logs if not log.traits.is_console)
         folders = [self._folder, *sorted({f for f in own if not is_within(self._folder, f)})]
@@ -97,7 +140,7 @@ class FollowedRun:
         wanted = (folders, saves, frameworks, saved_in, media)
         if changed or wanted != self._looked_for:
             self._looked_for, self._device = wanted, device_of(self._folder)
-            entries = {folder: entries_of(folder) for folder in saved_in}
+            entries = {folder: listings.of(folder) for folder in saved_in}
             self._checkpoints.look([*chain.from_iterable(entries.values())], frameworks)
             # A closing state may have been saved without the settings that each checkpoint has.
             self._settings.look([*saves, *folders, *(self._checkpoints.newest() if saves else ())])

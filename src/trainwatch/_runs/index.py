@@ -1,39 +1,53 @@
-"""Keeps the runs beneath some paths up to date, a slice of work at a time."""
+"""Keeps the runs beneath some paths up to date, a slice of work at a time.
+
+`RunIndex.work` takes steps until nothing is due. Each step is the first of these that is due:
+
+1. list a folder, which may bring new sources;
+2. rebuild a folder's runs;
+3. match all logs into runs, which makes the folders that changed stale;
+4. read a source, which makes a matching due;
+5. bind jobs to their consoles, which may bring new sources, and make a matching due;
+6. poll for changes, which may make any of the above due;
+7. carry on with a long read that had paused.
+"""
 
 from __future__ import annotations
 
 import math
 import os
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import lru_cache, partial
 
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._discovery.tree import Tree
 from trainwatch._formats import registry
 from trainwatch._formats.source import Claim, ReadContext, Source
-from trainwatch._model.log import Log
+from trainwatch._model.corrections import Project, corrections_for
+from trainwatch._model.inference import FileNote
 from trainwatch._model.problem import Problem
 from trainwatch._model.run import ObservedRun
-from trainwatch._runs import job_notes
-from trainwatch._runs.folder_table import FolderTable
-from trainwatch._runs.job_desk import LocalJobs
+from trainwatch._runs.folders import FolderTable, RunSettings
+from trainwatch._runs.jobs.local import LocalJobs
+from trainwatch._runs.matching.facts import FolderRelation, Memo
+from trainwatch._runs.matching.match import match
 from trainwatch._runs.naming import Namer
-from trainwatch._runs.nearby_stores import NearbyStores
-from trainwatch._runs.ownership.by_tracking import TrackedRuns
-from trainwatch._runs.ownership.by_values import Adopter
-from trainwatch._runs.ownership.homes import FolderRelation
-from trainwatch._runs.patrol import PollScheduler
-from trainwatch._runs.source_table import SourceTable
-from trainwatch._runs.tracked_source import FollowedSource
-from trainwatch._runs.turns import PausableRead
+from trainwatch._runs.polling import PollScheduler
+from trainwatch._runs.sources import FollowedSource, PausableRead, SourceTable
+from trainwatch._runs.stores import NearbyStores, OutputFolderFinder
 from trainwatch._system import disks
 from trainwatch._system.slurm import QueueWatch
 
 _EXPLORE_SECONDS = 0.5
 _TURN_SECONDS = 0.05
+# A matching goes through all logs. While many are waiting to be read, it is repeated only after
+# this many times as long as the last one took.
+_READING_PER_MATCHING = 20
 
 
 class RunIndex:
+    """All the runs beneath some paths. Only one thread may use it."""
+
     def __init__(
         self,
         paths: Sequence[str],
@@ -41,30 +55,32 @@ class RunIndex:
         logs: Sequence[str] = (),
         stall_after: float | None = None,
         panes: Sequence[str] = (),
+        projects: Sequence[Project] = (),
     ) -> None:
+        corrections = lru_cache(maxsize=1024)(partial(corrections_for, projects=projects))
         self._roots = list(dict.fromkeys(map(os.path.abspath, paths)))
-        self._tracked = TrackedRuns(self._roots)
-        context = context._replace(wants=self._tracked.wants)
         self._tree = Tree(self._roots, registry.FILE_RULES)
-        self._sources = SourceTable(self._roots, context)
-        self._folders = FolderTable(context, stall_after)
+        self._sources = SourceTable(self._roots, context, corrections)
+        self._folders = FolderTable(context, RunSettings(stall_after, corrections))
         self._jobs = LocalJobs(self._roots, logs, panes, (self._sources, self._folders), context)
-        self._tracked.follow_jobs_of(self._jobs.binder)
         self._nearby = NearbyStores(self._roots, self._sources)
-        self._adopter = Adopter()
-        self._namer = Namer(self._roots)
-        self._patrol = PollScheduler(self._roots, self._tree, self._sources, self._folders)
+        self._output_folders = OutputFolderFinder(self._roots)
+        self._namer, self._memo = Namer(self._roots), Memo()
+        self._polls = PollScheduler(self._roots, self._tree, self._sources, self._folders)
         # For each device that has been asked about: a folder on it, and the bytes free there.
         self._disks: dict[int | None, tuple[str, int | None]] = {}
-        self._explored = 0.0
-        self._poll_due, self._owners_due = True, False
+        self._hidden: Mapping[str, str] = {}
+        self._explored = self._next_matching = 0.0
+        self._poll_due, self._matching_due, self._binding_due = True, False, False
+        # The last source that was read has neighbours that are still due.
+        self._is_amid_a_run = False
         # Rises whenever `runs`, `problems` or `free_bytes` may have changed.
         self.version = 0
 
     @property
     def busy(self) -> bool:
-        due = self._sources.unread or self._folders.stale or self._poll_due or self._owners_due
-        return self._tree.busy or bool(due)
+        is_due = self._poll_due or self._matching_due or self._binding_due
+        return self._tree.busy or bool(self._sources.unread or self._folders.stale) or is_due
 
     @property
     def backlog(self) -> tuple[int, int]:
@@ -92,6 +108,14 @@ class RunIndex:
         unread.sort(key=lambda problem: problem.path)
         return unread + self._jobs.problems() + self._tree.problems()
 
+    def file_notes(self, places: Sequence[str]) -> list[FileNote]:
+        """Says what became of each file at or beneath these places. An empty one means all."""
+        from trainwatch._runs.file_notes import FileNotes
+
+        folders = self._folders.by_path.values()
+        notes = FileNotes(self._tree, self._sources, folders, self.runs(), self._hidden)
+        return notes.beneath(places)
+
     @property
     def shows_all_jobs(self) -> bool:
         return self._jobs.binder.all_jobs
@@ -118,11 +142,11 @@ class RunIndex:
         return self._disks[run.device][1]
 
     def folders_to_watch(self, most: int) -> list[str]:
-        return self._patrol.folders_to_watch(most)
+        return self._polls.folders_to_watch(most)
 
     def follow(self, key: str, create: Callable[[], Source]) -> None:
         """Adds a source that is no file beneath the paths."""
-        self._sources.add(key, create, self._roots[0])
+        self._sources.add(key, lambda context: create(), self._roots[0], self._roots[0])
 
     def notice(self, paths: Collection[str]) -> None:
         """File events said that these changed."""
@@ -135,7 +159,7 @@ class RunIndex:
         """Look for changes that no event told of, and let time pass."""
         self._poll_due = True
         if self._sources.due:  # The whole of it has to wait for them.
-            self._patrol.poll_sources()
+            self._polls.poll_sources()
 
     def work(self, seconds: float) -> None:
         """For about this long. With no limit, each read runs to its end."""
@@ -150,20 +174,23 @@ class RunIndex:
     def _take_one_step(self, turn_seconds: float) -> None:
         due, stale = self._sources.can_begin_a_read, self._folders.stale
         # Listing goes in spells, so that a run is seldom read before all its files are known.
-        if not (due or stale):
-            self._explored = 0.0 if self._explored >= _EXPLORE_SECONDS else self._explored
-        if self._tree.busy and self._explored < _EXPLORE_SECONDS:
+        if not (due or stale or self._matching_due) and self._explored >= _EXPLORE_SECONDS:
+            self._explored = 0.0
+        # With no limit nobody sees the runs meanwhile, so all the reading comes first.
+        may_wait = math.isinf(turn_seconds) or time.monotonic() < self._next_matching
+        if self._tree.busy and (self._explored < _EXPLORE_SECONDS or math.isinf(turn_seconds)):
             started = time.monotonic()
             self._tree.explore_one()
             self._explored += time.monotonic() - started
+        elif stale and not self._matching_due:
+            self._rebuild()
+        elif self._matching_due and not (due and (may_wait or self._is_amid_a_run)):
+            self._match()
         elif due:
             self._read_next(turn_seconds)
-        elif self._owners_due:
-            self._owners_due = False
-            self._jobs.attach()
-            self._reconsider_owners()
-        elif stale:
-            self._rebuild(next(iter(stale)))
+        elif self._binding_due:
+            self._binding_due = False
+            self._matching_due = self._jobs.follow_consoles()
         elif self._poll_due:
             self._poll_due = False
             self._poll()
@@ -185,55 +212,60 @@ class RunIndex:
             self.version += 1
 
     def _read_next(self, seconds: float) -> None:
-        """Reads one source and its neighbours, so that a run first shows up whole."""
+        """Reads one source, and has its neighbours read next, so that a run first shows whole."""
         if (source := self._sources.read_next(seconds)) is None:
             return
-        paths = self._file(source)
-        self._owners_due |= bool(self._folders.stale or source.logs)
-        for path in paths if self._sources.due else ():
-            if not self._sources.bring_forward(self._tree.files_near(path)):
-                self._rebuild(path)
+        self._want_previewed(source)
+        # Most files of a dataset are no logs, and change nothing.
+        was_shown = source.key in self._folders.filed_in
+        self._matching_due |= bool(source.logs or source.problems or was_shown)
+        self._is_amid_a_run = bool(self._sources.due) and self._sources.bring_forward(
+            self._tree.files_near(source.folder)
+        )
 
-    def _file(self, source: FollowedSource) -> list[str]:
-        home, adopter = self._jobs.owner_of(source), self._adopter.owners.get(source.key)
-        adopter = adopter or self._tracked.consoles.get(source.key)
-        if home and home.relation is FolderRelation.ANCESTOR and not adopter:
-            self._owners_due = True
-            return self._folders.withdraw(source.key)
-        owner = home.folder if home and home.relation is FolderRelation.OUTPUT_DIR else adopter
-        return self._folders.file(source, self._placed(source, owner), owner)
+    def _want_previewed(self, source: FollowedSource) -> None:
+        """Has those runs of a store outside the paths read that may belong to a run within."""
+        wanted = {
+            run.id
+            for run in source.previews
+            if self._jobs.may_write(run) or self._output_folders.possible(run)
+        }
+        if wanted and source.paused is None:
+            source.want(wanted)
+            self._sources.due[source.key] = None
 
-    def _placed(self, source: FollowedSource, owner: str | None) -> Iterator[tuple[str, Log]]:
-        for log in source.logs:
-            folder, tie = self._tracked.placement_of(log) or (owner or log.provenance.folder, None)
-            if folder:
-                yield folder, job_notes.tied(log, tie) if tie else log
+    def _match(self) -> None:
+        began, sources = time.monotonic(), self._sources.by_key.values()
+        logs = [log for source in sources for log in source.logs]
+        jobs = self._jobs.bindings(logs)
+        matching = match(logs, jobs, self._output_folders.of_logs(logs, jobs), self._memo)
+        output_folders = {
+            source.key: binding.home.folder
+            for source, binding in self._jobs.bound_sources().items()
+            if binding.home.relation is FolderRelation.OUTPUT_DIR
+        }
+        self._folders.take(matching.folders, sources, output_folders)
+        self._hidden, self._matching_due, self._binding_due = matching.hidden, False, True
+        now = time.monotonic()
+        self._next_matching = now + _READING_PER_MATCHING * (now - began)
 
-    def _reconsider_owners(self) -> None:
-        sources = self._sources.with_logs
-        keys = self._adopter.reconsider(sources)
-        logs = (log for source in sources for log in source.logs)
-        moved = self._tracked.reconsider(logs, self._adopter.owners)
-        keys |= {s.key for s in sources if moved and any(log.key in moved for log in s.logs)}
-        for source in filter(None, map(self._sources.by_key.get, keys)):
-            self._file(source)
-
-    def _rebuild(self, path: str) -> None:
-        self._folders.rebuild(path)
+    def _rebuild(self) -> None:
+        self._folders.rebuild(next(iter(self._folders.stale)))
         self.version += 1
 
     def _poll(self) -> None:
         # Processes first: whatever one wrote before it left is then read before it is judged.
         jobs_changed, binder = self._jobs.look(self._add_root), self._jobs.binder
         self.version += jobs_changed
-        self._owners_due |= jobs_changed
-        self._jobs.attach()
+        self._matching_due |= self._jobs.follow_consoles() or jobs_changed
         self._nearby.look(binder.evidence.whereabouts(job) for job, _ in binder.around)
-        visited = self._patrol.look()
+        for source in self._nearby.sources():
+            self._want_previewed(source)
+        visited = self._polls.look()
         self._measure_disks()
         due = self._sources.unread
         for folder in visited:
-            if due.isdisjoint(folder.source_keys) and folder.judge():
+            if (not due or due.isdisjoint(folder.source_keys)) and folder.update_statuses():
                 self.version += 1
 
     def _add_root(self, path: str) -> bool:

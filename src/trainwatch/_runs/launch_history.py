@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from trainwatch._model.curves import times_from
 from trainwatch._model.launch_span import Ending, LaunchSpan
 from trainwatch._model.log import Log
-from trainwatch._runs.launches import TOGETHER_SECONDS
-from trainwatch._runs.ownership.in_folder import same_stem
+from trainwatch._runs.launches import TOGETHER_SECONDS, stem_of
 
 
 def launches_of(logs: Sequence[Log], stride: int) -> tuple[LaunchSpan, ...]:
@@ -37,7 +36,7 @@ def _with_false_starts(launches: list[LaunchSpan], logs: Sequence[Log]) -> list[
     failed = (log for log in logs if log.step is None and log.ending.crash)
     for log in sorted(failed, key=lambda log: log.written):
         ends = [abs((launch.ended or 0) - log.written) for launch in launches]
-        if ends and any(other is not log and same_stem(other, log) for other in logs):
+        if ends and any(other is not log and stem_of(other) == stem_of(log) for other in logs):
             nearest = ends.index(min(ends))
             launches[nearest] = _joined(launches[nearest], LaunchSpan(ending=log.ending))
         else:

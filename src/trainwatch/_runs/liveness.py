@@ -6,6 +6,7 @@ from collections import deque
 
 from trainwatch._formats.source import ReadContext
 from trainwatch._model import metrics
+from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Log
 from trainwatch._model.run import ObservedRun, Timing
 from trainwatch._model.series import NO_STEP
@@ -50,7 +51,8 @@ class Liveness:
             checkpoints_only,
             freshest.provenance.label,
         )
-        endings = [part.log.ending for part in current if is_last_word(part, current)]
+        ended = (part for part in current if part.log.ending != Ending())
+        endings = [part.log.ending for part in ended if is_last_word(part, current)]
         return StatusEvidence(
             timing,
             crashed=run.crash is not None,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from trainwatch._model.column import Column
@@ -82,13 +84,16 @@ def _stretches(offers: Iterable[tuple[Series | None, int]]) -> list[_Stretch]:
     for series, cut in offers:
         if series is None:
             continue
+        # Only the open ranges that the series reaches into are looked at.
+        first = bisect_right(open_ranges, series.first.step, key=itemgetter(1))
+        last = bisect_right(open_ranges, series.last.step, key=itemgetter(0))
         left = []
-        for low, high in open_ranges:
+        for low, high in open_ranges[first:last]:
             start, end = series.count_before(low), series.count_before(min(high, cut))
             if end > start:
                 taken.append(_Stretch(series, start, end))
                 left += [(low, series.point(start).step), (series.point(end - 1).step + 1, high)]
             else:
                 left.append((low, high))
-        open_ranges = [(low, high) for low, high in left if low < high]
+        open_ranges[first:last] = [(low, high) for low, high in left if low < high]
     return sorted(taken, key=lambda stretch: stretch.series.steps[stretch.start])

@@ -3,35 +3,48 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from trainwatch._formats import registry
 from trainwatch._model.curves import Curves
+from trainwatch._model.inference import Inference, Topic
 from trainwatch._model.log import Log, Pace, Progress
-from trainwatch._runs.ownership.agreement import agreement, mostly, prints_same_values
+from trainwatch._runs.matching.values import compare, why_printed
 
 _FAR_APART = 2
 
 
-def with_steps(logs: Sequence[Log], log_interval: int | None) -> list[Log]:
-    placed = []
-    for log in logs:
-        if unplaced := log.printout.unplaced:
-            pace = _pace_of([other for other in logs if other is not log]) or Pace()
-            log = unplaced.placed(
-                log, pace._replace(logging_steps=pace.logging_steps or log_interval)
-            )
-        placed.append(log)
-    return placed
+class Placers:
+    """Gives steps to the unplaced records of one run's consoles, and carries on as they grow."""
+
+    def __init__(self) -> None:
+        self._by_key: dict[str, Callable[[Log, Pace], Log]] = {}
+
+    def with_steps(self, logs: Sequence[Log], log_interval: int | None) -> list[Log]:
+        held, self._by_key, placed = self._by_key, {}, []
+        for log in logs:
+            if log.printout.unplaced:
+                pace = pace_of([other for other in logs if other is not log]) or Pace()
+                place = self._by_key[log.key] = held.get(log.key) or registry.record_placer()
+                log = place(log, pace._replace(logging_steps=pace.logging_steps or log_interval))
+            placed.append(log)
+        return placed
 
 
 def on_one_axis(logs: Sequence[Log]) -> list[Log]:
     """A console that counts batches loses its curves beside a file that counts epochs."""
-    return [
-        dataclasses.replace(log, curves=Curves(), progress=_what_still_holds(log, logs))
-        if log.traits.is_console and any(_counts_otherwise(log, other) for other in logs)
-        else log
-        for log in logs
-    ]
+    files, found = [log for log in logs if not log.traits.is_console], []
+    for log in logs:
+        others = (other for other in files if _counts_otherwise(log, other))
+        if log.traits.is_console and (other := next(others, None)):
+            evidence = f"{other.file_name} has the run's curves, and counts its steps otherwise"
+            reason = Inference(
+                Topic.STEP, "Its points are not used", evidence, path=log.provenance.path
+            )
+            progress = _what_still_holds(log, logs)
+            log = dataclasses.replace(log, curves=Curves(), progress=progress, inferences=(reason,))
+        found.append(log)
+    return found
 
 
 def _what_still_holds(console: Log, logs: Sequence[Log]) -> Progress:
@@ -49,11 +62,11 @@ def _counts_otherwise(console: Log, other: Log) -> bool:
     process = console.launch.process
     if console.traits.framework or other.traits.is_console or not (console.series and other.series):
         return False
-    is_retold = prints_same_values(console, other)
+    is_retold = why_printed(console, other) is not None
     if not (is_retold or (process and other.written >= process.started)):
         return False  # It may be of an earlier launch.
-    if verdicts := agreement(console, other):
-        return not mostly(verdicts)
+    if agrees := compare(console, other).agrees:
+        return sum(agrees) * 2 <= len(agrees)
     ours, theirs = console.step or 0, other.step or 0
     # A tracker has all that was printed, under names of its own.
     return (
@@ -63,7 +76,7 @@ def _counts_otherwise(console: Log, other: Log) -> bool:
     )
 
 
-def _pace_of(logs: Sequence[Log]) -> Pace | None:
+def pace_of(logs: Sequence[Log]) -> Pace | None:
     """A bar knows each step exactly. Epochs only tell about where a record belongs."""
     newest_first = sorted(logs, key=lambda log: -log.written)
     for log in newest_first:

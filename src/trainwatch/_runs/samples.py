@@ -50,6 +50,11 @@ class SampleFolders:
         self._files: list[tuple[str, SampleFile]] = []
         self._tracks: tuple[list[int | None], list[SampleTrack]] | None = None
 
+    @property
+    def folders(self) -> list[str]:
+        """Those in which it has found samples."""
+        return list({os.path.dirname(os.path.join(top, file.path)) for top, file in self._files})
+
     def changed(self) -> bool:
         return any(stamp_of(path) != self._stamps[path] for path in self._watched)
 

@@ -17,6 +17,10 @@ class SettingsOnDisk:
         self.problems: list[Problem] = []
         self._stamps: dict[str, Stamp] = {}
 
+    @property
+    def paths(self) -> list[str]:
+        return list(self._stamps)
+
     def changed(self) -> bool:
         return any(stamp_of(path) != stamp for path, stamp in self._stamps.items())
 

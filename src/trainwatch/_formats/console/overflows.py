@@ -16,6 +16,11 @@ class Overflows:
     _count: int = 0
     _scale: float | None = None
 
+    @property
+    def has_scale(self) -> bool:
+        """Whether there has been a notice, after which each record counts its skipped steps."""
+        return self._scale is not None
+
     def see(self, line: str) -> bool:
         """Returns whether it was such a notice."""
         found = _NOTICE.search(line[-400:])

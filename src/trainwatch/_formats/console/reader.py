@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import dataclasses
 import re
@@ -14,7 +13,8 @@ from trainwatch._formats.console.loop.lead import LoopHints
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io.appending import AppendReader
 from trainwatch._formats.io.content import PIECE, Content
-from trainwatch._formats.io.reader import SAMPLE, RereadError, Sample
+from trainwatch._formats.io.reader import SAMPLE, Sample
+from trainwatch._formats.rereading import read_until_settled
 from trainwatch._model.curves import Numbering
 from trainwatch._model.log import Log
 
@@ -59,19 +59,21 @@ def _in_lines(data: bytes, length: int) -> Iterator[bytes]:
 def shows_training(
     data: bytes, dialects: Dialects, least_entries: int = 2, bar_is_enough: bool = False
 ) -> bool:
-    hints = LoopHints()
-    pieces = [p for p in _in_lines(data, SAMPLE) if any(map(p.lower().__contains__, _TELLTALES))]
-    if not pieces:
-        return False
-    while True:
+    """Whether some text is the output of a training job."""
+    hints, pieces = LoopHints(), list(_in_lines(data, SAMPLE))
+    if not (dialects.corrections.patterns or dialects.corrections.results):
+        pieces = [piece for piece in pieces if any(map(piece.lower().__contains__, _TELLTALES))]
+
+    def read() -> bool:
         transcript = _transcript(hints, dialects)
-        with contextlib.suppress(RereadError):
-            for piece in pieces:
-                transcript.feed(piece)
-                if transcript.shows_training(least_entries, bar_is_enough):
-                    return True
-            transcript.close()
-            return transcript.shows_training(least_entries, bar_is_enough)
+        for piece in pieces:
+            transcript.feed(piece)
+            if transcript.shows_training(least_entries, bar_is_enough):
+                return True
+        transcript.close()
+        return transcript.shows_training(least_entries, bar_is_enough)
+
+    return bool(pieces) and read_until_settled(read)
 
 
 def _may_be_news(content: Content, grown_by: int, dialects: Dialects) -> bool:
@@ -119,14 +121,15 @@ class ConsoleReader(AppendReader):
             return ()
         head, tail = text.read(0, _GLIMPSED), text.ending(_GLIMPSED)
         head, tail = head[: _end_of_lines(head)], re.sub(rb"\A[^\r\n]*", b"", tail)
-        while True:
-            with contextlib.suppress(RereadError):
-                transcript = _transcript(hints, self.dialects)
-                transcript.feed(head)
-                before = transcript.log(b"", hints).step
-                transcript.feed(tail[: (end := _end_of_lines(tail))])
-                log = transcript.log(tail[end:], hints)
-                break
+
+        def read() -> tuple[int | None, Log]:
+            transcript = _transcript(hints, self.dialects)
+            transcript.feed(head)
+            step = transcript.log(b"", hints).step
+            transcript.feed(tail[: (end := _end_of_lines(tail))])
+            return step, transcript.log(tail[end:], hints)
+
+        before, log = read_until_settled(read)
         if log.curves.numbering is not Numbering.EXACT or log.step in (None, before):
             return ()
         # No line may be drawn across what lies between.
@@ -149,12 +152,14 @@ class ConsoleReader(AppendReader):
 
     def result(self, rest: bytes) -> Sequence[Log]:
         """What an unfinished line or block suggests is not kept, since it may prove wrong."""
-        transcript, hints = self._transcript, copy.copy(self._hints)
-        while True:
-            with contextlib.suppress(RereadError):
-                if transcript.hints != hints:
-                    transcript = self._read_aside(self._text.size - len(rest), hints)
-                return [transcript.log(rest, hints)]
+        hints = copy.copy(self._hints)
+
+        def read() -> Log:
+            if hints == self._transcript.hints:
+                return self._transcript.log(rest, hints)
+            return self._read_aside(self._text.size - len(rest), hints).log(rest, hints)
+
+        return [read_until_settled(read)]
 
     def _read_aside(self, size: int, hints: LoopHints) -> Transcript:
         transcript, held = _transcript(hints, self.dialects, self.is_scrollback), b""
@@ -163,7 +168,6 @@ class ConsoleReader(AppendReader):
             end = _end_of_lines(held) if start + PIECE < size else len(held)
             transcript.feed(held[:end])
             held = held[end:]
-        transcript.hints = copy.copy(hints)
         return transcript
 
 

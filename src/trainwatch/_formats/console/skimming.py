@@ -43,6 +43,21 @@ class IdleLines:
             known.marks.add(known.mark_of(line))
 
 
+class StreakKeys(dict[bytes, "str | None"]):
+    """The `streak_key` of each shape."""
+
+    def __init__(self, grammar: Grammar) -> None:
+        self._grammar = grammar
+
+    def __missing__(self, shape: bytes) -> str | None:
+        if len(shape) > _LONGEST_SHAPE:
+            return None
+        if len(self) >= _MOST_SHAPES:
+            self.clear()
+        self[shape] = key = self._grammar.layout(shape.decode(errors="replace"), shape).streak_key
+        return key
+
+
 class BarFrame(NamedTuple):
     """A bar, and any mere text up to the next carriage return. Its places count bytes."""
 

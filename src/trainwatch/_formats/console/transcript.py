@@ -10,6 +10,7 @@ from typing import Any
 
 from trainwatch._formats import crashes
 from trainwatch._formats.console import overflows
+from trainwatch._formats.console.corrected import Corrector
 from trainwatch._formats.console.dicts.follower import DictFollower
 from trainwatch._formats.console.grammar.layout import Form, Layout
 from trainwatch._formats.console.grammar.shapes import (
@@ -18,12 +19,14 @@ from trainwatch._formats.console.grammar.shapes import (
     grammar_for,
     without_escapes,
 )
+from trainwatch._formats.console.loop import streaks
 from trainwatch._formats.console.loop.follower import LoopFollower
 from trainwatch._formats.console.loop.lead import LoopHints
 from trainwatch._formats.console.skimming import (
     BarFrame,
     BarFrameShapes,
     IdleLines,
+    StreakKeys,
     seconds_to_minute,
 )
 from trainwatch._formats.console.tail import Tail
@@ -46,8 +49,16 @@ class Transcript:
 
     def __init__(self, hints: LoopHints, dialects: Dialects, is_scrollback: bool = False) -> None:
         self.hints, self._grammar = hints, grammar_of(dialects)
-        self._loop, self._dicts = LoopFollower(hints), DictFollower(dialects, is_scrollback)
+        self._loop, self._dicts = (
+            LoopFollower(hints, dialects),
+            DictFollower(dialects, is_scrollback),
+        )
         self._tail, self._idle, self._drawings = Tail(), IdleLines(), BarFrameShapes(self._grammar)
+        self._streak_keys = StreakKeys(self._grammar)
+        self._corrector: Corrector | None = None
+        if dialects.corrections.patterns or dialects.corrections.results:
+            self._corrector = Corrector(dialects.corrections, hints)
+            self.skims = False  # The user's patterns see every line.
         self._bars = 0
         self._after_bar = False
 
@@ -88,13 +99,42 @@ class Transcript:
         self._bars, self._after_bar = self._bars + len(bars), False
 
     def _see_lines(self, data: bytes) -> None:
+        """Parts the lines into streaks, which are read in bulk, and the others."""
+        raws = data.splitlines(keepends=True)
+        shapes = data.translate(AS_ZEROS).splitlines(keepends=True)
+        start = 0
+        if self.skims and len(raws) > streaks.SHORTEST and not self._dicts.has_dicts:
+            end = 0
+            for key, group in groupby(map(self._streak_keys.__getitem__, shapes)):
+                begin, end = end, end + len(list(group))
+                if key and end - begin > streaks.SHORTEST:
+                    self._see_each(raws[start:begin], shapes[start:begin])
+                    self._see_streak(raws[begin:end], shapes[begin:end])
+                    start = end
+        self._see_each(raws[start:], shapes[start:])
+
+    def _see_streak(self, raws: list[bytes], shapes: list[bytes]) -> None:
+        lines = [raw.decode("utf-8", "replace") for raw in raws]
+        layouts = list(map(self._grammar.layout, lines, shapes))
+        # Lines of one shape may still differ in the digits of a name, as `top1` and `top5` do.
+        keys = {layout.streak_key for layout in layouts}
+        is_busy = self._dicts.has_dicts or self._dicts.in_traceback or self._loop.heeds_every_line
+        if is_busy or len(keys) > 1 or None in keys:
+            self._see_each(raws, shapes)
+            return
+        self._loop.see_streak(lines, layouts)
+        self._tail.pieces.extend(lines)
+        self._tail.ends_in_bar = False
+        self._after_bar = lines[-1][-1] not in "\r\n"
+
+    def _see_each(self, raws: list[bytes], shapes: list[bytes]) -> None:
         idle, tail, parts = self._idle.by_shape.get, self._tail, self._grammar.parts
-        loop, dicts = self._loop, self._dicts
+        loop, dicts, corrector = self._loop, self._dicts, self._corrector
         # Whether an idle line may be passed over; and whether text has ended all that was open.
         is_calm = is_after_text = False
         line = ""
-        for raw in data.splitlines(keepends=True):
-            line, shape = raw.decode("utf-8", "replace"), raw.translate(AS_ZEROS)
+        for raw, shape in zip(raws, shapes, strict=True):
+            line = raw.decode("utf-8", "replace")
             if is_calm and (known := idle(shape)):
                 mark_of, marks, is_text = known
                 if mark_of(line) in marks and (
@@ -104,7 +144,7 @@ class Transcript:
                     tail.ends_in_bar = self._after_bar = False
                     continue
             for part, layout in parts(line, shape):
-                is_idle = self._see(part, layout)
+                is_idle = self._see(part, corrector.correct(part, layout) if corrector else layout)
                 if is_idle and part is line and self.skims:
                     self._idle.add(line, shape, layout)
             is_after_text = layout.says_nothing or (is_after_text and is_idle)
@@ -146,7 +186,8 @@ class Transcript:
         dicts = self._dicts
         has_bar = bar_is_enough and self._loop.has_bar
         return (
-            dicts.has_dicts
+            bool(self._corrector and (self._corrector.matched or self.hints.runaway_patterns))
+            or dicts.has_dicts
             or dicts.has_launch_line
             or has_bar
             or self._loop.shows_training(least_entries)
@@ -155,7 +196,9 @@ class Transcript:
     def fork(self, hints: LoopHints) -> Transcript:
         twin = copy.copy(self)
         twin.hints, twin._tail, twin._dicts = hints, self._tail.copy(), self._dicts.fork()
-        twin._idle = IdleLines()
+        twin._idle, twin._corrector = IdleLines(), copy.copy(self._corrector)
+        if twin._corrector:
+            twin._corrector.hints = hints
         twin._loop = self._loop if self._dicts.has_dicts else self._loop.fork(hints)
         return twin
 
@@ -174,6 +217,12 @@ class Transcript:
             log = self._dicts.log(dicts)
         else:
             log = trial._loop.log()
+        if corrector := trial._corrector:
+            log = dataclasses.replace(
+                log,
+                problems=(*log.problems, *corrector.problems()),
+                met_corrections=log.met_corrections | corrector.matched | hints.runaway_patterns,
+            )
         return dataclasses.replace(
             log,
             # A console's total may be only one epoch's, so its last step proves no end.

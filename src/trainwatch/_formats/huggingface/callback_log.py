@@ -8,15 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from trainwatch._formats.crashes import crash_from_error
-from trainwatch._formats.huggingface.dialects import CLOSING
 from trainwatch._formats.huggingface.traits import IN_OUTPUT_FOLDER
+from trainwatch._formats.ingest import Ingest, IngestHints
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.reader import Sample
 from trainwatch._formats.settings import FlatSettings, flatten
 from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.jsonl import ObjectLineReader
 from trainwatch._formats.tables.values import number, total_steps, whole_number
-from trainwatch._formats.tables.writer import ParseHints, TableWriter
 from trainwatch._hook.callback import FORMAT_VERSION
 from trainwatch._model.curves import CLOCK, UnreadableError
 from trainwatch._model.launch_span import Ending
@@ -32,7 +31,7 @@ _TRAITS = IN_OUTPUT_FOLDER._replace(
 class CallbackReader(ObjectLineReader):
     format = "trainwatch"
     label = "trainwatch callback"
-    _hints: ParseHints
+    _hints: IngestHints
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
@@ -46,60 +45,60 @@ class CallbackReader(ObjectLineReader):
         )
 
     def begin(self, again: bool) -> None:
-        self._hints = self._hints if again else ParseHints()
-        self._writer = TableWriter(self._hints, CLOSING)
+        self._hints = self._hints if again else IngestHints()
+        self._ingest = Ingest(self.dialects.of_a_known_trainer(), self._hints)
         self._settings = FlatSettings({}, ())
 
     def feed(self, block: bytes, count: int) -> None:
-        records = self.objects(block, count, self._writer.draft.skips)
+        records = self.objects(block, count, self._ingest.skips)
         for is_log, group in itertools.groupby(records, _is_log):
             if is_log:
                 rows = [
                     {**r["metrics"], "global_step": r.get("step"), "timestamp": r.get("time")}
                     for r in group
                 ]
-                self._writer.add(tabulate(rows))
+                self._ingest.add(tabulate(rows))
             else:
                 for record in group:
                     self._note(record)
 
     def result(self, rest: bytes) -> Sequence[Log]:
-        log, (config, cut) = self._writer.draft.log(_TRAITS), self._settings
+        log, (config, cut) = self._ingest.log(_TRAITS), self._settings
         return [dataclasses.replace(log, config=config, problems=(*log.problems, *cut))]
 
     def _note(self, record: dict[str, Any]) -> None:
-        draft = self._writer.draft
+        ingest = self._ingest
         event, step = record.get("event"), whole_number(record.get("step"))
         time = number(record.get("time"))
         if event == "start":
-            draft.note_ending(draft.ending)
+            ingest.note_ending(ingest.ending)
         if time is not None and 0 < time < 1e10:
-            draft.launch = draft.launch._replace(last_wall_time=time)
+            ingest.launch = ingest.launch._replace(last_wall_time=time)
         if event == "start":
             self._start(record, step or 0)
         elif event == "end":
-            draft.ending = draft.ending._replace(finished=True)
+            ingest.ending = ingest.ending._replace(finished=True)
         elif event == "crash":
             crash = crash_from_error(str(record.get("error")))
-            draft.ending = Ending.by(crash, draft.ending.finished)
+            ingest.ending = Ending.by(crash, ingest.ending.finished)
         if event in ("start", "beat", "end") and step is not None:
-            draft.declare_step(step)
-            if event == "beat" and draft.launch.last_wall_time:
-                draft.points.put(step, {CLOCK: draft.launch.last_wall_time})
+            ingest.declare_step(step)
+            if event == "beat" and ingest.launch.last_wall_time:
+                ingest.points.put(step, {CLOCK: ingest.launch.last_wall_time})
 
     def _start(self, record: dict[str, Any], step: int) -> None:
-        draft, version = self._writer.draft, whole_number(record.get("trainwatch")) or 0
+        ingest, version = self._ingest, whole_number(record.get("trainwatch")) or 0
         if version > FORMAT_VERSION:
             raise UnreadableError(
                 f"is in format {version}, from a newer trainwatch; please upgrade"
             )
-        draft.rewind(step + 1 if step else 0)
-        draft.declare_total(total_steps(record.get("max_steps")))
+        ingest.begin_launch(step + 1 if step else 0)
+        ingest.declare_total(total_steps(record.get("max_steps")))
         self._settings = flatten(record.get("config"))
         host, namespace = str(record.get("host")), str(record.get("pid_namespace", ""))
-        pid, started = whole_number(record.get("pid")), draft.launch.last_wall_time or 0.0
+        pid, started = whole_number(record.get("pid")), ingest.launch.last_wall_time or 0.0
         process = Process(host, namespace, pid, started) if pid else None
-        draft.launch = draft.launch._replace(
+        ingest.launch = ingest.launch._replace(
             has_trained=True, process=process, checkpoint_step=step
         )
 

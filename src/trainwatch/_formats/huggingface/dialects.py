@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 from trainwatch._formats.dialects import Closing, ConsoleDialect, EventDialect, TableDialect
@@ -36,7 +36,7 @@ def _closing_rows(table: Table) -> Flags:
     return (timed | counted) & ~table.has("loss")
 
 
-def _wrote_events(tags: set[str], settings: Mapping[str, object]) -> bool:
+def _wrote_events(tags: Set[str], settings: Mapping[str, object]) -> bool:
     return tags >= _TRAINING_TAGS or tags >= _EVALUATION_TAGS or "logging_steps" in settings
 
 

@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from trainwatch._formats.dialects import Dialects
-from trainwatch._formats.huggingface.dialects import CLOSING, recorded_best
+from trainwatch._formats.huggingface.dialects import recorded_best
 from trainwatch._formats.huggingface.output_folder import output_folder_of
 from trainwatch._formats.huggingface.traits import LOOSE
+from trainwatch._formats.ingest import Ingest, IngestHints
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import Content
 from trainwatch._formats.io.reader import Reader, Sample
 from trainwatch._formats.settings import flatten
 from trainwatch._formats.tables.record_list import RecordList, find_list, incomplete
 from trainwatch._formats.tables.values import number, total_steps, whole_number
-from trainwatch._formats.tables.writer import ParseHints, TableWriter
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Log
@@ -37,7 +37,7 @@ class TrainerStateReader(Reader):
 
     def __init__(self, path: str, root: str, dialects: Dialects) -> None:
         super().__init__(path, root, dialects)
-        self._history = _no_history()
+        self._history = _no_history(dialects)
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
@@ -61,12 +61,12 @@ class TrainerStateReader(Reader):
         content = content.text
         start = find_list(content, _HISTORY)
         if start is None:
-            state, self._history = _without_history(content), _no_history()
+            state, self._history = _without_history(content), _no_history(self.dialects)
         else:
             state = self._history.read(content, start)
         if not isinstance(state, dict):
             raise UnreadableError("is not a trainer state: it is no JSON object")
-        log, step = self._history.rows.draft.log(_TRAITS), whole_number(state.get("global_step"))
+        log, step = self._history.rows.log(_TRAITS), whole_number(state.get("global_step"))
         given = {key: state[key] for key in _SETTINGS if state.get(key) is not None}
         trial = state.get("trial_params")
         config, cut = flatten(given | trial if isinstance(trial, dict) else given)
@@ -88,8 +88,8 @@ class TrainerStateReader(Reader):
         ]
 
 
-def _no_history() -> RecordList[TableWriter, ParseHints]:
-    return RecordList(ParseHints, lambda hints: TableWriter(hints, CLOSING))
+def _no_history(dialects: Dialects) -> RecordList[Ingest, IngestHints]:
+    return RecordList(IngestHints, lambda hints: Ingest(dialects.of_a_known_trainer(), hints))
 
 
 def _without_history(content: Content) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from abc import abstractmethod
 from collections.abc import Sequence
 
@@ -16,7 +15,8 @@ from trainwatch._formats.io.content import (
     extend_checksum,
     record_too_long,
 )
-from trainwatch._formats.io.reader import Reader, RereadError
+from trainwatch._formats.io.reader import Reader
+from trainwatch._formats.rereading import read_until_settled
 from trainwatch._model.log import Log
 
 _EDGE = 4096
@@ -51,10 +51,9 @@ class AppendReader(Reader):
         if not self._continues(content):
             self._restart(again=False)
         try:
-            while True:
-                with contextlib.suppress(RereadError):
-                    return self.result(self._catch_up(content))
-                self._restart(again=True)
+            return read_until_settled(
+                lambda: self.result(self._catch_up(content)), lambda: self._restart(again=True)
+            )
         except BaseException:
             self.offset = 0
             raise

@@ -18,7 +18,7 @@ def problem_of(path: str, error: Exception) -> Problem:
     if isinstance(error, MemoryError):
         cause = "is too large for the memory left"
     elif isinstance(error, UnreadableError):
-        cause = str(error)
+        return Problem(path, str(error), ProblemKind.UNREADABLE, hint=error.hint)
     else:
         cause = f"could not be read, by a fault in trainwatch: {error!r}"[:500]
         return Problem(path, cause, ProblemKind.INTERNAL)

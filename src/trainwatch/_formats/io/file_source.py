@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -10,11 +11,12 @@ from typing import NamedTuple
 from trainwatch._discovery import path_rules
 from trainwatch._discovery.stamps import Stamp, stamp_of
 from trainwatch._formats.dialects import Dialects
-from trainwatch._formats.io.content import Content, PointerError, open_content
-from trainwatch._formats.io.failures import GONE, READ_ERRORS, FailedReads, Grace
+from trainwatch._formats.io.content import PIECE, Content, PointerError, open_content
+from trainwatch._formats.io.failures import GONE, READ_ERRORS, FailedReads, Grace, problem_of
 from trainwatch._formats.io.reader import SAMPLE, NotALogError, Reader, Sample, reader_called
 from trainwatch._formats.source import Claim, ReadContext, SourceOfFiles
 from trainwatch._hook.masking import digest_of, mask_text
+from trainwatch._model.inference import ClosestLine, FileNote
 from trainwatch._model.log import Log, Provenance
 from trainwatch._model.problem import Problem, ProblemKind
 
@@ -22,6 +24,7 @@ from trainwatch._model.problem import Problem, ProblemKind
 _RECENT_SECONDS = 3600.0
 _GROWTH_FOR_A_FULL_LOOK = 1.25
 _UNKNOWN = "is no training log: no record in it has a number beside a step or an epoch"
+_NO_MATCH = "is no training log: no --pattern finds a number in it, and nothing else does"
 
 
 class FileFormats(NamedTuple):
@@ -31,6 +34,7 @@ class FileFormats(NamedTuple):
     job_output: str
     dialects: Dialects
     is_likely_log: Callable[[str], bool]
+    closest_line: Callable[[bytes], ClosestLine | None]
 
 
 class _Refusal(NamedTuple):
@@ -43,6 +47,7 @@ class _Refusal(NamedTuple):
 class FileSource(SourceOfFiles):
     def __init__(self, formats: FileFormats, path: str, root: str, context: ReadContext) -> None:
         self._formats, self._path, self._root, self._context = formats, path, root, context
+        self._dialects = formats.dialects.corrected(context.corrections)
         self._likely = formats.is_likely_log(os.path.basename(path))
         self._claim = Claim(0)
         self._stamp: Stamp | None = None
@@ -51,6 +56,8 @@ class FileSource(SourceOfFiles):
         self._chosen_by: object = None
         self._refused: _Refusal | None = None
         self._logs: Sequence[Log] = ()
+        # The cause of a failure that is not worth a problem, since the file may be anything.
+        self._unsaid = ""
         self._failures, self._emptied = FailedReads(context), Grace(context)
 
     @property
@@ -82,6 +89,12 @@ class FileSource(SourceOfFiles):
     def problems(self) -> Sequence[Problem]:
         return self._failures.problems()
 
+    def refusal(self) -> FileNote | None:
+        if self._refused:
+            with contextlib.suppress(*READ_ERRORS), open_content(self._path) as content:
+                return self._refusal_of(content)
+        return FileNote(self._path, False, self._unsaid) if self._unsaid else None
+
     def watch_paths(self) -> Sequence[str]:
         if self._reader is None:
             return ()
@@ -90,7 +103,7 @@ class FileSource(SourceOfFiles):
         return (own,) if own == folder else (folder, own, os.path.dirname(own))
 
     def read(self) -> None:
-        self._stamp = stamp_of(self._path)
+        self._stamp, self._unsaid = stamp_of(self._path), ""
         if not self._claim:
             self._forget()
             return
@@ -145,7 +158,7 @@ class FileSource(SourceOfFiles):
 
     def _choose(self, content: Content, grounds: object) -> Reader:
         formats, refused, self._refused = self._formats, self._refused, None
-        sample = Sample(self._path, content, Claim.NAMED in self._claim, formats.dialects)
+        sample = Sample(self._path, content, Claim.NAMED in self._claim, self._dialects)
         if refused and refused.grounds == grounds and refused.size < content.size < refused.until:
             sample.grown_by = content.size - refused.size
         last_resort = reader_called(formats.job_output) if Claim.JOB_OUTPUT in self._claim else None
@@ -157,10 +170,24 @@ class FileSource(SourceOfFiles):
             self._refused = _Refusal(grounds, content.size, until)
             if self._reader:
                 self._reader.read(content)  # A document that is only cut short says so.
-            raise NotALogError(_UNKNOWN if content.size else "is empty")
+            if Claim.NAMED not in self._claim:
+                raise NotALogError(_UNKNOWN)
+            note = self._refusal_of(content)
+            raise NotALogError(note.text, note.hint)
         if type(self._reader) is kind:
             return self._reader
-        return kind(self._path, self._root, formats.dialects)
+        return kind(self._path, self._root, self._dialects)
+
+    def _refusal_of(self, content: Content) -> FileNote:
+        """Describes a file that no reader recognises, with the line that came closest."""
+        if not content.size:
+            return FileNote(self._path, False, "is empty")
+        cause = _NO_MATCH if self._dialects.corrections.patterns else _UNKNOWN
+        closest = self._formats.closest_line(content.text.ending(PIECE))
+        if closest is None:
+            return FileNote(self._path, False, cause)
+        text = f"{cause}; the closest line is `{closest.text}`"
+        return FileNote(self._path, False, text, hint=closest.hint, fitting_lines=closest.alike)
 
     def _show(self, logs: Sequence[Log]) -> None:
         emptied = all(log.is_blank for log in logs) and not all(log.is_blank for log in self._logs)
@@ -173,6 +200,7 @@ class FileSource(SourceOfFiles):
             self._failures.add(self._path, error)
         else:
             self._failures.clear(self._path)
+            self._unsaid = problem_of(self._path, error).cause
         if not isinstance(error, NotALogError):
             self._emptied.cancel()
 
@@ -192,5 +220,7 @@ def _key_of(path: str, log: Log) -> str:
 
 
 def sourced(log: Log, provenance: Provenance) -> Log:
+    """Returns the log with where it comes from, which a reader does not know."""
     problems = tuple(problem._replace(path=provenance.path) for problem in log.problems)
-    return dataclasses.replace(log, provenance=provenance, problems=problems)
+    inferences = tuple(inference._replace(path=provenance.path) for inference in log.inferences)
+    return dataclasses.replace(log, provenance=provenance, problems=problems, inferences=inferences)

@@ -25,10 +25,6 @@ class NotALogError(UnreadableError):
     """Worth a message only if the user named the file."""
 
 
-class RereadError(Exception):
-    """What came later changes how the start must be read."""
-
-
 class Sample:
     """The first few kB of a file's text. `named` is true if the user asked for this very file."""
 

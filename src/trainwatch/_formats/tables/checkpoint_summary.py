@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+from trainwatch._formats.ingest import Ingest
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import Content
 from trainwatch._formats.io.reader import Reader, Sample
 from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.record_list import incomplete
 from trainwatch._formats.tables.values import number, whole_number
-from trainwatch._formats.tables.writer import ParseHints, TableWriter
 from trainwatch._model.checkpoint import Checkpoint
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.launch_span import Ending
@@ -43,12 +43,12 @@ class CheckpointSummaryReader(Reader):
         steps = (whole_number(e.get("global_step" if counted else "epoch")) for e in entries)
         saves = {step: e for step, e in zip(steps, entries, strict=True) if step is not None}
         saves = dict(sorted(saves.items()))
-        writer = TableWriter(ParseHints(), self.dialects.closing)
-        writer.add(tabulate([{**entry, "global_step": step} for step, entry in saves.items()]))
+        ingest = Ingest(self.dialects.of_a_known_trainer())
+        ingest.add(tabulate([{**entry, "global_step": step} for step, entry in saves.items()]))
         if len(saves) < len(listed):
             reason = "an entry of all_losses has no epoch of its own"
-            writer.draft.skips.add(reason, len(listed) - len(saves))
-        log, recorded = writer.draft.log(_TRAITS), None
+            ingest.skips.add(reason, len(listed) - len(saves))
+        log, recorded = ingest.log(_TRAITS), None
         checkpoints = tuple(
             Checkpoint(entry["checkpoint"], step, number(entry.get("epoch")))
             for step, entry in saves.items()

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+# These go back only when training does.
+WHOLE_RUN_STEP_KEYS = ("train/global_step", "trainer/global_step", "global_step")
+# The likeliest first. The later ones may as well count the batches of one epoch.
 STEP_KEYS = (
-    *("global_step", "step", "current_steps", "iteration", "iter", "global_steps", "steps"),
-    *("trainer/global_step", "train/global_step", "train/step", "num_updates", "_step"),
+    *WHOLE_RUN_STEP_KEYS,
+    *("train/step", "step", "current_steps", "iteration", "iter", "global_steps", "steps"),
+    *("num_updates", "_step"),
 )
 EPOCH_KEYS = ("epoch", "epochs", "train/epoch")
 AXIS_KEYS = frozenset(STEP_KEYS + EPOCH_KEYS)
-TOTAL_KEYS = ("total_steps", "max_steps", "max_iters")
 ELAPSED_KEYS = ("elapsed_time", "elapsed", "elapsed_seconds", "_runtime")
 REMAINING_KEYS = ("remaining_time", "eta_seconds")
 WALL_KEYS = ("timestamp", "_timestamp", "wall_time", "wall time", "time")

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from trainwatch._formats.draft import Skips
+from trainwatch._formats.ingest import Skips
 from trainwatch._formats.io.appending import LineReader
 from trainwatch._formats.io.content import decode
-from trainwatch._formats.io.reader import RereadError, Sample
+from trainwatch._formats.io.reader import Sample
+from trainwatch._formats.rereading import fits_the_reading
 from trainwatch._formats.tables import columns
 from trainwatch._formats.tables.cells import summary_in, tabulate
 from trainwatch._formats.tables.csv_bulk import numeric_table
@@ -35,12 +36,13 @@ class CsvReader(LineReader):
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
         lines = sample.lines_within(_LONG_SAMPLE) if sample.path.suffix == ".csv" else sample.lines
+        corrections = sample.dialects.corrections
         for index, line in enumerate(islice(lines, _TITLE_LINES)):
-            if header := parse_header(line.decode(errors="replace")):
+            if header := parse_header(line.decode(errors="replace"), corrections):
                 body = islice(sample.lines_within(_LONG_SAMPLE), index + 1, None)
                 texts = RowJoiner(header).rows(body, 0, lambda reason: None)
                 rows = (row for _, text in texts if len(row := header.split(text)) > 1)
-                return holds_training(map(header.record, rows), sample.named)
+                return holds_training(map(header.record, rows), corrections, sample.named)
         return False
 
     def begin(self, again: bool) -> None:
@@ -52,7 +54,7 @@ class CsvReader(LineReader):
         line = self.lines_read
         while self._joiner is None and block:
             first, _, block = block.partition(b"\n")
-            header, line = parse_header(decode(first)), line + 1
+            header, line = parse_header(decode(first), self.dialects.corrections), line + 1
             if header and len(header.names) > MAX_METRICS + len(columns.STEP_KEYS):
                 raise too_many_metrics()
             self._joiner = RowJoiner(header) if header else None
@@ -71,9 +73,8 @@ class CsvReader(LineReader):
             return logs
         # The last line counts, but it may yet grow, so it goes into a copy.
         trial = self._splitter.fork()
-        try:
-            trial.add(_any_table(self._joiner.fork(), [rest], self.lines_read + 1, trial.skips))
-        except RereadError:
+        row = _any_table(self._joiner.fork(), [rest], self.lines_read + 1, trial.skips)
+        if not fits_the_reading(lambda: trial.add(row)):
             return logs
         tried = trial.logs(Traits())
         pairs = zip(logs, tried, strict=False)
@@ -92,7 +93,7 @@ def _any_table(joiner: RowJoiner, lines: Iterable[bytes], first_number: int, ski
         record = header.record(row)
         words = {n: c for n, c in record.items() if number(c) is None and not measured(n, c)}
         index = {} if header.names[0] or row[0].isdigit() else {"": row[0]}
-        if len(words) == len(record) and (again := parse_header(text)):
+        if len(words) == len(record) and (again := parse_header(text, header.corrections)):
             joiner.header = again
         elif any(row[len(header.names) :]):
             cause = "a decimal comma, or two lines run together"

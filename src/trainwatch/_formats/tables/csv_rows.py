@@ -13,6 +13,7 @@ from trainwatch._formats.io.content import MAX_RECORD, decode
 from trainwatch._formats.tables.columns import AXIS_KEYS, RUN_KEYS, STEP_KEYS
 from trainwatch._formats.tables.values import WRAPPED, measured, number
 from trainwatch._model import metrics
+from trainwatch._model.corrections import NO_CORRECTIONS, Corrections
 
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3})+(,\d+)?)")
@@ -26,6 +27,8 @@ csv.field_size_limit(MAX_RECORD)
 class Header(NamedTuple):
     names: tuple[str, ...]
     delimiter: str
+    # What it was recognised with, and so what a repeat of it is.
+    corrections: Corrections = NO_CORRECTIONS
 
     def split(self, line: str) -> list[str]:
         # A tensor that was printed into the row brings commas of its own.
@@ -72,7 +75,7 @@ class Header(NamedTuple):
         return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
 
 
-def parse_header(line: str) -> Header | None:
+def parse_header(line: str, corrections: Corrections = NO_CORRECTIONS) -> Header | None:
     delimiter = max(",;\t|", key=line.count)
     names = Header((), delimiter).split(line.lstrip("#\ufeff "))
     if len(names) < 2 or any(number(name) is not None or "{" in name for name in names):
@@ -81,7 +84,9 @@ def parse_header(line: str) -> Header | None:
         names = [name.lower() for name in names]
     has_axis = not AXIS_KEYS.isdisjoint(names)
     has_loss = any(metrics.is_loss(name) and " " not in name for name in names)
-    return Header(tuple(names), delimiter) if has_axis or has_loss else None
+    has_role = any(metric in names for _, metric in corrections.roles)
+    is_header = has_axis or has_loss or has_role
+    return Header(tuple(names), delimiter, corrections) if is_header else None
 
 
 class RowJoiner:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +11,8 @@ from typing import Any, NamedTuple
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import Content
-from trainwatch._formats.io.reader import SAMPLE, NotALogError, Reader, RereadError, Sample
+from trainwatch._formats.io.reader import SAMPLE, NotALogError, Reader, Sample
+from trainwatch._formats.rereading import read_until_settled
 from trainwatch._formats.tables.cells import Record, tabulate
 from trainwatch._formats.tables.columns import AXIS_KEYS, STEP_KEYS, TEXT_KEYS
 from trainwatch._formats.tables.long_lists import LongList, document_of
@@ -22,6 +22,7 @@ from trainwatch._formats.tables.splitting import SplitHints, TableSplitter
 from trainwatch._formats.tables.table import Table
 from trainwatch._formats.tables.values import MISSING, measured
 from trainwatch._model import metrics
+from trainwatch._model.corrections import NO_CORRECTIONS
 from trainwatch._model.curves import MAX_METRICS, too_many_metrics
 from trainwatch._model.log import Log
 from trainwatch._model.metrics import Kind
@@ -99,16 +100,17 @@ class JsonHistoryReader(Reader):
 
     def _logs_of(self, table: Table, content: Content) -> list[Log]:
         hints = SplitHints()
-        while True:
+
+        def read() -> list[Log]:
             splitter = TableSplitter(self.dialects, hints)
-            with contextlib.suppress(RereadError):
-                for start in range(0, max(table.height, 1), _ROWS_AT_ONCE):
-                    part = table.part(start, min(start + _ROWS_AT_ONCE, table.height))
-                    splitter.add(
-                        part._replace(texts=table.texts, dropped=() if start else table.dropped)
-                    )
-                    content.reached(content.size)
-                return splitter.logs(Traits())
+            for start in range(0, max(table.height, 1), _ROWS_AT_ONCE):
+                part = table.part(start, min(start + _ROWS_AT_ONCE, table.height))
+                dropped = () if start else table.dropped
+                splitter.add(part._replace(texts=table.texts, dropped=dropped))
+                content.reached(content.size)
+            return splitter.logs(Traits())
+
+        return read_until_settled(read)
 
 
 def _are_epochs(head: str, names: set[str], file_name: str) -> bool:
@@ -138,7 +140,7 @@ def _histories(node: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, 
         node = [dict([count]) | entry for count, entry in keyed if isinstance(entry, dict)] or node
     if isinstance(node, list):
         records: list[Record] = [entry for entry in node if isinstance(entry, dict)]
-        if holds_training(records):
+        if holds_training(records, NO_CORRECTIONS):
             yield key, tabulate(records)
     elif isinstance(node, dict) and depth <= _DEEPEST:
         columns = {name: found for name, value in node.items() if (found := _column(name, value))}

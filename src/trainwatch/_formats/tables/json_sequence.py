@@ -32,7 +32,9 @@ class JsonSequenceReader(AppendReader):
         found = _objects(sample.head)
         # One object alone is a config or a result.
         several = found.first_end and sample.head[found.first_end :].lstrip(b", \t\r\n")[:1] == b"{"
-        return bool(several) and holds_training(found.records, sample.named)
+        return bool(several) and holds_training(
+            found.records, sample.dialects.corrections, sample.named
+        )
 
     def begin(self, again: bool) -> None:
         self._hints = self._hints if again else SplitHints()

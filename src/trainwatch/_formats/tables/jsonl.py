@@ -8,7 +8,7 @@ from itertools import chain, islice, repeat
 from operator import contains
 from typing import Any
 
-from trainwatch._formats.draft import Skips
+from trainwatch._formats.ingest import Skips
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.appending import LineReader
 from trainwatch._formats.io.content import MAX_RECORD
@@ -58,7 +58,7 @@ class JsonLinesReader(ObjectLineReader):
         if len(first) == 1 and sample.path.suffix == ".json" and not _may_be_first_of_many(sample):
             return False
         records = filter(None, map(jsontext.parse_object, chain(first, more)))
-        return holds_training(records, sample.named)
+        return holds_training(records, sample.dialects.corrections, sample.named)
 
     def begin(self, again: bool) -> None:
         self._hints = self._hints if again else SplitHints()

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 
-from trainwatch._formats.io.reader import RereadError
+from trainwatch._formats.rereading import Hints
 from trainwatch._formats.tables import columns
 from trainwatch._formats.tables.columns import FOLD_KEYS, RUN_KEYS, TEXT, VARIANT_KEYS
 from trainwatch._formats.tables.table import Table, filled
@@ -18,13 +19,19 @@ from trainwatch._model.series import Flags, Floats
 Label = tuple[float, ...]
 
 
-class Labeller:
-    """`in_use` has each such column with its first label, and outlives a reading."""
+@dataclass
+class LabelHints(Hints):
+    # Each column that tells runs apart, with the first label in it.
+    in_use: tuple[tuple[str, float], ...] = ()
 
-    def __init__(self, in_use: dict[str, float]) -> None:
-        self.in_use = in_use
+
+class Labeller:
+    """Finds the columns that tell runs apart, and each row's label under them."""
+
+    def __init__(self, hints: LabelHints) -> None:
+        self._hints, self.in_use = hints, dict(hints.in_use)
         self._first: dict[str, float] = {}
-        self._last = dict(in_use)
+        self._last = dict(self.in_use)
         self._start: tuple[float, float] | None = None
         # For each column not in use: the labels seen at the start, and whether each went on.
         self._began: dict[str, dict[Label, bool]] = {}
@@ -45,8 +52,7 @@ class Labeller:
         codes = {key: found for key, found in codes.items() if np.isfinite(found).all()}
         while new := self._next_key(table, codes):
             self.in_use[new], self._began = self._first[new], {}
-            if self._has_rows:
-                raise RereadError
+            self._hints.learn(in_use=tuple(self.in_use.items()), is_late=self._has_rows)
         self._last |= {key: found[-1] for key, found in codes.items()}
         self._has_rows = True
         return np.array([codes[key] for key in self.in_use]).reshape(-1, table.height)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, Protocol, TypeVar
 
 from trainwatch._formats.io import jsontext
@@ -15,7 +15,8 @@ from trainwatch._formats.io.content import (
     extend_checksum,
     record_too_long,
 )
-from trainwatch._formats.io.reader import IncompleteError, RereadError
+from trainwatch._formats.io.reader import IncompleteError
+from trainwatch._formats.rereading import fits_the_reading, read_until_settled
 from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.table import Dropped, Table
 from trainwatch._formats.tables.uniform import BETWEEN_ENTRIES, BULK_PIECE, uniform_table
@@ -75,24 +76,24 @@ class RecordList(Generic[_Rows, _Hints]):
             # Held back until the whole file has proved sound.
             tables, document = list(scan.tables()), scan.document()
             self.length = 0  # Should adding fail half-way, the next read starts over.
-            try:
-                for table in tables:
-                    self.rows.add(table)
+            if fits_the_reading(lambda: _add_all(self.rows, tables)):
                 self.length, self._checksum = scan.length, scan.checksum
                 return document
-            except RereadError:
-                hints = self._hints
-        while True:
-            scan, rows = _Scan(content, start, 0, 0), self._new_rows(hints)
-            try:
-                for table in scan.tables():
-                    rows.add(table)
-            except RereadError:
-                continue
-            document = scan.document()
-            self.rows, self._hints = rows, hints
-            self.length, self._checksum = scan.length, scan.checksum
-            return document
+            hints = self._hints
+        return read_until_settled(lambda: self._read_afresh(content, start, hints))
+
+    def _read_afresh(self, content: Content, start: int, hints: _Hints) -> Any:
+        scan, rows = _Scan(content, start, 0, 0), self._new_rows(hints)
+        _add_all(rows, scan.tables())
+        document = scan.document()
+        self.rows, self._hints = rows, hints
+        self.length, self._checksum = scan.length, scan.checksum
+        return document
+
+
+def _add_all(rows: Rows, tables: Iterable[Table]) -> None:
+    for table in tables:
+        rows.add(table)
 
 
 class _Scan:

@@ -6,9 +6,10 @@ import copy
 
 import numpy as np
 
+from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.ingest import Ingest, IngestHints
 from trainwatch._formats.tables.columns import EPOCH_KEYS, STEP_KEYS
 from trainwatch._formats.tables.table import Table, filled, stacked
-from trainwatch._formats.tables.writer import ParseHints, TableWriter
 from trainwatch._model import roles
 from trainwatch._model.series import Floats
 
@@ -19,15 +20,15 @@ _ORDER_KEYS = (EPOCH_KEYS, STEP_KEYS, ("timestamp", "_timestamp", "wall_time"))
 class OrderedRows:
     """Holds rows back until most have gone forward. Until then they may be in either order."""
 
-    def __init__(self, writer: TableWriter) -> None:
-        self._writer = writer
+    def __init__(self, dialects: Dialects, hints: IngestHints) -> None:
+        self._dialects, self._ingest = dialects, Ingest(dialects, hints)
         self._held: tuple[Table, ...] | None = ()
         self._balance = 0.0
         self._last: Floats = np.full(len(_ORDER_KEYS), np.nan)
 
     def fork(self) -> OrderedRows:
         twin = copy.copy(self)
-        twin._writer = self._writer.fork()
+        twin._ingest = self._ingest.fork()
         return twin
 
     def add(self, table: Table) -> None:
@@ -41,20 +42,20 @@ class OrderedRows:
             if not (balance > 0).any() and not unplaced.any():
                 return
             table, self._held = stacked(self._held), None
-        self._writer.add(table)
+        self._ingest.add(table)
 
-    def writer(self) -> TableWriter:
-        """With all the rows so far."""
+    def ingest(self) -> Ingest:
+        """Returns an ingest that has all the rows so far, those held back too."""
         if not self._held:
-            return self._writer
+            return self._ingest
         table = stacked(self._held)
         # An evaluation that counts epochs falls back too, so training rows decide.
         loss = _loss_name(table)
         places = _places(table)[:, table.has(loss) if loss else slice(None)]
         fell = _moves(places, np.full(len(_ORDER_KEYS), np.nan))[0].sum() < 0
-        writer = self._writer.afresh(ParseHints())
-        writer.add(table.take(np.arange(table.height)[::-1]) if fell else table)
-        return writer
+        trial = Ingest(self._dialects)
+        trial.add(table.take(np.arange(table.height)[::-1]) if fell else table)
+        return trial
 
 
 def _loss_name(table: Table) -> str:

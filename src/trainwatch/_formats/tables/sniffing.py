@@ -8,6 +8,7 @@ from trainwatch._formats.tables.cells import Record
 from trainwatch._formats.tables.columns import AXIS_KEYS, TEXT_KEYS, UNIT
 from trainwatch._formats.tables.values import measured
 from trainwatch._model import metrics
+from trainwatch._model.corrections import Corrections
 
 # Columns of words that a log with no telling metric may have.
 _MOST_WORDS = 1
@@ -15,12 +16,21 @@ _MOST_WORDS = 1
 _SAMPLED, _SAMPLED_WITH_TEXT = 20, 2100
 
 
-def holds_training(records: Iterable[Record], named: bool = False) -> bool:
-    """If the user `named` the file, any number beside a step is believed."""
+def holds_training(
+    records: Iterable[Record], corrections: Corrections, named: bool = False
+) -> bool:
+    """Whether some records are a training log's.
+
+    If the user `named` the file, any number beside a step is believed. So is a metric that they
+    have given a role.
+    """
+    given = {metric for _, metric in corrections.roles} - AXIS_KEYS
     places_of_losses = set()
     for count, record in enumerate(records, 1):
         found = {key: measured(key, value) for key, value in record.items()}
         names = {name for flat in found.values() for name in flat}
+        if not given.isdisjoint(names) and len(names) > 1:
+            return True
         if named and names & AXIS_KEYS and names - AXIS_KEYS:
             return True
         # Any table may hold `5 min` or `30%`, so those count only under a metric's name.

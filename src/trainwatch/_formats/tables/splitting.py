@@ -10,16 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from trainwatch._formats.dialects import Dialects
-from trainwatch._formats.draft import Skips
+from trainwatch._formats.ingest import IngestHints, Skips
 from trainwatch._formats.tables.columns import FOLD_KEYS, RUN_KEYS
-from trainwatch._formats.tables.labels import Label, Labeller
+from trainwatch._formats.tables.labels import Label, LabelHints, Labeller
 from trainwatch._formats.tables.row_order import OrderedRows
 from trainwatch._formats.tables.table import Table
-from trainwatch._formats.tables.writer import ParseHints, TableWriter
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Log
-from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.traits import Traits
 from trainwatch._text.formatting import exact
 
@@ -30,8 +28,8 @@ MAX_RUNS = 5000
 class SplitHints:
     """What one reading of a file found out too late, for the next to start with."""
 
-    label_keys: dict[str, float] = field(default_factory=dict)
-    of_runs: dict[Label, ParseHints] = field(default_factory=dict)
+    labels: LabelHints = field(default_factory=LabelHints)
+    of_runs: dict[Label, IngestHints] = field(default_factory=dict)
 
 
 class _RunRows(NamedTuple):
@@ -46,18 +44,18 @@ class TableSplitter:
         self.skips = Skips()
         self._dialects, self._hints = dialects, hints
         self._runs: dict[Label, _RunRows] = {}
-        self._labeller = Labeller(hints.label_keys)
+        self._labeller = Labeller(hints.labels)
         self._height = 0
 
     @property
     def label(self) -> str:
         """Of the trainer whose columns these are, if one is known."""
         first = next(iter(self._runs.values()), None)
-        return first.rows.writer().dialect.label if first else ""
+        return first.rows.ingest().table_dialect.label if first else ""
 
     def fork(self) -> TableSplitter:
         twin = copy.copy(self)
-        twin.skips, twin._hints = copy.copy(self.skips), copy.deepcopy(self._hints)
+        twin.skips, twin._hints = copy.copy(self.skips), SplitHints()
         twin._runs = {key: run._replace(rows=run.rows.fork()) for key, run in self._runs.items()}
         twin._labeller = self._labeller.fork()
         return twin
@@ -86,8 +84,8 @@ class TableSplitter:
         latest_start = max((run.first_row for run in self._runs.values()), default=0)
         logs = []
         for run in self._runs.values():
-            writer = run.rows.writer()
-            log = writer.draft.log(traits or writer.dialect.traits)
+            ingest = run.rows.ingest()
+            log = ingest.log(traits or ingest.table_dialect.traits)
             # Rows that stop before another run's begin will not go on. A fold gives way when done.
             if run.first_row < run.last_row < latest_start and log.ending == Ending():
                 is_fold = not run.labels.keys().isdisjoint(FOLD_KEYS)
@@ -96,7 +94,7 @@ class TableSplitter:
                 dataclasses.replace(
                     log,
                     config={key: value for key, value in run.labels.items() if key not in RUN_KEYS},
-                    problems=(*problems, *log.problems, *_restarts(writer)),
+                    problems=(*problems, *log.problems),
                     run_id=_run_id(run.labels) if len(self._runs) > 1 else None,
                 )
             )
@@ -111,20 +109,10 @@ class TableSplitter:
                 key: whole.texts.get(code, int(code) if code.is_integer() else code)
                 for key, code in zip(self._labeller.in_use, codes, strict=True)
             }
-            hints = self._hints.of_runs.setdefault(codes, ParseHints())
-            writer = TableWriter(hints, self._dialects.closing, self._dialects.tables)
-            run = _RunRows(OrderedRows(writer), labels, self._height + first, 0)
+            hints = self._hints.of_runs.setdefault(codes, IngestHints(subject=codes))
+            run = _RunRows(OrderedRows(self._dialects, hints), labels, self._height + first, 0)
         self._runs[codes] = run._replace(last_row=self._height + last)
         run.rows.add(rows)
-
-
-def _restarts(writer: TableWriter) -> list[Problem]:
-    """In a known trainer's log that is a new launch. Elsewhere it may be another curve."""
-    count = 0 if writer.dialect.label else writer.draft.points.restarts
-    cause = (
-        "its steps start again, and no column tells the runs apart, so what came before is dropped"
-    )
-    return [Problem("", cause, ProblemKind.SKIPPED, count - 1)] if count else []
 
 
 def _run_id(labels: dict[str, object]) -> str:

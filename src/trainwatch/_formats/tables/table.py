@@ -48,6 +48,9 @@ class Table(NamedTuple):
         return [self.columns[name] for name in names if name in self.columns]
 
     def part(self, start: int, end: int) -> Table:
+        """Returns the rows from `start` up to `end`."""
+        if (start, end) == (0, self.height):
+            return Table(self.height, self.columns)
         columns = {}
         for name, (rows, values) in self.columns.items():
             low, high = rows.searchsorted((start, end))

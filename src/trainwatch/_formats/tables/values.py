@@ -25,7 +25,6 @@ _BRACKETED = re.compile(rf"\[+ *({_NUMBER}) *\]+")
 _WITH_UNIT = re.compile(rf"({_NUMBER}) ?((?:[^\W\d_]|[%°/]){{1,16}})")
 _FRACTION = re.compile(r"\[?(\d{1,15}) ?(?:/|of) ?(\d{1,15})\]?")
 _LABELLED_COUNT = re.compile(r"(?i)(?:epoch|step|iter(?:ation)?)[ _-]?(.*)")
-_MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9, "T": 1e12}
 _LONGEST_NUMBER = 200
 # Far from any number that labels a run.
 _FIRST_CODE = 2.0**50
@@ -110,16 +109,16 @@ def _count(name: str, text: str) -> Iterator[tuple[str, float]]:
         in_epochs = name in columns.EPOCH_KEYS
         yield name if in_epochs else "global_step", float(found[1])
         yield columns.EPOCH_TOTAL if in_epochs else "max_steps", float(found[2])
-    elif (plain := number(count.rstrip("".join(_MULTIPLES)))) is not None:
-        yield name, plain * _MULTIPLES.get(count[-1], 1)
+    elif (plain := number(count.rstrip("".join(metrics.MULTIPLES)))) is not None:
+        yield name, plain * metrics.MULTIPLES.get(count[-1], 1)
     else:
         yield TEXT + name, code_of(text)
 
 
 def _quantity(name: str, text: str) -> Iterator[tuple[str, float]]:
     found, telling = _WITH_UNIT.fullmatch(text), metrics.is_training_metric(name)
-    if found and found[2] in _MULTIPLES:
-        yield name, float(found[1]) * _MULTIPLES[found[2]]
+    if found and found[2] in metrics.MULTIPLES:
+        yield name, float(found[1]) * metrics.MULTIPLES[found[2]]
     elif found and (telling or units.is_known(found[2])):
         yield name + UNIT + found[2], float(found[1])
     elif text.endswith("s") and (seconds := parse_duration(text)) is not None:

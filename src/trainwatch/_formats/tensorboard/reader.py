@@ -10,18 +10,18 @@ from functools import partial
 import numpy as np
 
 from trainwatch._formats.dialects import EventDialect
-from trainwatch._formats.draft import LogDraft
+from trainwatch._formats.ingest import Ingest, IngestHints
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.appending import AppendReader
-from trainwatch._formats.io.reader import RereadError, Sample
+from trainwatch._formats.io.reader import Sample
 from trainwatch._formats.settings import FlatSettings, flatten
-from trainwatch._formats.tables.table import filled
+from trainwatch._formats.steps import Stamps
+from trainwatch._formats.tables.table import Table
 from trainwatch._formats.tables.values import total_steps
 from trainwatch._formats.tensorboard import layout, samples, wire
 from trainwatch._formats.tensorboard.batch import Batch, TagPoints
-from trainwatch._model import roles
-from trainwatch._model.curves import CLOCK, Cells, only_evaluations
-from trainwatch._model.launch_span import Ending
+from trainwatch._model.curves import Cells, only_evaluations
+from trainwatch._model.inference import Inference, Topic
 from trainwatch._model.log import Log
 from trainwatch._model.samples import SampleRef
 
@@ -33,13 +33,19 @@ _NOT_SAMPLES = (_SETTINGS_TAG, f"model_config{_TEXT_SUFFIX}")
 _PLACEHOLDER = "hp_metric"
 
 
+@dataclasses.dataclass
+class _EventHints(IngestHints):
+    # Set if `add_scalars` wrote the file. A second tag in it proves that it did not.
+    branch: layout.Branch | None = None
+    may_be_branch: bool = True
+
+
 class TensorBoardReader(AppendReader):
     format = "tensorboard"
     label = "TensorBoard events"
     piece = 2 * 1024 * 1024
     is_text = False
-    _dialect = _PLAIN
-    _branch: layout.Branch | None = None
+    _hints = _EventHints()
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
@@ -52,21 +58,19 @@ class TensorBoardReader(AppendReader):
 
     def begin(self, again: bool) -> None:
         if not again:
-            self._dialect, self._branch, self._may_be_branch = _PLAIN, None, True
-        self._draft, self._settings = LogDraft(), FlatSettings({}, ())
+            self._hints = _EventHints()
+        self._ingest, self._settings = Ingest(self.dialects, self._hints), FlatSettings({}, ())
         self._fetch = partial(samples.fetch, self.path)
         self._tags: set[str] = set()
-        self._totals: dict[str, float] = {}
         self._experiment = b""
-        self._training_step = np.nan
 
     def result(self, rest: bytes) -> Sequence[Log]:
-        names, (config, cut) = self._draft.points.names, self._settings
+        names, (config, cut) = self._ingest.points.names, self._settings
         # `add_hparams` names its results beforehand, and logs each once in a folder of its own.
         results = bool(self._experiment) and all(
             tag.encode() in self._experiment and tag != _PLACEHOLDER for tag in self._tags
         )
-        log = self._draft.log(self._dialect.traits)
+        log = self._ingest.log(self._dialect.traits)
         results &= all(len(series) == 1 for series in log.series.values())
         return [
             dataclasses.replace(
@@ -81,99 +85,84 @@ class TensorBoardReader(AppendReader):
         ]
 
     def consume(self, data: bytes) -> int:
-        batch, draft = Batch(data), self._draft
+        batch, ingest = Batch(data), self._ingest
         if batch.damaged:
-            draft.skips.add("a record fails its checksum", batch.damaged)
+            ingest.skips.add("a record fails its checksum", batch.damaged)
         self._take_settings(batch)
         self._learn(list(batch.points))
-        if batch.last_time:
-            draft.launch = draft.launch._replace(last_wall_time=batch.last_time)
         for offset, step, tag, kind in batch.samples:
             if tag not in _NOT_SAMPLES:
                 place = SampleRef(step, self._fetch, self.offset + offset, tag)
-                draft.samples.add(tag.removesuffix(_TEXT_SUFFIX), kind, place)
+                ingest.samples.add(tag.removesuffix(_TEXT_SUFFIX), kind, place)
         start = 0
         for offset, step in batch.purges:
             self._add(batch, start, offset)
-            draft.rewind(step)
+            ingest.begin_launch(step)
             start = offset
         self._add(batch, start, batch.used)
+        if batch.last_time:
+            ingest.launch = ingest.launch._replace(last_wall_time=batch.last_time)
         return batch.used
 
     @property
+    def _dialect(self) -> EventDialect:
+        return self._hints.tag_dialect or _PLAIN
+
+    @property
     def _writers_folder(self) -> str:
-        return self._branch.writers_folder if self._branch else os.path.dirname(self.path)
+        branch = self._hints.branch
+        return branch.writers_folder if branch else os.path.dirname(self.path)
 
     def _take_settings(self, batch: Batch) -> None:
         self._experiment = batch.texts.get(wire.EXPERIMENT_TAG, self._experiment)
         if arguments := jsontext.parse_object(batch.texts.get(_SETTINGS_TAG, b"")):
             self._settings = flatten(arguments)
-            self._draft.declare_total(total_steps(arguments.get("max_steps")))
+            self._ingest.declare_total(total_steps(arguments.get("max_steps")))
 
     def _learn(self, tags: list[str]) -> None:
-        before = self._dialect, self._branch
-        if tags and not self._tags and self._may_be_branch:
-            self._branch = layout.branch_of(self.path, self.root, tags[0])
+        hints, is_late = self._hints, bool(self._ingest.points.names)
+        if tags and not self._tags and hints.may_be_branch:
+            hints.branch = layout.branch_of(self.path, self.root, tags[0])
         self._tags.update(tags)
         if len(self._tags) > 1:
-            self._branch, self._may_be_branch = None, False
-        if self._dialect is _PLAIN:
-            settings = self._settings.values
-            fitting = (d for d in self.dialects.events if d.recognises(self._tags, settings))
-            self._dialect = next(fitting, _PLAIN)
-        if before != (self._dialect, self._branch) and self._draft.points.names:
-            raise RereadError
+            hints.may_be_branch = False
+            hints.learn(branch=None, is_late=is_late)
+        self._ingest.learn_tags(tags, self._settings.values)
 
     def _name(self, tag: str, split: str | None) -> str:
-        if self._dialect is not _PLAIN:
-            return self._dialect.name_of(tag)
-        name = f"{tag}/{self._branch.key}" if self._branch else tag
-        return f"{split}/{name}" if split and not name.startswith(split) else name
+        """Returns a tag with what its folder adds to it. A known trainer's tags say it all."""
+        if self._hints.tag_dialect:
+            return tag
+        name = f"{tag}/{self._hints.branch.key}" if self._hints.branch else tag
+        if split and not name.startswith(split):
+            conclusion = f"Its metrics have {split}/ before their names"
+            self._ingest.explain(Inference(Topic.SPLIT, conclusion, "its folder is called so"))
+            return f"{split}/{name}"
+        return name
 
     def _add(self, batch: Batch, start: int, end: int) -> None:
-        dialect, split, found = self._dialect, layout.split_of(self._writers_folder), {}
+        """Adds the scalars that lie between two offsets of the batch."""
+        split, found = layout.split_of(self._writers_folder), {}
         for tag, points in batch.points.items():
             if batch.purges:
                 points = points.take(slice(*points.offsets.searchsorted((start, end))))
-            if len(points.steps) and tag != _PLACEHOLDER and tag not in dialect.not_metrics:
+            if len(points.steps) and tag != _PLACEHOLDER:
                 found[self._name(tag, split)] = points
-        totals = {name: found.pop(name) for name in dialect.totals if name in found}
-        # A script may train again, so only totals that follow the last loss mark an end.
-        trained_until = found["loss"].offsets[-1] if "loss" in found else -1
-        if self._totals and "loss" in found:
-            self._totals = {}
-            self._draft.carry_on()
-        for name, points in totals.items():
-            if points.offsets[-1] > trained_until:
-                self._totals[name] = float(points.values[-1])
         if found:
-            self._add_points(found)
-        if self._totals and dialect.totals[0] in self._totals:
-            self._draft.ending, self._draft.points.totals = Ending(True), dict(self._totals)
+            self._ingest.add_stamped(*_in_written_order(found), rows_are_whole=False)
 
-    def _add_points(self, found: dict[str, TagPoints]) -> None:
-        draft = self._draft
-        offsets = np.concatenate([points.offsets for points in found.values()])
-        # With the place in its low bits, a key sorts several times as fast as `argsort` does.
-        order = np.sort(offsets << 32 | np.arange(len(offsets))) & 0xFFFFFFFF
-        steps = np.concatenate([points.steps for points in found.values()])[order]
-        rows = np.empty(len(order), np.int64)
-        rows[order] = np.arange(len(order))
-        table, used = {}, 0
-        for name, points in found.items():
-            table[name] = Cells(rows[used : used + len(points.steps)], points.values)
-            used += len(points.steps)
-        if self._dialect.training_tags:
-            training = np.full(len(steps), np.nan)
-            for name in table.keys() & self._dialect.training_tags:
-                training[table[name].rows] = steps[table[name].rows]
-            training = filled(training, self._training_step)
-            steps, self._training_step = np.fmax(steps, training).astype(np.int64), training[-1]
-        # One metric keeps the time, since another may count in epochs.
-        names = tuple(dict.fromkeys([*draft.points.names, *found]))
-        keeper = roles.main_loss(names) or names[0]
-        if keeper in found:
-            times = found[keeper].times
-            sane = (times > 0) & (times < 1e10)
-            table[CLOCK] = Cells(table[keeper].rows[sane], times[sane])
-        draft.add(steps, table)
+
+def _in_written_order(found: dict[str, TagPoints]) -> tuple[Table, Stamps]:
+    """Returns a table with a row for each scalar."""
+    offsets = np.concatenate([points.offsets for points in found.values()])
+    # With the place in its low bits, a key sorts several times as fast as `argsort` does.
+    order = np.sort(offsets << 32 | np.arange(len(offsets))) & 0xFFFFFFFF
+    steps = np.concatenate([points.steps for points in found.values()])[order]
+    times = np.concatenate([points.times for points in found.values()])[order]
+    rows = np.empty(len(order), np.int64)
+    rows[order] = np.arange(len(order))
+    columns, used = {}, 0
+    for name, points in found.items():
+        columns[name] = Cells(rows[used : used + len(points.steps)], points.values)
+        used += len(points.steps)
+    return Table(len(order), columns), Stamps(steps, times)

@@ -8,23 +8,28 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from trainwatch._discovery.stamps import stamp_of
 from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.ingest import IngestHints
 from trainwatch._formats.io.content import open_content
-from trainwatch._formats.io.failures import GONE, READ_ERRORS, FailedReads
+from trainwatch._formats.io.failures import GONE, READ_ERRORS, FailedReads, problem_of
 from trainwatch._formats.io.file_source import sourced
-from trainwatch._formats.io.reader import NotALogError, RereadError
+from trainwatch._formats.io.reader import NotALogError
+from trainwatch._formats.rereading import fits_the_reading, read_until_settled
 from trainwatch._formats.source import Claim, ReadContext, SourceOfFiles
-from trainwatch._formats.trackers.history import HistoryHints, RunFacts, TrackedHistory
+from trainwatch._formats.trackers.history import RunFacts, TrackedHistory
 from trainwatch._formats.trackers.schema import ReplacedError, Row, RunRows, Schema, TableCursor
 from trainwatch._model.curves import UnreadableError
+from trainwatch._model.inference import FileNote
 from trainwatch._model.log import Log, Provenance
 from trainwatch._model.problem import Problem
+from trainwatch._model.run import Tracking
 
 if TYPE_CHECKING:
     from trainwatch._formats.trackers.sqlite_view import Database
@@ -46,7 +51,7 @@ class _StoredRun:
     rows: RunRows
 
     def __init__(self, facts: RunFacts) -> None:
-        self.facts, self.hints = facts, HistoryHints()
+        self.facts, self.hints = facts, IngestHints()
         self.history: TrackedHistory | None = None
         self.log: Log | None = None
 
@@ -60,10 +65,10 @@ class _Reading:
         self._runs: dict[str, _StoredRun] = {}
         self.unwanted: list[RunFacts] = []
 
-    def catch_up(self, database: Database, is_outside: bool) -> list[Log]:
+    def catch_up(self, database: Database, is_outside: bool, wanted: Collection[str]) -> list[Log]:
         held, self._runs, self.unwanted = self._runs, {}, []
         for run_id, facts in self._schema.runs(database).items():
-            if run_id in held or not is_outside or self._context.wants(facts.with_output_folder):
+            if not is_outside or facts.tracking.id in wanted:
                 self._runs[run_id] = run = held.get(run_id) or _StoredRun(facts)
                 self._update(database, run_id, run, facts)
             else:
@@ -78,11 +83,9 @@ class _Reading:
         if run.history and facts == run.facts:
             return
         run.facts, run.log = facts, None
-        with contextlib.suppress(RereadError):
-            if run.history:
-                run.history.configure(facts.settings.values)
-                return
-        self._refill(database, run_id, run)
+        history, settings = run.history, facts.settings.values
+        if not (history and fits_the_reading(partial(history.configure, settings))):
+            self._refill(database, run_id, run)
 
     def _follow(self, database: Database, cursor: TableCursor) -> None:
         stream = cursor.stream
@@ -97,35 +100,34 @@ class _Reading:
             for run_id, own_rows in by_run.items():
                 run = self._runs[run_id]
                 run.log = None
-                try:
-                    if run_id not in unordered:
-                        run.rows.add(stream, own_rows)
-                except RereadError:
-                    if run.hints.is_out_of_order:
-                        unordered.add(run_id)  # It is read again once, when all its rows are known.
-                    else:
-                        self._refill(database, run_id, run)
+                if run_id in unordered or fits_the_reading(partial(run.rows.add, stream, own_rows)):
+                    continue
+                if run.hints.is_out_of_order:
+                    unordered.add(run_id)  # It is read again once, when all its rows are known.
+                else:
+                    self._refill(database, run_id, run)
             self._context.progress(self._schema.path, min(cursor.position / (last or 1), 1.0))
         for run_id in unordered:
             self._refill(database, run_id, self._runs[run_id])
 
     def _refill(self, database: Database, run_id: str, run: _StoredRun) -> None:
         """Reads one run from its start, as far as the others have been read."""
-        while True:
+
+        def read() -> None:
             run.history = TrackedHistory(self._dialects, run.hints)
             run.history.configure(run.facts.settings.values)
             run.rows = self._schema.rows_for(run.history)
-            with contextlib.suppress(RereadError):
-                for cursor in (cursor for cursor in self._cursors if cursor.position):
-                    own, stream = TableCursor(cursor.stream), cursor.stream
-                    condition = f"{stream.run_column} = ? AND rowid <= ?"
-                    batches = own.new_rows(database, condition, run_id, cursor.position)
-                    # Rows are sorted only within a batch.
-                    if run.hints.is_out_of_order:
-                        batches = filter(None, [list(chain.from_iterable(batches))])
-                    for rows in batches:
-                        run.rows.add(stream, rows)
-                return
+            for cursor in (cursor for cursor in self._cursors if cursor.position):
+                own, stream = TableCursor(cursor.stream), cursor.stream
+                condition = f"{stream.run_column} = ? AND rowid <= ?"
+                batches = own.new_rows(database, condition, run_id, cursor.position)
+                # Rows are sorted only within a batch.
+                if run.hints.is_out_of_order:
+                    batches = filter(None, [list(chain.from_iterable(batches))])
+                for rows in batches:
+                    run.rows.add(stream, rows)
+
+        read_until_settled(read)
 
     def _sourced(self, run_id: str, log: Log, is_outside: bool) -> Log:
         """The file's own time is that of its newest run. Each run is filed by itself."""
@@ -145,7 +147,10 @@ class DatabaseSource(SourceOfFiles):
         context: ReadContext,
     ) -> None:
         self.folder = os.path.dirname(path)
-        self._schemas, self._dialects, self._path, self._context = schemas, dialects, path, context
+        self._schemas, self._path, self._context = schemas, path, context
+        self._dialects = dialects.corrected(context.corrections)
+        self._wanted: set[str] = set()
+        self._unsaid = ""
         self._claim = Claim(0)
         self._database: Database | None = None
         self._reading: _Reading | None = None
@@ -161,9 +166,7 @@ class DatabaseSource(SourceOfFiles):
     def changed(self, thorough: bool) -> bool:
         if not (thorough or self._reading or self._logs or self._state is None or self._is_young()):
             return False
-        unwanted = self._reading.unwanted if self._reading else ()
-        is_wanted = any(self._context.wants(facts.with_output_folder) for facts in unwanted)
-        return is_wanted or self._state_now() != self._state or self._failures.need_a_poll
+        return self._state_now() != self._state or self._failures.need_a_poll
 
     def logs(self) -> Sequence[Log]:
         return self._logs
@@ -173,6 +176,16 @@ class DatabaseSource(SourceOfFiles):
 
     def watch_paths(self) -> Sequence[str]:
         return (self.folder,)
+
+    def previews(self) -> Sequence[Tracking]:
+        unwanted = self._reading.unwanted if self._reading else ()
+        return [facts.with_output_folder for facts in unwanted]
+
+    def want(self, ids: Collection[str]) -> None:
+        self._wanted.update(ids)
+
+    def refusal(self) -> FileNote | None:
+        return FileNote(self._path, False, self._unsaid) if self._unsaid else None
 
     def read(self) -> None:
         self._state = None if self._is_young() else self._state_now()
@@ -185,6 +198,7 @@ class DatabaseSource(SourceOfFiles):
             self._reading, self._logs = None, ()
             self._failures.clear(self._path)
         except READ_ERRORS as error:
+            self._unsaid = problem_of(self._path, error).cause
             is_known = Claim.NAMED in self._claim or bool(_SURELY_A_TRACKERS.search(self._path))
             is_known |= bool(self._layout) and not isinstance(error, NotALogError)
             if self._logs or (is_known and self._claim is not Claim.NEARBY):
@@ -214,7 +228,7 @@ class DatabaseSource(SourceOfFiles):
             return ()
         reading = reading or _Reading(self._schema_of(database), self._dialects, self._context)
         try:
-            logs = reading.catch_up(database, self._claim is Claim.NEARBY)
+            logs = reading.catch_up(database, self._claim is Claim.NEARBY, self._wanted)
         except (TypeError, ValueError, OverflowError):
             raise UnreadableError("has a row whose values are not of its schema's types") from None
         self._reading = reading

@@ -6,18 +6,21 @@ import contextlib
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from trainwatch._discovery.path_rules import Store
 from trainwatch._discovery.stamps import Stamp, stamp_of
 from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.ingest import IngestHints
 from trainwatch._formats.io.appending import LineReader
 from trainwatch._formats.io.content import decode, open_content
 from trainwatch._formats.io.failures import GONE, READ_ERRORS, FailedReads
 from trainwatch._formats.io.file_source import sourced
 from trainwatch._formats.io.folders import entries_of
-from trainwatch._formats.io.reader import IncompleteError, RereadError, Sample
+from trainwatch._formats.io.reader import IncompleteError, Sample
+from trainwatch._formats.rereading import read_until_settled
 from trainwatch._formats.settings import MAX_SIZE, YAML_FILES
 from trainwatch._formats.source import (
     MOST_NEARBY,
@@ -28,7 +31,7 @@ from trainwatch._formats.source import (
     StoreKind,
 )
 from trainwatch._formats.trackers import mlflow_runs
-from trainwatch._formats.trackers.history import HistoryHints, RunFacts, TrackedHistory
+from trainwatch._formats.trackers.history import RunFacts, TrackedHistory
 from trainwatch._formats.trackers.mlflow_runs import (
     NAME_TAG,
     PARENT_TAG,
@@ -36,6 +39,7 @@ from trainwatch._formats.trackers.mlflow_runs import (
     MetricPoints,
     Points,
 )
+from trainwatch._model.inference import FileNote
 from trainwatch._model.log import Log, Provenance
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import Tracking
@@ -115,22 +119,21 @@ class _MetricFile(LineReader):
 class MlflowRunSource(SourceOfFiles):
     def __init__(self, dialects: Dialects, path: str, root: str, context: ReadContext) -> None:
         self.folder = os.path.dirname(path)
-        self._dialects, self._path, self._context = dialects, path, context
+        self._dialects = dialects.corrected(context.corrections)
+        self._path, self._context = path, context
         self._claim, self._is_wanted = Claim(0), False
         self._stamps: dict[str, Stamp | None] = {}
         self._facts: RunFacts | None = None
         self._parameters: dict[str, str] = {}
         self._log: Log | None = None
         self._failures = FailedReads(context)
-        self._begin(HistoryHints())
+        self._begin(IngestHints())
 
     def set_files(self, files: Mapping[str, Claim]) -> None:
         self._claim = files.get(self._path, Claim(0))
 
     def changed(self, thorough: bool) -> bool:
         facts = self._facts
-        if facts and not self._is_wanted and self._context.wants(facts.with_output_folder):
-            return True
         is_over = facts is not None and facts.ending != mlflow_runs.ending_of("RUNNING")
         paths = [self._path] if is_over and not thorough else self._stamps
         return any(stamp_of(p) != self._stamps[p] for p in paths) or self._failures.need_a_poll
@@ -149,6 +152,16 @@ class MlflowRunSource(SourceOfFiles):
     def watch_paths(self) -> Sequence[str]:
         return [self.folder, *dict.fromkeys(map(os.path.dirname, self._files))]
 
+    def previews(self) -> Sequence[Tracking]:
+        return [self._facts.with_output_folder] if self._facts and not self._is_wanted else []
+
+    def want(self, ids: Collection[str]) -> None:
+        self._is_wanted = True
+
+    def refusal(self) -> FileNote | None:
+        is_read = self._facts is not None or self._failures.paths
+        return None if is_read else FileNote(self._path, False, "is of no run, or of a deleted one")
+
     def read(self) -> None:
         before, self._stamps = self._stamps, {self._path: stamp_of(self._path)}
         try:
@@ -161,16 +174,13 @@ class MlflowRunSource(SourceOfFiles):
         if (facts := self._facts) is None:
             self._log = None
             return
-        self._is_wanted |= self._claim is not Claim.NEARBY or self._context.wants(
-            facts.with_output_folder
-        )
-        while self._is_wanted:
-            with contextlib.suppress(RereadError):
-                self._read_points(facts, before)
-                return
-            self._begin(self._history.hints)
+        self._is_wanted |= self._claim is not Claim.NEARBY
+        if self._is_wanted:
+            read_until_settled(
+                lambda: self._read_points(facts, before), lambda: self._begin(self._history.hints)
+            )
 
-    def _begin(self, hints: HistoryHints) -> None:
+    def _begin(self, hints: IngestHints) -> None:
         self._history = TrackedHistory(self._dialects, hints)
         self._points = MetricPoints(self._history)
         self._files: dict[str, _MetricFile] = {}
@@ -218,11 +228,26 @@ class MlflowRunSource(SourceOfFiles):
         )
 
     def _read_points(self, facts: RunFacts, before: Mapping[str, Stamp | None]) -> None:
+        new = self._new_points(before)
+        if new is None:
+            self._begin(self._history.hints)
+            new = self._new_points(before)
         self._history.configure(facts.settings.values)
+        self._points.add(new or ())
+        log = self._points.log(facts)
+        modified = log.launch.last_wall_time or facts.tracking.began or 0.0
+        whence = Provenance(
+            self._path, self.folder, self.folder, _MetricFile.format, _MetricFile.label, modified
+        )
+        self._log = sourced(log, whence._replace(is_outside=self._claim is Claim.NEARBY))
+
+    def _new_points(self, before: Mapping[str, Stamp | None]) -> list[Points] | None:
+        """Returns what the metrics' files have gained, or None if one has lost anything."""
         files, new = dict(self._walk("metrics")), []
-        for path in self._files.keys() - set(files.values()):
-            self._failures.clear(path)
-            raise RereadError
+        if gone := self._files.keys() - set(files.values()):
+            for path in gone:
+                self._failures.clear(path)
+            return None
         for name, path in files.items():
             self._stamps[path] = stamp_of(path)
             if path in self._files and self._stamps[path] == before.get(path):
@@ -230,12 +255,10 @@ class MlflowRunSource(SourceOfFiles):
             file = self._files.setdefault(path, _MetricFile(path, "", self._dialects))
             try:
                 had_points = file.offset > 0
-                with open_content(
-                    path, lambda done: self._context.progress(self._path, done)
-                ) as content:
+                with open_content(path, partial(self._context.progress, self._path)) as content:
                     file.read(content)
                 if file.was_rewritten and had_points:
-                    raise RereadError
+                    return None
                 file.was_rewritten = False
                 new.append(file.take(name))
                 if file.is_torn:
@@ -243,13 +266,7 @@ class MlflowRunSource(SourceOfFiles):
                 self._failures.clear(path)
             except READ_ERRORS as error:
                 self._failures.add(path, error)
-        self._points.add(new)
-        log = self._points.log(facts)
-        modified = log.launch.last_wall_time or facts.tracking.began or 0.0
-        whence = Provenance(
-            self._path, self.folder, self.folder, _MetricFile.format, _MetricFile.label, modified
-        )
-        self._log = sourced(log, whence._replace(is_outside=self._claim is Claim.NEARBY))
+        return new
 
     def _walk(self, top: str, within: str = "") -> Iterator[tuple[str, str]]:
         """A slash in a name makes a folder."""

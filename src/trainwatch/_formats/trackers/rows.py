@@ -1,4 +1,4 @@
-"""Records of named values, as W&B and trackio log them, and the steps that they belong to."""
+"""Records of named values, as W&B and trackio log them."""
 
 from __future__ import annotations
 
@@ -9,20 +9,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from trainwatch._formats.io.reader import RereadError
-from trainwatch._formats.tables.table import filled, join
+from trainwatch._formats.steps import Stamps
+from trainwatch._formats.tables.table import join
 from trainwatch._formats.trackers import media
 from trainwatch._formats.trackers.history import TrackedHistory
-from trainwatch._model import roles
 from trainwatch._model.curves import MAX_METRICS, Cells, too_many_metrics
 from trainwatch._model.samples import SampleItem, SampleKind, SampleRef
 from trainwatch._model.series import Floats, Ints
 
-# These go back only when training does.
-_SURE_STEPS = ("train/global_step", "trainer/global_step", "global_step")
-# These may as well count the batches of one epoch.
-_LIKELY_STEPS = ("train/step", "step", "iteration", "iter")
-_LARGEST_STEP = 2**53
 _T = TypeVar("_T")
 
 
@@ -41,6 +35,8 @@ def by_name(
 
 
 class RowBatch:
+    """Some records, as columns of numbers and a list of the samples among their values."""
+
     def __init__(self) -> None:
         self.table: dict[str, Cells] = {}
         self.samples: list[tuple[int, str, SampleKind]] = []
@@ -63,70 +59,19 @@ class RowBatch:
         for leaf_name, by_row in numbers.items():
             self.add_numbers(leaf_name, np.array(list(by_row)), list(by_row.values()))
 
-
-class RowHistory:
-    """A tracker counts its own calls. Where the records carry the training's step, that is used."""
-
-    def __init__(self, history: TrackedHistory) -> None:
-        self.history = history
-        self.axis: str | None = None
-        self._has_rows = False
-        self._step, self._last_of_loss, self._repeats = 0.0, -np.inf, 0
-
-    def add(
+    def add_to(
         self,
-        batch: RowBatch,
+        history: TrackedHistory,
         counts: Ints,
         times: Floats,
         fetch: Callable[[int, str], Sequence[SampleItem]],
         places: Sequence[int],
     ) -> None:
-        """`places` has what `fetch` finds each row by."""
-        table = {name: cells for name, cells in batch.table.items() if not name.startswith("_")}
-        self.history.learn(*table)
-        self.choose_axis()
-        self._has_rows = True
-        steps = counts if self.axis is None else self._steps(self.axis, table, len(counts))
-        if self.axis in (*_SURE_STEPS, *_LIKELY_STEPS):
-            table.pop(self.axis, None)
-        self.history.add(steps, times, table)
-        self.history.draft.declare_step(int(steps[-1]))
-        for row, name, kind in sorted(batch.samples):
-            shown = self.history.hints.dialect.name_of(name)
-            self.history.draft.samples.add(
-                shown, kind, SampleRef(int(steps[row]), fetch, places[row], name)
-            )
-
-    def choose_axis(self) -> None:
-        hints = self.history.hints
-        known = hints.names - hints.no_steps
-        names = (*hints.declared, *_SURE_STEPS, *_LIKELY_STEPS)
-        axis = next((name for name in names if name in known), None)
-        if axis != self.axis and self._has_rows:
-            raise RereadError
-        self.axis = axis
-
-    def _steps(self, axis: str, table: dict[str, Cells], height: int) -> Ints:
-        told = np.full(height, np.nan)
-        if cells := table.get(axis):
-            told[cells.rows] = cells.values
-        steps = filled(told, self._step)
-        if not self._are_steps(axis, steps, table):
-            self.history.hints.no_steps.add(axis)
-            raise RereadError
-        self._step = float(steps[-1])
-        return steps.astype(np.int64)
-
-    def _are_steps(self, axis: str, steps: Floats, table: dict[str, Cells]) -> bool:
-        """They are not if losses would be lost by them."""
-        if not ((np.abs(steps) < _LARGEST_STEP).all() and (steps % 1 == 0).all()):
-            return False
-        hints = self.history.hints
-        main = table.get(roles.main_loss(tuple(sorted(hints.names))) or "")
-        if main is None or hints.dialect.traits.counts_training:
-            return True
-        moves = np.diff(steps[main.rows], prepend=self._last_of_loss)
-        self._last_of_loss = steps[main.rows[-1]]
-        self._repeats += int((moves == 0).sum())
-        # A resume may log one step again.
-        return self._repeats <= 1 and (axis in _SURE_STEPS or not (moves < 0).any())
+        """`counts` are the tracker's own steps. `places` has what `fetch` finds each row by."""
+        columns = {name: cells for name, cells in self.table.items() if not name.startswith("_")}
+        steps = history.add(columns, Stamps(counts, times, counts_calls=True))
+        history.ingest.declare_step(int(steps[-1]))
+        dialect = history.hints.tag_dialect
+        for row, name, kind in sorted(self.samples):
+            sample = SampleRef(int(steps[row]), fetch, places[row], name)
+            history.ingest.samples.add(dialect.name_of(name) if dialect else name, kind, sample)

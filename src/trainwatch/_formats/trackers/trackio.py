@@ -19,7 +19,7 @@ from trainwatch._formats.settings import flatten
 from trainwatch._formats.source import MOST_NEARBY, JobEnvironment, StoreKind
 from trainwatch._formats.trackers import media
 from trainwatch._formats.trackers.history import RunFacts, TrackedHistory
-from trainwatch._formats.trackers.rows import RowBatch, RowHistory, by_name
+from trainwatch._formats.trackers.rows import RowBatch, by_name
 from trainwatch._formats.trackers.schema import GrowingTable, Row, Schema
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.log import Log
@@ -105,7 +105,7 @@ class _TrackioRows:
     def __init__(
         self, history: TrackedHistory, fetch: Callable[[int, str], Sequence[SampleItem]]
     ) -> None:
-        self._history, self._rows, self._fetch = history, RowHistory(history), fetch
+        self._history, self._fetch = history, fetch
 
     def add(self, stream: GrowingTable, rows: Sequence[Row]) -> None:
         ids, _, times, texts, *steps = zip(*rows, strict=True)
@@ -115,7 +115,7 @@ class _TrackioRows:
             batch.add(name.removeprefix(_RESERVED), at, found)
         seconds = np.fromiter(map(_seconds, times), np.float64, len(times))
         if steps:
-            self._rows.add(batch, np.array(steps[0], np.int64), seconds, self._fetch, ids)
+            batch.add_to(self._history, np.array(steps[0], np.int64), seconds, self._fetch, ids)
         else:
             for name, cells in batch.table.items():
                 self._history.system.add(name, seconds[cells.rows], cells.values)
@@ -129,7 +129,7 @@ class _TrackioRows:
             return records
         parsed = list(map(jsontext.parse_object, texts))
         if None in parsed:
-            self._history.draft.skips.add(
+            self._history.ingest.skips.add(
                 "a row's metrics are not a JSON object", parsed.count(None)
             )
         return [record or {} for record in parsed]

@@ -70,7 +70,8 @@ STORES = StoreKind(_places, _newest_files)
 class WandbSource(SourceOfFiles):
     def __init__(self, dialects: Dialects, key: str, root: str, context: ReadContext) -> None:
         self.folder = os.path.dirname(key)
-        self._dialects, self._key, self._context = dialects, key, context
+        self._dialects = dialects.corrected(context.corrections)
+        self._key, self._context = key, context
         self._launches: list[LaunchFiles] = []
         self._is_outside = self._is_wanted = False
         # Of a run outside the user's paths, until it is wanted.
@@ -89,8 +90,6 @@ class WandbSource(SourceOfFiles):
             self._failures.clear(path)
 
     def changed(self, thorough: bool) -> bool:
-        if self._opening and self._context.wants(self._opening):
-            return True
         if self._opening and self._launches and self._launches[-1].has_whole_opening:
             return False
         launches = self._launches if thorough else self._launches[-1:]
@@ -109,8 +108,15 @@ class WandbSource(SourceOfFiles):
     def watch_paths(self) -> Sequence[str]:
         return [os.path.dirname(launch.path) for launch in self._launches[-1:]]
 
+    def previews(self) -> Sequence[Tracking]:
+        return [self._opening] if self._opening else []
+
+    def want(self, ids: Collection[str]) -> None:
+        self._is_wanted, self._opening = True, None
+
     def read(self) -> None:
-        if self._is_outside and not self._is_wanted and not self._turns_out_wanted():
+        if self._is_outside and not self._is_wanted:
+            self._read_opening()
             return
         counted = 0
         for launch in self._launches:
@@ -126,16 +132,13 @@ class WandbSource(SourceOfFiles):
             except READ_ERRORS as error:
                 self._failures.add(launch.path, error)
 
-    def _turns_out_wanted(self) -> bool:
+    def _read_opening(self) -> None:
         for launch in self._launches:
             launch.stamps = launch.stamps_now()
         for launch in self._launches[-1:]:
             with contextlib.suppress(*READ_ERRORS):
                 opening = launch.opening()
                 self._opening = opening and self._placed(opening)
-        self._is_wanted = bool(self._opening and self._context.wants(self._opening))
-        self._opening = None if self._is_wanted else self._opening
-        return self._is_wanted
 
     def _placed(self, tracking: Tracking) -> Tracking:
         store = os.path.dirname(os.path.realpath(self.folder))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from trainwatch._formats.ingest import IngestHints
 from trainwatch._formats.io.appending import AppendReader
 from trainwatch._formats.io.content import open_content
 from trainwatch._formats.io.reader import Sample
@@ -19,8 +20,8 @@ from trainwatch._formats.settings import flatten
 from trainwatch._formats.tables.table import Table, filled
 from trainwatch._formats.trackers import media
 from trainwatch._formats.trackers import wandb_records as records
-from trainwatch._formats.trackers.history import HistoryHints, RunFacts, TrackedHistory
-from trainwatch._formats.trackers.rows import RowBatch, RowHistory, by_name
+from trainwatch._formats.trackers.history import RunFacts, TrackedHistory
+from trainwatch._formats.trackers.rows import RowBatch, by_name
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.launch_span import Cause, Crash, Ending
 from trainwatch._model.log import Log
@@ -41,20 +42,20 @@ class WandbReader(AppendReader):
     # An offline launch counts from 0 again, though it resumes one that came this far.
     counted_before = 0
     keeps_printed = True
-    _hints: HistoryHints
+    _hints: IngestHints
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
         return sample.content.read(0, len(records.MARK)) == records.MARK
 
     def begin(self, again: bool) -> None:
-        self._hints = self._hints if again else HistoryHints()
+        self._hints = self._hints if again else IngestHints()
         self._history = TrackedHistory(self.dialects, self._hints)
-        self._rows = RowHistory(self._history)
         self._facts = RunFacts(Tracking(""), ending=Ending())
         self._config: dict[str, Any] = {}
         self._summary: dict[str, float] = {}
         self._echoed: dict[str, float] = {}
+        self._logged: set[str] = set()
         self._shift: int | None = None
         self.next_count, self.is_torn = self.counted_before, False
         self.printed = bytearray()
@@ -62,7 +63,7 @@ class WandbReader(AppendReader):
     def consume(self, data: bytes) -> int:
         payloads, used, damaged = records.frame(data, self.offset)
         if damaged:
-            self._history.draft.skips.add("a block of records fails its checksum", damaged)
+            self._history.ingest.skips.add("a block of records fails its checksum", damaged)
         found = records.parsed(payloads)
         try:
             self._take_facts(found)
@@ -80,7 +81,7 @@ class WandbReader(AppendReader):
 
     def result(self, rest: bytes) -> Sequence[Log]:
         self.is_torn = records.is_torn(rest, self.offset + len(rest))
-        echoed = {n: v for n, v in self._echoed.items() if n not in self._hints.names}
+        echoed = {n: v for n, v in self._echoed.items() if n not in self._logged}
         return [self._history.log(self._facts, echoed | self._summary)]
 
     def _take_facts(self, found: Any) -> None:
@@ -104,13 +105,11 @@ class WandbReader(AppendReader):
             self._config.pop("_wandb", None)
             self._facts = self._facts._replace(settings=flatten(self._config))
             self._history.configure(self._facts.settings.values)
-        declared = self._hints.declared
         for metric in found.metric:
             # Evaluations may be declared against epochs, beside a loss that goes by steps.
             is_main = any(fnmatchcase(n, metric.glob_name or metric.name) for n in _TRAINING_NAMES)
-            if is_main and metric.step_metric and metric.step_metric not in declared:
-                declared.append(metric.step_metric)
-                self._rows.choose_axis()
+            if is_main and metric.step_metric:
+                self._history.ingest.axis.declare(metric.step_metric)
 
     def _take_rows(self, rows: Sequence[bytes], span: range) -> None:
         batch = RowBatch()
@@ -120,6 +119,7 @@ class WandbReader(AppendReader):
             except ValueError:
                 batch.add(name, at, list(map(records.value_of, values)))
         table = Table(len(rows), batch.table)
+        self._logged.update(batch.table)
         told = filled(table.dense(["_step"]), self.next_count - (self._shift or 0))
         counts = told.clip(-_LARGEST_COUNT, _LARGEST_COUNT).astype(np.int64)
         if self._shift is None:
@@ -127,7 +127,7 @@ class WandbReader(AppendReader):
         counts += self._shift
         self.next_count = int(counts[-1]) + 1
         fetch = partial(_fetch, self.path, span)
-        self._rows.add(batch, counts, table.dense(["_timestamp"]), fetch, range(len(rows)))
+        batch.add_to(self._history, counts, table.dense(["_timestamp"]), fetch, range(len(rows)))
 
     def _take_summaries(self, summaries: Sequence[bytes]) -> None:
         parse, echo = records.messages().Update.FromString, b""

@@ -24,7 +24,7 @@ from trainwatch._runs.checkpoints.integrity import (
     condition_alone,
     conditions_of,
 )
-from trainwatch._runs.ownership.validation_logs import job_words
+from trainwatch._runs.matching.validation_logs import job_words
 
 _LONGEST_ABBREVIATION = 3
 

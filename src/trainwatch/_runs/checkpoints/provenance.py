@@ -16,7 +16,7 @@ from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import Floats
 from trainwatch._runs.checkpoints.grouping import CheckpointSeries, Member
 from trainwatch._runs.checkpoints.steps import times_of_day
-from trainwatch._runs.ownership.agreement import same_loss
+from trainwatch._runs.matching.values import is_value_of
 
 # Two file times that are this close may be in either order.
 _SAME_MOMENT_SECONDS = 2.0
@@ -74,12 +74,12 @@ def _by_losses(run: ObservedRun, member: Member, step: int | None, written: floa
     if latest.step < loss.first.step:
         return Ground(Reason.UNSCORED)  # The log began after it.
     recorded = [point for point in member.losses if point.step >= loss.first.step]
-    if all(same_loss(loss.at(point.step) or 0.0, point.value) for point in recorded):
+    if all(is_value_of(loss, loss.at(point.step) or 0.0, point.value) for point in recorded):
         return None
     # A console's steps are worked out, and may be a record or two off.
     at = loss.count_before(latest.step)
     around = loss.values[max(at - len(recorded) - _RECORDS_OFF, 0) : at + _RECORDS_OFF].tolist()
-    is_moved = all(any(same_loss(ours, p.value) for ours in around) for p in recorded)
+    is_moved = all(any(is_value_of(loss, ours, p.value) for ours in around) for p in recorded)
     return Ground(Reason.STEP_UNCERTAIN) if is_moved else _EARLIER_JOB
 
 

@@ -9,22 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainwatch._formats.console.dicts.placing import Printed, Replay, UnplacedDicts
 from trainwatch._formats.console.dicts.printed import find_dicts
-from trainwatch._formats.console.dicts.scrollback import LastBarFrame
-from trainwatch._formats.console.dicts.step_finder import PrintedValues, StepFinder
+from trainwatch._formats.console.dicts.step_finder import PrintedValues, StepFinder, step_reason
 from trainwatch._formats.console.grammar.layout import Form, Layout
 from trainwatch._formats.console.loop.entry import seconds_in, times_of
 from trainwatch._formats.console.loop.stopwatch import Stopwatch
 from trainwatch._formats.console.overflows import Overflows
 from trainwatch._formats.crashes import CrashWatch
 from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.ingest import Ingest, IngestHints
 from trainwatch._formats.tables.cells import tabulate
-from trainwatch._formats.tables.writer import ParseHints, TableWriter
 from trainwatch._model.column import Column
 from trainwatch._model.curves import CLOCK, Numbering, only_evaluations
 from trainwatch._model.launch_span import Ending
-from trainwatch._model.log import BarSteps, Log, Pace, Printout
+from trainwatch._model.log import BarSteps, LastBarFrame, Log, Pace, Printout, UnplacedRecords
 from trainwatch._model.series import NO_STEP
 from trainwatch._model.traits import Traits
 from trainwatch._text.durations import parse_duration
@@ -43,9 +41,9 @@ class Bar(NamedTuple):
 class DictFollower:
     def __init__(self, dialects: Dialects, is_scrollback: bool) -> None:
         self._dialect, self._is_scrollback = dialects.console, is_scrollback
-        hints = ParseHints()
-        hints.evidence.has_steps = True
-        self._writer, self._replay = TableWriter(hints, dialects.closing), Replay(dialects)
+        # The step finder gives each record a step, as soon as it can tell one.
+        hints = IngestHints(names=frozenset(["step"]))
+        self._ingest = Ingest(dialects.of_a_known_trainer(), hints)
         self._steps, self._crash = self._step_finder(), CrashWatch()
         self._overflows = Overflows()
         self._records: list[PrintedValues] = []
@@ -63,7 +61,8 @@ class DictFollower:
         self._timed: list[tuple[int, float]] = []
         self._timed_until = NO_STEP
         self._redraws: list[int] = []
-        self._printed: list[Printed] = self._replay.printed
+        # Each dict, or None where a launch began, for as long as no redraw has given them steps.
+        self._printed: list[PrintedValues | None] = []
         # Of this launch's dicts, how many more had no drawing just before them than had one.
         self._undrawn, self._is_drawn = 0, False
 
@@ -102,7 +101,7 @@ class DictFollower:
                 continue
             self._see_bar(seen := Bar(done, total, elapsed, remaining.decode()))
             is_steady = self._bar is seen and self._rewound and not self._crash.found
-            last = bar if is_steady and self._writer.draft.launch.has_trained else None
+            last = bar if is_steady and self._ingest.launch.has_trained else None
 
     @property
     def in_traceback(self) -> bool:
@@ -114,15 +113,15 @@ class DictFollower:
             self._clock.extend(np.array(steps), np.array(seconds))
             self._timed.clear()
         if self._bar:
-            draft = self._writer.draft
-            draft.launch = draft.launch._replace(seconds=self._bar.elapsed)
+            ingest = self._ingest
+            ingest.launch = ingest.launch._replace(seconds=self._bar.elapsed)
         records, self._records = self._records + self._steps.placed(final), []
         if records:
-            self._writer.add(tabulate(records))
+            self._ingest.add(tabulate(records))
 
     def fork(self) -> DictFollower:
         twin = copy.copy(self)
-        twin._writer, twin._steps = self._writer.fork(), self._steps.fork()
+        twin._ingest, twin._steps = self._ingest.fork(), self._steps.fork()
         twin._crash, twin._stopwatch = copy.copy(self._crash), copy.copy(self._stopwatch)
         twin._announced, twin._clock = dict(self._announced), self._clock.fork()
         twin._overflows = copy.copy(self._overflows)
@@ -137,7 +136,7 @@ class DictFollower:
         drawing = LastBarFrame(bar.done, bar.total) if bar and bar.done and lacks_redraws else None
         unplaced = None
         if trial.has_dicts and (drawing or (log.positional and bar is None)):
-            unplaced = UnplacedDicts(self._replay, len(self._printed), trial._printed, drawing)
+            unplaced = UnplacedRecords(self._printed, len(self._printed), trial._printed, drawing)
         has_redraws = redraws.length or redraws.unsure
         return dataclasses.replace(
             log, printout=Printout((), redraws if has_redraws else None, unplaced)
@@ -148,18 +147,19 @@ class DictFollower:
 
     def _finish(self) -> Log:
         self.flush(final=True)
-        draft = self._writer.draft
-        draft.ending = Ending.by(self._crash.found, draft.ending.finished)
-        if draft.points.numbering is Numbering.EXACT:
-            draft.points.numbering = self._steps.numbering
+        ingest = self._ingest
+        ingest.ending = Ending.by(self._crash.found, ingest.ending.finished)
+        if ingest.points.numbering is Numbering.EXACT:
+            ingest.points.numbering = self._steps.numbering
         if self._reached:
             step, remaining = self._reached
-            draft.progress = draft.progress._replace(
+            ingest.progress = ingest.progress._replace(
                 step=step, remaining_seconds=parse_duration(remaining)
             )
         # A bar that is erased for prints which went elsewhere has its dicts in another file.
         is_sure = self.has_dicts or self.has_redraws
-        log = draft.log(self._dialect.traits if is_sure else Traits())
+        traits = self._dialect.traits if is_sure else Traits()
+        log = ingest.log(traits, step_reason(ingest.points.numbering))
         clock = self._clock.series() if self._clock.size else log.curves.clock
         return dataclasses.replace(log, curves=log.curves._replace(clock=clock))
 
@@ -178,7 +178,7 @@ class DictFollower:
     def _announce(self, label: str, count: int) -> None:
         self._announced[label] = count
         if total := self._announced.get(self._dialect.steps_label):
-            self._writer.draft.declare_total(total)
+            self._ingest.declare_total(total)
             if epochs := self._announced.get(self._dialect.epochs_label):
                 self._steps.pace = Pace(total / epochs)
 
@@ -227,19 +227,19 @@ class DictFollower:
 
     def _has_finished(self) -> bool:
         self.flush()
-        return self._writer.draft.ending.finished
+        return self._ingest.ending.finished
 
     def _adopt(self, bar: Bar) -> None:
         if self._bar is not None and not self._expecting_bar:
             self._launch()
         self._bar, self._expecting_bar = bar._replace(done=0), False
-        self._writer.draft.declare_total(bar.total)
+        self._ingest.declare_total(bar.total)
         self._steps.bar_step = bar.done
 
     def _launch(self) -> None:
         self.flush(final=True)
         self._seconds_before += self._bar.elapsed if self._bar else 0.0
-        self._writer.draft.carry_on()
+        self._ingest.carry_on()
         self._note_crash()
         self._rewound, self._reached, self._undrawn = False, None, 0
         self._printed.append(None)
@@ -247,17 +247,17 @@ class DictFollower:
 
     def _note_crash(self) -> None:
         """It is history from here on."""
-        draft, cause = self._writer.draft, self._crash.found
+        ingest, cause = self._ingest, self._crash.found
         if cause:
             self.flush()
-        if cause or (self._reached and not draft.points.closing.ending.finished):
-            draft.note_ending(Ending.by(cause), self._reached[0] if self._reached else None)
+        if cause or (self._reached and not ingest.points.closing.ending.finished):
+            ingest.note_ending(Ending.by(cause), self._reached[0] if self._reached else None)
         self._crash.clear()
 
     def _advance(self, bar: Bar, erased: bool) -> None:
         held, self._bar = self._bar or bar, bar
         self._other_bar, self._steps.bar_step, self._is_drawn = None, bar.done, True
-        draft, step = self._writer.draft, bar.done
+        ingest, step = self._ingest, bar.done
         if step > held.done:
             # tqdm draws once more as it closes, after the traceback.
             self._advances_since_crash = self._advances_since_crash + 1 if self._crash.found else 0
@@ -270,8 +270,8 @@ class DictFollower:
                 self._timed_until = step
         if step:
             self._reached = step, bar.remaining
-        if not draft.launch.has_trained and (erased or 0 < step < bar.total):
-            draft.launch = draft.launch._replace(has_trained=True)
+        if not ingest.launch.has_trained and (erased or 0 < step < bar.total):
+            ingest.launch = ingest.launch._replace(has_trained=True)
         if erased:
             self.has_redraws = self.has_redraws or step > 0
             self._redraws.append(step)
@@ -283,7 +283,7 @@ class DictFollower:
         self.flush()
         self._clock.drop_from(step)
         self._timed_until = self._clock.last_step
-        draft = self._writer.draft
-        if self.has_dicts and draft.points.names and not only_evaluations(draft.points.names):
-            draft.rewind(step)
-        draft.points.launch_step, self._rewound = step, True
+        ingest = self._ingest
+        if self.has_dicts and ingest.points.names and not only_evaluations(ingest.points.names):
+            ingest.begin_launch(step)
+        ingest.points.launch_step, self._rewound = step, True

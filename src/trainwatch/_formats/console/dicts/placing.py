@@ -4,51 +4,72 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
-from trainwatch._formats.console.dicts.scrollback import LastBarFrame, fitted_pace
-from trainwatch._formats.console.dicts.step_finder import PrintedValues, StepFinder
+from trainwatch._formats.console.dicts.scrollback import fitted_pace
+from trainwatch._formats.console.dicts.step_finder import PrintedValues, StepFinder, step_reason
 from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.ingest import Ingest
 from trainwatch._formats.tables.cells import tabulate
-from trainwatch._formats.tables.writer import ParseHints, TableWriter
-from trainwatch._model.log import Log, Pace
+from trainwatch._model.inference import Topic
+from trainwatch._model.log import Log, Pace, UnplacedRecords
 
 # A dict, or None where a launch began.
-Printed = PrintedValues | None
+Printed = Mapping[str, float] | None
 
 
-class Replay:
-    """Keeps the printed dicts, and its last placing of them so as to carry on from there."""
+class RecordPlacer:
+    """Places the records of one growing log.
+
+    Its result depends on its arguments alone. It keeps its last placing only to carry on from it.
+    """
 
     def __init__(self, dialects: Dialects) -> None:
-        self.printed: list[Printed] = []
-        self._dialects = dialects
-        self._start(Pace(), 0)
+        self._dialects = dialects.of_a_known_trainer()
+        self._start((), Pace(), 0)
 
-    def _start(self, pace: Pace, start: int) -> None:
-        self._pace, self._first, self._done, self._starved = pace, start, start, False
+    def placed(self, log: Log, pace: Pace) -> Log:
+        """Returns the log with steps in place of positions, if the pace is enough for that."""
+        unplaced = log.printout.unplaced
+        if unplaced is None:
+            return log
+        if unplaced.bar and not pace.redraws:
+            printed = _last_launch([*unplaced.records[: unplaced.length], *unplaced.unsure])
+            epochs = [record.get("epoch", -1.0) for record in printed if "loss" in record]
+            if fitted := fitted_pace(epochs, unplaced.bar, pace):
+                start = unplaced.length + len(unplaced.unsure) - len(printed)
+                placed = self._replayed(log, unplaced, fitted, start)
+                return dataclasses.replace(placed, progress=log.progress)
+        if not (pace.steps_per_epoch or pace.redraws):
+            return log
+        return self._replayed(log, unplaced, pace, 0)
+
+    def _start(self, records: Sequence[Printed], pace: Pace, start: int) -> None:
+        self._records, self._pace = records, pace
+        self._first, self._done, self._starved = start, start, False
         self._finder = StepFinder(pace, self._dialects.console.closing_key)
-        self._writer = TableWriter(ParseHints(), self._dialects.closing)
+        self._ingest = Ingest(self._dialects)
 
-    def placed(
-        self, log: Log, pace: Pace, length: int, unsure: Sequence[Printed], start: int = 0
-    ) -> Log:
+    def _replayed(self, log: Log, unplaced: UnplacedRecords, pace: Pace, start: int) -> Log:
+        records, length, unsure, _ = unplaced
         start, unsure = min(start, length), unsure[max(start - length, 0) :]
-        if length < self._done or start != self._first or not self._can_carry_on(pace):
-            self._start(pace, start)
+        has_grown = records is self._records and length >= self._done and start == self._first
+        if not (has_grown and self._can_carry_on(pace)):
+            self._start(records, pace, start)
         self._pace = self._finder.pace = pace
-        self._finder = self._play(self._finder, self._writer, self.printed[self._done : length])
-        self._done, finder, writer = length, self._finder, self._writer
+        self._finder = self._play(self._finder, self._ingest, records[self._done : length])
+        self._done, finder, ingest = length, self._finder, self._ingest
         if unsure:
-            writer = writer.fork()
-            finder = self._play(finder.fork(), writer, unsure)
-        placed = writer.draft.log(log.traits)
+            ingest = ingest.fork()
+            finder = self._play(finder.fork(), ingest, unsure)
+        placed = ingest.log(log.traits)
+        reason = step_reason(finder.numbering)._replace(path=log.provenance.path)
         return dataclasses.replace(
             log,
             curves=placed.curves._replace(numbering=finder.numbering),
             progress=log.progress._replace(step=placed.progress.step),
             summary=placed.summary,
+            inferences=(reason, *(one for one in log.inferences if one.topic is not Topic.STEP)),
         )
 
     def _can_carry_on(self, pace: Pace) -> bool:
@@ -62,47 +83,24 @@ class Replay:
         grown = new.length >= old.length and not old.unsure
         return same or (grown and not (self._starved or self._finder.starved))
 
-    def _play(
-        self, finder: StepFinder, writer: TableWriter, printed: Sequence[Printed]
-    ) -> StepFinder:
+    def _play(self, finder: StepFinder, ingest: Ingest, printed: Sequence[Printed]) -> StepFinder:
         records: list[PrintedValues] = []
         for record in printed:
             if record is None:
-                writer.add(tabulate(records))
-                writer.draft.carry_on()
+                ingest.add(tabulate(records))
+                ingest.carry_on()
                 self._starved |= finder.starved
                 records, finder = [], StepFinder(self._pace, self._dialects.console.closing_key)
             else:
-                finder.printed(record)
+                finder.printed(dict(record))
                 records += finder.placed()
-        writer.add(tabulate(records))
+        ingest.add(tabulate(records))
         return finder
 
 
-class UnplacedDicts(NamedTuple):
-    replay: Replay
-    length: int
-    # From a last line that is not ended yet.
-    unsure: Sequence[Printed]
-    drawing: LastBarFrame | None = None
-
-    def placed(self, log: Log, pace: Pace) -> Log:
-        replay = self.replay
-        if self.drawing and not pace.redraws:
-            printed = _last_launch([*replay.printed[: self.length], *self.unsure])
-            epochs = [record.get("epoch", -1.0) for record in printed if "loss" in record]
-            if fitted := fitted_pace(epochs, self.drawing, pace):
-                start = self.length + len(self.unsure) - len(printed)
-                placed = replay.placed(log, fitted, self.length, self.unsure, start)
-                return dataclasses.replace(placed, progress=log.progress)
-        if not (pace.steps_per_epoch or pace.redraws):
-            return log
-        return replay.placed(log, pace, self.length, self.unsure)
-
-
-def _last_launch(printed: Sequence[Printed]) -> list[PrintedValues]:
+def _last_launch(printed: Sequence[Printed]) -> list[Mapping[str, float]]:
     """It began where the epochs last went back."""
-    found: list[PrintedValues] = []
+    found: list[Mapping[str, float]] = []
     later = math.inf
     for record in reversed(printed):
         if record is None or ("loss" in record and record.get("epoch", later) > later):

@@ -10,16 +10,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trainwatch._formats.console.dicts.step_finder import rounding
-from trainwatch._model.log import Pace
+from trainwatch._model.log import LastBarFrame, Pace
 
 _MOST_CANDIDATES = 2000
 # What people choose, the likeliest first.
 _ROUND_NUMBERS = (500, 100, 50, 10, 25, 5, 2, 1)
-
-
-class LastBarFrame(NamedTuple):
-    done: int
-    total: int
 
 
 class _Fit(NamedTuple):

@@ -7,9 +7,23 @@ import math
 from collections import deque
 
 from trainwatch._model.curves import Numbering
+from trainwatch._model.inference import Inference, Topic
 from trainwatch._model.log import Pace
 
 PrintedValues = dict[str, float]
+
+
+def step_reason(numbering: Numbering) -> Inference:
+    if numbering is Numbering.EXACT:
+        conclusion, evidence = "The step is the progress bar's", "it is redrawn around each record"
+    elif numbering is Numbering.ESTIMATED:
+        conclusion, evidence = "The step is estimated", "its records carry only a rounded epoch"
+    else:
+        conclusion, evidence = (
+            "The step is the position of each record",
+            "nothing tells steps",
+        )
+    return Inference(Topic.STEP, conclusion, evidence)
 
 
 class StepFinder:

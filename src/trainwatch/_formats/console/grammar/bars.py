@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from trainwatch._formats.console.grammar.layout import MULTIPLES, BarAt, Field, taken
+from trainwatch._formats.console.grammar.layout import BarAt, Field, taken
+from trainwatch._model.metrics import MULTIPLES
 
 # In place of the escape that moves the cursor back up to an outer bar.
 CURSOR_UP = "\x01"

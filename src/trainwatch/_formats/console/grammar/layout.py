@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
 GROUPED = r"\d{1,3}(?:,\d{3}){1,5}(?!\d)"
@@ -13,7 +16,6 @@ NUMBER = (
     rf"[-+]?(?:{GROUPED}(?:\.\d+)?|(?:\d{{1,40}}(?:\.\d{{0,40}})?|\.\d{{1,40}})(?:[eE][-+]?\d+)?"
     r"|(?i:nan|inf(?:inity)?)(?![A-Za-z]))"
 )
-MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9, "T": 1e12}
 # Stands where something has been read, so that the words around it do not run together.
 TAKEN = "|"
 
@@ -158,6 +160,35 @@ class Layout:
     @cached_property
     def losses(self) -> tuple[Field, ...]:
         return tuple(value.at for value in self.values if value.confidence is MetricConfidence.LOSS)
+
+    @cached_property
+    def numbers(self) -> tuple[Field, ...]:
+        """Where its values stand, then its step, its epoch and their totals."""
+        counters = [counter for counter in (self.step, self.epoch) if counter]
+        totals = (counter.total for counter in counters if counter.total)
+        return (*(value.at for value in self.values), *(c.at for c in counters), *totals)
+
+    @cached_property
+    def number_texts(self) -> Callable[[str], tuple[str, ...]]:
+        """Returns the text of each of `numbers` in a line."""
+        return itemgetter(*(slice(at.start, at.end) for at in self.numbers))
+
+    @cached_property
+    def streak_key(self) -> str | None:
+        """Is the same for lines that differ only in where their numbers stand.
+
+        It is None for a line that does more than give a counter and some values.
+        """
+        counters = [counter for counter in (self.step, self.epoch) if counter]
+        is_more = self.bar or self.rank or self.totals or self.has_dict or self.may_be_notice
+        if self.form is not Form.VALUES or is_more or not (counters and self.values):
+            return None
+        if any(c.at.scale != 1 for c in counters) or len(set(self.names)) < len(self.values):
+            return None
+        counted = [(c.word, c.scope, c.has_inner, bool(c.total)) for c in counters]
+        named = [(value.name, value.split, value.confidence) for value in self.values]
+        scales, timed = [at.scale for at in self.numbers], list(map(bool, self.times))
+        return sys.intern(repr((bool(self.step), counted, named, scales, timed, self.split)))
 
 
 def taken(text: str, start: int, end: int) -> str:

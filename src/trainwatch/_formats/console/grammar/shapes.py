@@ -55,7 +55,7 @@ class Grammar:
         parts: list[tuple[str, Layout]] = []
         while True:
             if type(layout := self._by_shape.get(shape)) is not Layout:
-                layout = self._layout(line, shape)
+                layout = self.layout(line, shape)
             if not (cut := layout.glued_at):
                 return [*parts, (line, layout)]
             parts.append((line[:cut], layout))
@@ -68,7 +68,8 @@ class Grammar:
         layout = layout_of(named, self._dialects)
         return dataclasses.replace(layout, may_be_notice=self._notice.search(named) is not None)
 
-    def _layout(self, line: str, shape: bytes) -> Layout:
+    def layout(self, line: str, shape: bytes) -> Layout:
+        """Returns the layout of a line, which is parsed only if its like has not been."""
         held = self._by_shape.get(shape)
         if held is None:
             spans, text = digits_in_names(shape), shape.decode(errors="replace")

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from trainwatch._formats.console.grammar import words
 from trainwatch._formats.console.grammar.layout import (
-    MULTIPLES,
     NUMBER,
     Field,
     MetricConfidence,
@@ -15,6 +14,7 @@ from trainwatch._formats.console.grammar.layout import (
     ValueAt,
 )
 from trainwatch._model import metrics
+from trainwatch._model.metrics import MULTIPLES
 
 _UNIT = (
     r" ?(?:%|ms|us|secs?|seconds|mins?|minutes|[KMGT]i?B|[a-zA-Z]{2,9}/s(?:ec)?|s/[a-z]{2,5})"

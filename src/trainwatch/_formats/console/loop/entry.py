@@ -17,8 +17,8 @@ from trainwatch._formats.console.grammar.layout import (
 from trainwatch._text.durations import parse_duration
 
 # What the stages of a pipeline print that never see the loss.
-_PLACEHOLDER = -1.0
-_LARGEST_COUNT = 2**40
+PLACEHOLDER = -1.0
+LARGEST_COUNT = 2**40
 
 
 class Count(NamedTuple):
@@ -67,7 +67,7 @@ class Entry:
         if split.evaluates:
             self.evaluated[name] = value
             self.evaluated_confidence = max(self.evaluated_confidence, confidence)
-        elif confidence is not MetricConfidence.LOSS or value != _PLACEHOLDER:
+        elif confidence is not MetricConfidence.LOSS or value != PLACEHOLDER:
             self.trained[name] = value
             if confidence > self.confidence:
                 self.confidence, self.loss = (
@@ -107,9 +107,9 @@ def count_of(line: str, counter: CounterAt | None) -> Count | None:
         return None
     word, at, total, scope, has_inner = counter
     value, most = at.read(line), total.read(line) if total else None
-    if not 0 <= value < _LARGEST_COUNT:
+    if not 0 <= value < LARGEST_COUNT:
         return None
-    most = most if most and most < _LARGEST_COUNT else None
+    most = most if most and most < LARGEST_COUNT else None
     return Count(word, value, most, scope, has_inner, 1.0 if word == "bar" else at.scale)
 
 

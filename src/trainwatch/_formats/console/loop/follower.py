@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
+from collections.abc import Sequence
 
 from trainwatch._formats.console.grammar.layout import Form, Layout, MetricConfidence
+from trainwatch._formats.console.loop import reasons, streaks
 from trainwatch._formats.console.loop.blocks import Blocks
 from trainwatch._formats.console.loop.drawings import ProgressBarTracker
 from trainwatch._formats.console.loop.entry import entry_of
 from trainwatch._formats.console.loop.lead import LineKind, LoopHints
 from trainwatch._formats.console.loop.progress import progress_of
 from trainwatch._formats.console.loop.recorder import Recorder
+from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.ingest import Ingest
 from trainwatch._model.curves import Numbering
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Launch, Log
@@ -24,8 +29,9 @@ _ENDINGS = (Form.FINISH, Form.EARLY_STOP, Form.RECAP)
 
 
 class LoopFollower:
-    def __init__(self, hints: LoopHints) -> None:
-        self._recorder = Recorder(hints)
+    def __init__(self, hints: LoopHints, dialects: Dialects) -> None:
+        self._recorder = Recorder(hints, Ingest(dialects))
+        self._corrections = dialects.corrections
         self._blocks, self._drawings = Blocks(self._recorder), ProgressBarTracker(self._recorder)
         self._announced: dict[str, int] = {}
         # The lowest rank that has printed each set of names. It speaks for the others.
@@ -88,12 +94,26 @@ class LoopFollower:
             self._see_opening(line, layout)
         return False
 
+    def see_streak(self, lines: Sequence[str], layouts: Sequence[Layout]) -> None:
+        """Does what `see` would do for each of some lines that have one `streak_key`."""
+        streak = streaks.Streak(lines, layouts)
+        for stretch in streak.stretches():
+            index, last = stretch.start, stretch.stop - 1
+            while index <= last:
+                self.see(lines[index], layouts[index])
+                # Within a stretch, the second line is the first to show its stride.
+                is_worth_it = index > stretch.start and last - index > streaks.SHORTEST
+                if is_worth_it and self._recorder.takes_streak(streak, index):
+                    self._recorder.take_streak(streak, range(index + 1, last - 1))
+                    index = last - 2
+                index += 1
+
     def flush(self) -> None:
         self._recorder.points.flush()
 
     def fork(self, hints: LoopHints) -> LoopFollower:
-        draft = self._recorder.points.draft
-        return copy.deepcopy(self, {id(draft): draft.fork(), id(self._recorder.hints): hints})
+        ingest = self._recorder.points.ingest
+        return copy.deepcopy(self, {id(ingest): ingest.fork(), id(self._recorder.hints): hints})
 
     def close(self) -> None:
         """The text ends here."""
@@ -103,20 +123,30 @@ class LoopFollower:
 
     def log(self) -> Log:
         recorder = self._recorder
-        draft, watch = recorder.points.draft, recorder.stopwatch
-        draft.progress = progress = progress_of(recorder, self._drawings, self._announced)
+        ingest, watch = recorder.points.ingest, recorder.stopwatch
+        ingest.progress = progress = progress_of(recorder, self._drawings, self._announced)
         is_far = (progress.step or 0) >= _NEARLY_DONE * (progress.max_steps or 0)
         finished = recorder.has_ended and (is_far or self._stopped_early)
-        draft.ending = Ending.by(recorder.crash.found, finished)
-        has_trained = bool(draft.points.names or recorder.step)
-        draft.launch = Launch(
+        ingest.ending = Ending.by(recorder.crash.found, finished)
+        has_trained = bool(ingest.points.names or recorder.step)
+        ingest.launch = Launch(
             has_trained, watch.seconds - watch.launched or None, clock_runs_on=watch.runs_on
         )
         if not (recorder.counts_steps or recorder.counts_epochs):
-            draft.points.numbering = Numbering.POSITIONAL
+            ingest.points.numbering = Numbering.POSITIONAL
         elif recorder.position.is_estimated:
-            draft.points.numbering = Numbering.ESTIMATED
-        return draft.log(Traits())
+            ingest.points.numbering = Numbering.ESTIMATED
+        given = self._corrections.step
+        log = ingest.log(Traits(), reasons.of_step(recorder, given))
+        is_met = given is not None and given == reasons.step_word(recorder)
+        return dataclasses.replace(
+            log,
+            inferences=(
+                *log.inferences,
+                *reasons.of_epoch_values(recorder, log, self._corrections),
+            ),
+            met_corrections=log.met_corrections | ({given} if given and is_met else set()),
+        )
 
     def _see_bar(self, line: str, layout: Layout) -> None:
         assert layout.bar is not None

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import NamedTuple
 
 from trainwatch._formats.console.grammar.layout import MetricConfidence
 from trainwatch._formats.console.loop.entry import Entry
-from trainwatch._formats.io.reader import RereadError
+from trainwatch._formats.rereading import Hints
 from trainwatch._model import metrics
 
 # One line of a better kind may be a closing remark.
@@ -50,24 +50,22 @@ class Stream(NamedTuple):
 
 
 @dataclass
-class LoopHints:
+class LoopHints(Hints):
     """What a reading found out late. It outlives that reading, for the next to start with."""
 
     lead: Stream | None = None
     lead_confidence: MetricConfidence = MetricConfidence.NONE
     lead_sightings: int = 0
-    deposed: frozenset[Stream] = field(default_factory=frozenset)
+    deposed: frozenset[Stream] = frozenset()
     has_epochs: bool = False
     # The first epoch's number, if each is named only after its results.
     first_named_after: float | None = None
     several_each_epoch: bool = False
     steps_restart: bool | None = None
     bar_shows_means: bool = False
-
-    def learn(self, **found: object) -> None:
-        if any(getattr(self, name) != value for name, value in found.items()):
-            vars(self).update(found)
-            raise RereadError
+    # One of the user's patterns reads the training lines; and those that took too long.
+    pattern_reads_training: bool = False
+    runaway_patterns: frozenset[str] = frozenset()
 
 
 class StepSource:
@@ -79,6 +77,11 @@ class StepSource:
     def sightings(self) -> int:
         return self._sightings[self._hints.lead] if self._hints.lead else 0
 
+    def count_more(self, sightings: int) -> None:
+        """Counts lines of the leading kind that were read in bulk."""
+        assert self._hints.lead is not None
+        self._sightings[self._hints.lead] += sightings
+
     def observe(self, entry: Entry) -> bool:
         hints, stream = self._hints, _stream_of(entry)
         if stream is None or stream in hints.deposed:
@@ -87,13 +90,17 @@ class StepSource:
         if stream == hints.lead:
             return True
         lead, seen = hints.lead, self._sightings[stream]
-        found = {"lead": stream, "lead_confidence": entry.confidence, "lead_sightings": seen}
         enough = _FAR_DENSER * (max(hints.lead_sightings, self.sightings) + 1)
         is_shown = seen >= min(_SIGHTINGS_TO_LEAD, self.sightings)
         if lead is None or (stream.kind > lead.kind and is_shown):
-            hints.learn(**found, steps_restart=None, several_each_epoch=False)
+            hints.several_each_epoch = False
         elif seen > enough and self._may_outnumber(entry, stream):
-            hints.learn(**found, steps_restart=None, deposed=hints.deposed | {lead})
+            hints.deposed |= {lead}
+        else:
+            return False
+        hints.learn(
+            lead=stream, lead_confidence=entry.confidence, lead_sightings=seen, steps_restart=None
+        )
         return False
 
     def _may_outnumber(self, entry: Entry, stream: Stream) -> bool:

@@ -7,23 +7,24 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from trainwatch._formats.draft import LogDraft
+from trainwatch._formats.ingest import Ingest
 from trainwatch._formats.tables.cells import tabulate
-from trainwatch._model import metrics
-from trainwatch._model.curves import CLOCK
+from trainwatch._model.curves import PASSIVE, Cells
 from trainwatch._model.launch_span import Ending
-from trainwatch._model.series import NO_STEP
+from trainwatch._model.series import NO_STEP, Ints
 
 
 class Points:
-    def __init__(self) -> None:
-        self.draft = LogDraft()
+    def __init__(self, ingest: Ingest) -> None:
+        self.ingest = ingest
         self._steps: list[int] = []
         self._rows: list[Mapping[str, float]] = []
         self._last_steps: dict[str, int] = {}
         self._last_values: dict[str, float] = {}
         # Values that found their step taken. They are totals unless training goes on.
         self._unplaced: dict[str, float] = {}
+        # Those of them that differ from the point which has the step.
+        self._contested: set[str] = set()
 
     def holds(self, step: int, name: str) -> bool:
         return self._last_steps.get(name, NO_STEP) >= step
@@ -34,31 +35,54 @@ class Points:
         self._last_steps.update(dict.fromkeys(values, step))
         self._last_values.update(values)
 
+    def put_columns(self, steps: Ints, columns: Mapping[str, Cells]) -> None:
+        """Adds many rows at once, each of which is beyond the last."""
+        self.flush()
+        self.ingest.add_counted(steps, columns)
+        for name, (rows, values) in columns.items():
+            self._last_steps[name], self._last_values[name] = int(steps[rows[-1]]), values[-1]
+
     def put_beside(self, step: int, values: Mapping[str, float]) -> None:
         """Replaces no point, except with a value that is not finite."""
-        taken = {n: v for n, v in values.items() if self.holds(step, n)}
-        self._unplaced |= {n: v for n, v in taken.items() if n not in (CLOCK, "epoch")}
-        for name in filter(metrics.is_score, taken):
-            self.draft.points.clashes[name] += taken[name] != self._last_values[name]
+        taken = {name: value for name, value in values.items() if self.holds(step, name)}
         broken = {
             n for n, v in taken.items() if not math.isfinite(v) and self._last_steps[n] == step
         }
+        for name, value in taken.items():
+            if name in PASSIVE:
+                continue
+            if name not in broken and value != self._last_values[name]:
+                self._lose_unplaced([name])
+                self._contested.add(name)
+            self._unplaced[name] = value
         self.put(step, {n: v for n, v in values.items() if n not in taken or n in broken})
 
     def sum_up(self, values: Mapping[str, float]) -> None:
+        """Keeps values that a job prints after its training."""
         self._unplaced |= values
 
     def go_on(self) -> None:
-        self._unplaced = self._unplaced and {}
+        """Training goes on, so the values that found their step taken were no totals."""
+        if self._unplaced:
+            self._lose_unplaced(list(self._contested))
+            self._unplaced = {}
 
-    def rewind(self, step: int, ending: Ending) -> None:
+    def begin_launch(self, step: int, ending: Ending, is_announced: bool) -> None:
+        """Training starts again at `step`, after a launch that had this ending."""
         self.flush()
-        self.draft.note_ending(ending)
-        self.draft.rewind(step)
-        self._last_steps = {n: self.draft.points.last_step_of(n) for n in self._last_steps}
+        self.ingest.note_ending(ending)
+        self.ingest.begin_launch(step, is_announced)
+        self._unplaced, self._contested = {}, set()
+        self._last_steps = {n: self.ingest.points.last_step_of(n) for n in self._last_steps}
 
     def flush(self) -> None:
         if self._rows:
-            self.draft.add(np.array(self._steps, np.int64), tabulate(self._rows).columns)
+            steps = np.array(self._steps, np.int64)
+            self.ingest.add_counted(steps, tabulate(self._rows).columns)
         self._steps, self._rows = [], []
-        self.draft.points.totals = dict(self._unplaced)
+        self.ingest.points.totals = dict(self._unplaced)
+
+    def _lose_unplaced(self, names: list[str]) -> None:
+        for name in self._contested.intersection(names):
+            self.ingest.points.count_replaced(name)
+            self._contested.remove(name)

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from trainwatch._formats.console.grammar import words
 from trainwatch._formats.console.grammar.layout import MetricConfidence
-from trainwatch._formats.console.loop.entry import Count, Entry
+from trainwatch._formats.console.loop.entry import Count, Entry, Times, times_of
 from trainwatch._formats.console.loop.lead import LineKind, LoopHints, StepSource
 from trainwatch._formats.console.loop.points import Points
 from trainwatch._formats.console.loop.position import Position
 from trainwatch._formats.console.loop.stopwatch import Stopwatch
+from trainwatch._formats.console.loop.streaks import Streak
 from trainwatch._formats.console.overflows import Overflows
 from trainwatch._formats.crashes import CrashWatch
-from trainwatch._model.curves import CLOCK
+from trainwatch._formats.ingest import Ingest
+from trainwatch._model.curves import CLOCK, Cells
 from trainwatch._model.launch_span import Ending
 
 # More entries than this that find their epoch taken show that an epoch has several.
@@ -25,9 +29,9 @@ _LEAST_NAMES_WITHOUT_LOSS = 2
 
 
 class Recorder:
-    def __init__(self, hints: LoopHints) -> None:
+    def __init__(self, hints: LoopHints, ingest: Ingest) -> None:
         self.hints, self.lead, self.position = hints, StepSource(hints), Position(hints)
-        self.points, self.stopwatch, self.crash = Points(), Stopwatch(), CrashWatch()
+        self.points, self.stopwatch, self.crash = Points(ingest), Stopwatch(), CrashWatch()
         self.overflows = Overflows()
         # The latest that any line has named, and the first.
         self.epoch: Count | None = None
@@ -37,10 +41,14 @@ class Recorder:
         self.has_ended = False
         # Since the last entry that led, the job has printed its opening again.
         self.has_reopened = False
+        # The metrics of which other lines than the leading ones give a value for each epoch.
+        self.summed_up: set[str] = set()
         self._lead_names: set[str] = set()
         self._last: Mapping[str, float] = {}
         self._losses: tuple[float, float] | None = None
         self._repeats = 0
+        # The last entry led, and moved the step on by just what its counter did.
+        self._is_steady = False
         # An evaluation that is still under way, or whose own step is not plausible yet.
         self._waiting: Entry | None = None
         # One from before training, whose step is known once the stride is.
@@ -74,9 +82,14 @@ class Recorder:
         return MetricConfidence.MAYBE if self.has_trained else MetricConfidence.SCORE
 
     def take(self, entry: Entry) -> None:
-        if self.lead.observe(entry) or self._belongs_with_lead(entry):
+        leads, before, offset = self.lead.observe(entry), self.step, self.position.offset
+        self._is_steady = False
+        if leads or self._belongs_with_lead(entry):
             self.note_epoch(entry)
             self.advance(entry)
+            counter = entry.step if self.counts_steps else entry.epoch
+            has_moved = before is not None and counter and self.step == offset + counter.value
+            self._is_steady = leads and bool(has_moved) and self.step != before
         elif (
             entry.confidence >= MetricConfidence.SCORE
             or entry.evaluated_confidence >= self._least_evaluation
@@ -85,6 +98,37 @@ class Recorder:
             self.put_aside(entry)
         elif not (entry.step and entry.trained):  # A library's own lines may count otherwise.
             self.note_epoch(entry)
+
+    def takes_streak(self, streak: Streak, last: int) -> bool:
+        """Whether the lines after this one, which it has just taken, could only add points."""
+        layout = streak.layouts[last]
+        is_counted = self.counts_steps if layout.step else self.counts_epochs
+        is_pending = self._waiting or self._early or self.overflows.has_scale
+        is_last = self.step == self.position.offset + streak.counts[last]
+        return bool(self._is_steady and is_counted and is_last and not is_pending)
+
+    def take_streak(self, streak: Streak, lines: range) -> None:
+        """Does at once what `take` would do for each of these lines."""
+        part, rows = slice(lines.start, lines.stop), np.arange(len(lines))
+        counts = streak.counts[part]
+        steps = (counts + self.position.offset).astype(np.int64)
+        columns = {name: Cells(rows, values[part]) for name, values in streak.values.items()}
+        if (epoch := self._epoch_under_way) and _is_an_epoch(epoch):
+            epochs = np.full(len(rows), epoch.value) if self.counts_steps else counts
+            columns["epoch"] = Cells(rows, epochs)
+        if any(streak.layouts[lines.start].times):
+            moves, seconds = np.diff(steps, prepend=self.step or 0).tolist(), {}
+            for row, (index, steps_on) in enumerate(zip(lines, moves, strict=True)):
+                times = times_of(streak.lines[index], streak.layouts[index])
+                if (now := self._read_clock(times, steps_on, False)) is not None:
+                    seconds[row] = now
+            if seconds:
+                columns[CLOCK] = Cells(np.array(list(seconds)), np.array(list(seconds.values())))
+        self.points.put_columns(steps, columns)
+        self.lead.count_more(len(rows))
+        self.step = int(steps[-1])
+        if self.position.count:
+            self.position.count = self.position.count._replace(value=float(counts[-1]))
 
     def note_epoch(self, entry: Entry) -> None:
         if epoch := entry.epoch:
@@ -110,7 +154,8 @@ class Recorder:
         is_again = self.has_reopened or (step == before and not entry.is_drawn)
         # A job that crashed early in an epoch starts again with no step to do twice.
         if went_back or (self.crash.found and before is not None and is_again):
-            self.points.rewind(step, Ending.by(self.crash.found, self.has_ended))
+            ending = Ending.by(self.crash.found, self.has_ended)
+            self.points.begin_launch(step, ending, is_announced=self.has_reopened)
             self._losses, self.stopwatch.launched = None, self.stopwatch.seconds
         self.step = step
         if waiting:
@@ -139,7 +184,7 @@ class Recorder:
     def start_over(self) -> None:
         """What was counted so far was not training."""
         if self.hints.lead is None or self.hints.lead.word == "bar":
-            self.points.rewind(0, Ending())
+            self.points.begin_launch(0, Ending(), is_announced=True)
             self.position, self.stopwatch, self.step = Position(self.hints), Stopwatch(), None
 
     def finish(self) -> None:
@@ -212,21 +257,26 @@ class Recorder:
         self._lead_names.update(row)
         if epoch:
             self.first_epoch = epoch.value if self.first_epoch is None else self.first_epoch
-            if row and epoch.word.startswith("ep") and not epoch.word.startswith("epi"):
+            if row and _is_an_epoch(epoch):
                 row["epoch"] = epoch.value
         if entry.loss is not None:
             self._losses = (self._losses or (entry.loss,))[0], entry.loss
             row = self.overflows.take() | row
         if is_new_count and entry.is_drawn:
             self.stopwatch.restart_bar()
-        times = entry.times if self.counts_steps else entry.times._replace(each_step=None)
-        if (seconds := self.stopwatch.read(times, steps_on, is_new_count)) is not None:
+        times = entry.times
+        if (seconds := self._read_clock(times, steps_on, is_new_count)) is not None:
             row[CLOCK] = seconds
         self.remaining = times.remaining if steps_on or times.remaining else self.remaining
         # Another kind of line for the same step, such as the epoch's average, replaces nothing.
         is_other = not (steps_on or entry.is_drawn) and entry.trained.keys() != self._last.keys()
         self._last = self._last if is_other and self._last else entry.trained
         (self.points.put_beside if is_other else self.points.put)(step, row)
+
+    def _read_clock(self, times: Times, steps_on: int, is_new_count: bool) -> float | None:
+        if not self.counts_steps:
+            times = times._replace(each_step=None)  # That is the time of a batch.
+        return self.stopwatch.read(times, steps_on, is_new_count)
 
     def _current_step(self) -> int:
         if self.counts_epochs and self.epoch:
@@ -259,12 +309,18 @@ class Recorder:
                 name
             ):
                 values[f"epoch_{name}"] = value
+                self.summed_up.add(name)
         self.points.put_beside(step, values)
 
     def _place_early(self, step: int) -> None:
         if self._early:
             self.points.put_beside(step, self._early)
             self._early = {}
+
+
+def _is_an_epoch(count: Count) -> bool:
+    """An episode or a round counts like an epoch, but is not charted as one."""
+    return count.word.startswith("ep") and not count.word.startswith("epi")
 
 
 def _averaged(entry: Entry, values: Mapping[str, float]) -> dict[str, float]:

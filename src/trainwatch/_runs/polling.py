@@ -8,9 +8,8 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 
 from trainwatch._discovery.tree import Tree
-from trainwatch._runs.folder_table import FolderTable
-from trainwatch._runs.run_folder import RunFolder
-from trainwatch._runs.source_table import SourceTable
+from trainwatch._runs.folders import FolderTable, RunFolder
+from trainwatch._runs.sources import SourceTable
 
 # How many of each take their turn in one poll.
 _RUNNING_PER_POLL, _RESTING_PER_POLL, _QUIET_PATHS_PER_POLL = 200, 100, 150

@@ -4,27 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from enum import Enum, auto
-from typing import NamedTuple
 
 from trainwatch._discovery.path_rules import is_within
-from trainwatch._runs.ownership.evidence import JobEvidence
-from trainwatch._runs.run_folder import RunFolder
+from trainwatch._runs.folders import RunFolder
+from trainwatch._runs.jobs.evidence import JobEvidence
+from trainwatch._runs.matching.facts import FolderRelation, Home
 from trainwatch._system.jobs import RunningJob
-
-
-class FolderRelation(Enum):
-    # The job names the folder, or writes its metrics there.
-    OUTPUT_DIR = auto()
-    # It has no output folder that is known, and only works there.
-    WORKING_DIR = auto()
-    # It works above the user's paths. Only its values can tie it to a run beneath them.
-    ANCESTOR = auto()
-
-
-class Home(NamedTuple):
-    folder: str
-    relation: FolderRelation
 
 
 class HomeFinder:

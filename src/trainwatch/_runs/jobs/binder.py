@@ -6,28 +6,17 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import IntEnum
-from typing import NamedTuple
 
 from trainwatch._formats.pane.request import PaneRequest
-from trainwatch._runs.ownership.evidence import JobEvidence, pane_request
-from trainwatch._runs.ownership.homes import FolderRelation, Home, HomeFinder
-from trainwatch._runs.run_folder import RunFolder
+from trainwatch._runs.folders import RunFolder
+from trainwatch._runs.jobs.evidence import JobEvidence, pane_request
+from trainwatch._runs.jobs.homes import HomeFinder
+from trainwatch._runs.matching.facts import Binding, FolderRelation, Home
 from trainwatch._system.jobs import JobFinder, RunningJob
 
 
 class _Presence(IntEnum):
     NOTHING, FOLDER, OWN_LOGS = range(3)
-
-
-class ConsoleBinding(NamedTuple):
-    """Of a console, which is a file or a pane."""
-
-    home: Home
-    # None if the user named the console.
-    job: RunningJob | None = None
-    pane: PaneRequest | None = None
-    # The tree walk finds it too, so that its own place counts.
-    is_beneath_paths: bool = False
 
 
 class JobBinder:
@@ -39,22 +28,22 @@ class JobBinder:
     ) -> None:
         """`given` has the files and panes that the user named. `roots` may grow."""
         # Each console to follow.
-        self.ties: dict[str, ConsoleBinding] = {}
+        self.ties: dict[str, Binding] = {}
         # The jobs that have a place here, as of the last look.
         self.present: list[tuple[RunningJob, Home]] = []
         # Also those that have shown no sign of training, which a tracker's run would be.
         self.around: list[tuple[RunningJob, Home]] = []
         # The consoles that a scheduler names. A process that is seen here knows better.
-        self.scheduled: dict[str, ConsoleBinding] = {}
+        self.scheduled: dict[str, Binding] = {}
         self.all_jobs = False
         self.evidence = JobEvidence(clock)
         self._roots, self._given, self._finder = roots, given, JobFinder()
         self.homes = HomeFinder(roots, self.evidence)
         self._given_to: dict[str, str] = {}
-        self._written: dict[str, ConsoleBinding] = {}
+        self._written: dict[str, Binding] = {}
         self._occupied: set[str] = set()
         # Consoles that a job was seen to write, and the most that their folder has held.
-        self._seen: dict[str, tuple[ConsoleBinding, _Presence]] = {}
+        self._seen: dict[str, tuple[Binding, _Presence]] = {}
 
     @property
     def jobs(self) -> Sequence[RunningJob]:
@@ -71,7 +60,7 @@ class JobBinder:
         return {path: j.process.started for j in training for path in self.homes.output_folders(j)}
 
     def place_jobs(self, folders: Mapping[str, RunFolder]) -> None:
-        """Folders are told of theirs."""
+        """Finds each job's folder and consoles, and passes each folder its processes."""
         if jobs := self._finder.jobs:
             self.homes.refresh()
         self.present = [(j, h) for j in jobs for h in self.homes.homes(j, folders, self.all_jobs)]
@@ -80,15 +69,15 @@ class JobBinder:
             (j, self.homes.lodging(j, self.all_jobs)) for j in jobs if j.process not in placed
         )
         self.around = [*self.present, *((job, home) for job, home in others if home)]
-        pids, ties = defaultdict[str, set[int]](set), defaultdict[str, list[ConsoleBinding]](list)
+        pids, ties = defaultdict[str, set[int]](set), defaultdict[str, list[Binding]](list)
         by_hand = {pane.address.target for pane in self._given.values() if pane}
         for job, home in self.present:
             pids[home.folder] |= job.pids if home.relation is FolderRelation.OUTPUT_DIR else set()
             for path in job.outputs.files:
                 near = self.homes.respelled(path)
-                ties[near or path].append(ConsoleBinding(home, job, None, near is not None))
+                ties[near or path].append(Binding(home, job, None, near is not None))
             if (pane := pane_request(job)) and not by_hand:
-                ties[pane.key].append(ConsoleBinding(home, job, pane))
+                ties[pane.key].append(Binding(home, job, pane))
         for path in filter(folders.__contains__, {*pids, *self._occupied}):
             folders[path].see_processes(pids.get(path, ()))
         self._occupied = set(pids)
@@ -129,7 +118,7 @@ class JobBinder:
                 seen[key] = tie, most
         self._seen = seen
 
-    def _by_user(self, folders: Mapping[str, RunFolder]) -> dict[str, ConsoleBinding]:
+    def _by_user(self, folders: Mapping[str, RunFolder]) -> dict[str, Binding]:
         """Until a run shows up, such a console is one by itself. Then it stays with that run."""
         ties = {}
         for key, pane in self._given.items():
@@ -140,9 +129,7 @@ class JobBinder:
                 self._given_to[key] = newest or (
                     os.path.dirname(root) if os.path.isfile(root) else root
                 )
-            ties[key] = ConsoleBinding(
-                Home(self._given_to[key], FolderRelation.OUTPUT_DIR), pane=pane
-            )
+            ties[key] = Binding(Home(self._given_to[key], FolderRelation.OUTPUT_DIR), pane=pane)
         return ties
 
 

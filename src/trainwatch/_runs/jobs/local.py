@@ -5,20 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._formats import registry
 from trainwatch._formats.pane.request import PaneRequest
 from trainwatch._formats.source import Claim, ReadContext
+from trainwatch._model.log import Log
 from trainwatch._model.problem import Problem, ProblemKind
-from trainwatch._model.run import ObservedRun
-from trainwatch._runs import job_notes
-from trainwatch._runs.folder_table import FolderTable
-from trainwatch._runs.ownership.by_process import JobBinder
-from trainwatch._runs.ownership.homes import FolderRelation, Home
-from trainwatch._runs.slurm_desk import SlurmJobs
-from trainwatch._runs.source_table import SourceTable
-from trainwatch._runs.tracked_source import FollowedSource
+from trainwatch._model.run import ObservedRun, Timing, Tracking
+from trainwatch._runs.folders import FolderTable
+from trainwatch._runs.jobs import tracked
+from trainwatch._runs.jobs.binder import JobBinder
+from trainwatch._runs.jobs.slurm import SlurmJobs
+from trainwatch._runs.matching.facts import Binding, FolderRelation, Home, tracked_runs
+from trainwatch._runs.matching.match import where_it_prints
+from trainwatch._runs.sources import FollowedSource, SourceTable
 from trainwatch._system.jobs import RunningJob
 from trainwatch._system.tmux import PaneAddress
 
@@ -36,10 +38,12 @@ class LocalJobs:
         requests = (PaneRequest(f"tmux:{pane}", PaneAddress(pane)) for pane in panes)
         given = dict.fromkeys(self._logs) | {request.key: request for request in requests}
         self.binder = JobBinder(roots, given, context.clock)
-        (self._sources, self._folders), self._context = tables, context
+        self._sources, self._folders = tables
         self.slurm = SlurmJobs(self.binder.homes, context.clock)
         self._has_paths, self._loose_logs = bool(roots), set[str]()
         self._showed_all = False
+        # The job of each tracker's run. It is kept when the job has gone, to tell how that ended.
+        self._tracked: dict[str, Binding] = {}
         # The folders that are searched only for a job's sake, and when the first such job began.
         self._since: dict[str, float] = {}
         self._placeholders: dict[int, tuple[tuple[RunningJob, Home], ObservedRun]] = {}
@@ -67,22 +71,39 @@ class LocalJobs:
             self._sources.set_claim(log, Claim.FOUND, True)
         self._loose_logs |= loose
 
-    def attach(self) -> None:
-        for key in self.binder.reconsider(self._folders.by_path):
-            tie, held = self.binder.ties.get(key), self._sources.by_key.get(key)
-            if tie and tie.pane and held is None:
-                self._sources.add(key, partial(registry.pane_source, tie.pane, self._context), "")
+    def follow_consoles(self) -> bool:
+        """Has each job's consoles read. Returns whether any binding has changed."""
+        changed = self.binder.reconsider(self._folders.by_path)
+        for key in changed:
+            binding, held = self.binder.ties.get(key), self._sources.by_key.get(key)
+            home = binding.home.folder if binding else None
+            if binding and binding.pane and held is None:
+                self._sources.add(key, partial(registry.pane_source, binding.pane), "", home or "")
             elif os.path.isabs(key):
-                self._sources.set_claim(key, Claim.JOB_OUTPUT, tie is not None)
-            elif held and not tie:
+                self._sources.set_claim(key, Claim.JOB_OUTPUT, binding is not None, home)
+            elif held and not binding:
                 held.abandon()
-            if source := self._sources.by_key.get(key) or self._sources.of_file(key):
-                source.amend = partial(job_notes.tied, tie=tie) if tie else None
-                self._sources.due[source.key] = None
+                self._sources.due[key] = None
+        return bool(changed)
 
-    def owner_of(self, source: FollowedSource) -> Home | None:
-        tie = next(filter(None, map(self.binder.ties.get, (source.key, *source.files))), None)
-        return tie.home if tie else None
+    def bound_sources(self) -> dict[FollowedSource, Binding]:
+        """Returns the consoles whose job is known, or which the user has named."""
+        sources = self._sources
+        found = (
+            (sources.by_key.get(k) or sources.of_file(k), b) for k, b in self.binder.ties.items()
+        )
+        return {source: binding for source, binding in found if source}
+
+    def bindings(self, logs: Sequence[Log]) -> dict[str, Binding]:
+        """Returns the job of each log that has one, by the log's key."""
+        if self.binder.around:
+            self._tracked |= tracked.bindings_of(tracked_runs(logs), self.binder)
+        consoles = self.bound_sources().items()
+        return self._tracked | {log.key: job for source, job in consoles for log in source.logs}
+
+    def may_write(self, run: Tracking) -> bool:
+        """Whether a job that works near the user's paths may be the writer of a tracker's run."""
+        return any(tracked.may_write(job, run) for job, _ in self.binder.around)
 
     def with_jobs(self, runs: list[ObservedRun]) -> list[ObservedRun]:
         """Without the older runs in jobs' folders, and with one for each job that is unread."""
@@ -96,9 +117,7 @@ class LocalJobs:
         for found in unread:
             pid = found[0].process.pid
             is_same = pid in held and held[pid][0] == found
-            self._placeholders[pid] = (
-                held[pid] if is_same else (found, job_notes.unread_run(*found))
-            )
+            self._placeholders[pid] = held[pid] if is_same else (found, _unread_run(*found))
         return runs + [run for _, run in self._placeholders.values()]
 
     def problems(self) -> list[Problem]:
@@ -107,7 +126,7 @@ class LocalJobs:
         if self.binder.present and not self.binder.all_jobs:
             runs = list(self._folders.runs())
             found += [
-                job_notes.unread_problem(job, home)
+                _unread_problem(job, home)
                 for job, home in self._unread(runs)
                 if not any(is_within(str(run.path), home.folder) for run in runs)
             ]
@@ -136,3 +155,28 @@ class LocalJobs:
 
 def _has_text(source: FollowedSource) -> bool:
     return any(not log.is_blank for log in source.logs)
+
+
+def _unread_problem(job: RunningJob, home: Home) -> Problem:
+    outputs = job.outputs
+    if outputs.files or (outputs.pane and outputs.terminal):
+        step = "and has printed nothing yet; PYTHONUNBUFFERED=1 shows output at once"
+    elif outputs.in_screen:
+        step = "which cannot be read without disturbing it; press C-a H there to log to a file"
+        step += ", and give that as --log"
+    else:
+        step = "which cannot be read; next time start it in tmux, or add `2>&1 | tee train.log`"
+    return Problem(home.folder, f"{where_it_prints(job)}, {step}", ProblemKind.NO_METRICS)
+
+
+def _unread_run(job: RunningJob, home: Home) -> ObservedRun:
+    return ObservedRun(
+        f"job:{job.process.pid}",
+        "" if home.relation is FolderRelation.OUTPUT_DIR else job.command.name,
+        Path(home.folder),
+        {},
+        timing=Timing(job.process.started, freshest="its process"),
+        config=job.command.settings,
+        pids=job.pids,
+        problems=(_unread_problem(job, home),),
+    )

@@ -7,14 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from trainwatch._formats import registry
-from trainwatch._model.curves import Numbering
+from trainwatch._model.corrections import Corrections
 from trainwatch._model.launch_span import Crash
 from trainwatch._model.log import Log
 from trainwatch._model.metrics import is_score
-from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import ObservedRun, RecordedBest, SourceNote
 from trainwatch._model.series import NO_STEP
-from trainwatch._runs import samples
+from trainwatch._runs import reasons, samples
 from trainwatch._runs.launch_history import launches_of
 from trainwatch._runs.launches import (
     LogSlice,
@@ -23,26 +22,29 @@ from trainwatch._runs.launches import (
     leading_parts,
     newest_first,
 )
+from trainwatch._runs.matching.facts import MatchedRun
 from trainwatch._runs.merging import Merger
-from trainwatch._runs.printed_steps import on_one_axis, with_steps
-
-_INEXACT = {
-    Numbering.ESTIMATED: "its lines carry no exact step, so their steps are estimated",
-    Numbering.POSITIONAL: "its lines carry no step, so their positions stand in for steps",
-}
+from trainwatch._runs.printed_steps import Placers, on_one_axis
 
 
 class RunBuilder:
     def __init__(self) -> None:
-        self._merger = Merger()
+        self._merger, self._placers = Merger(), Placers()
 
     def build(
-        self, logs: Sequence[Log], path: str, settings: Mapping[str, object]
+        self,
+        matched: MatchedRun,
+        path: str,
+        settings: Mapping[str, object],
+        corrections: Corrections,
     ) -> tuple[ObservedRun, list[LogSlice]]:
-        """The run as its logs have it, and how much each of them counts."""
+        """Returns the run as its logs have it, and how much each of them counts."""
+        logs = matched.logs
         jobs = [log.job for log in sorted(logs, key=lambda log: log.written) if log.job]
         settings = {**jobs[-1].settings, **settings} if jobs else settings
-        placed = on_one_axis(with_steps(logs, registry.PLAN_OF(settings).log_interval))
+        placed = on_one_axis(
+            self._placers.with_steps(logs, registry.PLAN_OF(settings).log_interval)
+        )
         parts = cut_superseded_logs(placed)
         current = [part for part in parts if part.current]
         leading = leading_parts(current)
@@ -54,12 +56,22 @@ class RunBuilder:
         key, *aliases = sorted(log.key for log in logs)
         # Until the runs are named together, a run's name is what its writer calls it.
         name = jobs[-1].name if logs[0].provenance.owner_pid else logs[0].run_id or ""
-        run = ObservedRun(key, name, Path(path), series, step=step, aliases=tuple(aliases))
+        run = ObservedRun(
+            key,
+            name,
+            Path(path),
+            series,
+            step=step,
+            aliases=tuple(aliases),
+            corrections=corrections,
+        )
         stepless = [part for part in current if part.log.step is None]
         totals = (part.log.progress.max_steps for part in newest_first(leading) + stepless)
         total = next(filter(None, totals), None)
         total = total if total and (step or 0) <= total + 1 else None  # else it counts other things
         tails = (part.log.printout.tail for part in newest_first(parts))
+        crash = _crash(current)
+        inferences = (*matched.reasons, *reasons.of_logs(parts), *reasons.of_roles(run))
         run = dataclasses.replace(
             run,
             max_steps=total or _total_in_epochs(run, config),
@@ -76,9 +88,10 @@ class RunBuilder:
             samples=samples.of_logs(parts),
             tracking=next(filter(None, (part.log.tracking for part in newest_first(parts))), None),
             title=_title(logs, path),
-            crash=_crash(current),
+            crash=crash,
             tail=next(filter(None, tails), ()),
-            problems=_inexact_steps(parts) if series else _without_metrics(current),
+            problems=reasons.problems_of(run, parts, inferences, crash),
+            inferences=inferences,
         )
         return run, parts
 
@@ -121,31 +134,6 @@ def _config(parts: list[LogSlice], settings: Mapping[str, object]) -> dict[str, 
         if not part.log.traits.only_at_checkpoints and (part.current or not config):
             config |= part.log.config
     return config
-
-
-def _inexact_steps(parts: list[LogSlice]) -> tuple[Problem, ...]:
-    """Only where no other log has the run's curves."""
-    logs = [part.log for part in parts if part.log.series]
-    if len(logs) == 1 and logs[0].traits.is_console and logs[0].curves.numbering in _INEXACT:
-        cause = _INEXACT[logs[0].curves.numbering]
-        return (Problem(logs[0].provenance.path, cause, ProblemKind.INEXACT),)
-    return ()
-
-
-def _without_metrics(current: list[LogSlice]) -> tuple[Problem, ...]:
-    """A crash is explanation enough."""
-    consoles = [part.log for part in current if part.log.traits.is_console]
-    if not consoles or _crash(current):
-        return ()
-    log = consoles[0]
-    cause = "no metric has been recognised in it"
-    if log.job:
-        cause = f"{log.job.whereabouts}, where no metric has been recognised"
-    if log.traits.counts_training:
-        cause += "; printed values may be held back in a buffer, unless PYTHONUNBUFFERED=1"
-    else:
-        cause += "; a line such as `step 10 loss 0.52` would be"
-    return (Problem(log.provenance.path, cause, ProblemKind.NO_METRICS),)
 
 
 def _crash(current: list[LogSlice]) -> Crash | None:

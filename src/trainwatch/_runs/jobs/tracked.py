@@ -6,23 +6,11 @@ import os
 from collections.abc import Sequence
 
 from trainwatch._model.launch_span import Ending
-from trainwatch._model.log import Log
 from trainwatch._model.run import Tracking
-from trainwatch._runs.ownership.by_process import ConsoleBinding, JobBinder
+from trainwatch._runs.jobs.binder import JobBinder
+from trainwatch._runs.matching.facts import Binding, TrackedRun
 from trainwatch._system.command_lines import read_command
 from trainwatch._system.jobs import RunningJob
-
-
-class Bundle:
-    """The logs of one tracked run, a launch each."""
-
-    def __init__(self, logs: Sequence[Log]) -> None:
-        self.logs = sorted(logs, key=lambda log: (log.tracking and log.tracking.began) or 0.0)
-        self.latest = self.logs[-1]
-        assert self.latest.tracking
-        self.key, self.tracking = self.latest.key, self.latest.tracking
-        self.began = self.tracking.began or 0.0
-        self.has_points = any(log.series for log in logs)
 
 
 def may_write(job: RunningJob, tracking: Tracking) -> bool:
@@ -33,32 +21,28 @@ def may_write(job: RunningJob, tracking: Tracking) -> bool:
     return is_its_script and (tracking.began or 0.0) >= job.process.started
 
 
-def ties_of(bundles: Sequence[Bundle], binder: JobBinder) -> dict[str, ConsoleBinding]:
+def bindings_of(runs: Sequence[TrackedRun], binder: JobBinder) -> dict[str, Binding]:
     """Each run goes to the one job that fits it best. A job writes one run at a time."""
     homes, ties = {job.process: home for job, home in binder.around}, {}
     busy_until: dict[tuple[int, str], float] = {}
-    for bundle in sorted(bundles, key=lambda bundle: bundle.began) if homes else ():
-        writer = bundle.latest.provenance.format
-        free = (
-            j for j in binder.jobs if busy_until.get((j.process.pid, writer), 0) <= bundle.began
-        )
+    for run in runs:
+        writer = run.latest.provenance.format
+        free = (j for j in binder.jobs if busy_until.get((j.process.pid, writer), 0) <= run.began)
         fits = sorted(
-            (_fit(job, bundle), job.process.pid, job)
-            for job in free
-            if may_write(job, bundle.tracking)
+            (_fit(job, run), job.process.pid, job) for job in free if may_write(job, run.tracking)
         )
         if not fits or fits[-1][0] < 0 or (len(fits) > 1 and fits[-2][0] == fits[-1][0]):
             continue
         job = fits[-1][2]
-        busy_until[job.process.pid, writer] = bundle.latest.written
+        busy_until[job.process.pid, writer] = run.latest.written
         if job.process in homes:
-            ties[bundle.key] = ConsoleBinding(homes[job.process], job)
+            ties[run.key] = Binding(homes[job.process], job)
     return ties
 
 
-def _fit(job: RunningJob, bundle: Bundle) -> int:
+def _fit(job: RunningJob, run: TrackedRun) -> int:
     """Below zero if they contradict each other."""
-    config, tracking, told = bundle.latest.config, bundle.tracking, job.command.settings
+    config, tracking, told = run.latest.config, run.tracking, job.command.settings
     numbers = [
         n for n in told.keys() & config.keys() if {type(told[n]), type(config[n])} <= {int, float}
     ]
@@ -73,6 +57,6 @@ def _fit(job: RunningJob, bundle: Bundle) -> int:
         return -1
     same = sum(config.get(name) == value for name, value in told.items())
     is_here = tracking.working_folder == job.folder
-    if bundle.latest.ending != Ending() and not is_here:
+    if run.latest.ending != Ending() and not is_here:
         return -1  # Its own job may have gone, and left it to any of the same name.
     return same + is_here + (os.path.basename(tracking.script) in job.typed_names) or -1

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import Allocation, ObservedRun
-from trainwatch._runs import allocations
-from trainwatch._runs.ownership.by_process import ConsoleBinding
-from trainwatch._runs.ownership.homes import FolderRelation, Home, HomeFinder
+from trainwatch._runs.jobs import allocations
+from trainwatch._runs.jobs.homes import HomeFinder
+from trainwatch._runs.matching.facts import Binding, FolderRelation, Home
 from trainwatch._system.batch_scripts import BatchScript, script_of
 from trainwatch._system.processes import slurm_job_of
 from trainwatch._system.slurm import QueueWatch, SlurmJob
@@ -72,10 +72,10 @@ class SlurmJobs:
             if job.runs and folder not in (os.path.realpath(os.path.expanduser("~")), os.sep)
         }
 
-    def place_jobs(self, shows_all: bool) -> tuple[dict[str, ConsoleBinding], set[str]]:
+    def place_jobs(self, shows_all: bool) -> tuple[dict[str, Binding], set[str]]:
         """Returns the logs that the tree walk would miss or misplace: with a tie, and with none."""
         self._homes.refresh()
-        ties, loose, respelled = dict[str, ConsoleBinding](), set[str](), self._homes.respelled
+        ties, loose, respelled = dict[str, Binding](), set[str](), self._homes.respelled
         self._dependent = [known.job for known in self._known.values() if known.job.dependency]
         self._by_place, tied = defaultdict(list), set(self._ties.values())
         for job, script, logs in self._known.values():
@@ -85,13 +85,15 @@ class SlurmJobs:
             is_read = job.runs or job.id in tied or not (job.waits or shows_all)
             for log in logs if is_read else ():
                 if len(folders) == len(script.output_folders) == 1:
-                    ties[respelled(log) or log] = ConsoleBinding(
-                        Home(folders[0], FolderRelation.OUTPUT_DIR)
+                    ties[respelled(log) or log] = Binding(
+                        Home(folders[0], FolderRelation.OUTPUT_DIR), is_scheduled=True
                     )
                 elif shows_all:
                     loose.add(respelled(log) or log)
                 elif not respelled(log) and self._homes.is_above(os.path.realpath(job.folder)):
-                    ties[log] = ConsoleBinding(Home(job.folder, FolderRelation.ANCESTOR))
+                    ties[log] = Binding(
+                        Home(job.folder, FolderRelation.ANCESTOR), is_scheduled=True
+                    )
         return ties, loose
 
     def applied(self, runs: list[ObservedRun], shows_all: bool) -> list[ObservedRun]:

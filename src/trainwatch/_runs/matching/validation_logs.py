@@ -50,19 +50,19 @@ def is_validation_log(log: Log) -> bool:
     return log.evaluation_only or (is_called_so and not (trains or has_both))
 
 
-def joined(log: Log, runs: Sequence[list[Log]]) -> tuple[list[Log], Log] | None:
-    """The one run that a validation log is of, and the log with that run's names and steps."""
-    partners = [
-        (run, own)
-        for run in runs
-        if (own := next((member for member in run if member.loss), None)) and not own.run_id
-    ]
+def joined(log: Log, runs: Sequence[Sequence[Log]]) -> tuple[Log, Log] | None:
+    """Finds the one training log that a validation log belongs with.
+
+    Returns that, and the validation log with the run's names and steps.
+    """
+    firsts = (next((member for member in run if member.loss), None) for run in runs)
+    partners = [own for own in firsts if own and not own.run_id]
     words = job_words(log.file_name)
-    alike = [pair for pair in partners if job_words(pair[1].file_name) == words]
+    alike = [own for own in partners if job_words(own.file_name) == words]
     partners = alike if alike or words else partners
     if len(partners) != 1:
         return None
-    [(run, training)] = partners
+    [training] = partners
     series = {}
     for name, curve in log.series.items():
         if name != "epoch":
@@ -73,7 +73,7 @@ def joined(log: Log, runs: Sequence[list[Log]]) -> tuple[list[Log], Log] | None:
             series[renamed] = Series(renamed, steps, curve.values, lineage)
     if not _keeps_up(max(series.values(), key=len, default=None), training):
         return None
-    return run, dataclasses.replace(
+    return training, dataclasses.replace(
         log, curves=Curves(series), progress=Progress(), launch=Launch(), ending=Ending()
     )
 

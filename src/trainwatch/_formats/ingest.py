@@ -1,0 +1,508 @@
+"""Turns records into a log. Every reader hands its records to an `Ingest`.
+
+A reader knows a syntax, and this module knows what the records mean. It chooses their step (with
+`steps.py`), tells training from validation, notices where a new launch begins, and decides how the
+last one ended. It keeps the reason for each choice as an `Inference`.
+
+Records come in by one of three methods, according to what the format says of their steps:
+
+    add           The step, if there is one, is a field of the record: CSV and JSON.
+    add_stamped   The writer put a step and a time on each: TensorBoard, W&B, MLflow, trackio.
+    add_counted   The reader has followed printed counters: consoles.
+
+For example, these records of a Trainer job:
+
+    {"step": 10, "loss": 0.9}
+    {"step": 20, "loss": 0.8}
+    {"step": 20, "loss": 0.7}
+    {"step": 30, "loss": 0.6}
+    {"step": 20, "loss": 0.5}
+    {"step": 20, "train_loss": 0.7, "train_runtime": 9, "total_flos": 1}
+
+give a curve of two points, (10, 0.9) and (20, 0.5). The third record replaced the second, which is
+counted in a problem. The fifth went back, so it began a new launch, and superseded the points from
+step 20 on. The sixth is a closing record: its numbers are totals, and the log has finished.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from trainwatch._formats.dialects import Dialects, EventDialect, TableDialect
+from trainwatch._formats.steps import (
+    LARGEST_STEP,
+    Stamps,
+    StepAxis,
+    StepHints,
+    along_metric,
+    given_step,
+)
+from trainwatch._formats.tables import columns
+from trainwatch._formats.tables.columns import ELAPSED_KEYS, WALL_KEYS
+from trainwatch._formats.tables.table import Table, join
+from trainwatch._formats.tables.units import in_first_units
+from trainwatch._model import metrics, roles
+from trainwatch._model.curves import CLOCK, PASSIVE, Cells, CurveBuilder, Numbering
+from trainwatch._model.inference import Certainty, Inference, Topic
+from trainwatch._model.launch_span import Ending, LaunchSpan
+from trainwatch._model.log import Launch, Log, Progress
+from trainwatch._model.metrics import TOTAL_STEP_NAMES, Kind
+from trainwatch._model.problem import Problem, ProblemKind
+from trainwatch._model.samples import SampleIndex
+from trainwatch._model.series import NO_STEP, Flags, Ints
+from trainwatch._model.traits import Traits
+from trainwatch._text.formatting import listing
+
+_NOT_METRICS = frozenset((*TOTAL_STEP_NAMES, *ELAPSED_KEYS, *columns.REMAINING_KEYS))
+_UNIX_TIMES = (1e9, 1e10)
+# Past this many topics, the rest are counted under one.
+_MOST_TOPICS = 20
+_BY_PHASE = Inference(
+    Topic.SPLIT,
+    "Some rows are validation, and their metrics have val_ before their names",
+    "their phase column says so",
+    Certainty.STATED,
+)
+
+
+class Skips:
+    """What was left out of a log: the first case under each topic, and a count of the others."""
+
+    def __init__(self) -> None:
+        self._by_topic: dict[str, tuple[str, int]] = {}
+
+    def add(self, reason: str, count: int = 1, topic: str = "") -> None:
+        if topic not in self._by_topic and len(self._by_topic) >= _MOST_TOPICS:
+            topic = ""
+        first, before = self._by_topic.get(topic, (reason, 0))
+        # A new dict, so that a shallow copy of this object stays as it was.
+        self._by_topic = {**self._by_topic, topic: (first, before + count)}
+
+    def problems(self) -> tuple[Problem, ...]:
+        """Returns a problem for each topic. The source fills in their path."""
+        return tuple(
+            Problem("", f"{first}; skipped", ProblemKind.SKIPPED, count - 1)
+            for _, (first, count) in sorted(self._by_topic.items())
+        )
+
+
+@dataclass
+class IngestHints(StepHints):
+    # The known trainer that wrote the table, or the tags, once the names have given it away.
+    table_dialect: TableDialect | None = None
+    tag_dialect: EventDialect | None = None
+    # A point has come after a later one, so all must be sorted together.
+    is_out_of_order: bool = False
+
+
+class Ingest:
+    """One log while it is being read."""
+
+    def __init__(self, dialects: Dialects, hints: IngestHints | None = None) -> None:
+        self.hints = hints or IngestHints()
+        self.points = CurveBuilder()
+        self.progress = Progress()
+        self.launch = Launch()
+        self.ending = Ending()
+        self.skips = Skips()
+        # Forks share it, and add nothing.
+        self.samples = SampleIndex()
+        self.axis = StepAxis(self.hints, dialects.corrections.step)
+        self._dialects = dialects
+        self._inferences: tuple[Inference, ...] = ()
+        self._units: dict[str, str] = {}
+        self._tags: frozenset[str] = frozenset()
+        # What a trainer logs as it ends. They are shown only if it does end.
+        self._closing_totals: Mapping[str, float] = {}
+        self._elapsed_before = 0.0
+
+    @property
+    def step(self) -> int:
+        """The furthest step so far, or NO_STEP if there is none yet."""
+        declared = self.progress.step
+        return max(self.points.frontier, NO_STEP if declared is None else declared)
+
+    @property
+    def table_dialect(self) -> TableDialect:
+        return self.hints.table_dialect or TableDialect()
+
+    def fork(self) -> Ingest:
+        """Returns a throwaway copy, for trying out a last line that may yet grow."""
+        twin = copy.copy(self)
+        twin.hints, twin._units = copy.copy(self.hints), dict(self._units)
+        twin.points, twin.skips = self.points.fork(), copy.copy(self.skips)
+        twin.axis = copy.deepcopy(self.axis, {id(self.hints): twin.hints})
+        return twin
+
+    # Records.
+
+    def add(self, table: Table) -> None:
+        """Adds records whose step, if they have one, is among their fields."""
+        table = in_first_units(table, self._units)
+        for dropped in table.dropped:
+            self.skips.add(*dropped)
+        if not table.columns:
+            return
+        dialect = self._learn_table_dialect(table)
+        if dialect.rename or dialect.drop:
+            kept = {k: v for k, v in table.columns.items() if k not in dialect.drop}
+            table = Table(table.height, {dialect.rename.get(k, k): v for k, v in kept.items()})
+        evaluating = table.has(columns.EVALUATING)
+        if evaluating.any():
+            table = _evaluations_named(table, evaluating)
+            self.explain(_BY_PHASE)
+        lagging = _lacking(table, dialect.training_columns)
+        steps = self.axis.place(table, None, evaluating, lagging)
+        self.points.numbering = self.axis.numbering
+        if self.axis.columns and (strays := self._stray_rows(steps, table)).any():
+            reason = "a row with no step or epoch of its own would replace the loss before it"
+            self.skips.add(reason, int(strays.sum()), topic="strays")
+            steps, table = steps[~strays], table.take(np.flatnonzero(~strays))
+        for start, end, is_totals in self._stretches(
+            steps, table, self._dialects.closing.rows(table)
+        ):
+            part = table.part(start, end)
+            if is_totals:
+                self._add_totals(int(steps[start]), self._metrics_of(part))
+            else:
+                self._add_rows(steps[start:end], part)
+
+    def learn_tags(self, tags: Collection[str], settings: Mapping[str, object]) -> None:
+        """Looks for a known trainer in the names and settings of stamped records."""
+        if self.hints.tag_dialect is None:
+            self._tags = self._tags.union(tags)
+            fitting = (d for d in self._dialects.events if d.recognises(self._tags, settings))
+            self.hints.learn(tag_dialect=next(fitting, None), is_late=bool(self.points.names))
+
+    def add_stamped(self, table: Table, stamps: Stamps, rows_are_whole: bool) -> Ints:
+        """Adds records in the order in which they were logged, and returns their steps.
+
+        `rows_are_whole` is true if each row holds all that one call logged.
+        """
+        dialect, nowhere = self.hints.tag_dialect, np.zeros(table.height, bool)
+        self.axis.is_trusted = bool(dialect and dialect.traits.counts_training)
+        lagging = _lacking(table, dialect.training_tags) if dialect else nowhere
+        steps = self.axis.place(table, stamps, nowhere, lagging)
+        table = self._tags_named(table)
+        closing = self._take_closing_tags(table, rows_are_whole)
+        is_timed = (stamps.times > 0) & (stamps.times < _UNIX_TIMES[1])
+        if is_timed.any():
+            latest = max(float(stamps.times[is_timed].max()), self.launch.last_wall_time or 0.0)
+            self.launch = self.launch._replace(last_wall_time=latest)
+        for start, end, is_totals in self._stretches(steps, table, closing):
+            found = dict(table.part(start, end).columns)
+            if is_totals:
+                # The closing record is the only one that tells the very last epoch.
+                self._add_totals(int(steps[start]), {n: found[n] for n in found.keys() - {"epoch"}})
+                found = {name: cells for name, cells in found.items() if name == "epoch"}
+            # One metric keeps the time, since another may count in epochs.
+            names = tuple(dict.fromkeys([*self.points.names, *found]))
+            if found and (keeper := found.get(roles.main_loss(names) or names[0])):
+                rows = keeper.rows[is_timed[start:end][keeper.rows]]
+                found[CLOCK] = Cells(rows, stamps.times[start:end][rows])
+            self.add_counted(steps[start:end], found)
+        return steps
+
+    def add_counted(self, steps: Ints, found: Mapping[str, Cells]) -> None:
+        """Adds rows whose steps are settled. If training goes back in them, a launch begins."""
+        rewinds = self.points.rewinds
+        self.points.add(steps, found)
+        if self.points.rewinds != rewinds:
+            self._forget_last_launch()
+
+    # What a reader knows of launches, endings and progress.
+
+    def begin_launch(self, step: int, is_announced: bool = True) -> None:
+        """Training starts again at `step`. It `is_announced` if more than the steps show that."""
+        self.points.rewind(step, is_announced)
+        self._forget_last_launch()
+
+    def note_ending(self, ending: Ending, reached: int | None = None) -> None:
+        """Records how the launch so far ended. That counts if the steps now go back."""
+        launch = self.launch
+        self.points.closing = LaunchSpan(
+            last_step=max(self.step, reached or 0),
+            began=launch.process.started if launch.process else None,
+            ended=launch.last_wall_time,
+            ending=ending,
+            seconds=launch.seconds,
+            checkpoint_step=launch.checkpoint_step,
+        )
+
+    def carry_on(self) -> None:
+        """Training goes on after what looked like its end."""
+        if self.ending != Ending():
+            self.note_ending(self.ending)
+        self.ending, self.points.totals = Ending(), {}
+
+    def declare_step(self, step: int | None) -> None:
+        self.progress = self.progress._replace(step=step)
+
+    def declare_total(self, max_steps: int | None) -> None:
+        self.progress = self.progress._replace(max_steps=max_steps)
+
+    def explain(self, inference: Inference) -> None:
+        """Keeps the reason for something that the reader has decided."""
+        if inference not in self._inferences:
+            self._inferences = (*self._inferences, inference)
+
+    # The result.
+
+    def log(self, traits: Traits, step_reason: Inference | None = None) -> Log:
+        """Returns the log so far. A reader that counted the steps itself gives `step_reason`."""
+        curves, progress, replaced = self.points.curves(), self.progress, self.points.replaced
+        given = self.axis.given
+        step_reason = step_reason or self.axis.inference()
+        is_met = self.axis.uses_given
+        # A known trainer names its checkpoints by its own steps, so those have to stay.
+        may_move = given and not is_met and not traits.counts_training
+        if given and may_move and (moved := along_metric(curves, given, replaced)):
+            curves, progress = moved, Progress(pulse=progress.pulse)
+            step_reason, is_met = given_step(given), True
+        totals = {**self._closing_totals} if self.ending.finished else {}
+        lost = {name: count for name, count in replaced.items() if count and name not in PASSIVE}
+        timings = {n: lost.pop(n) for n in list(lost) if metrics.kind(n) is Kind.BOOKKEEPING}
+        inferences = (
+            step_reason,
+            *_lost_timings(timings),
+            *self._inferences,
+            *self._launch_reasons(traits),
+        )
+        return Log(
+            curves=curves,
+            traits=traits,
+            progress=progress,
+            launch=self.launch,
+            ending=self.ending,
+            summary=totals | self.points.totals,
+            problems=(*self.skips.problems(), *self._lost_values(lost)),
+            samples=self.samples.tracks(),
+            inferences=inferences if curves.series else (),
+            met_corrections=frozenset([given] if given and is_met else []),
+        )
+
+    def _launch_reasons(self, traits: Traits) -> list[Inference]:
+        points = self.points
+        if not points.earlier_launches:
+            return []
+        is_known = traits.counts_training or bool(self.table_dialect.label)
+        if points.unexplained_restarts and not is_known:
+            return [
+                Inference(
+                    Topic.LAUNCH,
+                    "Only its last start is shown, as if the job had been launched afresh",
+                    "its steps start again, and nothing in it tells of a crash or of another run",
+                    Certainty.GUESSED,
+                    hint="--role step=METRIC if another counter goes on; "
+                    "if these are several runs, give each a file or a `run` column",
+                )
+            ]
+        conclusion = f"Its latest launch began at step {points.launch_step or 0:,}"
+        if points.was_announced:
+            return [Inference(Topic.LAUNCH, conclusion, "it marks a new start", Certainty.STATED)]
+        reached = points.earlier_launches[-1].last_step or 0
+        return [Inference(Topic.LAUNCH, conclusion, f"its steps go back from {reached:,}")]
+
+    def _lost_values(self, lost: Mapping[str, int]) -> list[Problem]:
+        """Reports the numbers that were read, but are no point and were not superseded."""
+        if not lost:
+            return []
+        # One or two such steps are only a resume, or a last evaluation of the best model. More
+        # are several data sets under one name, by which no checkpoint can be judged.
+        contested = [
+            name
+            for name, count in lost.items()
+            if metrics.is_score(name) and count > max(self.points.size_of(name) // 2, 2)
+        ]
+        name = min(contested or lost, key=lambda name: (metrics.kind(name), name))
+        cause = f"a value of {name} is not shown, since it repeats a step or comes out of turn"
+        kind = ProblemKind.SKIPPED if contested else ProblemKind.REPLACED
+        hint = None
+        if not metrics.is_evaluation(name):
+            hint = "--role step=METRIC, if another counter tells them apart"
+        return [Problem("", cause, kind, sum(lost.values()) - 1, hint)]
+
+    def _forget_last_launch(self) -> None:
+        self.declare_step(None)
+        self.ending = Ending()
+
+    # Endings.
+
+    def _stretches(self, steps: Ints, table: Table, closing: Flags) -> Iterator[_Stretch]:
+        """Parts a table into stretches of points, and single rows of totals.
+
+        After a closing row, whatever is logged at the same step is a total too, such as a last
+        evaluation of the best model. A loss, or a later step, shows that training has gone on.
+        """
+        training = table.has("loss")
+        start = 0
+        while start < table.height:
+            if self.ending.finished and (training[start] or steps[start] > max(self.step, 0)):
+                self.carry_on()
+            if closing[start] or self.ending.finished:
+                stretch = _Stretch(start, start + 1, is_totals=True)
+            else:
+                length = int(np.append(closing[start:], True).argmax())
+                stretch = _Stretch(start, start + length, is_totals=False)
+            yield stretch
+            start = stretch.end
+
+    def _add_totals(self, step: int, found: Mapping[str, Cells]) -> None:
+        self.ending = self.ending._replace(finished=True)
+        if self.points.numbering is not Numbering.POSITIONAL:
+            self.declare_step(max(step, self.progress.step or step))
+        self.points.sum_up({name: float(cells.values[0]) for name, cells in found.items()})
+
+    def _take_closing_tags(self, table: Table, rows_are_whole: bool) -> Flags:
+        """Takes a trainer's closing totals out of the table, and returns its closing rows."""
+        names = self.hints.tag_dialect.totals if self.hints.tag_dialect else ()
+        closing = table.has(*names[:1])
+        totals = {name: table.columns.pop(name) for name in names if name in table.columns}
+        if names and rows_are_whole:
+            # Some trackers are given the totals elsewhere, and only the epoch as a record.
+            closing |= table.has("epoch") & ~table.has(*(table.columns.keys() - {"epoch"}))
+        last = {name: float(cells.values[-1]) for name, cells in totals.items()}
+        self._closing_totals = {**self._closing_totals, **last}
+        return closing
+
+    # Names.
+
+    def _learn_table_dialect(self, table: Table) -> TableDialect:
+        if self.hints.table_dialect is None:
+            known = self._dialects.tables
+            fitting = (d for d in known if all(mark in table.columns for mark in d.marks))
+            self.hints.learn(table_dialect=next(fitting, None), is_late=self.axis.rows > 0)
+        self.axis.is_trusted = self.table_dialect.traits.counts_training
+        return self.table_dialect
+
+    def _tags_named(self, table: Table) -> Table:
+        dialect, named = self.hints.tag_dialect, dict[str, Cells]()
+        left_out = {*self.axis.not_metrics, *(dialect.not_metrics if dialect else ())}
+        for tag, cells in table.columns.items():
+            if tag in left_out or not len(cells.rows):
+                continue
+            name = dialect.name_of(tag) if dialect else tag
+            if tag in columns.EPOCH_KEYS:
+                name = "epoch"
+            named[name] = join([named[name], cells]) if name in named else cells
+        return Table(table.height, named)
+
+    def _metrics_of(self, table: Table) -> dict[str, Cells]:
+        left_out = _NOT_METRICS.union(self.axis.not_metrics)
+        return {
+            "epoch" if name in columns.EPOCH_KEYS else name: found
+            for name, found in table.columns.items()
+            if name not in left_out
+            and not name.startswith(columns.MARK)
+            and not (name in WALL_KEYS and _is_time_of_day(found))
+        }
+
+    # Rows of a table, with the times and totals among their fields.
+
+    def _stray_rows(self, steps: Ints, table: Table) -> Flags:
+        """Finds losses with no step of their own, such as a mean beneath a table."""
+        strays = np.zeros(table.height, bool)
+        unplaced = ~table.has(*columns.AXIS_KEYS, *self.axis.columns)
+        if unplaced.any():
+            names = tuple(dict.fromkeys([*self.points.names, *table.columns]))
+            loss = roles.main_loss(names) or ""
+            rows = np.flatnonzero(table.has(loss))
+            before = np.append(self.points.last_step_of(loss), steps[rows])[:-1]
+            strays[rows] = unplaced[rows] & (steps[rows] == before)
+        return strays
+
+    def _add_rows(self, steps: Ints, table: Table) -> None:
+        found = self._metrics_of(table)
+        if clock := self._clock(table):
+            found[CLOCK] = clock
+        self.add_counted(steps, found)
+        self.launch = self.launch._replace(has_trained=True)
+        if not self.axis.is_unusual:
+            self._take_total(steps, table, [n for n in found if metrics.kind(n) == Kind.TRAIN_LOSS])
+        if (remaining := _last(table, columns.REMAINING_KEYS)) is not None:
+            self.progress = self.progress._replace(remaining_seconds=remaining)
+
+    def _take_total(self, steps: Ints, table: Table, losses: list[str]) -> None:
+        points = self.points
+        if (total := _last(table, TOTAL_STEP_NAMES)) and 0 < total < LARGEST_STEP:
+            # An evaluation after training counts its own batches up to another total.
+            if losses or not self.progress.max_steps:
+                totals = table.dense(TOTAL_STEP_NAMES)[table.has(*losses)]
+                if len(totals) and 0 < totals[-1] < LARGEST_STEP:
+                    total = totals[-1]
+                self.declare_total(int(total))
+            if total == self.progress.max_steps and points.frontier < steps[-1] <= total:
+                self.declare_step(int(steps[-1]))
+        elif self.axis.counts_epochs and (total := _last(table, (columns.EPOCH_TOTAL,))):
+            # Counted from 0, the last is one short of the total, unless it turns out not to be.
+            if points.first_step_of("epoch") == 0 and points.frontier < total:
+                total -= 1
+            self.declare_total(int(total) or None)
+
+    def _clock(self, table: Table) -> Cells | None:
+        """Returns the seconds at each row, from a time of day or else from an elapsed time."""
+        for name in WALL_KEYS:
+            if name in table.columns and _is_time_of_day(times := table.columns[name]):
+                self.launch = self.launch._replace(last_wall_time=float(times.values[-1]))
+                return times
+        if table.columns.keys().isdisjoint(ELAPSED_KEYS):
+            return None
+        elapsed = table.dense(ELAPSED_KEYS)
+        rows = np.flatnonzero((elapsed >= 0) & (elapsed < 1e9))
+        if not len(rows):
+            return None
+        # Each launch counts from zero. The clock carries on from the launch before.
+        elapsed = elapsed[rows]
+        earlier = np.append(self.launch.seconds or 0.0, elapsed[:-1])
+        before = self._elapsed_before + np.where(elapsed < earlier / 2, earlier, 0).cumsum()
+        self._elapsed_before = float(before[-1])
+        self.launch = self.launch._replace(seconds=float(elapsed[-1]))
+        return Cells(rows, elapsed + before)
+
+
+class _Stretch(NamedTuple):
+    start: int
+    end: int
+    is_totals: bool
+
+
+def _lost_timings(lost: Mapping[str, int]) -> list[Inference]:
+    """A trainer logs its timings again beside each evaluation, which is worth no warning."""
+    if not lost:
+        return []
+    conclusion = f"Repeats of {listing(sorted(lost))} are not shown, {sum(lost.values()):,} in all"
+    return [Inference(Topic.STEP, conclusion, "a step holds one value of each metric")]
+
+
+def _lacking(table: Table, names: tuple[str, ...]) -> Flags:
+    """Marks the rows that have none of these columns, if any are given."""
+    return ~table.has(*names) if names else np.zeros(table.height, bool)
+
+
+def _is_time_of_day(times: Cells) -> bool:
+    return bool(((times.values > _UNIX_TIMES[0]) & (times.values < _UNIX_TIMES[1])).all())
+
+
+def _last(table: Table, names: tuple[str, ...]) -> float | None:
+    for name in names:
+        if name in table.columns and math.isfinite(value := table.columns[name].values[-1]):
+            return float(value)
+    return None
+
+
+def _evaluations_named(table: Table, evaluating: Flags) -> Table:
+    """Moves the losses and scores of the marked rows to columns that start with `val_`."""
+    parts: dict[str, list[Cells]] = {}
+    for name, (rows, values) in table.columns.items():
+        moved = evaluating[rows] & (metrics.kind(name) in (Kind.TRAIN_LOSS, Kind.TASK))
+        moved &= not metrics.is_evaluation(name)
+        for label, chosen in ((name, ~moved), (f"val_{name}", moved)):
+            if chosen.any():
+                parts.setdefault(label, []).append(Cells(rows[chosen], values[chosen]))
+    return Table(table.height, {name: join(found) for name, found in parts.items()})

@@ -1,0 +1,1 @@
+"""Decides which logs make one run. `match.py` has the entry point, and an overview."""

@@ -1,0 +1,214 @@
+"""Finds logs that lie in one folder, but belong to a run in another, by the values in both.
+
+There are three such cases:
+
+- A console lies above its job's output folder, as `nohup.out` does beside `out/`.
+- One job has two loggers, each with a folder, as in `csv_logs/version_0` and `tb_logs/version_0`.
+- A run's final results have a folder of their own, just inside that of its curves.
+
+A log that may be one of these is called a stray here.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from trainwatch._formats import registry
+from trainwatch._model.log import Log, Pace
+from trainwatch._runs.launches import stem_of
+from trainwatch._runs.matching import values
+from trainwatch._runs.matching.facts import Memo, Move
+from trainwatch._runs.printed_steps import pace_of
+
+# The folders of one job's loggers, such as `csv_logs/name/version_0`, part within this many levels.
+_TWIN_LEVELS = 3
+# Both have written a step within this long of each other.
+_TWIN_SECONDS = 600.0
+# Of runs that repeat each other's values, a console is that of the one written with it.
+_IN_STEP_SECONDS = 5.0
+
+_ByFolder = Mapping[str, list[Log]]
+
+
+def moves_by_values(logs: Sequence[Log], memo: Memo) -> dict[str, Move]:
+    """Returns a move for each log, by its key, that belongs to a run in another folder."""
+    logs = [log for log in logs if not (log.tracking or log.run_id)]
+    marked = {log.provenance.folder for log in logs if log.traits.marks_output_folder}
+    strays = [log for log in logs if log.provenance.folder not in marked and _may_be_stray(log)]
+    moves: dict[str, Move] = {}
+    if strays:
+        by_folder = defaultdict[str, list[Log]](list)
+        for log in logs:
+            by_folder[log.provenance.folder].append(log)
+        loose = [log for log in strays if log.traits.framework or log.traits.is_console]
+        loggers = [log for log in strays if not (log.traits.framework or log.traits.is_console)]
+        moves.update(_consoles_moved(loose, by_folder, memo))
+        moves.update(_loggers_moved(loggers, by_folder, memo))
+    return moves | _results_moved(logs, moves)
+
+
+def _may_be_stray(log: Log) -> bool:
+    traits, source = log.traits, log.provenance
+    if not (traits.framework or traits.family or traits.is_console):
+        return False
+    is_comparable = log.loss is not None and (traits.is_console or not log.positional)
+    return is_comparable and not (source.attached or source.named)
+
+
+# Consoles above their run.
+
+
+def _consoles_moved(
+    strays: list[Log], by_folder: _ByFolder, memo: Memo
+) -> Iterator[tuple[str, Move]]:
+    files_beneath = _files_beneath({stray.provenance.folder for stray in strays}, by_folder)
+    for folder, files in files_beneath.items():
+        here = tuple(stray for stray in strays if stray.provenance.folder == folder)
+        lookalikes = memo(values.lookalikes, here, tuple(files))
+        without_metrics = defaultdict[object, list[Log]](list)
+        for log in by_folder[folder]:
+            if not log.series:
+                without_metrics[stem_of(log)].append(log)
+        for stray in here:
+            # Unplaced records get their steps only from the log that they are compared with.
+            candidates = files if stray.printout.unplaced else lookalikes[stray]
+            found = {log: why for log in candidates if (why := _why_its_run(stray, log, memo))}
+            near = [log for log in found if _apart(log, stray) < _IN_STEP_SECONDS] or list(found)
+            if len({log.provenance.folder for log in near}) != 1:
+                continue
+            owner = near[0].provenance
+            yield (
+                stray.key,
+                Move(owner.folder, f"it agrees with {near[0].file_name}: {found[near[0]]}"),
+            )
+            for log in without_metrics[stem_of(stray)]:
+                yield log.key, Move(owner.folder, f"it is named like {stray.file_name}")
+
+
+def _files_beneath(folders: set[str], by_folder: _ByFolder) -> dict[str, list[Log]]:
+    """Returns, for each of these folders, the logs in deeper folders that are no consoles."""
+    found = defaultdict[str, list[Log]](list)
+    for folder, logs in by_folder.items() if folders else ():
+        while (above := os.path.dirname(folder)) != folder:
+            if above in folders:
+                found[above] += [log for log in logs if not log.traits.is_console]
+            folder = above
+    return {folder: files for folder, files in found.items() if files}
+
+
+def _why_its_run(stray: Log, other: Log, memo: Memo) -> str | None:
+    if not stray.traits.framework:
+        return memo(values.why_printed, stray, other)
+    ours, theirs = stray.loss, other.loss
+    if not (other.traits.marks_output_folder and ours and theirs):
+        return None
+    if stray.printout.unplaced:
+        # Placing is slow, so it is tried only where the first loss is somewhere in the other.
+        with np.errstate(all="ignore"):
+            nearest = theirs.values[
+                np.nan_to_num(np.abs(theirs.values - ours.values[0]), nan=np.inf).argmin()
+            ]
+        if not values.are_near(ours.values[0], nearest):
+            return None
+        stray = memo(memo(_placer_for, stray.key, other.key), stray, pace_of([other]) or Pace())
+        ours = stray.loss
+    if not (ours and values.are_near(ours.first.value, theirs.nearest(ours.first.step).value)):
+        return None
+    return memo(values.why_same_job, stray, other) if len(ours) > 1 < len(theirs) else None
+
+
+def _placer_for(stray_key: str, other_key: str) -> Callable[[Log, Pace], Log]:
+    """Returns a placer. The memo keeps one for each pair of keys, so that it can carry on."""
+    return registry.record_placer()
+
+
+# A job's second logger.
+
+
+def _loggers_moved(
+    strays: list[Log], by_folder: _ByFolder, memo: Memo
+) -> Iterator[tuple[str, Move]]:
+    if not strays:
+        return
+    least_exact = min(stray.traits.precedence for stray in strays)
+    by_opening = defaultdict[object, list[Log]](list)
+    for logs in by_folder.values():
+        for log in logs:
+            is_plain = not (log.traits.framework or log.traits.is_console)
+            if is_plain and log.traits.precedence > least_exact and log.loss:
+                by_opening[memo(opening_of, log)].append(log)
+    twins, candidates = dict[Log, dict[Log, str]](), defaultdict[Log, list[Log]](list)
+    for stray in strays if by_opening else ():
+        for other in by_opening.get(memo(opening_of, stray), ()):
+            if why := memo(_why_second_logger, stray, other):
+                twins.setdefault(stray, {})[other] = why
+                candidates[other].append(stray)
+    for stray, found in twins.items():
+        # A job that is run again with its seed repeats its values, so times tell them apart.
+        twin = min(found, key=lambda log: (_apart(log, stray), log.key))
+        closest = min(candidates[twin], key=lambda log: (_apart(log, twin), log.key))
+        folder, kind = twin.provenance.folder, stray.provenance.format
+        if closest is stray and all(log.provenance.format != kind for log in by_folder[folder]):
+            move = Move(folder, f"it agrees with {twin.file_name}: {found[twin]}")
+            alike = (
+                log for log in by_folder[stray.provenance.folder] if log.provenance.format == kind
+            )
+            yield from ((log.key, move) for log in alike)
+
+
+def opening_of(log: Log) -> object:
+    """Returns its first loss, as far as the less exact of two loggers keeps it."""
+    assert log.loss is not None
+    with np.errstate(all="ignore"):
+        return log.loss.name, int(log.loss.steps[0]), float(np.float32(log.loss.values[0]))
+
+
+def _why_second_logger(stray: Log, other: Log) -> str | None:
+    folders = stray.provenance.folder, other.provenance.folder
+    if folders[0] == folders[1] or other.traits.precedence <= stray.traits.precedence:
+        return None
+    shared = os.path.commonpath(folders).count(os.sep)
+    is_near = all(folder.count(os.sep) - shared <= _TWIN_LEVELS for folder in folders)
+    return why_twins(stray, other) if is_near else None
+
+
+def why_twins(timed: Log, other: Log) -> str | None:
+    """Returns the evidence that two loggers of one job wrote these logs, if there is any."""
+    found = values.compare(timed, other)
+    return found.evidence if found.is_exact and _kept_pace(timed, other) else None
+
+
+def _kept_pace(timed: Log, other: Log) -> bool:
+    """Jobs with one seed begin alike. One job's loggers end at one step, or passed it together."""
+    clock = timed.curves.clock
+    if timed.step == other.step or clock is None:
+        return timed.step == other.step
+    return abs(clock.nearest(other.step or 0).value - other.written) < _TWIN_SECONDS
+
+
+def _apart(first: Log, second: Log) -> float:
+    return abs(first.written - second.written)
+
+
+# Results inside their run.
+
+
+def _results_moved(logs: Sequence[Log], moves: Mapping[str, Move]) -> dict[str, Move]:
+    results = [log for log in logs if log.traits.holds_results]
+    run_folders: dict[str, str | None] = {}
+    for log in logs if results else ():
+        if log.series and not log.traits.holds_results:
+            source = log.provenance
+            for place in (os.path.dirname(source.path), source.folder):
+                run_folders[place] = moves[log.key].folder if log.key in moves else source.folder
+    above = {log.key: os.path.dirname(os.path.dirname(log.provenance.path)) for log in results}
+    evidence = "it holds only final results, just inside the folder of the run's curves"
+    return {
+        key: Move(run_folders[folder], evidence)
+        for key, folder in above.items()
+        if folder in run_folders
+    }

@@ -1,0 +1,311 @@
+"""Groups the logs of one folder into runs.
+
+Logs of one family, such as the event files of a folder, are one run from the start, and so are the
+launches of a tracker's run. Every other log is then offered to the runs so far, and joins the first
+for which `_why_member` finds evidence. With none, it becomes a run of its own.
+"""
+
+from __future__ import annotations
+
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from trainwatch._model.inference import Certainty, Inference, Topic
+from trainwatch._model.log import Log, Process
+from trainwatch._model.series import Series
+from trainwatch._runs.launches import TOGETHER_SECONDS, stem_of
+from trainwatch._runs.matching import values
+from trainwatch._runs.matching.facts import MatchedRun
+from trainwatch._runs.matching.validation_logs import is_validation_log, joined
+
+# A bare traceback is the job's own only in a file that is called like its output.
+_JOB_OUTPUT = re.compile(
+    r"(?i)^(slurm|nohup|train|std|out|err|job|debug|log\b)|\.(out|err|[oe]\d+)$"
+)
+_AROUND = 3
+_SAME_LEVEL = 0.1
+
+
+class _Evidence(NamedTuple):
+    """Why a log belongs to a run, and the member of the run that shows it."""
+
+    text: str
+    member: Log
+    certainty: Certainty = Certainty.INFERRED
+
+
+class _Group:
+    """A run while its logs are gathered. It sums them up, since it may have a thousand."""
+
+    def __init__(self, first: Log, number: int) -> None:
+        self.logs: list[Log] = []
+        self.reasons: list[Inference] = []
+        self.first, self.number, self.written = first, number, first.written
+        self.totals: set[int] = set()
+        self.processes: set[Process | None] = set()
+        self.stems: dict[object, Log] = {}
+        # Those that are no consoles; and the last console that has a loss.
+        self.files: list[Log] = []
+        self.last_console: Log | None = None
+
+    def add(self, log: Log, evidence: _Evidence | None) -> None:
+        self.logs.append(log)
+        self.written = max(self.written, log.written)
+        self.stems.setdefault(stem_of(log), log)
+        if log.progress.max_steps is not None:
+            self.totals.add(log.progress.max_steps)
+        if log.job:
+            self.processes.add(log.launch.process)
+        if not log.traits.is_console:
+            self.files.append(log)
+        elif log.loss and (not self.last_console or log.written > self.last_console.written):
+            self.last_console = log
+        if evidence:
+            conclusion = f"It is of one run with {evidence.member.file_name}"
+            hint = None
+            if evidence.certainty is Certainty.GUESSED:
+                hint = f"--log {log.file_name} if it is this run's; else name the run's own log"
+            path = log.provenance.path
+            self.reasons.append(
+                Inference(Topic.JOIN, conclusion, evidence.text, evidence.certainty, hint, path)
+            )
+
+
+class _Runs:
+    """The runs of a folder so far, indexed so that a log is offered to few of them."""
+
+    def __init__(self) -> None:
+        self.groups: list[_Group] = []
+        self.of_log: dict[Log, _Group] = {}
+        self._numbers = count()
+        self._by_stem = defaultdict[object, set[_Group]](set)
+        self._by_family = defaultdict[str, set[_Group]](set)
+        self._with_files: set[_Group] = set()
+        # The first step of the earliest console loss. No log that starts there continues another.
+        self._earliest_step = np.inf
+
+    def start(self, log: Log) -> _Group:
+        self.groups.append(group := _Group(log, next(self._numbers)))
+        self.add(group, log, None)
+        return group
+
+    def add(self, group: _Group, log: Log, evidence: _Evidence | None) -> None:
+        group.add(log, evidence)
+        self.of_log[log] = group
+        self._by_stem[stem_of(log)].add(group)
+        self._by_family[log.traits.family].add(group)
+        if not log.traits.is_console:
+            self._with_files.add(group)
+        elif log.loss:
+            self._earliest_step = min(self._earliest_step, log.loss.first.step)
+
+    def offered(self, log: Log, lookalikes: Iterable[Log]) -> list[_Group]:
+        """Returns the runs that a log might join: those named like it, and then the newest."""
+        found = {self.of_log[other] for other in lookalikes if other in self.of_log}
+        alike = self._by_stem.get(stem_of(log), set())
+        may_continue = (
+            log.traits.is_console and log.loss and log.loss.first.step > self._earliest_step
+        )
+        if log.provenance.attached or log.job or may_continue:
+            found.update(self.groups)
+        if log.traits.framework:
+            found |= self._by_family[log.traits.framework]
+        if not log.series:
+            found |= alike | self._with_files
+        # Of the runs in one file, the last is the newest.
+        return sorted(found, key=lambda g: (g in alike, g.written, g.number), reverse=True)
+
+
+def runs_in_folder(logs: Sequence[Log]) -> list[MatchedRun]:
+    runs, loose = _Runs(), list[Log]()
+    families, tracked = dict[str, _Group](), defaultdict[tuple[str, str], list[Log]](list)
+    for log in logs:
+        family = log.key if log.run_id else log.traits.family
+        if log.tracking and not (log.traits.family and _is_in_output_folder(log)):
+            tracked[log.provenance.format, log.tracking.id].append(log)
+        elif family in families:
+            text = "their writer keeps the logs of one run in one folder"
+            runs.add(families[family], log, _Evidence(text, families[family].first))
+        elif family:
+            families[family] = runs.start(log)
+        else:
+            loose.append(log)
+    for launches in tracked.values():
+        _place_tracked(launches, runs)
+    lookalikes = values.lookalikes([log for log in loose if log.series], logs)
+    for log in sorted(loose, key=_turn_of):
+        _place(log, runs, lookalikes.get(log, ()))
+    return [MatchedRun(tuple(group.logs), tuple(group.reasons)) for group in runs.groups]
+
+
+def _turn_of(log: Log) -> tuple[object, ...]:
+    """Validation comes after training, and consoles in the order of their launches."""
+    is_console = log.traits.is_console
+    written = log.written if is_console else 0.0
+    return not log.series, is_validation_log(log), is_console, log.positional, written
+
+
+def _is_in_output_folder(log: Log) -> bool:
+    """Jobs that only work in a folder may be many. An output folder has one run of a tracker's."""
+    return not log.provenance.owner_pid
+
+
+def _place_tracked(launches: list[Log], runs: _Runs) -> None:
+    first, *later = launches
+    for group in runs.groups:
+        if evidence := _why_also_tracked(group, launches):
+            runs.add(group, first, evidence)
+            break
+    else:
+        group = runs.start(first)
+    for log in later:
+        runs.add(group, log, _Evidence("the tracker gives both one id", first, Certainty.STATED))
+
+
+def _why_also_tracked(run: _Group, launches: list[Log]) -> _Evidence | None:
+    """Looks for evidence that a run has a tracker's values, or is what that one resumed."""
+    first = launches[0]
+    for member in run.logs:
+        if member.provenance.format == first.provenance.format:
+            resumed = "the later resumed the earlier, in the same output folder"
+            return _Evidence(resumed, member) if _is_in_output_folder(first) else None
+    if not first.series:
+        return _Evidence("it has this folder, and no values yet to compare", run.first)
+    for log in launches:
+        for member in run.logs:
+            if text := values.why_same_job(log, member):
+                return _Evidence(text, member)
+    return None
+
+
+def _place(log: Log, runs: _Runs, lookalikes: Collection[Log]) -> None:
+    """Adds a log to the run that it belongs to, or starts a run with it, or passes over it."""
+    for group in runs.offered(log, lookalikes):
+        if evidence := _why_member(log, group, lookalikes):
+            runs.add(group, log, evidence)
+            return
+    if is_validation_log(log) and (found := joined(log, [group.logs for group in runs.groups])):
+        training, renamed = found
+        text = "it holds validation results, and its name and its steps fit"
+        runs.add(runs.of_log[training], renamed, _Evidence(text, training))
+    elif log.series or not log.traits.is_console or _stands_alone(log, bool(runs.groups)):
+        apart = _why_apart(log, (other for other in lookalikes if other in runs.of_log))
+        runs.start(log).reasons.extend(apart)
+
+
+def _why_apart(log: Log, others: Iterable[Log]) -> list[Inference]:
+    """Explains the split that would surprise a user most: that of two logs which start alike."""
+    for other in others:
+        if (found := values.compare(log, other)).shares_start and not found.is_same:
+            conclusion = f"It is not of one run with {other.file_name}"
+            return [Inference(Topic.JOIN, conclusion, found.evidence, path=log.provenance.path)]
+    return []
+
+
+def _is_job_output(log: Log) -> bool:
+    return _JOB_OUTPUT.search(log.file_name) is not None
+
+
+def _stands_alone(console: Log, has_company: bool) -> bool:
+    """A log with no metrics yet is a run if it shows training under way."""
+    source, total, crash = console.provenance, console.progress.max_steps, console.ending.crash
+    if source.named or source.attached or source.owner_pid:
+        return True
+    is_sure = console.traits.counts_training
+    under_way = total and (crash or (console.step or 0) < total or is_sure)
+    never_began = crash and _is_job_output(console)
+    return bool(under_way or never_began) and (is_sure or not has_company)
+
+
+def _why_member(log: Log, run: _Group, lookalikes: Collection[Log]) -> _Evidence | None:
+    """Looks for evidence that a log belongs to a run, from the strongest kind to the weakest."""
+    if log.provenance.attached:
+        return _Evidence("it is the output of the job that has this folder", run.first)
+    if log.job and log.launch.process in run.processes:
+        return _Evidence("one process writes both", run.first)
+    if log.provenance.owner_pid and (run.processes or not log.series):
+        return None
+    members = [member for member in run.logs if member in lookalikes]
+    for member in members:
+        if text := values.why_printed(log, member):
+            return _Evidence(text, member)
+    if run.first.run_id and not log.traits.is_console:
+        return None  # A table of several runs may be an export, which holds a copy of this log.
+    total = log.progress.max_steps
+    same_total = total is None or not run.totals or total in run.totals
+    if not log.series and log.traits.is_console:
+        return _why_its_console(log, run, same_total)
+    for member in members:
+        if text := values.why_same_job(log, member):
+            return _Evidence(text, member)
+    if run.last_console and _continues(log, run.last_console):
+        text = "it goes on from where that one stopped, at the same level"
+        return _Evidence(text, run.last_console)
+    return _why_another_launch(log, run, same_total)
+
+
+def _why_another_launch(log: Log, run: _Group, same_total: bool) -> _Evidence | None:
+    """An output folder that was used again holds several launches of one run."""
+    framework = log.traits.framework
+    if not (framework and (log.traits.is_console or log.progress.max_steps or log.launch.seconds)):
+        return None
+    own = next((member for member in run.files if member.traits.family == framework), None)
+    if own and (same_total or not any(values.compare(log, member).agrees for member in run.logs)):
+        return _Evidence("the same trainer wrote both, and this is its output folder", own)
+    return None
+
+
+def _continues(console: Log, last: Log) -> bool:
+    """As the log of the next Slurm job does: the same lines, from where the last had come to."""
+    new, old = console.loss, last.loss
+    if not (console.traits.is_console and new and old) or console.positional:
+        return False
+    if last.written > console.written or last.ending.finished or old.name != new.name:
+        return False
+    if not old.first.step < new.first.step:
+        return False
+    stride = int(np.diff(old.steps[-2:]).sum()) or 1
+    totals = {console.progress.max_steps, last.progress.max_steps} - {None}
+    resumes = old.first.step + stride < new.first.step <= (last.step or 0) + 2 * stride
+    return len(totals) <= 1 and resumes and _is_near(new, old)
+
+
+def _is_near(new: Series, old: Series) -> bool:
+    """Whether a loss goes on at about the level that another had at that step."""
+    at = old.count_before(new.first.step)
+    around, opening = old.values[max(at - _AROUND, 0) : at + _AROUND], new.values[:_AROUND]
+    around, opening = around[np.isfinite(around)], opening[np.isfinite(opening)]
+    if not (len(around) and len(opening)):
+        return False
+    level, spread = statistics.median(around.tolist()), float(around.max()) - float(around.min())
+    start: float = statistics.median(opening.tolist())
+    return bool(abs(start - level) <= 2 * spread + _SAME_LEVEL * abs(level))
+
+
+def _why_its_console(console: Log, run: _Group, same_total: bool) -> _Evidence | None:
+    """Looks for evidence where a console has no metrics to compare."""
+    if twin := run.stems.get(stem_of(console)):
+        return _Evidence("they are named alike, as a job's output and errors are", twin)
+    if not run.files:
+        return None
+    if framework := console.traits.framework:
+        own = next((member for member in run.logs if member.traits.framework == framework), None)
+        return _Evidence("the same trainer wrote both", own) if own else None
+    if same_total and console.progress.max_steps is not None:
+        return _Evidence("its progress bar has a total that fits", run.first)
+    until = console.written + TOGETHER_SECONDS
+    had_ended = any(member.ending.finished and member.written <= until for member in run.logs)
+    total_is_sure = any(m.traits.family and m.traits.counts_training for m in run.files)
+    if not _is_job_output(console) or had_ended or (total_is_sure and not same_total):
+        return None
+    # Its crash would be the run's, so the guess matters unless both stopped at one time.
+    is_together = abs(console.written - run.written) < TOGETHER_SECONDS
+    matters = console.ending.crash and not is_together and console.written > run.written
+    text = "it lies in the same folder, and is called like a job's output"
+    return _Evidence(text, run.first, Certainty.GUESSED if matters else Certainty.INFERRED)

@@ -1,0 +1,152 @@
+"""Matching: logs, jobs and stores go in, and runs come out, each with its reasons.
+
+`match` is a pure function. It reads no file and no clock, and keeps nothing but a memo, so its
+result depends only on what is there now, and not on the order in which logs were found.
+
+It works in two stages. First each log gets a folder. That is the one it lies in, unless one of
+these moves it, with the first taking precedence:
+
+1. its job is known, and has an output folder;
+2. a log in another folder has the same values (`across_folders.py`);
+3. it is a tracker's run with an output folder, or a console that prints one (`trackers.py`).
+
+Then the logs of each folder are grouped into runs (`in_folder.py`). Every comparison of values,
+in both stages, is made by `values.py`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from trainwatch._formats.io.failures import problem_of
+from trainwatch._model.inference import Certainty, Inference, Topic
+from trainwatch._model.log import JobNote, Log
+from trainwatch._runs.matching.across_folders import moves_by_values
+from trainwatch._runs.matching.facts import (
+    Binding,
+    FolderRelation,
+    MatchedFolder,
+    MatchedRun,
+    Memo,
+    Move,
+    OutputFolders,
+    tracked_runs,
+)
+from trainwatch._runs.matching.in_folder import runs_in_folder
+from trainwatch._runs.matching.trackers import Neighbours, moves_of_printers, moves_of_tracked
+from trainwatch._system.jobs import RunningJob
+
+
+class Matching(NamedTuple):
+    folders: Mapping[str, MatchedFolder]
+    # For each log that is shown nowhere, by its key: the reason.
+    hidden: Mapping[str, str]
+
+
+def match(
+    logs: Sequence[Log],
+    jobs: Mapping[str, Binding],
+    stores: Mapping[str, OutputFolders],
+    memo: Memo | None = None,
+) -> Matching:
+    """Sorts logs into runs. `jobs` and `stores` go by the key of the log that they tell of."""
+    memo = memo or Memo()
+    by_key = {log.key: log for log in sorted(logs, key=lambda log: log.key)}
+    consoles = {key: job for key, job in jobs.items() if key in by_key and not by_key[key].tracking}
+    by_key |= {key: memo(_with_job, by_key[key], job) for key, job in consoles.items()}
+    moves = moves_by_values(list(by_key.values()), memo)
+    for key, job in consoles.items():
+        # A pane that is named with no path beside it has only its own folder.
+        if job.home.relation is FolderRelation.OUTPUT_DIR and job.home.folder:
+            moves[key] = Move(job.home.folder, job.evidence)
+    _move_tracked(by_key, moves, jobs, stores, memo)
+    for key, job in consoles.items():
+        if job.home.relation is FolderRelation.ANCESTOR and key not in moves:
+            moves[key] = Move(None, "its job works elsewhere, and no run here has its values")
+    placed, hidden = defaultdict[str, list[tuple[Log, str | None]]](list), {}
+    for key, log in by_key.items():
+        folder, evidence = moves.get(key) or (log.provenance.folder, None)
+        if folder:
+            placed[folder].append((log, evidence))
+        else:
+            hidden[key] = evidence or "it has no folder"
+    folders = {path: memo(_grouped, path, tuple(found)) for path, found in placed.items()}
+    memo.end_round()
+    return Matching(folders, hidden)
+
+
+def _move_tracked(
+    by_key: dict[str, Log],
+    moves: dict[str, Move],
+    jobs: Mapping[str, Binding],
+    stores: Mapping[str, OutputFolders],
+    memo: Memo,
+) -> None:
+    """Adds the moves of trackers' runs, and of the consoles that print them."""
+    if not (runs := tracked_runs(by_key.values())):
+        return
+    neighbours = Neighbours(list(by_key.values()), dict(moves), memo)
+    for run, move, job in moves_of_tracked(runs, jobs, stores, neighbours):
+        moves |= {log.key: move for log in run.logs}
+        if job:
+            by_key[run.key] = memo(_with_job, run.latest, job)
+    consoles = [
+        log
+        for key, log in by_key.items()
+        if log.traits.is_console and log.series and key not in moves
+        if not (log.tracking or log.job or log.provenance.attached)
+    ]
+    shown = [
+        (log, folder)
+        for run in (runs if consoles else ())
+        for log in run.logs
+        if (folder := moves[log.key].folder if log.key in moves else log.provenance.folder)
+    ]
+    moves.update(moves_of_printers(consoles, shown, memo))
+
+
+def _with_job(log: Log, binding: Binding) -> Log:
+    """Returns the log with what is known of the job that writes it."""
+    job, source = binding.job, log.provenance
+    if binding.home.relation is not FolderRelation.OUTPUT_DIR:
+        source = source._replace(attached=False)
+        if not binding.is_beneath_paths:
+            source = source._replace(folder=binding.home.folder, owner_pid=job and job.process.pid)
+    if job is None:
+        return dataclasses.replace(log, provenance=source)
+    return dataclasses.replace(
+        log,
+        provenance=source,
+        launch=log.launch._replace(process=job.process),
+        job=JobNote(job.command.name, where_it_prints(job), job.command.settings),
+    )
+
+
+def where_it_prints(job: RunningJob) -> str:
+    return f"process {job.process.pid} ({job.command.name}) prints to {job.outputs.description}"
+
+
+def _grouped(folder: str, placed: tuple[tuple[Log, str | None], ...]) -> MatchedFolder:
+    """Groups one folder's logs. Each comes with the evidence that moved it here, if any did."""
+    logs = tuple(log for log, _ in placed)
+    try:
+        runs = runs_in_folder([log for log in logs if not log.is_blank])
+    except Exception as error:  # A source may yield anything, and other folders must carry on.
+        return MatchedFolder(logs, (), problem_of(folder, error))
+    conclusion = f"It belongs to the folder {os.path.basename(folder)}"
+    moved = {
+        log.key: Inference(
+            Topic.JOIN, conclusion, why, Certainty.INFERRED, path=log.provenance.path
+        )
+        for log, why in placed
+        if why
+    }
+    with_moves = (
+        MatchedRun(run.logs, (*(moved[n.key] for n in run.logs if n.key in moved), *run.reasons))
+        for run in runs
+    )
+    return MatchedFolder(logs, tuple(with_moves))

@@ -1,1 +1,0 @@
-"""Which run a log belongs to."""

@@ -1,0 +1,157 @@
+"""Gathers what was inferred about a run, and picks what of it the user has to be warned of.
+
+Every inference is kept for `--explain`. Only one that is a guess, and bears on what the run shows,
+becomes a problem. A doubt about a console is dropped if an exact log has the run's curves anyway.
+"""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator, Sequence
+
+from trainwatch._formats import registry
+from trainwatch._model import metrics
+from trainwatch._model.corrections import STEP_ROLE
+from trainwatch._model.curves import Numbering
+from trainwatch._model.inference import Certainty, Inference, Topic
+from trainwatch._model.launch_span import Crash
+from trainwatch._model.log import Log
+from trainwatch._model.problem import Problem, ProblemKind
+from trainwatch._model.roles import rival_losses
+from trainwatch._model.run import ObservedRun
+from trainwatch._model.series import NO_STEP, Series
+from trainwatch._model.training import Training
+from trainwatch._runs.launches import LogSlice
+
+_INEXACT = {
+    Numbering.ESTIMATED: "its lines carry no exact step, so their steps are estimated",
+    Numbering.POSITIONAL: "its lines carry no step, so their positions stand in for steps",
+}
+_TREND_POINTS = 5
+_TO_COUNT = (
+    "--pattern with a (?P<step>\\d+) group, or --role step=METRIC, if its lines have a count"
+)
+
+
+def of_logs(parts: Sequence[LogSlice]) -> Iterator[Inference]:
+    """Yields how each log was read, and where a later launch cut it."""
+    unused = _unused(parts)
+    for part in parts:
+        for inference in part.log.inferences:
+            if inference.certainty is Certainty.GUESSED and part.log in unused:
+                inference = inference._replace(certainty=Certainty.INFERRED, hint=None)
+            yield inference
+        if part.reason:
+            yield part.reason
+
+
+def of_roles(run: ObservedRun) -> Iterator[Inference]:
+    """Explains the choice among losses that have an equal claim to be the main one.
+
+    That is a guess which matters only if they tell different stories: one falls, and another rises.
+    """
+    main = run.get(run.roles.loss)
+    if main is None or run.given_role(main.name) or metrics.is_adversarial(main.name):
+        return
+    # Other kinds of training are judged by a reward or a score, and not by one of their losses.
+    rivals = rival_losses(run.series, main.name) if run.training is Training.SUPERVISED else []
+    conclusion = f"{main.name} is taken as the loss"
+    if contrary := [name for name in rivals if _trend(run.series[name]) * _trend(main) < 0]:
+        evidence = f"it comes first; but {contrary[0]} has as good a name, and goes the other way"
+        hint = f"--role loss={main.name}, or another"
+        yield Inference(Topic.ROLE, conclusion, evidence, Certainty.GUESSED, hint)
+    elif rivals:
+        yield Inference(Topic.ROLE, conclusion, "it comes first among those with as good a name")
+
+
+def _trend(series: Series) -> int:
+    """Returns 1 if all its last values are above all its first, -1 if below, and otherwise 0."""
+    if len(series) < 2 * _TREND_POINTS:
+        return 0
+    first, last = series.values[:_TREND_POINTS], series.values[-_TREND_POINTS:]
+    return int(last.min() > first.max()) - int(last.max() < first.min())
+
+
+def problems_of(
+    run: ObservedRun,
+    parts: Sequence[LogSlice],
+    inferences: Sequence[Inference],
+    crash: Crash | None,
+) -> tuple[Problem, ...]:
+    """Returns the problems of a run's logs, its guesses, and the corrections it cannot meet."""
+    unused = _unused(parts)
+    found = [
+        problem
+        for part in sorted(parts, key=lambda part: part.log.key)
+        for problem in part.log.problems
+        if not (problem.kind is ProblemKind.REPLACED and part.log in unused)
+    ]
+    if run.series:
+        found += _inexact_steps(parts)
+    elif not crash:  # That is explanation enough.
+        found += _without_metrics(parts)
+    guesses = (one for one in inferences if one.certainty is Certainty.GUESSED)
+    found += [guess.as_problem(str(run.path)) for guess in guesses]
+    found += _unmet_corrections(run, [part.log for part in parts])
+    return tuple(dict.fromkeys(found))
+
+
+def _unused(parts: Sequence[LogSlice]) -> set[Log]:
+    """Returns the logs that are wholly superseded, or only print what a file has exactly."""
+    counting = [part.log for part in parts if part.cut != NO_STEP and part.log.series]
+    exact = {name for log in counting if not log.traits.is_console for name in log.series}
+    used = (
+        log
+        for log in counting
+        if not log.traits.is_console
+        or any(metrics.is_training_metric(name) and name not in exact for name in log.series)
+    )
+    return {part.log for part in parts}.difference(used)
+
+
+def _inexact_steps(parts: Sequence[LogSlice]) -> list[Problem]:
+    """Reports inexact steps only where no other log has the run's curves."""
+    logs = [part.log for part in parts if part.log.series]
+    if len(logs) != 1 or not logs[0].traits.is_console or logs[0].curves.numbering not in _INEXACT:
+        return []
+    [log] = logs
+    hint = "start the job with trainwatch-run" if log.traits.counts_training else _TO_COUNT
+    cause = _INEXACT[log.curves.numbering]
+    return [Problem(log.provenance.path, cause, ProblemKind.INEXACT, hint=hint)]
+
+
+def _without_metrics(parts: Sequence[LogSlice]) -> list[Problem]:
+    log = next((p.log for p in parts if p.current and p.log.traits.is_console), None)
+    if log is None:
+        return []
+    cause, hint = "no metric has been recognised in it", None
+    if log.job:
+        cause = f"{log.job.whereabouts}, where no metric has been recognised"
+    if log.traits.counts_training:
+        cause += "; printed values may be held back in a buffer, unless PYTHONUNBUFFERED=1"
+    elif closest := registry.closest_line("\n".join(log.printout.tail).encode(errors="replace")):
+        cause, hint = f"{cause}; the closest line is `{closest.text}`", closest.hint
+    else:
+        cause += "; a line such as `step 10 loss 0.52` would be"
+    return [Problem(log.provenance.path, cause, ProblemKind.NO_METRICS, hint=hint)]
+
+
+def _unmet_corrections(run: ObservedRun, logs: Sequence[Log]) -> Iterator[Problem]:
+    corrections, path = run.corrections, str(run.path)
+    met = {text for log in logs for text in log.met_corrections}
+    # One of several patterns may be meant for another run, or for lines that are yet to come.
+    prints_all = all(log.traits.is_console for log in logs)
+    if corrections.patterns and prints_all and met.isdisjoint(corrections.patterns):
+        yield Problem(path, "no --pattern finds a number in it", ProblemKind.UNMET_CORRECTION)
+    for role, metric in corrections.roles if run.series else ():
+        if metric in (met if role == STEP_ROLE else run.series):
+            continue
+        cause, hint = "it has no such metric", None
+        if role == STEP_ROLE and any(log.traits.counts_training for log in logs):
+            cause = "its trainer names checkpoints by its own steps"
+        elif metric in run.series:
+            cause = "that is no whole number, or does not rise"
+        elif nearest := difflib.get_close_matches(metric, run.series, 1):
+            hint = f"--role {role}={nearest[0]}"
+        cause = f"--role {role}={metric} is not applied, since {cause}"
+        yield Problem(path, cause, ProblemKind.UNMET_CORRECTION, hint=hint)
