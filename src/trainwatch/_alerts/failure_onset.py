@@ -30,7 +30,7 @@ def failure_of(run: Run, raised: Raised) -> Failure | None:
         for rule, alert in raised
         if rule.failure and alert.active and alert.is_warning_or_worse
         # A bad evaluation loss may come of the evaluation's own data.
-        if metrics.kind(alert.metric or "") != metrics.Kind.EVAL_LOSS
+        if run.kind_of(alert.metric or "") != metrics.Kind.EVAL_LOSS
     ]
     if not failures:
         return None

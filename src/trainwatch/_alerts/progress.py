@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from trainwatch._alerts.review import History
-from trainwatch._model import metrics
+from trainwatch._analysis.best import known_direction
 from trainwatch._model.run import Run
 
 # Warm-up and a slow start are allowed this share of the planned steps, or at most so many steps
@@ -35,10 +35,10 @@ def classes_guessed(loss: float) -> int:
 
 def has_improved(run: Run, until: int) -> bool:
     """By any evaluation up to that step."""
-    for name in filter(metrics.is_score, run.series):
+    for name in filter(run.is_score, run.series):
         if len(values := run.series[name].between(0, until)) > 1:
             first, last = float(values[0]), float(values[-1])
-            gain = last - first if metrics.direction(name) == "max" else first - last
-            if gain > (_BETTER_LOSS if metrics.is_loss(name) else _BETTER_SCORE) * abs(first):
+            gain = last - first if known_direction(run, name) == "max" else first - last
+            if gain > (_BETTER_LOSS if run.is_loss(name) else _BETTER_SCORE) * abs(first):
                 return True
     return False

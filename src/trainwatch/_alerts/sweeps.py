@@ -15,7 +15,6 @@ from trainwatch._analysis.best import Criterion, known_direction, series_for
 from trainwatch._analysis.contenders import Score, level
 from trainwatch._analysis.groups import groups_of
 from trainwatch._analysis.settings import differing_settings, is_seed, setting_text
-from trainwatch._model import metrics
 from trainwatch._model.run import Run
 from trainwatch._model.series import Series, median
 from trainwatch._model.training import Training
@@ -62,6 +61,9 @@ class _Entrant(NamedTuple):
     # Where it is judged.
     step: int
 
+    def at(self, step: int) -> float:
+        return level(self.series, step, self.run.is_evaluation(self.series.name))
+
 
 class SweepWatch:
     """A sweep is judged again only when one of its runs has come to a new look."""
@@ -98,7 +100,7 @@ class SweepWatch:
             return None
         direction = (self._wanted and self._wanted.direction) or known_direction(run, series.name)
         step, stride = series.last.step, max(run.max_steps // _TRAINING_LOOKS, 1)
-        step = step if metrics.is_evaluation(series.name) else step // stride * stride
+        step = step if run.is_evaluation(series.name) else step // stride * stride
         tracked = run.tracking if run.title else None
         place = (
             (tracked.project, tracked.group) if tracked else _NUMBER.sub("", _without_words(run))
@@ -135,7 +137,7 @@ def _trailing_in(sweep: list[_Entrant]) -> dict[str, Trailing]:
     for entrant in due:
         step = entrant.step
         if step not in fields:
-            values = ((e.sign * level(e.series, step), index) for index, e in enumerate(sweep))
+            values = ((e.sign * e.at(step), index) for index, e in enumerate(sweep))
             order = [sweep[index] for _, index in sorted(v for v in values if math.isfinite(v[0]))]
             fields[step] = order[:_MOST_RIVALS], _scatter(seeds, step)
         leaders, scatter = fields[step]
@@ -160,18 +162,19 @@ def _are_siblings(first: Run, second: Run) -> bool:
 
 
 def _scatter(groups: list[list[_Entrant]], step: int) -> float:
-    levels = ([level(entrant.series, step) for entrant in group] for group in groups)
+    levels = ([entrant.at(step) for entrant in group] for group in groups)
     scores = (Score.of(list(filter(math.isfinite, values))) for values in levels)
     return statistics.median([s.deviation for s in scores if s.deviation is not None] or [0.0])
 
 
-def _jitter(series: Series, step: int, since: int) -> float:
+def _jitter(entrant: _Entrant, step: int, since: int) -> float:
     """Of the values that are compared, about their own trend."""
+    series = entrant.series
     steps = series.steps[: series.count_before(step + 1)][-_JITTER_POINTS:].tolist()
-    if not metrics.is_evaluation(series.name):
+    if not entrant.run.is_evaluation(series.name):
         steps = np.linspace(since, step, _JITTER_POINTS).astype(int).tolist()
     with np.errstate(all="ignore"):
-        bends = np.abs(np.diff([level(series, at) for at in steps], 2))
+        bends = np.abs(np.diff([entrant.at(at) for at in steps], 2))
     return float(median(bends)) / _BENDS_TO_DEVIATION if len(bends) else math.inf
 
 
@@ -187,7 +190,7 @@ def _is_warm(run: Run, step: int) -> bool:
 def _is_hotter(run: Run, leader: Run, step: int) -> bool:
     """Where that is unknown, it is taken to be."""
     ours, theirs = (one.get(one.roles.learning_rate) for one in (run, leader))
-    return not (ours and theirs and level(ours, step) <= level(theirs, step))
+    return not (ours and theirs and level(ours, step, False) <= level(theirs, step, False))
 
 
 def _behind(entrant: _Entrant, rival: _Entrant, scatter: float) -> Trailing | None:
@@ -198,15 +201,13 @@ def _behind(entrant: _Entrant, rival: _Entrant, scatter: float) -> Trailing | No
     ):
         return None
     looks = np.linspace(since, step, _LOOKS).astype(int).tolist()
-    gaps = [sign * (level(ours, at) - level(theirs, at)) for at in looks]
-    noise = max(scatter, _jitter(ours, step, since), _jitter(theirs, step, since))
+    gaps = [sign * (entrant.at(at) - rival.at(at)) for at in looks]
+    noise = max(scatter, _jitter(entrant, step, since), _jitter(rival, step, since))
     start = max(sign * ours.first.value, sign * theirs.first.value)
-    gain = start - sign * level(theirs, step)
+    gain = start - sign * rival.at(step)
     share = _SHARE_IF_HOTTER if _is_hotter(run, rival.run, step) else _SHARE_OF_GAIN
     closing = max((gaps[-2] - gaps[-1]) / max(step - looks[-2], 1), 0.0)
     left = gaps[-1] - _CLOSING_MARGIN * closing * ((run.max_steps or 0) - step)
     if all(gap > 0 for gap in gaps) and left > max(_TIMES_NOISE * noise, share * gain) and gain > 0:
-        return Trailing(
-            ours.name, step, level(ours, step), rival.run.name, level(theirs, step), noise
-        )
+        return Trailing(ours.name, step, entrant.at(step), rival.run.name, rival.at(step), noise)
     return None

@@ -14,8 +14,8 @@ from trainwatch._analysis.best import (
     contradiction,
     direction_of,
     is_summary,
+    known_direction,
 )
-from trainwatch._model import metrics
 from trainwatch._model.checkpoint import Checkpoint, Integrity, name_in
 from trainwatch._model.metrics import Kind
 from trainwatch._model.run import Best, RecordedBest, Run
@@ -102,11 +102,9 @@ def describe(best: Best) -> str:
 
 def criteria(run: Run) -> list[str]:
     """The metrics that a checkpoint could be chosen by, the likeliest first."""
-    names = [name for name in run.by_prominence if metrics.kind(name) != Kind.BOOKKEEPING]
-    names.sort(key=lambda name: (run.series[name].is_constant, not metrics.is_evaluation(name)))
-    return [
-        name for name in names if metrics.kind(name) not in (Kind.LEARNING_RATE, Kind.GRAD_NORM)
-    ]
+    names = [name for name in run.by_prominence if run.kind_of(name) != Kind.BOOKKEEPING]
+    names.sort(key=lambda name: (run.series[name].is_constant, not run.is_evaluation(name)))
+    return [name for name in names if run.kind_of(name) not in (Kind.LEARNING_RATE, Kind.GRAD_NORM)]
 
 
 def value_at(run: Run, name: str, checkpoint: Checkpoint) -> float | None:
@@ -114,7 +112,7 @@ def value_at(run: Run, name: str, checkpoint: Checkpoint) -> float | None:
     series = run.get(name)
     if series is None or checkpoint.stale:
         return None
-    if metrics.is_evaluation(name):
+    if run.is_evaluation(name):
         return series.at(checkpoint.step)
     point = as_judged(run, series).latest(checkpoint.step)
     if point and point.value == 0 and name in run.false_zeros:
@@ -240,13 +238,13 @@ def _choice(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
         lines = [f"Best: {name_of(saved)}{'' if is_usable else lack}; {describe(best)}."]
     else:
         lines = [f"Best: {describe(best)}.", _absence(run, best, keep)]
-    if not metrics.is_evaluation(best.metric) and metrics.kind(best.metric) == Kind.TRAIN_LOSS:
+    if not run.is_evaluation(best.metric) and run.kind_of(best.metric) == Kind.TRAIN_LOSS:
         lines.append("This is a training loss: it shows fit to the training data, not quality.")
     if keep and keep.guess:
         lines.append(f"It is only a guess that this job saved {name_of(keep)} at that step.")
     if best.is_guess:
         lines.append(f"That lower is better is a guess: if not, give --best {best.metric}:max.")
-    if run.training is Training.REINFORCEMENT and metrics.is_loss(best.metric):
+    if run.training is Training.REINFORCEMENT and run.is_loss(best.metric):
         lines.append("In reinforcement learning loss says little: choose by reward instead.")
     return [line for line in lines + _dissent(run, best) if line], keep or saved
 
@@ -256,13 +254,13 @@ def _without_a_best(run: Run) -> list[str]:
     latest = f"The latest checkpoint is {name_of(usable[-1])}." if usable else _none_usable(run)
     if run.training is Training.DIFFUSION:
         return ["A diffusion loss says little of quality: choose by the samples.", latest]
-    if unsure := next((name for name in criteria(run) if _has_no_direction(name)), None):
+    if unsure := next((name for name in criteria(run) if _has_no_direction(run, name)), None):
         return [f"To choose by {unsure}, give --best {unsure}:min or :max.", latest]
     return ["No evaluation to choose by.", latest]
 
 
-def _has_no_direction(name: str) -> bool:
-    return metrics.is_evaluation(name) and metrics.direction(name) is None
+def _has_no_direction(run: Run, name: str) -> bool:
+    return run.is_evaluation(name) and known_direction(run, name) is None
 
 
 def _none_usable(run: Run) -> str:
@@ -305,11 +303,11 @@ def _dissent(run: Run, best: Best) -> list[str]:
 
 def second_opinion(run: Run, best: Best) -> Best | None:
     """Of the first other metric that would choose otherwise."""
-    scores = [name for name in criteria(run) if metrics.is_score(name) and name != best.metric]
+    scores = [name for name in criteria(run) if run.is_score(name) and name != best.metric]
     # These losses are not what the run is after, and a lone test compares no checkpoints.
     loss_counts = run.training is not Training.REINFORCEMENT and best.metric != run.roles.fitness
     for name in scores[:_MOST_DISSENTERS]:
-        if len(run.series[name]) > 1 and (loss_counts or not metrics.is_loss(name)):
+        if len(run.series[name]) > 1 and (loss_counts or not run.is_loss(name)):
             other = best_by(run, Criterion(name, direction_of(run, name)))
             if other and other.step != best.step and run.series[name].at(best.step) != other.value:
                 return other

@@ -35,6 +35,8 @@ def is_summary(run: Run) -> bool:
 
 
 def known_direction(run: Run, name: str) -> Direction | None:
+    if given := run.given_direction(name):
+        return given
     if _is_configured(run, name):
         return run.plan.best_direction
     return "max" if name in (run.roles.reward, run.roles.eval_reward) else metrics.direction(name)
@@ -76,7 +78,7 @@ def best_by(run: Run, criterion: Criterion) -> Best | None:
         is_guess=is_guess,
         smoothing=smoothing,
         among_checkpoints=saved is not None,
-        is_direction_given=bool(criterion.direction or _is_configured(run, series.name)),
+        is_direction_given=bool(criterion.direction) or _is_direction_given(run, series.name),
     )
 
 
@@ -100,7 +102,7 @@ def best_of(run: Run, wanted: Criterion | None) -> Best | None:
     if best is None and (configured := _configured(run)):
         best = best_by(run, Criterion(configured))
     # Trainer falls back on the loss, which says nothing of a policy.
-    if best and not (run.training is Training.REINFORCEMENT and metrics.is_loss(best.metric)):
+    if best and not (run.training is Training.REINFORCEMENT and run.is_loss(best.metric)):
         return best
     return best_by(run, Criterion(run.selection_metric)) if run.selection_metric else best
 
@@ -158,11 +160,15 @@ def _is_configured(run: Run, name: str) -> bool:
     return run.plan.best_direction is not None and name == _configured(run)
 
 
+def _is_direction_given(run: Run, name: str) -> bool:
+    return run.given_direction(name) is not None or _is_configured(run, name)
+
+
 def _as_recorded(run: Run, recorded: RecordedBest) -> Best | None:
     """A state has the best value, but not its metric or direction. The history tells both."""
     if recorded.value is None or not math.isfinite(recorded.value):
         return None
-    names = [name for name in run.metric_names if metrics.is_evaluation(name)]
+    names = [name for name in run.metric_names if run.is_evaluation(name)]
     found = []
     for name in dict.fromkeys(filter(None, [_configured(run), *names])):
         series = run.series[name]
@@ -186,4 +192,6 @@ def _as_recorded(run: Run, recorded: RecordedBest) -> Best | None:
     top = extreme(series, direction)
     newer = top is not None and top.step > recorded.as_of
     best = _best(run, series.name, direction, top if top and newer else point)
-    return best._replace(is_direction_given=lowest != highest or _is_configured(run, series.name))
+    return best._replace(
+        is_direction_given=lowest != highest or _is_direction_given(run, series.name)
+    )

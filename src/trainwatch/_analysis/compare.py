@@ -16,14 +16,17 @@ from trainwatch._model.series import Series
 def shared_quantities(runs: Sequence[Run]) -> list[str]:
     """What the runs log, named so that different trainers match. The most useful comes first."""
     counts: dict[str, int] = {}
+    given_kinds: dict[str, Kind] = {}
     for run in runs:
-        for quantity in reversed(run.quantities):
+        for quantity, name in reversed(run.quantities.items()):
             counts[quantity] = counts.get(quantity, 0) + 1
+            if run.given_role(name) not in (None, quantity):
+                given_kinds[quantity] = run.kind_of(name)
 
     aims = Counter(roles.quantity(run.objective, run.roles) for run in runs if run.objective)
 
     def rank(quantity: str) -> tuple[bool, bool, int, int]:
-        kind = metrics.kind(quantity)
+        kind = given_kinds.get(quantity, metrics.kind(quantity))
         return kind > Kind.TASK, counts[quantity] * 2 < len(runs), -aims[quantity], kind
 
     return sorted(counts, key=rank)

@@ -11,7 +11,6 @@ import numpy as np
 
 from trainwatch._analysis.best import as_judged, extreme
 from trainwatch._analysis.compare import series_of
-from trainwatch._model import metrics
 from trainwatch._model.metrics import Direction
 from trainwatch._model.run import Run
 from trainwatch._model.series import Point, Series, all_steps
@@ -34,12 +33,12 @@ class Score(NamedTuple):
         return cls(mean, math.hypot(*(v - mean for v in values)) / math.sqrt(len(values) - 1))
 
 
-def level(series: Series, step: int) -> float:
+def level(series: Series, step: int, is_evaluation: bool) -> float:
     """An evaluation's value there, or a training curve's mean up to there. NaN outside it."""
     count = series.count_before(step + 1)
     if not count or step > series.steps[-1]:
         return math.nan
-    if not metrics.is_evaluation(series.name):
+    if not is_evaluation:
         values = series.values[count - min(max(count // _NOISE_WINDOW, 1), _NOISE_WINDOW) : count]
         if len(values) > 1:
             return float(sum(values.tolist()) / len(values))
@@ -92,7 +91,9 @@ class Contender:
 
     def at(self, step: int) -> Score:
         if step not in self._scores:
-            self._scores[step] = Score.of([level(series, step) for _, series in self.members])
+            self._scores[step] = Score.of(
+                [level(s, step, run.is_evaluation(s.name)) for run, s in self.members]
+            )
         return self._scores[step]
 
     def spans(self, step: int) -> bool:

@@ -157,7 +157,7 @@ def _lack_of_proof(run: Run) -> Ground | None:
             return Ground(Reason.STEP_UNCERTAIN)
         if problem.kind is ProblemKind.ABSENT_BEST_METRIC:
             return Ground(Reason.METRIC_ABSENT)
-    if run.best is None or not (run.best.is_asked_for or metrics.is_evaluation(run.best.metric)):
+    if run.best is None or not (run.best.is_asked_for or run.is_evaluation(run.best.metric)):
         return Ground(Reason.NO_EVALUATION)
     if counts_epochs := next((c for c in evaluations_of(run) if _is_off_the_axis(run, c)), None):
         return Ground(Reason.STEP_UNCERTAIN, counts_epochs.name)
@@ -184,7 +184,7 @@ class _Unread:
                 path = run.located(run.sources[0].path)
                 if _only_evaluates(run):
                     self._add(path)
-                elif any(map(metrics.is_evaluation, run.series)):
+                elif any(map(run.is_evaluation, run.series)):
                     self._add_beneath(path)
         self._is_loading = not snapshot.complete
 

@@ -29,21 +29,23 @@ def evaluations_of(run: Run) -> list[Series]:
     most_points = _FAR_DENSER * len(main) if main else 0
     found = []
     for name, curve in run.series.items():
-        if not _is_a_result(name) or curve is run.training_curve:
+        if not _is_a_result(run, name) or curve is run.training_curve:
             continue
-        has_other_role = metrics.kind(name) is Kind.OTHER and name in run.roles
+        has_other_role = (
+            run.kind_of(name) is Kind.OTHER and name in run.roles and not run.given_direction(name)
+        )
         is_unmarked = not (metrics.names_a_split(name) or has_other_role)
-        may_evaluate = metrics.is_evaluation(name) or (is_unmarked and len(curve) <= most_points)
+        may_evaluate = run.is_evaluation(name) or (is_unmarked and len(curve) <= most_points)
         if may_evaluate and not metrics.is_off_axis(name) and not curve.is_constant:
             found.append(curve)
     return found
 
 
-def _is_a_result(name: str) -> bool:
+def _is_a_result(run: Run, name: str) -> bool:
     """`eval_runtime` is about the evaluation itself, but `val_time_to_goal` is not."""
-    if metrics.kind(name) is Kind.BOOKKEEPING and metrics.is_evaluation(name):
+    if run.kind_of(name) is Kind.BOOKKEEPING and run.is_evaluation(name):
         return metrics.kind(metrics.words_of(name)[-1]) is not Kind.BOOKKEEPING
-    return metrics.kind(name) in _KINDS_OF_RESULTS
+    return run.kind_of(name) in _KINDS_OF_RESULTS
 
 
 def lack_of_score(run: Run, saved: Checkpoint) -> Ground | None:
@@ -63,7 +65,7 @@ def lack_of_score(run: Run, saved: Checkpoint) -> Ground | None:
 
 def _has_two_scores(run: Run, curve: Series, saved: Checkpoint) -> bool:
     """In a table with no steps, the rows for two data sets are two steps of one epoch."""
-    if not (saved.is_estimated and metrics.is_evaluation(curve.name)):
+    if not (saved.is_estimated and run.is_evaluation(curve.name)):
         return False
     before = saved.step - 1
     is_other = curve.at(before) not in (None, curve.at(saved.step))
@@ -89,7 +91,7 @@ def chosen_by_any_metric(
             yield from _by_the_best_metric(run, run.best, subset)
         for curve in curves:
             is_main = run.best is not None and curve.name == run.best.metric
-            for direction in () if is_main else _ends_of(curve.name):
+            for direction in () if is_main else _ends_of(run, curve.name):
                 yield from _by_evaluation(curve, direction, subset, is_main=False)
         yield from _by_scores_in_names(run, subset)
 
@@ -99,8 +101,8 @@ def _at_its_other_step(saved: Checkpoint) -> Checkpoint:
     return saved._replace(step=step, other_step=None)
 
 
-def _ends_of(metric: str) -> tuple[Direction, ...]:
-    direction = metrics.certain_direction(metric)
+def _ends_of(run: Run, metric: str) -> tuple[Direction, ...]:
+    direction = run.given_direction(metric) or metrics.certain_direction(metric)
     return (direction,) if direction else _BOTH_ENDS
 
 
@@ -109,12 +111,14 @@ def _by_the_best_metric(
 ) -> Iterator[tuple[Checkpoint, Ground]]:
     curve = run.series[best.metric]
     ends = (
-        (best.direction,) if best.is_direction_given else (best.direction, *_ends_of(best.metric))
+        (best.direction,)
+        if best.is_direction_given
+        else (best.direction, *_ends_of(run, best.metric))
     )
     for direction in dict.fromkeys(ends):
         if curve is not run.training_curve:
             yield from _by_evaluation(curve, direction, saves, is_main=True)
-        if not metrics.is_evaluation(best.metric):
+        if not run.is_evaluation(best.metric):
             found = (advisor.value_at(run, best.metric, saved) for saved in saves)
             values = np.array([math.nan if value is None else value for value in found])
             ground = Ground(Reason.BEST_BY_OTHER_METRIC, best.metric)
@@ -157,7 +161,7 @@ def _by_scores_in_names(
             values = np.array([saved.named_scores[place][1] for saved in saves])
             metric = metric or run.metric_with([c.step for c in saves], values.tolist()) or ""
             ground = Ground(Reason.BEST_BY_OTHER_METRIC, metric or "the score in its name")
-            for direction in _ends_of(metric):
+            for direction in _ends_of(run, metric):
                 yield from ((saves[index], ground) for index in _best_of(values, direction))
 
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from trainwatch._analysis.best import direction_of
-from trainwatch._model import metrics
 from trainwatch._model.run import Run
 from trainwatch._model.series import Series, median
 
@@ -34,7 +33,7 @@ class Trend(NamedTuple):
 def trend_of(run: Run, series: Series) -> Trend | None:
     """None if it has nothing to compare. It looks at a bounded sample, however long the run."""
     count = len(series)
-    least = min(count // 6, 1 if metrics.is_evaluation(series.name) else 3)
+    least = min(count // 6, 1 if run.is_evaluation(series.name) else 3)
     width = min(max(count // _STRETCHES, least, 1), _SAMPLES)
     starts = np.linspace(0, count - width, min(count, 2 * _STRETCHES)).astype(int)
     stretches = series.values[starts[:, None] + np.arange(width)]

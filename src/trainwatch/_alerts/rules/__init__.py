@@ -11,7 +11,6 @@ from pkgutil import resolve_name
 from typing import NamedTuple
 
 from trainwatch._alerts.rule import Rule, RuleContext
-from trainwatch._model.metrics import is_score
 
 
 class Listed(NamedTuple):
@@ -50,7 +49,7 @@ OF_CURVES = (
         "frozen_evaluation",
         lambda c: c.run.evaluation_losses or c.run.main_score or c.run.roles.word_errors,
     ),
-    Listed("metric_collapse", lambda c: any(map(is_score, c.run.series))),
+    Listed("metric_collapse", lambda c: any(map(c.run.is_score, c.run.series))),
     Listed("negative_loss", place="runaway:LOSS_RULE"),
     Listed("grad_runaway", place="runaway:NORM_RULE"),
     Listed("loss_scale", lambda c: c.run.roles.loss_scale),

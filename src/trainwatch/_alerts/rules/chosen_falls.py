@@ -54,8 +54,8 @@ _OF_REWARD = (
 def check(context: RuleContext) -> list[Finding]:
     run = context.run
     if chosen := run.get(run.roles.chosen_log_probability):
-        return without_echoes(context.watch(chosen, *_OF_LOG_PROBABILITY))
-    return without_echoes(context.watch(run.get(run.roles.chosen), *_OF_REWARD))
+        return without_echoes(context.run, context.watch(chosen, *_OF_LOG_PROBABILITY))
+    return without_echoes(context.run, context.watch(run.get(run.roles.chosen), *_OF_REWARD))
 
 
 RULE = Rule("chosen_falls", check, title="Chosen answers fall")

@@ -104,7 +104,9 @@ def _of_score(context: RuleContext) -> Iterator[Finding]:
 
 
 def check(context: RuleContext) -> list[Finding]:
-    return without_echoes([*_of_losses(context), *_of_error_rates(context), *_of_score(context)])
+    return without_echoes(
+        context.run, [*_of_losses(context), *_of_error_rates(context), *_of_score(context)]
+    )
 
 
 RULE = Rule("frozen_evaluation", check)

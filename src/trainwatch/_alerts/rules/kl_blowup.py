@@ -68,7 +68,9 @@ _SIGNS = (
 
 
 def check(context: RuleContext) -> list[Finding]:
-    return without_echoes(context.watch(context.run.get(context.run.roles.kl), *_SIGNS))
+    return without_echoes(
+        context.run, context.watch(context.run.get(context.run.roles.kl), *_SIGNS)
+    )
 
 
 RULE = Rule("kl_blowup", check, title="KL blow-up")

@@ -46,7 +46,7 @@ def check(context: RuleContext) -> Iterator[Finding]:
     # A policy needs more as its completions grow.
     of_device = _SIGNS[:1] if context.is_reinforcement else _SIGNS
     for name, signs in ((run.roles.memory, of_device), (run.roles.host_memory, _SIGNS)):
-        for found in without_echoes(context.watch(run.get(name), *signs)):
+        for found in without_echoes(context.run, context.watch(run.get(name), *signs)):
             yield found._replace(active=found.active and run.status != "finished")
 
 

@@ -11,6 +11,7 @@ from trainwatch._alerts.detector import Detector, Episode, Findings, Running, Wi
 from trainwatch._alerts.echoes import without_echoes
 from trainwatch._alerts.eval_rises import training_rose
 from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sighting, Sign
+from trainwatch._analysis.best import known_direction
 from trainwatch._model import metrics
 
 # So many evaluations in a row make a level, high and low. A small set gives lucky ones.
@@ -58,16 +59,19 @@ def check(context: RuleContext) -> list[Finding]:
     scores = (
         n
         for n in names
-        if metrics.is_score(n) and metrics.direction(n) == "max" and n != run.roles.eval_reward
+        if run.is_score(n) and known_direction(run, n) == "max" and n != run.roles.eval_reward
     )
 
     def loss_explains(seen: Sighting) -> bool:
         return training_rose(loss, int(seen.series.steps[seen.episode.began - 1]), seen.raised.step)
 
     return without_echoes(
-        found
-        for name in islice(scores, _MOST_METRICS)
-        for found in context.watch(run.series[name], _COLLAPSE, unless=loss_explains)
+        context.run,
+        (
+            found
+            for name in islice(scores, _MOST_METRICS)
+            for found in context.watch(run.series[name], _COLLAPSE, unless=loss_explains)
+        ),
     )
 
 

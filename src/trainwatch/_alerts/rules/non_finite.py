@@ -12,7 +12,6 @@ import numpy as np
 from trainwatch._alerts.detector import Streak
 from trainwatch._alerts.echoes import without_echoes
 from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sighting, Sign, value_near
-from trainwatch._model import metrics
 from trainwatch._model.metrics import Kind
 from trainwatch._model.series import Flags, Floats, Series
 from trainwatch._text.formatting import number
@@ -115,9 +114,10 @@ def _keeps_its_loss(loss: Series | None, norms: Sighting) -> bool:
 
 def check(context: RuleContext) -> list[Finding]:
     run, norm = context.run, context.norm
-    losses = (s for s in run.series.values() if metrics.kind(s.name) == Kind.TRAIN_LOSS)
+    losses = (s for s in run.series.values() if run.kind_of(s.name) == Kind.TRAIN_LOSS)
     parts = islice((series for series in losses if series is not context.loss), _MOST_PARTS)
     return without_echoes(
+        context.run,
         [
             *_of_loss(context),
             *context.watch(norm, _ROOT_TWO, _LASTING_NORM),
@@ -125,7 +125,7 @@ def check(context: RuleContext) -> list[Finding]:
             *(found for part in parts for found in context.watch(part, _BROKEN_PART)),
             *context.watch(context.eval_loss, _BROKEN_EVALUATION),
             *context.watch(norm, _SKIPPED_STEP),
-        ]
+        ],
     )
 
 

@@ -136,7 +136,7 @@ def check(context: RuleContext) -> list[Finding]:
             )
             if not is_told and not has_improved(run, seen.raised.step):
                 found.append(seen.told("warning", _AT_CHANCE, _OF_FLATNESS))
-    return without_echoes(found)
+    return without_echoes(context.run, found)
 
 
 RULE = Rule("not_learning", check)

@@ -10,7 +10,7 @@ from trainwatch._alerts.detector import Episode
 from trainwatch._alerts.echoes import without_echoes
 from trainwatch._alerts.eval_rises import LARGE, NOTICEABLE, SUSTAINED, Size, rises, training_rose
 from trainwatch._alerts.rule import Finding, Rule, RuleContext, Sighting
-from trainwatch._model import metrics
+from trainwatch._analysis.best import known_direction
 from trainwatch._model.metrics import Kind
 from trainwatch._model.run import Run, Severity
 from trainwatch._model.series import Series
@@ -30,7 +30,7 @@ def _task_metrics(run: Run, evaluated: Series) -> list[Series]:
     names = [
         name
         for name in run.metric_names
-        if metrics.kind(name) == Kind.TASK and metrics.is_score(name)
+        if run.kind_of(name) == Kind.TASK and run.is_score(name)
         # Perplexity is the loss again, so it is no second opinion.
         if "perplexity" not in name and "ppl" not in name
     ]
@@ -38,23 +38,23 @@ def _task_metrics(run: Run, evaluated: Series) -> list[Series]:
     return [run.series[name] for name in own or names]
 
 
-def _gain(task: Series, then: float, now: float) -> float:
-    return then - now if metrics.direction(task.name) == "min" else now - then
+def _gain(run: Run, task: Series, then: float, now: float) -> float:
+    return then - now if known_direction(run, task.name) == "min" else now - then
 
 
-def _is_better(task: Series, since: int, until: int) -> bool:
+def _is_better(run: Run, task: Series, since: int, until: int) -> bool:
     then, now = task.latest(since), task.latest(until)
     if then is None or now is None:
         return False
     room = min(abs(then.value), abs(1 - then.value), abs(_PERCENT - then.value))
-    return _gain(task, then.value, now.value) > _REAL_GAIN * room
+    return _gain(run, task, then.value, now.value) > _REAL_GAIN * room
 
 
-def _still_improves(task: Series, since: int, until: int) -> bool:
+def _still_improves(run: Run, task: Series, since: int, until: int) -> bool:
     """Its best since then lies in the latter half, and most of that gain is still there."""
     then = task.latest(since)
     values = task.between(since + 1, until)[-_RECENT:].tolist()
-    gains = [_gain(task, then.value, value) for value in values] if then else []
+    gains = [_gain(run, task, then.value, value) for value in values] if then else []
     if not gains:
         return False
     return gains.index(max(gains)) >= len(gains) // 2 and gains[-1] > _GAIN_KEPT * max(gains)
@@ -77,7 +77,7 @@ def _first_shown(context: RuleContext, evaluated: Series, size: Size) -> dict[in
         for look in _looks(episode, evaluated):
             until, value = evaluated.point(look)
             excused = not math.isfinite(value) or any(
-                _is_better(task, since, until) for task in excuses
+                _is_better(context.run, task, since, until) for task in excuses
             )
             if not excused and not training_rose(context.loss, since, until):
                 shown.setdefault(episode.began, look)
@@ -85,10 +85,12 @@ def _first_shown(context: RuleContext, evaluated: Series, size: Size) -> dict[in
     return shown
 
 
-def _second_opinion(tasks: list[Series], since: int, until: int) -> tuple[str, str | None]:
+def _second_opinion(
+    run: Run, tasks: list[Series], since: int, until: int
+) -> tuple[str, str | None]:
     """What the task metrics say, and the first that disagrees with the loss."""
-    better = [task for task in tasks if _is_better(task, since, until)]
-    if names := [task.name for task in better if _still_improves(task, since, until)]:
+    better = [task for task in tasks if _is_better(run, task, since, until)]
+    if names := [task.name for task in better if _still_improves(run, task, since, until)]:
         return f", though {listing(names)} still improve{'s' * (len(names) == 1)}", names[0]
     names = [task.name for task in better or tasks if task.latest(since)]
     said = f"{listing(names)} {'is' if len(names) == 1 else 'are'}"
@@ -107,7 +109,7 @@ def _told(run: Run, seen: Sighting, severity: Severity) -> Finding:
         return seen.told(
             severity, message, "It has recovered, so there is nothing to do.", rise=rise
         )
-    opinion, dissenter = _second_opinion(_task_metrics(run, evaluated), best.step, last.step)
+    opinion, dissenter = _second_opinion(run, _task_metrics(run, evaluated), best.step, last.step)
     message = "{name} was best at step {began} and has risen {rise} since{opinion}."
     advice = (
         "They disagree: choose the checkpoint by the metric you care for, such as {dissenter}."
@@ -132,7 +134,9 @@ def check(context: RuleContext) -> list[Finding]:
     if context.is_reinforcement:
         return []
     sets = map(context.run.series.__getitem__, context.run.evaluation_losses)
-    return without_echoes(found for evaluated in sets for found in _of_set(context, evaluated))
+    return without_echoes(
+        context.run, (found for evaluated in sets for found in _of_set(context, evaluated))
+    )
 
 
 RULE = Rule("overfitting", check, begins_at_best=True, within_one_fold=True)

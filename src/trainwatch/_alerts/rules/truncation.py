@@ -59,7 +59,7 @@ _AT_CAP = Sign(
 def check(context: RuleContext) -> list[Finding]:
     roles = context.run.roles
     if share := context.of_policy(roles.truncation):
-        return without_echoes(context.watch(share, _ALL_CUT, _BECAME_CUT))
+        return without_echoes(context.run, context.watch(share, _ALL_CUT, _BECAME_CUT))
     return list(context.watch(context.of_policy(roles.length), _AT_CAP))
 
 
