@@ -10,7 +10,7 @@ from trainwatch._analysis.best import Criterion, best_of
 from trainwatch._model.run import RecordedBest, SourceNote
 from trainwatch._model.traits import Traits
 
-from support.runs import NOW, history, jsonl, made_up, read_one, save, write
+from support.runs import NOW, history, jsonl, made_up, read_one, save, write, write_state
 
 LOSSES = {100: 0.9, 200: 0.5, 300: 0.6, 400: 0.7}
 ACCURACIES = {100: 0.6, 200: 0.7, 300: 0.9, 400: 0.8}
@@ -174,3 +174,14 @@ def test_a_nan_hidden_as_zero_is_never_called_the_best_on_disk(tmp_path):
     [alert] = (alert for alert in run.alerts if alert.rule == "best_checkpoint_missing")
     assert (run.best.step <= 220, run.failure) == (True, ("NaN", 225))
     assert alert.message.endswith("The best on disk is checkpoint-100.")
+
+
+def test_the_last_good_checkpoint_and_the_way_to_resume_can_come_first(tmp_path):
+    records = history(200, evaluate_every=50)
+    save(tmp_path, history(100, evaluate_every=50))
+    write_state(tmp_path, [*records, {"loss": float("nan"), "step": 205}])
+    run = replace(read_one(tmp_path), status="failed")
+    *choice, last_good, resume = advisor.in_words(run, run.best)[0]
+    assert last_good == "The last good checkpoint before the NaN at step 205 is checkpoint-100."
+    assert resume.startswith("To resume: --resume_from_checkpoint")
+    assert advisor.in_words(run, run.best, urgent_first=True)[0] == [last_good, resume, *choice]

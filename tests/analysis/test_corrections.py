@@ -8,11 +8,13 @@ import pytest
 from trainwatch._alerts.engine import Engine
 from trainwatch._alerts.sweeps import SweepWatch
 from trainwatch._analysis import advisor
+from trainwatch._analysis.best import Criterion
 from trainwatch._analysis.ranking import ranked, ranking_metric_for
 from trainwatch._analysis.retention import decide
 from trainwatch._analysis.verdict import verdict_of
-from trainwatch._model.checkpoint import Checkpoint, Integrity
+from trainwatch._model.checkpoint import Checkpoint, Integrity, Reason
 from trainwatch._model.corrections import Corrections
+from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import Snapshot
 from trainwatch._model.series import Series
 
@@ -90,8 +92,8 @@ def sweep():
     return runs
 
 
-def ranking(runs, engine=Engine):
-    runs = [engine().judge(run) for run in runs]
+def ranking(runs, default=None):
+    runs = [Engine(criterion=default).judge(run) for run in runs]
     order = ranked(runs, ranking_metric_for(runs))
     return [(one.name, one.best, one.at(410)) for one in order]
 
@@ -123,3 +125,83 @@ class TestGivenRoles:
         renamed = SweepWatch(None).trailing([anonymised(run)[0] for run in sweep()])
         assert list(usual) == list(renamed) == ["slow"]
         assert renamed["slow"]._replace(metric="eval_loss") == usual["slow"]
+
+
+def scored(**fields):
+    """A healthy run with 6 checkpoints. Eval loss chooses the third; `zing` has no direction."""
+    curves = {
+        "loss": [6, 5, 4, 3, 2, 1],
+        "eval_loss": [0.9, 0.7, 0.5, 0.501, 0.502, 0.503],
+        "eval_zing": [5, 6, 7, 8, 9, 9.5],
+    }
+    return with_checkpoints(made_up(curves, **fields))
+
+
+def spare_steps(run):
+    return [one.checkpoint.step for one in decisions(run) if one.is_spare]
+
+
+class TestGivenBest:
+    def test_it_outranks_the_default_for_all_runs(self):
+        run = scored(corrections=Corrections(best="zing:max"))
+        best = Engine(criterion=Criterion("eval_loss")).judge(run).best
+        assert (best.metric, best.step, best.is_asked_for) == ("eval_zing", 6, True)
+
+    def test_it_decides_the_ranking_and_who_is_behind(self):
+        default = Criterion("eval_loss")
+        runs = [replace(run, corrections=Corrections(best="accuracy")) for run in sweep()]
+        assert [name for name, *_ in ranking(sweep(), default)] == ["a", "b", "slow"]
+        assert [name for name, *_ in ranking(runs, default)] == ["slow", "b", "a"]
+        assert list(SweepWatch(default).trailing(sweep())) == ["slow"]
+        assert "slow" not in SweepWatch(default).trailing(runs)
+
+    def test_it_decides_what_is_spare(self):
+        engine = Engine(criterion=Criterion("eval_loss"))
+        assert spare_steps(engine.judge(scored())) == [2, 4, 5]
+        corrected = scored(corrections=Corrections(best="zing:max"))
+        assert spare_steps(engine.judge(corrected)) == [1, 2, 4, 5]
+
+    def test_nothing_is_spare_while_the_run_lacks_that_metric(self):
+        run = Engine().judge(scored(corrections=Corrections(best="bleu")))
+        assert (spare_steps(run), decisions(run)[1].ground.reason) == ([], Reason.METRIC_ABSENT)
+
+
+def with_problem(kind, run=None):
+    return Engine().judge(replace(run or scored(), problems=(Problem("log.csv", "why", kind),)))
+
+
+class TestGuesses:
+    def test_a_guess_takes_the_tick_away_and_the_verdict_says_so(self):
+        sure = verdict_of(Engine().judge(scored()))
+        guessed = verdict_of(with_problem(ProblemKind.GUESS))
+        assert (sure.is_well, guessed.is_well) == (True, False)
+        assert guessed.text == f"This reading rests on a guess. {sure.text}"
+
+    def test_a_warning_comes_before_the_guess(self):
+        verdict = verdict_of(with_problem(ProblemKind.GUESS, made_up({"loss": [1, np.nan]})))
+        assert verdict.severity == "critical"
+        assert verdict.text == "Not finite: loss is NaN at step 2. This reading rests on a guess."
+
+    @pytest.mark.parametrize(
+        ("kind", "spare"),
+        [
+            (ProblemKind.GUESS, []),
+            (ProblemKind.UNMET_CORRECTION, []),
+            (ProblemKind.REPLACED, [2, 4, 5]),
+        ],
+    )
+    def test_which_problems_keep_all_checkpoints(self, kind, spare):
+        assert spare_steps(with_problem(kind)) == spare
+
+    def test_a_guessed_direction_is_one_problem_whose_hint_settles_it(self):
+        engine = Engine(criterion=Criterion("zing"))
+        run = engine.judge(engine.judge(scored()))
+        [guess] = run.guesses
+        assert (guess.hint, spare_steps(run)) == ("--best eval_zing:max", [])
+        corrections = Corrections(best=guess.hint.removeprefix("--best "))
+        settled = engine.judge(scored(corrections=corrections))
+        assert (settled.guesses, verdict_of(settled).is_well) == ([], True)
+
+    def test_the_hint_can_be_pasted_into_a_shell(self):
+        run = Engine(criterion=Criterion("zing (B)")).judge(made_up({"zing (B)": [1, 2]}))
+        assert run.guesses[0].hint == "--best 'zing (B):max'"

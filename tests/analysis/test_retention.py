@@ -263,11 +263,11 @@ class TestNoMetricWouldChooseIt:
         write_saves(tmp_path, "epoch_{epoch}.pt")
         assert Outcome(tmp_path).spare == epochs(*spare)
 
-    def test_a_guessed_direction_keeps_both_ends_and_a_given_one_does_not(self, tmp_path):
+    def test_a_guessed_direction_keeps_all_and_a_given_one_does_not(self, tmp_path):
         write_log(tmp_path / "log.csv", val_cindex=[5, 9, 6, 1, 7, 8])
         write_saves(tmp_path, "epoch_{epoch}.pt")
         assert Outcome(tmp_path).spare == []
-        assert Outcome(tmp_path, best=Criterion("val_cindex")).spare == epochs(1, 3, 5)
+        assert Outcome(tmp_path, best=Criterion("val_cindex")).spare == []
         assert Outcome(tmp_path, best=Criterion("val_cindex", "max")).spare == epochs(1, 3, 4, 5)
 
     def test_all_that_tie_stay(self, tmp_path):

@@ -13,7 +13,7 @@ from trainwatch._alerts.folds import spans_two_folds
 from trainwatch._alerts.rule import NO_EXTERNAL_STATE, ExternalState, Memory, Rule, RuleContext
 from trainwatch._alerts.rules import OF_CHECKPOINTS, OF_CURVES, Listed, loaded, threshold
 from trainwatch._alerts.rules.threshold import Threshold
-from trainwatch._analysis.best import Criterion, best_of
+from trainwatch._analysis.best import Criterion, best_of, criterion_for, direction_guess
 from trainwatch._model.run import Alert, Gpu, Run
 
 RULE_NAMES = (*(listed.name for listed in (*OF_CURVES, *OF_CHECKPOINTS)), threshold.NAME)
@@ -68,7 +68,10 @@ class Engine:
             last_healthy_step=last_healthy_step(heeded),
             false_zeros=false_zeros_of(given, heeded),
         )
-        run = run.amended(best=None if run.is_glimpsed else best_of(run, self._criterion))
+        criterion = criterion_for(run, self._criterion)
+        run = run.amended(best=None if run.is_glimpsed else best_of(run, criterion))
+        if (guess := direction_guess(run)) and guess not in run.problems:
+            run = run.amended(problems=(*run.problems, guess))
         return _JudgedCurves((given, gpus), run, raised)
 
     def _apply(

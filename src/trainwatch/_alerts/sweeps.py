@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainwatch._analysis.best import Criterion, known_direction, series_for
+from trainwatch._analysis.best import Criterion, criterion_for, known_direction, series_for
 from trainwatch._analysis.contenders import Score, level
 from trainwatch._analysis.groups import groups_of
 from trainwatch._analysis.settings import differing_settings, is_seed, setting_text
@@ -94,11 +94,12 @@ class SweepWatch:
     def _entrant(self, run: Run) -> tuple[Hashable, _Entrant] | None:
         loss = run.roles.loss if run.training is Training.SUPERVISED else None
         names = (*run.plan.best_metrics, run.objective, loss)
-        series = series_for(run, self._wanted) if self._wanted else None
+        wanted = criterion_for(run, self._wanted)
+        series = series_for(run, wanted) if wanted else None
         series = series or next(filter(None, map(run.get, names)), None)
         if series is None or not run.max_steps:
             return None
-        direction = (self._wanted and self._wanted.direction) or known_direction(run, series.name)
+        direction = (wanted and wanted.direction) or known_direction(run, series.name)
         step, stride = series.last.step, max(run.max_steps // _TRAINING_LOOKS, 1)
         step = step if run.is_evaluation(series.name) else step // stride * stride
         tracked = run.tracking if run.title else None
@@ -106,7 +107,7 @@ class SweepWatch:
             (tracked.project, tracked.group) if tracked else _NUMBER.sub("", _without_words(run))
         )
         entrant = _Entrant(run, series, 1 if direction == "min" else -1, step)
-        return ((place, run.max_steps, series.name), entrant) if direction else None
+        return ((place, run.max_steps, series.name, direction), entrant) if direction else None
 
 
 def _without_words(run: Run) -> str:

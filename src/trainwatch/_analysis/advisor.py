@@ -23,7 +23,7 @@ from trainwatch._model.training import Training
 from trainwatch._text.formatting import number
 
 _MOST_DISSENTERS = 8
-LAST_GOOD, TO_RESUME = "The last good checkpoint", "To resume:"
+TO_RESUME = "To resume:"
 
 
 class Row(NamedTuple):
@@ -166,18 +166,22 @@ def next_rotated(run: Run) -> Checkpoint | None:
     return min((c for c in saved if c.step != spared), key=lambda c: c.modified or 0, default=None)
 
 
-def in_words(run: Run, best: Best | None) -> tuple[list[str], Checkpoint | None]:
+def in_words(
+    run: Run, best: Best | None, *, urgent_first: bool = False
+) -> tuple[list[str], Checkpoint | None]:
     """The advice without its table, and the best that is on disk."""
     lines, keep = _choice(run, best)
     if doubt := contradiction(run):
         lines.insert(1, f"The summary's {doubt.removeprefix('its ')}.")
+    urgent = []
     if failure := run.failure:
         which = f"is {name_of(good)}" if (good := last_good(run)) else "is not on disk"
-        lines.append(f"{LAST_GOOD} before the {failure.what} at step {failure.step:,} {which}.")
+        when = f"before the {failure.what} at step {failure.step:,}"
+        urgent.append(f"The last good checkpoint {when} {which}.")
     resumed = to_resume_from(run) if run.status in ("failed", "stopped") else None
     if resumed and resumed.resume_form:
-        lines.append(f"{TO_RESUME} {resume_argument(resumed)}")
-    return lines, keep
+        urgent.append(f"{TO_RESUME} {resume_argument(resumed)}")
+    return (urgent + lines if urgent_first else lines + urgent), keep
 
 
 def advise(run: Run, best: Best | None) -> Advice:

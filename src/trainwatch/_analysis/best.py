@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from trainwatch._model import metrics
 from trainwatch._model.checkpoint import Checkpoint
 from trainwatch._model.metrics import Direction
+from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import Best, RecordedBest, Run
 from trainwatch._model.series import Point, Series
 from trainwatch._model.training import Training
@@ -28,6 +30,22 @@ class Criterion(NamedTuple):
         if name or not suffix.strip():
             raise ValueError(f"{text!r} is not METRIC, METRIC:min or METRIC:max")
         return cls(text)
+
+
+def criterion_for(run: Run, default: Criterion | None) -> Criterion | None:
+    """Returns what the user wants this run's best chosen by. Its own correction comes first."""
+    return Criterion.parse(run.corrections.best) if run.corrections.best else default
+
+
+def direction_guess(run: Run) -> Problem | None:
+    """Returns the problem to report if the run's best point rests on a guessed direction."""
+    if run.best is None or not run.best.is_guess:
+        return None
+    metric = run.best.metric
+    assumed, other = ("lower", "max") if run.best.direction == "min" else ("higher", "min")
+    cause = f"{assumed} {metric} is taken to be better, although its name does not say so"
+    hint = f"--best {shlex.quote(f'{metric}:{other}')}"
+    return Problem(str(run.path), cause, ProblemKind.GUESS, hint=hint)
 
 
 def is_summary(run: Run) -> bool:

@@ -17,6 +17,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from trainwatch._analysis import advisor
+from trainwatch._analysis.best import criterion_for, series_for
 from trainwatch._analysis.branches import branch_points
 from trainwatch._analysis.scoring import chosen_by_any_metric, evaluations_of, lack_of_score
 from trainwatch._model import metrics
@@ -30,6 +31,10 @@ _UNREAD = (
     *(ProblemKind.UNREADABLE, ProblemKind.SKIPPED, ProblemKind.INTERNAL),
     *(ProblemKind.GLIMPSED, ProblemKind.SEARCH_LIMIT),
 )
+_UNSETTLED = {
+    ProblemKind.GUESS: "whose reading rests on a guess",
+    ProblemKind.UNMET_CORRECTION: "to which a --role or --pattern could not be applied",
+}
 # Each checkpoint's ground, by its path.
 _Grounds = dict[str, Ground]
 
@@ -157,6 +162,11 @@ def _lack_of_proof(run: Run) -> Ground | None:
             return Ground(Reason.STEP_UNCERTAIN)
         if problem.kind is ProblemKind.ABSENT_BEST_METRIC:
             return Ground(Reason.METRIC_ABSENT)
+        if problem.kind in _UNSETTLED:
+            subject = f"{os.path.basename(problem.path)}, {_UNSETTLED[problem.kind]},"
+            return Ground(Reason.LOG_UNREAD, subject)
+    if (wanted := criterion_for(run, None)) and series_for(run, wanted) is None:
+        return Ground(Reason.METRIC_ABSENT)
     if run.best is None or not (run.best.is_asked_for or run.is_evaluation(run.best.metric)):
         return Ground(Reason.NO_EVALUATION)
     if counts_epochs := next((c for c in evaluations_of(run) if _is_off_the_axis(run, c)), None):

@@ -40,7 +40,10 @@ def trend_of(run: Run, series: Series) -> Trend | None:
     stretches = stretches[np.isfinite(stretches).all(axis=1)]
     if len(stretches) < 2:
         return None
-    sign = 1 if direction_of(run, series.name) == "max" else -1
+    direction = direction_of(run, series.name)
+    if run.best and run.best.metric == series.name:
+        direction = run.best.direction
+    sign = 1 if direction == "max" else -1
     with np.errstate(all="ignore"):
         # A loss has spikes, and a reward may be only ever 0 or 1.
         levels = stretches.mean(axis=1) if sign > 0 else median(stretches)

@@ -15,6 +15,7 @@ from trainwatch._text.formatting import listing, number, percent, plural
 
 # With fewer records than this, a curve has no shape to judge.
 _LEAST_RECORDS = 5
+_GUESS = "This reading rests on a guess."
 _HAPPENINGS = {"crash": "crashed", "stop": "was stopped", "resume": "resumed"}
 
 
@@ -27,6 +28,15 @@ class Verdict(NamedTuple):
 
 def verdict_of(run: Run, with_note: bool = True) -> Verdict:
     """`with_note` adds an active alert that is only `info`."""
+    verdict = _verdict_as_read(run, with_note)
+    if not run.guesses:
+        return verdict
+    # A warning is more urgent than the guess, and a small screen may cut the end off.
+    sentences = (verdict.text, _GUESS) if run.alarming else (_GUESS, verdict.text)
+    return Verdict(verdict.severity, " ".join(sentences), is_well=False)
+
+
+def _verdict_as_read(run: Run, with_note: bool) -> Verdict:
     alert, history = run.worst_alert, _history(run)
     if alert and alert.is_warning_or_worse:
         others = sum(other.is_warning_or_worse for other in run.active_alerts) - 1

@@ -107,7 +107,7 @@ class OverviewView(ChartView):
         lines = first_lines(verdict_lines(run, width - 1), 2, width)
         best = self.session.best(run)
         if best or run.checkpoints:
-            advice = sorted(advisor.in_words(run, best)[0], key=_is_less_urgent)
+            advice = advisor.in_words(run, best, urgent_first=True)[0]
             said = wrap(" ".join(advice), width - 1, "dim", (" ★ ", "good"))
             lines += first_lines(said, 2 if height < 30 else 3, width)
         if run.timing.checkpoints_only and not run.ended:
@@ -150,7 +150,3 @@ class OverviewView(ChartView):
 
     def do_last(self) -> None:
         self.session.viewport.follow()
-
-
-def _is_less_urgent(advice: str) -> bool:
-    return not advice.startswith((advisor.LAST_GOOD, advisor.TO_RESUME))
