@@ -1,6 +1,7 @@
 """Each rule fires on its fault, and keeps quiet on what merely looks like it."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainwatch._alerts import detector, engine, rolling, rules
+from trainwatch._alerts import detectors, rolling
 from trainwatch._alerts.engine import RULE_NAMES, Engine
-from trainwatch._alerts.review import Review
 from trainwatch._alerts.rule import ExternalState
 from trainwatch._alerts.rules.threshold import Threshold
 from trainwatch._formats import registry
@@ -73,7 +73,8 @@ def saving(steps, free=100 * GB, config=None, **fields):
     return replace(run, checkpoints=saved, max_steps=1000, plan=plan, **fields)
 
 
-# The rule, its severity, the run, and where it applies the step at which the trouble begins.
+# The rule, its severity, the run, and the step at which the trouble begins. Gradual trouble has
+# no such step, and gives the range in which it may be dated.
 FAULTS = {
     "plain NaN": (
         "non_finite",
@@ -118,12 +119,17 @@ FAULTS = {
         1,
     ),
     "a jump that stays": ("divergence", "critical", trained(LOSS + 2.5 * (STEPS >= 150)), 151),
-    "a climb": ("divergence", "critical", trained(LOSS + np.maximum(STEPS - 150, 0) / 12), None),
+    "a climb": (
+        "divergence",
+        "critical",
+        trained(LOSS + np.maximum(STEPS - 150, 0) / 12),
+        range(151, 161),
+    ),
     "a short run that soars": (
         "divergence",
         "critical",
         made_up({"loss": [1, 0.9, 0.8, 1.4, 2.2, 3, 4, 5, 6]}),
-        None,
+        4,
     ),
     "a lasting rise far below the start": (
         "divergence",
@@ -135,13 +141,13 @@ FAULTS = {
         "divergence",
         "critical",
         trained(DETECTION, rate=LONG_WARM_UP),
-        None,
+        range(1, 9),
     ),
     "a rise that outlasts warm-up": (
         "divergence",
         "critical",
         trained(np.minimum(1 + STEPS / 25, 1.8), rate=LONG_WARM_UP),
-        None,
+        range(1, 9),
     ),
     "a jump after a detection loss has settled": (
         "divergence",
@@ -153,7 +159,7 @@ FAULTS = {
         "overfitting",
         "warning",
         evaluated(JUMPS * (0.6 + np.exp(-STEPS / 20) + np.maximum(STEPS - 100, 0) / 400)),
-        None,
+        range(60, 121),
     ),
     "a rise that WER excuses only at first": (
         "overfitting",
@@ -183,7 +189,7 @@ FAULTS = {
         "divergence",
         "critical",
         made_up({"avr_loss": np.convolve(NORM / 10 + (STEPS >= 150), np.ones(20) / 20, "valid")}),
-        None,
+        range(120, 152),
     ),
     "a spike": ("loss_spike", "warning", trained(changed(LOSS, 150, 7.5, 151)), 151),
     "a small spike": ("loss_spike", "info", trained(changed(LOSS, 150, 1.8, 151)), 151),
@@ -201,7 +207,7 @@ FAULTS = {
         evaluated([1, 0.6, 0.68, 0.69, 0.7], eval_wer=[0.9, 0.5, 0.4, 0.35, 0.3]),
         120,
     ),
-    "a plateau": ("plateau", "info", trained(np.maximum(LOSS, 1.0)), None),
+    "a plateau": ("plateau", "info", trained(np.maximum(LOSS, 1.0)), range(50, 81)),
     "rewards all alike": (
         "no_reward_signal",
         "warning",
@@ -221,12 +227,17 @@ FAULTS = {
         151,
     ),
     "silence": ("stalled", "warning", trained(status="stalled"), N),
-    "slower steps": ("slowdown", "warning", timed(changed(np.full(N, 5), 150, 15)), None),
+    "slower steps": (
+        "slowdown",
+        "warning",
+        timed(changed(np.full(N, 5), 150, 15)),
+        range(150, 152),
+    ),
     "slower steps, logged often": (
         "slowdown",
         "warning",
         timed(changed(np.full(N, 0.3), 150, 1)),
-        None,
+        range(143, 152),
     ),
     "a crash": (
         "crashed",
@@ -355,25 +366,22 @@ def test_a_fault_is_one_alert_with_evidence_and_advice(fault):
         for alert in Engine().judge(run, DISK).alerts
         if alert.rule == rule and (alert.is_warning_or_worse or severity == "info")
     ]
-    assert (alert.severity, alert.step) == (severity, began or alert.step)
+    assert alert.severity == severity
+    assert alert.step in (began if isinstance(began, range) else [began])
     assert alert.step <= alert.raised_step
     assert alert.message and alert.advice
     assert rule not in {alert.rule for alert in Engine(muted={rule}).judge(run, DISK).alerts}
 
 
-def test_each_rule_is_listed_under_its_own_name():
-    listed = [*rules.OF_CURVES, *rules.OF_CHECKPOINTS]
-    assert [rules.loaded(one).name for one in listed] == [one.name for one in listed]
+def test_no_two_rules_share_a_name():
+    assert [name for name, count in Counter(RULE_NAMES).items() if count > 1] == []
 
 
 def take_no_shortcut(monkeypatch):
-    """Every rule is applied, every window examined whole, and every look taken."""
-    for name in ("OF_CURVES", "OF_CHECKPOINTS"):
-        always = [rules.Listed(one.name, place=one.place) for one in getattr(rules, name)]
-        monkeypatch.setattr(engine, name, always)
-    monkeypatch.setattr(detector.Detector, "is_open", True)
-    never_set = property(lambda review: None, lambda review, value: None)
-    monkeypatch.setattr(Review, "_may_end_with", never_set, raising=False)
+    """Has every window examined in full, and every periodic check made."""
+    monkeypatch.setattr(detectors.Detector, "is_open", True)
+    never_set = property(lambda self: None, lambda self, value: None)
+    monkeypatch.setattr(detectors.PeriodicDetector, "_can_end_on", never_set, raising=False)
 
 
 def test_the_shortcuts_change_no_alert(monkeypatch):
@@ -506,6 +514,19 @@ def test_both_losses_rising_is_not_also_overfitting():
     assert {a.rule for alerts in replay(run, ALL) for a in alerts} == {"divergence"}
 
 
+def test_a_loss_that_fell_and_went_back_to_chance_is_not_said_to_have_stayed_there():
+    at_chance = LN2 * JUMPS**0.04
+    for loss, is_flat in ((at_chance, True), (changed(at_chance, 20, 0.3, 50), False)):
+        alerts = Engine().judge(made_up({"loss": loss})).alerts
+        assert any(alert.rule == "not_learning" for alert in alerts) == is_flat
+
+
+def test_one_other_reward_ends_the_claim_that_all_are_the_same():
+    alerts = Engine().judge(made_up({"reward": changed(np.zeros(N), 101, 1, 102)})).alerts
+    found = [(a.raised_step, a.active) for a in alerts if a.rule == "no_reward_signal"]
+    assert found == [(16, False)]
+
+
 def test_distillation_is_judged_by_its_loss():
     run = trained(LOSS + 2.5 * (STEPS >= 150), other={"completions/mean_length": NORM})
     assert "divergence" in {alert.rule for alert in Engine().judge(run).alerts}
@@ -601,10 +622,10 @@ def test_any_history_in_any_batches_gives_the_same_alerts(to_loss, to_norm, to_e
 def test_a_new_record_is_examined_with_only_a_few_before_it(monkeypatch):
     long = np.tile(LOSS[-100:], 500)
     before, after = growing(made_up({"loss": long, "grad_norm": long}), [len(long) - 1, len(long)])
-    engine, sizes, window = Engine(), [], detector.Window
+    engine, sizes, window = Engine(), [], detectors.Window
     engine.judge(before)
     monkeypatch.setattr(
-        detector, "Window", lambda steps, *rest: sizes.append(len(steps)) or window(steps, *rest)
+        detectors, "Window", lambda steps, *rest: sizes.append(len(steps)) or window(steps, *rest)
     )
     engine.judge(after)
     assert 0 < max(sizes) < 200

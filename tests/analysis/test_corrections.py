@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from trainwatch._alerts.engine import Engine
-from trainwatch._alerts.sweeps import SweepWatch
+from trainwatch._alerts.rules.sweep import SweepWatch
 from trainwatch._analysis import advisor
 from trainwatch._analysis.best import Criterion
 from trainwatch._analysis.ranking import ranked, ranking_metric_for

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from trainwatch._alerts.sweeps import SweepWatch
+from trainwatch._alerts.rules.sweep import SweepWatch
 from trainwatch._analysis.groups import groups_of
 from trainwatch._analysis.ranking import RankingMetric, ranked
 from trainwatch._reports.leaderboard import lead_text

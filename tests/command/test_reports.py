@@ -259,7 +259,7 @@ def test_load_names_the_cause_where_no_log_can_be_read(tmp_path):
         trainwatch.load(tmp_path)
 
 
-def test_json_imports_nothing_of_the_screen_and_no_reader_or_rule_that_it_does_not_need(tmp_path):
+def test_json_imports_nothing_of_the_screen_and_no_reader_that_it_does_not_need(tmp_path):
     write_state(tmp_path, history(50))
     # Not -X importtime, which omits what is imported by name.
     done = subprocess.run(
@@ -271,8 +271,6 @@ def test_json_imports_nothing_of_the_screen_and_no_reader_or_rule_that_it_does_n
     assert "numpy" in imported and imported.isdisjoint({"textual", "plotext", "rich", "watchfiles"})
     formats = {name.removeprefix("trainwatch._formats.") for name in imported}
     assert formats.isdisjoint({"console.grammar", "pane.source", "trackers.wandb_reader"})
-    rules = {name.removeprefix("trainwatch._alerts.rules.") for name in imported}
-    assert "divergence" in rules and rules.isdisjoint({"kl_blowup", "overfitting", "time_limit"})
 
 
 @pytest.mark.parametrize("mode", ["--check", "--follow"])

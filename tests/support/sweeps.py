@@ -4,7 +4,7 @@ import dataclasses
 import json
 import shutil
 
-from trainwatch._alerts.sweeps import SweepWatch
+from trainwatch._alerts.rules.sweep import SweepWatch
 from trainwatch._analysis.groups import groups_of
 from trainwatch._analysis.ranking import ranked, ranking_metric_for
 from trainwatch._model.series import Series

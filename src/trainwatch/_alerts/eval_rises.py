@@ -1,4 +1,9 @@
-"""Finds where an evaluation loss has risen above its best, and what training loss did meanwhile."""
+"""Finds where an eval loss has risen above its best, and what the training loss did meanwhile.
+
+`overfitting` reports such a rise if the training loss did not share it, and `divergence` if it
+did. The hard part is that the lowest point of a noisy curve is partly luck, so a percentage above
+it proves little. "A rise in eval loss" in docs/alerts.md gives the tests in full.
+"""
 
 from __future__ import annotations
 
@@ -9,115 +14,139 @@ from typing import NamedTuple
 import numpy as np
 
 from trainwatch._alerts import rolling
-from trainwatch._alerts.detector import Detector, Episode, Findings, Running, Window
-from trainwatch._alerts.rule import RuleContext, mean_until
+from trainwatch._alerts.curves import mean_until
+from trainwatch._alerts.detectors import Cumulative, Detector, Episode, Scan, Window
+from trainwatch._alerts.rule import RuleContext, SeriesEpisode
 from trainwatch._model.series import Flags, Floats, Series
 
 
-class Size(NamedTuple):
-    """How far above its best, for how many evaluations in a row."""
+class RiseSize(NamedTuple):
+    """How far above its best a loss must be, and for how many evaluations in a row."""
 
     fraction: float
     length: int
 
 
-NOTICEABLE, SUSTAINED, LARGE = Size(0.05, 1), Size(0.10, 3), Size(0.25, 2)
-# With fewer evaluations than this, each one has to be taken at its word: unless the run is short
-# of this share of its steps, so that many more will come.
-_FEW, _FAR_ENOUGH = 8, 0.25
-# Few evaluations understate their noise, by about this many over their number. A warning allows
-# for that.
-_DOUBT = 6
-# A mean of so many must rise by so many times the noise, in a curve of up to so many points.
-_MEANS = ((4, 9, 24), (8, 7, 48), (16, 5.5, 96), (32, 4, np.inf))
-_WIDTH_FOR_WHOLE_MARGIN = 8
-# The noise is a mean over so many evaluations. A rise must exceed so many times that, and at the
-# last number it is plain to see.
-_NOISE_WIDTH, _LEAST_NOISES, _PLAIN_NOISES = 64, 6, 24
-# A curve is quiet while its noise is this small a share of the margin.
-_QUIET = 1 / 16
-# Near zero any wobble is a large fraction, so the best counts as at least this share of the first.
-_LEAST_BEST = 0.05
-# Training loss has risen if it is up by this share, and by so many times its jitter.
-_NOT_FITTING, _JITTERS = 0.02, 4
-_JITTER_RECORDS, _WIDEST_MEAN = 16, 256
-# Below this share of its first value, a loss only jitters.
-_VANISHED = 0.02
+NOTICEABLE = RiseSize(0.05, 1)
+SUSTAINED = RiseSize(0.10, 3)
+LARGE = RiseSize(0.25, 2)
 
 
-class _Rise(Detector):
+class _MeanTest(NamedTuple):
+    """A moving mean of `width` evaluations must rise by `jumps` times the noise."""
+
+    width: int
+    jumps: float
+    # A longer curve has had more chances to be lucky, so it needs a wider mean.
+    longest_curve: float
+
+
+_MEAN_TESTS = (
+    _MeanTest(4, 9, longest_curve=24),
+    _MeanTest(8, 7, longest_curve=48),
+    _MeanTest(16, 5.5, longest_curve=96),
+    _MeanTest(32, 4, longest_curve=math.inf),
+)
+# Any rise must exceed this many jumps. An obvious one may use any of the tests above.
+_MIN_JUMPS = 6
+_OBVIOUS_JUMPS = 24
+# With fewer evaluations than this there is nothing to average, so each has to be trusted.
+_FEW_EVALUATIONS = 8
+
+
+def rises(context: RuleContext, eval_loss: Series, size: RiseSize) -> list[SeriesEpisode]:
+    """Returns the rises of at least this size. Each begins at the best point before it."""
+    return context.episodes(eval_loss, _RiseDetector, size, context.run.max_steps)
+
+
+class _RiseDetector(Detector):
+    """Finds rises of one size. A rise ends when less than half of that size is left.
+
+    Take the eval losses 1.0, 0.6, 0.7, 0.9, 1.1, 0.6. A `LARGE` rise needs two in a row above
+    0.75. So the episode begins at the first 0.6, is raised at 1.1, and ends at the second 0.6.
+    """
+
     lookback = 72
 
-    def __init__(self, size: Size, max_steps: int | None) -> None:
+    def __init__(self, size: RiseSize, max_steps: int | None) -> None:
         super().__init__()
-        self._trusted_from = _FAR_ENOUGH * (max_steps or 0)
-        self._fraction, self._length = size
-        self._first: float | None = None
-        self._best, self._best_at = Running(np.fmin), Running(np.fmax)
-        self._best_means = [Running(np.fmin) for _ in _MEANS]
+        self._size = size
+        # A rise of one evaluation gives only an `info`, and so needs less proof.
+        self._may_warn = size.length > 1
+        self._max_steps = max_steps or 0
+        self._first_loss: float | None = None
+        self._best = Cumulative(np.fmin)
+        self._best_position = Cumulative(np.fmax)
+        self._best_means = [Cumulative(np.fmin) for _ in _MEAN_TESTS]
 
-    def examine(self, window: Window) -> Findings:
-        x = rolling.finite(window.values)
-        if self._first is None and (x == x).any():
-            self._first = abs(float(x[x == x][0]))
-        best = self._best.before_each(window, x)
-        improves = (x == x) & ~(x >= best)
-        positions = window.positions
-        best_at = self._best_at.before_each(window, np.where(improves, positions, np.nan))
-        floor = rolling.latest(x, self._length).min(axis=0)
-        # A curve that jumps about has a lucky best. Its falls from peaks show by how much.
-        falls = np.maximum(rolling.before(x) - x, 0.0)
-        peaked = rolling.before(x, 2) < rolling.before(x)
-        noise = rolling.mean(
-            np.where(peaked, falls, np.where(falls == falls, 0.0, np.nan)), _NOISE_WIDTH
-        )
-        noise *= 1 + (self._length > 1) * _DOUBT / (positions + 1)
-        margin = self._fraction * np.maximum(np.abs(best), _LEAST_BEST * (self._first or 0.0))
-        over = x < best + margin / 2
-        begins = (floor - best > np.fmax(margin, _LEAST_NOISES * noise)) & ~over
-        few = (positions < _FEW) & ((self._length == 1) | ~(noise > _QUIET * margin))
-        is_far_enough = (window.steps >= self._trusted_from) | (self._length == 1)
-        begins &= is_far_enough | (positions >= _FEW)
-        plain = floor - best > _PLAIN_NOISES * noise
-        begins &= few | self._risen_as_a_whole(window, x, margin, noise, plain)
-        return Findings(
-            begins,
-            lambda at: Episode(int(best_at[at]), window.offset + at),
-            lambda _, part: over[part],
+    def examine(self, window: Window) -> Scan:
+        loss, positions = rolling.finite(window.values), window.positions
+        is_known = ~np.isnan(loss)
+        if self._first_loss is None and is_known.any():
+            self._first_loss = abs(float(loss[is_known][0]))
+        best = self._best.before_each(window, loss)
+        is_new_best = is_known & ~(loss >= best)
+        best_position = self._best_position.before_each(
+            window, np.where(is_new_best, positions, np.nan)
         )
 
-    def _risen_as_a_whole(
-        self, window: Window, x: Floats, margin: Floats, noise: Floats, plain: Flags
+        jump = _mean_fall_from_peaks(loss)
+        if self._may_warn:
+            jump *= 1 + 6 / (positions + 1)  # A few evaluations understate their noise.
+        # Near zero any wobble is a large fraction, so the best counts as at least 5% of the first.
+        margin = self._size.fraction * np.maximum(np.abs(best), 0.05 * (self._first_loss or 0.0))
+        rise = rolling.lags(loss, self._size.length).min(axis=0) - best
+        is_over = loss < best + margin / 2
+        begins = (rise > np.fmax(margin, _MIN_JUMPS * jump)) & ~is_over
+
+        is_trusted = positions < _FEW_EVALUATIONS
+        if self._may_warn:
+            # Early in a run, many more evaluations are to come, and a warning can wait for them.
+            begins &= (positions >= _FEW_EVALUATIONS) | (window.steps >= self._max_steps / 4)
+            is_trusted &= ~(jump > margin / 16)
+        is_obvious = rise > _OBVIOUS_JUMPS * jump
+        begins &= is_trusted | self._has_mean_risen(window, loss, margin, jump, is_obvious)
+
+        def episode_at(index: int) -> Episode:
+            return Episode(int(best_position[index]), window.offset + index)
+
+        return Scan(begins, episode_at, lambda _, part: is_over[part])
+
+    def _has_mean_risen(
+        self, window: Window, loss: Floats, margin: Floats, jump: Floats, is_obvious: Flags
     ) -> Flags:
-        """Not only above its luckiest point. The more evaluations, the more luck to average out."""
-        counts = window.positions
-        risen = np.zeros(len(x), bool)
-        for (width, noises, up_to), best in zip(_MEANS, self._best_means, strict=True):
-            level = np.where(counts + 1 >= width, rolling.mean(x, width), np.nan)
-            needed = np.fmax(margin * min(width / _WIDTH_FOR_WHOLE_MARGIN, 1), noises * noise)
-            above = level - best.before_each(window, level) > needed
-            risen |= above & (plain | (counts < up_to))
-        return risen
+        """Flags where a moving mean is well above its own best, which luck affects far less."""
+        positions = window.positions
+        has_risen = np.zeros(len(loss), bool)
+        for test, best in zip(_MEAN_TESTS, self._best_means, strict=True):
+            mean = np.where(positions + 1 >= test.width, rolling.mean(loss, test.width), np.nan)
+            # The mean of 4 needs only half of the margin.
+            required = np.fmax(margin * min(test.width / 8, 1), test.jumps * jump)
+            passes = mean - best.before_each(window, mean) > required
+            has_risen |= passes & (is_obvious | (positions < test.longest_curve))
+        return has_risen
 
 
-def rises(context: RuleContext, evaluated: Series, size: Size) -> list[Episode]:
-    """Each begins at the best point before it."""
-    return [
-        seen.episode for seen in context.sightings(evaluated, _Rise, size, context.run.max_steps)
-    ]
+def _mean_fall_from_peaks(loss: Floats) -> Floats:
+    """Measures the noise, called a jump, in a way that neither a steady rise nor a fall adds to."""
+    previous = rolling.before(loss)
+    falls = np.maximum(previous - loss, 0.0)
+    follows_a_peak = rolling.before(loss, 2) < previous
+    return rolling.mean(np.where(follows_a_peak | np.isnan(falls), falls, 0.0), 64)
 
 
-def training_rose(loss: Series | None, since: int, until: int) -> bool:
-    """If it has, the trouble is not overfitting."""
+def training_loss_rose(loss: Series | None, since: int, until: int) -> bool:
+    """Whether the training loss went up between two steps, by 2% and by more than its noise."""
     if loss is None or not (start := loss.count_before(since + 1)):
         return False
-    count = min(max((loss.count_before(until + 1) - start) // 2, 1), _WIDEST_MEAN)
-    then, now = (mean_until(loss, step, count) for step in (since, until))
-    if now < _VANISHED * loss.first.value or not then:
+    records_between = loss.count_before(until + 1) - start
+    width = min(max(records_between // 2, 1), 256)
+    then, now = mean_until(loss, since, width), mean_until(loss, until, width)
+    # A loss that has all but vanished only jitters.
+    if now < 0.02 * loss.first.value or then == 0:
         return False
-    ups = [
-        max(b - a, 0.0)
-        for a, b in pairwise(loss.values[max(start - _JITTER_RECORDS - 1, 0) : start].tolist())
-    ]
-    jitter = _JITTERS * sum(ups) / max(len(ups), 1) / math.sqrt(count)
-    return not now - then < max(_NOT_FITTING * abs(then), jitter)
+    earlier = loss.values[max(start - 17, 0) : start].tolist()
+    upward_changes = [max(second - first, 0.0) for first, second in pairwise(earlier)]
+    noise = 4 * sum(upward_changes) / max(len(upward_changes), 1) / math.sqrt(width)
+    # Written as a negation, so that a loss that has become NaN counts as risen.
+    return not now - then < max(0.02 * abs(then), noise)

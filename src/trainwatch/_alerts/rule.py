@@ -1,22 +1,65 @@
-"""What a rule is given, and what it gives back."""
+"""What a rule is given, and what it returns.
+
+A rule is a function from a `RuleContext` to `Finding`s. Most rules describe each way in which
+their trouble shows as a `Symptom`, and have the context search a series for it:
+
+    _NEGATIVE = Symptom(
+        partial(Streak, lambda values: values < 0, length=3),
+        "warning",
+        "{name} has been negative since step {began}.",
+        "Check its sign.",
+    )
+
+    def _check(context):
+        return context.find(context.loss, _NEGATIVE)
+
+    NEGATIVE = Rule("negative", _check)
+
+A rule that has to weigh each episode first asks for `context.episodes`, and turns those that it
+accepts into findings itself. Rules keep no state. The context keeps their detectors between calls.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from trainwatch._alerts.detector import Episode, EpisodeFinder
-from trainwatch._alerts.sweeps import Trailing
+from trainwatch._alerts.detectors import Episode, EpisodeFinder
 from trainwatch._model import metrics
-from trainwatch._model.run import Alert, Gpu, Run, Severity
-from trainwatch._model.series import Floats, Point, Series
+from trainwatch._model.run import SEVERITIES, Alert, Gpu, Run, Severity
+from trainwatch._model.series import Point, Series
 from trainwatch._model.training import Training
 from trainwatch._text.formatting import number
 
-_DIGITS, _PEAK_SAMPLES = 3, 64
+
+class Rule(NamedTuple):
+    """One kind of trouble. Its name is what the user gives to --mute."""
+
+    name: str
+    check: Callable[[RuleContext], Iterable[Finding]]
+    # The heading of its alerts. By default that is its name, capitalised.
+    title: str = ""
+    # It judges the run's present state, not its curves, so the engine remembers its past alerts.
+    is_momentary: bool = False
+    # It can be applied while only the end of a large log has been read.
+    needs_no_history: bool = False
+    # It compares a curve with its own past, which means nothing once a new fold has begun.
+    within_one_fold: bool = False
+    # Its episodes begin at the best point before the trouble, so charts mark where it was raised.
+    begins_at_best: bool = False
+    # If its warnings mean that later weights are spoilt, this is what that failure is called.
+    failure_name: str = ""
+    # One of its alerts may turn out to be the start of a later failure.
+    may_start_failure: bool = False
+    # Training should not be resumed from after one of its warnings, even one about an evaluation.
+    ends_healthy_training: bool = False
+    # If it warns of a metric that reads 0, those zeros are a fault and not a record low.
+    finds_false_zeros: bool = False
 
 
 class Finding(NamedTuple):
+    """An alert as a rule reports it. The engine adds what follows from the rule itself."""
+
     severity: Severity
     active: bool
     step: int
@@ -24,25 +67,37 @@ class Finding(NamedTuple):
     message: str
     advice: str
     metric: str | None = None
+    # Tells apart findings of one rule that begin at the same step.
     variant: str = ""
     # The last step of the episode so far.
-    through: int = 0
+    last_step: int = 0
 
-    def alert(self, rule: Rule) -> Alert:
-        title = rule.title or rule.name.replace("_", " ").capitalize()
-        marked = self.raised_step if rule.begins_at_best else self.step
+    @classmethod
+    def at_step(
+        cls, step: int, severity: Severity, message: str, advice: str, variant: str = ""
+    ) -> Finding:
+        """Returns an active finding about the run's state at one step, and about no metric."""
+        return cls(severity, True, step, step, message, advice, variant=variant)
+
+    def to_alert(self, rule: Rule) -> Alert:
         return Alert(
-            rule.name,
-            *self[:-1],
-            repeat=0,
-            title=title,
-            marked_step=marked,
-            of_curves=not rule.momentary,
+            rule=rule.name,
+            severity=self.severity,
+            active=self.active,
+            step=self.step,
+            raised_step=self.raised_step,
+            message=self.message,
+            advice=self.advice,
+            metric=self.metric,
+            variant=self.variant,
+            title=rule.title or rule.name.replace("_", " ").capitalize(),
+            marked_step=self.raised_step if rule.begins_at_best else self.step,
+            of_curves=not rule.is_momentary,
         )
 
 
-class Sighting(NamedTuple):
-    """An episode, in its series."""
+class SeriesEpisode(NamedTuple):
+    """An episode together with its series, which turns its indexes into steps and values."""
 
     series: Series
     episode: Episode
@@ -56,128 +111,163 @@ class Sighting(NamedTuple):
         return self.series.point(self.episode.raised)
 
     @property
-    def through(self) -> Point:
-        return self.series.point(min(self.episode.ended or len(self.series), len(self.series)) - 1)
+    def last(self) -> Point:
+        """The last point of the episode so far."""
+        end = min(self.episode.ended or len(self.series), len(self.series))
+        return self.series.point(end - 1)
 
-    def before(self, count: int) -> list[float]:
-        """The last values before it began."""
+    def values_before(self, count: int) -> list[float]:
+        """Returns up to `count` values from just before the episode began."""
         began = self.episode.began
         values: list[float] = self.series.values[max(began - count, 0) : began].tolist()
         return values
 
-    def told(self, severity: Severity, message: str, advice: str, **words: object) -> Finding:
-        """Both texts may hold `{name}`, the steps `{began}` and `{raised}`, the values there as
-        `{first}` and `{value}`, the episode's facts, and `words`."""
+    def to_finding(self, severity: Severity, message: str, advice: str, **extra: object) -> Finding:
+        """Makes a finding. The message and the advice are templates, which can use these fields:
+
+        - `{name}` is the metric.
+        - `{began}` and `{raised}` are steps, and `{first}` and `{value}` the values at those steps.
+        - Each of the episode's facts, and each extra argument, goes by its own name.
+        """
         name, began, raised = self.series.name, self.began, self.raised
-        given = {"first": began.value, "value": raised.value, **self.episode.facts, **words}
-        shown = {k: number(v, _DIGITS) if isinstance(v, float) else v for k, v in given.items()}
-        shown |= {"name": name, "began": f"{began.step:,}", "raised": f"{raised.step:,}"}
-        texts = message.format_map(shown), advice.format_map(shown)
-        active, through = self.episode.active, self.through.step
-        return Finding(severity, active, began.step, raised.step, *texts, name, name, through)
+        values = {"first": began.value, "value": raised.value, **self.episode.facts, **extra}
+        fields = {
+            key: number(value, 3) if isinstance(value, float) else value
+            for key, value in values.items()
+        }
+        fields |= {"name": name, "began": f"{began.step:,}", "raised": f"{raised.step:,}"}
+        return Finding(
+            severity=severity,
+            active=self.episode.active,
+            step=began.step,
+            raised_step=raised.step,
+            message=message.format_map(fields),
+            advice=advice.format_map(fields),
+            metric=name,
+            variant=name,
+            last_step=self.last.step,
+        )
 
 
-class Sign(NamedTuple):
-    """One way in which a trouble shows in one series. See `Sighting.told` for its texts."""
+class Symptom(NamedTuple):
+    """One way in which trouble shows in one series. See `to_finding` for its two templates."""
 
-    finder: Callable[[], EpisodeFinder]
+    make_detector: Callable[[], EpisodeFinder]
     severity: Severity
     message: str
     advice: str
 
 
+class Trailing(NamedTuple):
+    """How far a run is behind the leader of its sweep, at one step."""
+
+    metric: str
+    step: int
+    value: float
+    leader: str
+    leaders_value: float
+    noise: float
+
+
 class ExternalState(NamedTuple):
-    """What bears on a run from outside it."""
+    """The facts from outside a run that some rules need."""
 
     gpus: tuple[Gpu, ...] = ()
-    # On its disk: what is free, and what other runs are yet to write.
+    # The free space on the run's disk, and how much of it other runs are going to use.
     free_bytes: int | None = None
     claimed_bytes: int = 0
     trailing: Trailing | None = None
 
 
 NO_EXTERNAL_STATE = ExternalState()
-# What the rules have worked out about one run so far.
-Memory = dict[Hashable, EpisodeFinder]
+# The detectors that follow one run, by their factory, their metric and their settings.
+Detectors = dict[Hashable, EpisodeFinder]
 
 
 class RuleContext:
-    def __init__(self, run: Run, external: ExternalState, memory: Memory) -> None:
-        self.run, self.external, self._memory = run, external, memory
+    """Gives a rule the run, its main curves, and detectors that carry on from the last call."""
+
+    def __init__(self, run: Run, external: ExternalState, detectors: Detectors) -> None:
+        self.run = run
+        self.external = external
         self.loss = run.get(run.roles.loss)
-        self.norm = run.get(run.roles.grad_norm)
-        self.rate = run.get(run.roles.learning_rate)
         self.eval_loss = run.get(run.roles.eval_loss)
+        self.grad_norm = run.get(run.roles.grad_norm)
+        self.learning_rate = run.get(run.roles.learning_rate)
         self.is_reinforcement = run.training is Training.REINFORCEMENT
+        self._detectors = detectors
 
     @property
     def supervised_loss(self) -> Series | None:
-        """The training loss, if it is one that ought to fall."""
-        loss = self.loss
-        unruly = self.is_reinforcement or (loss and metrics.is_adversarial(loss.name))
-        return None if unruly else loss
+        """The training loss, if it ought to fall. A policy's or an adversarial loss need not."""
+        if self.loss is None or self.is_reinforcement or metrics.is_adversarial(self.loss.name):
+            return None
+        return self.loss
 
-    def of_policy(self, name: str | None) -> Series | None:
-        """Supervised trainers log entropy and KL too, where they mean something else."""
+    def rl_series(self, name: str | None) -> Series | None:
+        """Returns a series only in reinforcement learning.
+
+        Supervised trainers log entropy and lengths too, but there they mean something else.
+        """
         return self.run.get(name) if self.is_reinforcement else None
 
-    def sightings(
+    def episodes(
         self, series: Series | None, make: Callable[..., EpisodeFinder], *settings: Hashable
-    ) -> list[Sighting]:
-        """`make` is called with `settings` once, so it must be the same object each time."""
+    ) -> list[SeriesEpisode]:
+        """Returns the episodes that the detector `make(*settings)` finds in a series.
+
+        The detector is reused while `make` and `settings` stay equal. So neither may be a lambda
+        or a partial that is created for the call.
+        """
         if series is None:
             return []
         key = make, series.name, settings
-        finder = self._memory.get(key)
-        if finder is None or not finder.continues(series):
-            finder = self._memory[key] = make(*settings)
-        return [Sighting(series, episode) for episode in finder.episodes(series)]
+        detector = self._detectors.get(key)
+        if detector is None or not detector.can_continue_with(series):
+            detector = self._detectors[key] = make(*settings)
+        return [SeriesEpisode(series, episode) for episode in detector.episodes(series)]
 
-    def watch(
+    def find(
         self,
         series: Series | None,
-        *signs: Sign,
-        unless: Callable[[Sighting], object] | None = None,
+        *symptoms: Symptom,
+        unless: Callable[[SeriesEpisode], bool] | None = None,
     ) -> Iterator[Finding]:
-        for sign in () if series is None else signs:
-            for seen in self.sightings(series, sign.finder):
-                if not (unless and unless(seen)):
-                    yield seen.told(sign.severity, sign.message, sign.advice)
+        """Yields a finding for each episode of each symptom, except those that `unless` excuses."""
+        for symptom in symptoms:
+            for found in self.episodes(series, symptom.make_detector):
+                if unless is None or not unless(found):
+                    yield found.to_finding(symptom.severity, symptom.message, symptom.advice)
 
 
-class Rule(NamedTuple):
-    name: str
-    check: Callable[[RuleContext], Iterable[Finding]]
-    # It judges the present, not the history. The engine remembers what it found earlier.
-    momentary: bool = False
-    # Where its name, in words, would not do.
-    title: str = ""
-    # If its warnings spoil the weights from then on: what that is called.
-    failure: str = ""
-    may_begin_failure: bool = False
-    # What it finds in an evaluation, it has seen in training too.
-    heeds_training: bool = False
-    finds_false_zeros: bool = False
-    # Its episodes begin at the best point before the trouble, so a chart marks where it was raised.
-    begins_at_best: bool = False
-    # It compares a curve with its own past, which tells nothing once a new fold has begun.
-    within_one_fold: bool = False
-    # The end of a log is enough for it.
-    needs_no_history: bool = False
+def deduplicate_findings(run: Run, findings: Iterable[Finding]) -> list[Finding]:
+    """Keeps one finding for trouble that shows in several metrics, or in several ways.
+
+    The one that was raised first is kept, since the user may have been notified of it already.
+    Only an `info` finding gives way to one that was raised later.
+    """
+    kept: list[Finding] = []
+    for finding in sorted(findings, key=lambda one: (one.severity == "info", one.raised_step)):
+        if not any(_covers(run, earlier, finding) for earlier in kept):
+            kept.append(finding)
+    return kept
 
 
-def sampled_peak(values: Floats) -> float:
-    """Of a smooth curve that is not empty, at the same cost for any length."""
-    return float(values[:: len(values) // _PEAK_SAMPLES + 1].max())
-
-
-def value_near(series: Series | None, step: int) -> float | None:
-    point = series.latest(step) if series else None
-    return point.value if point else None
-
-
-def mean_until(series: Series, step: int, count: int) -> float:
-    """Of the last few points up to this step. NaN if there are none."""
-    end = series.count_before(step + 1)
-    values = series.values[max(end - count, 0) : end].tolist()
-    return float(sum(values) / len(values)) if values else float("nan")
+def _covers(run: Run, kept: Finding, other: Finding) -> bool:
+    """Whether the kept finding already reports the trouble that the other is about."""
+    if SEVERITIES.index(kept.severity) < SEVERITIES.index(other.severity):
+        return False
+    if kept.metric == other.metric and kept.step == other.step:
+        return True
+    if other.severity == "info":
+        overlap = kept.step <= other.last_step and other.step <= kept.last_step
+        return overlap and (kept.active or not other.active)
+    if kept.metric == other.metric:
+        return other.last_step <= kept.last_step
+    # Warnings on two metrics may have two causes, unless there is some sign of a common one.
+    are_related = (
+        kept.severity == "critical"
+        or other.step <= kept.raised_step
+        or (run.is_evaluation(kept.metric or "") and run.is_evaluation(other.metric or ""))
+    )
+    return are_related and (kept.active or other.last_step <= kept.last_step)

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from trainwatch._alerts.engine import Engine
-from trainwatch._alerts.rule import NO_EXTERNAL_STATE, ExternalState
-from trainwatch._alerts.rules.disk_space import Need, lasting_need, need_of
-from trainwatch._alerts.sweeps import SweepWatch, Trailing
+from trainwatch._alerts.rule import NO_EXTERNAL_STATE, ExternalState, Trailing
+from trainwatch._alerts.rules.checkpoints import Need, lasting_need, need_of
+from trainwatch._alerts.rules.sweep import SweepWatch
 from trainwatch._formats.source import ReadContext
 from trainwatch._model.checkpoint import Ground
 from trainwatch._model.run import Gpu, ObservedRun, Run, Snapshot

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from trainwatch._alerts.rules import behind
+from trainwatch._alerts.rules.sweep import BEHIND
 from trainwatch._analysis import advisor, compare, retention
 from trainwatch._analysis.contenders import Contender
 from trainwatch._analysis.groups import groups_of
@@ -116,7 +116,7 @@ def _several(runs: Sequence[Run], now: float, width: int, group_by: str | None) 
         (run, alert)
         for run in runs
         for alert in run.alerts
-        if alert.active and (alert.is_warning_or_worse or alert.rule == behind.RULE.name)
+        if alert.active and (alert.is_warning_or_worse or alert.rule == BEHIND.name)
     ]
     if is_warning_or_worse:
         yield ""

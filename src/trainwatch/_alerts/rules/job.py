@@ -1,0 +1,367 @@
+"""Rules for the job and not the model: it stalls, crashes, slows down, leaks or resumes badly."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import time
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from trainwatch._alerts import rolling
+from trainwatch._alerts.curves import mean_until
+from trainwatch._alerts.detectors import (
+    Detection,
+    Detector,
+    Episode,
+    History,
+    PeriodicDetector,
+    Scan,
+    Window,
+)
+from trainwatch._alerts.rule import (
+    Finding,
+    Rule,
+    RuleContext,
+    SeriesEpisode,
+    Symptom,
+    deduplicate_findings,
+)
+from trainwatch._analysis.timeline import checkpoint_before
+from trainwatch._model.launch_span import Cause, Crash
+from trainwatch._model.run import Severity
+from trainwatch._model.series import Flags, Floats, Series
+from trainwatch._text.formatting import duration
+
+# stalled
+
+_BUSY_GPU_PERCENT = 10
+
+
+def _check_stalled(context: RuleContext) -> Iterator[Finding]:
+    """Reports a run that has fallen silent. Its status has already decided that it has."""
+    run = context.run
+    step = run.step or 0
+    if run.status == "stalled":
+        since = time.strftime("%b %d %H:%M", time.localtime(max(run.timing.updated, 0)))
+        limit = f"; the limit is {duration(run.timing.patience)}" if run.timing.patience else ""
+        message = f"Nothing new since {since}, at step {step:,}{limit}.{_gpu_activity(context)}"
+        advice = "Dump its stacks with py-spy. Busy GPUs suggest an NCCL hang; idle ones, the data."
+        yield Finding.at_step(step, "warning", message, advice)
+    elif run.status == "stopped" and run.process_gone:
+        message = f"The trainer's process is gone at step {step:,}, with no sign of an end."
+        advice = "Unless you stopped it, look for an out-of-memory kill in dmesg or sacct."
+        # With no total to reach, it may simply have finished.
+        severity: Severity = "warning" if run.max_steps else "info"
+        yield Finding.at_step(step, severity, message, advice, variant="gone")
+
+
+def _gpu_activity(context: RuleContext) -> str:
+    """Returns a sentence on the run's GPUs, or on all GPUs if its own are unknown."""
+    gpus = context.external.gpus
+    own = [gpu for gpu in gpus if gpu.pids & context.run.pids]
+    loads = [gpu.utilisation for gpu in own or gpus if gpu.utilisation is not None]
+    if not loads:
+        return ""
+    whose = "Its GPUs" if own else "This machine's GPUs"
+    state = "busy" if max(loads) >= _BUSY_GPU_PERCENT else "idle"
+    return f" {whose} are {state}."
+
+
+STALLED = Rule("stalled", _check_stalled, is_momentary=True, needs_no_history=True)
+
+
+# crashed
+
+_CRASH_ADVICE = {
+    Cause.DEVICE_MEMORY: "Lower the batch size or length, or checkpoint gradients.",
+    Cause.HOST_MEMORY: "The host may be out of memory: ask for more, or use fewer workers.",
+    Cause.TIME_LIMIT: "Resume from the last complete checkpoint, with a longer time limit.",
+    Cause.COLLECTIVE: "One rank died or fell behind: find the first error in any rank's log.",
+    Cause.DISK_FULL: "Free disk space, and resume from the last complete checkpoint.",
+    Cause.LOSS_SCALE: "Every step overflowed in fp16: resume in bf16, or at a lower learning rate.",
+}
+
+
+def _advice_after(crash: Crash) -> str:
+    general = "Read the log's tail in Details, then resume from the last complete checkpoint."
+    return _CRASH_ADVICE.get(crash.cause, general)
+
+
+def _check_crashed(context: RuleContext) -> Iterator[Finding]:
+    """Reports a crash that ended the run as critical, and those of earlier launches as resolved."""
+    run = context.run
+    for index, launch in enumerate(run.launches[:-1]):
+        crash = launch.ending.crash
+        if crash and not crash.was_imposed:
+            step, advice = launch.last_step or 0, _advice_after(crash)
+            finding = Finding.at_step(step, "info", crash.message, advice, variant=str(index))
+            yield finding._replace(active=False)
+    if crash := run.crash:
+        yield Finding.at_step(run.step or 0, "critical", crash.message, _advice_after(crash))
+
+
+CRASHED = Rule("crashed", _check_crashed, is_momentary=True, needs_no_history=True)
+
+
+# slowdown
+
+_SLOW_FACTOR = 2
+_RECOVERED_FACTOR = 1.5
+_MIN_SLOW_SECONDS = 60.0
+
+
+class _SlowdownDetector(Detector):
+    """Finds steps that suddenly take twice as long, in a series of clock times.
+
+    The slowdown must last a minute. In a log that is written seldom, 8 records span that, and are
+    compared with the 16 before them. Otherwise 72 records are compared with the 64 before them.
+    The fastest part of the span is what counts, since an evaluation or a checkpoint slows only one.
+    """
+
+    lookback = 400
+    _SHORT = 8
+    _LONG = 64
+
+    def examine(self, window: Window) -> Scan:
+        times, steps = window.values, window.steps.astype(np.float64)
+        short, long_span = self._SHORT, self._LONG + self._SHORT
+
+        def seconds_over(records: int) -> Floats:
+            return times - rolling.before(times, records)
+
+        def seconds_per_step(records: int) -> Floats:
+            return seconds_over(records) / (steps - rolling.before(steps, records))
+
+        now = seconds_per_step(short)
+        short_span_suffices = seconds_over(short) >= _MIN_SLOW_SECONDS
+        fastest = np.where(
+            short_span_suffices,
+            rolling.lowest(seconds_per_step(1), short),
+            rolling.lowest(now, self._LONG),
+        )
+        usual = np.where(
+            short_span_suffices,
+            rolling.before(seconds_per_step(2 * short), short),
+            rolling.before(seconds_per_step(self._LONG), long_span),
+        )
+        has_lasted = short_span_suffices | (seconds_over(long_span) >= _MIN_SLOW_SECONDS)
+        begins = has_lasted & (fastest > _SLOW_FACTOR * usual) & (usual > 0)
+
+        def episode_at(index: int) -> Episode:
+            raised = window.offset + index
+            span = short if short_span_suffices[index] else long_span
+            return Episode(raised - span, raised, facts={"usual": usual[index], "now": now[index]})
+
+        def is_over(episode: Episode, part: slice) -> Flags:
+            return (now[part] < _RECOVERED_FACTOR * episode.facts["usual"]) & ~begins[part]
+
+        return Scan(begins, episode_at, is_over)
+
+
+def _steps_lengthen(clock: History) -> Detection | None:
+    """Compares the last quarter of the run with the first."""
+    last_quarter_seconds = float(clock.values[-1]) - float(clock.values[clock.index_at(0.75)])
+    if not last_quarter_seconds >= _MIN_SLOW_SECONDS:
+        return None
+    usual = statistics.median(_seconds_per_step_in_quarter(clock, 0))
+    now = min(_seconds_per_step_in_quarter(clock, 0.75))
+    if not now > _SLOW_FACTOR * usual > 0:
+        return None
+    return Detection(clock.index_at(0.25), {"usual": usual, "now": now})
+
+
+def _seconds_per_step_in_quarter(clock: History, start: float) -> list[float]:
+    """Measures each third of a quarter separately, so that one long pause can be ignored."""
+    bounds = [clock.index_at(start + 0.25 * third / 3) for third in range(4)]
+    return [
+        (float(clock.values[last]) - float(clock.values[first]))
+        / int(clock.steps[last] - clock.steps[first])
+        for first, last in pairwise(bounds)
+    ]
+
+
+def _throughput_decays(history: History) -> Detection | None:
+    usual, now = history.median(0, 0.25), history.median(0.75)
+    if not 0 < _SLOW_FACTOR * now < usual:
+        return None
+    return Detection(history.below_since(usual / _RECOVERED_FACTOR), {"usual": usual, "now": now})
+
+
+_SLOWER_MESSAGE = "A step takes {now} s, up from {usual} s before step {began}."
+_DECAY_ADVICE = "Look for something that grows with each step: a list of tensors, a cache, a log."
+_SUDDENLY_SLOWER = Symptom(
+    _SlowdownDetector,
+    "warning",
+    _SLOWER_MESSAGE,
+    "Look for a throttled GPU, another job on this machine, or slow data loading.",
+)
+_GRADUALLY_SLOWER = Symptom(
+    partial(PeriodicDetector, _steps_lengthen, first_check=48),
+    "warning",
+    _SLOWER_MESSAGE,
+    _DECAY_ADVICE,
+)
+_LOWER_THROUGHPUT = Symptom(
+    partial(PeriodicDetector, _throughput_decays, first_check=24),
+    "warning",
+    "{name} has fallen from {usual} to {now} since step {began}.",
+    _DECAY_ADVICE,
+)
+
+
+def _check_slowdown(context: RuleContext) -> Iterator[Finding]:
+    run = context.run
+    findings = list(context.find(run.clock, _SUDDENLY_SLOWER))
+    if throughput := run.get(run.roles.throughput):
+        findings += context.find(throughput, _LOWER_THROUGHPUT)
+    elif not context.is_reinforcement:  # A healthy policy's steps lengthen with its completions.
+        findings += context.find(run.clock, _GRADUALLY_SLOWER)
+
+    reported: list[Finding] = []
+    for finding in sorted(findings, key=lambda one: one.raised_step):
+        if any(finding.raised_step <= earlier.last_step for earlier in reported):
+            continue
+        reported.append(finding)
+        metric = finding.metric if finding.metric in run.series else None  # The clock is no metric.
+        yield finding._replace(metric=metric, variant="", active=finding.active and not run.ended)
+
+
+SLOWDOWN = Rule("slowdown", _check_slowdown)
+
+
+# memory_creep
+
+
+def _has_grown_steadily(share: float, history: History) -> Detection | None:
+    """Finds memory use that grew by a share of its first level, and did so in every sixth.
+
+    A peak that is only being found by chance rises in a few leaps, and ever less. A leak adds at
+    least 40% of its mean growth each time.
+    """
+    levels = [history.median(part / 6, (part + 1) / 6) for part in range(6)]
+    gains = [later - earlier for earlier, later in pairwise(levels)]
+    growth = levels[-1] - levels[0]
+    if not (growth > share * levels[0] > 0 and min(gains) > 0.4 * growth / len(gains)):
+        return None
+    return Detection(0, {"opening": levels[0], "now": levels[-1]})
+
+
+def _memory_growth(share: float, severity: Severity) -> Symptom:
+    return Symptom(
+        partial(PeriodicDetector, partial(_has_grown_steadily, share), first_check=30),
+        severity,
+        "{name} grew steadily from {opening} to {now}, as in a memory leak.",
+        "It will run out in the end. Look for tensors that are kept with their graph, as in a sum.",
+    )
+
+
+_SOME_GROWTH = _memory_growth(0.1, "info")
+_LARGE_GROWTH = _memory_growth(0.5, "warning")
+
+
+def _check_memory_creep(context: RuleContext) -> Iterator[Finding]:
+    run = context.run
+    device, host = run.get(run.roles.memory), run.get(run.roles.host_memory)
+    on_device = list(context.find(device, _SOME_GROWTH))
+    if not context.is_reinforcement:  # A healthy policy needs more as its completions grow.
+        on_device += context.find(device, _LARGE_GROWTH)
+    on_host = list(context.find(host, _SOME_GROWTH, _LARGE_GROWTH))
+    for findings in (on_device, on_host):
+        for finding in deduplicate_findings(run, findings):
+            yield finding._replace(active=finding.active and run.status != "finished")
+
+
+MEMORY_CREEP = Rule("memory_creep", _check_memory_creep)
+
+
+# resume_jump
+
+
+def _check_resume_jump(context: RuleContext) -> Iterator[Finding]:
+    """Finds a loss that did not pick up where it left off."""
+    loss = context.supervised_loss
+    if loss is None:
+        return
+    for step in context.run.resumes:
+        if episode := _jump_at(loss, loss.count_before(step)):
+            yield SeriesEpisode(loss, episode).to_finding(
+                "warning",
+                "{name} jumped from {level} to {resumed} on resuming from step {checkpoint:,}.",
+                "Check that the weights, the optimizer and the data position were all restored.",
+                checkpoint=checkpoint_before(context.run, step),
+            )
+
+
+def _jump_at(loss: Series, index: int) -> Episode | None:
+    """Compares the 4 losses from an index on with the 4 before it."""
+    count = 4
+    before = loss.values[max(index - 16, 0) : index].tolist()
+    after = loss.values[index : index + count].tolist()
+    if len(before) < count or len(after) < count:
+        return None
+    level, resumed = sum(before[-count:]) / count, sum(after) / count
+    largest_increase = max(0.0, *(later - earlier for earlier, later in pairwise(before)))
+    required = max(0.2 * abs(level), 0.02 * abs(loss.first.value), 2 * largest_increase)
+    if not min(after) - level > required:
+        return None
+    has_recovered = mean_until(loss, loss.last.step, count) < level + 0.25 * (resumed - level)
+    return Episode(
+        began=index,
+        raised=index + count - 1,
+        facts={"level": level, "resumed": resumed},
+        ended=len(loss) if has_recovered else None,
+    )
+
+
+RESUME_JUMP = Rule("resume_jump", _check_resume_jump, within_one_fold=True)
+
+
+# schedule_restart
+
+_RATES_COMPARED = 3
+
+
+def _check_schedule_restart(context: RuleContext) -> Iterator[Finding]:
+    """Finds a learning rate schedule that started over at a resume."""
+    rate = context.learning_rate
+    if rate is None:
+        return
+    for step in context.run.resumes:
+        index, checkpoint = rate.count_before(step), checkpoint_before(context.run, step)
+        has_enough = _RATES_COMPARED < index <= len(rate) - _RATES_COMPARED
+        if has_enough and _schedule_restarts_at(rate, index, checkpoint):
+            yield SeriesEpisode(rate, Episode(index, index + _RATES_COMPARED - 1)).to_finding(
+                "warning",
+                "{name} went from {was} to {first} on resuming from {checkpoint:,}, "
+                "as at the start.",
+                "Restore the scheduler's state with the weights, "
+                "or step it to the checkpoint's step.",
+                was=float(rate.values[index - 1]),
+                checkpoint=checkpoint,
+            )
+
+
+def _schedule_restarts_at(rate: Series, index: int, checkpoint_step: int) -> bool:
+    """Whether the rate leaps at an index, and then repeats the run's start or is at its peak."""
+    end = index + _RATES_COMPARED
+    second_last, last, *after = rate.values[index - 2 : end].tolist()
+    # It must move twice as far as its last change would have carried it over these records.
+    required_leap = max(0.1 * last, 2 * _RATES_COMPARED * abs(last - second_last))
+    if not max(abs(value - last) for value in after) > required_leap:
+        return False
+    steps_since_resume = rate.steps[index:end] - checkpoint_step
+    at_start = np.interp(steps_since_resume, rate.steps[:index], rate.values[:index]).tolist()
+    # The first rate is skipped, since it may fall between two records of the first launch.
+    pairs = zip(after[1:], at_start[1:], strict=True)
+    if all(math.isclose(now, then, rel_tol=0.15) for now, then in pairs):
+        return True
+    # The schedule may also start again over the remaining steps, or without its warm-up.
+    peak = rate.values[:index].max()
+    return bool(last < 0.7 * max(after) and math.isclose(max(after), peak, rel_tol=0.15))
+
+
+SCHEDULE_RESTART = Rule("schedule_restart", _check_schedule_restart)
