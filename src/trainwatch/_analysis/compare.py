@@ -1,4 +1,8 @@
-"""Runs side by side: what they have in common, and names that tell them apart."""
+"""Prepares runs to be shown side by side: the metrics they share, and names that tell them apart.
+
+A *quantity* is a metric under a name that does not depend on the trainer. One run's `val/loss` and
+another's `eval_loss` are both the quantity `eval_loss`.
+"""
 
 from __future__ import annotations
 
@@ -12,49 +16,73 @@ from trainwatch._model.metrics import Direction, Kind
 from trainwatch._model.run import Run
 from trainwatch._model.series import Series
 
+# A word of a run's name, with the separators before it. A number such as 1e-4 stays in one piece.
+_WORD = re.compile(r"[-_/,. ]*(?:\d[\d.]*e-\d+|[^-_/, ])*")
+
 
 def shared_quantities(runs: Sequence[Run]) -> list[str]:
-    """What the runs log, named so that different trainers match. The most useful comes first."""
-    counts: dict[str, int] = {}
+    """Returns all the quantities that the runs log, the most useful for comparing them first.
+
+    Losses and scores come first. Among those, what at least half of the runs log is preferred, and
+    then what most of them have as their objective.
+    """
+    counts = Counter[str]()
     given_kinds: dict[str, Kind] = {}
     for run in runs:
         for quantity, name in reversed(run.quantities.items()):
-            counts[quantity] = counts.get(quantity, 0) + 1
+            counts[quantity] += 1
+            # Only the main roles name their quantity. For the others, the name may say nothing.
             if run.given_role(name) not in (None, quantity):
                 given_kinds[quantity] = run.kind_of(name)
-
-    aims = Counter(roles.quantity(run.objective, run.roles) for run in runs if run.objective)
+    objectives = Counter(roles.quantity(run.objective, run.roles) for run in runs if run.objective)
 
     def rank(quantity: str) -> tuple[bool, bool, int, int]:
         kind = given_kinds.get(quantity, metrics.kind(quantity))
-        return kind > Kind.TASK, counts[quantity] * 2 < len(runs), -aims[quantity], kind
+        is_rare = 2 * counts[quantity] < len(runs)
+        return kind > Kind.TASK, is_rare, -objectives[quantity], kind
 
     return sorted(counts, key=rank)
 
 
 def series_of(run: Run, quantity: str) -> Series | None:
+    """Returns a run's curve of a quantity. Any trainer's name for it is accepted too."""
     return run.get(run.quantities.get(quantity)) or run.find(quantity)
 
 
 def direction_for(runs: Sequence[Run], quantity: str) -> Direction:
-    found = ((run, series_of(run, quantity)) for run in runs)
-    return next((direction_of(run, series.name) for run, series in found if series), "min")
+    """Returns whether lower or higher is better, according to the first run that logs it."""
+    for run in runs:
+        if series := series_of(run, quantity):
+            return direction_of(run, series.name)
+    return "min"
 
 
 def short_names(names: Sequence[str], longest: int) -> list[str]:
-    """Without the words that all of them share, if any is too long."""
+    """Drops the words that all the names share, if any name is longer than `longest`.
+
+    `sweep/bert_lr1e-4_v2` and `sweep/bert_lr3e-4_v2` become `lr1e-4` and `lr3e-4`. The names stay
+    as they are if that would leave one empty, or make two of them alike.
+    """
     if len(names) < 2 or max(map(len, names)) <= longest:
         return list(names)
-    split = [re.findall(r"[-_/,. ]*(?:\d[\d.]*e-\d+|[^-_/, ])*", name)[:-1] for name in names]
-    head = tail = 0
-    most = min(map(len, split)) - 1
-    while head < most and len({words[head] for words in split}) == 1:
-        head += 1
-    while head + tail < most and len({words[-1 - tail] for words in split}) == 1:
-        tail += 1
-    kept = [words[head : len(words) - tail] for words in split]
-    if len(set(map(len, kept))) == 1:
-        varying = [len(set(column)) > 1 for column in zip(*kept, strict=True)]
-        kept = [[word for word, keep in zip(words, varying, strict=True) if keep] for words in kept]
-    short = ["".join(words).lstrip("-_/,. ") for words in kept]
+    # The pattern's last match is always empty.
+    split = _without_shared_ends([_WORD.findall(name)[:-1] for name in names])
+    if len(set(map(len, split))) == 1:
+        # The words line up, so shared ones in the middle can go too.
+        varying = [
+            index for index, column in enumerate(zip(*split, strict=True)) if len(set(column)) > 1
+        ]
+        split = [[words[index] for index in varying] for words in split]
+    short = ["".join(words).lstrip("-_/,. ") for words in split]
     return short if all(short) and len(set(short)) == len(set(names)) else list(names)
+
+
+def _without_shared_ends(split: list[list[str]]) -> list[list[str]]:
+    """Drops the first and last words that all names share, but leaves each at least one."""
+    removable = min(map(len, split)) - 1
+    head = tail = 0
+    while head < removable and len({words[head] for words in split}) == 1:
+        head += 1
+    while head + tail < removable and len({words[-1 - tail] for words in split}) == 1:
+        tail += 1
+    return [words[head : len(words) - tail] for words in split]

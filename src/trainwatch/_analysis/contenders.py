@@ -1,4 +1,8 @@
-"""A run or a group, as one metric sees it: its value at any step, and its best."""
+"""A contender is what takes one place in a ranking: a single run, or a group of seeds.
+
+Runs log at different steps and have come different distances. This module gives each contender a
+score at any step that it has reached, so that `ranking` can compare two of them fairly.
+"""
 
 from __future__ import annotations
 
@@ -9,20 +13,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainwatch._analysis.best import as_judged, extreme
+from trainwatch._analysis.best import extreme, smoothed_if_reward
 from trainwatch._analysis.compare import series_of
 from trainwatch._model.metrics import Direction
 from trainwatch._model.run import Run
 from trainwatch._model.series import Point, Series, all_steps
 
-_NOISE_WINDOW = 20
-# A seed counts once it has come this far beside the furthest, or it would drag its group back.
-_CAUGHT_UP = 0.5
-
 
 class Score(NamedTuple):
+    """The mean of a contender's values, and their sample standard deviation if it has several."""
+
     mean: float
-    # Between seeds. None for one run.
     deviation: float | None = None
 
     @classmethod
@@ -30,18 +31,23 @@ class Score(NamedTuple):
         mean = sum(values) / len(values) if values else math.nan
         if len(values) < 2 or not math.isfinite(mean):
             return cls(mean)
-        return cls(mean, math.hypot(*(v - mean for v in values)) / math.sqrt(len(values) - 1))
+        # Unlike a sum of squares, hypot does not overflow on the values of a diverged run.
+        distance = math.hypot(*(value - mean for value in values))
+        return cls(mean, distance / math.sqrt(len(values) - 1))
 
 
 def level(series: Series, step: int, is_evaluation: bool) -> float:
-    """An evaluation's value there, or a training curve's mean up to there. NaN outside it."""
+    """Returns a curve's value at any step, or NaN outside the steps that it spans.
+
+    An evaluation is interpolated. A training metric is noisy, so it is the mean of the last 5% of
+    its records up to that step, and of at most 20.
+    """
     count = series.count_before(step + 1)
     if not count or step > series.steps[-1]:
         return math.nan
-    if not is_evaluation:
-        values = series.values[count - min(max(count // _NOISE_WINDOW, 1), _NOISE_WINDOW) : count]
-        if len(values) > 1:
-            return float(sum(values.tolist()) / len(values))
+    width = 1 if is_evaluation else min(count // 20, 20)
+    if width > 1:
+        return float(sum(series.values[count - width : count].tolist()) / width)
     before = series.point(count - 1)
     if before.step == step:
         return before.value
@@ -51,28 +57,41 @@ def level(series: Series, step: int, is_evaluation: bool) -> float:
 
 
 def counted(curves: Sequence[tuple[Run, Series | None]]) -> list[tuple[Run, Series]]:
-    """Those of a group's curves that its mean is taken over."""
+    """Returns the members of a group that count towards its mean.
+
+    A seed counts once it is half as far along as the furthest. Before that it would hold the
+    whole group back at its own step.
+    """
     known = [(run, series) for run, series in curves if series]
     furthest = max((series.last.step for _, series in known), default=0)
-    return [(run, s) for run, s in known if s.last.step >= _CAUGHT_UP * furthest] or known
+    caught_up = [(run, series) for run, series in known if series.last.step >= furthest / 2]
+    return caught_up or known
 
 
 def mean_and_range(curves: Sequence[Series]) -> tuple[Series, Series, Series] | None:
-    """Over the steps that all of them span. No point of any is passed over."""
-    first, last = max(s.first.step for s in curves), min(s.last.step for s in curves)
+    """Returns the mean, the lowest and the highest of some curves, over the span they share.
+
+    The results have a point wherever any of the curves has one, so no spike is lost.
+    """
+    first = max(curve.first.step for curve in curves)
+    last = min(curve.last.step for curve in curves)
     steps = all_steps(curves)
     steps = steps[steps.searchsorted(first) : steps.searchsorted(last, "right")]
     if not len(steps):
         return None
+    name = curves[0].name
     with np.errstate(all="ignore"):
-        values = np.array([np.interp(steps, s.steps, s.values) for s in curves])
-        mean, low, high = (
-            Series(curves[0].name, steps, f(values, axis=0)) for f in (np.mean, np.min, np.max)
+        values = np.array([np.interp(steps, curve.steps, curve.values) for curve in curves])
+        return (
+            Series(name, steps, values.mean(axis=0)),
+            Series(name, steps, values.min(axis=0)),
+            Series(name, steps, values.max(axis=0)),
         )
-    return mean, low, high
 
 
 class Contender:
+    """A run or a group of runs, measured by one quantity."""
+
     def __init__(
         self,
         name: str,
@@ -81,45 +100,54 @@ class Contender:
         direction: Direction,
         is_group: bool = False,
     ) -> None:
-        self.name, self.runs, self.is_group = name, runs, is_group
-        self._direction = direction
+        self.name = name
+        self.runs = runs
+        self.is_group = is_group
+        # The runs that count towards its scores, each with its curve of the quantity.
         self.members = counted([(run, series_of(run, quantity)) for run in runs])
         self.has_ended = all(run.ended or run.status == "silent" for run, _ in self.members)
-        # The last step that all its members have a value for.
+        # The last step that all members have reached, or None if no run has the quantity.
         self.reach = min((series.last.step for _, series in self.members), default=None)
+        self._direction = direction
         self._scores: dict[int, Score] = {}
 
     def at(self, step: int) -> Score:
         if step not in self._scores:
-            self._scores[step] = Score.of(
-                [level(s, step, run.is_evaluation(s.name)) for run, s in self.members]
-            )
+            values = [
+                level(series, step, run.is_evaluation(series.name)) for run, series in self.members
+            ]
+            self._scores[step] = Score.of(values)
         return self._scores[step]
 
     def spans(self, step: int) -> bool:
-        return self.reach is not None and all(
-            s.first.step <= step <= self.reach for _, s in self.members
-        )
+        """Whether every member has a value at this step."""
+        if self.reach is None or step > self.reach:
+            return False
+        return all(series.first.step <= step for _, series in self.members)
 
     @property
     def last(self) -> Score | None:
+        """A group's score at its reach, or a single run's last value as it was logged."""
         if self.reach is None:
             return None
-        return self.at(self.reach) if self.is_group else Score(self.members[0][1].last.value)
+        if self.is_group:
+            return self.at(self.reach)
+        _, series = self.members[0]
+        return Score(series.last.value)
 
     @property
     def best(self) -> Score | None:
-        return (
-            Score.of([p.value if p else math.nan for p in self._bests])
-            if any(self._bests)
-            else None
-        )
+        """The score of the members' own best values, whichever steps those are at."""
+        if not any(self._best_points):
+            return None
+        return Score.of([point.value if point else math.nan for point in self._best_points])
 
     @property
     def best_step(self) -> int | None:
-        """By this step each of its members had had its best."""
-        return max((point.step for point in self._bests if point), default=None)
+        """The step by which every member had reached its best."""
+        return max((point.step for point in self._best_points if point), default=None)
 
     @cached_property
-    def _bests(self) -> list[Point | None]:
-        return [extreme(as_judged(run, series), self._direction) for run, series in self.members]
+    def _best_points(self) -> list[Point | None]:
+        curves = (smoothed_if_reward(run, series) for run, series in self.members)
+        return [extreme(curve, self._direction) for curve in curves]

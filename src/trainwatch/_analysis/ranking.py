@@ -1,4 +1,10 @@
-"""Who leads. A live run meets each other at the last step that both have reached."""
+"""Puts runs, or groups of seeds, in order from the best to the worst.
+
+Two that have ended are compared by their best values. A live run would always lose that way, so it
+is compared with each other run at the last step that both have reached. Comparisons at different
+steps can form a cycle, in which A beats B, B beats C and C beats A. A live run therefore takes the
+position that contradicts the fewest of its comparisons.
+"""
 
 from __future__ import annotations
 
@@ -13,91 +19,120 @@ from trainwatch._analysis.groups import Group
 from trainwatch._model.metrics import Direction
 from trainwatch._model.run import Run
 
-# Beyond this many rivals, a place is first narrowed down by halves.
-_MET_ONE_BY_ONE = 32
-_STANDARD_ERRORS = 2
+# A longer ranking is first narrowed down by bisection, to a stretch of this many.
+_MAX_COMPARED_ONE_BY_ONE = 32
 
 
 class RankingMetric(NamedTuple):
+    """What a ranking goes by."""
+
     quantity: str
     direction: Direction
-    # All are compared at this step, if the user has chosen one.
+    # If the user has chosen a step, all are compared at that one.
     step: int | None = None
 
     def badness(self, score: Score | None) -> float:
+        """Returns a sort key that puts the best first, and a missing score last."""
         if score is None or not math.isfinite(score.mean):
             return math.inf
         return score.mean if self.direction == "min" else -score.mean
 
 
 class Comparison(NamedTuple):
+    """The scores of two contenders, where they can be compared fairly."""
+
     ours: Score
     theirs: Score
-    # None where both have ended, and their bests are compared.
+    # None if both have ended, so that their best values are compared.
     step: int | None
 
 
 def ranking_metric_for(runs: Sequence[Run]) -> RankingMetric:
-    """What the runs choose their checkpoints by, or else the most telling that they share."""
-    chosen = {(run.best.metric, run.best.direction) for run in runs if run.best}
-    if len(chosen) == 1 and 2 * sum(run.best is not None for run in runs) >= len(runs):
-        return RankingMetric(*chosen.pop())
-    quantity = next(iter(compare.shared_quantities(runs)), "loss")
+    """Returns what the runs choose their best by, or else the most useful metric they share.
+
+    For the former, at least half of the runs must have a best point, and all those must agree.
+    """
+    chosen = [(run.best.metric, run.best.direction) for run in runs if run.best]
+    if len(set(chosen)) == 1 and 2 * len(chosen) >= len(runs):
+        metric, direction = chosen[0]
+        return RankingMetric(metric, direction)
+    shared = compare.shared_quantities(runs)
+    quantity = shared[0] if shared else "loss"
     return RankingMetric(quantity, compare.direction_for(runs, quantity))
 
 
 def duel(ours: Contender, theirs: Contender, by: RankingMetric) -> Comparison | None:
-    """None if they have no step in common."""
+    """Compares two contenders. Returns None if they have no step in common."""
     if ours.reach is None or theirs.reach is None:
         return None
     if by.step is None and ours.has_ended and theirs.has_ended:
         return Comparison(ours.best or Score(math.nan), theirs.best or Score(math.nan), None)
     step = min(ours.reach, theirs.reach) if by.step is None else by.step
-    return (
-        Comparison(ours.at(step), theirs.at(step), step)
-        if ours.spans(step) and theirs.spans(step)
-        else None
-    )
+    if not (ours.spans(step) and theirs.spans(step)):
+        return None
+    return Comparison(ours.at(step), theirs.at(step), step)
 
 
 def ranked(runs: Sequence[Run], by: RankingMetric, groups: Sequence[Group] = ()) -> list[Contender]:
-    """The best first. A run that is in no group stands for itself."""
+    """Returns the groups, and the runs that are in none of them, with the best first."""
     grouped = {run.key for group in groups for run in group.runs}
-    field = [Contender(group.name, group.runs, *by[:2], is_group=True) for group in groups]
-    field += [Contender(run.name, [run], *by[:2]) for run in runs if run.key not in grouped]
+    contenders = [
+        Contender(group.name, group.runs, by.quantity, by.direction, is_group=True)
+        for group in groups
+    ]
+    for run in runs:
+        if run.key not in grouped:
+            contenders.append(Contender(run.name, [run], by.quantity, by.direction))
     if (step := by.step) is not None:
-        return sorted(field, key=lambda one: (not one.spans(step), by.badness(one.at(step))))
-    measured = [one for one in field if one.reach is not None]
-    order = sorted((one for one in measured if one.has_ended), key=lambda o: by.badness(o.best))
-    # The furthest first, so that one which has just begun moves no other.
-    for live in sorted(
-        (one for one in measured if not one.has_ended), key=lambda o: -(o.reach or 0)
-    ):
-        order.insert(_place_for(live, order, by), live)
-    return order + [one for one in field if one.reach is None]
+        return sorted(contenders, key=lambda one: (not one.spans(step), by.badness(one.at(step))))
+
+    measured = [one for one in contenders if one.reach is not None]
+    ended = [one for one in measured if one.has_ended]
+    live = [one for one in measured if not one.has_ended]
+    order = sorted(ended, key=lambda one: by.badness(one.best))
+    # The furthest are placed first, so that a run which has just started reorders no others.
+    for contender in sorted(live, key=lambda one: one.reach or 0, reverse=True):
+        order.insert(_position_for(contender, order, by), contender)
+    return order + [one for one in contenders if one.reach is None]
+
+
+def _position_for(live: Contender, order: Sequence[Contender], by: RankingMetric) -> int:
+    """Returns the last of the positions that contradict the fewest comparisons."""
+    low, high = 0, len(order)
+    while high - low > _MAX_COMPARED_ONE_BY_ONE:
+        middle = (low + high) // 2
+        if _outcome(live, order[middle], by) > 0:
+            high = middle
+        else:
+            low = middle + 1
+    # Moving down past one that it beats adds a contradiction. Past one that beats it, it sheds one.
+    costs = list(accumulate((_outcome(live, other, by) for other in order[low:high]), initial=0))
+    lowest = min(costs)
+    return low + max(index for index, cost in enumerate(costs) if cost == lowest)
 
 
 def _outcome(ours: Contender, theirs: Contender, by: RankingMetric) -> int:
-    """1 for a win and -1 for a loss."""
-    met = duel(ours, theirs, by)
-    own, other = (by.badness(met.ours), by.badness(met.theirs)) if met else (0.0, 0.0)
-    return (own < other) - (own > other)
+    """Returns 1 for a win, -1 for a loss, and 0 for a tie or if they cannot be compared."""
+    comparison = duel(ours, theirs, by)
+    if comparison is None:
+        return 0
+    own, other = by.badness(comparison.ours), by.badness(comparison.theirs)
+    if own == other:
+        return 0
+    return 1 if own < other else -1
 
 
-def _place_for(live: Contender, order: Sequence[Contender], by: RankingMetric) -> int:
-    """Wins may go in a circle, so it is the place that goes against the fewest."""
-    low, high = 0, len(order)
-    while high - low > _MET_ONE_BY_ONE:
-        middle = (low + high) // 2
-        low, high = (low, middle) if _outcome(live, order[middle], by) > 0 else (middle + 1, high)
-    costs = list(accumulate((_outcome(live, other, by) for other in order[low:high]), initial=0))
-    return low + max(index for index, cost in enumerate(costs) if cost == min(costs))
+def is_within_scatter(first: Contender, second: Contender, comparison: Comparison) -> bool:
+    """Whether two means differ by at most one standard deviation, or two standard errors.
 
-
-def is_within_scatter(first: Contender, second: Contender, met: Comparison) -> bool:
-    """A lone run is taken to scatter as the other's seeds do."""
-    known = [s.deviation for s in (met.ours, met.theirs) if s.deviation is not None]
-    if not known:
+    A single run is taken to scatter as much as the other contender's seeds do.
+    """
+    ours, theirs = comparison.ours, comparison.theirs
+    deviations = [score.deviation for score in (ours, theirs) if score.deviation is not None]
+    if not deviations:
         return False
-    error = math.hypot(known[0] / len(first.members) ** 0.5, known[-1] / len(second.members) ** 0.5)
-    return abs(met.ours.mean - met.theirs.mean) <= max(_STANDARD_ERRORS * error, *known)
+    standard_error = math.hypot(
+        deviations[0] / math.sqrt(len(first.members)),
+        deviations[-1] / math.sqrt(len(second.members)),
+    )
+    return abs(ours.mean - theirs.mean) <= max(2 * standard_error, *deviations)

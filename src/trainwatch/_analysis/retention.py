@@ -1,55 +1,56 @@
-"""Decides which checkpoints can go. Nothing here, or anywhere, deletes one.
+"""Decides which checkpoints can go. Nothing here, or anywhere in trainwatch, deletes one.
 
-A checkpoint stays unless all of this is proved:
+The user will delete what is called spare, so a checkpoint stays unless all of this is proved:
 
 - It is whole, it is this run's own, and its step is certain. `Checkpoint.doubt` tells if not.
-- Every log of its run was read.
+- Every log of its run was read, with no guess, and with all the user's corrections applied.
 - An evaluation scored it, and no evaluation metric would choose it.
 - A later one is whole, and it is not the newest that can be resumed from.
 - No link, process, settings file or other run needs it. `Snapshot.needs` tells of the first three.
+
+Each test returns a `Ground`, which is a reason to keep the checkpoint, or None if it has none.
 """
 
 from __future__ import annotations
 
 import os
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from trainwatch._analysis import advisor
 from trainwatch._analysis.best import criterion_for, series_for
-from trainwatch._analysis.branches import branch_points
 from trainwatch._analysis.scoring import chosen_by_any_metric, evaluations_of, lack_of_score
 from trainwatch._model import metrics
 from trainwatch._model.checkpoint import Checkpoint, Ground, Integrity, Reason
-from trainwatch._model.problem import ProblemKind
+from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import Run, Snapshot
-from trainwatch._model.series import Series
+from trainwatch._model.series import Point, Series
 
-_NOT_KEEPING = (Reason.OUTSCORED, Reason.AFTER_FAILURE, Reason.NOT_ON_DISK)
+_REASONS_NOT_TO_KEEP = (Reason.OUTSCORED, Reason.AFTER_FAILURE, Reason.NOT_ON_DISK)
+# With one of these problems, a log may hold scores that were not read.
 _UNREAD = (
-    *(ProblemKind.UNREADABLE, ProblemKind.SKIPPED, ProblemKind.INTERNAL),
-    *(ProblemKind.GLIMPSED, ProblemKind.SEARCH_LIMIT),
+    ProblemKind.UNREADABLE,
+    ProblemKind.SKIPPED,
+    ProblemKind.INTERNAL,
+    ProblemKind.GLIMPSED,
+    ProblemKind.SEARCH_LIMIT,
 )
-_UNSETTLED = {
-    ProblemKind.GUESS: "whose reading rests on a guess",
-    ProblemKind.UNMET_CORRECTION: "to which a --role or --pattern could not be applied",
-}
-# Each checkpoint's ground, by its path.
-_Grounds = dict[str, Ground]
 
 
 class Decision(NamedTuple):
+    """Whether one checkpoint stays, and why. Its value and rank are by the run's best metric."""
+
     run: Run
     checkpoint: Checkpoint
-    # By the metric that the run's best is chosen by.
     value: float | None
     rank: int | None
     ground: Ground
 
     @property
     def keep(self) -> bool:
-        return self.ground.reason not in _NOT_KEEPING
+        return self.ground.reason not in _REASONS_NOT_TO_KEEP
 
     @property
     def is_spare(self) -> bool:
@@ -57,210 +58,319 @@ class Decision(NamedTuple):
 
     @property
     def places(self) -> list[str]:
+        """The paths of its files, each with its host if it is remote."""
         return [self.run.located(path) for path in self.checkpoint.paths]
 
 
 def decide(snapshot: Snapshot) -> list[Decision]:
-    """One decision for each checkpoint of each run."""
-    unread = _Unread(snapshot)
-    decisions = [
-        decision
-        for run in snapshot.runs
-        if run.checkpoints
-        for decision in _of_one_run(run, snapshot.needs, unread)
-    ]
-    return _with_other_runs(decisions, snapshot.runs)
+    """Returns one decision for each checkpoint of each run."""
+    nearby_logs = _NearbyLogs(snapshot)
+    decisions: list[Decision] = []
+    for run in snapshot.runs:
+        if run.checkpoints:
+            decisions += _decide_within_run(run, snapshot.needs, nearby_logs)
+    if not any(decision.is_spare for decision in decisions):
+        return decisions
+    return _keep_shared_files(_keep_branch_points(decisions, snapshot.runs), snapshot.runs)
 
 
 def total_bytes(decisions: Sequence[Decision]) -> int:
-    """Runs in one folder may list the same files, which count once."""
-    sizes = {d.run.located(p.path): p.bytes or 0 for d in decisions for p in d.checkpoint.parts}
+    """Adds up the checkpoints' sizes. A file that several runs list counts once."""
+    sizes = {
+        decision.run.located(part.path): part.bytes or 0
+        for decision in decisions
+        for part in decision.checkpoint.parts
+    }
     return sum(sizes.values())
 
 
-def _of_one_run(
-    run: Run, needs: Mapping[str, Ground | None], unread: _Unread
+# Within one run
+
+
+def _decide_within_run(
+    run: Run, needs: Mapping[str, Ground | None], nearby_logs: _NearbyLogs
 ) -> Iterator[Decision]:
     wanted, ranks = _wanted(run), advisor.ranks_of(run, run.best)
-    of_the_run = _lack_of_proof(run) or unread.of(run)
-    last_whole = {
-        c.series: c.step for c in run.usable_checkpoints if c.integrity is Integrity.WHOLE
+    doubt_of_run = _doubt_of_run(run) or nearby_logs.doubt_of(run)
+    last_whole_steps = {
+        one.series: one.step for one in run.usable_checkpoints if one.integrity is Integrity.WHOLE
     }
-    for saved in run.checkpoints:
-        value = advisor.value_at(run, run.best.metric, saved) if run.best else None
+    for checkpoint in run.checkpoints:
         ground = (
-            _by_its_state(run, saved)
-            or wanted.get(saved.path)
-            or saved.doubt
-            or of_the_run
-            or lack_of_score(run, saved)
-            or _lack_of_a_successor(saved, last_whole)
-            or _needed(run, saved, needs)
-            or _why_spare(run, saved)
+            _not_whole(run, checkpoint)
+            or wanted.get(checkpoint.path)
+            or checkpoint.doubt
+            or doubt_of_run
+            or lack_of_score(run, checkpoint)
+            or _lack_of_a_successor(checkpoint, last_whole_steps)
+            or _outside_need(run, checkpoint, needs)
+            or _why_spare(run, checkpoint)
         )
-        yield Decision(run, saved, value, ranks.get(saved.path), ground)
+        value = advisor.value_at(run, run.best.metric, checkpoint) if run.best else None
+        yield Decision(run, checkpoint, value, ranks.get(checkpoint.path), ground)
 
 
-def _by_its_state(run: Run, saved: Checkpoint) -> Ground | None:
-    """One that is not whole may be anything, so nothing is proved of it."""
-    if not saved.exists:
+def _not_whole(run: Run, checkpoint: Checkpoint) -> Ground | None:
+    """Nothing can be proved of a checkpoint that is missing, another job's, or not whole."""
+    if not checkpoint.exists:
         return Ground(Reason.NOT_ON_DISK)
-    if saved.stale:
-        return saved.doubt
-    if saved.is_torn:
-        is_fresh = advisor.is_being_written(run, saved)
-        return Ground(Reason.BEING_WRITTEN if is_fresh else Reason.INCOMPLETE)
-    if saved.integrity is Integrity.HOLLOW:
+    if checkpoint.stale:
+        return checkpoint.doubt
+    if advisor.is_being_written(run, checkpoint):
+        return Ground(Reason.BEING_WRITTEN)
+    if checkpoint.is_torn:
+        return Ground(Reason.INCOMPLETE)
+    if checkpoint.integrity is Integrity.HOLLOW:
         return Ground(Reason.NO_WEIGHTS)
-    return Ground(Reason.UNKNOWN_LAYOUT) if saved.integrity is Integrity.UNKNOWN else None
+    if checkpoint.integrity is Integrity.UNKNOWN:
+        return Ground(Reason.UNKNOWN_LAYOUT)
+    return None
 
 
-def _wanted(run: Run) -> _Grounds:
-    """The checkpoints that someone would pick. Of several reasons, the first is given."""
-    usable, grounds = run.usable_checkpoints, _Grounds()
-
-    def want(saved: Checkpoint | None, reason: Reason, subject: str = "") -> None:
-        if saved:
-            grounds.setdefault(saved.path, Ground(reason, subject))
-
+def _wanted(run: Run) -> dict[str, Ground]:
+    """Maps the path of each checkpoint that someone would pick to the first reason for that."""
+    usable = run.usable_checkpoints
+    grounds: dict[str, Ground] = {}
     if not usable:
         return grounds
+
+    def want(checkpoint: Checkpoint | None, reason: Reason, subject: str = "") -> None:
+        if checkpoint:
+            grounds.setdefault(checkpoint.path, Ground(reason, subject))
+
     want(advisor.best_saved(run), Reason.BEST)
     want(advisor.last_good(run), Reason.LAST_GOOD)
     want(advisor.to_resume_from(run), Reason.LATEST_RESUMABLE)
-    histories = {os.path.dirname(s.path) for s in run.sources if s.traits.only_at_checkpoints}
+
+    # Trainer keeps its log inside its checkpoints, so deleting one may delete the run's history.
+    holders_of_logs = {
+        os.path.dirname(source.path) for source in run.sources if source.traits.only_at_checkpoints
+    }
     by_series = defaultdict[str, list[Checkpoint]](list)
-    for saved in usable:
-        by_series[saved.series].append(saved)
-        if run.recorded_best and advisor.is_trainers_best(run.recorded_best, saved):
-            want(saved, Reason.TRAINERS_BEST)
-        if saved.label:
-            want(saved, Reason.LABELLED, saved.label)
-        if saved.path in histories and (run.failure or saved is not usable[-1]):
-            want(saved, Reason.ONLY_HISTORY)
-    # A file such as `best.pt` is placed by a guess, so it stands in for no numbered one.
+    for checkpoint in usable:
+        by_series[checkpoint.series].append(checkpoint)
+        if run.recorded_best and advisor.is_trainers_best(run.recorded_best, checkpoint):
+            want(checkpoint, Reason.TRAINERS_BEST)
+        if checkpoint.label:
+            want(checkpoint, Reason.LABELLED, checkpoint.label)
+        if checkpoint.path in holders_of_logs and (run.failure or checkpoint is not usable[-1]):
+            want(checkpoint, Reason.ONLY_HISTORY)
+
+    # Each series of names keeps its own picks. The step of a file such as `best.pt` is a guess, so
+    # it cannot stand in for a numbered checkpoint.
     for series in by_series.values():
         want(advisor.last_good(run, series), Reason.LAST_GOOD)
         want(advisor.to_resume_from(run, series), Reason.LATEST_RESUMABLE)
         want(series[-1], Reason.LATEST)
         want(advisor.newest_resumable(series), Reason.LATEST_RESUMABLE)
-        for saved, ground in chosen_by_any_metric(run, series) if len(series) > 1 else ():
-            want(saved, *ground)
+        if len(series) > 1:
+            for checkpoint, ground in chosen_by_any_metric(run, series):
+                want(checkpoint, ground.reason, ground.subject)
     return grounds
 
 
-def _lack_of_proof(run: Run) -> Ground | None:
-    """What keeps all of a run's checkpoints."""
+def _doubt_of_run(run: Run) -> Ground | None:
+    """Returns a reason to keep all of a run's checkpoints, because its scores may mislead."""
     if run.is_cut_off:
         return Ground(Reason.LOG_UNREAD, f"{run.host}, whose link is down,")
     if run.unmerged_log:
         return Ground(Reason.LOG_UNREAD, os.path.basename(run.unmerged_log))
     for problem in run.problems:
-        if problem.kind in _UNREAD:
-            return Ground(Reason.LOG_UNREAD, os.path.basename(problem.path))
-        if problem.kind is ProblemKind.INEXACT:
-            return Ground(Reason.STEP_UNCERTAIN)
-        if problem.kind is ProblemKind.ABSENT_BEST_METRIC:
-            return Ground(Reason.METRIC_ABSENT)
-        if problem.kind in _UNSETTLED:
-            subject = f"{os.path.basename(problem.path)}, {_UNSETTLED[problem.kind]},"
-            return Ground(Reason.LOG_UNREAD, subject)
-    if (wanted := criterion_for(run, None)) and series_for(run, wanted) is None:
+        if ground := _doubt_from_problem(problem):
+            return ground
+    criterion = criterion_for(run, default=None)
+    if criterion and series_for(run, criterion) is None:
         return Ground(Reason.METRIC_ABSENT)
     if run.best is None or not (run.best.is_asked_for or run.is_evaluation(run.best.metric)):
         return Ground(Reason.NO_EVALUATION)
-    if counts_epochs := next((c for c in evaluations_of(run) if _is_off_the_axis(run, c)), None):
-        return Ground(Reason.STEP_UNCERTAIN, counts_epochs.name)
+    for curve in evaluations_of(run):
+        if _counts_epochs(run, curve):
+            return Ground(Reason.STEP_UNCERTAIN, curve.name)
     return None
 
 
-def _is_off_the_axis(run: Run, curve: Series) -> bool:
-    """Whether it counts epochs where the run counts steps, so that its choice is unknown."""
+def _doubt_from_problem(problem: Problem) -> Ground | None:
+    name = os.path.basename(problem.path)
+    if problem.kind in _UNREAD:
+        return Ground(Reason.LOG_UNREAD, name)
+    if problem.kind is ProblemKind.GUESS:
+        return Ground(Reason.LOG_UNREAD, f"{name}, whose reading rests on a guess,")
+    if problem.kind is ProblemKind.UNMET_CORRECTION:
+        return Ground(Reason.LOG_UNREAD, f"{name}, where a --role or --pattern did not apply,")
+    if problem.kind is ProblemKind.INEXACT:
+        return Ground(Reason.STEP_UNCERTAIN)
+    if problem.kind is ProblemKind.ABSENT_BEST_METRIC:
+        return Ground(Reason.METRIC_ABSENT)
+    return None
+
+
+def _counts_epochs(run: Run, curve: Series) -> bool:
+    """Whether a curve seems to count epochs where the run counts steps, so its best is unplaced."""
     is_far_behind = len(curve) > 1 and 2 * curve.last.step < (run.step or 0)
     return is_far_behind and curve.last.step <= (run.epoch or len(curve)) + 1
 
 
-class _Unread:
-    """The logs that lie with a run, and yet are no part of it."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._beneath: dict[str, str] = {}
-        self._directly_in: dict[str, str] = {}
-        for problem in snapshot.problems:
-            if problem.kind in _UNREAD:
-                self._add(problem.path)
-        for run in snapshot.runs:
-            if run.sources and not run.checkpoints:
-                path = run.located(run.sources[0].path)
-                if _only_evaluates(run):
-                    self._add(path)
-                elif any(map(run.is_evaluation, run.series)):
-                    self._add_beneath(path)
-        self._is_loading = not snapshot.complete
-
-    def of(self, run: Run) -> Ground | None:
-        if self._is_loading:
-            return Ground(Reason.NOT_SEARCHED)
-        place = run.located(run.path)
-        above = os.path.dirname(place)
-        path = self._beneath.get(place) or self._directly_in.get(above)
-        return Ground(Reason.LOG_UNREAD, os.path.relpath(path, place)) if path else None
-
-    def _add(self, path: str) -> None:
-        """It may concern the runs in the folders beside it, too."""
-        self._directly_in.setdefault(os.path.dirname(path), path)
-        self._add_beneath(path)
-
-    def _add_beneath(self, path: str) -> None:
-        folder = path
-        while folder and folder not in self._beneath:
-            self._beneath[folder], folder = path, os.path.dirname(folder)
+def _lack_of_a_successor(
+    checkpoint: Checkpoint, last_whole_steps: Mapping[str, int]
+) -> Ground | None:
+    last_whole_step = last_whole_steps.get(checkpoint.series)
+    if last_whole_step is None or last_whole_step <= checkpoint.step:
+        return Ground(Reason.NO_LATER_WHOLE)
+    return None
 
 
-def _only_evaluates(run: Run) -> bool:
-    """Whether it is likely to be the scores of another run, as `val/metrics.csv` is."""
-    place = os.path.join(run.path.name, os.path.basename(run.sources[0].path))
-    return run.training_curve is None or metrics.is_evaluation(place)
+def _outside_need(
+    run: Run, checkpoint: Checkpoint, needs: Mapping[str, Ground | None]
+) -> Ground | None:
+    """Returns the link, process or settings file that needs it, or that no search has ended."""
+    for path in checkpoint.paths:
+        if ground := needs.get(run.located(path), Ground(Reason.NOT_SEARCHED)):
+            return ground
+    return None
 
 
-def _lack_of_a_successor(saved: Checkpoint, last_whole: Mapping[str, int]) -> Ground | None:
-    has_one = last_whole.get(saved.series, saved.step) > saved.step
-    return None if has_one else Ground(Reason.NO_LATER_WHOLE)
-
-
-def _needed(run: Run, saved: Checkpoint, needs: Mapping[str, Ground | None]) -> Ground | None:
-    found = (needs.get(run.located(path), Ground(Reason.NOT_SEARCHED)) for path in saved.paths)
-    return next(filter(None, found), None)
-
-
-def _why_spare(run: Run, saved: Checkpoint) -> Ground:
-    if run.failure and saved.step >= run.failure.step:
+def _why_spare(run: Run, checkpoint: Checkpoint) -> Ground:
+    if run.failure and checkpoint.step >= run.failure.step:
         return Ground(Reason.AFTER_FAILURE, run.failure.what)
     return Ground(Reason.OUTSCORED)
 
 
-def _with_other_runs(decisions: list[Decision], runs: Sequence[Run]) -> list[Decision]:
-    """A checkpoint is spare only if it is so for every run that lists it or goes on from it."""
-    spare = [(one.run, one.checkpoint) for one in decisions if one.is_spare]
-    if not spare:
-        return decisions
-    branches, settled = branch_points(runs, spare), []
-    for one in decisions:
-        branch = branches.get((one.run.key, one.checkpoint.path))
-        settled.append(one._replace(ground=Ground(Reason.BRANCH, branch.name)) if branch else one)
+# Logs that lie near a run
+
+
+class _NearbyLogs:
+    """Knows the logs that are no part of a run with checkpoints, and yet may hold its scores.
+
+    Those are the logs that could not be read, and the evaluations that became runs of their own.
+    One casts doubt on every run in a folder above it. If it is unread, or has nothing but
+    evaluations, it also casts doubt on the runs in the folders beside it.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._is_loading = not snapshot.complete
+        # For a folder: such a log anywhere beneath it, and one directly in it.
+        self._beneath: dict[str, str] = {}
+        self._directly_in: dict[str, str] = {}
+        for problem in snapshot.problems:
+            if problem.kind in _UNREAD:
+                self._add(problem.path, concerns_siblings=True)
+        for run in snapshot.runs:
+            if run.sources and not run.checkpoints:
+                only_evaluates = _only_evaluates(run)
+                if only_evaluates or any(map(run.is_evaluation, run.series)):
+                    self._add(run.located(run.sources[0].path), concerns_siblings=only_evaluates)
+
+    def doubt_of(self, run: Run) -> Ground | None:
+        if self._is_loading:
+            return Ground(Reason.NOT_SEARCHED)
+        folder = run.located(run.path)
+        path = self._beneath.get(folder) or self._directly_in.get(os.path.dirname(folder))
+        return Ground(Reason.LOG_UNREAD, os.path.relpath(path, folder)) if path else None
+
+    def _add(self, path: str, concerns_siblings: bool) -> None:
+        if concerns_siblings:
+            self._directly_in.setdefault(os.path.dirname(path), path)
+        folder = path
+        while folder and folder not in self._beneath:
+            self._beneath[folder] = path
+            folder = os.path.dirname(folder)
+
+
+def _only_evaluates(run: Run) -> bool:
+    """Whether a run is likely to be the scores of another, as `val/metrics.csv` is."""
+    short_path = os.path.join(run.path.name, os.path.basename(run.sources[0].path))
+    return run.training_curve is None or metrics.is_evaluation(short_path)
+
+
+# Between runs
+
+
+def _keep_branch_points(decisions: list[Decision], runs: Sequence[Run]) -> list[Decision]:
+    """Keeps each spare checkpoint that another run was started from."""
+    branches, revised = _Branches(runs), []
+    for decision in decisions:
+        if decision.is_spare and (branch := branches.started_at(decision.run, decision.checkpoint)):
+            decision = decision._replace(ground=Ground(Reason.BRANCH, branch.name))
+        revised.append(decision)
+    return revised
+
+
+# Runs by their training curve's point at one step, and then by its point at a later step.
+_RunsByCourse = dict[Point | None, dict[Point | None, Run]]
+
+
+class _Branches:
+    """Finds, from the training curves alone, a run that was started from another's checkpoint.
+
+    Such a run may begin just after the checkpoint's step. Or it has copied the log so far, as
+    Trainer does. It then has the same loss up to that step, and another by the next checkpoint.
+    """
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self._curves = {
+            run: curve for run in runs if (curve := run.training_curve) and len(curve) > 1
+        }
+        late = [run for run, curve in self._curves.items() if not curve.is_from_scratch]
+        self._late_starters = sorted(late, key=lambda run: self._curves[run].first)
+        self._late_first_steps = [self._curves[run].first.step for run in self._late_starters]
+        self._by_first_point = defaultdict[Point, list[Run]](list)
+        for run, curve in self._curves.items():
+            self._by_first_point[curve.first].append(run)
+        # The runs of a sweep ask the same questions, so the answers are kept.
+        self._courses: dict[tuple[Point, int, int], _RunsByCourse] = {}
+
+    def started_at(self, run: Run, checkpoint: Checkpoint) -> Run | None:
+        """Returns another run that was started from this checkpoint, which is not the last."""
+        step = checkpoint.step
+        return self._beginning_just_after(run, step) or self._departing_after(run, step)
+
+    def _beginning_just_after(self, run: Run, step: int) -> Run | None:
+        index = bisect_left(self._late_first_steps, step)
+        # Two are tried, since the nearest may be the run itself.
+        for other in self._late_starters[index : index + 2]:
+            curve = self._curves[other]
+            interval = curve.point(1).step - curve.first.step
+            if other is not run and curve.first.step - step <= interval:
+                return other
+        return None
+
+    def _departing_after(self, run: Run, step: int) -> Run | None:
+        curve = self._curves.get(run)
+        if curve is None or len(self._by_first_point[curve.first]) < 2:
+            return None
+        next_step = next(one.step for one in run.usable_checkpoints if one.step > step)
+        courses = self._courses_from(curve.first, step, next_step)
+        for point, other in courses.get(curve.latest(step), {}).items():
+            # The values are compared as text, so that NaN equals NaN.
+            if point is not None and repr(curve.at(point.step)) != repr(point.value):
+                return other if other is not run else None
+        return None
+
+    def _courses_from(self, first: Point, step: int, next_step: int) -> _RunsByCourse:
+        key = first, step, next_step
+        if key not in self._courses:
+            courses: _RunsByCourse = defaultdict(dict)
+            for run in self._by_first_point[first]:
+                curve = self._curves[run]
+                courses[curve.latest(step)].setdefault(curve.latest(next_step), run)
+            self._courses[key] = courses
+        return self._courses[key]
+
+
+def _keep_shared_files(decisions: list[Decision], runs: Sequence[Run]) -> list[Decision]:
+    """Keeps each spare checkpoint that holds a file which another run keeps, or a whole run.
+
+    What is kept for that reason may share a file with yet another checkpoint, so this repeats
+    until nothing changes.
+    """
     folders = {run.located(folder): run for run in runs for folder in (run.path, *run.path.parents)}
-    # What has just been kept may share a file with a checkpoint of yet another run.
-    while settled != (decisions := _kept_for_others(settled, folders)):
-        settled = decisions
-    return settled
-
-
-def _kept_for_others(decisions: list[Decision], folders: Mapping[str, Run]) -> list[Decision]:
-    """`folders` has each folder that a run lies in."""
-    users = {**folders, **{place: one.run for one in decisions if one.keep for place in one.places}}
-    settled = []
-    for one in decisions:
-        if one.is_spare and (user := next(filter(None, map(users.get, one.places)), None)):
-            one = one._replace(ground=Ground(Reason.OTHER_RUN, user.name))
-        settled.append(one)
-    return settled
+    while True:
+        users = folders | {place: one.run for one in decisions if one.keep for place in one.places}
+        revised = []
+        for one in decisions:
+            if one.is_spare and (user := next(filter(None, map(users.get, one.places)), None)):
+                one = one._replace(ground=Ground(Reason.OTHER_RUN, user.name))
+            revised.append(one)
+        if revised == decisions:
+            return decisions
+        decisions = revised

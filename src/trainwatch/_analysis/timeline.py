@@ -1,4 +1,12 @@
-"""What happened to a run, launch by launch."""
+"""Tells what happened to a run, launch by launch.
+
+A job that saved at step 200, crashed at step 230, was resumed and finished has this timeline:
+
+    start     0
+    crash   230   CUDA out of memory
+    resume  200   30 steps redone
+    end     500
+"""
 
 from __future__ import annotations
 
@@ -12,6 +20,8 @@ from trainwatch._text.formatting import plural
 
 
 class Moment(NamedTuple):
+    """One line of a timeline. A `stop` came from outside the job, or has no known cause."""
+
     event: Literal["start", "resume", "crash", "stop", "end"]
     step: int
     time: float | None
@@ -19,90 +29,113 @@ class Moment(NamedTuple):
 
 
 class Durations(NamedTuple):
-    """In all launches; from the first to the last news; and between launches."""
+    """The seconds that a run has taken. Those that its logs do not tell are None."""
 
+    # The time within its launches.
     training: float | None = None
     total: float | None = None
+    # The time between its launches.
     downtime: float | None = None
-
-
-def checkpoint_before(run: Run, first_step: int, kept_step: int | None = None) -> int:
-    """The step that a launch went on from, given the first that it logged."""
-    loss = run.training_curve
-    point = loss.latest(first_step - 1) if loss else None
-    logged = kept_step or (point.step if point else 0)
-    saved = [c.step for c in run.checkpoints if not c.stale]
-    if interval := run.plan.save_interval:
-        saved.append((first_step - 1) // interval * interval)
-    return max([logged, *(step for step in saved if step < first_step)])
 
 
 def timeline_of(run: Run) -> list[Moment]:
     moments: list[Moment] = []
-    trained: LaunchSpan | None = None
+    last_to_train: LaunchSpan | None = None
     for index, launch in enumerate(run.launches):
         if launch.last_step is None:  # It died before its first step.
-            launch = launch._replace(last_step=trained.last_step if trained else 0)
+            launch = launch._replace(last_step=last_to_train.last_step if last_to_train else 0)
         else:
-            moments += _opening(run, trained, launch)
-            trained = launch
+            moments += _beginning(run, last_to_train, launch)
+            last_to_train = launch
         if index < len(run.launches) - 1:
-            moments.append(_closing(run, launch))
+            moments.append(_ending(run, launch))
     if run.ended:
-        moments.append(_last_word(run))
+        moments.append(_final_ending(run))
     return moments
 
 
 def durations_of(run: Run) -> Durations:
     launches = run.launches
     seconds = [launch.seconds for launch in launches if launch.seconds is not None]
+    # If the first launch on record is a resume, the time before it is unknown.
     if not launches or len(seconds) < len(launches) or _resumed_from(run, launches[0]):
         return Durations()
+    training = sum(seconds)
     gaps = [new.began - old.ended for old, new in pairwise(launches) if new.began and old.ended]
     if len(gaps) < len(launches) - 1:
-        return Durations(sum(seconds))
+        return Durations(training)
     downtime = sum(max(gap, 0) for gap in gaps)
-    return Durations(sum(seconds), sum(seconds) + downtime, downtime)
+    return Durations(training, training + downtime, downtime)
+
+
+def checkpoint_before(run: Run, first_step: int, kept_step: int | None = None) -> int:
+    """Returns the step that a launch resumed from, given the first step that it logged.
+
+    That is the latest of the last record that was kept, the last checkpoint on disk, and the last
+    one that the settings call for, which may have been deleted since.
+    """
+    curve = run.training_curve
+    last_record = curve.latest(first_step - 1) if curve else None
+    last_kept = kept_step or (last_record.step if last_record else 0)
+    steps = [checkpoint.step for checkpoint in run.checkpoints if not checkpoint.stale]
+    if interval := run.plan.save_interval:
+        steps.append((first_step - 1) // interval * interval)
+    return max([last_kept, *(step for step in steps if step < first_step)])
 
 
 def _resumed_from(run: Run, launch: LaunchSpan) -> int:
+    """Returns the step that a launch resumed from, or 0 if it started from the beginning."""
     if launch.checkpoint_step is not None:
         return launch.checkpoint_step
-    loss, first = run.training_curve, launch.first_step or 0
-    is_resume = launch.kept_step or (launch.kept_step is None and loss and loss.first.step < first)
-    return checkpoint_before(run, first, launch.kept_step) if is_resume else 0
+    first_step = launch.first_step or 0
+    if launch.kept_step is None:
+        curve = run.training_curve
+        is_resume = curve is not None and curve.first.step < first_step
+    else:
+        is_resume = launch.kept_step != 0
+    return checkpoint_before(run, first_step, launch.kept_step) if is_resume else 0
 
 
-def _opening(run: Run, before: LaunchSpan | None, launch: LaunchSpan) -> Iterator[Moment]:
+def _beginning(run: Run, previous: LaunchSpan | None, launch: LaunchSpan) -> Iterator[Moment]:
     step = _resumed_from(run, launch)
-    redone = plural(max((before.last_step or 0) - step, 0), "step") + " redone" if before else ""
-    if not step:
-        is_again = before and _closing(run, before).event != "end"
-        yield Moment("start", 0, launch.began, f"from the beginning; {redone}" if is_again else "")
+    if previous is None:
+        yield Moment("start", 0, None if step else launch.began, "")
+        # A first log that begins late may only have lost its head, as a tmux pane does. It is a
+        # resume only if it says so.
+        if launch.checkpoint_step:
+            yield Moment("resume", step, launch.began, "")
         return
-    if before is None:
-        yield Moment("start", 0, None, "")
-    # A first log that begins late may only have lost its head, as a pane does.
-    if before or launch.checkpoint_step:
+    redone = plural(max((previous.last_step or 0) - step, 0), "step") + " redone"
+    if step:
         yield Moment("resume", step, launch.began, redone)
+    elif _ending(run, previous).event == "end":
+        yield Moment("start", 0, launch.began, "")
+    else:
+        yield Moment("start", 0, launch.began, f"from the beginning; {redone}")
 
 
-def _closing(run: Run, launch: LaunchSpan) -> Moment:
+def _ending(run: Run, launch: LaunchSpan) -> Moment:
     step, ending = launch.last_step or 0, launch.ending
     if crash := ending.crash:
-        detail = crash.reason or crash.message
-        return Moment("stop" if crash.was_imposed else "crash", step, launch.ended, detail)
-    if step >= (run.max_steps or (step if ending.finished else step + 1)):
+        cause = crash.reason or crash.message
+        return Moment("stop" if crash.was_imposed else "crash", step, launch.ended, cause)
+    is_complete = step >= run.max_steps if run.max_steps else ending.finished
+    if is_complete:
         return Moment("end", step, launch.ended, "")
-    told = "it was told to stop" if ending.finished else "no cause is on record"
-    return Moment("stop", step, launch.ended, "interrupted" if ending.interrupted else told)
+    if ending.interrupted:
+        cause = "interrupted"
+    elif ending.finished:
+        cause = "it was told to stop"
+    else:
+        cause = "no cause is on record"
+    return Moment("stop", step, launch.ended, cause)
 
 
-def _last_word(run: Run) -> Moment:
-    """The status has weighed all of the run's logs, and its process."""
+def _final_ending(run: Run) -> Moment:
+    """Goes by the run's status, which has weighed all its logs and its process."""
     launch = run.launches[-1] if run.launches else LaunchSpan()
     launch = launch._replace(last_step=run.step, ended=launch.ended or run.timing.updated or None)
     if run.status == "finished":
         return Moment("end", run.step or 0, launch.ended, "")
-    closing = _closing(run, launch._replace(ending=launch.ending._replace(crash=run.crash)))
-    return closing._replace(event="stop") if closing.event == "end" else closing
+    moment = _ending(run, launch._replace(ending=launch.ending._replace(crash=run.crash)))
+    return moment._replace(event="stop") if moment.event == "end" else moment
