@@ -30,12 +30,8 @@ class Overlaid(NamedTuple):
         reach = min(series.last.step for series in self.curves)
         step = min(self.curves[0].nearest(reach if cursor is None else cursor).step, reach)
         where = f" @{step:,}" * (cursor not in (None, step))
-        return (
-            score_text(
-                Score.of([level(s, step, metrics.is_evaluation(s.name)) for s in self.curves])
-            )
-            + where
-        )
+        values = [level(one, step, metrics.is_evaluation(one.name)) for one in self.curves]
+        return score_text(Score.of(values)) + where
 
     def curve(self, mapping: Mapping) -> Curve | None:
         found = mean_and_range(self.curves) if len(self.curves) > 1 else None
