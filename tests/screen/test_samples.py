@@ -10,15 +10,20 @@ import struct
 import subprocess
 import sys
 import termios
+from functools import partial
 
 import numpy as np
 import pytest
+from arro3.core import Array, DataType, Table
+from arro3.io import write_parquet
 from PIL import Image
 from tensorboardX import SummaryWriter
 from tensorboardX.proto.tensor_pb2 import TensorProto
 
 from trainwatch._model.samples import Histogram
 from trainwatch._plotting import histograms
+from trainwatch._text.spans import plain
+from trainwatch._tui.sample_panes import PaneSize, pane_of
 
 from support import trackers
 from support.events import record
@@ -284,3 +289,22 @@ def test_a_new_sample_folder_is_noticed(tmp_path):
     for step in (10, 20):
         write(tmp_path / "samples" / "cat" / f"{step}.png", b"")
         assert only(pipeline.refresh()).samples[0].last_step == step
+
+
+def completions_pane(folder):
+    write_state(folder, history(100), at=NOW)
+    (folder / "completions").mkdir()
+    table = Table.from_pydict({"completion": Array(["It is four."], DataType.string())})
+    write_parquet(table, folder / "completions" / "completions_00010.parquet")
+    [track] = read_one(folder).samples
+    return partial(pane_of, track.name, track.at(10), PaneSize(200, 10))
+
+
+def test_completions_are_read_from_parquet(tmp_path):
+    assert completions_pane(tmp_path)().text == "It is four."
+
+
+def test_without_arro3_a_parquet_sample_says_how_to_install_it(tmp_path, monkeypatch):
+    draw = completions_pane(tmp_path)
+    monkeypatch.setitem(sys.modules, "arro3.io", None)
+    assert "pip install '.[parquet]'" in plain(draw().lines[0])

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from textual import events
-from textual.app import App, ComposeResult
+from textual.app import ComposeResult
 from textual.containers import Container
 from textual.filter import LineFilter
 from textual.message import Message
@@ -26,7 +26,8 @@ from trainwatch._tui.run_list import RunList
 from trainwatch._tui.saving import save_screen
 from trainwatch._tui.session import Session
 from trainwatch._tui.sharp_images import SharpImages
-from trainwatch._tui.views import view_called
+from trainwatch._tui.textual_internals import BaseApp
+from trainwatch._tui.views import VIEWS
 from trainwatch._tui.views.base import View
 from trainwatch._tui.views.waiting import waiting
 from trainwatch._tui.visit import SavedSession
@@ -43,7 +44,7 @@ class Loaded(Message):
     """Something that a view was waiting for has been loaded."""
 
 
-class TrainwatchApp(App[None], inherit_bindings=False):
+class TrainwatchApp(BaseApp, inherit_bindings=False):
     CSS_PATH = "app.tcss"
     TITLE = "trainwatch"
     AUTO_FOCUS = None
@@ -64,9 +65,9 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         self.session, self._monitor, self._visit = session, monitor, visit
         self._saver: Timer | None = None
         self._ticker: asyncio.TimerHandle | None = None
-        self._announcer = Announcer(self, notifier, self._send, ascii_only)
+        self._announcer = Announcer(self, notifier, self.write_to_terminal, ascii_only)
         session.repaint = self._post_loaded
-        self._images = SharpImages(self, session, self._send, ascii_only)
+        self._images = SharpImages(self, session, self.write_to_terminal, ascii_only)
         self._run_list = RunList(session)
         self._commands = Commands(session, self._run_list)
         self._views: dict[str, View] = {}
@@ -74,7 +75,6 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         self._tab_ends: list[tuple[int, str]] = []
         self._repaint_due = self._has_shown_header = False
         self._palette: CommandPalette | None = None
-        self.failure: Exception | None = None
         self.canvases = {
             "tabs": Canvas("tabs", self._draw_tabs, self._point_at_tabs),
             "runs": Canvas("runs", self._run_list.draw, self._pointing(self._run_list.point)),
@@ -93,7 +93,7 @@ class TrainwatchApp(App[None], inherit_bindings=False):
     @property
     def view(self) -> View:
         if (name := self.session.view) not in self._views:
-            self._views[name] = view_called(name)(self.session)
+            self._views[name] = VIEWS[name](self.session)
         return self._views[name]
 
     def compose(self) -> ComposeResult:
@@ -203,11 +203,6 @@ class TrainwatchApp(App[None], inherit_bindings=False):
         self._monitor.stop()
         self.exit()
 
-    def _fatal_error(self) -> None:
-        """In place of Textual's report, which prints local variables that may hold secrets."""
-        self.failure = self.failure or self._exception
-        self._close_messages_no_wait()
-
     def _press_in_palette(self, menu: CommandPalette, key: str, typed: str | None) -> None:
         if key in ("enter", "escape"):
             self._palette = None
@@ -242,10 +237,6 @@ class TrainwatchApp(App[None], inherit_bindings=False):
 
     def _post_loaded(self) -> None:
         self.post_message(Loaded())
-
-    def _send(self, sequence: str) -> None:
-        if self._driver and not self.is_headless:
-            self._driver.write(sequence)
 
     def _repaint_soon(self, hurry: bool = True) -> None:
         """Keys that are already waiting are taken first, and share one repaint."""

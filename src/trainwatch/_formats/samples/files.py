@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trainwatch._formats.samples.items import MAX_ROWS, passages_of, picture_in, read_within
+from trainwatch._model.curves import UnreadableError
 from trainwatch._model.samples import SampleItem, SampleKind
 
 FOLDERS = re.compile(
@@ -73,7 +74,13 @@ def sample_file(path: str) -> SampleFile | None:
 def fetch(folder: str, at: int, path: str) -> Sequence[SampleItem]:
     if not path.endswith(_TABLE):
         return [picture_in(folder, path, _caption_of(path))]
-    from arro3.io import read_parquet
+    try:
+        from arro3.io import read_parquet
+    except ModuleNotFoundError:
+        raise UnreadableError(
+            "is a Parquet file, which needs arro3-io: run `pip install '.[parquet]'` in "
+            "trainwatch's checkout, or `pip install arro3-io` in its environment"
+        ) from None
 
     for batch in read_parquet(io.BytesIO(read_within(folder, path)), batch_size=MAX_ROWS):
         cells = zip(*(column.to_pylist() for column in batch.columns), strict=True)

@@ -1,23 +1,36 @@
-"""One module a view. Each is imported when it is first shown."""
+"""The views of the screen, one to a module. To add one, list its class in `VIEWS`."""
 
-from pkgutil import resolve_name
+from collections.abc import Callable
 
+from trainwatch._tui.session import Session
+from trainwatch._tui.views.alerts import AlertsView
 from trainwatch._tui.views.base import View
+from trainwatch._tui.views.charts import ChartsView
+from trainwatch._tui.views.checkpoints import CheckpointsView
+from trainwatch._tui.views.compare import CompareView
+from trainwatch._tui.views.details import DetailsView
+from trainwatch._tui.views.disk import DiskView
+from trainwatch._tui.views.help import HelpView
+from trainwatch._tui.views.overview import OverviewView
+from trainwatch._tui.views.steps import StepsView
 
-VIEWS = {
-    "Overview": "overview:OverviewView",
-    "Charts": "charts:ChartsView",
-    "Steps": "steps:StepsView",
-    "Checkpoints": "checkpoints:CheckpointsView",
-    "Alerts": "alerts:AlertsView",
-    "Compare": "compare:CompareView",
-    "Details": "details:DetailsView",
-    "Samples": "samples:SamplesView",
-    "Disk": "disk:DiskView",
-    "Help": "help:HelpView",
+
+def _samples_view(session: Session) -> View:
+    # Most runs have no samples, so the code that draws them is imported at first use.
+    from trainwatch._tui.views.samples import SamplesView
+
+    return SamplesView(session)
+
+
+VIEWS: dict[str, Callable[[Session], View]] = {
+    "Overview": OverviewView,
+    "Charts": ChartsView,
+    "Steps": StepsView,
+    "Checkpoints": CheckpointsView,
+    "Alerts": AlertsView,
+    "Compare": CompareView,
+    "Details": DetailsView,
+    "Samples": _samples_view,
+    "Disk": DiskView,
+    "Help": HelpView,
 }
-
-
-def view_called(name: str) -> type[View]:
-    found: type[View] = resolve_name(f"{__name__}.{VIEWS[name]}")
-    return found
