@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from trainwatch._formats.trackers.history import RunFacts, TrackedHistory
 from trainwatch._model.log import Log
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # It imports apsw, which is loaded only when there is a database to read.
     from trainwatch._formats.trackers.sqlite_view import Database
 
 Row = tuple[Any, ...]

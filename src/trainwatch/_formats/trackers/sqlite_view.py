@@ -20,7 +20,6 @@ from trainwatch._discovery.stamps import Stamp, stamp_of
 from trainwatch._formats.io.content import open_content
 from trainwatch._formats.io.failures import GONE
 from trainwatch._formats.io.reader import IncompleteError
-from trainwatch._formats.trackers.schema import Row
 from trainwatch._model.curves import UnreadableError
 
 _ATTEMPTS, _PAUSE_SECONDS = 30, 0.005
@@ -107,8 +106,8 @@ class Database:
             time.sleep(_PAUSE_SECONDS)
         raise IncompleteError(_LOCKED)
 
-    def rows(self, query: str, *values: Any) -> Sequence[Row]:
-        earlier: tuple[object, list[Row]] | None = None
+    def rows(self, query: str, *values: Any) -> Sequence[tuple[Any, ...]]:
+        earlier: tuple[object, list[tuple[Any, ...]]] | None = None
         for attempt in range(_ATTEMPTS):
             trouble, found = "is written too fast to be read", None
             try:
