@@ -50,7 +50,8 @@ def _running_median(heights: Floats) -> Floats:
     """It passes over a spike, and keeps an edge where it is."""
     near, last = _around(len(heights), _MEDIAN_REACH), len(heights) - 1
     reflected = last - abs(last - abs(near))
-    return np.sort(heights[reflected.T])[:, _MEDIAN_REACH]
+    medians: Floats = np.median(heights[reflected], axis=0)
+    return medians
 
 
 def _around(count: int, reach: int) -> Ints:
