@@ -60,7 +60,9 @@ async def test_checkpoints_rank_by_any_metric_and_copy(run):
         assert "--resume_from_checkpoint" in screen.toasts[-1]
         text = await screen.press("m")
         assert "by eval_accuracy, higher is better" in text and "Best: checkpoint-400" in text
-        assert "was never saved" in await screen.press("d") or "rotated away" in screen.text
+        # The lowest accuracy is at step 100, and the first checkpoint at step 200.
+        text = await screen.press("d")
+        assert "That step was never saved; the best on disk is checkpoint-200" in text
         assert "┊ step 300" in await screen.press("enter")
 
 
