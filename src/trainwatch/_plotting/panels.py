@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from trainwatch._analysis.compare import short_names
-from trainwatch._model import metrics
 from trainwatch._model.metrics import Kind
 from trainwatch._model.run import Run
 from trainwatch._model.series import Series
@@ -42,9 +41,9 @@ def own_curves(run: Run, names: Sequence[str], mapping: Mapping) -> list[Curve]:
     """Curves that share a chart each have a colour of their own."""
     colours = [f"c{index % _COLOUR_COUNT}" for index in range(len(names))]
     if len(names) == 1:
-        colours = [_COLOURS.get(metrics.kind(names[0]), "c5")]
+        colours = [_COLOURS.get(run.kind_of(names[0]), "c5")]
     return [
-        Curve(run.series[name], colour, mapping, "", metrics.is_evaluation(name))
+        Curve(run.series[name], colour, mapping, evaluation=run.is_evaluation(name))
         for name, colour in zip(names, colours, strict=True)
     ]
 
@@ -70,7 +69,7 @@ def hidden_rise(run: Run, name: str) -> tuple[float, float] | None:
     """The range that shows an evaluation's turn for the worse, if its early fall dwarfs that."""
     series, is_alerted = run.get(name), any(alert.metric == name for alert in run.active_alerts)
     lowest, highest, non_finite = series.extremes if series and is_alerted else (None, None, 0)
-    if not (series and lowest and highest) or non_finite or metrics.kind(name) != Kind.EVAL_LOSS:
+    if not (series and lowest and highest) or non_finite or run.kind_of(name) != Kind.EVAL_LOSS:
         return None
     rise = float(series.between(lowest.step, series.last.step).max()) - lowest.value
     top = max(highest.value, loss.first.value if (loss := run.get(run.roles.loss)) else 0)

@@ -64,20 +64,24 @@ def rate_text(run: Run) -> str:
     return f"{number(rate, 3)} steps/s" if rate >= 0.5 else f"{number(1 / rate, 3)} s/step"
 
 
-def _is_training_time(name: str) -> bool:
-    return metrics.is_runtime(name) and not metrics.is_evaluation(name)
+def _logged_training_seconds(run: Run) -> float | None:
+    """Returns the training time that the trainer logged at its end, if it did."""
+    for name, seconds in run.summary.items():
+        if metrics.is_runtime(name) and not run.is_evaluation(name):
+            return seconds
+    return None
 
 
 def _took_text(run: Run) -> str:
     """A trainer's own total covers only its last launch."""
-    told = next((run.summary[name] for name in run.summary if _is_training_time(name)), None)
+    logged = _logged_training_seconds(run)
     training, total, downtime = durations_of(run)
     is_whole = len(run.launches) <= 1 and not run.resumes
-    took = (told or total) if is_whole else total
+    took = (logged or total) if is_whole else total
     if not took and training and 0 < training < 1e9:
         return f"trained for {duration(training)}"
     if not (took and 0 < took < 1e9):
-        return f"its last launch took {duration(told)}" if told and 0 < told < 1e9 else ""
+        return f"its last launch took {duration(logged)}" if logged and 0 < logged < 1e9 else ""
     return f"took {duration(took)}" + (f", {duration(downtime)} of it down" if downtime else "")
 
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from trainwatch._analysis.compare import series_of
 from trainwatch._analysis.contenders import Score, counted, level, mean_and_range
-from trainwatch._model import metrics
 from trainwatch._model.run import Run
 from trainwatch._model.series import Series
 from trainwatch._plotting import panels
@@ -23,6 +22,13 @@ class Overlaid(NamedTuple):
     name: str
     badge: Badge
     curves: tuple[Series, ...]
+    is_evaluation: bool
+
+    @classmethod
+    def of(cls, name: str, badge: Badge, members: Sequence[tuple[Run, Series]]) -> Overlaid:
+        curves = tuple(series for _, series in members)
+        is_evaluation = any(run.is_evaluation(series.name) for run, series in members[:1])
+        return cls(name, badge, curves, is_evaluation)
 
     def reading(self, cursor: int | None) -> str:
         if len(self.curves) < 2:
@@ -33,21 +39,19 @@ class Overlaid(NamedTuple):
         return score_text(Score.of([level(series, step) for series in self.curves])) + where
 
     def curve(self, mapping: Mapping) -> Curve | None:
-        found = mean_and_range(self.curves) if len(self.curves) > 1 else None
         if not self.curves:
             return None
-        series, (letter, colour) = found[0] if found else self.curves[0], self.badge
+        series, spread = self.curves[0], None
+        if len(self.curves) > 1 and (found := mean_and_range(self.curves)):
+            series, spread = found[0], found[1:]
         return Curve(
-            series, colour, mapping, letter, metrics.is_evaluation(series.name), found and found[1:]
+            series,
+            self.badge.colour,
+            mapping,
+            letter=self.badge.letter,
+            evaluation=self.is_evaluation,
+            spread=spread,
         )
-
-
-def overlaid(
-    name: str, badge: Badge, runs: Sequence[Run], find: Callable[[Run], Series | None]
-) -> Overlaid:
-    return Overlaid(
-        name, badge, tuple(series for _, series in counted([(run, find(run)) for run in runs]))
-    )
 
 
 def of_marked(session: Session, own: Series | None, quantity: str) -> list[tuple[Run, Overlaid]]:
@@ -67,5 +71,9 @@ def of_marked(session: Session, own: Series | None, quantity: str) -> list[tuple
         group = session.group_of(runs[0]) if len(runs) > 1 else None
         return f"{group.name} n={len(runs)}" if group else session.short_name(runs[0])
 
-    badges = ((session.badge(runs[0]) or UNMARKED, runs) for runs in lines.values())
-    return [(runs[0], overlaid(name_of(runs), badge, runs, find)) for badge, runs in badges]
+    result = []
+    for runs in lines.values():
+        badge = session.badge(runs[0]) or UNMARKED
+        members = counted([(one, find(one)) for one in runs])
+        result.append((runs[0], Overlaid.of(name_of(runs), badge, members)))
+    return result

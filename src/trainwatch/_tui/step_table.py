@@ -72,7 +72,7 @@ class StepTable:
     def _every_step(self) -> Ints:
         names = column_names(self.run)[1:]
         if self.arrangement.only_evaluations:
-            names = [name for name in names if metrics.is_evaluation(name)]
+            names = [name for name in names if self.run.is_evaluation(name)]
         return all_steps(self.run.series[name] for name in names)
 
     @cached_property
@@ -127,25 +127,25 @@ def heading(name: str, style: str = "dim", mark: str = "") -> Line:
     return [(" " * (column_width(name) - text_width(text)), ""), (text, style), (" ", "")]
 
 
-def cells(step: int, columns: Sequence[tuple[str, Series | None]]) -> Line:
+def cells(run: Run, step: int, columns: Sequence[tuple[str, Series | None]]) -> Line:
+    """Formats the row of one step."""
     line = []
     for name, series in columns:
         value = series.at(step) if series else None
-        text = (
-            f"{step:,}"
-            if name == "step"
-            else ""
-            if value is None
-            else number(value, 5 - (name == "epoch"))
-        )
-        style = "dim" if name in ("step", "epoch") else "c1" if metrics.is_evaluation(name) else ""
-        bad = value is not None and not abs(value) < np.inf
-        line.append(
-            (
-                shorten(text, column_width(name)).rjust(column_width(name)) + " ",
-                "critical bold" if bad else style,
-            )
-        )
+        if name == "step":
+            text = f"{step:,}"
+        elif value is None:
+            text = ""
+        else:
+            text = number(value, digits=4 if name == "epoch" else 5)
+        if value is not None and not abs(value) < np.inf:
+            style = "critical bold"
+        elif name in ("step", "epoch"):
+            style = "dim"
+        else:
+            style = "c1" if run.is_evaluation(name) else ""
+        width = column_width(name)
+        line.append((shorten(text, width).rjust(width) + " ", style))
     return line
 
 
@@ -156,5 +156,5 @@ def latest_steps(run: Run, count: int, width: int) -> list[Line]:
     )
     return [
         [span for name, _ in columns for span in heading(name)],
-        *(cells(step, columns) for step in steps[-count:]),
+        *(cells(run, step, columns) for step in steps[-count:]),
     ]

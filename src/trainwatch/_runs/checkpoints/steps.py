@@ -272,7 +272,8 @@ def _step_by_label(run: ObservedRun, member: Member) -> int | None:
     if curve is None:
         return by_time
     lowest, highest, _ = curve.extremes
-    best = highest if metrics.direction(curve.name) == "max" else lowest
+    direction = run.given_direction(curve.name) or metrics.direction(curve.name)
+    best = highest if direction == "max" else lowest
     return best.step if best else None
 
 

@@ -234,10 +234,7 @@ class CompareView(ListView):
     def _curves(
         self, badges: dict[Contender, Badge], by: RankingMetric, width: int, height: int
     ) -> list[Line]:
-        lines = [
-            Overlaid(one.name, badge, tuple(s for _, s in one.members))
-            for one, badge in badges.items()
-        ]
+        lines = [Overlaid.of(one.name, badge, one.members) for one, badge in badges.items()]
         viewport = self.session.viewport
         look = chart.Look(smoothing=viewport.smoothing, clip=viewport.clip, cursor=by.step)
         if self._chart[0] != (state := (lines, look, width, height)):

@@ -78,16 +78,10 @@ class StepsView(View):
                 *(span for name in self._shown for span in self._heading(name)),
             ]
         ]
-        for row, step in enumerate(
-            table.steps[self._top : self._top + self.page].tolist(), self._top
-        ):
-            rows.append(
-                cursor_row(
-                    [*self._marks(step, best), *step_table.cells(step, columns)],
-                    width - 2,
-                    row == index,
-                )
-            )
+        visible_steps = table.steps[self._top : self._top + self.page].tolist()
+        for row, step in enumerate(visible_steps, self._top):
+            line = [*self._marks(step, best), *step_table.cells(self.run, step, columns)]
+            rows.append(cursor_row(line, width - 2, selected=row == index))
         if not len(table.steps):
             rows = [
                 [],
