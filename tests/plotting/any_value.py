@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from trainwatch._model.series import Series
 from trainwatch._plotting import chart
-from trainwatch._plotting.smoothing import LEVELS
+from trainwatch._plotting.downsampling import LEVELS
 from trainwatch._plotting.sparkline import Sparklines
 from trainwatch._text.spans import width_of
 

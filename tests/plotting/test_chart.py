@@ -9,10 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainwatch._plotting import chart, raster, ticks
-from trainwatch._plotting.axis import y_axis
-from trainwatch._plotting.buckets import bucket
-from trainwatch._plotting.scale import Scale
-from trainwatch._plotting.smoothing import LEVELS, smooth
+from trainwatch._plotting.downsampling import LEVELS, bucket, smooth
+from trainwatch._plotting.yaxis import Scale, y_axis
 from trainwatch._text.spans import plain
 
 from support.runs import series

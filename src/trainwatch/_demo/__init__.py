@@ -1,1 +1,4 @@
-"""Simulated jobs for `--demo`. They write real files, which the real readers follow."""
+"""This package simulates jobs for `--demo`.
+
+They write real files, which the real readers follow.
+"""

@@ -1,4 +1,4 @@
-"""Curves in a frame, with ticks and marks."""
+"""This module draws a whole chart: curves in a frame, with axes, marks and a cursor."""
 
 from __future__ import annotations
 
@@ -9,29 +9,32 @@ import numpy as np
 
 from trainwatch._model.series import Ints, Series
 from trainwatch._plotting import ticks
-from trainwatch._plotting.axis import y_axis
-from trainwatch._plotting.buckets import Buckets, bucket
+from trainwatch._plotting.downsampling import Buckets, bucket
 from trainwatch._plotting.painter import Painter, Trace
-from trainwatch._plotting.scale import Scale, outwards, scale_for
 from trainwatch._plotting.xaxis import Mapping, Unit
+from trainwatch._plotting.yaxis import Scale, round_outwards, scale_for, y_axis
 from trainwatch._text.spans import Line, box, box_top
 
+# The least width of the y labels, in cells.
 _GUTTER = 5
 
 
 class Curve(NamedTuple):
+    """A series and how to draw it."""
+
     series: Series
     colour: str
     mapping: Mapping = Mapping()
-    # Drawn at its end, so that colour is not all that tells it from the others.
+    # This is drawn at the curve's end, so that curves differ by more than their colour.
     letter: str = ""
+    # An evaluation curve is never smoothed.
     evaluation: bool = False
-    # For the mean of a group: its lowest and highest, at the same steps.
+    # If the series is the mean of a group, these are the group's lowest and highest values.
     spread: tuple[Series, Series] | None = None
 
 
 class Mark(NamedTuple):
-    """On the first curve's axis: at a value, or else along the top."""
+    """A symbol at a step of the first curve. Without a value, it goes along the top."""
 
     step: int
     symbol: str
@@ -40,20 +43,25 @@ class Mark(NamedTuple):
 
 
 class Look(NamedTuple):
+    """The options that decide how a chart is drawn."""
+
     unit: Unit = "step"
     smoothing: str = "auto"
+    # None chooses the scale from the data.
     log: bool | None = None
     clip: bool = False
-    # The range of positions shown; all of them if None.
+    # The range of positions to show, or None for all of them.
     span: tuple[float, float] | None = None
     cursor: int | None = None
-    # Points are still arriving. Its axes then leave a little room, and so seldom have to move.
+    # Whether points are still arriving. If so, the axes leave some room, and seldom have to move.
     is_growing: bool = False
-    # The range of values shown, where all of them would hide what matters.
+    # The range of values to show, if the full range would hide what matters.
     focus: tuple[float, float] | None = None
 
 
 class Chart(NamedTuple):
+    """A drawn chart, with what is needed to turn a mouse position into a step."""
+
     lines: list[Line]
     log: bool = False
     # The cell at which the plot begins, and the first step of each of its columns of dots.
@@ -62,6 +70,10 @@ class Chart(NamedTuple):
 
 
 def extent(curves: Sequence[Curve]) -> tuple[float, float]:
+    """Returns the range of positions that the curves cover.
+
+    A range that starts near 0 starts at 0.
+    """
     ends = [
         c.mapping.position(point.step) for c in curves for point in (c.series.first, c.series.last)
     ]
@@ -77,14 +89,17 @@ def draw(
     title: Line,
     border: str = "faint",
 ) -> Chart:
+    """Draws a chart of `size`, which is its width and height in cells, frame included."""
     width, height = size
     rows, gutter = height - 2, _GUTTER
     if rows < 1 or width < _GUTTER + 8 or not curves:
         return Chart(box([], width, height, title, style=border))
     low, high = look.span or extent(curves)
     low, high = (low, high) if high > low else (low - 1, low + 1)
-    high = outwards(low, high)[1] if look.is_growing else high
-    for _ in range(2):  # The labels decide the room for the plot, and the plot the labels.
+    high = round_outwards(low, high)[1] if look.is_growing else high
+    # The labels' width decides the plot's width, which decides the buckets and so the labels.
+    # A second pass is needed if they turn out to be wider than the gutter.
+    for _ in range(2):
         columns = width - gutter - 3
         by_step = _edges(Mapping(), low, high, 2 * columns)
         edges = [
@@ -93,8 +108,10 @@ def draw(
         ]
         buckets = [_bucketed(curve, found) for curve, found in zip(curves, edges, strict=True)]
         scale = scale_for(buckets, look.log, look.clip)
-        scale = scale.with_room() if scale and look.is_growing else scale
-        scale = Scale(*look.focus, False) if look.focus else scale
+        if look.focus:
+            scale = Scale(*look.focus, log=False)
+        elif scale and look.is_growing:
+            scale = scale.with_room()
         scale, labels = y_axis(scale, rows) if scale else (None, {})
         needed = max(map(len, labels.values()), default=0)
         if needed <= gutter or needed + 8 > width or gutter > _GUTTER:
@@ -117,17 +134,20 @@ def draw(
         for row, cells in enumerate(painter.lines(cursor))
     ]
     log = bool(scale and scale.log)
-    notes = (
-        ["log"] * log
-        + ["clipped"] * bool(look.clip or look.focus)
-        + [look.unit] * (look.unit != "step")
-    )
+    notes = []
+    if log:
+        notes.append("log")
+    if look.clip or look.focus:
+        notes.append("clipped")
+    if look.unit != "step":
+        notes.append(look.unit)
     top = box_top(width, title, " · ".join(notes), border)
-    bottom = _ruler(look.unit, low, high, gutter + 1, columns, border)
-    return Chart([top, *body, bottom], log, gutter + 2, edges[0])
+    bottom = _bottom_border(look.unit, low, high, gutter + 1, columns, border)
+    return Chart([top, *body, bottom], log=log, left=gutter + 2, edges=edges[0])
 
 
 def _bucketed(curve: Curve, edges: Ints) -> Buckets:
+    """Buckets a curve. A group's buckets reach from its lowest member to its highest."""
     own = bucket(curve.series, edges)
     if curve.spread is None:
         return own
@@ -138,7 +158,10 @@ def _bucketed(curve: Curve, edges: Ints) -> Buckets:
 
 
 def _edges(mapping: Mapping, low: float, high: float, dots: int) -> Ints:
-    """The ends of the range fall in the middle of the first and the last dot."""
+    """Returns the first step of each column of dots, and one more for the end.
+
+    The ends of the range fall in the middle of the first and the last column.
+    """
     positions = low + (np.arange(dots + 1) - 0.5) * ((high - low) / (dots - 1))
     return np.ceil(np.clip(mapping.to_steps(positions), -(2**60), 2**60)).astype(np.int64)
 
@@ -149,7 +172,11 @@ def _column_of(edges: Ints, step: int) -> int | None:
 
 
 def _trace(curve: Curve, buckets: Buckets, edges: Ints) -> Trace:
-    """With where the line leaves the chart, toward the points just outside it."""
+    """Prepares a curve for painting.
+
+    If the curve goes on beyond an edge of the chart, its value at that edge is interpolated, so
+    that the line reaches the edge.
+    """
     series, exits = curve.series, []
     for column, step in ((0, int(edges[0])), (len(edges) - 2, int(edges[-1]) - 1)):
         index = series.count_before(step + (column > 0))
@@ -157,10 +184,15 @@ def _trace(curve: Curve, buckets: Buckets, edges: Ints) -> Trace:
             before, after = series.point(index - 1), series.point(index)
             share = (step - before.step) / (after.step - before.step)
             exits.append((column, before.value * (1 - share) + after.value * share))
-    return Trace(buckets, curve.colour, curve.letter, curve.evaluation, exits, bool(curve.spread))
+    return Trace(
+        buckets, curve.colour, curve.letter, curve.evaluation, exits, is_group=bool(curve.spread)
+    )
 
 
-def _ruler(unit: Unit, low: float, high: float, indent: int, columns: int, border: str) -> Line:
+def _bottom_border(
+    unit: Unit, low: float, high: float, indent: int, columns: int, border: str
+) -> Line:
+    """Draws the bottom of the frame, with the x labels set into it."""
     most = max(columns // (9 if high < 1e5 or high - low > 1e4 else 12), 2)
     for count in (most, 2 * most):
         if unit == "time":

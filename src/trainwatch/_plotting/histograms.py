@@ -1,4 +1,4 @@
-"""A histogram's shape as bars, and its percentiles."""
+"""This module draws a histogram as bars, and estimates its percentiles."""
 
 from __future__ import annotations
 
@@ -15,24 +15,24 @@ _BARS = " ▁▂▃▄▅▆▇█"
 
 
 def _cumulative(histogram: Histogram) -> tuple[Floats, Floats]:
-    """From its first bucket that holds anything to its last."""
+    """Returns the edges and the cumulative counts, without the empty buckets at either end."""
     edges, counts = histogram
-    is_sound = counts.ndim == 1 and edges.shape == (len(counts) + 1,) and (counts >= 0).all()
+    is_valid = counts.ndim == 1 and edges.shape == (len(counts) + 1,) and (counts >= 0).all()
     with np.errstate(all="ignore"):
-        if not (is_sound and np.isfinite([np.ptp(edges), counts.sum()]).all() and counts.any()):
+        if not (is_valid and np.isfinite([np.ptp(edges), counts.sum()]).all() and counts.any()):
             raise UnreadableError("holds no finite values")
     first, last = np.flatnonzero(counts)[[0, -1]]
     return edges[first : last + 2], np.append(0, counts[first : last + 1].cumsum())
 
 
 def percentiles(histogram: Histogram) -> Floats:
-    """Values are taken to be spread evenly within a bucket."""
+    """Estimates each of `PERCENTILES`, assuming that values are spread evenly within a bucket."""
     edges, total = _cumulative(histogram)
     return np.asarray(np.interp(np.array(list(PERCENTILES.values())) * total[-1], total, edges))
 
 
 def shape(histogram: Histogram, width: int, height: int) -> list[Line]:
-    """Buckets may differ in width, so each column shows how much falls within it."""
+    """Draws bars above an axis. Buckets may differ in width, so they are resampled to columns."""
     edges, total = _cumulative(histogram)
     low, high, rows = edges[0], edges[-1], max(height - 1, 1)
     shares = np.diff(np.interp(np.linspace(low, high, width + 1), edges, total))

@@ -1,4 +1,4 @@
-"""Which curves, marks and words make up the chart of a run's metric."""
+"""This module decides which curves, marks and title make up the chart of a run's metric."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from trainwatch._plotting.xaxis import Mapping
 from trainwatch._text.formatting import exact, number
 from trainwatch._text.spans import Line, shorten, text_width, width_of
 
-_OWN_AXIS, _COLOUR_COUNT = 20, 8
+# A curve whose last step is this many times smaller than the main curve's counts something else.
+_OWN_AXIS = 20
+_COLOUR_COUNT = 8
+# A change that is smaller than this share of a chart's height is hard to see.
 _VISIBLE_SHARE = 0.15
 _COLOURS = {
     Kind.TRAIN_LOSS: "c0",
@@ -26,7 +29,10 @@ _COLOURS = {
 
 
 def main_names(run: Run) -> tuple[str, ...]:
-    """Loss with each evaluation set's. For a policy, whose loss says little, reward."""
+    """Returns the metrics of the main chart: the training loss and each evaluation loss.
+
+    In reinforcement learning the loss says little, so the rewards take its place.
+    """
     trained, held_out = run.roles.loss, run.evaluation_losses
     if run.training is Training.REINFORCEMENT and run.objective:
         trained, held_out = run.roles.reward, list(filter(None, [run.roles.eval_reward]))
@@ -38,7 +44,7 @@ def main_names(run: Run) -> tuple[str, ...]:
 
 
 def own_curves(run: Run, names: Sequence[str], mapping: Mapping) -> list[Curve]:
-    """Curves that share a chart each have a colour of their own."""
+    """Returns a run's curves for some metrics. A lone curve is coloured by its metric's kind."""
     colours = [f"c{index % _COLOUR_COUNT}" for index in range(len(names))]
     if len(names) == 1:
         colours = [_COLOURS.get(run.kind_of(names[0]), "c5")]
@@ -49,27 +55,29 @@ def own_curves(run: Run, names: Sequence[str], mapping: Mapping) -> list[Curve]:
 
 
 def marks_of(run: Run, names: Sequence[str]) -> list[Mark]:
+    """Returns the marks for resumes, alerts and the best point.
+
+    The main chart gets all warnings.
+    """
     main = main_names(run)[:1] == tuple(names[:1])
     marks = [Mark(step, "↻", "dim") for step in run.resumes]
     for alert in sorted(run.alerts, key=lambda alert: alert.is_warning_or_worse):
         if alert.metric in names or (main and alert.is_warning_or_worse):
-            marks.append(
-                Mark(
-                    alert.marked_step,
-                    "!" if alert.is_warning_or_worse else "i",
-                    f"{alert.severity} bold",
-                )
-            )
+            symbol = "!" if alert.is_warning_or_worse else "i"
+            marks.append(Mark(alert.marked_step, symbol, f"{alert.severity} bold"))
     if run.best and run.best.metric in names:
         marks.append(Mark(run.best.step, "★", "good bold", run.best.value))
     return marks
 
 
 def hidden_rise(run: Run, name: str) -> tuple[float, float] | None:
-    """The range that shows an evaluation's turn for the worse, if its early fall dwarfs that."""
-    series, is_alerted = run.get(name), any(alert.metric == name for alert in run.active_alerts)
-    lowest, highest, non_finite = series.extremes if series and is_alerted else (None, None, 0)
-    if not (series and lowest and highest) or non_finite or run.kind_of(name) != Kind.EVAL_LOSS:
+    """Returns the range to zoom to, if an alert is about a rise too small to see otherwise."""
+    series = run.get(name)
+    is_alerted = any(alert.metric == name for alert in run.active_alerts)
+    if not (series and is_alerted) or run.kind_of(name) != Kind.EVAL_LOSS:
+        return None
+    lowest, highest, non_finite = series.extremes
+    if not (lowest and highest) or non_finite:
         return None
     rise = float(series.between(lowest.step, series.last.step).max()) - lowest.value
     top = max(highest.value, loss.first.value if (loss := run.get(run.roles.loss)) else 0)
@@ -80,17 +88,22 @@ def hidden_rise(run: Run, name: str) -> tuple[float, float] | None:
 def reading(
     series: Series, cursor: int | None, in_full: bool = True, digits: int | None = 6
 ) -> str:
-    """The last value, or the raw value nearest the cursor: to so many digits, or exactly."""
+    """Formats the last value, or the raw value nearest the cursor.
+
+    If that value is from another step, the full form names the step and the short form starts with
+    `~`. With `digits` of None, the value is exact.
+    """
     if cursor is None:
         return number(series.last.value)
     point = series.nearest(cursor)
     if not in_full:
-        return "~" * (point.step != cursor) + number(point.value)
+        return ("" if point.step == cursor else "~") + number(point.value)
     text = exact(point.value if digits is None else float(f"{point.value:.{digits}g}"))
     return text + (f" @{point.step:,}" if point.step != cursor else "")
 
 
 def title_of(run: Run, curves: Sequence[Curve], cursor: int | None, width: int) -> Line:
+    """Builds a chart's title from each curve's name and value, and the best point if it fits."""
     title: Line = []
     for curve in curves:
         value = reading(curve.series, cursor)
@@ -99,21 +112,27 @@ def title_of(run: Run, curves: Sequence[Curve], cursor: int | None, width: int) 
         room = width - 5 - width_of(title) - text_width(value)
         if title and room < text_width(curve.series.name) + 3:
             return _legend(curves, width) or title
-        title += [(" · ", "dim")] if title else []
+        if title:
+            title.append((" · ", "dim"))
         title += [
             (shorten(curve.series.name, max(room, 6)), f"{curve.colour} bold"),
             (f" {value}", ""),
         ]
     best = run.best
     if cursor is None and best and any(curve.series.name == best.metric for curve in curves):
-        note = f" (best {'save ' * best.among_checkpoints}{number(best.value)} at {best.step:,})"
-        title += [(note, "dim")] if width_of(title) + len(note) + 4 <= width else []
+        label = "best save" if best.among_checkpoints else "best"
+        note = f" ({label} {number(best.value)} at {best.step:,})"
+        if width_of(title) + len(note) + 4 <= width:
+            title.append((note, "dim"))
     return title
 
 
 def _legend(curves: Sequence[Curve], width: int) -> Line | None:
-    """Where there is no room for each value, each curve still needs its name."""
+    """Returns a title of short names without values, or None if even that does not fit."""
     names = short_names([curve.series.name for curve in curves], 0)
-    parts = ([(name, f"{c.colour} bold")] for name, c in zip(names, curves, strict=True))
-    legend = [span for part in parts for span in ((" · ", "dim"), *part)][1:]
+    legend: Line = []
+    for name, curve in zip(names, curves, strict=True):
+        if legend:
+            legend.append((" · ", "dim"))
+        legend.append((name, f"{curve.colour} bold"))
     return legend if width_of(legend) + 4 <= width else None

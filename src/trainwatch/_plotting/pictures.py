@@ -1,4 +1,7 @@
-"""An image as half blocks, and as the escape sequences of terminals that can do better."""
+"""This module draws an image as half blocks, or in the kitty or sixel graphics protocol.
+
+It imports Pillow, so it is itself imported only when there is an image to show.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +26,7 @@ _REPEATS = re.compile(r"(.)\1{3,}")
 
 
 def decoded(data: bytes) -> Image.Image:
+    """Decodes an image to RGB. Raises UnreadableError if it is damaged or too large."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # It warns only of what is refused below.
@@ -40,19 +44,20 @@ def decoded(data: bytes) -> Image.Image:
 
 
 def cells_for(image: Image.Image, width: int, height: int, cell_aspect: float) -> tuple[int, int]:
-    """The most columns and rows that it can fill in its own proportions."""
+    """Returns the most columns and rows that an image can fill without being distorted."""
     scale = min(width / image.width, height * cell_aspect / image.height)
     return max(round(image.width * scale), 1), max(round(image.height * scale / cell_aspect), 1)
 
 
 def resized(image: Image.Image, width: int, height: int) -> Image.Image:
-    """A small one is enlarged with no blur, so that it shows only what the model made."""
+    """Resizes an image. A small one is enlarged without blur, to show only what the model made."""
     is_enlarged = width >= 2 * image.width
     method = Image.Resampling.NEAREST if is_enlarged else Image.Resampling.LANCZOS
     return image.resize((width, height), method, reducing_gap=2)
 
 
 def half_blocks(image: Image.Image, columns: int, rows: int) -> list[Line]:
+    """Draws two pixels in each cell: the foreground colour above, and the background below."""
     pixels = np.asarray(resized(image, columns, 2 * rows), np.int64) @ (1 << 16, 1 << 8, 1)
     pairs = (zip(*pixels[row : row + 2].tolist(), strict=True) for row in range(0, 2 * rows, 2))
     return [
@@ -65,6 +70,7 @@ def half_blocks(image: Image.Image, columns: int, rows: int) -> list[Line]:
 
 
 def kitty(image: Image.Image, columns: int, rows: int) -> str:
+    """Returns the kitty escape sequences that show an image at the cursor."""
     file = io.BytesIO()
     image.save(file, "PNG", compress_level=3)
     text = base64.b64encode(file.getvalue()).decode()
@@ -75,6 +81,10 @@ def kitty(image: Image.Image, columns: int, rows: int) -> str:
 
 
 def sixel(image: Image.Image) -> str:
+    """Returns the sixel escape sequence that shows an image at the cursor, in 256 colours.
+
+    Sixel draws bands of six rows of pixels, with one run-length encoded pass for each colour.
+    """
     indexed = image.quantize(256, Image.Quantize.FASTOCTREE)
     percent = (np.reshape(indexed.getpalette() or [], (-1, 3)) * 100 + 127) // 255
     parts = [f'\x1bP0;1q"1;1;{image.width};{image.height}']

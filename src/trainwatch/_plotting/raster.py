@@ -1,4 +1,8 @@
-"""Lines and bands as grids of braille dot patterns. A cell is two dots wide and four high."""
+"""This module rasterises lines and bands into grids of braille dot patterns.
+
+A cell is two dots wide and four high, so its pattern is one byte. Coordinates are in dots from the
+bottom left, and `width` and `height` are in cells.
+"""
 
 from __future__ import annotations
 
@@ -12,15 +16,17 @@ from numpy.typing import NDArray
 from trainwatch._model.series import Flags, Ints
 
 Grid = NDArray[np.uint8]
-# Where a line's points are, and which of them are not joined to the one before.
+# The x and y of a line's points, and a flag on each point that is not joined to the one before.
 Dots = tuple[Ints, Ints, Flags]
 BRAILLE = 0x2800
-# In points. Smoothing lets a new point move this many before it.
+# A new point can move about this many smoothed points before it, so a growing line's tail is at
+# least that long. The joint advances in strides, so that the head is usually cached.
 _LEAST_TAIL, _TAIL_STRIDE = 16, 16
 _DOT_BITS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]], np.uint8)
 
 
 def line(xs: Ints, ys: Ints, breaks: Flags, width: int, height: int) -> Grid:
+    """Draws one line with plotext."""
     # plotext aborts the process on a NaN or a point far outside. These are integers, and inside.
     xs, ys = np.clip(xs, 0, 2 * width - 1), np.clip(ys, 0, 4 * height - 1)
     # It takes 20 microseconds a point, so points along a level stretch are left out.
@@ -31,7 +37,7 @@ def line(xs: Ints, ys: Ints, breaks: Flags, width: int, height: int) -> Grid:
 
 
 def growing_line(xs: Ints, ys: Ints, breaks: Flags, width: int, height: int) -> Grid:
-    """The same in two pieces, so that a new point has only the short one at the end drawn again."""
+    """Draws the same dots as `line`, in two pieces, so that a new point redraws only the tail."""
     joint = (len(xs) - _LEAST_TAIL) // _TAIL_STRIDE * _TAIL_STRIDE
     if joint <= 0:
         return line(xs, ys, breaks, width, height)
@@ -41,37 +47,41 @@ def growing_line(xs: Ints, ys: Ints, breaks: Flags, width: int, height: int) -> 
 
 
 def crowd(lines: Sequence[Dots], width: int, height: int) -> tuple[Grid, Ints]:
-    """Each line over those before it, and the index of the one that has each cell.
+    """Draws many lines, each over those before it. Also returns the line on top in each cell.
 
-    The dots are those of `line`, which would take a quarter of a second over 26 runs.
+    The dots are the same as those of `line`, which would take a quarter of a second for 26 runs.
     """
     xs, ys, breaks = (np.concatenate(parts) for parts in zip(*lines, strict=True))
     of_line = np.arange(len(lines)).repeat([len(own) for own, *_ in lines])
     across, up = (np.diff(at, append=at[-1:]) for at in (xs, ys))
     lengths = np.maximum(np.maximum(abs(across), abs(up)), 1)
     lengths[:-1][breaks[1:] | (of_line[1:] != of_line[:-1])] = 1
-    starts, taken = _counted_out(lengths)
+    starts, taken = _expand_runs(lengths)
     share, of_line = taken / lengths[starts], of_line[starts]
     xs = np.rint(xs[starts] + across[starts] * share).astype(np.int64)
     ys = np.rint(ys[starts] + up[starts] * share).astype(np.int64)
     owners, cells = np.zeros((height, width), np.int64), (height - 1 - ys // 4, xs // 2)
     np.maximum.at(owners, cells, of_line)
     on_top = owners[cells] == of_line
-    return _inked(xs[on_top], ys[on_top], width, height), owners
+    return _grid_with_dots(xs[on_top], ys[on_top], width, height), owners
 
 
 def band(xs: Ints, lows: Ints, highs: Ints, width: int, height: int) -> Grid:
-    columns, taken = _counted_out(np.maximum(highs - lows + 1, 0))
-    return _inked(xs[columns], lows[columns] + taken, width, height)
+    """Fills each column from its low dot to its high dot."""
+    columns, taken = _expand_runs(np.maximum(highs - lows + 1, 0))
+    return _grid_with_dots(xs[columns], lows[columns] + taken, width, height)
 
 
-def _counted_out(lengths: Ints) -> tuple[Ints, Ints]:
-    """Each index as often as its length, and beside it a count from 0."""
+def _expand_runs(lengths: Ints) -> tuple[Ints, Ints]:
+    """Repeats each index by its length, and numbers the repeats.
+
+    The lengths [2, 1] give the indices [0, 0, 1] and the numbers [0, 1, 0].
+    """
     owners = np.arange(len(lengths)).repeat(lengths)
     return owners, np.arange(len(owners)) - (lengths.cumsum() - lengths)[owners]
 
 
-def _inked(xs: Ints, ys: Ints, width: int, height: int) -> Grid:
+def _grid_with_dots(xs: Ints, ys: Ints, width: int, height: int) -> Grid:
     grid, rows = np.zeros(height * width, np.uint8), 4 * height - 1 - ys
     np.bitwise_or.at(grid, (rows >> 2) * width + (xs >> 1), _DOT_BITS[rows & 3, xs & 1])
     return grid.reshape(height, width)
@@ -81,6 +91,7 @@ def _inked(xs: Ints, ys: Ints, width: int, height: int) -> Grid:
 def _plotted(
     xs: tuple[int, ...], ys: tuple[int, ...], gaps: tuple[int, ...], width: int, height: int
 ) -> Grid:
+    """Has plotext draw a line, and reads the dots back. It is imported here, at first use."""
     grid = np.zeros((height, width), np.uint8)
     if not xs:
         return grid

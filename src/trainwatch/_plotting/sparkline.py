@@ -1,4 +1,4 @@
-"""Curves in a few cells."""
+"""This module draws sparklines, which are curves of a few cells."""
 
 from __future__ import annotations
 
@@ -10,20 +10,25 @@ from typing import NamedTuple
 
 from trainwatch._model.series import Series
 
-# Without the tallest, which would touch the line above.
+# The full block is left out, since it would touch the line above.
 _BARS = "▁▂▃▄▅▆▇"
 _SAMPLES = 64
 
 
 class _Sketch(NamedTuple):
+    """A series reduced to one mean per cell."""
+
     means: list[float]
-    # Of those that are finite.
+    # These are the extremes of the finite means.
     low: float
     high: float
 
 
 class Sparklines:
-    """Those of one quantity share a scale, so that a run which barely learned looks it."""
+    """The sparklines of the run list.
+
+    Those of one quantity share a scale, so that a run which has barely learned looks flat.
+    """
 
     def __init__(self, width: int) -> None:
         self._width = width
@@ -32,19 +37,23 @@ class Sparklines:
         self._scales: dict[Hashable, tuple[float, float]] = {}
 
     def take(self, quantities: Mapping[Series, Hashable]) -> None:
-        held, alike = self._sketches, defaultdict[Hashable, list[_Sketch]](list)
-        self._sketches = {s: held.get(s) or _sketch(s, self._width) for s in quantities}
+        """Sets the series to draw, each with its quantity.
+
+        Unchanged ones are not sketched again.
+        """
+        cached, by_quantity = self._sketches, defaultdict[Hashable, list[_Sketch]](list)
+        self._sketches = {s: cached.get(s) or _sketch(s, self._width) for s in quantities}
         for sketch, quantity in zip(self._sketches.values(), quantities.values(), strict=True):
-            alike[quantity].append(sketch)
+            by_quantity[quantity].append(sketch)
         self._quantities = quantities
-        self._scales = {quantity: _scale(sketches) for quantity, sketches in alike.items()}
+        self._scales = {quantity: _scale(sketches) for quantity, sketches in by_quantity.items()}
 
     def of(self, series: Series) -> str:
         return bars(self._sketches[series].means, *self._scales[self._quantities[series]])
 
 
 def _sketch(series: Series, width: int) -> _Sketch:
-    """Means of samples. A NaN or an infinity among them shows as a cross."""
+    """Averages a sample of each cell's points. A NaN or an infinity is later drawn as a cross."""
     values, count = series.values, min(width, len(series))
     bounds = [len(values) * part // count for part in range(count + 1)]
     parts = (values[a:b][:: -((b - a) // _SAMPLES + 1)] for a, b in pairwise(bounds))
@@ -54,7 +63,7 @@ def _sketch(series: Series, width: int) -> _Sketch:
 
 
 def _scale(sketches: Sequence[_Sketch]) -> tuple[float, float]:
-    """One run that blew up must not flatten all the others."""
+    """Returns a shared range. Its top is capped, so that one diverged run does not flatten all."""
     highs = sorted(high for _, low, high in sketches if low <= high)
     if not highs:
         return 0.0, 0.0
@@ -64,6 +73,7 @@ def _scale(sketches: Sequence[_Sketch]) -> tuple[float, float]:
 
 
 def bars(values: Sequence[float], low: float, high: float) -> str:
+    """Draws one bar for each value, or a cross if the value is not finite."""
     span, tallest = high / 2 - low / 2 or 1.0, len(_BARS) - 1
     shares = (
         min(max((value / 2 - low / 2) / span, 0), 1) if math.isfinite(value) else None

@@ -1,4 +1,4 @@
-"""Round numbers for an axis, and their labels."""
+"""This module picks round numbers for an axis, and formats their labels."""
 
 from __future__ import annotations
 
@@ -7,16 +7,19 @@ import math
 _TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
 _SUFFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
 
+# A value and its label.
 Tick = tuple[float, str]
 
 
 def linear(low: float, high: float, most: int, least_gap: float = 0.0) -> list[Tick]:
+    """Returns about `most` ticks at multiples of 1, 2 or 5 times a power of ten."""
     gap = max(_round_up((high / most - low / most) if most > 0 else 0), least_gap)
     values = _multiples(low, high, gap)
     return list(zip(values, labels(values, gap), strict=True))
 
 
 def logarithmic(low: float, high: float, most: int) -> list[Tick]:
+    """Returns ticks for a log scale. A range of less than about a decade gets linear ticks."""
     first, last = math.floor(math.log10(low)), min(math.floor(math.log10(high)), 308)
     if math.log10(high) - math.log10(low) < 0.9:
         return linear(low, high, most)
@@ -34,6 +37,7 @@ def logarithmic(low: float, high: float, most: int) -> list[Tick]:
 
 
 def times(low: float, high: float, most: int) -> list[Tick]:
+    """Returns ticks for a range of seconds, at round minutes, hours or days."""
     rough = (high - low) / max(most, 1)
     gap = next(
         (gap for gap in _TIME_STEPS if gap >= rough), 86400 * max(_round_up(rough / 86400), 1)
@@ -42,6 +46,7 @@ def times(low: float, high: float, most: int) -> list[Tick]:
 
 
 def label(value: float, digits: int) -> str:
+    """Formats one tick as briefly as possible, such as `2.5k` or `1e-4`."""
     size = abs(value)
     if size == 0:
         return "0"
@@ -53,6 +58,7 @@ def label(value: float, digits: int) -> str:
 
 
 def labels(values: list[float], gap: float) -> list[str]:
+    """Formats evenly spaced ticks with just enough digits to tell them apart."""
     largest = max(map(abs, values), default=0.0)
     if not largest:
         return ["0"] * len(values)
@@ -63,6 +69,7 @@ def labels(values: list[float], gap: float) -> list[str]:
 
 
 def _round_up(rough: float) -> float:
+    """Returns the next gap of 1, 2 or 5 times a power of ten, or 0 if floats cannot hold it."""
     if not 1e-307 < rough < 1e307:
         return 0.0
     power = math.floor(math.log10(rough))
@@ -77,9 +84,11 @@ def _multiples(low: float, high: float, gap: float) -> list[float]:
 
 
 def _elapsed(seconds: int) -> str:
-    parts = zip(
-        (seconds // 86400, seconds // 3600 % 24, seconds // 60 % 60, seconds % 60),
-        "dhms",
-        strict=True,
-    )
-    return "".join(f"{count}{unit}" for count, unit in parts if count) or "0"
+    """Formats a tick of elapsed time, such as `1h30m`."""
+    counts = {
+        "d": seconds // 86400,
+        "h": seconds // 3600 % 24,
+        "m": seconds // 60 % 60,
+        "s": seconds % 60,
+    }
+    return "".join(f"{count}{unit}" for unit, count in counts.items() if count) or "0"

@@ -1,4 +1,4 @@
-"""Steps to positions along a chart, by step, epoch or elapsed time."""
+"""This module maps steps to positions along a chart, which may count steps, epochs or time."""
 
 from __future__ import annotations
 
@@ -15,23 +15,27 @@ _KNOTS = 4096
 
 
 class Mapping(NamedTuple):
-    """Straight between its knots, and on beyond them. With no knots, a step is its position."""
+    """A piecewise linear map between steps and positions.
+
+    It interpolates between its knots, and extrapolates beyond them at its average slope. With no
+    knots, each step is its own position.
+    """
 
     steps: Floats = np.empty(0)
     positions: Floats = np.empty(0)
 
     def to_positions(self, steps: Floats) -> Floats:
-        return _through(steps, self.steps, self.positions)
+        return _interpolate(steps, self.steps, self.positions)
 
     def to_steps(self, positions: Floats) -> Floats:
-        return _through(positions, self.positions, self.steps)
+        return _interpolate(positions, self.positions, self.steps)
 
     def position(self, step: float) -> float:
         return float(self.to_positions(np.array([step], float))[0])
 
 
 def mapping_for(run: Run, unit: Unit) -> Mapping | None:
-    """None where the run does not know its epochs or times."""
+    """Returns a run's mapping to a unit, or None if the run does not record that unit."""
     if unit == "step":
         return Mapping()
     series = run.get("epoch") if unit == "epoch" else run.clock
@@ -39,6 +43,7 @@ def mapping_for(run: Run, unit: Unit) -> Mapping | None:
 
 
 def _knots(series: Series, unit: Unit) -> Mapping | None:
+    """Builds a mapping from a sample of the points that rise strictly, so it can be inverted."""
     picked = np.append(np.arange(0, len(series) - 1, len(series) // _KNOTS + 1), len(series) - 1)
     steps, values = series.steps[picked].astype(float), series.values[picked]
     sane = np.abs(values) < 1e15
@@ -50,7 +55,7 @@ def _knots(series: Series, unit: Unit) -> Mapping | None:
     return Mapping(steps, values - values[0] if unit == "time" else values)
 
 
-def _through(given: Floats, known: Floats, wanted: Floats) -> Floats:
+def _interpolate(given: Floats, known: Floats, wanted: Floats) -> Floats:
     if not len(known):
         return given
     slope = (wanted[-1] - wanted[0]) / (known[-1] - known[0])

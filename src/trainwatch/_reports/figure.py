@@ -18,7 +18,7 @@ from trainwatch._analysis.ranking import ranked, ranking_metric_for
 from trainwatch._model import roles
 from trainwatch._model.run import Run
 from trainwatch._model.series import Series
-from trainwatch._plotting.buckets import Buckets, bucket
+from trainwatch._plotting.downsampling import Buckets, bucket
 from trainwatch._text.formatting import printable
 
 # Okabe and Ito's set, which is safe for the colour-blind.

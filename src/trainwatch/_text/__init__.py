@@ -1,1 +1,1 @@
-"""Numbers, durations and styled lines as text for people. No I/O."""
+"""This package formats numbers, durations and styled lines for people. It does no I/O."""

@@ -1,4 +1,4 @@
-"""Lengths of time, as people type them and as logs print them."""
+"""This module parses lengths of time, as people type them and as logs print them."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ _DURATION = re.compile(rf"(?P<parts>(?:{_PART.pattern})*)(?P<clock>(?:\d+:){{0,2
 
 @lru_cache(maxsize=256)
 def parse_duration(text: str) -> float | None:
-    """The seconds in `90`, `1.5h`, `1h 28m 33s`, `01:17` or `1 day, 2:03:04`."""
-    if plain := _CLOCK.fullmatch(text):  # as each drawing of a bar has
+    """Returns the seconds in `90`, `1.5h`, `1h 28m 33s`, `01:17` or `1 day, 2:03:04`, or None."""
+    if plain := _CLOCK.fullmatch(text):  # Every frame of a progress bar has this form.
         hours, minutes, seconds = plain.groups("0")
         return float(hours) * 3600 + float(minutes) * 60 + float(seconds)
     text = text.strip()

@@ -1,4 +1,4 @@
-"""Numbers, durations and untrusted strings as text for people."""
+"""This module formats numbers, durations, sizes and untrusted strings for people."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ _TEXT_THEN_NUMBER = re.compile(
     r"|\d*)",
     re.ASCII,
 )
+# Each ASCII character, with the characters that it replaces on a terminal without Unicode.
 _LOOKALIKES = {
     "+": "╭╮╰╯┌┐└┘├┤┬┴┼✓▔±",
     "-": "─╴╶·–—",
@@ -34,6 +35,7 @@ _LOOKALIKES = {
     "r": "↻",
 }
 _ASCII = {ord(c): plain for plain, drawn in _LOOKALIKES.items() for c in drawn}
+# A braille pattern is replaced according to whether its upper or lower half has dots.
 _TOP_DOTS, _BOTTOM_DOTS = 0x1B, 0xE4
 _ASCII |= {
     0x2800 + dots: " '.:"[bool(dots & _TOP_DOTS) + 2 * bool(dots & _BOTTOM_DOTS)]
@@ -43,17 +45,17 @@ _ASCII |= {
 
 @lru_cache(maxsize=16384)
 def natural_order(name: str) -> list[tuple[str, float]]:
-    """A key by which run-2 comes before run-10, and lr0.003 and lr1e-2 before lr0.1."""
+    """Returns a sort key by which run-2 comes before run-10, and lr1e-2 before lr0.1."""
     return [(text, float(count or "-1")) for text, count in _TEXT_THEN_NUMBER.findall(name)]
 
 
 def printable(text: str) -> str:
-    """Text that a terminal shows, and does not obey."""
+    """Replaces the characters that a terminal would obey instead of showing."""
     return _UNPRINTABLE.sub(lambda found: " " if found[0] in "\t\n" else "\ufffd", text)
 
 
 def to_ascii(text: str) -> str:
-    """The nearest ASCII, in as many terminal cells."""
+    """Returns the nearest ASCII text that takes the same number of terminal cells."""
     if text.isascii():
         return text
     from rich.cells import cell_len
@@ -62,6 +64,7 @@ def to_ascii(text: str) -> str:
 
 
 def number(value: float | None, digits: int = 4) -> str:
+    """Formats a value to about `digits` significant digits, as in `0.4123` or `2e-5`."""
     if value is None:
         return "-"
     if not math.isfinite(value):
@@ -75,11 +78,12 @@ def number(value: float | None, digits: int = 4) -> str:
 
 
 def exact(value: float) -> str:
-    """The shortest text that reads back as this very value."""
+    """Returns the shortest text that parses back to exactly this value."""
     return repr(value).removesuffix(".0") if math.isfinite(value) else number(value)
 
 
 def duration(seconds: float) -> str:
+    """Formats a length of time in at most two units, such as `45s`, `12m` or `3h 20m`."""
     minutes, rest = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)
@@ -91,6 +95,7 @@ def duration(seconds: float) -> str:
 
 
 def size(count: float | None) -> str:
+    """Formats a number of bytes in decimal units, such as `1.5 GB`."""
     if count is None:
         return "-"
     for unit in ("B", "kB", "MB", "GB"):
@@ -109,6 +114,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def listing(items: list[str], most: int = 3) -> str:
+    """Joins items as `a, b and c`. Beyond `most` items, it ends as `a, b and 4 more`."""
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

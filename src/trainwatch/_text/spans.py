@@ -1,4 +1,8 @@
-"""Lines of styled text, measured in terminal cells. Nothing in them is ever parsed as markup."""
+"""This module lays out lines of styled text: clipping, wrapping, boxes and tables.
+
+A line is a list of spans, such as `[("loss", "c0 bold"), (" 0.41", "")]`. Widths are in terminal
+cells. The text is never parsed as markup, so a name such as `[rank0]` is shown as it is.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 
 from trainwatch._text.formatting import printable
 
-# Text, and the names of its styles with spaces between them.
+# A text, and the names of its styles separated by spaces. `_tui/theme.py` gives them colours.
 Span = tuple[str, str]
 Line = list[Span]
 
@@ -27,7 +31,7 @@ def plain(line: Iterable[Span]) -> str:
 
 
 def shorten(text: str, width: int) -> str:
-    """Cut in the middle, since names tend to differ at their ends."""
+    """Cuts the middle out of a text that is too wide, since names tend to differ at their ends."""
     if text_width(text) <= width:
         return text
     if width < 2:
@@ -37,6 +41,7 @@ def shorten(text: str, width: int) -> str:
 
 
 def clip(line: Iterable[Span], width: int) -> Line:
+    """Cuts the end off a line that is too wide, and puts an ellipsis there."""
     line = list(line)
     if width_of(line) <= width:
         return line
@@ -50,16 +55,18 @@ def clip(line: Iterable[Span], width: int) -> Line:
 
 
 def fit(line: Iterable[Span], width: int, fill: Span = (" ", "")) -> Line:
+    """Clips or pads a line to exactly this width."""
     line = clip(line, width)
     return [*line, (fill[0] * (width - width_of(line)), fill[1])]
 
 
 def styled(line: Iterable[Span], extra: str) -> Line:
+    """Adds a style to every span of a line."""
     return [(text, f"{style} {extra}") for text, style in line]
 
 
 def joined(parts: Iterable[Line], width: int, gap: str = "  ") -> Line:
-    """As many of the parts as fit, whole."""
+    """Joins parts into one line, and leaves out each part that does not fit whole."""
     line: Line = []
     for part in filter(width_of, parts):
         longer = [*line, (gap, ""), *part] if line else part
@@ -69,6 +76,7 @@ def joined(parts: Iterable[Line], width: int, gap: str = "  ") -> Line:
 
 
 def flow(parts: Iterable[Line], width: int, gap: str = "  ") -> list[Line]:
+    """Joins parts into as many lines as they need, without splitting any part."""
     lines: list[Line] = []
     for part in parts:
         if lines and width_of(lines[-1]) + len(gap) + width_of(part) <= width:
@@ -79,31 +87,38 @@ def flow(parts: Iterable[Line], width: int, gap: str = "  ") -> list[Line]:
 
 
 def wrap(text: str, width: int, style: str = "", lead: Span = ("", "")) -> list[Line]:
-    """Lines after the first are indented as far as `lead` reaches."""
+    """Wraps a text at spaces.
+
+    The first line starts with `lead`, and the rest are indented to match.
+    """
     indent = text_width(lead[0])
     room, rows = max(width - indent, 2), [""]
     for word in printable(text).split(" "):
         if text_width(rows[-1]) + bool(rows[-1]) + text_width(word) <= room:
             rows[-1] += f" {word}" if rows[-1] else word
         else:
-            rows[len(rows) - (not rows[-1]) :] = chop_cells(word, room) or [""]
+            if not rows[-1]:
+                rows.pop()
+            rows += chop_cells(word, room) or [""]
     return [[(" " * indent, "") if index else lead, (row, style)] for index, row in enumerate(rows)]
 
 
 def first_lines(lines: list[Line], count: int, width: int) -> list[Line]:
-    """With an ellipsis if any are left out."""
+    """Returns the first `count` lines, with an ellipsis if any are left out."""
     if len(lines) <= count:
         return lines
     return [*lines[: count - 1], clip([*lines[count - 1], ("…", lines[count - 1][-1][1])], width)]
 
 
 def side_by_side(blocks: Sequence[Sequence[Line]]) -> list[Line]:
+    """Joins blocks of the same height from left to right."""
     return [[span for line in row for span in line] for row in zip(*blocks, strict=True)]
 
 
 def box(
     body: Sequence[Line], width: int, height: int, title: Line, note: str = "", style: str = "faint"
 ) -> list[Line]:
+    """Draws a frame of exactly this size around a body, with a title and a note in its top edge."""
     inner = max(width - 2, 0)
     rows = [*body[: max(height - 2, 0)], *([[]] * (height - 2 - len(body)))]
     sides = [[("│", style), *fit(row, inner), ("│", style)] for row in rows]
@@ -112,6 +127,7 @@ def box(
 
 
 def box_top(width: int, title: Line, note: str, style: str) -> Line:
+    """Draws the top edge of a box. The note is left out if it does not fit beside the title."""
     fits = note and width_of(title) + text_width(note) + 7 <= width
     ending = [(f" {note} ", "dim")] if fits else []
     start = [(" ", ""), *clip(title, width - 4), (" ", "")] if width > 6 else []
@@ -124,16 +140,22 @@ def box_top(width: int, title: Line, note: str, style: str) -> Line:
 
 
 class Heading(NamedTuple):
+    """The title and layout of a table's column."""
+
     title: str
     right: bool = False
-    # In a narrow space, columns with the highest number go first.
+    # If this is not 0, the column may be dropped for lack of room. The highest numbers go first.
     optional: int = 0
-    # It is shortened to make the others fit.
+    # Whether the column may be shortened to make the others fit.
     elastic: bool = False
 
 
 def table(headings: Sequence[Heading], rows: Sequence[Sequence[Span]], width: int) -> list[Line]:
-    """The heading line, then one line for each row. Columns that are wholly blank are left out."""
+    """Returns a line of headings, and then a line for each row. Blank columns are left out.
+
+    If the table is too wide, elastic columns are shortened a little, then optional columns are
+    dropped, and then elastic columns are shortened further.
+    """
     widths = {
         index: max(text_width(heading.title), *(text_width(row[index][0]) for row in rows), 0)
         for index, heading in enumerate(headings)

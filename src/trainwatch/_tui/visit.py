@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from trainwatch._model.problem import ProblemKind
 from trainwatch._model.run import Run
 from trainwatch._monitor.visit_file import VisitFile
-from trainwatch._plotting.smoothing import LEVELS
+from trainwatch._plotting.downsampling import LEVELS
 from trainwatch._plotting.xaxis import UNITS
 from trainwatch._text.formatting import duration, listing, plural
 from trainwatch._tui.dismissals import alert_id

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from trainwatch._model.series import Series
-from trainwatch._plotting.smoothing import LEVELS
+from trainwatch._plotting.downsampling import LEVELS
 from trainwatch._plotting.xaxis import UNITS, mapping_for
 from trainwatch._tui.views.chart_grid import ChartGrid
 
