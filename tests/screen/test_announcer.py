@@ -14,6 +14,6 @@ def test_one_runs_finish_does_not_hide_anothers_failure():
         runs = [
             made_up({"loss": [1]}, name=n, status=s) for n, s in zip("ab", statuses, strict=True)
         ]
-        announcer.tell(Snapshot(tuple(runs), complete=True))
+        announcer.announce(Snapshot(tuple(runs), complete=True))
     [notification] = sent
     assert "b: failed at step 1 | a: finished at step 1" in notification

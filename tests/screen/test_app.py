@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from tensorboardX import SummaryWriter
 
-from trainwatch._tui import keys, saving
+from trainwatch._tui import commands, keys
 from trainwatch._tui.views import VIEWS
 
 from support.runs import NOW, console, history, save, write, write_state
@@ -43,8 +43,8 @@ async def test_themes_and_ascii(run):
 async def test_the_screen_is_saved_as_svg_but_never_in_a_run(run, tmp_path, monkeypatch, inside):
     monkeypatch.chdir(run if inside else tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
-    done, save = threading.Event(), saving._save
-    monkeypatch.setattr(saving, "_save", lambda *given: (save(*given), done.set())[0])
+    done, save = threading.Event(), commands._write_svg
+    monkeypatch.setattr(commands, "_write_svg", lambda *given: (save(*given), done.set())[0])
     async with opened(run) as screen:
         await screen.press("w")
         assert done.wait(30)

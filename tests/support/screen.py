@@ -7,8 +7,8 @@ from trainwatch._monitor.visit_file import VisitFile
 from trainwatch._reports.notify import Notifier
 from trainwatch._text.spans import plain
 from trainwatch._tui.app import TrainwatchApp
+from trainwatch._tui.saved_session import SavedSession
 from trainwatch._tui.session import Session
-from trainwatch._tui.visit import SavedSession
 
 from support.runs import Clock, following
 

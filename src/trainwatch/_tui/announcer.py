@@ -1,7 +1,8 @@
-"""Tells the user of news: a toast, the bell, the window title and a desktop notification."""
+"""This module announces events by toast, bell, window title and desktop notification."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 
 from textual.app import App
@@ -12,7 +13,6 @@ from trainwatch._monitor.events import Event, EventFinder
 from trainwatch._reports import phrases
 from trainwatch._reports.notify import Notifier
 from trainwatch._text.formatting import printable, to_ascii
-from trainwatch._tui import terminal
 from trainwatch._tui.session import Session
 
 _LEVELS: dict[str, SeverityLevel] = {
@@ -21,21 +21,24 @@ _LEVELS: dict[str, SeverityLevel] = {
     "critical": "error",
 }
 _MOST_TOASTS = 3
+_BELL = "\a"
 
 
 class Announcer:
+    """Finds what is new in each snapshot, and brings it to the user's attention."""
+
     def __init__(
         self, app: App[None], notifier: Notifier, send: Callable[[str], None], ascii_only: bool
     ) -> None:
         self._app, self._notifier, self._send, self._ascii_only = app, notifier, send, ascii_only
         self._finder = EventFinder()
         self._title = ""
-        # The latest news, which leads the title until there is other news or its run goes on.
-        self._news: Event | None = None
+        # The latest urgent event. It leads the title until another comes, or its run recovers.
+        self._headline: Event | None = None
         notifier.on_trouble = lambda message: self.toast("Notification", message, "warning")
 
     def toast(self, title: str, text: str, severity: str = "info") -> None:
-        """Any thread may call this."""
+        """Shows a toast. Any thread may call this."""
         self._app.notify(
             printable(text)[:500],
             title=printable(title),
@@ -44,7 +47,8 @@ class Announcer:
             markup=False,
         )
 
-    def tell(self, snapshot: Snapshot) -> None:
+    def announce(self, snapshot: Snapshot) -> None:
+        """Announces the events since the last snapshot, the most severe first."""
         events = self._finder.events(snapshot)
         for event in events:
             self._notifier.send(event)
@@ -53,40 +57,58 @@ class Announcer:
         for event in news[:_MOST_TOASTS]:
             text = phrases.alert_text(event.alert) if event.alert else phrases.event_text(event)
             self.toast(event.run.name, text, event.severity)
-        gravest: dict[str, Event] = {}
+        worst_by_run: dict[str, Event] = {}
         for event in news:
             if event.urgent:
-                gravest.setdefault(event.run.key, event)
-        if gravest:
-            self._news = news[0]
-            texts = [f"{e.run.name}: {phrases.event_text(e)}" for e in gravest.values()]
-            # One notification, since a desktop may show only the last of several.
+                worst_by_run.setdefault(event.run.key, event)
+        if worst_by_run:
+            self._headline = news[0]
+            texts = [f"{e.run.name}: {phrases.event_text(e)}" for e in worst_by_run.values()]
+            # They share one notification, since a desktop may show only the last of several.
             text = self._plain(" | ".join(texts[:_MOST_TOASTS]))
-            self._send(terminal.BELL + terminal.desktop_notification(text))
+            self._send(_BELL + _desktop_notification(text))
 
-    def entitle(self, session: Session) -> None:
-        run, news = session.run, self._news
-        parts = (
-            [f"{run.name} {phrases.progress_text(run) if run.status == 'running' else run.status}"]
-            if run
-            else []
-        )
-        subject = next((r for r in session.snapshot.runs if news and r.key == news.run.key), None)
-        if (
-            news
-            and subject
-            and (subject.alarming if news.alert else subject.ended and subject is not run)
-        ):
-            parts.insert(
-                0,
-                f"! {subject.name} {news.alert.rule}"
-                if news.alert
-                else f"{subject.name} {subject.status}",
-            )
+    def update_title(self, session: Session) -> None:
+        """Sets the window title, such as `! run-b divergence | run-a 40% | trainwatch`."""
+        parts = []
+        if headline := self._headline_text(session):
+            parts.append(headline)
+        if run := session.run:
+            state = phrases.progress_text(run) if run.status == "running" else run.status
+            parts.append(f"{run.name} {state}")
         title = self._plain(" | ".join([*parts, "trainwatch"]))
         if title != self._title:
             self._title = title
-            self._send(terminal.title(title))
+            self._send(title_sequence(title))
+
+    def _headline_text(self, session: Session) -> str:
+        """Describes the latest urgent event, if it still holds and the title would not show it."""
+        event = self._headline
+        if event is None:
+            return ""
+        run = next((run for run in session.snapshot.runs if run.key == event.run.key), None)
+        if run is None:
+            return ""
+        if event.alert:
+            return f"! {run.name} {event.alert.rule}" if run.alarming else ""
+        return f"{run.name} {run.status}" if run.ended and run is not session.run else ""
 
     def _plain(self, text: str) -> str:
         return to_ascii(printable(text)) if self._ascii_only else text
+
+
+def title_sequence(text: str) -> str:
+    return f"\x1b]2;{printable(text)[:200]}\a"
+
+
+def _through_tmux(sequence: str) -> str:
+    """Wraps a sequence so that tmux passes it to the real terminal, given `allow-passthrough`."""
+    wrapped = sequence.replace("\x1b", "\x1b\x1b")
+    return f"\x1bPtmux;{wrapped}\x1b\\" if os.environ.get("TMUX") else sequence
+
+
+def _desktop_notification(text: str) -> str:
+    """Returns both common notification sequences, since over SSH the terminal is unknown."""
+    text = printable(text).replace(";", ",")[:300]
+    forms = (f"\x1b]9;trainwatch: {text}\a", f"\x1b]777;notify;trainwatch;{text}\a")
+    return "".join(map(_through_tmux, forms))

@@ -1,4 +1,8 @@
-"""The Textual app: routes keys and snapshots, and repaints what they change."""
+"""This module has the Textual app, which routes keys and snapshots and repaints what they change.
+
+The screen is five canvases: the tabs, the run list, the run's header, the view and the footer.
+Whatever happens, the app changes the `Session`, and then has every canvas draw itself from that.
+"""
 
 from __future__ import annotations
 
@@ -17,23 +21,24 @@ from trainwatch._monitor.live import Monitor
 from trainwatch._reports.notify import Notifier
 from trainwatch._reports.phrases import FRESH_SECONDS
 from trainwatch._text.spans import Line
-from trainwatch._tui import chrome, keys, palette
+from trainwatch._tui import chrome, keys
 from trainwatch._tui.announcer import Announcer
 from trainwatch._tui.canvas import AsciiFilter, Canvas
-from trainwatch._tui.command_palette import CommandPalette
-from trainwatch._tui.commands import Commands
+from trainwatch._tui.commands import CommandPalette, Commands, save_screen
+from trainwatch._tui.images import ImageLayer
 from trainwatch._tui.run_list import RunList
-from trainwatch._tui.saving import save_screen
+from trainwatch._tui.saved_session import SavedSession
 from trainwatch._tui.session import Session
-from trainwatch._tui.sharp_images import SharpImages
 from trainwatch._tui.textual_internals import BaseApp
+from trainwatch._tui.theme import DARK, LIGHT, themes
 from trainwatch._tui.views import VIEWS
 from trainwatch._tui.views.base import View
 from trainwatch._tui.views.waiting import waiting
-from trainwatch._tui.visit import SavedSession
 
-_THEMES = {"dark": palette.DARK, "light": palette.LIGHT}
-_SAVE_SECONDS, _TICK_SECONDS = 2.0, 1.0
+_THEMES = {"dark": DARK, "light": LIGHT}
+# The session is saved this long after the last key.
+_SAVE_SECONDS = 2.0
+_TICK_SECONDS = 1.0
 
 
 class Changed(Message):
@@ -45,6 +50,8 @@ class Loaded(Message):
 
 
 class TrainwatchApp(BaseApp, inherit_bindings=False):
+    """The whole screen. It handles every key itself, and uses none of Textual's bindings."""
+
     CSS_PATH = "app.tcss"
     TITLE = "trainwatch"
     AUTO_FOCUS = None
@@ -58,16 +65,16 @@ class TrainwatchApp(BaseApp, inherit_bindings=False):
         notifier: Notifier,
         session: Session,
         ascii_only: bool,
-        visit: SavedSession | None = None,
+        saved_session: SavedSession | None = None,
     ) -> None:
         self._ascii = [AsciiFilter()] if ascii_only else []
         super().__init__()
-        self.session, self._monitor, self._visit = session, monitor, visit
-        self._saver: Timer | None = None
+        self.session, self._monitor, self._saved_session = session, monitor, saved_session
+        self._save_timer: Timer | None = None
         self._ticker: asyncio.TimerHandle | None = None
         self._announcer = Announcer(self, notifier, self.write_to_terminal, ascii_only)
         session.repaint = self._post_loaded
-        self._images = SharpImages(self, session, self.write_to_terminal, ascii_only)
+        self._images = ImageLayer(self, self.write_to_terminal, ascii_only)
         self._run_list = RunList(session)
         self._commands = Commands(session, self._run_list)
         self._views: dict[str, View] = {}
@@ -82,16 +89,17 @@ class TrainwatchApp(BaseApp, inherit_bindings=False):
             "view": Canvas("view", self._draw_view, self._pointing(self._point_at_view)),
             "footer": Canvas("footer", self._draw_footer, lambda x, y, gesture: None),
         }
-        for theme in palette.themes():
+        for theme in themes():
             self.register_theme(theme)
-        # Terminals that tell their colours do so as "foreground;background".
+        # Terminals that report their colours do so as "foreground;background".
         light = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
-        chosen = _THEMES.get(visit.theme) if visit else None
-        self.theme = chosen or (palette.LIGHT if light else palette.DARK)
+        chosen = _THEMES.get(saved_session.theme) if saved_session else None
+        self.theme = chosen or (LIGHT if light else DARK)
         self.animation_level = "none"
 
     @property
     def view(self) -> View:
+        """The current view. Each is created when it is first shown, and then keeps its state."""
         if (name := self.session.view) not in self._views:
             self._views[name] = VIEWS[name](self.session)
         return self._views[name]
@@ -116,6 +124,7 @@ class TrainwatchApp(BaseApp, inherit_bindings=False):
         self.on_changed()
 
     def post_display_hook(self) -> None:
+        """Textual calls this after each frame has been sent to the terminal."""
         self._images.after_display()
         if not self._has_shown_header and self.canvases["header"].has_shown_text:
             self._has_shown_header = True
@@ -128,12 +137,12 @@ class TrainwatchApp(BaseApp, inherit_bindings=False):
         if self._monitor.failure:
             raise self._monitor.failure
         snapshot = self._monitor.snapshot
-        if snapshot is not self.session.given:
-            shown = self.session.given.runs
+        if snapshot is not self.session.raw_snapshot:
+            shown = self.session.raw_snapshot.runs
             self.session.update(snapshot)
-            if self._visit:
-                self._visit.tell_news()
-            self._announcer.tell(snapshot)
+            if self._saved_session:
+                self._saved_session.show_news()
+            self._announcer.announce(snapshot)
             is_reading = snapshot.loading is not None or not snapshot.complete
             self._repaint_soon(hurry=is_reading and snapshot.runs is not shown)
 
@@ -158,6 +167,12 @@ class TrainwatchApp(BaseApp, inherit_bindings=False):
             self._edit_prompt("", " ".join(event.text.split())[:200])
 
     def perform(self, action: str) -> None:
+        """Performs an action from the table of keys.
+
+        It is offered to the run list if that has the focus, then to the view, then to `Commands`,
+        and last to the app. The first with a `do_<action>` method takes it, unless that returns
+        False.
+        """
         session, run_list = self.session, self._run_list
         session.message, self._palette = "", None
         if action.startswith("view_"):
@@ -165,11 +180,11 @@ class TrainwatchApp(BaseApp, inherit_bindings=False):
         elif session.view == "Help" and action == "back":
             self.do_help()
         else:
-            takers: list[object] = [run_list] if run_list.focused else []
-            takers += [self.view] if session.run or session.view == "Help" else []
-            for taker in (*takers, self._commands, self):
-                handler = getattr(taker, f"do_{action}", None)
-                # A handler that has nothing to do returns False, to let the next one try.
+            receivers: list[object] = [run_list] if run_list.focused else []
+            if session.run or session.view == "Help":
+                receivers.append(self.view)
+            for receiver in (*receivers, self._commands, self):
+                handler = getattr(receiver, f"do_{action}", None)
                 if handler and handler() is not False:
                     break
         self._repaint_soon()
@@ -183,9 +198,9 @@ class TrainwatchApp(BaseApp, inherit_bindings=False):
             self._before_help, session.view = session.view, "Help"
 
     def do_theme(self) -> None:
-        self.theme = palette.LIGHT if self.theme == palette.DARK else palette.DARK
-        if self._visit:
-            self._visit.theme = "dark" if self.theme == palette.DARK else "light"
+        self.theme = LIGHT if self.theme == DARK else DARK
+        if self._saved_session:
+            self._saved_session.theme = "dark" if self.theme == DARK else "light"
 
     def do_copy(self) -> None:
         if run := self.session.run:
@@ -227,10 +242,12 @@ class TrainwatchApp(BaseApp, inherit_bindings=False):
         self._repaint_soon()
 
     def _save_soon(self) -> None:
-        """Not only as it quits, since it may be killed."""
-        if self._saver:
-            self._saver.stop()
-        self._saver = self.set_timer(_SAVE_SECONDS, self._visit.save) if self._visit else None
+        """Saves the session once the keys stop, since the process may be killed before it quits."""
+        if self._save_timer:
+            self._save_timer.stop()
+        self._save_timer = (
+            self.set_timer(_SAVE_SECONDS, self._saved_session.save) if self._saved_session else None
+        )
 
     def _post_change(self) -> None:
         self.post_message(Changed())
@@ -239,7 +256,10 @@ class TrainwatchApp(BaseApp, inherit_bindings=False):
         self.post_message(Loaded())
 
     def _repaint_soon(self, hurry: bool = True) -> None:
-        """Keys that are already waiting are taken first, and share one repaint."""
+        """Schedules one repaint, which comes after any keys that are already waiting.
+
+        With `hurry`, the thread that reads logs pauses until the frame is drawn.
+        """
         if hurry:
             self._monitor.may_read.clear()
         if not self._repaint_due:
@@ -250,10 +270,10 @@ class TrainwatchApp(BaseApp, inherit_bindings=False):
         self._repaint_due = False
         self._lay_out(self.size.width)
         if self.view.shows_images:
-            self._images.prepare()
+            self.session.graphics = self._images.detect_graphics()
         for canvas in self.canvases.values():
             canvas.repaint()
-        self._announcer.entitle(self.session)
+        self._announcer.update_title(self.session)
         self._monitor.on_view = self.session.keys_on_view
         self._monitor.want_needs(self.session.view == "Disk")
         if not self._monitor.may_read.is_set():
@@ -261,7 +281,10 @@ class TrainwatchApp(BaseApp, inherit_bindings=False):
         self._tick_later()
 
     def _tick_later(self) -> None:
-        """The age of fresh data reads the same for a while, so a steady run needs no ticks."""
+        """Schedules the next update of the data's age.
+
+        Fresh data shows the same age for a while, so a run that logs steadily needs no ticks.
+        """
         if self._ticker:
             self._ticker.cancel()
         run = self.session.run
@@ -275,12 +298,15 @@ class TrainwatchApp(BaseApp, inherit_bindings=False):
         self._tick_later()
 
     def _lay_out(self, screen_width: int) -> None:
-        styles, width = self.canvases["runs"].styles, self._run_list.width_within(screen_width)
+        """Sizes the run list and the header. A size is set only if it differs, to save a layout."""
+        styles = self.canvases["runs"].styles
+        width = self._run_list.width_within(screen_width)
         if styles.width is None or styles.width.value != width:
             styles.width = width
         styles, run = self.canvases["header"].styles, self.session.run
-        if styles.height is None or styles.height.value != 2 + bool(run and run.job):
-            styles.height = 2 + bool(run and run.job)
+        height = 3 if run and run.job else 2
+        if styles.height is None or styles.height.value != height:
+            styles.height = height
 
     def _draw_tabs(self, width: int, height: int) -> list[Line]:
         line, self._tab_ends = chrome.tabs(self.session, width)
@@ -294,7 +320,7 @@ class TrainwatchApp(BaseApp, inherit_bindings=False):
         )
 
     def _draw_view(self, width: int, height: int) -> list[Line]:
-        self.view.overlays = []
+        self.view.images = []
         if self._palette:
             lines = self._palette.draw(width, height)
         elif self.session.run is None and self.session.view != "Help":
@@ -304,23 +330,23 @@ class TrainwatchApp(BaseApp, inherit_bindings=False):
             lines = self.canvases["view"].lines[:height]
         else:
             lines = self.view.draw(width, height)
-        self._images.place(self.view.overlays, self.canvases["view"])
+        self._images.place(self.view.images, self.canvases["view"])
         return lines
 
     def _draw_footer(self, width: int, height: int) -> list[Line]:
         session = self.session
-        hints = (
-            self._run_list.hints
-            if self._run_list.focused
-            else self.view.hints
-            if session.run
-            else ()
-        )
-        if len(session.snapshot.runs) > 1 and not self._run_list.focused:
-            hints = (("next_run previous_run", "run"), *hints)
+        hints: Sequence[chrome.Hint]
+        if self._run_list.focused:
+            hints = self._run_list.hints
+        else:
+            hints = self.view.hints if session.run else ()
+            if len(session.snapshot.runs) > 1:
+                hints = (("next_run previous_run", "run"), *hints)
         return [chrome.footer(session, hints, self._monitor.stuck_for(), width)]
 
     def _pointing(self, point: Callable[[int, int, str], None]) -> Callable[[int, int, str], None]:
+        """Wraps a mouse handler so that a repaint follows it."""
+
         def point_and_repaint(x: int, y: int, gesture: str) -> None:
             point(x, y, gesture)
             self._repaint_soon()

@@ -1,4 +1,8 @@
-"""The one kind of widget: lines of styled text, of which only the changes are sent."""
+"""This module has the screen's one kind of widget, which shows lines of styled text.
+
+Textual's own widgets are slow on many rows, and parse text as markup. A `Canvas` asks a function
+for just the visible lines, and sends the terminal only the cells that have changed.
+"""
 
 from __future__ import annotations
 
@@ -14,19 +18,25 @@ from textual.widget import Widget
 
 from trainwatch._text.formatting import printable, to_ascii
 from trainwatch._text.spans import Line, fit, width_of
-from trainwatch._tui.palette import style_of
+from trainwatch._tui.theme import style_of
 
+# This is given a width and a height, and returns the lines to show.
 Draw = Callable[[int, int], list[Line]]
-# Told a place in the widget, and "click", "drag", "up" or "down" (the wheel).
+# This is given a position in the widget and a gesture: "click", "drag", or the wheel's "up" or
+# "down".
 Pointer = Callable[[int, int, str], None]
 
 
 class AsciiFilter(LineFilter):
+    """Replaces everything on screen with ASCII, for terminals without Unicode."""
+
     def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
         return [Segment(to_ascii(text), style, control) for text, style, control in segments]
 
 
 class Canvas(Widget):
+    """A widget that shows whatever `draw` returns, and passes the mouse to `point`."""
+
     def __init__(self, name: str, draw: Draw, point: Pointer) -> None:
         super().__init__(id=name)
         self._draw, self._point = draw, point
@@ -35,6 +45,7 @@ class Canvas(Widget):
         self._drawn_for: tuple[object, ...] = ()
 
     def repaint(self) -> None:
+        """Draws the lines again, and refreshes the parts that differ from last time."""
         width, height = self.size
         if not width or not height or not self.display:
             return
@@ -46,12 +57,15 @@ class Canvas(Widget):
             return
         pairs = enumerate(zip(old, self.lines, strict=True))
         regions = [
-            _changed(row, before, after, width) for row, (before, after) in pairs if before != after
+            _changed_region(row, before, after, width)
+            for row, (before, after) in pairs
+            if before != after
         ]
         if regions:
             self.refresh(*regions)
 
     def draw_again(self) -> None:
+        """Sends every line again. `is_drawn` is false until that has happened."""
         self.is_drawn = False
         self.refresh()
 
@@ -84,14 +98,19 @@ class Canvas(Widget):
         self._point(event.x, event.y, "down")
 
 
-def _changed(row: int, before: Line, after: Line, width: int) -> Region:
-    def shared(first: Line, second: Line) -> int:
+def _changed_region(row: int, before: Line, after: Line, width: int) -> Region:
+    """Returns the part of a row between the spans that are unchanged at either end."""
+
+    def common_prefix_width(first: Line, second: Line) -> int:
         pairs = enumerate(zip(first, second, strict=False))
         count = next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
         return width_of(first[:count])
 
-    start, end = shared(before, after), min(max(width_of(before), width_of(after)), width)
+    start, end = (
+        common_prefix_width(before, after),
+        min(max(width_of(before), width_of(after)), width),
+    )
     if width_of(before) == width_of(after) <= width:
-        end -= shared(before[::-1], after[::-1])
+        end -= common_prefix_width(before[::-1], after[::-1])
     start = min(start, width - 1)
     return Region(start, row, max(end - start, 1), 1)

@@ -1,4 +1,4 @@
-"""What surrounds a view: the tabs, the run's header and the footer."""
+"""This module draws what surrounds a view: the tabs, the run's header and the footer."""
 
 from __future__ import annotations
 
@@ -12,18 +12,21 @@ from trainwatch._text.spans import Line, fit, joined, shorten, styled, width_of
 from trainwatch._tui import keys
 from trainwatch._tui.session import Session
 
+# Some actions, separated by spaces, and a word that describes them in the footer.
 Hint = tuple[str, str]
 _SHORT_NAMES = {"Overview": "Run", "Checkpoints": "Saves"}
+_UNLIMITED = 10_000
 
 
 def tabs(session: Session, width: int) -> tuple[Line, list[tuple[int, str]]]:
-    """The fullest form that fits, and for each view the column at which its tab ends."""
+    """Draws the tabs in the fullest form that fits. Also returns the column where each ends."""
     brand = (
         (" SIMULATED ", "warning bold") if session.simulated else (" trainwatch ", "accent bold")
     )
-    short = (" SIM" * session.simulated, "warning bold")
+    short = (" SIM" if session.simulated else "", "warning bold")
     has_samples = session.view == "Samples" or any(run.samples for run in session.snapshot.runs)
     views = [name for name in keys.VIEW_NAMES if name != "Samples" or has_samples]
+    # Each form has a brand, the padding around a tab, and the longest name that is shown in full.
     for start, gap, longest in (
         (brand, " ", 99),
         (short, "", 99),
@@ -33,7 +36,7 @@ def tabs(session: Session, width: int) -> tuple[Line, list[tuple[int, str]]]:
     ):
         line, ends = [start], []
         for number, name in enumerate(views, 1):
-            line += [(" " * (not gap), ""), *_tab(session, number, name, gap, longest)]
+            line += [("" if gap else " ", ""), *_tab(session, number, name, gap, longest)]
             ends.append((width_of(line), name))
         if width_of(line) <= width:
             break
@@ -42,8 +45,11 @@ def tabs(session: Session, width: int) -> tuple[Line, list[tuple[int, str]]]:
 
 def _tab(session: Session, number: int, name: str, gap: str, longest: int) -> Line:
     run, current = session.run, name == session.tab
-    label = name if len(name) <= longest or current else _SHORT_NAMES[name] if longest else ""
-    label, style = f" {label}".rstrip(), ""
+    if len(name) <= longest or current:
+        label = f" {name}"
+    else:
+        label = f" {_SHORT_NAMES[name]}" if longest else ""
+    style = ""
     if name == "Alerts" and run and run.worst_alert:
         label += f"({len(run.active_alerts)})"
         style = run.worst_alert.severity
@@ -60,44 +66,55 @@ def progress_bar(fraction: float, width: int, style: str) -> Line:
 
 
 def header(session: Session, width: int, has_run_list: bool) -> list[Line]:
+    """Draws the run's progress, its pace, and a third line if it is a Slurm job."""
     run = session.run
     if run is None:
         return []
-    now, step = session.clock(), phrases.step_text(run)
-    badge = session.badge(run)
-    name = [(shorten(run.name, max(width - len(step) - 18 - 2 * bool(badge), 6)), "bold")]
-    name = [(f"{badge.letter} ", f"{badge.colour} bold"), *name] if badge else name
+    now = session.clock()
+    lines = [
+        _progress_parts(session, run, width, has_run_list),
+        _pace_parts(session, run, now, width),
+    ]
+    if run.job:
+        lines.append([[(phrases.job_text(run, now), "accent")]])
+    return [[(" ", ""), *joined(parts, width - 1)] for parts in lines]
+
+
+def _progress_parts(session: Session, run: Run, width: int, has_run_list: bool) -> list[Line]:
+    """Returns the name, status, step and epoch, with a progress bar in the room that is left."""
+    step, badge = phrases.step_text(run), session.badge(run)
+    name = [(f"{badge.letter} ", f"{badge.colour} bold")] if badge else []
+    name.append((shorten(run.name, max(width - len(step) - 18 - width_of(name), 6)), "bold"))
     status: Line = [(f"{phrases.STATUS_MARKS[run.status]} {run.status}", run.status)]
     first: list[Line] = (
         [name, status, [(step, "")]] if width > len(step) + 20 else [[(step, "")], name]
     )
-    rest = [[(phrases.epoch_text(run), "")], [] if has_run_list else _place(session, run)]
-    room = width - 1 - width_of(joined(first + rest, 10_000)) - 7
+    rest = [[(phrases.epoch_text(run), "")], [] if has_run_list else _position(session, run)]
+    room = width - 1 - width_of(joined(first + rest, _UNLIMITED)) - 7
     if run.progress is not None:
         bar = (
             [*progress_bar(run.progress, min(room, 30), run.status), (" ", "")] if room >= 5 else []
         )
         first.append([*bar, (phrases.progress_text(run), "")])
+    return first + rest
+
+
+def _pace_parts(session: Session, run: Run, now: float, width: int) -> list[Line]:
+    """Returns the rate, the ETA, the data's age and the problems. The first two may be dropped."""
     problems = len(run.problems) + len(session.snapshot.problems)
-    second = [
-        [
-            (
-                phrases.age_text(run, now),
-                "warning" if run.status == "stalled" or run.is_cut_off else "dim",
-            )
-        ],
+    age_style = "warning" if run.status == "stalled" or run.is_cut_off else "dim"
+    essential = [
+        [(phrases.age_text(run, now), age_style)],
         [(f"{plural(problems, 'problem')} (7)" if problems else "", "warning")],
     ]
     pace = [[(phrases.rate_text(run), "")], [(phrases.eta_text(run, now), "")]]
-    # The age of the data is the last thing to give way.
-    while pace and width_of(joined(pace + second, 10_000)) >= width:
+    while pace and width_of(joined(pace + essential, _UNLIMITED)) >= width:
         pace.pop(0)
-    job = [[(phrases.job_text(run, now), "accent")]] if run.job else []
-    lines = (first + rest, pace + second, *[job] * bool(job))
-    return [[(" ", ""), *joined(parts, width - 1)] for parts in lines]
+    return pace + essential
 
 
-def _place(session: Session, run: Run) -> Line:
+def _position(session: Session, run: Run) -> Line:
+    """Stands in for the run list: `run 2/7`, and how many other runs have warnings."""
     if len(session.snapshot.runs) < 2:
         return []
     alarming = sum(other.alarming for other in session.snapshot.runs if other is not run)
@@ -106,6 +123,7 @@ def _place(session: Session, run: Run) -> Line:
 
 
 def footer(session: Session, hints: Sequence[Hint], stuck_for: float | None, width: int) -> Line:
+    """Draws the open prompt, or else the latest message, or else a notice and hints for keys."""
     if prompt := session.prompt:
         line = [
             (f" {prompt.label} ", "accent bold"),
@@ -128,6 +146,7 @@ def _hint(hint: Hint) -> Line:
 
 
 def _notice(session: Session, stuck_for: float | None) -> Line:
+    """Returns the most pressing fact about the monitor itself, if there is one."""
     loading = session.snapshot.loading
     if stuck_for:
         return [(f"No answer from storage for {duration(stuck_for)}", "warning bold")]
@@ -142,5 +161,5 @@ def _notice(session: Session, stuck_for: float | None) -> Line:
         return [("Stopped looking for runs (7)", "warning")]
     if session.run_filter:
         return [(f"runs: {session.run_filter}", "warning")]
-    is_instead = session.snapshot.shows_jobs and session.snapshot.runs and session.paths
-    return [("No run in .; showing your jobs", "accent")] if is_instead else []
+    is_fallback = session.snapshot.shows_jobs and session.snapshot.runs and session.paths
+    return [("No run in .; showing your jobs", "accent")] if is_fallback else []

@@ -1,17 +1,31 @@
-"""The actions that work in every view."""
+"""This module has the commands that work in every view, and the palette that searches them all."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
+from trainwatch._model.run import Run
+from trainwatch._text.spans import Heading, Line, box, table
+from trainwatch._tui import keys
 from trainwatch._tui.run_list import RunList, ask_for_runs
 from trainwatch._tui.session import Prompt, Session
+from trainwatch._tui.views.base import cursor_row, scrolled_to
 
-_WITH_CURSOR = ("Overview", "Charts", "Steps", "Compare")
+_VIEWS_WITH_CURSOR = ("Overview", "Charts", "Steps", "Compare")
 _MULTIPLES = {"k": 1e3, "m": 1e6}
+# The palette's border and its search line come before its first command.
+_ROWS_ABOVE = 2
+_MOVES = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10}
 
 
 def ask_for_step(session: Session, accept: Callable[[int], None]) -> None:
+    """Opens a prompt for a step, such as `41200` or `41.2k`, and passes the answer to `accept`."""
+
     def read(text: str) -> None:
         digits = text.strip().lower().replace(",", "").replace("_", "")
         try:
@@ -25,14 +39,16 @@ def ask_for_step(session: Session, accept: Callable[[int], None]) -> None:
 
 
 class Commands:
+    """Handles the actions that neither the run list nor the view has taken."""
+
     def __init__(self, session: Session, run_list: RunList) -> None:
         self._session, self._run_list = session, run_list
 
     def do_next_run(self) -> None:
-        self._session.move(1, around=True)
+        self._session.move(1, wrap=True)
 
     def do_previous_run(self) -> None:
-        self._session.move(-1, around=True)
+        self._session.move(-1, wrap=True)
 
     def do_run_list(self) -> None:
         self._run_list.focused = not self._run_list.focused
@@ -85,17 +101,19 @@ class Commands:
 
     def _checkpoint_steps(self) -> list[int]:
         run = self._session.run
-        return [saved.step for saved in run.checkpoints if not saved.stale] if run else []
+        return [c.step for c in run.checkpoints if not c.stale] if run else []
 
-    def _jump(self, what: str, steps: Iterable[int], way: int) -> None:
-        ordered, cursor = sorted(steps)[::way], self._session.viewport.cursor
-        ahead = [step for step in ordered if cursor is None or (step - cursor) * way > 0]
+    def _jump(self, what: str, steps: Iterable[int], direction: int) -> None:
+        """Moves the cursor to the next of these steps (1) or the previous (-1), wrapping around."""
+        ordered, cursor = sorted(steps)[::direction], self._session.viewport.cursor
+        ahead = [step for step in ordered if cursor is None or (step - cursor) * direction > 0]
         if ordered:
             self._go_to((ahead or ordered)[0])
         else:
             self._session.message = f"This run has no {what}."
 
     def _go_to_nearest(self, step: int) -> None:
+        """Moves the cursor to the logged step that is nearest to the one that the user typed."""
         run = self._session.run
         if run and run.series:
             runs = self._session.runs if self._session.view == "Compare" else [run]
@@ -109,5 +127,74 @@ class Commands:
     def _go_to(self, step: int) -> None:
         session = self._session
         session.go_to(step)
-        session.view = session.view if session.view in _WITH_CURSOR else "Overview"
+        if session.view not in _VIEWS_WITH_CURSOR:
+            session.view = "Overview"
         self._run_list.focused = False
+
+
+class CommandPalette:
+    """A list of every command, which the user narrows by typing words.
+
+    Textual's own palette fills and closes in the background, and fails on keys and clicks that
+    arrive meanwhile. This one has settled before the next key is handled.
+    """
+
+    def __init__(self) -> None:
+        self._text = ""
+        self._index = self._top = 0
+
+    @property
+    def chosen(self) -> keys.Key | None:
+        matches = self._matches()
+        return matches[self._index] if matches else None
+
+    def press(self, key: str, typed: str | None) -> None:
+        if key in _MOVES:
+            self._index = max(min(self._index + _MOVES[key], len(self._matches()) - 1), 0)
+        else:
+            edits = {"backspace": self._text[:-1], "ctrl+u": ""}
+            self._text, self._index = edits.get(key, self._text + (typed or "")), 0
+
+    def point_at(self, y: int) -> bool:
+        """Chooses the command on a row, and returns whether there is one."""
+        index = self._top + y - _ROWS_ABOVE
+        if is_on_one := y >= _ROWS_ABOVE and index < len(self._matches()):
+            self._index = index
+        return is_on_one
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        matches, page = self._matches(), max(height - _ROWS_ABOVE - 1, 1)
+        self._top = scrolled_to(self._top, self._index, page, len(matches))
+        cells = [[(key.help, ""), (" ".join(key.keys), "accent")] for key in matches]
+        lines = table([Heading("", elastic=True), Heading("")], cells, width - 3)[1:]
+        rows = [cursor_row(line, width - 2, i == self._index) for i, line in enumerate(lines)]
+        search = [(" Search for commands: ", "accent bold"), (self._text, ""), ("▏", "accent")]
+        body = [search, *(rows[self._top :] or [[(" No command matches.", "dim")]])]
+        return box(body, width, height, [("Commands", "bold")], "enter runs, esc closes", "accent")
+
+    def _matches(self) -> list[keys.Key]:
+        words = self._text.lower().split()
+        return [key for key in keys.KEYS if all(word in key.help.lower() for word in words)]
+
+
+def save_screen(svg: str, runs: Sequence[Run], report: Callable[[str, str], None]) -> None:
+    """Saves a screenshot on a thread, since storage may hang, and reports a toast's two parts."""
+    threading.Thread(target=lambda: report(*_write_svg(svg, runs)), daemon=True).start()
+
+
+def _write_svg(svg: str, runs: Sequence[Run]) -> tuple[str, str]:
+    """Writes to the working, home or temporary folder: the first that is in no run's folder."""
+    run_folders = [(run.path if run.path.is_dir() else run.path.parent).resolve() for run in runs]
+    cause = "every likely folder belongs to a run"
+    for place in (os.curdir, os.path.expanduser("~"), tempfile.gettempdir()):
+        try:
+            folder = Path(place).resolve()
+            if not any(map(folder.is_relative_to, run_folders)):
+                prefix = time.strftime("trainwatch-%Y%m%d-%H%M%S-")
+                descriptor, path = tempfile.mkstemp(".svg", prefix, folder)
+                with open(descriptor, "w", encoding="utf-8") as file:
+                    file.write(svg.replace("<svg ", '<svg xml:space="preserve" ', 1))
+                return "Saved", path
+        except OSError as error:
+            cause = f"{place}: {error.strerror}"
+    return "Not saved", cause

@@ -1,4 +1,4 @@
-"""The GPUs, as a strip and as a table."""
+"""This module draws the GPUs, as a strip for the Overview and as a table for Details."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _memory(gpu: Gpu) -> str:
 
 
 def strip(gpus: Sequence[Gpu], run: Run, width: int) -> list[Line]:
-    """The fullest form that fits two lines. A star marks those that the run uses."""
+    """Draws as many facts about each GPU as fit in a line or two. A star marks the run's own."""
     lines: list[Line] = []
     for detail in (5, 4, 3, 2, 1):
         parts = []
@@ -39,10 +39,11 @@ def strip(gpus: Sequence[Gpu], run: Run, width: int) -> list[Line]:
             own = bool(gpu.pids & run.pids)
             facts = [_or_dash(gpu.utilisation, "%"), _memory(gpu), _or_dash(gpu.temperature, "°C")]
             facts += [_or_dash(gpu.watts, "W"), bars(gpu.history[-8:], 0, 100)]
-            label = (f"GPU{gpu.number}{'*' * own} ", "accent bold" if own else "dim")
+            label = (f"GPU{gpu.number}{'*' if own else ''} ", "accent bold" if own else "dim")
             parts.append([label, (" ".join(facts[:detail]), "")])
         lines = flow(parts, width - 1)
-        if len(lines) <= 1 + (detail <= 2 or len(gpus) > 4):
+        most_lines = 2 if detail <= 2 or len(gpus) > 4 else 1
+        if len(lines) <= most_lines:
             break
     return [[(" ", ""), *line] for line in lines[:2]]
 

@@ -1,4 +1,7 @@
-"""Every key. Dispatch, the help, the footer and the command palette all come from this table."""
+"""This module lists every key.
+
+Dispatch, the help, the footer and the palette all use this table.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +9,14 @@ from typing import NamedTuple
 
 
 class Key(NamedTuple):
+    """An action, with the keys that trigger it and its line in the help."""
+
     # The characters typed, or Textual's names for keys that type none.
     keys: tuple[str, ...]
-    # Handled by `do_<action>` of the first of these to have it: run list, view, app.
+    # The method `do_<action>` handles it. See `TrainwatchApp.perform` for whose method that is.
     action: str
     help: str
-    # The view that the command palette opens for it, if the present one does not take it.
+    # The view that the command palette switches to, if the current view does not have the action.
     home: str = ""
 
 
@@ -99,10 +104,17 @@ GROUPS = {
 }
 KEYS = tuple(key for group in GROUPS.values() for key in group)
 ACTIONS = {name: key.action for key in KEYS for name in key.keys}
-_ARROWS = {"left": "←", "right": "→", "up": "↑", "down": "↓", "escape": "esc", "pagedown": "pgdn"}
-_FIRST = {key.action: _ARROWS.get(key.keys[0], key.keys[0]) for key in KEYS}
+_KEY_LABELS = {
+    "left": "←",
+    "right": "→",
+    "up": "↑",
+    "down": "↓",
+    "escape": "esc",
+    "pagedown": "pgdn",
+}
+_MAIN_KEY = {key.action: _KEY_LABELS.get(key.keys[0], key.keys[0]) for key in KEYS}
 
 
 def shown(actions: str) -> str:
-    """The main key of each of these actions, as `n/p`."""
-    return "/".join(_FIRST[action] for action in actions.split())
+    """Returns the main key of each action: `next_run previous_run` gives `n/p`."""
+    return "/".join(_MAIN_KEY[action] for action in actions.split())

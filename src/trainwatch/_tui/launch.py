@@ -1,52 +1,59 @@
-"""Runs the app in a real terminal, and leaves that terminal as it was found."""
+"""This module runs the app in a real terminal, and leaves that terminal as it found it."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import os
+import select
 import signal
 import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 
 from trainwatch._monitor.live import Monitor
 from trainwatch._monitor.options import Options
 from trainwatch._monitor.visit_file import VisitFile
 from trainwatch._reports.notify import Notifier
-from trainwatch._tui import terminal
+from trainwatch._tui.announcer import title_sequence
 from trainwatch._tui.app import TrainwatchApp
+from trainwatch._tui.saved_session import SavedSession
 from trainwatch._tui.session import Session
-from trainwatch._tui.visit import SavedSession
 
 INTERNAL_ERROR = 70
 _GRACE_SECONDS = 2.0
+_SAVE_TITLE = "\x1b[22;2t"
+_RESTORE_TITLE = "\x1b[23;2t"
 
 
 def show(
     monitor: Monitor, notifier: Notifier, options: Options, *, ascii_only: bool, simulated: bool
 ) -> int:
-    sys.setswitchinterval(0.001)  # or a long read would hold up the screen at each turn
-    # A short read is done before the first frame. A long one waits for it.
+    """Runs the screen until the user quits, and returns the exit code."""
+    sys.setswitchinterval(0.001)  # Otherwise a long read would delay every frame.
+    # A short read finishes before the first frame. A long one pauses until that is drawn.
     monitor.may_read.clear()
     monitor.start()
     # Textual draws on stderr, which may have been redirected while stdout was not.
     stderr = os.dup(2)
     os.dup2(1, 2)
-    far = tuple(f"{host}:{path}" for host, path in options.remote_paths)
-    session = Session(options.paths + far, time.time, simulated, options.group_by)
-    visit = None if simulated else SavedSession(VisitFile(options.paths, far), session)
-    app = TrainwatchApp(monitor, notifier, session, ascii_only, visit)
-    _write(terminal.SAVE_TITLE)
+    remote_paths = tuple(f"{host}:{path}" for host, path in options.remote_paths)
+    session = Session(options.paths + remote_paths, time.time, simulated, options.group_by)
+    saved_session = (
+        None if simulated else SavedSession(VisitFile(options.paths, remote_paths), session)
+    )
+    app = TrainwatchApp(monitor, notifier, session, ascii_only, saved_session)
+    _write(_SAVE_TITLE)
     try:
         asyncio.run(_run(app))
     finally:
         monitor.stop()
-        _write(terminal.title("") + terminal.RESTORE_TITLE)
+        _write(title_sequence("") + _RESTORE_TITLE)
         os.dup2(stderr, 2)
-        if visit and not app.failure:
-            visit.save(is_last=True)
+        if saved_session and not app.failure:
+            saved_session.save(is_last=True)
     if app.failure:
         with contextlib.suppress(OSError):
             print("trainwatch: internal error; your runs are untouched", file=sys.stderr)
@@ -56,6 +63,7 @@ def show(
 
 
 async def _run(app: TrainwatchApp) -> None:
+    """Runs the app until it exits, a signal arrives, or the terminal hangs up."""
     loop = asyncio.get_running_loop()
 
     def leave(number: int) -> None:
@@ -68,9 +76,24 @@ async def _run(app: TrainwatchApp) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         if signal.getsignal(number) != signal.SIG_IGN:
             loop.add_signal_handler(number, leave, number)
-    terminal.when_gone(sys.stdin.fileno(), lambda: leave(signal.SIGHUP))
+    _on_hang_up(sys.stdin.fileno(), lambda: leave(signal.SIGHUP))
     with contextlib.suppress(OSError):
         await app.run_async()
+
+
+def _on_hang_up(descriptor: int, action: Callable[[], None]) -> None:
+    """Calls `action` on a thread once the terminal is gone.
+
+    A dropped connection may send no SIGHUP, and Textual would then spin on its closed input.
+    """
+
+    def wait() -> None:
+        poller = select.poll()
+        poller.register(descriptor, 0)  # Hang-ups and errors are always reported.
+        if not poller.poll()[0][1] & select.POLLNVAL:  # macOS cannot poll a terminal.
+            action()
+
+    threading.Thread(target=wait, name="hang-up", daemon=True).start()
 
 
 def _write(sequence: str) -> None:

@@ -1,4 +1,4 @@
-"""The list of runs beside the view."""
+"""This module draws the list of runs beside the view, and handles its keys."""
 
 from __future__ import annotations
 
@@ -12,36 +12,40 @@ from trainwatch._text.spans import Line, box, fit, shorten, styled, text_width
 from trainwatch._tui.session import Prompt, Session
 from trainwatch._tui.views.base import scrolled_to
 
-_SPARK = 6
+_SPARKLINE_WIDTH = 6
 # The border, cursor, letter, status, progress, sparkline and alert mark.
-_AROUND_NAME = 2 + 4 + 5 + 1 + _SPARK + 3
+_AROUND_NAME = 2 + 4 + 5 + 1 + _SPARKLINE_WIDTH + 3
+# The list is shown beside the view only if that leaves the view this many columns.
 _ROOM_BESIDE = 80
 
 
 def ask_for_runs(session: Session) -> None:
+    """Opens the prompt that filters the runs."""
     session.prompt = Prompt(
         "Runs by name, status or lr>1e-3:", session.run_filter, session.filter_runs
     )
 
 
 def _main_curve(run: Run) -> tuple[Series, str] | None:
-    """With its quantity."""
+    """Returns the series for a run's sparkline, and the quantity that it measures."""
     names = main_names(run)
     return (run.series[names[0]], quantity(names[0], run.roles)) if names else None
 
 
 class RunList:
+    """The list of runs. While it is `focused`, it is offered each action before the view."""
+
     hints = (("down up", "run"), ("mark", "compare"), ("filter", "filter"), ("open", "open"))
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self.focused = False
         self._top, self._page = 0, 1
-        self._sparklines = Sparklines(_SPARK)
-        self._mains: dict[Run, tuple[Series, str] | None] = {}
+        self._sparklines = Sparklines(_SPARKLINE_WIDTH)
+        self._main_curves: dict[Run, tuple[Series, str] | None] = {}
 
     def width_within(self, screen_width: int) -> int:
-        """Nothing while it is not wanted; on a narrow screen, all of it while it has the keys."""
+        """Returns the list's width. On a narrow screen it is hidden, or fills it while focused."""
         runs = self._session.snapshot.runs
         longest = max((text_width(self._session.short_name(run)) for run in runs), default=0)
         wanted = _AROUND_NAME + min(max(longest, 6), 24)
@@ -52,12 +56,12 @@ class RunList:
 
     def draw(self, width: int, height: int) -> list[Line]:
         session, self._page = self._session, max(height - 2, 1)
-        current, held = session.run, self._mains
-        if list(held) != session.runs:
-            self._mains = {
-                run: held[run] if run in held else _main_curve(run) for run in session.runs
+        current, cached = session.run, self._main_curves
+        if list(cached) != session.runs:
+            self._main_curves = {
+                run: cached[run] if run in cached else _main_curve(run) for run in session.runs
             }
-            self._sparklines.take(dict(filter(None, self._mains.values())))
+            self._sparklines.take(dict(filter(None, self._main_curves.values())))
         index = session.runs.index(current) if current else 0
         self._top = scrolled_to(self._top, index, self._page, len(session.runs))
         rows = [
@@ -72,14 +76,14 @@ class RunList:
 
     def _row(self, run: Run, width: int, current: bool) -> Line:
         badge, alert = self._session.badge(run), run.worst_alert
-        main, room = self._mains[run], max(width - _AROUND_NAME, 4)
+        main, room = self._main_curves[run], max(width - _AROUND_NAME, 4)
         line = [
             ("▸" if current else " ", "accent"),
             (badge.letter, f"{badge.colour} bold") if badge else (" ", ""),
             (f"{STATUS_MARKS[run.status]} ", run.status),
             *fit([(shorten(self._session.short_name(run), room), "bold" if current else "")], room),
             (progress_text(run).rjust(5) + " ", "dim"),
-            ((self._sparklines.of(main[0]) if main else "").ljust(_SPARK), "c0"),
+            ((self._sparklines.of(main[0]) if main else "").ljust(_SPARKLINE_WIDTH), "c0"),
             (f" {SEVERITY_MARKS[alert.severity]}", f"{alert.severity} bold") if alert else ("", ""),
         ]
         return styled(fit(line, width - 2), "selected") if current else line
@@ -87,27 +91,27 @@ class RunList:
     def point(self, x: int, y: int, gesture: str) -> None:
         runs = self._session.runs
         if gesture in ("up", "down"):
-            self._session.move(1 if gesture == "down" else -1, around=False)
+            self._session.move(1 if gesture == "down" else -1, wrap=False)
         elif gesture == "click" and 0 < y <= self._page and self._top + y <= len(runs):
             self._session.choose(runs[self._top + y - 1])
 
     def do_down(self) -> None:
-        self._session.move(1, around=False)
+        self._session.move(1, wrap=False)
 
     def do_up(self) -> None:
-        self._session.move(-1, around=False)
+        self._session.move(-1, wrap=False)
 
     def do_page_down(self) -> None:
-        self._session.move(self._page, around=False)
+        self._session.move(self._page, wrap=False)
 
     def do_page_up(self) -> None:
-        self._session.move(-self._page, around=False)
+        self._session.move(-self._page, wrap=False)
 
     def do_first(self) -> None:
-        self._session.move(-len(self._session.runs), around=False)
+        self._session.move(-len(self._session.runs), wrap=False)
 
     def do_last(self) -> None:
-        self._session.move(len(self._session.runs), around=False)
+        self._session.move(len(self._session.runs), wrap=False)
 
     def do_filter(self) -> None:
         ask_for_runs(self._session)

@@ -1,9 +1,15 @@
-"""What the user is looking at: the state that the views share."""
+"""This module holds the state that all views share.
+
+`Session` has the runs, which one is on view, and which are marked for comparison. Its `Viewport`
+has the cursor and the zoom, and its `Dismissals` the alerts that the user has dismissed.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from itertools import count
 from string import ascii_letters
 from typing import NamedTuple
@@ -13,26 +19,135 @@ from trainwatch._analysis.best import Criterion, best_of
 from trainwatch._analysis.groups import Group, groups_of
 from trainwatch._analysis.settings import matches
 from trainwatch._model.metrics import is_off_axis
-from trainwatch._model.run import Best, Run, Snapshot
-from trainwatch._tui.dismissals import Dismissals
-from trainwatch._tui.graphics import Graphics
-from trainwatch._tui.palette import CURVE_COLOURS
-from trainwatch._tui.viewport import Range, Viewport
+from trainwatch._model.run import Alert, Best, Run, Snapshot
+from trainwatch._plotting.xaxis import Unit
+from trainwatch._tui.images import Graphics
+from trainwatch._tui.theme import CURVE_COLOURS
 
+Range = tuple[int, int]
+# The fewest steps that a zoom can show.
+_NARROWEST = 4
+# Runs' names are shortened if they are longer than this.
 _LONG_NAME = 18
 
 
+@dataclass
+class Viewport:
+    """The cursor, zoom and scales, which all charts and the step table share.
+
+    Ranges are in steps. `whole` is the range of all the data, which grows as a run trains. A zoom
+    that touches the last step follows it. With data from 0 to 1,000, zooming in shows 500 to 1,000,
+    and later 600 to 1,100. After a pan to the left, the range stays where it is.
+    """
+
+    cursor: int | None = None
+    unit: Unit = "step"
+    smoothing: str = "auto"
+    clip: bool = False
+    # Whether to use a log scale, for each metric where the user has overruled the automatic choice.
+    log: dict[str, bool] = field(default_factory=dict)
+    _zoom: Range | None = None
+    _follows: bool = False
+
+    def shown(self, whole: Range) -> Range | None:
+        """Returns the zoomed range, or None if everything is shown."""
+        if self._zoom is None or (width := self._zoom[1] - self._zoom[0]) >= whole[1] - whole[0]:
+            return None
+        end = whole[1] if self._follows else min(max(self._zoom[1], whole[0] + width), whole[1])
+        return end - width, end
+
+    def zoom(self, whole: Range, factor: float) -> None:
+        """Scales the range about the cursor, or else about the last step or the middle."""
+        low, high = self.shown(whole) or whole
+        width = max(round((high - low) * factor), _NARROWEST)
+        if self.cursor is not None:
+            start = self.cursor - width // 2
+        elif high == whole[1]:
+            start = high - width
+        else:
+            start = (low + high - width) // 2
+        self._place(whole, start, width)
+
+    def pan(self, whole: Range, share: float) -> None:
+        if shown := self.shown(whole):
+            width = shown[1] - shown[0]
+            self._place(whole, shown[0] + round(width * share), width)
+
+    def reset(self) -> None:
+        self._zoom = None
+
+    def follow(self) -> None:
+        self.cursor, self._follows = None, True
+
+    def go_to(self, whole: Range, step: int) -> None:
+        """Moves the cursor, and centres the zoomed range on it if it would be out of sight."""
+        self.cursor = step
+        if shown := self.shown(whole):
+            low, high = shown
+            width = high - low
+            self._place(whole, low if low <= step <= high else step - width // 2, width)
+
+    def _place(self, whole: Range, start: int, width: int) -> None:
+        start = max(min(start, whole[1] - width), whole[0])
+        self._zoom = (start, start + width) if width < whole[1] - whole[0] else None
+        self._follows = start + width >= whole[1]
+
+
+def alert_id(alert: Alert) -> str:
+    """Identifies an alert. The severity is included, so that one which gets worse is new again."""
+    return "|".join(map(str, (*alert.episode, alert.severity)))
+
+
+class Dismissals:
+    """The alerts that the user has dismissed.
+
+    They stay in the run's list of alerts, and still keep it from being called healthy.
+    """
+
+    def __init__(self) -> None:
+        self.by_run: dict[str, set[str]] = {}
+        # A run's copy is reused while the run is unchanged, since views cache by identity.
+        self._copies: dict[Run, Run] = {}
+
+    def toggle(self, run: Run, alert: Alert) -> None:
+        self.by_run[run.key] = (run.entry_in(self.by_run) or set()) ^ {alert_id(alert)}
+        self._copies = {}
+
+    def applied(self, snapshot: Snapshot) -> Snapshot:
+        """Returns the snapshot with the dismissed alerts flagged as such."""
+        affected = (
+            [run for run in snapshot.runs if run.entry_in(self.by_run)] if self.by_run else []
+        )
+        self._copies = {
+            run: self._copies.get(run) or self._with_dismissals(run) for run in affected
+        }
+        runs = tuple(self._copies.get(run, run) for run in snapshot.runs)
+        return snapshot._replace(runs=runs) if affected else snapshot
+
+    def _with_dismissals(self, run: Run) -> Run:
+        ids = run.entry_in(self.by_run) or set()
+        alerts = tuple(alert._replace(dismissed=alert_id(alert) in ids) for alert in run.alerts)
+        muted = (
+            alert
+            for alert in alerts
+            if alert.dismissed and alert.active and alert.is_warning_or_worse
+        )
+        return dataclasses.replace(run, alerts=alerts, muted_alerts=(*run.muted_alerts, *muted))
+
+
 class Prompt(NamedTuple):
-    """A line being typed in the footer."""
+    """A line that the user is typing in the footer."""
 
     label: str
     text: str
-    # Called with the text after each key if `live`, else only on enter.
+    # This is called with the text after each key if `live` is set, and otherwise only on enter.
     accept: Callable[[str], None]
     live: bool = True
 
 
 class Badge(NamedTuple):
+    """The letter and colour that identify a run on a chart with several."""
+
     letter: str
     colour: str
 
@@ -41,10 +156,16 @@ UNMARKED = Badge("*", "c7")
 
 
 def badge_for(slot: int) -> Badge:
+    """Returns the badge for a slot. The letters run from A to Z, and then from a to z."""
     return Badge(ascii_letters.swapcase()[slot % len(ascii_letters)], f"c{slot % CURVE_COLOURS}")
 
 
 class Session:
+    """What the user is looking at.
+
+    Runs are remembered by key, since each snapshot has new `Run` objects for those that changed.
+    """
+
     def __init__(
         self,
         paths: tuple[str, ...],
@@ -52,42 +173,55 @@ class Session:
         simulated: bool,
         group_by: str | None = None,
     ) -> None:
-        self.paths, self.clock, self.simulated = paths, clock, simulated
-        # As the monitor gave it, and with the dismissed alerts put aside.
-        self.given = self.snapshot = Snapshot()
+        self.paths = paths
+        self.clock = clock
+        self.simulated = simulated
+        # `raw_snapshot` is the monitor's own, and `snapshot` has the dismissals applied.
+        self.raw_snapshot = self.snapshot = Snapshot()
         self.dismissals = Dismissals()
-        self.shows_groups, self._group_by = True, group_by
-        self._grouping: tuple[object, dict[str, str]] = (None, {})
-        self._groups: dict[str, Group] | None = None
-        self._badges: dict[str, Badge] | None = None
-        # The run that was on view last time, until it has been read.
-        self.awaited: str | None = None
+
         # The runs that pass the filter, in the run list's order.
         self.runs: list[Run] = []
         self.run_filter = ""
+        # The key of the run that was on view in the last session, until that run has been read.
+        self.awaited: str | None = None
+        # The key of each marked run, with the slot that decides its badge.
+        self.slots: dict[str, int] = {}
+        self.shows_groups = True
+
         self.view = "Overview"
         self.viewport = Viewport()
         self.pins: list[str] = []
+        # The metric that the user has chosen to rank checkpoints by.
         self.criterion: Criterion | None = None
         self.prompt: Prompt | None = None
-        # Shown in the footer until the next key.
+        # This is shown in the footer until the next key.
         self.message = ""
         self.graphics: Graphics | None = None
-        # Any thread may call it.
+        # This asks for a repaint. Any thread may call it.
         self.repaint: Callable[[], None] = lambda: None
+
         self._key: str | None = None
+        # Until this is set, the run on view is whichever comes first in the list.
         self._chosen = False
-        # The marked runs' keys.
-        self.slots: dict[str, int] = {}
-        self._ranks: dict[str, bool] = {}
-        self._names: tuple[list[str], dict[str, str]] = ([], {})
+        self._is_listed_as_ended: dict[str, bool] = {}
+        self._full_names: list[str] = []
+        self._short_names: dict[str, str] = {}
+        self._group_by = group_by
+        self._grouped_from: object = None
+        self._group_names: dict[str, str] = {}
+        # These two are caches by run key. None means that they must be worked out again.
+        self._groups: dict[str, Group] | None = None
+        self._badges: dict[str, Badge] | None = None
 
     @property
     def run(self) -> Run | None:
+        """The run on view."""
         return next((run for run in self.runs if run.key == self._key), None)
 
     @property
     def tab(self) -> str:
+        """The tab to highlight. The disk view has none of its own."""
         return "Checkpoints" if self.view == "Disk" else self.view
 
     @property
@@ -97,12 +231,13 @@ class Session:
 
     @property
     def keys_on_view(self) -> tuple[str, ...]:
+        """The keys whose logs the monitor should read first."""
         run = self.run
         return tuple(filter(None, (self.awaited, *((run.key, *run.aliases) if run else ()))))
 
     @property
     def whole_range(self) -> Range:
-        """From the first step to the last, over every run that is drawn."""
+        """The range of steps over every run that is drawn. One that starts near 0 starts at 0."""
         runs = [run for run in (self.run, *self.marked) if run]
         curves = [s for run in runs for s in run.series.values() if not is_off_axis(s.name)]
         low = min((int(series.steps[0]) for series in curves), default=0)
@@ -113,63 +248,74 @@ class Session:
         self.viewport.go_to(self.whole_range, step)
 
     def update(self, snapshot: Snapshot) -> None:
-        self.given, self._groups, self._badges = snapshot, None, None
+        """Takes in a snapshot, and keeps the same run on view if it is still there."""
+        self.raw_snapshot = snapshot
+        self._groups = self._badges = None
         self.snapshot = snapshot = self.dismissals.applied(snapshot)
         self._follow_new_keys()
         # Live runs come first, but one that ends keeps its place: nothing moves under the cursor.
-        self._ranks = {
-            run.key: self._ranks.get(run.key, run.ended) and run.ended for run in snapshot.runs
+        self._is_listed_as_ended = {
+            run.key: run.ended and self._is_listed_as_ended.get(run.key, True)
+            for run in snapshot.runs
         }
         runs = (r for r in snapshot.runs if not self.run_filter or matches(r, self.run_filter))
-        self.runs = sorted(runs, key=lambda run: self._ranks[run.key])
+        self.runs = sorted(runs, key=lambda run: self._is_listed_as_ended[run.key])
+
         if awaited := next((r for r in self.runs if self.awaited in (r.key, *r.aliases)), None):
             self.choose(awaited)
-        self.awaited = None if snapshot.is_whole else self.awaited
+        if snapshot.is_whole:
+            self.awaited = None
         if self.runs and not (self._chosen and self.run):
             self._key = self.runs[0].key
-        self._chosen |= snapshot.complete and bool(self.runs)
+        if snapshot.complete and self.runs:
+            self._chosen = True
+
         names = [run.name for run in snapshot.runs]
-        if names != self._names[0]:
-            self._names = (
-                names,
-                dict(zip(names, compare.short_names(names, _LONG_NAME), strict=True)),
+        if names != self._full_names:
+            self._full_names = names
+            self._short_names = dict(
+                zip(names, compare.short_names(names, _LONG_NAME), strict=True)
             )
 
     def _follow_new_keys(self) -> None:
-        """A run may take another key as it gains a log. It stays chosen and marked."""
+        """Keeps a run chosen and marked when its key changes, as it may on gaining a log."""
         keys = {alias: run.key for run in self.snapshot.runs for alias in run.aliases}
         self._key = keys.get(self._key or "", self._key)
         self.slots = {keys.get(key, key): slot for key, slot in self.slots.items()}
-        self._ranks = {keys.get(key, key): rank for key, rank in self._ranks.items()}
+        self._is_listed_as_ended = {
+            keys.get(key, key): ended for key, ended in self._is_listed_as_ended.items()
+        }
 
     def filter_runs(self, text: str) -> None:
         self.run_filter = text
-        self._ranks.clear()
-        self.update(self.given)
+        self._is_listed_as_ended.clear()
+        self.update(self.raw_snapshot)
 
     def choose(self, run: Run) -> None:
         self._key, self._chosen, self.awaited = run.key, True, None
 
-    def move(self, places: int, around: bool) -> None:
+    def move(self, places: int, wrap: bool) -> None:
+        """Puts another run on view. With `wrap`, the first run follows the last."""
         if run := self.run:
             index = self.runs.index(run) + places
-            self.choose(
-                self.runs[
-                    index % len(self.runs) if around else min(max(index, 0), len(self.runs) - 1)
-                ]
-            )
+            if wrap:
+                index %= len(self.runs)
+            self.choose(self.runs[min(max(index, 0), len(self.runs) - 1)])
 
     def toggle_marks(self, runs: Sequence[Run]) -> None:
-        """Marks them all, unless they all are. A run keeps its slot for as long as it is marked."""
-        unmarked, taken = [run for run in runs if run.key not in self.slots], {*self.slots.values()}
-        free = (slot for slot in count() if slot not in taken)
-        self.slots |= {run.key: next(free) for run in unmarked}
-        for run in () if unmarked else runs:
-            del self.slots[run.key]
+        """Marks these runs, or unmarks them if all are marked. A marked run keeps its slot."""
+        if unmarked := [run for run in runs if run.key not in self.slots]:
+            taken = set(self.slots.values())
+            free = (slot for slot in count() if slot not in taken)
+            self.slots |= {run.key: next(free) for run in unmarked}
+        else:
+            for run in runs:
+                del self.slots[run.key]
         self._badges = None
 
     def toggle_groups(self) -> None:
-        self.shows_groups, self._groups, self._badges = not self.shows_groups, None, None
+        self.shows_groups = not self.shows_groups
+        self._groups = self._badges = None
         if self.shows_groups and not self.groups:
             self.message = "No runs differ only in their seed."
 
@@ -185,37 +331,42 @@ class Session:
             runs = self.snapshot.runs if self.shows_groups else ()
             # Settings seldom change, and comparing them all is slow.
             state = [(run.key, run.name, run.config) for run in runs]
-            if state != self._grouping[0]:
+            if state != self._grouped_from:
                 found = groups_of(runs, self._group_by)
-                self._grouping = state, {run.key: g.name for g in found for run in g.runs}
-            members, names = defaultdict[str, list[Run]](list), self._grouping[1]
-            for run in (run for run in runs if run.key in names):
-                members[names[run.key]].append(run)
+                self._grouped_from = state
+                self._group_names = {run.key: group.name for group in found for run in group.runs}
+            members = defaultdict[str, list[Run]](list)
+            for run in runs:
+                if run.key in self._group_names:
+                    members[self._group_names[run.key]].append(run)
             groups = [Group(name, tuple(own)) for name, own in members.items()]
             self._groups = {run.key: group for group in groups for run in group.runs}
         return self._groups
 
     def badge(self, run: Run) -> Badge | None:
-        """The marked seeds of a group share one, unless they are all that is marked."""
+        """Returns a run's badge, or None if it is not marked."""
         if run.key not in self.slots:
             return None
         if self._badges is None:
-            marked, numbers = self.marked, dict[object, int]()
-            owners = [group.name if (group := self.group_of(r)) else r for r in marked]
-            is_grouped = len(set(owners)) < len(owners) and len(set(owners)) > 1
-            slots = (
-                numbers.setdefault(o, len(numbers)) if is_grouped else self.slots[r.key]
-                for o, r in zip(owners, marked, strict=True)
-            )
-            self._badges = {r.key: badge_for(slot) for r, slot in zip(marked, slots, strict=True)}
+            self._badges = self._assign_badges()
         return self._badges.get(run.key)
 
+    def _assign_badges(self) -> dict[str, Badge]:
+        """Gives the marked seeds of a group one badge, unless only that group is marked."""
+        marked = self.marked
+        owners = [group.name if (group := self.group_of(run)) else run for run in marked]
+        distinct = {owner: slot for slot, owner in enumerate(dict.fromkeys(owners))}
+        if 1 < len(distinct) < len(owners):
+            slots = [distinct[owner] for owner in owners]
+        else:
+            slots = [self.slots[run.key] for run in marked]
+        return {run.key: badge_for(slot) for run, slot in zip(marked, slots, strict=True)}
+
     def short_name(self, run: Run) -> str:
-        return self._names[1].get(run.name, run.name)
+        return self._short_names.get(run.name, run.name)
 
     def best(self, run: Run) -> Best | None:
-        return (
-            best_of(run, self.criterion)
-            if self.criterion and run.find(self.criterion.metric)
-            else run.best
-        )
+        """Returns a run's best point, by the user's chosen metric if the run has that metric."""
+        if self.criterion and run.find(self.criterion.metric):
+            return best_of(run, self.criterion)
+        return run.best

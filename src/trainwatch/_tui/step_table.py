@@ -1,4 +1,8 @@
-"""One row for each step. Only the rows and columns on screen are ever looked up."""
+"""This module builds the table that has a row for each step.
+
+A run may have millions of steps, so only the order of the rows is computed in full. Values are
+looked up for just the cells on screen.
+"""
 
 from __future__ import annotations
 
@@ -14,16 +18,23 @@ from trainwatch._model.series import Floats, Ints, Series, all_steps
 from trainwatch._text.formatting import number
 from trainwatch._text.spans import Line, shorten, text_width
 
+# How an epoch's values are summarised in one row. The empty string means a row for each step.
 GROUPINGS = ("", "mean", "minimum", "last")
 _CELL = 10
 
 
 class Arrangement(NamedTuple):
+    """How the user has sorted, filtered and grouped the table."""
+
     # A metric's name, or "step".
     sort_by: str = "step"
     descending: bool = False
     only_evaluations: bool = False
     grouping: str = ""
+
+    @property
+    def is_chronological(self) -> bool:
+        return self.sort_by == "step" and not self.descending
 
 
 def column_names(run: Run) -> list[str]:
@@ -34,13 +45,15 @@ def column_names(run: Run) -> list[str]:
 
 
 class StepTable:
+    """The rows of one run in one arrangement."""
+
     def __init__(self, run: Run, arrangement: Arrangement) -> None:
         self.run, self.arrangement = run, arrangement
         self._grouped: dict[str, Series | None] = {}
 
     @cached_property
     def steps(self) -> Ints:
-        """In the order shown. Grouped by epoch, each row has the last step of its epoch."""
+        """The step of each row, in the order shown. An epoch's row has its last step."""
         steps, (sort_by, descending, _, grouping) = self._every_step, self.arrangement
         steps = self._epoch_ends if grouping else steps
         if series := self.series(sort_by):
@@ -49,16 +62,21 @@ class StepTable:
             ranked = series.steps[order]
             # Steps without a value come last.
             return np.concatenate(
-                [ranked[_within(series.steps, steps)[order]], steps[~_within(steps, series.steps)]]
+                [
+                    ranked[_is_among(series.steps, steps)[order]],
+                    steps[~_is_among(steps, series.steps)],
+                ]
             )
         return steps[::-1] if descending else steps
 
     def index_of(self, step: int) -> int:
-        if self.arrangement[:2] == ("step", False):
+        """Returns the row of a step, or of one near it."""
+        if self.arrangement.is_chronological:
             return min(int(self.steps.searchsorted(step)), len(self.steps) - 1)
         return int(np.abs(self.steps - step).argmin())
 
     def series(self, name: str) -> Series | None:
+        """Returns a column's values, summarised by epoch if the table is grouped."""
         series = self.run.get(name)
         if series is None or not self.arrangement.grouping:
             return series
@@ -86,7 +104,8 @@ class StepTable:
         return np.append(ends, max(self._every_step[-1], epochs.last.step))
 
 
-def _within(steps: Ints, others: Ints) -> np.ndarray:
+def _is_among(steps: Ints, others: Ints) -> np.ndarray:
+    """Flags the steps that are also in `others`, which must be sorted."""
     if not len(others):
         return np.zeros(len(steps), bool)
     found: np.ndarray = others[np.minimum(others.searchsorted(steps), len(others) - 1)] == steps
@@ -94,6 +113,7 @@ def _within(steps: Ints, others: Ints) -> np.ndarray:
 
 
 def _by_epoch(series: Series, ends: Ints, how: str) -> Series | None:
+    """Reduces a series to one point per epoch. `ends` has the last step of each epoch."""
     bounds = np.append(0, series.steps.searchsorted(ends, "right"))
     filled = bounds[1:] > bounds[:-1]
     starts, stops = bounds[:-1][filled], bounds[1:][filled]
@@ -113,6 +133,7 @@ def column_width(name: str) -> int:
 
 
 def fitting(names: Sequence[str], width: int) -> list[str]:
+    """Returns the first columns that fit in a width, and at least one."""
     shown: list[str] = []
     for name in names:
         width -= column_width(name) + 1
@@ -150,6 +171,7 @@ def cells(run: Run, step: int, columns: Sequence[tuple[str, Series | None]]) -> 
 
 
 def latest_steps(run: Run, count: int, width: int) -> list[Line]:
+    """Draws the headings and the last few rows, for the Overview."""
     columns = [(name, run.get(name)) for name in fitting(column_names(run), width)]
     steps = sorted(
         {step for _, series in columns if series for step in series.steps[-count:].tolist()}

@@ -78,7 +78,7 @@ class AlertsView(ListView):
     def do_dismiss(self) -> None:
         if alerts := self._alerts():
             self.session.dismissals.toggle(self.run, alerts[min(self.index, len(alerts) - 1)])
-            self.session.update(self.session.given)
+            self.session.update(self.session.raw_snapshot)
 
     def do_open(self) -> None:
         if alerts := self._alerts():

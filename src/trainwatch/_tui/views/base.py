@@ -10,7 +10,7 @@ from trainwatch._model.run import Run
 from trainwatch._plotting import chart, panels
 from trainwatch._plotting.xaxis import Mapping
 from trainwatch._text.spans import Line, box, fit, styled
-from trainwatch._tui.graphics import Overlay
+from trainwatch._tui.images import PlacedImage
 from trainwatch._tui.session import Session
 
 _FAR = 10**12
@@ -35,7 +35,7 @@ class View(ABC):
         self.session = session
         self.page = 1
         # Sharp images, to go over what it last drew.
-        self.overlays: list[Overlay] = []
+        self.images: list[PlacedImage] = []
 
     @property
     def shows_images(self) -> bool:

@@ -18,8 +18,8 @@ from trainwatch._reports.phrases import ranking_text
 from trainwatch._text.formatting import natural_order, plural
 from trainwatch._text.spans import Heading, Line, Span, table, wrap
 from trainwatch._tui.overlay import Overlaid
-from trainwatch._tui.palette import CURVE_COLOURS
 from trainwatch._tui.session import UNMARKED, Badge, Session, badge_for
+from trainwatch._tui.theme import CURVE_COLOURS
 from trainwatch._tui.views.base import ListView
 
 _RANK = "vs first"

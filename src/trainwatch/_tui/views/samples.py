@@ -14,7 +14,7 @@ from trainwatch._plotting import chart
 from trainwatch._text.formatting import plural
 from trainwatch._text.spans import Line, box, fit, joined, shorten, side_by_side, text_width, wrap
 from trainwatch._tui.commands import ask_for_step
-from trainwatch._tui.graphics import Overlay
+from trainwatch._tui.images import PlacedImage
 from trainwatch._tui.sample_panes import MOST_HISTOGRAMS, Pane, PaneSize, Percentiles, pane_of
 from trainwatch._tui.session import Prompt, Session
 from trainwatch._tui.views.base import View, cursor_row, scrolled_to
@@ -68,7 +68,7 @@ class SamplesView(View):
         return bool(self.session.run and (track := self._track) and track.kind == "image")
 
     def draw(self, width: int, height: int) -> list[Line]:
-        track, self.overlays = self._track, []
+        track, self.images = self._track, []
         if track is None:
             text = f"No sample matches {self._filter!r}." if self.run.samples else _NONE
             return box(
@@ -133,7 +133,7 @@ class SamplesView(View):
         boxes = []
         for index, (step, pane) in enumerate(panes):
             left, is_last = self._list_width + index * each + 2, index == len(panes) - 1
-            self.overlays += [Overlay(left + x, y + 2, text) for x, y, text in pane.overlays]
+            self.images += [PlacedImage(left + x, y + 2, text) for x, y, text in pane.images]
             boxes.append(
                 self._boxed(
                     step,

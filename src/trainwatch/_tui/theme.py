@@ -1,4 +1,4 @@
-"""The colours of both themes, by what they mean."""
+"""This module gives each style name its colour, in the dark theme and in the light one."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from textual.color import Color
 from textual.theme import Theme
 
 DARK, LIGHT = "trainwatch-dark", "trainwatch-light"
-# Okabe and Ito's colour-blind-safe eight, adjusted to read on each background, and four more.
+# The colours of curves. The first eight are Okabe and Ito's colour-blind-safe set, adjusted to be
+# legible on each background.
 _CURVES = {
     DARK: (
         *("#56b4e9", "#e69f00", "#1fbf92", "#cc79a7", "#f0e442", "#7f8cff", "#f0702a", "#d0d0d0"),
@@ -47,7 +48,8 @@ _COLOURS = {
         "critical": "#c62828",
     },
 }
-_MEANS = {
+# Severities and statuses are style names too, and borrow these colours.
+_ALIASES = {
     "info": "accent",
     "running": "good",
     "stalled": "warning",
@@ -60,6 +62,7 @@ _MEANS = {
 
 
 def themes() -> list[Theme]:
+    """Returns both themes for Textual, which uses them for toasts and backgrounds."""
     return [
         Theme(
             name,
@@ -79,21 +82,28 @@ def themes() -> list[Theme]:
 
 @lru_cache(maxsize=1024)
 def style_of(names: str, theme: str) -> Style:
+    """Turns a span's style names into a Rich style. Of two colours, the later one wins.
+
+    A name is `bold`, a key of `_COLOURS` or `_ALIASES`, a curve's colour such as `c3`, its faded
+    form `c3-band`, or a literal foreground `#rrggbb` or background `on#rrggbb`.
+    """
     colours = _COLOURS[theme]
-    front, back, bold = colours["text"], colours["background"], False
+    foreground, background, bold = colours["text"], colours["background"], False
     for name in names.split():
         if name == "bold":
             bold = True
         elif name in ("bar", "selected"):
-            back = colours[name]
+            background = colours[name]
         elif name.startswith("#"):
-            front = name
+            foreground = name
         elif name.startswith("on#"):
-            back = name[2:]
+            background = name[2:]
         elif name[1].isdigit():
-            front = _CURVES[theme][int(name[1:].removesuffix("-band"))]
+            foreground = _CURVES[theme][int(name[1:].removesuffix("-band"))]
             if name.endswith("-band"):
-                front = Color.parse(front).blend(Color.parse(colours["background"]), 0.55).hex
+                foreground = (
+                    Color.parse(foreground).blend(Color.parse(colours["background"]), 0.55).hex
+                )
         else:
-            front = colours[_MEANS.get(name, name)]
-    return Style(color=front, bgcolor=back, bold=bold)
+            foreground = colours[_ALIASES.get(name, name)]
+    return Style(color=foreground, bgcolor=background, bold=bold)
