@@ -1,1 +1,1 @@
-"""Runs as text, JSON and tables, and notifications about them."""
+"""This package turns runs into text, JSON, tables and figures, and sends notifications."""

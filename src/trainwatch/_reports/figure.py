@@ -1,7 +1,11 @@
-"""The main curves as a figure for a paper. matplotlib is an extra, so only this imports it."""
+"""This module saves the main curves as a figure for a paper.
+
+matplotlib is an extra, so only this module imports it.
+"""
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Sequence
 from itertools import cycle, product
@@ -24,9 +28,16 @@ from trainwatch._text.formatting import printable
 # Okabe and Ito's set, which is safe for the colour-blind.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _DASHES = ("-", "--", ":")
-_MOST_NAMED, _COLUMNS, _FEW_POINTS, _LONG_NAME = 21, 600, 30, 24
-_PANEL_INCHES, _LEGEND_ROW_INCHES = (3.4, 2.5), 0.18
-# A range this many times its bulk's is drawn on a log scale.
+# Lines beyond this many are grey, and are left out of the legend.
+_MOST_NAMED = 21
+# A curve is reduced to this many points at most.
+_COLUMNS = 600
+# A curve with no more points than this has a marker on each.
+_FEW_POINTS = 30
+_LONG_NAME = 24
+_PANEL_INCHES = (3.4, 2.5)
+_LEGEND_ROW_INCHES = 0.18
+# A log scale is used if the largest value is this many times the median.
 _CRAMPED = 20
 _STYLE = {
     "font.size": 8,
@@ -44,12 +55,13 @@ _STYLE = {
 
 
 def save_figure(runs: Sequence[Run], target: str, group_by: str | None) -> None:
+    """Saves a panel of the training curve, and one of the ranking metric if that differs."""
     by = ranking_metric_for(runs)
     order = ranked(runs, by, groups_of(runs, group_by))
     trained = (roles.quantity(c.name, run.roles) for run in runs if (c := run.training_curve))
     quantities = list(dict.fromkeys([next(trained, by.quantity), by.quantity]))
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.simplefilter("ignore")  # of glyphs that the font lacks
+        warnings.simplefilter("ignore")  # It warns of each glyph that the font lacks.
         size = _PANEL_INCHES[0] * len(quantities), _PANEL_INCHES[1]
         figure, handles = Figure(size, layout="constrained"), dict[Contender, Any]()
         for axes, quantity in zip(
@@ -57,25 +69,35 @@ def save_figure(runs: Sequence[Run], target: str, group_by: str | None) -> None:
         ):
             handles |= _panel(axes, order, quantity)
         if len(runs) > 1 and (named := [one for one in order[:_MOST_NAMED] if one in handles]):
-            names = short_names(
-                [one.name for one in named], _LONG_NAME * (1 + 9 * order[0].is_group)
-            )
-            labels = [
-                printable(n) + f" (n={len(one.members)})" * one.is_group
-                for n, one in zip(names, named, strict=True)
-            ]
-            title = "Mean and range of seeds" if any(one.is_group for one in named) else None
-            columns = min(len(labels), max(62 * len(quantities) // (max(map(len, labels)) + 7), 1))
-            where: dict[str, Any] = {"loc": "outside lower center", "frameon": False}
-            figure.legend(
-                [handles[one] for one in named], labels, ncols=columns, title=title, **where
-            )
-            rows = -(-len(labels) // columns) + bool(title)
+            rows = _add_legend(figure, named, handles, len(quantities), order[0].is_group)
             figure.set_figheight(size[1] + _LEGEND_ROW_INCHES * rows)
         figure.savefig(target, dpi=300)
 
 
+def _add_legend(
+    figure: Figure,
+    named: Sequence[Contender],
+    handles: dict[Contender, Any],
+    panel_count: int,
+    has_long_names: bool,
+) -> int:
+    """Adds a legend beneath the panels, and returns the number of rows that it takes."""
+    longest = 10 * _LONG_NAME if has_long_names else _LONG_NAME
+    names = short_names([one.name for one in named], longest)
+    labels = [
+        printable(name) + (f" (n={len(one.members)})" if one.is_group else "")
+        for name, one in zip(names, named, strict=True)
+    ]
+    title = "Mean and range of seeds" if any(one.is_group for one in named) else None
+    # A panel is about 62 characters wide, and a line's sample takes 7.
+    columns = min(len(labels), max(62 * panel_count // (max(map(len, labels)) + 7), 1))
+    where: dict[str, Any] = {"loc": "outside lower center", "frameon": False}
+    figure.legend([handles[one] for one in named], labels, ncols=columns, title=title, **where)
+    return math.ceil(len(labels) / columns) + (1 if title else 0)
+
+
 def _panel(axes: Any, order: Sequence[Contender], quantity: str) -> dict[Contender, Any]:
+    """Plots one quantity, with a cross where a curve stops being finite. Returns the lines."""
     handles, means = {}, []
     for rank, (one, (dashes, colour)) in enumerate(zip(order, cycle(product(_DASHES, _COLOURS)))):
         members = counted([(run, series_of(run, quantity)) for run in one.runs])
@@ -83,11 +105,11 @@ def _panel(axes: Any, order: Sequence[Contender], quantity: str) -> dict[Contend
             continue
         steps, (mean, low, high) = _sampled(curves)
         is_named = rank < _MOST_NAMED
-        look = {"color": colour if is_named else "#bbbbbb", "zorder": len(order) - rank + 2}
-        axes.fill_between(steps, low.lows, high.highs, alpha=0.2, linewidth=0, **look)
+        style = {"color": colour if is_named else "#bbbbbb", "zorder": len(order) - rank + 2}
+        axes.fill_between(steps, low.lows, high.highs, alpha=0.2, linewidth=0, **style)
         marker = "o" if len(steps) <= _FEW_POINTS else ""
         [handles[one]] = axes.plot(
-            steps, mean.means, ls=dashes, lw=1.2, marker=marker, ms=2.2, **look
+            steps, mean.means, ls=dashes, lw=1.2, marker=marker, ms=2.2, **style
         )
         broken = steps[mean.not_finite > 0][:1]
         axes.plot(
@@ -97,7 +119,7 @@ def _panel(axes: Any, order: Sequence[Contender], quantity: str) -> dict[Contend
             transform=axes.get_xaxis_transform(),
             clip_on=False,
             in_layout=False,
-            **look,
+            **style,
         )
         means += mean.means[np.isfinite(mean.means)].tolist()
     if means and min(means) > 0 and max(means) > _CRAMPED * float(np.median(means)):
@@ -109,7 +131,7 @@ def _panel(axes: Any, order: Sequence[Contender], quantity: str) -> dict[Contend
 
 
 def _sampled(curves: Sequence[Series]) -> tuple[Any, list[Buckets]]:
-    """A long curve becomes a mean within its range, so that no spike is lost."""
+    """Reduces long curves to buckets, whose ranges keep every spike. Also returns their steps."""
     steps = curves[0].steps
-    starts = steps[:: -(-len(steps) // _COLUMNS)]
+    starts = steps[:: math.ceil(len(steps) / _COLUMNS)]
     return starts, [bucket(curve, np.append(starts, steps[-1] + 1)) for curve in curves]

@@ -1,4 +1,4 @@
-"""`--follow`: status changes and alerts as lines, until every run has ended."""
+"""This module implements `--follow`, which prints status changes and alerts as lines."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from trainwatch._reports.notify import Notifier
 from trainwatch._reports.phrases import event_text
 
 Say = Callable[[str], None]
-# After training a job may still fail, as in its last save. One that lives longer does other work.
+# A job may still fail after training, as in its last checkpoint, so it is waited for this long. One
+# that lives longer is doing other work.
 _LINGER_SECONDS = 900.0
-_SECONDS_BETWEEN_LOOKS = 5.0
+_POLL_SECONDS = 5.0
 
 
 def follow(
@@ -27,11 +28,17 @@ def follow(
     unheard: Callable[[], bool],
     stays: bool = False,
 ) -> Snapshot:
-    changed, finder, told = threading.Event(), EventFinder(), set[Problem]()
+    """Prints events until every run has ended, and returns the last snapshot.
+
+    Events go to `say`, and problems to `warn`. It stops early once `unheard` returns true, which
+    means that no one would hear of an event any more. With `stays`, it goes on after the runs have
+    ended.
+    """
+    changed, finder, reported = threading.Event(), EventFinder(), set[Problem]()
     monitor.on_change, waiting = changed.set, False
     monitor.start()
     while True:
-        changed.wait(_SECONDS_BETWEEN_LOOKS)
+        changed.wait(_POLL_SECONDS)
         changed.clear()
         if monitor.failure:
             raise monitor.failure
@@ -43,10 +50,10 @@ def follow(
             continue
         problems = (*snapshot.problems, *(p for run in snapshot.runs for p in run.problems))
         present = dict.fromkeys(problem._replace(repeats=0) for problem in problems)
-        for problem in (problem for problem in present if problem not in told):
+        for problem in (problem for problem in present if problem not in reported):
             warn(str(problem))
-        # A link that drops again is news again.
-        told = {p for p in told if p.kind is not ProblemKind.UNREACHABLE} | present.keys()
+        # A problem is reported once, except that a lost connection is reported each time.
+        reported = {p for p in reported if p.kind is not ProblemKind.UNREACHABLE} | present.keys()
         is_over = snapshot.runs and snapshot.is_whole and all(map(_is_over, snapshot.runs))
         if unheard() or (is_over and not stays):
             return snapshot
@@ -56,7 +63,10 @@ def follow(
 
 
 def _is_over(run: Run) -> bool:
-    """A follower inside the job cannot outlast it, so there only the trainer is waited for."""
+    """Whether there is nothing more to wait for in a run.
+
+    A follower inside a Slurm job cannot outlast that job, so it waits only for the trainer.
+    """
     job, is_recent = run.job, time.time() - run.timing.updated < _LINGER_SECONDS
     if not run.ended or run.is_glimpsed:
         return False

@@ -1,4 +1,4 @@
-"""The leaderboard as a Markdown table."""
+"""This module writes the leaderboard as Markdown."""
 
 from __future__ import annotations
 
@@ -13,20 +13,23 @@ from trainwatch._reports.phrases import ranking_text
 from trainwatch._text.formatting import plural, printable
 
 _WIDEST_SETTING = 200
-# An underscore inside a word starts no emphasis.
+# This matches whatever could start markup or a link. An underscore inside a word cannot.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$!#]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=/)|(?<=www)\.")
 
 
 def markdown(runs: Sequence[Run], now: float, group_by: str | None) -> str:
+    """Returns a table of the groups, if there are any, and then a table of the runs."""
     by, groups = ranking_metric_for(runs), groups_of(runs, group_by)
-    lines = [_inert(plural(len(runs), "run") + ranking_text(by.quantity, by.direction)) + "."]
-    for order in [ranked(runs, by, groups)] * bool(groups) + [ranked(runs, by)]:
+    lines = [_escape(plural(len(runs), "run") + ranking_text(by.quantity, by.direction)) + "."]
+    orders = [ranked(runs, by, groups)] if groups else []
+    orders.append(ranked(runs, by))
+    for order in orders:
         board = Board(order, by, now, _WIDEST_SETTING)
         board.choose_settings(order)
         rows = [[text for text, _ in board.cells(row, row.name)] for row in order]
         lines += ["", *_table(board, rows)]
         if lead := lead_text(order, by, lambda row: row.name):
-            lines += ["", _inert(lead)]
+            lines += ["", _escape(lead)]
     return "\n".join([*lines, ""])
 
 
@@ -38,8 +41,8 @@ def _table(board: Board, rows: list[list[str]]) -> Iterator[str]:
 
 
 def _row(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(map(_inert, cells))} |"
+    return f"| {' | '.join(map(_escape, cells))} |"
 
 
-def _inert(text: str) -> str:
+def _escape(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", printable(text))

@@ -1,4 +1,4 @@
-"""Tells the user of an event through a command or through Apprise, without waiting for either."""
+"""This module sends urgent events to the user's commands and to Apprise, without blocking."""
 
 from __future__ import annotations
 
@@ -25,16 +25,17 @@ from trainwatch._text.formatting import listing, printable
 
 TIMEOUT_SECONDS = 30.0
 _SLOW_SECONDS = 5.0
-# Only a finish is sent as info.
+# The only info event that is sent is a finish, so it counts as a success.
 _APPRISE_TYPES = {"info": "success", "warning": "warning", "critical": "failure"}
 _NO_ALERT = dict.fromkeys(("rule", "severity", "active", "raised_step", "advice", "metric"))
 
 
 class DeliveryError(Exception):
-    pass
+    """A notification failed. The message completes a sentence that starts with the flag."""
 
 
 def payload(event: Event) -> dict[str, Any]:
+    """Returns the JSON object that an `--on-alert` command reads from its standard input."""
     run, resumed = event.run, advisor.to_resume_from(event.run)
     if event.alert:
         fields = json_report.alert_fields(event.alert)
@@ -53,6 +54,7 @@ def payload(event: Event) -> dict[str, Any]:
 
 
 def _body(event: Event) -> Iterator[str]:
+    """Yields the lines of an Apprise message."""
     yield event_text(event)
     if event.alert:
         yield event.alert.advice
@@ -64,6 +66,7 @@ def _body(event: Event) -> Iterator[str]:
 
 
 def run_command(command: str, event: Event, timeout: float = TIMEOUT_SECONDS) -> None:
+    """Runs an `--on-alert` command. Raises DeliveryError if it fails or takes too long."""
     # Its output would spoil the screen, and a pipe would wait for whatever it leaves running.
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
@@ -83,12 +86,17 @@ def run_command(command: str, event: Event, timeout: float = TIMEOUT_SECONDS) ->
             raise DeliveryError(f"took over {timeout:g} s, and was stopped") from None
         if process.returncode:
             output.seek(max(output.tell() - 200, 0))
-            said = output.read().decode(errors="replace").strip()
-            raise DeliveryError(f"exited with {process.returncode}" + (f": {said}" if said else ""))
+            printed = output.read().decode(errors="replace").strip()
+            raise DeliveryError(
+                f"exited with {process.returncode}" + (f": {printed}" if printed else "")
+            )
 
 
 def apprise_sender(url: str) -> Callable[[Event], None]:
-    """Raises ValueError if it cannot work. The URL holds secrets, so no message repeats it."""
+    """Returns a function that sends an event to an Apprise URL, or raises ValueError.
+
+    The URL holds secrets, so no message repeats it.
+    """
     if importlib.util.find_spec("apprise") is None:
         raise ValueError(
             "needs Apprise: install trainwatch with its notify extra, or run "
@@ -113,14 +121,14 @@ def apprise_sender(url: str) -> Callable[[Event], None]:
 
 
 class _Receiver:
-    """Each has a thread, so that a slow one holds up no other."""
+    """A queue of events for one destination. It has a thread, so a slow one delays no other."""
 
     def __init__(
         self, flag: str, send: Callable[[Event], None], complain: Callable[[str], None]
     ) -> None:
         self._flag, self._send, self._complain = flag, send, complain
         self._changed = threading.Condition()
-        # The first of them is on its way.
+        # The first event is being sent. It is removed only once that has ended.
         self._unsent: deque[Event] = deque()
         self._succeeded = 0.0
         threading.Thread(target=self._deliver, daemon=True).start()
@@ -131,6 +139,7 @@ class _Receiver:
             self._changed.notify_all()
 
     def drain(self, since: float, seconds: float, patient: bool) -> None:
+        """Waits for the queue to empty, as `Notifier.close` says, and reports what is left."""
         with self._changed:
             while self._unsent:
                 start = max(since, self._succeeded) if patient else since
@@ -165,13 +174,15 @@ class _Receiver:
 
 
 class Notifier:
+    """Sends each urgent event to every command and sender. Failures go to `on_trouble`."""
+
     def __init__(self, commands: Sequence[str], senders: Sequence[Callable[[Event], None]]) -> None:
         self.on_trouble: Callable[[str], None] = lambda message: None
-        ways: list[tuple[str, Callable[[Event], None]]]
-        ways = [("--on-alert", partial(run_command, command)) for command in commands]
+        hooks: list[tuple[str, Callable[[Event], None]]]
+        hooks = [("--on-alert", partial(run_command, command)) for command in commands]
         self._receivers = [
             _Receiver(flag, send, lambda message: self.on_trouble(printable(message)))
-            for flag, send in [*ways, *(("--notify", sender) for sender in senders)]
+            for flag, send in [*hooks, *(("--notify", sender) for sender in senders)]
         ]
 
     def send(self, event: Event) -> None:
@@ -180,7 +191,7 @@ class Notifier:
                 receiver.put(event)
 
     def close(self, seconds: float, *, patient: bool = False) -> None:
-        """Waits that long for what is unsent; if patient, that long after each success."""
+        """Waits up to `seconds` for unsent events. If `patient`, each success restarts the wait."""
         now = time.monotonic()
         for receiver in self._receivers:
             receiver.drain(now, seconds, patient)

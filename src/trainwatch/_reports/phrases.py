@@ -1,4 +1,4 @@
-"""Words about a run that the screen and the text reports share."""
+"""This module has the phrases about a run that the screen and the text reports share."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from trainwatch._model.run import Alert, Run, Severity, Status
 from trainwatch._monitor.events import Event
 from trainwatch._text.formatting import duration, number
 
-# An age that flickers between 0 and 1 costs a redraw, and tells nothing.
+# Younger data is just called "under 2s old". An age that flickered would cost redraws.
 FRESH_SECONDS = 2
 STATUS_MARKS: dict[Status, str] = {
     "running": "●",
@@ -47,14 +47,16 @@ def progress_text(run: Run) -> str:
 
 
 def epoch_text(run: Run) -> str:
+    """Formats the epoch. The planned total is added only if it agrees with the run's progress."""
     if run.epoch is None:
         return ""
+    text = f"epoch {number(run.epoch, 3 if run.epoch < 100 else 5)}"
     total = run.plan.epochs
-    fits = total and run.progress and abs(run.epoch / total - run.progress) < 0.1 + 1 / total
-    known = fits and total and run.epoch <= total + 0.01
-    return f"epoch {number(run.epoch, 3 if run.epoch < 100 else 5)}" + (
-        f"/{number(total)}" if known else ""
-    )
+    if total and run.progress:
+        agrees = abs(run.epoch / total - run.progress) < 0.1 + 1 / total
+        if agrees and run.epoch <= total + 0.01:
+            text += f"/{number(total)}"
+    return text
 
 
 def rate_text(run: Run) -> str:
@@ -73,11 +75,11 @@ def _logged_training_seconds(run: Run) -> float | None:
 
 
 def _took_text(run: Run) -> str:
-    """A trainer's own total covers only its last launch."""
+    """Says how long an ended run took. A trainer's own total covers only its last launch."""
     logged = _logged_training_seconds(run)
     training, total, downtime = durations_of(run)
-    is_whole = len(run.launches) <= 1 and not run.resumes
-    took = (logged or total) if is_whole else total
+    is_one_launch = len(run.launches) <= 1 and not run.resumes
+    took = (logged or total) if is_one_launch else total
     if not took and training and 0 < training < 1e9:
         return f"trained for {duration(training)}"
     if not (took and 0 < took < 1e9):
@@ -86,6 +88,7 @@ def _took_text(run: Run) -> str:
 
 
 def eta_text(run: Run, now: float) -> str:
+    """Says when a run will finish, or how long it took if it has ended."""
     if run.ended:
         return _took_text(run)
     eta = run.eta(now)
@@ -100,8 +103,12 @@ def eta_text(run: Run, now: float) -> str:
 
 
 def age_text(run: Run, now: float) -> str:
+    """Says how old the newest data is, and where it came from or why it may be stale."""
     seconds = now - run.timing.updated
-    age = f"data {'under ' * (seconds < FRESH_SECONDS)}{duration(max(seconds, FRESH_SECONDS))} old"
+    if seconds < FRESH_SECONDS:
+        age = f"data under {duration(FRESH_SECONDS)} old"
+    else:
+        age = f"data {duration(seconds)} old"
     if run.is_cut_off:
         return f"{age}, no link to {run.host}"
     if run.job and not run.sources:
@@ -112,10 +119,14 @@ def age_text(run: Run, now: float) -> str:
 
 
 def job_text(run: Run, now: float) -> str:
+    """Describes a run's Slurm job, as in `job 4211 running on node7, 2h left`."""
     if (job := run.job) is None:
         return ""
     left = job.seconds_left(now)
-    where = f" on {job.node}" if job.node else f" ({job.reason})" if job.reason else ""
+    if job.node:
+        where = f" on {job.node}"
+    else:
+        where = f" ({job.reason})" if job.reason else ""
     return f"job {job.id} {job.state}{where}" + ("" if left is None else f", {duration(left)} left")
 
 

@@ -1,4 +1,4 @@
-"""The words for why a checkpoint stays or can go."""
+"""This module puts into words why a checkpoint is kept or is spare."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from trainwatch._analysis.retention import Decision, total_bytes
 from trainwatch._model.checkpoint import Ground, Reason
 from trainwatch._text.formatting import listing, plural, size
 
-# A few words for a table's cell. `{}` stands for the ground's subject.
+# Each reason has a few words for a table's cell. `{}` stands for the ground's subject.
 _SHORT = {
     Reason.BEST: "best",
     Reason.BEST_BY_OTHER_METRIC: "best by {}",
@@ -51,7 +51,7 @@ _SHORT = {
     Reason.AFTER_FAILURE: "after the {}",
     Reason.NOT_ON_DISK: "not on disk",
 }
-# A sentence for each reason that keeps a checkpoint which nobody would pick.
+# A reason that keeps a checkpoint out of caution, and not for its merit, also has a sentence.
 _LONG = {
     Reason.BEING_WRITTEN: "Its save has not ended yet.",
     Reason.INCOMPLETE: "A file, a shard or its writer's last mark is missing or cut short.",
@@ -88,12 +88,12 @@ def reason_text(ground: Ground) -> str:
 
 
 def explanation(ground: Ground) -> str:
-    """Empty where the reason's few words say it all."""
+    """Returns a sentence on the reason, or nothing if its few words are enough."""
     return _LONG.get(ground.reason, "").format(ground.subject)
 
 
 def held_back(decisions: Sequence[Decision]) -> Iterator[str]:
-    """A line for each run and each reason that keeps checkpoints which no metric would pick."""
+    """Yields a line for each run and each reason that keeps checkpoints out of caution."""
     held = [one for one in decisions if one.ground.reason in _LONG]
     for (run, ground), count in Counter((one.run, one.ground) for one in held).items():
         stays = f"{plural(count, 'checkpoint')} stay{'s' if count == 1 else ''}"
@@ -101,6 +101,7 @@ def held_back(decisions: Sequence[Decision]) -> Iterator[str]:
 
 
 def disk_text(decisions: Sequence[Decision], free_bytes: Collection[int]) -> str:
+    """Sums up the space that checkpoints take, the space that is free, and what can go."""
     on_disk = {one.places[0]: one for one in decisions if one.checkpoint.exists}
     spare = [one for one in on_disk.values() if one.is_spare]
     verb = "takes" if len(on_disk) == 1 else "take"

@@ -1,4 +1,4 @@
-"""A run's timeline as lines, for the screen and for `--once`."""
+"""This module draws a run's timeline as a table, for the screen and for `--once`."""
 
 from __future__ import annotations
 
@@ -18,21 +18,18 @@ _STYLES = {"crash": "critical", "stop": "warning", "end": "good"}
 
 
 def has_history(run: Run) -> bool:
-    """More than one start and one ending."""
+    """Whether the timeline has more in it than one start and one ending."""
     return len(timeline_of(run)) > 1 + run.ended
 
 
 def timeline_lines(run: Run, width: int, most: int) -> list[Line]:
-    """Beneath a heading. Of a long timeline, the latest."""
+    """Draws the headings and at most `most` lines. A long timeline loses its earliest events."""
     moments = timeline_of(run)
     shown = moments if len(moments) <= most else moments[len(moments) - most + 1 :]
     heading, *rows = table(_HEADINGS, list(map(_cells, shown)), width)
-    left_out = len(moments) - len(shown)
-    return [
-        heading,
-        *[[(f"{left_out:,} earlier, which --json lists", "dim")]] * bool(left_out),
-        *rows,
-    ]
+    if left_out := len(moments) - len(shown):
+        rows.insert(0, [(f"{left_out:,} earlier, which --json lists", "dim")])
+    return [heading, *rows]
 
 
 def _cells(moment: Moment) -> list[Span]:

@@ -1,4 +1,4 @@
-"""A run's alerts, each with its evidence and what to try."""
+"""The Alerts view lists a run's alerts, each with its evidence and what to try."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from trainwatch._text.spans import Heading, Line, Span, box, clip, table, width_
 from trainwatch._tui.views.base import ListView
 from trainwatch._tui.views.verdict_lines import verdict_lines
 
-_MOST_MOMENTS, _AROUND_TIMELINE = 12, 3
+_MOST_MOMENTS = 12
+# The timeline's two borders and its headings take this many lines.
+_AROUND_TIMELINE = 3
 _HEADINGS = (
     Heading(" "),
     Heading("rule"),
@@ -21,9 +23,12 @@ _HEADINGS = (
 
 
 class AlertsView(ListView):
+    """Shows the list, the selected alert in full, the timeline and a chart, as room allows."""
+
     hints = (("down up", "alert"), ("open", "go to its step"), ("dismiss", "dismiss"))
 
     def _alerts(self) -> list[Alert]:
+        """Returns the active alerts first, then the most severe, then the newest."""
         return sorted(
             self.run.alerts,
             key=lambda a: (not a.active, -SEVERITIES.index(a.severity), -a.raised_step),
@@ -45,28 +50,23 @@ class AlertsView(ListView):
         ]
         if width - width_of(lines[0]) > 20:
             lines = [
-                clip([*line, ("  ", ""), said], width - 3)
-                for line, said in zip(lines, evidence, strict=True)
+                clip([*line, ("  ", ""), message], width - 3)
+                for line, message in zip(lines, evidence, strict=True)
             ]
-        chosen = alerts[min(self.index, len(alerts) - 1)]
-        story = wrap(chosen.message, width - 3, "", (" ", "")) + wrap(
-            chosen.advice, width - 3, "", (" Try: ", "accent bold")
-        )
-        story.append(
-            [
-                (
-                    f" Began at step {chosen.step:,}, raised at step {chosen.raised_step:,}.",
-                    "dim",
-                )
-            ]
-        )
-        below = min(len(story) + 2, max(height - 4, 0))
+        selected = alerts[min(self.index, len(alerts) - 1)]
+        steps = f" Began at step {selected.step:,}, raised at step {selected.raised_step:,}."
+        explanation = [
+            *wrap(selected.message, width - 3, lead=(" ", "")),
+            *wrap(selected.advice, width - 3, lead=(" Try: ", "accent bold")),
+            [(steps, "dim")],
+        ]
+        below = min(len(explanation) + 2, max(height - 4, 0))
         active = len(self.run.active_alerts)
         title = [(plural(len(alerts), "alert"), "bold"), (f" · {active} active", "dim")]
         listed = self.listing(lines, title, width, min(height - below, len(lines) + 2))
-        listed += box(story, width, below, [(chosen.title, f"{chosen.severity} bold")])
+        listed += box(explanation, width, below, [(selected.title, f"{selected.severity} bold")])
         listed += self._timeline(width, height - len(listed))
-        return listed + self.chart_at(chosen.metric, chosen.step, width, height - len(listed))
+        return listed + self.chart_at(selected.metric, selected.step, width, height - len(listed))
 
     def _timeline(self, width: int, room: int) -> list[Line]:
         most = min(room - _AROUND_TIMELINE, _MOST_MOMENTS)
@@ -87,14 +87,16 @@ class AlertsView(ListView):
 
 
 def _cells(alert: Alert) -> list[Span]:
+    if alert.dismissed:
+        state = ("dismissed", "dim")
+    elif alert.active:
+        state = ("active", "")
+    else:
+        state = ("resolved", "dim")
     return [
         (SEVERITY_MARKS[alert.severity], f"{alert.severity} bold"),
         (alert.rule, "bold" if alert.active else ""),
         (alert.severity, alert.severity),
-        ("dismissed", "dim")
-        if alert.dismissed
-        else ("active", "")
-        if alert.active
-        else ("resolved", "dim"),
+        state,
         (f"{alert.step:,}", ""),
     ]

@@ -1,4 +1,4 @@
-"""What views have in common."""
+"""This module has the base classes of the views: any view, scrolling text, and a list."""
 
 from __future__ import annotations
 
@@ -13,28 +13,36 @@ from trainwatch._text.spans import Line, box, fit, styled
 from trainwatch._tui.images import PlacedImage
 from trainwatch._tui.session import Session
 
-_FAR = 10**12
+_ALL_THE_WAY = 10**12
 
 
 def scrolled_to(top: int, index: int, page: int, count: int) -> int:
-    """The first row shown, moved as little as it takes to show `index`."""
+    """Returns the first row to show, moved from `top` as little as is needed to show `index`."""
     return max(min(max(top, index - page + 1), index, count - page), 0)
 
 
 def cursor_row(line: Line, width: int, selected: bool) -> Line:
-    return (
-        styled(fit([("▸", "accent"), *line], width), "selected") if selected else [(" ", ""), *line]
-    )
+    """Indents a row by one cell. The selected row gets a pointer there, and is highlighted."""
+    if selected:
+        return styled(fit([("▸", "accent"), *line], width), "selected")
+    return [(" ", ""), *line]
 
 
 class View(ABC):
-    # For the footer: actions, and a word for them.
+    """One tab's content. It draws itself from the session, and keeps its own scroll position.
+
+    A method `do_<action>` handles that action from the table of keys. It may return False to say
+    that it had nothing to do, and the action is then passed on.
+    """
+
+    # The hints for the footer. Each has some actions, and a word that describes them.
     hints: Sequence[tuple[str, str]] = ()
 
     def __init__(self, session: Session) -> None:
         self.session = session
+        # The number of rows that a page key moves by. Drawing sets it.
         self.page = 1
-        # Sharp images, to go over what it last drew.
+        # The full-resolution images that go over the lines last drawn.
         self.images: list[PlacedImage] = []
 
     @property
@@ -43,23 +51,26 @@ class View(ABC):
 
     @property
     def run(self) -> Run:
-        """Views are drawn, and given keys, only while there is a run."""
+        """The run on view. A view is drawn and given keys only while there is one."""
         run = self.session.run
         assert run is not None
         return run
 
     @abstractmethod
-    def draw(self, width: int, height: int) -> list[Line]: ...
+    def draw(self, width: int, height: int) -> list[Line]:
+        """Returns at most `height` lines, each at most `width` cells wide."""
 
     @abstractmethod
     def move(self, count: int) -> None:
-        """Down by so many rows, or up."""
+        """Moves down by `count` rows, or up if that is negative."""
 
     def point(self, x: int, y: int, gesture: str) -> None:
+        """Handles the mouse. By default, the wheel moves three rows."""
         if gesture in ("up", "down"):
             self.move(3 if gesture == "down" else -3)
 
     def to_copy(self, run: Run) -> str:
+        """Returns the text that the copy key puts on the clipboard."""
         return str(run.path)
 
     def do_down(self) -> None:
@@ -75,14 +86,14 @@ class View(ABC):
         self.move(-self.page)
 
     def do_first(self) -> None:
-        self.move(-_FAR)
+        self.move(-_ALL_THE_WAY)
 
     def do_last(self) -> None:
-        self.move(_FAR)
+        self.move(_ALL_THE_WAY)
 
 
 class TextView(View):
-    """Lines that scroll."""
+    """A view of lines that scroll, with no cursor."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -92,6 +103,7 @@ class TextView(View):
         self._top = max(min(self._top + count, self._count - self.page), 0)
 
     def scrolling(self, lines: list[Line], title: Line, width: int, height: int) -> list[Line]:
+        """Draws the visible part of some lines in a box."""
         self.page, self._count = max(height - 2, 1), len(lines)
         self.move(0)
         end = min(self._top + self.page, len(lines))
@@ -102,7 +114,7 @@ class TextView(View):
 
 
 class ListView(View):
-    """A table at the top of the view, with a cursor on one of its rows."""
+    """A view that starts with a table, and has a cursor on the row at `index`."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -112,12 +124,13 @@ class ListView(View):
         self.index = max(min(self.index + count, self._count - 1), 0)
 
     def point(self, x: int, y: int, gesture: str) -> None:
-        if gesture == "click" and 0 <= y - 2 < min(self.page, self._count - self._top):
-            self.move(self._top + y - 2 - self.index)
+        row = y - 2  # The border and the headings come first.
+        if gesture == "click" and 0 <= row < min(self.page, self._count - self._top):
+            self.move(self._top + row - self.index)
         super().point(x, y, gesture)
 
     def chart_at(self, name: str | None, step: int | None, width: int, height: int) -> list[Line]:
-        """Fills what room is left with a metric's curve, and the row's step on it."""
+        """Draws a metric with the cursor at a step, or nothing if there is too little room."""
         if height < 7 or not self.run.series:
             return []
         run = dataclasses.replace(self.run, best=self.session.best(self.run))
@@ -132,10 +145,13 @@ class ListView(View):
         return chart.draw(curves, panels.marks_of(run, names), look, (width, height), title).lines
 
     def listing(self, table: list[Line], title: Line, width: int, height: int) -> list[Line]:
+        """Draws a table in a box, scrolled to show the cursor. Its first line is the headings."""
         self.page, self._count = max(height - 3, 1), len(table) - 1
         self.index = max(min(self.index, self._count - 1), 0)
         self._top = scrolled_to(self._top, self.index, self.page, self._count)
         shown = enumerate(table[1 + self._top :][: self.page], self._top)
         rows = [cursor_row(line, width - 2, index == self.index) for index, line in shown]
         note = f"{self.index + 1}/{self._count}" if self._count > self.page else ""
-        return box([cursor_row(table[0], width - 2, False), *rows], width, height, title, note)
+        return box(
+            [cursor_row(table[0], width - 2, selected=False), *rows], width, height, title, note
+        )

@@ -1,4 +1,8 @@
-"""Draws the charts of a view, with the cursor's readout above them."""
+"""This module draws the charts of a view, with the cursor's readout above them.
+
+When runs are marked for comparison, each chart overlays them. The seeds of a group are then drawn
+as one line, their mean, inside a band that shows their range.
+"""
 
 from __future__ import annotations
 
@@ -7,22 +11,27 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from trainwatch._analysis.compare import series_of
+from trainwatch._analysis.contenders import Score, counted, level, mean_and_range
 from trainwatch._model import roles
 from trainwatch._model.run import Run
+from trainwatch._model.series import Series
 from trainwatch._plotting import chart, panels
 from trainwatch._plotting.chart import Chart, Curve, Look
 from trainwatch._plotting.xaxis import Mapping, mapping_for
+from trainwatch._reports.leaderboard import score_text
 from trainwatch._text.formatting import duration, number
 from trainwatch._text.spans import Line, flow, shorten, side_by_side
-from trainwatch._tui.overlay import Overlaid, of_marked
-from trainwatch._tui.session import Session
+from trainwatch._tui.session import UNMARKED, Badge, Session
 from trainwatch._tui.views.base import View
 
 # The metrics that share one chart.
 Panel = tuple[str, ...]
 
 
-class _Placed(NamedTuple):
+class _PlacedChart(NamedTuple):
+    """A drawn chart and the cell of its top left corner, for the mouse to find it by."""
+
     panel: Panel
     x: int
     y: int
@@ -30,22 +39,25 @@ class _Placed(NamedTuple):
 
 
 class ChartGrid(View):
+    """A view of charts, one of which is selected. A subclass says which, and where they go."""
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.index = 0
         self.enlarged = False
-        self._placed: list[_Placed] = []
-        self._drawn: dict[object, Chart] = {}
-        self._drawn_before: dict[object, Chart] = {}
+        self._placed: list[_PlacedChart] = []
+        # A chart is reused if the last repaint drew it from the same inputs.
+        self._cache: dict[object, Chart] = {}
+        self._previous_cache: dict[object, Chart] = {}
         self._whole = (0, 0)
 
     @abstractmethod
     def panels(self) -> list[Panel]:
-        """Those that can be selected."""
+        """Returns the charts that can be selected, in order."""
 
     @abstractmethod
     def arrange(self, top: int, width: int, height: int) -> list[Line]:
-        """Everything below the readout, which takes `top` lines."""
+        """Draws everything below the readout, which has taken the first `top` lines."""
 
     @property
     def selected(self) -> Panel:
@@ -54,7 +66,8 @@ class ChartGrid(View):
         return panels[self.index] if panels else ()
 
     def draw(self, width: int, height: int) -> list[Line]:
-        self._placed, self._drawn_before, self._drawn = [], self._drawn, {}
+        self._placed = []
+        self._previous_cache, self._cache = self._cache, {}
         self._whole = self.session.whole_range
         above = self._readout(width)[: max(height // 3, 1)]
         if self.enlarged and self.selected:
@@ -64,74 +77,102 @@ class ChartGrid(View):
     def row(
         self, row: Sequence[Panel], y: int, width: int, height: int, slots: int = 0
     ) -> list[Line]:
+        """Draws charts side by side from line `y`. With `slots`, room is left for that many."""
         slots, blocks, selected = slots or len(row), [], self.selected
         for index, panel in enumerate(row):
             x, end = width * index // slots, width * (index + 1) // slots
             drawn = self._chart(panel, (end - x, height), panel == selected)
-            self._placed.append(_Placed(panel, x, y, drawn))
+            self._placed.append(_PlacedChart(panel, x, y, drawn))
             blocks.append(drawn.lines)
         return side_by_side(blocks)
 
     def _mapping(self, run: Run) -> Mapping | None:
+        """Returns a run's x axis, or None if it does not record the chosen unit.
+
+        If the run on view does not record that unit either, all runs are drawn by step.
+        """
         known = mapping_for(self.run, self.session.viewport.unit) is not None
         return mapping_for(run, self.session.viewport.unit) if known else Mapping()
 
-    def _overlaid(self, name: str) -> list[tuple[Run, Overlaid]]:
-        return of_marked(self.session, self.run.get(name), roles.quantity(name, self.run.roles))
+    def _overlay_for(self, name: str) -> list[tuple[Run, Overlaid]]:
+        return overlay_marked_runs(
+            self.session, self.run.get(name), roles.quantity(name, self.run.roles)
+        )
 
     def _chart(self, panel: Panel, size: tuple[int, int], selected: bool) -> Chart:
+        """Returns a panel's chart, which is drawn again only if one of its inputs has changed."""
         run, viewport = self.run, self.session.viewport
-        overlaid = self._overlaid(panel[0])
-        shown, best = viewport.shown(self._whole), self.session.best(run)
-        settings = (viewport.unit, viewport.smoothing, viewport.log.get(panel[0]), viewport.clip)
-        data = (*map(run.get, panel), *(one for _, one in overlaid))
-        pinned = panel[0] in self.session.pins
-        is_growing = run.status == "running" and not shown
+        overlaid = self._overlay_for(panel[0])
+        zoomed = viewport.shown(self._whole)
+        look = Look(
+            unit=viewport.unit,
+            smoothing=viewport.smoothing,
+            log=viewport.log.get(panel[0]),
+            clip=viewport.clip,
+            cursor=viewport.cursor,
+            is_growing=run.status == "running" and not zoomed,
+        )
         key = (
-            is_growing,
-            data,
+            tuple(map(run.get, panel)),
+            tuple(line for _, line in overlaid),
             run.alerts,
             run.resumes,
-            best,
-            settings,
-            viewport.cursor,
-            shown or self._whole,
+            self.session.best(run),
+            look,
+            zoomed or self._whole,
             size,
             selected,
-            pinned,
+            panel[0] in self.session.pins,
         )
-        if key not in self._drawn_before:
-            mapping = self._mapping(run) or Mapping()
-            unit = viewport.unit if len(mapping.steps) else "step"
-            scored = run if best is run.best else dataclasses.replace(run, best=best)
-            placed = ((one, self._mapping(other)) for other, one in overlaid)
-            curves = [c for one, m in placed if m is not None and (c := one.curve(m))]
-            curves = curves or panels.own_curves(run, panel, mapping)
-            is_alone = len(panel) == 1 and not (overlaid or shown or viewport.log.get(panel[0]))
-            focus = panels.hidden_rise(run, panel[0]) if is_alone else None
-            title = panels.title_of(
-                scored, curves[:1] if overlaid else curves, viewport.cursor, size[0] - 2 * selected
-            )
-            title = [("▸ " * selected, "accent"), *title, (" pinned" * pinned, "dim")]
-            look = Look(
-                unit,
-                *settings[1:],
-                self._span(curves, mapping, shown),
-                viewport.cursor,
-                is_growing,
-                focus,
-            )
-            marks = panels.marks_of(scored, panel)
-            self._drawn_before[key] = chart.draw(
-                curves, marks, look, size, title, "accent" if selected else "faint"
-            )
-        self._drawn[key] = self._drawn_before[key]
-        return self._drawn[key]
+        if key not in self._previous_cache:
+            self._previous_cache[key] = self._draw_chart(panel, overlaid, look, size, selected)
+        self._cache[key] = self._previous_cache[key]
+        return self._cache[key]
+
+    def _draw_chart(
+        self,
+        panel: Panel,
+        overlaid: list[tuple[Run, Overlaid]],
+        look: Look,
+        size: tuple[int, int],
+        selected: bool,
+    ) -> Chart:
+        run, zoomed = self.run, self.session.viewport.shown(self._whole)
+        mapping = self._mapping(run) or Mapping()
+        curves = []
+        for other, line in overlaid:
+            other_mapping = self._mapping(other)
+            if other_mapping is not None and (curve := line.curve(other_mapping)):
+                curves.append(curve)
+        curves = curves or panels.own_curves(run, panel, mapping)
+
+        is_plain = len(panel) == 1 and not (overlaid or zoomed or look.log)
+        look = look._replace(
+            unit=look.unit if len(mapping.steps) else "step",
+            span=self._span(curves, mapping, zoomed),
+            focus=panels.hidden_rise(run, panel[0]) if is_plain else None,
+        )
+
+        # The user may have chosen another metric to pick the best point by.
+        if (best := self.session.best(run)) is not run.best:
+            run = dataclasses.replace(run, best=best)
+        pointer = "▸ " if selected else ""
+        titled = curves[:1] if overlaid else curves
+        title = [
+            (pointer, "accent"),
+            *panels.title_of(run, titled, look.cursor, size[0] - len(pointer)),
+            (" pinned" if panel[0] in self.session.pins else "", "dim"),
+        ]
+        border = "accent" if selected else "faint"
+        return chart.draw(curves, panels.marks_of(run, panel), look, size, title, border)
 
     def _span(
         self, curves: list[Curve], mapping: Mapping, shown: tuple[int, int] | None
     ) -> tuple[float, float] | None:
-        """Charts share their range, so that they line up, unless one counts in other units."""
+        """Returns a chart's x range.
+
+        Charts share one range so that they line up, unless a curve seems to count in another unit.
+        """
         low, high = (mapping.position(step) for step in shown or self._whole)
         if shown:
             return low, high
@@ -140,7 +181,7 @@ class ChartGrid(View):
         return own if apart or len(mapping.steps) else (low, high)
 
     def _readout(self, width: int) -> list[Line]:
-        """Where the cursor is, and a legend in which it reads each run."""
+        """Describes the cursor's step, and gives each overlaid run's name and value."""
         run, cursor, parts = self.run, self.session.viewport.cursor, list[Line]()
         if cursor is not None:
             parts.append([(f"┊ step {cursor:,}", "accent bold")])
@@ -148,21 +189,17 @@ class ChartGrid(View):
                 parts.append([(f"epoch {number(epoch)}", "dim")])
             if run.clock and (moment := run.clock.latest(cursor)):
                 parts.append([(f"after {duration(moment.value - run.clock.first.value)}", "dim")])
-            parts += [
-                [("checkpoint", "good")]
-                for c in run.checkpoints
-                if c.step == cursor and not c.stale
-            ][:1]
+            if any(c.step == cursor and not c.stale for c in run.checkpoints):
+                parts.append([("checkpoint", "good")])
             here = (alert for alert in run.alerts if cursor in (alert.step, alert.raised_step))
             if alert := next(here, None):
                 parts.append([(f"{alert.rule}: {alert.message}", alert.severity)])
-        overlaid = self._overlaid(self.selected[0]) if self.selected else []
+        overlaid = self._overlay_for(self.selected[0]) if self.selected else []
         if cursor is not None and self.selected and not overlaid:
-            # A title has only the first few digits.
+            # A chart's title has only the first few digits, so the exact value goes here.
             name = self.selected[0]
-            parts.insert(
-                1, [(f"{name} {panels.reading(run.series[name], cursor, digits=None)}", "")]
-            )
+            value = panels.reading(run.series[name], cursor, digits=None)
+            parts.insert(1, [(f"{name} {value}", "")])
         for other, one in sorted(overlaid, key=lambda pair: pair[1].badge):
             value, (letter, colour) = one.reading(cursor), one.badge
             if one.curves and self._mapping(other) is None:
@@ -171,3 +208,76 @@ class ChartGrid(View):
                 [(f"{letter} {shorten(one.name, 28)}", f"{colour} bold"), (f" {value}", "")]
             )
         return [[(" ", ""), *line] for line in flow(parts, width - 1)]
+
+
+class Overlaid(NamedTuple):
+    """One line of a comparison: a run's series, or the series of a group's seeds.
+
+    Two are equal if they would be drawn alike, so one can be part of a cache's key.
+    """
+
+    name: str
+    badge: Badge
+    curves: tuple[Series, ...]
+    is_evaluation: bool
+
+    @classmethod
+    def of(cls, name: str, badge: Badge, members: Sequence[tuple[Run, Series]]) -> Overlaid:
+        curves = tuple(series for _, series in members)
+        is_evaluation = any(run.is_evaluation(series.name) for run, series in members[:1])
+        return cls(name, badge, curves, is_evaluation)
+
+    def reading(self, cursor: int | None) -> str:
+        """Formats the value at the cursor. A group is read at a step that all its seeds reached."""
+        if len(self.curves) < 2:
+            return panels.reading(self.curves[0], cursor) if self.curves else "-"
+        reach = min(series.last.step for series in self.curves)
+        step = min(self.curves[0].nearest(reach if cursor is None else cursor).step, reach)
+        where = "" if cursor in (None, step) else f" @{step:,}"
+        return score_text(Score.of([level(series, step) for series in self.curves])) + where
+
+    def curve(self, mapping: Mapping) -> Curve | None:
+        if not self.curves:
+            return None
+        series, spread = self.curves[0], None
+        if len(self.curves) > 1 and (found := mean_and_range(self.curves)):
+            series, spread = found[0], found[1:]
+        return Curve(
+            series,
+            self.badge.colour,
+            mapping,
+            letter=self.badge.letter,
+            evaluation=self.is_evaluation,
+            spread=spread,
+        )
+
+
+def overlay_marked_runs(
+    session: Session, own: Series | None, quantity: str
+) -> list[tuple[Run, Overlaid]]:
+    """Returns the lines that compare a quantity, or nothing if no other run is marked.
+
+    `own` is the series of the run on view, whose line comes first. Each line is paired with the run
+    whose x axis it is drawn on.
+    """
+    run, marked = session.run, session.marked
+    if run is None or marked in ([], [run]):
+        return []
+    lines: dict[object, list[Run]] = {}
+    for one in dict.fromkeys([run, *marked]):
+        group = session.group_of(one)
+        lines.setdefault((group.name, session.badge(one)) if group else one, []).append(one)
+
+    def find(one: Run) -> Series | None:
+        return own if one is run else series_of(one, quantity)
+
+    def name_of(runs: list[Run]) -> str:
+        group = session.group_of(runs[0]) if len(runs) > 1 else None
+        return f"{group.name} n={len(runs)}" if group else session.short_name(runs[0])
+
+    result = []
+    for runs in lines.values():
+        badge = session.badge(runs[0]) or UNMARKED
+        members = counted([(one, find(one)) for one in runs])
+        result.append((runs[0], Overlaid.of(name_of(runs), badge, members)))
+    return result

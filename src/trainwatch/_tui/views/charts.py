@@ -1,6 +1,8 @@
-"""Every metric, a page of charts at a time."""
+"""The Charts view shows every metric, a page of charts at a time."""
 
 from __future__ import annotations
+
+import math
 
 from trainwatch._text.formatting import plural
 from trainwatch._text.spans import Line, box
@@ -10,6 +12,8 @@ from trainwatch._tui.views.exploring import ChartView
 
 
 class ChartsView(ChartView):
+    """Gives each metric that matches the filter a chart of its own."""
+
     hints = (
         ("down up", "chart"),
         ("open", "enlarge"),
@@ -40,25 +44,27 @@ class ChartsView(ChartView):
         if not self.selected:
             why = f"No metric matches {self._filter!r}." if self._filter else "No metrics yet."
             return box([[], [(f" {why}", "dim")]], width, height, [("Charts", "bold")])
-        across = min(
-            max(width // 40, 1), 4, 1 + (len(panels) > 2) + (len(panels) > 6) + (len(panels) > 12)
-        )
-        down = min(max((height - 1) // 9, 1), -(-len(panels) // across))
+        # The grid gains a column beyond 2, 6 and 12 charts, if each can be 40 cells wide.
+        wanted = 1 + sum(len(panels) > count for count in (2, 6, 12))
+        across = min(max(width // 40, 1), wanted)
+        down = min(max((height - 1) // 9, 1), math.ceil(len(panels) / across))
         self.page = across * down
         start = self.index // self.page * self.page
         shown, lines = panels[start : start + self.page], list[Line]()
         for row in range(down):
-            tall = (height - 1) * (row + 1) // down - len(lines)
+            row_height = (height - 1) * (row + 1) // down - len(lines)
             lines += (
-                self.row(shown[row * across :][:across], top + len(lines), width, tall, across)
-                or [[]] * tall
+                self.row(
+                    shown[row * across :][:across], top + len(lines), width, row_height, across
+                )
+                or [[]] * row_height
             )
         groups = dict.fromkeys(name.rpartition("/")[0] for (name,) in shown if "/" in name)
         parts = [
             plural(len(panels), "metric") + (f" matching {self._filter!r}" if self._filter else "")
         ]
         parts += [
-            f"page {start // self.page + 1} of {-(-len(panels) // self.page)}",
+            f"page {start // self.page + 1} of {math.ceil(len(panels) / self.page)}",
             ", ".join(groups),
         ]
         return [*lines, [(" " + " · ".join(filter(None, parts)), "dim")]]
@@ -69,9 +75,12 @@ class ChartsView(ChartView):
     def do_back(self) -> bool:
         if super().do_back():
             return True
-        clears = bool(self._filter) and self.session.viewport.cursor is None
-        self._filter = "" if clears else self._filter
-        return clears
+        # Escape clears the cursor first, which `Commands` does, and only then the filter.
+        if self._filter and self.session.viewport.cursor is None:
+            self._filter = ""
+            return True
+        return False
 
     def _set_filter(self, text: str) -> None:
-        self._filter, self.index = text, self.index if text == self._filter else 0
+        if text != self._filter:
+            self._filter, self.index = text, 0

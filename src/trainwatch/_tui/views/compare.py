@@ -1,4 +1,8 @@
-"""The leaderboard: groups and runs, the settings that differ, and their curves."""
+"""The Compare view is a leaderboard of runs and groups, with their settings and curves.
+
+Each row is a `Contender`, which is one run or a group of runs that differ only in their seed. The
+cursor always follows the run on view, so moving it changes the run in every other view too.
+"""
 
 from __future__ import annotations
 
@@ -17,22 +21,29 @@ from trainwatch._reports.leaderboard import Board, lead_text, score_text, where_
 from trainwatch._reports.phrases import ranking_text
 from trainwatch._text.formatting import natural_order, plural
 from trainwatch._text.spans import Heading, Line, Span, table, wrap
-from trainwatch._tui.overlay import Overlaid
 from trainwatch._tui.session import UNMARKED, Badge, Session, badge_for
 from trainwatch._tui.theme import CURVE_COLOURS
 from trainwatch._tui.views.base import ListView
+from trainwatch._tui.views.chart_grid import Overlaid
+from trainwatch._tui.views.exploring import adjacent_step
 
 _RANK = "vs first"
-_LEAST_CHART, _WIDEST_IN_FULL, _ROOM_FOR_WORDS = 8, 40, 90
+_LEAST_CHART_HEIGHT = 8
+# When only settings are shown, a value may be this wide.
+_WIDEST_IN_FULL = 40
+# In a table narrower than this, a status is shown by its mark alone.
+_ROOM_FOR_WORDS = 90
 
 
 class _Row(NamedTuple):
-    one: Contender
-    # Of a seed in a group that is open: the best of that group.
+    contender: Contender
+    # A seed in an open group is compared with the best seed of that group, which is this.
     leader: Contender | None = None
 
 
 class CompareView(ListView):
+    """Shows the leaderboard, a sentence on who leads, and a chart of the leading curves."""
+
     hints = (
         ("open", "open"),
         ("go_to_step", "at step"),
@@ -48,58 +59,63 @@ class CompareView(ListView):
         super().__init__(session)
         self._quantity: str | None = None
         self._flipped = self._reversed = self._settings_only = False
-        self._sort, self._sorts, self._first_setting = _RANK, [_RANK], 0
-        self._open: set[str] = set()
-        # The cursor is on this open group's own row, and not on one of its seeds.
+        self._sort, self._sortable, self._first_setting = _RANK, [_RANK], 0
+        self._open_groups: set[str] = set()
+        # The name of an open group, if the cursor is on its own row and not on one of its seeds.
         self._on_group: str | None = None
         self._rows: list[_Row] = []
+        # Each of these caches holds its inputs, and then its result.
         self._ranking: tuple[object, list[Contender]] = (None, [])
         self._chart: tuple[object, list[Line]] = (None, [])
 
-    def _yardstick(self) -> RankingMetric:
-        runs, quantity = self.session.runs, self._quantity
-        by = (
-            RankingMetric(quantity, compare.direction_for(runs, quantity))
-            if quantity
-            else ranking_metric_for(runs)
-        )
+    def _ranking_metric(self) -> RankingMetric:
+        """Returns what to rank by, with the user's choice of metric, direction and step."""
+        runs = self.session.runs
+        if self._quantity:
+            by = RankingMetric(self._quantity, compare.direction_for(runs, self._quantity))
+        else:
+            by = ranking_metric_for(runs)
         lower = (by.direction == "min") != self._flipped
         return RankingMetric(by.quantity, "min" if lower else "max", self.session.viewport.cursor)
 
     def _order(self, by: RankingMetric) -> list[Contender]:
+        """Ranks the runs that pass the filter, the best first."""
         session = self.session
-        if self._ranking[0] != (state := (session.runs, by, session.shows_groups)):
+        inputs = (session.runs, by, session.shows_groups)
+        if self._ranking[0] != inputs:
             shown = set(session.runs)
-            parts = (
-                Group(g.name, tuple(filter(shown.__contains__, g.runs))) for g in session.groups
-            )
-            self._ranking = (
-                state,
-                ranked(session.runs, by, [group for group in parts if group.runs]),
-            )
+            groups = []
+            for group in session.groups:
+                if runs := tuple(run for run in group.runs if run in shown):
+                    groups.append(Group(group.name, runs))
+            self._ranking = inputs, ranked(session.runs, by, groups)
         return self._ranking[1]
 
     def _lay_out(self) -> None:
-        """The rows as they stand now, and the cursor on the run on view."""
-        by = self._yardstick()
-        order = sorted(self._order(by), key=self._sort_key(by))[:: -1 if self._reversed else 1]
+        """Rebuilds the rows, and puts the cursor on the row of the run on view."""
+        by = self._ranking_metric()
+        order = sorted(self._order(by), key=self._sort_key(by))
+        if self._reversed:
+            order.reverse()
         self._rows = []
         for one in order:
-            seeds = ranked(one.runs, by) if one.is_group and one.name in self._open else []
+            seeds = ranked(one.runs, by) if one.is_group and one.name in self._open_groups else []
             self._rows += [_Row(one), *(_Row(seed, seeds[0]) for seed in seeds)]
-        holding = [at for at, row in enumerate(self._rows) if self.run in row.one.runs]
-        self.index = holding[0 if self._rows[holding[0]].one.name == self._on_group else -1]
+        holding = [at for at, row in enumerate(self._rows) if self.run in row.contender.runs]
+        # In an open group, the run is both in the group's row and in a row of its own.
+        is_on_group = self._rows[holding[0]].contender.name == self._on_group
+        self.index = holding[0] if is_on_group else holding[-1]
 
     def _sort_key(self, by: RankingMetric) -> Callable[[Contender], Any]:
+        """Returns the key for the sorted column. The sort is stable, so ties stay in rank order."""
+
         def setting(one: Contender) -> tuple[float, object]:
             value = one.runs[0].config.get(self._sort)
-            return (
-                (value, [])
-                if isinstance(value, int | float)
-                else (math.inf, natural_order(str(value)))
-            )
+            if isinstance(value, int | float):
+                return value, []
+            return math.inf, natural_order(str(value))
 
-        def gravity(one: Contender) -> int:
+        def worst_severity(one: Contender) -> int:
             return min(
                 (-SEVERITIES.index(a.severity) for r in one.runs for a in r.active_alerts),
                 default=1,
@@ -115,13 +131,13 @@ class CompareView(ListView):
             "best": lambda one: by.badness(one.best),
             "at": lambda one: math.inf if one.best_step is None else one.best_step,
             "ETA": lambda one: max(run.eta(self.session.clock()) or math.inf for run in one.runs),
-            "alerts": gravity,
+            "alerts": worst_severity,
         }
         return keys.get(self._sort, setting)
 
     def draw(self, width: int, height: int) -> list[Line]:
         self._lay_out()
-        session, by = self.session, self._yardstick()
+        session, by = self.session, self._ranking_metric()
         order, groups = self._order(by), sum(one.is_group for one in self._order(by))
         notes = [
             line
@@ -132,33 +148,37 @@ class CompareView(ListView):
         charted = [] if self._settings_only else self._charted(order)
         room = height - len(notes)
         # A long list leaves a third of a tall screen to the chart.
-        tall = min(
-            len(self._rows) + 3, room - (room // 3 if charted and room >= 3 * _LEAST_CHART else 0)
-        )
-        has_chart = bool(charted) and room - tall >= _LEAST_CHART
+        reserved = room // 3 if charted and room >= 3 * _LEAST_CHART_HEIGHT else 0
+        table_height = min(len(self._rows) + 3, room - reserved)
+        has_chart = bool(charted) and room - table_height >= _LEAST_CHART_HEIGHT
+        in_groups = f" in {plural(groups, 'group')}" if groups else ""
         title = [
-            (
-                plural(len(session.runs), "run") + f" in {plural(groups, 'group')}" * bool(groups),
-                "bold",
-            ),
+            (plural(len(session.runs), "run") + in_groups, "bold"),
             (ranking_text(by.quantity, by.direction), "dim"),
             ("" if by.step is None else f" · at step {by.step:,}", "accent bold"),
         ]
         badges = self._badges(charted) if has_chart else {}
-        lines = self.listing(self._table(order, by, badges, width - 3), title, width, tall) + notes
-        return lines + (self._curves(badges, by, width, room - tall) if has_chart else [])
+        lines = (
+            self.listing(self._table(order, by, badges, width - 3), title, width, table_height)
+            + notes
+        )
+        return lines + (self._curves(badges, by, width, room - table_height) if has_chart else [])
 
     def _table(
         self, order: list[Contender], by: RankingMetric, badges: dict[Contender, Badge], width: int
     ) -> list[Line]:
-        board = Board(order, by, self.session.clock(), *[_WIDEST_IN_FULL] * self._settings_only)
-        board.choose_settings([row.one for row in self._rows] if self._settings_only else order)
+        if self._settings_only:
+            board = Board(order, by, self.session.clock(), widest=_WIDEST_IN_FULL)
+            board.choose_settings([row.contender for row in self._rows])
+        else:
+            board = Board(order, by, self.session.clock())
+            board.choose_settings(order)
         headings = [Heading(" "), Heading(" "), *board.headings]
         rows = [
             [
                 self._mark(row),
-                self._letter(badges.get(row.one)),
-                *board.cells(row.one, self._name(row), row.leader),
+                self._letter(badges.get(row.contender)),
+                *board.cells(row.contender, self._name(row), row.leader),
             ]
             for row in self._rows
         ]
@@ -166,54 +186,66 @@ class CompareView(ListView):
             at = [heading.title for heading in headings].index("status")
             headings[at] = Heading("")
             rows = [[*row[:at], (row[at][0][:1], row[at][1]), *row[at + 1 :]] for row in rows]
-        first = len(headings) - len(board.settings) - 1
+        # The settings come last but for the alerts.
+        settings = range(len(headings) - len(board.settings) - 1, len(headings) - 1)
         if self._settings_only:
-            self._first_setting = max(min(self._first_setting, len(board.settings) - 1), 0)
-            kept = [0, 2, *range(first + self._first_setting, len(headings) - 1)]
-            headings = [
-                headings[at]._replace(optional=int(at > first + self._first_setting)) for at in kept
-            ]
-            return table(headings, [[row[at] for at in kept] for row in rows], width)
-        names = [*(heading.title for heading in headings[:first]), *board.settings, "alerts"]
-        self._sorts = [
-            n
-            for at, n in enumerate(names)
-            if (at > 1 and n not in ("n", "") and any(r[at][0] for r in rows)) or n == _RANK
+            return self._settings_table(headings, rows, settings, width)
+        standard = [heading.title for heading in headings[: settings.start]]
+        names = [*standard, *board.settings, "alerts"]
+        self._sortable = [
+            name
+            for at, name in enumerate(names)
+            if name == _RANK or (at > 1 and name not in ("n", "") and any(r[at][0] for r in rows))
         ]
         if self._sort in names and (self._sort != _RANK or self._reversed):
             at = names.index(self._sort)
-            headings[at] = headings[at]._replace(
-                title=headings[at].title + "▲▼"[self._reversed], optional=0
-            )
+            arrow = "▼" if self._reversed else "▲"
+            headings[at] = headings[at]._replace(title=headings[at].title + arrow, optional=0)
         return table(headings, rows, width)
 
+    def _settings_table(
+        self, headings: list[Heading], rows: list[list[Span]], settings: range, width: int
+    ) -> list[Line]:
+        """Draws only the mark, the name, and the settings from the one that is scrolled to."""
+        self._first_setting = max(min(self._first_setting, len(settings) - 1), 0)
+        first = settings.start + self._first_setting
+        kept = [0, 2, *range(first, settings.stop)]
+        headings = [headings[at]._replace(optional=1 if at > first else 0) for at in kept]
+        return table(headings, [[row[at] for at in kept] for row in rows], width)
+
     def _name(self, row: _Row) -> str:
-        one = row.one
+        one = row.contender
         if one.is_group:
-            return f"{'-' if one.name in self._open else '+'} {one.name}"
-        return "    " * bool(row.leader) + self.session.short_name(one.runs[0])
+            return f"{'-' if one.name in self._open_groups else '+'} {one.name}"
+        return ("    " if row.leader else "") + self.session.short_name(one.runs[0])
 
     def _mark(self, row: _Row) -> Span:
-        marked = [run.key in self.session.slots for run in row.one.runs]
-        return "■" if all(marked) else "·" * any(marked), "accent"
+        marked = [run.key in self.session.slots for run in row.contender.runs]
+        if all(marked):
+            return "■", "accent"
+        return "·" if any(marked) else "", "accent"
 
     def _letter(self, badge: Badge | None) -> Span:
         return (badge.letter, f"{badge.colour} bold") if badge else ("", "")
 
     def _notes(self, order: list[Contender], by: RankingMetric) -> list[str]:
-        """Who leads, and how the row under the cursor stands against that."""
-        chosen, notes = self._rows[self.index].one, [lead_text(order, by, self._title)]
-        is_told = any(set(chosen.runs) <= set(one.runs) for one in order[:1]) or chosen in order[:2]
-        if not is_told and (met := duel(chosen, order[0], by)):
-            values = f"{score_text(met.ours)} against {score_text(met.theirs)}"
-            notes.append(f"{self._title(chosen)} has {values} for the first, {where_text(met)}.")
+        """Says who leads, and how the row under the cursor compares with the leader."""
+        chosen, notes = self._rows[self.index].contender, [lead_text(order, by, self._title)]
+        is_covered = (
+            any(set(chosen.runs) <= set(one.runs) for one in order[:1]) or chosen in order[:2]
+        )
+        if not is_covered and (comparison := duel(chosen, order[0], by)):
+            values = f"{score_text(comparison.ours)} against {score_text(comparison.theirs)}"
+            notes.append(
+                f"{self._title(chosen)} has {values} for the first, {where_text(comparison)}."
+            )
         return list(filter(None, notes))
 
     def _title(self, one: Contender) -> str:
         return one.name if one.is_group else self.session.short_name(one.runs[0])
 
     def _charted(self, order: list[Contender]) -> list[Contender]:
-        """The marked rows, or else the first; and the row under the cursor."""
+        """Returns the marked rows, or else the leading ones, and the row under the cursor."""
         marked = [one for one in order if any(run.key in self.session.slots for run in one.runs)]
         shown = [
             *(marked or order)[:CURVE_COLOURS],
@@ -222,7 +254,7 @@ class CompareView(ListView):
         return [one for one in dict.fromkeys(shown) if one.members]
 
     def _badges(self, charted: list[Contender]) -> dict[Contender, Badge]:
-        """A marked run's is the one that it has in the header and in every other view."""
+        """Assigns badges. A marked run keeps its own, and the others take those that are free."""
         badge = self.session.badge
         taken = set(map(badge, self.session.marked))
         free = (one for one in map(badge_for, range(len(taken) + len(charted))) if one not in taken)
@@ -241,26 +273,26 @@ class CompareView(ListView):
             curves = list(filter(None, (line.curve(Mapping()) for line in lines)))
             title = [
                 (by.quantity, "bold"),
-                (" · mean and range" * any(c.spread for c in curves), "dim"),
+                (" · mean and range" if any(c.spread for c in curves) else "", "dim"),
             ]
             self._chart = state, chart.draw(curves, [], look, (width, height), title).lines
         return self._chart[1]
 
     def move(self, count: int) -> None:
         self._lay_out()
-        one = self._rows[min(max(self.index + count, 0), len(self._rows) - 1)].one
+        one = self._rows[min(max(self.index + count, 0), len(self._rows) - 1)].contender
         self._on_group = one.name if one.is_group else None
-        self.session.choose(ranked(one.runs, self._yardstick())[0].runs[0])
+        self.session.choose(ranked(one.runs, self._ranking_metric())[0].runs[0])
 
     def do_mark(self) -> None:
         self._lay_out()
-        self.session.toggle_marks(self._rows[self.index].one.runs)
+        self.session.toggle_marks(self._rows[self.index].contender.runs)
 
     def do_open(self) -> None:
-        """A group's seeds, or else all the settings that differ."""
+        """Opens or closes a group. On a single run, it switches to all the settings and back."""
         self._lay_out()
-        if (one := self._rows[self.index].one).is_group:
-            self._open, self._on_group = self._open ^ {one.name}, one.name
+        if (one := self._rows[self.index].contender).is_group:
+            self._open_groups, self._on_group = self._open_groups ^ {one.name}, one.name
         else:
             self._settings_only = not self._settings_only
 
@@ -287,36 +319,34 @@ class CompareView(ListView):
         self._flipped = not self._flipped
 
     def do_next_metric(self) -> None:
-        self._turn(1)
+        self._cycle_metric(1)
 
     def do_previous_metric(self) -> None:
-        self._turn(-1)
+        self._cycle_metric(-1)
 
-    def _move_cursor(self, way: int) -> None:
-        by = self._yardstick()
+    def _move_cursor(self, direction: int) -> None:
+        """Moves the step at which runs are compared, along the longest curve."""
+        by = self._ranking_metric()
         curves = [series for one in self._order(by) for _, series in one.members]
         if longest := max(curves, key=lambda series: series.last.step, default=None):
-            at = (
-                len(longest) - 1
-                if by.step is None
-                else longest.count_before(by.step + (way > 0)) - (way < 0)
-            )
-            self.session.go_to(longest.point(min(max(at, 0), len(longest) - 1)).step)
+            if by.step is None:
+                self.session.go_to(longest.last.step)
+            else:
+                self.session.go_to(adjacent_step(longest, by.step, direction))
 
-    def _sideways(self, way: int) -> None:
+    def _sideways(self, direction: int) -> None:
+        """Scrolls the settings if only they are shown, and otherwise sorts by the next column."""
         if self._settings_only:
-            self._first_setting += way
+            self._first_setting += direction
             return
-        at = self._sorts.index(self._sort if self._sort in self._sorts else _RANK)
-        self._sort, self._reversed = self._sorts[(at + way) % len(self._sorts)], False
+        at = self._sortable.index(self._sort if self._sort in self._sortable else _RANK)
+        self._sort, self._reversed = self._sortable[(at + direction) % len(self._sortable)], False
         self.session.message = f"Sorted by {'rank' if self._sort == _RANK else self._sort}."
 
-    def _turn(self, way: int) -> None:
-        quantities, current = (
-            compare.shared_quantities(self.session.runs),
-            self._yardstick().quantity,
-        )
+    def _cycle_metric(self, direction: int) -> None:
+        quantities = compare.shared_quantities(self.session.runs)
+        current = self._ranking_metric().quantity
         current = next((q for q, name in self.run.quantities.items() if name == current), current)
         if quantities:
-            index = quantities.index(current) + way if current in quantities else 0
+            index = quantities.index(current) + direction if current in quantities else 0
             self._quantity, self._flipped = quantities[index % len(quantities)], False

@@ -1,4 +1,4 @@
-"""The checkpoints of all the runs on view: which must stay, and which can go."""
+"""The Disk view lists the checkpoints of all listed runs, and says which can be deleted."""
 
 from __future__ import annotations
 
@@ -19,13 +19,18 @@ _HEADINGS = (
     Heading(""),
     Heading("why"),
 )
-_HOW = "trainwatch deletes nothing; `trainwatch PATH --print spare` lists them."
-# The table keeps its height as the cursor moves.
+_HOW_TO_DELETE = "trainwatch deletes nothing; `trainwatch PATH --print spare` lists them."
+# These lines are always reserved, so that the table keeps its height as the cursor moves.
 _EXPLANATION_LINES = 2
 _WIDEST_REASON = 24
 
 
 class DiskView(ListView):
+    """Shows each checkpoint's retention decision.
+
+    The table is rebuilt only when that may change.
+    """
+
     hints = (("down up", "checkpoint"), ("copy", "copy path"), ("back", "this run's"))
 
     def __init__(self, session: Session) -> None:
@@ -45,14 +50,14 @@ class DiskView(ListView):
             self._drawn_for = state, width
         text = disk_text(self._decisions, snapshot.free_bytes.values())
         if any(decision.is_spare for decision in self._decisions):
-            text += f" {_HOW}"
+            text += f" {_HOW_TO_DELETE}"
         notes = wrap(text, width - 1, "", (" ", ""))
         room = max(height - 5, 0)
         taken = min(len(notes) + _EXPLANATION_LINES, room)
         title = [(f"The checkpoints of {plural(len(session.runs), 'run')}", "bold")]
         lines = self.listing(self._table, title, width, min(height - taken, len(self._table) + 2))
         if selected := self._selected():
-            notes += wrap(self._about(selected), width - 1, "dim", (" ", ""))
+            notes += wrap(self._explain(selected), width - 1, "dim", (" ", ""))
         return lines + notes[: height - len(lines)]
 
     def to_copy(self, run: Run) -> str:
@@ -67,8 +72,8 @@ class DiskView(ListView):
     def _selected(self) -> Decision | None:
         return self._decisions[self.index] if self.index < len(self._decisions) else None
 
-    def _about(self, decision: Decision) -> str:
-        """Why it stays, if the table's few words leave that open, and the names of its files."""
+    def _explain(self, decision: Decision) -> str:
+        """Names a checkpoint's files, and says in full why it is kept or spare."""
         names = [path.rpartition("/")[2] for path in decision.checkpoint.paths]
         why = explanation(decision.ground) or f"{reason_text(decision.ground)}."
         return f"{', '.join(names)}: {why}"

@@ -1,4 +1,4 @@
-"""The keys and gestures that explore charts."""
+"""This module handles the keys and mouse gestures that explore charts."""
 
 from __future__ import annotations
 
@@ -9,14 +9,18 @@ from trainwatch._plotting.downsampling import LEVELS
 from trainwatch._plotting.xaxis import UNITS, mapping_for
 from trainwatch._tui.views.chart_grid import ChartGrid
 
+# The arrow keys move the cursor across a chart in about this many presses.
 _CURSOR_STRIDES = 80
 
 
 class ChartView(ChartGrid):
+    """A grid of charts with a cursor, zoom, smoothing and scales that the user can change."""
+
     def move(self, count: int) -> None:
         self.index = max(min(self.index + count, len(self.panels()) - 1), 0)
 
     def point(self, x: int, y: int, gesture: str) -> None:
+        """Selects the chart under the mouse. The wheel zooms, and a click moves the cursor."""
         under = [p for p in self._placed if p.x <= x and p.y <= y < p.y + len(p.chart.lines)]
         # The run may have changed since the last repaint.
         if not under or under[-1].panel[0] not in self.run.series:
@@ -28,31 +32,25 @@ class ChartView(ChartGrid):
         if gesture in ("up", "down"):
             self.session.viewport.zoom(self._whole, 0.7 if gesture == "up" else 1 / 0.7)
         elif 0 <= dot < len(edges) - 2:
-            self.session.go_to(
-                _telling_step(
-                    self.run.series[placed.panel[0]], int(edges[dot]), int(edges[dot + 2]) - 1
-                )
-            )
+            series = self.run.series[placed.panel[0]]
+            self.session.go_to(_most_notable_step(series, int(edges[dot]), int(edges[dot + 2]) - 1))
 
-    def _move_cursor(self, way: int, by_point: bool) -> None:
+    def _move_cursor(self, direction: int, by_point: bool) -> None:
+        """Moves the cursor right (1) or left (-1), by one point or by one stride."""
         if not self.selected:
             return
-        series, viewport, whole = (
-            self.run.series[self.selected[0]],
-            self.session.viewport,
-            self.session.whole_range,
-        )
+        series = self.run.series[self.selected[0]]
+        viewport, whole = self.session.viewport, self.session.whole_range
         low, high = viewport.shown(whole) or whole
         if viewport.cursor is None:
             self.session.go_to(series.nearest(high).step)
             return
-        index = series.count_before(viewport.cursor + (way > 0)) - (way < 0)
-        step = series.point(min(max(index, 0), len(series) - 1)).step
+        step = adjacent_step(series, viewport.cursor, direction)
         stride = (high - low) // _CURSOR_STRIDES
         if not by_point and stride > abs(step - viewport.cursor):
             # The cursor passes over many points, and stops at the one that stands out.
-            start = low + ((viewport.cursor - low) // stride + way) * stride
-            step = _telling_step(series, start, start + stride - 1)
+            start = low + ((viewport.cursor - low) // stride + direction) * stride
+            step = _most_notable_step(series, start, start + stride - 1)
         self.session.go_to(step)
 
     def do_left(self) -> None:
@@ -80,11 +78,10 @@ class ChartView(ChartGrid):
     def do_smooth_less(self) -> None:
         self._smooth(-1)
 
-    def _smooth(self, way: int) -> None:
+    def _smooth(self, direction: int) -> None:
         levels, viewport = list(LEVELS), self.session.viewport
-        viewport.smoothing = levels[
-            min(max(levels.index(viewport.smoothing) + way, 0), len(levels) - 1)
-        ]
+        index = levels.index(viewport.smoothing) + direction
+        viewport.smoothing = levels[min(max(index, 0), len(levels) - 1)]
         self.session.message = f"Smoothing: {viewport.smoothing}"
 
     def do_log_scale(self) -> None:
@@ -94,12 +91,13 @@ class ChartView(ChartGrid):
             log[panel[0]] = not log.get(panel[0], drawn)
 
     def do_x_axis(self) -> None:
+        """Switches to the next unit that the run records."""
         viewport = self.session.viewport
         later = (UNITS * 2)[UNITS.index(viewport.unit) + 1 :]
         unit = next(unit for unit in later if mapping_for(self.run, unit) is not None)
-        self.session.message = f"x axis: {unit}" + (
-            ", as this run records no epochs or times" * (unit == viewport.unit)
-        )
+        self.session.message = f"x axis: {unit}"
+        if unit == viewport.unit:
+            self.session.message += ", as this run records no epochs or times"
         viewport.unit = unit
 
     def do_clip(self) -> None:
@@ -123,20 +121,30 @@ class ChartView(ChartGrid):
     def do_pin(self) -> None:
         if panel := self.selected:
             pins, name = self.session.pins, panel[0]
-            pins.remove(name) if name in pins else pins.append(name)
-            self.session.message = (
-                f"{name} is {'' if name in pins else 'no longer '}pinned to the Overview."
-            )
+            if name in pins:
+                pins.remove(name)
+            else:
+                pins.append(name)
+            state = "pinned" if name in pins else "no longer pinned"
+            self.session.message = f"{name} is {state} to the Overview."
 
 
-def _telling_step(series: Series, first: int, last: int) -> int:
-    """Of the points in a range, a NaN if there is one, else that furthest from the middle value."""
+def adjacent_step(series: Series, step: int, direction: int) -> int:
+    """Returns the step of the next point (1) or the previous one (-1), stopping at either end."""
+    index = series.count_before(step + 1) if direction > 0 else series.count_before(step) - 1
+    return series.point(min(max(index, 0), len(series) - 1)).step
+
+
+def _most_notable_step(series: Series, first: int, last: int) -> int:
+    """Picks a point in a range: the first NaN, or else the one furthest from the middle value."""
     values = series.between(first, last)
     if not len(values):
         return series.nearest((first + last) // 2).step
-    with np.errstate(all="ignore"):
-        distances = np.abs(values - np.partition(values, len(values) // 2)[len(values) // 2])
-    odd = ~np.isfinite(values)
-    return series.point(
-        series.count_before(first) + int((odd if odd.any() else distances).argmax())
-    ).step
+    not_finite = ~np.isfinite(values)
+    if not_finite.any():
+        index = not_finite.argmax()
+    else:
+        middle = np.partition(values, len(values) // 2)[len(values) // 2]
+        with np.errstate(all="ignore"):
+            index = np.abs(values - middle).argmax()
+    return series.point(series.count_before(first) + int(index)).step

@@ -1,4 +1,4 @@
-"""The keys, and what the marks mean."""
+"""The Help view lists the keys, and says what the marks on the screen mean."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from trainwatch._text.spans import Line, fit, flow, side_by_side
 from trainwatch._tui.keys import GROUPS
 from trainwatch._tui.views.base import TextView
 
-_COLUMN = 48
+_COLUMN_WIDTH = 48
 _MARKS = (
     ("★", "good", "best"),
     ("!", "warning", "alert"),
@@ -22,15 +22,19 @@ _MARKS = (
 
 
 class HelpView(TextView):
+    """Lays the groups of keys out in columns, adding each to the shortest so far."""
+
     hints = (("down up", "scroll"), ("back", "close"))
 
     def draw(self, width: int, height: int) -> list[Line]:
-        count = max((width - 4) // _COLUMN, 1 + (width >= 78))
+        count = max((width - 4) // _COLUMN_WIDTH, 2 if width >= 78 else 1)
         room = (width - 4) // count
         columns: list[list[Line]] = [[] for _ in range(count)]
         for heading, keys in GROUPS.items():
             names = [
-                " ".join(key.keys if room >= _COLUMN else [k for k in key.keys if "shift" not in k])
+                " ".join(
+                    key.keys if room >= _COLUMN_WIDTH else [k for k in key.keys if "shift" not in k]
+                )
                 for key in keys
             ]
             indent = max(map(len, names)) + 2

@@ -1,4 +1,8 @@
-"""A run's images, text and histograms, a step at a time or two side by side."""
+"""The Samples view shows a run's images, text and histograms, at one step or at two.
+
+A *track* is one named sample across its steps. Samples are loaded on a background thread, and the
+last one stays on screen until the next is ready, so that nothing flickers.
+"""
 
 from __future__ import annotations
 
@@ -19,11 +23,13 @@ from trainwatch._tui.sample_panes import MOST_HISTOGRAMS, Pane, PaneSize, Percen
 from trainwatch._tui.session import Prompt, Session
 from trainwatch._tui.views.base import View, cursor_row, scrolled_to
 
-_WIDE, _WIDEST_LIST = 110, 30
+# The list of tracks is shown if the view is at least this wide.
+_WIDE = 110
+_WIDEST_LIST = 30
 _LEAST_FOR_PERCENTILES = 12
 _COLOURS = ("c3", "c1", "c0", "c2", "c5")
 _KIND_WORDS = {"image": "image", "text": " text", "histogram": " hist"}
-_NONE = (
+_NO_SAMPLES = (
     "This run has no samples. They come from the images, text and histograms in TensorBoard events "
     "and in W&B, MLflow or trackio runs; from files such as samples/step_100.png; from "
     "text in a JSON Lines log; and from TRL with --log_completions."
@@ -31,6 +37,8 @@ _NONE = (
 
 
 class SamplesView(View):
+    """Shows the chosen track at one step, and at a second, held step if the user asks."""
+
     hints = (
         ("left right", "step"),
         ("down up", "sample"),
@@ -40,18 +48,18 @@ class SamplesView(View):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._panes = Background[Pane](session.repaint, lambda pane: pane.is_whole)
-        self._spreads = Background[list[Series]](session.repaint, lambda curves: True)
+        self._pane_loader = Background[Pane](session.repaint, lambda pane: pane.is_whole)
+        self._percentile_loader = Background[list[Series]](session.repaint, lambda curves: True)
         self._percentiles = Percentiles()
         self._chosen: tuple[str, str] | None = None
-        # None follows the newest.
+        # None means the newest step, whichever that is.
         self._step: int | None = None
         self._held_step: int | None = None
         self._filter = ""
         self._scroll = self._most_scroll = self._top = self._list_width = 0
         self._text = ""
-        # What stays on screen while the next is loaded, so that nothing flickers.
-        self._stale: tuple[object, list[tuple[int, Pane]]] = (None, [])
+        # These are the last panes and curves that were loaded, each with what it is of.
+        self._last_panes: tuple[object, list[tuple[int, Pane]]] = (None, [])
         self._curves: tuple[object, list[Series]] = (None, [])
 
     @property
@@ -61,7 +69,9 @@ class SamplesView(View):
     @property
     def _track(self) -> SampleTrack | None:
         tracks = self._tracks
-        return next((t for t in tracks if t[:2] == self._chosen), tracks[0] if tracks else None)
+        return next(
+            (t for t in tracks if (t.name, t.kind) == self._chosen), tracks[0] if tracks else None
+        )
 
     @property
     def shows_images(self) -> bool:
@@ -70,36 +80,38 @@ class SamplesView(View):
     def draw(self, width: int, height: int) -> list[Line]:
         track, self.images = self._track, []
         if track is None:
-            text = f"No sample matches {self._filter!r}." if self.run.samples else _NONE
+            text = f"No sample matches {self._filter!r}." if self.run.samples else _NO_SAMPLES
             return box(
                 wrap(text, width - 4, "dim", (" ", "")), width, height, [("Samples", "bold")]
             )
         tracks = self._tracks
         longest = max(text_width(one.name) for one in tracks)
-        side = min(longest + 11, _WIDEST_LIST) if width >= _WIDE and len(tracks) > 1 else 0
-        self._list_width, room, steps = side, width - side, track.steps()
-        shown = [_nearest(steps, step) for step in (self._held_step, self._step)]
-        shown = shown[self._held_step is None :]
-        lower = height // 2 if track.kind == "histogram" and height >= _LEAST_FOR_PERCENTILES else 0
-        body = [
-            self._strip(track, steps, shown, room, named=not side),
-            *self._step_panes(track, shown, room, height - 1 - lower),
-            *(self._spread(track, shown[-1], room, lower) if lower else ()),
-        ]
-        return (
-            side_by_side([self._list(tracks, track, side, height), body])
-            if side and height > 3
-            else body
+        list_width = min(longest + 11, _WIDEST_LIST) if width >= _WIDE and len(tracks) > 1 else 0
+        self._list_width, room, steps = list_width, width - list_width, track.steps()
+        shown = [_at_or_before(steps, self._step)]
+        if self._held_step is not None:
+            shown.insert(0, _at_or_before(steps, self._held_step))
+        chart_height = (
+            height // 2 if track.kind == "histogram" and height >= _LEAST_FOR_PERCENTILES else 0
         )
+        body = [
+            self._position_line(track, steps, shown, room, named=not list_width),
+            *self._step_panes(track, shown, room, height - 1 - chart_height),
+            *(self._percentile_chart(track, shown[-1], room, chart_height) if chart_height else ()),
+        ]
+        if list_width and height > 3:
+            return side_by_side([self._list(tracks, track, list_width, height), body])
+        return body
 
-    def _strip(
+    def _position_line(
         self, track: SampleTrack, steps: list[int], shown: list[int], width: int, named: bool
     ) -> Line:
+        """Draws the track's name, and a row of dots with the steps on view marked."""
         tracks, at = self._tracks, steps.index(shown[-1])
-        place = f"{tracks.index(track) + 1}/{len(tracks)} " * (named and len(tracks) > 1)
+        place = f"{tracks.index(track) + 1}/{len(tracks)} " if named and len(tracks) > 1 else ""
         name: Line = [(f" {place}", "dim"), (shorten(track.name, width // 3), "bold")]
         count: Line = [(f"{at + 1:,} of {plural(len(steps), 'step')}", "dim")]
-        follows = [("following" * (self._step is None and not self.run.ended), "good")]
+        follows = [("following" if self._step is None and not self.run.ended else "", "good")]
         dots = [("·", "faint")] * min(len(steps), max(width // 3, 1))
         for step, style in zip(shown[::-1], ("accent", "c1"), strict=False):
             dots[steps.index(step) * (len(dots) - 1) // max(len(steps) - 1, 1)] = ("●", style)
@@ -108,24 +120,26 @@ class SamplesView(View):
     def _step_panes(
         self, track: SampleTrack, steps: list[int], width: int, height: int
     ) -> list[Line]:
+        """Draws a box for each step, and starts to load any pane that is not ready."""
         each, is_image = width // len(steps), track.kind == "image"
         size = PaneSize(max(each - 4, 1), max(height - 2, 1))
-        size = (
-            size._replace(page=self._scroll, graphics=self.session.graphics) if is_image else size
-        )
+        if is_image:
+            size = size._replace(page=self._scroll, graphics=self.session.graphics)
         wanted: dict[Hashable, Callable[[], Pane]] = {}
         for index, step in enumerate(steps):
             places = tuple(track.at(step))
             wanted[places, size, index] = partial(pane_of, track.name, places, size)
-        loaded, subject = self._panes.get(wanted), (self.run.key, track[:2], size[:2])
+        loaded, subject = self._pane_loader.get(wanted), (self.run.key, track[:2], size[:2])
         panes = [(step, pane) for step, pane in zip(steps, loaded, strict=True) if pane]
         if len(panes) == len(steps):
-            self._stale = subject, panes
-        elif self._stale[0] == subject:
-            panes = self._stale[1]
+            self._last_panes = subject, panes
+        elif self._last_panes[0] == subject:
+            panes = self._last_panes[1]
         else:
             panes = [(step, Pane([[("Loading…", "dim")]])) for step in steps]
-        self.page, self._text = 1 if is_image else max(size.height - 1, 1), panes[-1][1].text
+        # Images scroll by pages, and text by lines.
+        self.page = 1 if is_image else max(size.height - 1, 1)
+        self._text = panes[-1][1].text
         self._most_scroll = max(
             p.pages - 1 if is_image else len(p.lines) - size.height for _, p in panes
         )
@@ -134,19 +148,12 @@ class SamplesView(View):
         for index, (step, pane) in enumerate(panes):
             left, is_last = self._list_width + index * each + 2, index == len(panes) - 1
             self.images += [PlacedImage(left + x, y + 2, text) for x, y, text in pane.images]
-            boxes.append(
-                self._boxed(
-                    step,
-                    pane,
-                    is_image,
-                    is_last,
-                    (width - index * each if is_last else each, height),
-                )
-            )
+            box_width = width - index * each if is_last else each
+            boxes.append(self._boxed(step, pane, is_image, is_last, (box_width, height)))
         return side_by_side(boxes)
 
     def _boxed(
-        self, step: int, pane: Pane, is_image: bool, moves: bool, size: tuple[int, int]
+        self, step: int, pane: Pane, is_image: bool, is_current: bool, size: tuple[int, int]
     ) -> list[Line]:
         rows, note = size[1] - 2, ""
         top = 0 if is_image else min(self._scroll, max(len(pane.lines) - rows, 0))
@@ -154,15 +161,19 @@ class SamplesView(View):
             note = f"page {min(self._scroll + 1, pane.pages)}/{pane.pages}"
         elif len(pane.lines) > rows:
             note = f"{top + 1}-{top + rows} of {len(pane.lines):,}"
-        title: Line = [(f"step {step:,}", "accent bold" if moves else "c1 bold")]
+        title: Line = [(f"step {step:,}", "accent bold" if is_current else "c1 bold")]
         return box(
             [[(" ", ""), *line] for line in pane.lines[top : top + rows]], *size, title, note
         )
 
-    def _spread(self, track: SampleTrack, step: int, width: int, height: int) -> list[Line]:
+    def _percentile_chart(
+        self, track: SampleTrack, step: int, width: int, height: int
+    ) -> list[Line]:
+        """Draws a histogram track's percentiles over all its steps."""
         key, subject = (track.places[0], track.length, track.last_step), (self.run.key, track[:2])
-        [loaded] = self._spreads.get({key: partial(self._percentiles.of, track)})
-        self._curves = self._curves if loaded is None else (subject, loaded)
+        [loaded] = self._percentile_loader.get({key: partial(self._percentiles.of, track)})
+        if loaded is not None:
+            self._curves = subject, loaded
         series = self._curves[1] if self._curves[0] == subject else []
         curves = [chart.Curve(one, colour) for one, colour in zip(series, _COLOURS, strict=False)]
         title = joined(([(c.series.name, f"{c.colour} bold")] for c in curves), width - 4, " · ")
@@ -222,7 +233,10 @@ class SamplesView(View):
         self._scroll = max(self._scroll - self.page, 0)
 
     def do_open(self) -> None:
-        """Holds the step on view. With the newest on view, the one before it is held."""
+        """Holds the step on view for comparison, or lets it go.
+
+        If the newest is on view, the one before it is held.
+        """
         if self._held_step is not None or not (track := self._track):
             self._held_step = None
             return
@@ -244,10 +258,10 @@ class SamplesView(View):
     def _move_step(self, count: int) -> None:
         if track := self._track:
             steps = track.steps()
-            index = max(steps.index(_nearest(steps, self._step)) + count, 0)
+            index = max(steps.index(_at_or_before(steps, self._step)) + count, 0)
             self._step = steps[index] if index < len(steps) - 1 else None
 
 
-def _nearest(steps: list[int], step: int | None) -> int:
-    """The last at or before it."""
+def _at_or_before(steps: list[int], step: int | None) -> int:
+    """Returns the last of `steps` at or before a step, or the first if there is none."""
     return steps[-1 if step is None else max(bisect_right(steps, step) - 1, 0)]

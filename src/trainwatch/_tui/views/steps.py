@@ -1,4 +1,4 @@
-"""The step table."""
+"""The Steps view is a table with a row for each step and a column for each metric."""
 
 from __future__ import annotations
 
@@ -10,10 +10,13 @@ from trainwatch._tui.session import Prompt, Session
 from trainwatch._tui.step_table import GROUPINGS, Arrangement, StepTable
 from trainwatch._tui.views.base import View, cursor_row, scrolled_to
 
-_MARKS = 3
+# Each row starts with this many cells: for an alert, the best point or a resume, and a checkpoint.
+_MARKS_WIDTH = 3
 
 
 class StepsView(View):
+    """Its selected row is the shared cursor. Without a cursor, it follows the newest step."""
+
     hints = (
         ("go_to_step", "step"),
         ("left right", "column"),
@@ -28,21 +31,23 @@ class StepsView(View):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._arrangement = Arrangement()
-        self._held: StepTable | None = None
-        self._top = self._column = self._left = 0
+        self._cached_table: StepTable | None = None
+        self._top = 0
+        # The selected column, and the number of columns that are scrolled off to the left.
+        self._column = self._left = 0
         self._filter = ""
         self._shown: list[str] = []
 
     @property
     def _table(self) -> StepTable:
-        held = self._held
+        cached = self._cached_table
         if (
-            held is None
-            or held.run.series is not self.run.series
-            or held.arrangement != self._arrangement
+            cached is None
+            or cached.run.series is not self.run.series
+            or cached.arrangement != self._arrangement
         ):
-            held = self._held = StepTable(self.run, self._arrangement)
-        return held
+            cached = self._cached_table = StepTable(self.run, self._arrangement)
+        return cached
 
     @property
     def _names(self) -> list[str]:
@@ -51,7 +56,7 @@ class StepsView(View):
 
     @property
     def _follows(self) -> bool:
-        return self.session.viewport.cursor is None and self._arrangement[:2] == ("step", False)
+        return self.session.viewport.cursor is None and self._arrangement.is_chronological
 
     @property
     def _index(self) -> int:
@@ -65,8 +70,11 @@ class StepsView(View):
         self.page, self._column = max(height - 3, 1), min(self._column, len(names) - 1)
         self._top = scrolled_to(self._top, index, self.page, len(table.steps))
         self._left = min(self._left, max(self._column - 1, 0))
+        # Scroll right until the selected column is in sight. The step column never scrolls.
         while True:
-            self._shown = step_table.fitting(["step", *names[1 + self._left :]], width - 3 - _MARKS)
+            self._shown = step_table.fitting(
+                ["step", *names[1 + self._left :]], width - 3 - _MARKS_WIDTH
+            )
             if names[self._column] in self._shown or self._left >= self._column - 1:
                 break
             self._left += 1
@@ -74,7 +82,7 @@ class StepsView(View):
         columns = [(name, table.series(name)) for name in self._shown]
         rows = [
             [
-                (" " * (1 + _MARKS), ""),
+                (" " * (1 + _MARKS_WIDTH), ""),
                 *(span for name in self._shown for span in self._heading(name)),
             ]
         ]
@@ -83,38 +91,30 @@ class StepsView(View):
             line = [*self._marks(step, best), *step_table.cells(self.run, step, columns)]
             rows.append(cursor_row(line, width - 2, selected=row == index))
         if not len(table.steps):
-            rows = [
-                [],
-                [
-                    (
-                        " No evaluations."
-                        if self._arrangement.only_evaluations
-                        else " No steps yet.",
-                        "dim",
-                    )
-                ],
-            ]
+            text = " No evaluations." if self._arrangement.only_evaluations else " No steps yet."
+            rows = [[], [(text, "dim")]]
         hidden = len(names) - len(self._shown)
-        notes = [f"{hidden} more ←→"] * bool(hidden) + [
-            "following" if self._follows else f"row {index + 1:,}"
-        ]
+        notes = [f"{hidden} more ←→"] if hidden else []
+        notes.append("following" if self._follows else f"row {index + 1:,}")
         return box(rows, width, height, self._title(names[self._column], index), " · ".join(notes))
 
     def _title(self, name: str, index: int) -> Line:
-        table, (_, _, evaluations, grouping) = self._table, self._arrangement
-        what = f"epochs ({grouping})" if grouping else "evaluations" if evaluations else "steps"
+        table = self._table
+        if grouping := self._arrangement.grouping:
+            what = f"epochs ({grouping})"
+        else:
+            what = "evaluations" if self._arrangement.only_evaluations else "steps"
         series = table.series(name)
         value = series.at(int(table.steps[index])) if series and len(table.steps) else None
         reading = [] if value is None else [(f" · {name} ", "dim"), (exact(value), "")]
         return [(f"{len(table.steps):,} {what}", "bold"), *reading]
 
     def _heading(self, name: str) -> Line:
-        sort_by, descending, *_ = self._arrangement
-        mark = "▼" if descending else "▲"
+        mark = ""
+        if name == self._arrangement.sort_by and not self._arrangement.is_chronological:
+            mark = "▼" if self._arrangement.descending else "▲"
         style = "accent bold selected" if name == self._names[self._column] else "dim"
-        return step_table.heading(
-            name, style, mark if name == sort_by and (descending or name != "step") else ""
-        )
+        return step_table.heading(name, style, mark)
 
     def _marks(self, step: int, best: Best | None) -> list[Span]:
         run = self.run
@@ -123,27 +123,29 @@ class StepsView(View):
             key=lambda a: a.is_warning_or_worse,
             default=None,
         )
-        saved = any(c.step == step and not c.stale for c in run.checkpoints)
-        return [
-            ("!" if alert.is_warning_or_worse else "i", f"{alert.severity} bold")
-            if alert
-            else (" ", ""),
-            ("★" if best and best.step == step else "↻" if step in run.resumes else " ", "good"),
-            ("◆" if saved else " ", "dim"),
-        ]
+        has_checkpoint = any(c.step == step and not c.stale for c in run.checkpoints)
+        alert_mark = (" ", "")
+        if alert:
+            alert_mark = ("!" if alert.is_warning_or_worse else "i", f"{alert.severity} bold")
+        if best and best.step == step:
+            symbol = "★"
+        else:
+            symbol = "↻" if step in run.resumes else " "
+        return [alert_mark, (symbol, "good"), ("◆" if has_checkpoint else " ", "dim")]
 
     def move(self, count: int) -> None:
         steps = self._table.steps
         if len(steps):
             index = min(max(self._index + count, 0), len(steps) - 1)
-            if index == len(steps) - 1 and count > 0 and self._arrangement[:2] == ("step", False):
+            if index == len(steps) - 1 and count > 0 and self._arrangement.is_chronological:
                 self.session.viewport.follow()
             else:
                 self.session.go_to(int(steps[index]))
 
     def point(self, x: int, y: int, gesture: str) -> None:
+        """A click on a heading sorts by that column, and a click on a row selects it."""
         if gesture == "click" and y == 1:
-            x -= 2 + _MARKS
+            x -= 2 + _MARKS_WIDTH
             for name in self._shown:
                 if 0 <= x <= step_table.column_width(name):
                     self._column = self._names.index(name)
@@ -187,6 +189,7 @@ class StepsView(View):
             self.session.view = "Overview"
 
     def do_back(self) -> bool:
+        """Resets the sorting and the filters, once there is no cursor left to clear."""
         resets = self.session.viewport.cursor is None and bool(
             self._filter or self._arrangement != Arrangement()
         )
@@ -199,7 +202,7 @@ class StepsView(View):
 
 
 def _row_of(run: Run, alert: Alert) -> int | None:
-    """A crash or a stall falls between logged steps, so the row before it takes its mark."""
+    """Returns the logged step before an alert that has no metric, such as a crash or a stall."""
     loss = None if alert.metric else run.get(run.roles.loss)
     point = loss.latest(alert.step) if loss else None
     return point.step if point else None

@@ -1,4 +1,4 @@
-"""The verdict, as views show it."""
+"""This module draws the verdict on a run, which the Overview and the Alerts view both show."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from trainwatch._text.spans import Line, wrap
 
 
 def verdict_lines(run: Run, width: int) -> list[Line]:
+    """Wraps the verdict, led by a tick if all is well, or by the mark of its severity."""
     severity, text, is_well = verdict_of(run)
     if severity is None:
         return wrap(text, width, "", (" ✓ ", "good bold") if is_well else (" ● ", "dim"))
