@@ -1,4 +1,4 @@
-"""Code that runs inside the training process: standard library only, Python 3.8 and up.
+"""This package runs inside the training process, on Python 3.8 and up, with no dependencies.
 
-`trainwatch-run` loads this package by its path under another name, so imports stay relative.
+`trainwatch-run` loads it by its path and under another name, so its imports must stay relative.
 """

@@ -1,6 +1,12 @@
-"""Adds the callback to Trainer's defaults at the moment that transformers is imported.
+"""This module adds the callback to Trainer's defaults as soon as transformers is imported.
 
-transformers has no entry point for callbacks, so this relies on its `DEFAULT_CALLBACKS` list.
+transformers has no entry point for callbacks, so this relies on its `DEFAULT_CALLBACKS` list. For
+`trainwatch-run python train.py`, the steps are these:
+
+- `launcher` puts `startup/` on PYTHONPATH, and becomes the command.
+- Python imports `startup/sitecustomize.py`, which calls `install`.
+- The script imports `transformers.trainer`, and `_TrainerFinder` appends the callback.
+- If no Trainer has begun to train by the time that the command exits, the user gets a warning.
 """
 
 from __future__ import annotations
@@ -17,7 +23,8 @@ from typing import Any
 
 from .callback import TrainwatchCallback
 
-# Names a file that exists until some process of the job attaches.
+# This variable names a temporary file, which the first process to begin training deletes. That may
+# be a child, so a flag in memory would not do.
 _PENDING = "TRAINWATCH_RUN_PENDING"
 
 
@@ -26,6 +33,7 @@ def _say(message: str) -> None:
 
 
 def _clear_pending() -> bool:
+    """Deletes the pending file, and returns whether it was still there."""
     try:
         os.unlink(os.environ[_PENDING])
     except (KeyError, OSError):
@@ -34,6 +42,9 @@ def _clear_pending() -> bool:
 
 
 class _LaunchedCallback(TrainwatchCallback):
+    """The callback as `trainwatch-run` adds it. It also records an uncaught exception."""
+
+    # The instance that most recently began to train.
     training: _LaunchedCallback | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any = None, **kwargs: Any) -> None:
@@ -45,6 +56,7 @@ class _LaunchedCallback(TrainwatchCallback):
 
 
 def _record_uncaught_exceptions() -> None:
+    """Chains an exception hook that logs a crash, unless it is in a forked child."""
     previous, pid = sys.excepthook, os.getpid()
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
@@ -57,7 +69,7 @@ def _record_uncaught_exceptions() -> None:
 
 
 class _TrainerFinder:
-    """Steps aside after the first import of `transformers.trainer`, having wrapped its loader."""
+    """An import hook that wraps the loader of `transformers.trainer`, and then removes itself."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name != "transformers.trainer":
@@ -92,6 +104,7 @@ def _report_if_never_attached(pid: int) -> None:
 
 
 def install() -> None:
+    """Installs the import hook. The command's first process also arranges the warning at exit."""
     sys.meta_path.insert(0, _TrainerFinder())
     if os.environ.get("TRAINWATCH_RUN_PID") == str(os.getpid()) and _PENDING not in os.environ:
         with contextlib.suppress(OSError):

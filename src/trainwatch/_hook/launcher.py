@@ -1,4 +1,4 @@
-"""`trainwatch-run CMD...`: becomes CMD, with the callback set to attach itself."""
+"""This module implements `trainwatch-run CMD...`, which becomes CMD with the callback attached."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Runs CMD with trainwatch's callback attached to every Hugging Face Trainer in it
 
 
 def _isolating_flag(command: list[str]) -> str | None:
-    """The interpreter option, if any, with which Python ignores `sitecustomize`."""
+    """Returns the interpreter option, if any, that makes Python ignore our `sitecustomize`."""
     if os.path.basename(command[0]).startswith("python"):
         for argument in command[1:]:
             if re.match(r"-[bBdiOqsuvx]*[IES]", argument):

@@ -1,8 +1,9 @@
-"""What a secret looks like, in a setting and in a line of text.
+"""This module finds secrets in settings and in lines of text, and masks them.
 
-A secret is known by its name, by its place or by its shape. A name is judged by its words in any
-order, so `openai_api_key` and `api_key_openai` are alike. Where the name leaves a doubt, the value
-decides: it is a secret if it looks random.
+A secret is recognised by its name (`hub_token=...`), its position (`https://user:...@host`) or its
+shape (`hf_...`). A name is judged by its words in any order, so `openai_api_key` and
+`api_key_openai` are alike, while `eos_token` is no secret. If the name is ambiguous, as `key` is,
+the value is a secret if it looks random.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ _SECRET_WORDS = _set(
     "secret secrets password passwords passwd pwd passphrase credential credentials creds "
     "authorization webhook cookie cookies jwt bearer"
 )
-# These do so together with a word that says whose they are, or what they open.
+# These name a secret together with one of `_OWNER_WORDS`, which say whose it is or what it opens.
 _KEY_WORDS = _set("key keys token tokens pass pw auth pat signature")
 _OWNER_WORDS = _set(
     "api access private license auth account subscription signing encryption master refresh oauth "
@@ -32,7 +33,7 @@ _OWNER_WORDS = _set(
     "mlflow clearml swanlab kaggle github gitlab gh slack discord telegram db database redis mysql "
     "mongo postgres pg smtp mail email gmail my ftp ssh proxy admin user root"
 )
-# With one of these, `token` is a piece of text; and with one of the next, it counts such pieces.
+# Beside one of these, `token` means a piece of text. Beside one of `_COUNT_WORDS`, it counts them.
 _VOCABULARY_WORDS = _set(
     "bos sos eos eot pad unk sep cls mask blank start end stop image video audio special per next "
     "added instance initializer placeholder class first last"
@@ -41,7 +42,7 @@ _COUNT_WORDS = _set(
     "max min num n total new prompt input output completion count limit budget usage len length "
     "id ids type loss accuracy"
 )
-# With one of these, a setting tells about a secret, such as where it is kept.
+# With one of these, a setting only describes a secret, such as where it is kept.
 _ABOUT_WORDS = _set("file path dir env var name column field header length size use enabled")
 # These may follow a secret's name, as in `access_key_id`.
 _ENDINGS = _set("id url value read write prod dev")
@@ -49,13 +50,14 @@ _LOOKS_RANDOM = re.compile(
     r"(?=.*[A-Za-z])(?=.*\d.*[A-Za-z]|.*\d{3}|.*[a-z][A-Z].*[A-Z])[^\s/.]{6,}"
     r"|(?=.*\d)(?=.*[a-z])(?=.*[A-Z])[A-Za-z\d+][A-Za-z\d+/]{13,}=*"
 )
-# A word that is not part of a path. It is a key if it has a long stretch of letters and digits.
+# This matches a long word that is not part of a path. The word is a key if `_RANDOM_STRETCH`
+# matches in it.
 _LONG_WORD = re.compile(r"(?<![\w/.~+-])[\w+][\w/+-]{15,300}=*(?![\w/+-]|\.\w)")
 _RANDOM_STRETCH = re.compile(
     r"(?=[A-Za-z/+]*\d)(?=[\d/+]*[A-Za-z])(?:[A-Za-z\d]{16,}|(?=\S*[A-Z])[A-Za-z\d/+]{20,})"
     r"|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}"
 )
-# As in `hftoken` and `dbpassword`, but not in `monkey`.
+# This splits names such as `hftoken` and `dbpassword`. `_words_of` leaves `monkey` whole.
 _GLUED = re.compile(r"([a-z]+?)(keys?|tokens?|pass|password|passwd|pw|pat|secret)")
 _COLOUR = re.compile(r"\x1b\[[\d;:]*m")
 
@@ -99,6 +101,7 @@ _NAME = re.compile(
     r"(?<![\w-])(?i:(?:api|access|secret|private|license|auth) (?=key|token))?"
     r"[\w-]{2,60}(?:\.(?i:keys?|tokens?|pass|pw))?(?![\w-])"
 )
+# This matches what follows a name: the `joint`, such as ` = `, and a quoted, listed or bare value.
 _ASSIGNED = re.compile(
     # What closes the name: its quote and bracket, and an annotation of its type.
     r"""(?P<joint>(?:\\?['"]\]?)?"""
@@ -108,23 +111,23 @@ _ASSIGNED = re.compile(
     r"""|\[(?P<listed>[^\]]{0,4000})"""
     r"""|(?P<bare>[^\s'"|│┃║{]\S{0,4000}?)(?=[,;&][\w-]+=|[,;)}\]'"]*(?:[\s|│┃║]|$)))"""
 )
-# Source code that fetches a secret. Only the texts in it may be one.
+# This matches source code that fetches a secret. Only its string literals may be one.
 _CALL = re.compile(r"[A-Za-z_][\w.]*[(\[](?=['\"]|[a-z_]+=['\"])")
 _QUOTED = re.compile(r"""(['"])(.*?)\1""")
 _VARIABLE = re.compile(r"[A-Z_][A-Z_\d]*")
 _SIGN = re.compile(r"""\\?['"]? ?[:=]""")
-# The name of the dict or the call that a name stands in, as in `'wandb': {'key': ...`.
+# This finds the dict or the call that encloses a name, as `wandb` does in `'wandb': {'key': ...`.
 _CONTAINER = re.compile(r"""(?<![\w.])([\w.]+)(?:\\?['"])?\s*(?:[:=]\s*\w*)?[{(][^{}()]*$""")
 _NO_SECRET = re.compile(
     r"None|null|[Tt]rue|[Ff]alse|\*+|\d+\.\d+|--.*|type=\w+|(?i:basic|bearer|token|digest|bot|key)|"
 )
-# A name and a value that are no secret: `ms/token: 12`, `EOS token = </s>` and `pwd: /home/me`.
-_NOT_MEANT_SO = re.compile(r"token (\d{1,4}[a-z]{0,2}|<|<.*>)|pwd /.*")
-# After a secret's name: its default, or the second argument of the call that names it.
+# These are no secrets, despite their names: `ms/token: 12`, `EOS token = </s>` and `pwd: /home/me`.
+_HARMLESS_PAIR = re.compile(r"token (\d{1,4}[a-z]{0,2}|<|<.*>)|pwd /.*")
+# This matches a default after a secret's name, or the second argument of the call that names it.
 _FALLBACK = re.compile(
     r"""((?:\bdefault ?= ?|\bor |^[\w-]+['"], ?(?=['"][^'"]*['"]\)))['"])[^'"]+"""
 )
-# Any name of a secret has one of these in it, and few lines do.
+# Every name of a secret contains one of these, so most lines can be skipped quickly.
 _HINT = re.compile(
     r"(?i)token|secret|pass|pw|key|cred|auth|webhook|cookie|signature|_pat|pat_|jwt|bearer|login|_api"
 )
@@ -132,6 +135,7 @@ _WORDS_OF_CONTEXT, _CHARACTERS_OF_CONTEXT = 4, 300
 
 
 def _words_of(name: str) -> list[str]:
+    """Splits a name into lower-case words, at punctuation, at capitals and in glued pairs."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
     words: list[str] = []
     for word in re.findall(r"[a-z]+", spaced.lower().replace("open ai", "openai")):
@@ -147,7 +151,10 @@ def _words_of(name: str) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _names_secret(name: str) -> bool | None:
-    """None if the name alone does not tell. A nested setting's name has dots or slashes."""
+    """Whether a name is a secret's, or None if the value must decide.
+
+    The name of a nested setting has dots or slashes between its levels.
+    """
     *outer, own = (_words_of(part) for part in re.split(r"[./](?=.)", name))
     if name in ("PWD", "OLDPWD"):
         return False
@@ -181,7 +188,7 @@ def _last_noun(words: list[str]) -> str:
 
 
 def _is_about_text(words: list[str]) -> bool:
-    """`eos_token` and `openai_max_tokens` are. `output_hub_token` and `id_token` are not."""
+    """Whether `token` means text here, as in `eos_token` but not in `hub_token` or `id_token`."""
     if words[-2:] == ["token", "id"]:
         return True
     if _last_noun(words) == "token":
@@ -190,14 +197,15 @@ def _is_about_text(words: list[str]) -> bool:
 
 
 def _is_secret(name: str, value: object) -> bool:
-    named_so = _names_secret(name)
-    if named_so is None:
+    """Whether a value is a secret, judged by its name and, if that is ambiguous, by its shape."""
+    is_secret_name = _names_secret(name)
+    if is_secret_name is None:
         is_bare = len(_words_of(name)) == 1  # Any dict has a `key`.
         if name == "auth" and isinstance(value, str) and ":" in value:
             return True  # It is a user and a password.
         pattern = _RANDOM_STRETCH.match if is_bare else _LOOKS_RANDOM.fullmatch
         return isinstance(value, str) and pattern(value[:500]) is not None
-    if not (named_so and value) or value is True:
+    if not (is_secret_name and value) or value is True:
         return False
     # `secret_size` may be a small number. A `password` is one whatever it holds.
     is_small = isinstance(value, float) or (type(value) is int and abs(value) < 1000)
@@ -205,6 +213,7 @@ def _is_secret(name: str, value: object) -> bool:
 
 
 def _names_only_a_secret(name: str) -> bool:
+    """Whether a name can mean nothing but the secret itself, so even a small number is one."""
     *outer, _ = (_words_of(part) for part in name.split("."))
     return (
         any(map(_holds_secrets, outer)) or _last_noun(_words_of(name)) in _KEY_WORDS | _SECRET_WORDS
@@ -212,15 +221,16 @@ def _names_only_a_secret(name: str) -> bool:
 
 
 def is_secret_field(name: str, text: str) -> bool:
-    """For a sample's field, where a `token` or a `secret` is more often a word of the task."""
+    """Whether a sample's field is a secret. A `token` there is usually a word of the task."""
     is_plain_word = name.lower() in ("token", "secret") and not _LOOKS_RANDOM.fullmatch(text[:500])
     return _is_secret(name, text) and not is_plain_word
 
 
 def mask_text(text: str, is_prose: bool = False, within: str = "") -> str:
-    """In prose and code, such as a model writes, a secret's name alone proves nothing.
+    """Returns a text with its secrets masked. A text that has none is returned unchanged.
 
-    `within` names the setting that the text is the value of.
+    Set `is_prose` for what a model wrote. A secret's name alone proves nothing there, so the value
+    must look random too. `within` is the name of the setting whose value this text is.
     """
     masked = plain = _COLOUR.sub("", text)
     for pattern in _SECRET_TEXTS:
@@ -232,6 +242,7 @@ def mask_text(text: str, is_prose: bool = False, within: str = "") -> str:
 
 
 def _mask_line(line: str, is_prose: bool, within: str) -> str:
+    """Masks each value in a line that is assigned to a secret's name."""
     pieces, used, first_name = [], 0, None
     for found in _NAME.finditer(line) if _HINT.search(line) else ():
         name = found[0]
@@ -259,7 +270,7 @@ def _mask_line(line: str, is_prose: bool, within: str) -> str:
 
 
 def _values_in(line: str, assigned: re.Match[str]) -> list[tuple[int, int]]:
-    """Where the value stands. In `os.getenv("HF_TOKEN", "abc")`, that is the default."""
+    """Returns the spans of an assigned value. In `os.getenv("HF_TOKEN", "abc")` it is `abc`."""
     start, end = max(map(assigned.span, ("bare", "quoted", "listed")))
     if not (assigned["bare"] and _CALL.match(line, start)):
         return [(start, end)]
@@ -276,7 +287,7 @@ def _masked_if_random(word: re.Match[str]) -> str:
 def _is_assigned_secret(name: str, joint: str, value: str) -> bool:
     if _NO_SECRET.fullmatch(value) or not _is_secret(name, value):
         return False
-    if _NOT_MEANT_SO.fullmatch(f"{name.lower()} {value}"):
+    if _HARMLESS_PAIR.fullmatch(f"{name.lower()} {value}"):
         return False
     in_columns = "_" in name and joint.isspace() and joint != " "
     # After no more than a space or a comma, the name may be a word of a sentence.
@@ -285,7 +296,7 @@ def _is_assigned_secret(name: str, joint: str, value: str) -> bool:
 
 
 def mask(name: str, value: object) -> object:
-    """A setting's value, with whatever is secret in it replaced."""
+    """Returns a setting's value with every secret in it masked, at any depth."""
     if isinstance(value, dict):
         # As in a list of environment variables.
         labelled = {"value": value["name"]} if isinstance(value.get("name"), str) else {}
@@ -301,7 +312,7 @@ def mask(name: str, value: object) -> object:
 
 
 def _is_secret_argument(items: list[object] | tuple[object, ...], index: int) -> bool:
-    """In a command line that is kept as a list, the words before it tell."""
+    """Whether an item of a command line kept as a list is a secret, by the words before it."""
     words = items[max(index - _WORDS_OF_CONTEXT, 0) : index + 1]
     if not index or not isinstance(words[-2], str) or not isinstance(words[-1], (str, int)):
         return False
@@ -313,5 +324,5 @@ def _is_secret_argument(items: list[object] | tuple[object, ...], index: int) ->
 
 
 def digest_of(text: str) -> str:
-    """Stands for a text that holds a secret, where it has to be told from others."""
+    """Returns a short digest, which tells texts apart without revealing their secrets."""
     return f"{zlib.crc32(text.encode(errors='replace')):08x}"

@@ -1,1 +1,1 @@
-"""This machine's processes and GPUs."""
+"""This package observes this machine's processes, tmux panes, Slurm jobs, GPUs and disks."""

@@ -1,4 +1,4 @@
-"""Free space, measured once for each device."""
+"""This module finds the device that a folder is on, and the free space there."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def device_of(folder: str) -> int | None:
 
 
 def free_bytes(folder: str) -> int | None:
-    """Rounded down to the digits that are shown, so that a busy disk is not always news."""
+    """Returns the free space, rounded down so that a busy disk does not change it at every poll."""
     try:
         free = shutil.disk_usage(folder).free
     except OSError:

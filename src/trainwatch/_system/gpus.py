@@ -1,4 +1,4 @@
-"""What the NVIDIA GPUs are doing. Without a driver there are none."""
+"""This module samples the NVIDIA GPUs through NVML. Without a driver, it finds none."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ _DIE_SENSOR = 0  # NVML_TEMPERATURE_GPU
 
 
 class GpuSampler:
+    """Samples every GPU, and keeps a short history of each one's utilisation."""
+
     def __init__(self) -> None:
         self._nvml: Any = None
         self._history: dict[int, tuple[int, ...]] = {}
 
     def start(self) -> bool:
-        """Whether there is a driver to ask."""
+        """Loads NVML, and returns whether there is a working driver."""
         try:
             import pynvml
 
@@ -27,39 +29,44 @@ class GpuSampler:
         return True
 
     def sample(self) -> tuple[Gpu, ...]:
-        """An error of any type leaves the panel empty. It must not end the monitor."""
+        """Returns each GPU's state. Any error gives no GPUs, since it must not end the monitor."""
         try:
-            handles = [self._ask("GetHandleByIndex", i) for i in range(self._ask("GetCount") or 0)]
-            return tuple(self._one(i, one) for i, one in enumerate(handles) if one is not None)
+            handles = [
+                self._query("GetHandleByIndex", i) for i in range(self._query("GetCount") or 0)
+            ]
+            return tuple(
+                self._sample_gpu(i, one) for i, one in enumerate(handles) if one is not None
+            )
         except Exception:
             return ()
 
-    def _one(self, number: int, handle: object) -> Gpu:
-        name = self._ask("GetName", handle) or "GPU"
-        rates = self._ask("GetUtilizationRates", handle)
-        memory = self._ask("GetMemoryInfo", handle)
-        milliwatts = self._ask("GetPowerUsage", handle)
-        users = self._ask("GetComputeRunningProcesses", handle) or ()
-        # The older call goes with CUDA 14, and older drivers lack the newer.
-        heat = self._ask("GetTemperatureV", handle, _DIE_SENSOR)
-        heat = self._ask("GetTemperature", handle, _DIE_SENSOR) if heat is None else heat
+    def _sample_gpu(self, number: int, handle: object) -> Gpu:
+        name = self._query("GetName", handle) or "GPU"
+        rates = self._query("GetUtilizationRates", handle)
+        memory = self._query("GetMemoryInfo", handle)
+        milliwatts = self._query("GetPowerUsage", handle)
+        users = self._query("GetComputeRunningProcesses", handle) or ()
+        # CUDA 14 drops the old call, and older drivers lack the new one.
+        temperature = self._query("GetTemperatureV", handle, _DIE_SENSOR)
+        if temperature is None:
+            temperature = self._query("GetTemperature", handle, _DIE_SENSOR)
         if rates is not None:
             self._history[number] = (*self._history.get(number, ()), rates.gpu)[-_HISTORY:]
         return Gpu(
-            number,
-            name.decode(errors="replace") if isinstance(name, bytes) else name,
-            None if rates is None else rates.gpu,
-            None if memory is None else memory.used,
-            None if memory is None else memory.total,
-            heat,
-            None if milliwatts is None else milliwatts / 1000,
-            frozenset(user.pid for user in users),
-            self._history.get(number, ()),
+            number=number,
+            name=name.decode(errors="replace") if isinstance(name, bytes) else name,
+            utilisation=None if rates is None else rates.gpu,
+            memory_used=None if memory is None else memory.used,
+            memory_total=None if memory is None else memory.total,
+            temperature=temperature,
+            watts=None if milliwatts is None else milliwatts / 1000,
+            pids=frozenset(user.pid for user in users),
+            history=self._history.get(number, ()),
         )
 
-    def _ask(self, question: str, *arguments: object) -> Any:
-        """None if the card, the driver or this release of the library has no answer."""
+    def _query(self, name: str, *arguments: object) -> Any:
+        """Calls `nvmlDevice<name>`. Returns None if the card, driver or library cannot answer."""
         try:
-            return getattr(self._nvml, f"nvmlDevice{question}")(*arguments)
+            return getattr(self._nvml, f"nvmlDevice{name}")(*arguments)
         except Exception:  # On WSL2, one driver's name for a card is no UTF-8.
             return None

@@ -1,4 +1,9 @@
-"""Finds the user's own running jobs. It only looks: no process is ever signalled."""
+"""This module finds the user's own running jobs. It never signals a process.
+
+A job is usually several processes. With `torchrun --nproc_per_node 2 train.py`, the launcher, its
+two ranks and their data loaders are one job. A sweep script that starts `train.py` three times is
+no job itself, and each of its children is one.
+"""
 
 from __future__ import annotations
 
@@ -15,66 +20,71 @@ from trainwatch._system import processes
 from trainwatch._system.command_lines import CommandLine, read_command
 from trainwatch._system.outputs import Outputs, outputs_of
 
-# A process may exec another program soon after it starts, so a new one is looked at again.
-_LOOKS = 3
+# A process may exec another program soon after it starts, so it is inspected on this many scans.
+_INSPECTIONS = 3
 _ANCESTORS = 6
-_PLACE_ENDINGS = ("_DIR", "_URI", "HOME")
+_LOCATION_SUFFIXES = ("_DIR", "_URI", "HOME")
 _RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_LOCALID")
 
 
 class RunningJob(NamedTuple):
-    """It may yet turn out not to train."""
+    """A group of processes that may be training. It can still turn out not to be."""
 
-    # The first of its processes.
+    # The process that started the others.
     process: Process
     pids: frozenset[int]
     command: CommandLine
     folder: str
     outputs: Outputs
-    # The names of its script and of those that started it. One of them was typed.
+    # The names of its script and of the scripts that started it. The user typed one of these.
     typed_names: tuple[str, ...]
-    # Those of its environment's variables that say where things are kept.
+    # The environment variables that say where things are stored, such as `WANDB_DIR`.
     places: Mapping[str, str] = MappingProxyType({})
 
 
-class _Member(NamedTuple):
+class _JobProcess(NamedTuple):
+    """One process, described as if it were a job by itself."""
+
     job: RunningJob
     words: tuple[str, ...]
-    # The nearest first.
+    # The PIDs of its ancestors, starting with its parent.
     ancestors: tuple[int, ...]
     is_rank: bool
 
 
 class JobFinder:
+    """Keeps `jobs` up to date. A scan inspects only the processes that are new."""
+
     def __init__(self) -> None:
         self.jobs: list[RunningJob] = []
-        self._members: dict[int, _Member] = {}
-        self._looks: dict[int, int] = {}
+        self._members: dict[int, _JobProcess] = {}
+        self._inspections: dict[int, int] = {}
 
     def scan(self) -> None:
-        looks = {pid: self._looks.get(pid, 0) for pid in psutil.pids()}
-        looks.pop(os.getpid(), None)
+        inspections = {pid: self._inspections.get(pid, 0) for pid in psutil.pids()}
+        inspections.pop(os.getpid(), None)
         before = self._members
         members = {
             pid: member
             for pid, member in before.items()
-            if pid in looks and processes.is_running(pid, member.job.process.started)
+            if pid in inspections and processes.is_running(pid, member.job.process.started)
         }
-        for pid in [pid for pid, count in looks.items() if count < _LOOKS]:
-            looks[pid] += 1
+        for pid in [pid for pid, count in inspections.items() if count < _INSPECTIONS]:
+            inspections[pid] += 1
             try:
-                if member := _as_member(psutil.Process(pid)):
+                if member := _inspect(psutil.Process(pid)):
                     members[pid] = member
                 else:
                     members.pop(pid, None)
             except (psutil.Error, OSError):
-                looks[pid] = _LOOKS
-        self._looks, self._members = looks, members
+                inspections[pid] = _INSPECTIONS
+        self._inspections, self._members = inspections, members
         if members != before:
             self.jobs = _grouped(members)
 
 
-def _as_member(process: psutil.Process) -> _Member | None:
+def _inspect(process: psutil.Process) -> _JobProcess | None:
+    """Describes a process, or returns None if it is another user's or surely does not train."""
     if process.uids().real != os.getuid():
         return None
     words = process.cmdline()
@@ -89,10 +99,10 @@ def _as_member(process: psutil.Process) -> _Member | None:
         folder,
         Outputs() if command.is_worker else outputs_of(process),
         tuple(dict.fromkeys(names)),
-        {name: value for name, value in environment.items() if name.endswith(_PLACE_ENDINGS)},
+        {name: value for name, value in environment.items() if name.endswith(_LOCATION_SUFFIXES)},
     )
     is_rank = not environment.keys().isdisjoint(_RANK_VARIABLES)
-    return _Member(job, tuple(words), tuple(parent.pid for parent in ancestors), is_rank)
+    return _JobProcess(job, tuple(words), tuple(parent.pid for parent in ancestors), is_rank)
 
 
 def _script_of(process: psutil.Process) -> str | None:
@@ -103,37 +113,42 @@ def _script_of(process: psutil.Process) -> str | None:
     return next((os.path.basename(w) for w in words if w.endswith((".sh", ".py"))), None)
 
 
-def _grouped(members: dict[int, _Member]) -> list[RunningJob]:
-    """A script that starts other scripts, as a sweep does, is not one job with them."""
-    groups = defaultdict[object, list[_Member]](list)
-    drivers = set[int]()
+def _grouped(members: dict[int, _JobProcess]) -> list[RunningJob]:
+    """Groups processes into jobs, each under the highest ancestor that it is a part of."""
+    groups = defaultdict[object, list[_JobProcess]](list)
+    sweep_pids = set[int]()
     for member in sorted(members.values(), key=lambda m: (len(m.ancestors), m.job.process.pid)):
         top = member
-        while (parent := _parent_of(top, members)) and _serves(top, parent):
+        while (parent := _parent_of(top, members)) and _is_part_of(top, parent):
             top = parent
         if parent and top.job.command.says_training:
-            drivers.add(parent.job.process.pid)
+            sweep_pids.add(parent.job.process.pid)
         # The ranks that srun or mpirun starts have no parent among these.
         ranks = (top.words, top.job.folder, top.ancestors[:1])
         group = groups[ranks if top.is_rank else top.job.process.pid]
-        group.insert(len(group) if member is not top or (group and top.is_rank) else 0, member)
+        if member is top and not (group and top.is_rank):
+            group.insert(0, member)
+        else:
+            group.append(member)
     return [
-        _joined(group)
+        _merge(group)
         for group in groups.values()
-        if not group[0].job.command.is_worker and group[0].job.process.pid not in drivers
+        if not group[0].job.command.is_worker and group[0].job.process.pid not in sweep_pids
     ]
 
 
-def _parent_of(member: _Member, members: dict[int, _Member]) -> _Member | None:
+def _parent_of(member: _JobProcess, members: dict[int, _JobProcess]) -> _JobProcess | None:
     return next((members[pid] for pid in member.ancestors if pid in members), None)
 
 
-def _serves(child: _Member, parent: _Member) -> bool:
+def _is_part_of(child: _JobProcess, parent: _JobProcess) -> bool:
+    """Whether a process belongs to its parent's job: as a worker, a fork or a rank."""
     is_helper = child.job.command.is_worker or child.words[1:] == parent.words[1:]
     return is_helper or child.is_rank or parent.job.command.is_launcher
 
 
-def _joined(group: list[_Member]) -> RunningJob:
+def _merge(group: list[_JobProcess]) -> RunningJob:
+    """Combines a group's processes into one job, which the first of them leads."""
     first, folders, settings = group[0].job, dict[str, bool](), dict[str, object]()
     for member in group:
         command = member.job.command

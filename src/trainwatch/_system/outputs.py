@@ -1,4 +1,4 @@
-"""Where a process's output goes. Pipes and terminals are never opened."""
+"""This module finds where a process's output goes. It never opens a pipe or a terminal."""
 
 from __future__ import annotations
 
@@ -15,9 +15,11 @@ _LONGEST_PIPELINE = 4
 
 
 class Outputs(NamedTuple):
+    """The destinations of a process's standard output and standard error."""
+
     files: tuple[str, ...] = ()
     terminal: str | None = None
-    # That which its environment names. Only tmux can say if that is its terminal.
+    # The pane that its environment names. Only tmux can say whether that is really its terminal.
     pane: PaneAddress | None = None
     in_screen: bool = False
     is_piped: bool = False
@@ -45,6 +47,7 @@ def outputs_of(process: psutil.Process) -> Outputs:
 
 
 def files_written_by(pid: int) -> list[str]:
+    """Returns the files that a process has open for writing, apart from its standard streams."""
     with contextlib.suppress(psutil.Error, OSError):
         files = psutil.Process(pid).open_files()
         return [file.path for file in files if file.fd > 2 and getattr(file, "mode", "w") != "r"]
@@ -52,6 +55,10 @@ def files_written_by(pid: int) -> list[str]:
 
 
 def _targets(process: psutil.Process, hops: int) -> Iterator[str]:
+    """Yields where the output ends up, following up to `hops` pipes.
+
+    For `python train.py | grep loss | tee log.txt`, that is `log.txt`.
+    """
     if not os.path.isdir("/proc/self/fd"):
         yield from (file.path for file in process.open_files() if file.fd in (1, 2))
         yield from filter(None, [process.terminal()])
@@ -67,7 +74,7 @@ def _targets(process: psutil.Process, hops: int) -> Iterator[str]:
 
 
 def _reader_of(pipe: str, writer: psutil.Process) -> psutil.Process | None:
-    """The next command of a shell's pipeline, which a script may stand in."""
+    """Finds the process that reads a pipe, among the children of the writer's ancestors."""
     for parent in writer.parents()[:3]:
         for other in parent.children():
             if other.pid != writer.pid and _link(other.pid, 0) == pipe:

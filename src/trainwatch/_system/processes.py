@@ -1,9 +1,13 @@
-"""Whether a process is still there. No process is ever signalled."""
+"""This module checks whether processes are alive, and which paths they use. It signals none."""
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
 import socket
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import psutil
 
@@ -11,7 +15,7 @@ from trainwatch._hook.callback import pid_namespace
 from trainwatch._model.log import Process
 
 _LAUNCHER = re.compile("torchrun|accelerate|deepspeed|distributed")
-# Start times are rough, since they are worked out from the time of booting.
+# Start times are inexact, since they are computed from the time of booting.
 _START_SLACK_SECONDS = 60
 
 
@@ -20,14 +24,14 @@ def identity_of(process: psutil.Process) -> Process:
 
 
 def is_alive(process: Process) -> bool | None:
-    """None if it ran on another machine or in another container."""
+    """Whether a process is still running, or None if it ran on another machine or container."""
     if process.host != socket.gethostname() or process.namespace != pid_namespace():
         return None
     return is_running(process.pid, process.started)
 
 
 def family_of(pid: int) -> frozenset[int]:
-    """A trainer's process and its children, with the other ranks if a launcher started it."""
+    """Returns a trainer's PID and its descendants', and the other ranks' if it has a launcher."""
     try:
         process = psutil.Process(pid)
         parent = process.parent()
@@ -41,7 +45,7 @@ def family_of(pid: int) -> frozenset[int]:
 def is_running(pid: int, started: float) -> bool:
     try:
         process = psutil.Process(pid)
-        # A process that is younger has only been given the same number.
+        # A process that started later has merely reused the PID.
         is_same = process.create_time() <= started + _START_SLACK_SECONDS
         return is_same and process.status() != psutil.STATUS_ZOMBIE
     except (psutil.Error, OSError, ValueError, OverflowError):
@@ -53,3 +57,45 @@ def slurm_job_of(pid: int) -> str:
         return psutil.Process(pid).environ().get("SLURM_JOB_ID", "")
     except (psutil.Error, OSError):
         return ""
+
+
+class ProcessPaths(NamedTuple):
+    """Everything about a process that may refer to a file."""
+
+    # Its PID and its script, by which a person can find it.
+    title: str
+    folder: str
+    # Its arguments and the values in its environment, any of which may hold a path.
+    words: list[str]
+    open_files: list[str]
+
+
+def paths_of_processes() -> Iterator[ProcessPaths]:
+    """Yields what we are allowed to see of every other process on this machine."""
+    for process in psutil.process_iter():
+        facts = {}
+        with contextlib.suppress(psutil.Error, OSError):
+            facts = process.as_dict(["cmdline", "cwd", "environ", "open_files"])
+        words = facts.get("cmdline")
+        if not words or process.pid == os.getpid():
+            continue
+        script = next((word for word in words[:4] if word.endswith((".py", ".sh"))), words[0])
+        yield ProcessPaths(
+            f"{process.pid} ({os.path.basename(script.partition(' ')[0])})",
+            facts["cwd"] or "",
+            [*words, *(facts["environ"] or {}).values()],
+            [file.path for file in facts["open_files"] or ()] + _mapped_files(process.pid),
+        )
+
+
+def _mapped_files(pid: int) -> list[str]:
+    """Returns the files that a process has mapped, since safetensors maps a file and closes it.
+
+    psutil would read `smaps` for this, which walks the process's pages and so slows it down.
+    """
+    try:
+        with open(f"/proc/{pid}/maps", "rb") as maps:
+            paths = {line[line.index(b" /") + 1 : -1] for line in maps if b" /" in line}
+    except OSError:
+        return []
+    return list(map(os.fsdecode, paths))

@@ -1,4 +1,4 @@
-"""The user's jobs, as `squeue` tells of them. One query covers them all."""
+"""This module lists the user's Slurm jobs, with one `squeue` query for all of them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from trainwatch._text.durations import parse_duration
 PROGRAM = "squeue"
 SECONDS_BETWEEN_QUERIES = 30.0
 TIMEOUT_SECONDS = 10.0
-# Text, since the shape of `--json` changes between versions.
+# We ask for text, since the shape of `--json` changes between versions.
 _FIELDS = (
     "JobArrayID JobID ArrayJobID ArrayTaskID State Reason NodeList BatchHost TimeLeft StartTime "
     "EndTime WorkDir STDOUT STDERR Name Command Dependency UserName RestartCnt"
@@ -30,7 +30,10 @@ _RUNNING = ("running", "completing", "resizing", "signaling", "stage_out")
 
 
 class SlurmJob(NamedTuple):
-    # As people type it, such as `4211_3`; and the number that each array task gets as it starts.
+    """One job, or one task of a job array."""
+
+    # `id` is what people type, such as `4211_3`. `number` is the job ID that each array task gets
+    # as it starts.
     id: str
     number: str
     task: str
@@ -60,26 +63,28 @@ class SlurmJob(NamedTuple):
 
 
 class Queue(NamedTuple):
+    """The latest answer from Slurm. The jobs are kept while the controller does not answer."""
+
     jobs: tuple[SlurmJob, ...] = ()
-    # When the jobs were heard of. They stay while the controller is silent.
+    # The time of the last query that succeeded.
     heard: float = 0.0
     trouble: str = ""
 
 
 class SlurmError(Exception):
-    pass
+    """`squeue` failed. The message completes a sentence that starts with its name."""
 
 
 def query() -> tuple[SlurmJob, ...]:
-    """Those that ended in the last few minutes too, so that no accounting is needed."""
-    # A size of 0 cuts nothing.
-    fields = ",".join(f"{name}:0{_SEPARATOR}" for name in _FIELDS.split())
+    """Lists the jobs, including those that ended in the last few minutes, without accounting."""
+    # A width of 0 means that nothing is truncated.
+    columns = ",".join(f"{name}:0{_SEPARATOR}" for name in _FIELDS.split())
     words = [PROGRAM, "--noheader", "--array", "--states=all", f"--user={os.getuid()}"]
     # The user's own SQUEUE_ variables would change what is listed, and how.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
     try:
         done = subprocess.run(
-            [*words, f"--Format={fields}"],
+            [*words, f"--Format={columns}"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             env=environment | {"SLURM_TIME_FORMAT": "%s"},
@@ -90,47 +95,57 @@ def query() -> tuple[SlurmJob, ...]:
     except OSError as error:
         raise SlurmError(f"cannot be run: {error.strerror}") from None
     if done.returncode:
-        raise SlurmError(f"failed: {os.fsdecode(done.stderr).strip().rpartition(chr(10))[2][:300]}")
-    rows = (row.split(_SEPARATOR) for row in os.fsdecode(done.stdout).split(f"{_SEPARATOR}\n"))
-    names = _FIELDS.split()
-    told = (
-        ["" if cell in _NOTHING else cell for cell in row] for row in rows if len(row) == len(names)
-    )
-    return tuple(_job(dict(zip(names, cells, strict=True))) for cells in told)
+        last_line = os.fsdecode(done.stderr).strip().rpartition("\n")[2]
+        raise SlurmError(f"failed: {last_line[:300]}")
+    names, jobs = _FIELDS.split(), []
+    for row in os.fsdecode(done.stdout).split(f"{_SEPARATOR}\n"):
+        cells = ["" if cell in _NOTHING else cell for cell in row.split(_SEPARATOR)]
+        if len(cells) == len(names):
+            jobs.append(_parse_job(dict(zip(names, cells, strict=True))))
+    return tuple(jobs)
 
 
-def _job(told: dict[str, str]) -> SlurmJob:
-    days, _, rest = told["TimeLeft"].rpartition("-")
+def _parse_job(fields: dict[str, str]) -> SlurmJob:
+    days, _, rest = fields["TimeLeft"].rpartition("-")
     left = parse_duration(rest) if ":" in rest else None
     started, ended = (
-        float(told[n]) if told[n].isdecimal() else None for n in ("StartTime", "EndTime")
+        float(fields[n]) if fields[n].isdecimal() else None for n in ("StartTime", "EndTime")
     )
-    # Newer releases leave the default unsaid.
-    out = told["STDOUT"] or ("slurm-%A_%a.out" if told["ArrayTaskID"] else "slurm-%j.out")
-    logs = (os.path.join(told["WorkDir"], _expanded(n, told)) for n in (out, told["STDERR"] or out))
+    # Newer releases print nothing for a log that has the default name.
+    out = fields["STDOUT"] or ("slurm-%A_%a.out" if fields["ArrayTaskID"] else "slurm-%j.out")
+    logs = (
+        os.path.join(fields["WorkDir"], _expand_log_pattern(n, fields))
+        for n in (out, fields["STDERR"] or out)
+    )
     return SlurmJob(
-        told["JobArrayID"],
-        told["JobID"],
-        told["ArrayTaskID"],
-        told["Name"],
-        told["State"].lower(),
-        told["Reason"],
-        told["NodeList"],
-        None if left is None else left + 86400 * int(days if days.isdecimal() else 0),
-        started,
-        ended,
-        told["WorkDir"],
-        tuple(dict.fromkeys(path for path in map(os.path.normpath, logs) if path != os.devnull)),
-        told["Command"],
-        told["Dependency"],
+        id=fields["JobArrayID"],
+        number=fields["JobID"],
+        task=fields["ArrayTaskID"],
+        name=fields["Name"],
+        state=fields["State"].lower(),
+        reason=fields["Reason"],
+        node=fields["NodeList"],
+        seconds_left=None if left is None else left + 86400 * int(days if days.isdecimal() else 0),
+        started=started,
+        ended=ended,
+        folder=fields["WorkDir"],
+        logs=tuple(dict.fromkeys(p for p in map(os.path.normpath, logs) if p != os.devnull)),
+        command=fields["Command"],
+        dependency=fields["Dependency"],
     )
 
 
-def _expanded(pattern: str, told: dict[str, str]) -> str:
-    values = {"%": "%", "A": told["ArrayJobID"], "a": told["ArrayTaskID"] or "4294967294"}
-    values |= {"j": told["JobID"], "J": told["JobID"], "u": told["UserName"], "x": told["Name"]}
-    values |= {"N": told["BatchHost"], "n": "0", "t": "0", "s": "batch"}
-    values |= {"b": values["a"][-1], "r": told["RestartCnt"]}
+def _expand_log_pattern(pattern: str, fields: dict[str, str]) -> str:
+    """Fills in a pattern such as `%x-%j.out` as sbatch does. A backslash turns that off."""
+    values = {"%": "%", "A": fields["ArrayJobID"], "a": fields["ArrayTaskID"] or "4294967294"}
+    values |= {
+        "j": fields["JobID"],
+        "J": fields["JobID"],
+        "u": fields["UserName"],
+        "x": fields["Name"],
+    }
+    values |= {"N": fields["BatchHost"], "n": "0", "t": "0", "s": "batch"}
+    values |= {"b": values["a"][-1], "r": fields["RestartCnt"]}
 
     def filled(found: re.Match[str]) -> str:
         value = values.get(found[2], found[0])
@@ -140,12 +155,12 @@ def _expanded(pattern: str, told: dict[str, str]) -> str:
 
 
 class QueueWatch:
-    """Asks on a thread of its own, and only for as long as there is a reason to."""
+    """Keeps `queue` up to date. It queries on a thread, and only when `ask_if_due` is called."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self.queue = Queue()
         self.on_change: Callable[[], None] = lambda: None
-        # Set unless the first answer is outstanding.
+        # This is clear only while the first query is waiting for its answer.
         self.answered = threading.Event()
         self.answered.set()
         self._clock = clock

@@ -1,4 +1,4 @@
-"""What a tmux pane shows. It only captures: no key is sent, and no option changed."""
+"""This module captures what a tmux pane shows. It sends no key, and changes no option."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ _FACTS = (
     *("pane_id", "pane_tty", "history_size", "history_limit", "alternate_on"),
     *("?pane_start_command,1,0", "pane_current_path"),
 )
-_BETWEEN = "\t"
-# tmux drops a tenth of its history at a time.
+_SEPARATOR = "\t"
+# tmux drops a tenth of a full history at a time, so one this full may have lost lines.
 _FULL_SHARE = 0.89
 
 
@@ -27,12 +27,13 @@ class PaneGoneError(TmuxError):
 
 class PaneAddress(NamedTuple):
     target: str
-    # None for the server that tmux itself would choose.
+    # None means the server that tmux would choose by itself.
     socket: str | None = None
 
 
 class Capture(NamedTuple):
-    # Wrapped lines are joined.
+    """The text of a pane at one moment, in which wrapped lines are joined."""
+
     lines: list[str]
     pane_id: str
     terminal: str
@@ -40,29 +41,31 @@ class Capture(NamedTuple):
     # Whether it goes back to the start of the history, and whether that has lost lines.
     is_whole: bool
     has_overflowed: bool
-    # A program such as an editor covers the pane.
+    # Whether a full-screen program, such as an editor, covers the pane.
     is_covered: bool
     runs_shell: bool
 
 
 def pane_of(environment: Mapping[str, str]) -> PaneAddress | None:
+    """Returns the pane that a process's environment says it was started in."""
     server, pane = environment.get("TMUX"), environment.get("TMUX_PANE")
     return PaneAddress(pane, server.rsplit(",", 2)[0]) if server and pane else None
 
 
 def capture(pane: PaneAddress, rows_back: int | None = None) -> Capture:
+    """Captures a pane with `rows_back` rows of its history, or with all of it."""
     # tmux would take a last semicolon for the end of its command.
     target = ("-t", pane.target.rstrip(";"))
     start = "-" if rows_back is None else f"-{rows_back}"
-    facts = _BETWEEN.join(f"#{{{name}}}" for name in _FACTS)
-    printed = _ask(
+    facts = _SEPARATOR.join(f"#{{{name}}}" for name in _FACTS)
+    printed = _run_tmux(
         pane,
         *("capture-pane", "-p", "-J", "-S", start, *target, ";"),
         *("display-message", "-p", *target, facts),
     )
     *lines, last = printed.removesuffix("\n").split("\n")
     try:
-        pane_id, terminal, size, limit, covered, has_command, folder = last.split(_BETWEEN, 6)
+        pane_id, terminal, size, limit, covered, has_command, folder = last.split(_SEPARATOR, 6)
         is_whole = rows_back is None or int(size) <= rows_back
         has_overflowed = int(size) >= _FULL_SHARE * int(limit)
     except ValueError:
@@ -72,14 +75,14 @@ def capture(pane: PaneAddress, rows_back: int | None = None) -> Capture:
         pane_id,
         terminal,
         folder,
-        is_whole,
-        has_overflowed,
-        covered == "1",
-        has_command == "0",
+        is_whole=is_whole,
+        has_overflowed=has_overflowed,
+        is_covered=covered == "1",
+        runs_shell=has_command == "0",
     )
 
 
-def _ask(pane: PaneAddress, *words: str) -> str:
+def _run_tmux(pane: PaneAddress, *words: str) -> str:
     server = ("-S", pane.socket) if pane.socket else ()
     try:
         done = subprocess.run(

@@ -21,7 +21,7 @@ from trainwatch._formats.io.failures import GONE, READ_ERRORS
 from trainwatch._model.checkpoint import Ground, Reason
 from trainwatch._model.run import ObservedRun
 from trainwatch._runs.checkpoints.unread_scores import unread_scores
-from trainwatch._system.open_paths import paths_of_processes
+from trainwatch._system.processes import paths_of_processes
 
 MAX_ENTRIES = 1_000_000
 _LONGEST_TEXT = 1024 * 1024
