@@ -1,1 +1,5 @@
-"""What one checkpoint file or folder says of itself: its name, its contents and its writer."""
+"""This package reads what one checkpoint file or folder says about itself.
+
+`names` parses its name, `contents` classifies its files, and `layouts` knows each trainer's
+conventions. Comparing checkpoints with each other and with a log is the job of `_runs/checkpoints`.
+"""

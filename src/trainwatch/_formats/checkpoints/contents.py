@@ -1,6 +1,6 @@
-"""The files of a checkpoint: what each is for, and whether any shard is missing.
+"""This module lists a checkpoint's files, says what each is for, and finds missing shards.
 
-Weights are measured, never opened.
+Files of weights are only measured, and never opened.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _MOST_FILES = 20_000
 _DEEPEST = 4
 _TENSORS = re.compile(rf"\.({WEIGHTS_SUFFIX}|distcp|pkl)$")
 _WEIGHTS_ONLY = (".safetensors", ".msgpack", ".bin", ".weights.h5", "tf_model.h5", ".pdparams")
-# What Trainer, Accelerate, DeepSpeed, diffusers, Megatron and verl write beside their tensors.
+# Trainer, Accelerate, DeepSpeed, diffusers, Megatron and verl write these beside their tensors.
 _COMPANION = re.compile(
     r"(.*_)?config(_sentence_transformers)?\.(json|yaml)|.*\.index\.json|.*\.(model|jinja|tiktoken|spm)"
     r"|(tokenizer|vocab|special_tokens_map|added_tokens|chat_template|modules|model_index|metadata"
@@ -40,7 +40,7 @@ _RESULTS = re.compile(
     r"(?i)\.(png|jpe?g|gif|webp|svg|bmp|tiff?|pdf|wav|mp3|flac|ogg|mp4|webm|avi|txt|md|html|log"
     r"|jsonl?|csv|tsv|parquet|arrow|npy|ply|obj|ya?ml)$|tfevents"
 )
-# The words in the names of the folders that those writers make inside a checkpoint.
+# Those trainers name the folders inside a checkpoint with these words.
 _FOLDER_WORDS = (
     words.MODEL
     | {*words.NETWORKS}
@@ -57,6 +57,8 @@ _SHARDS = (
 
 
 class Role(Enum):
+    """What a file in a checkpoint is for."""
+
     WEIGHTS = auto()
     OPTIMIZER = auto()
     # Settings, tokenizers, random states and the like.
@@ -67,14 +69,16 @@ class Role(Enum):
 
 
 class SavedFile(NamedTuple):
-    # Its path inside the checkpoint's folder; or its own name, if the checkpoint is one file.
+    """One file of a checkpoint."""
+
+    # Its path inside the checkpoint's folder, or its own name if the checkpoint is one file.
     name: str
     size: int
     modified: float
 
 
 def files_of(path: str) -> tuple[SavedFile, ...] | None:
-    """The files in a folder, or None if the path is no folder."""
+    """Lists the files beneath a folder, or returns None if the path is no folder."""
     if not os.path.isdir(path):
         return None
     return tuple(sorted(islice(_walk(path, ""), _MOST_FILES)))
@@ -97,7 +101,7 @@ def _walk(folder: str, prefix: str) -> Iterator[SavedFile]:
 
 @lru_cache(maxsize=16384)
 def role_of(name: str) -> Role:
-    """What a file inside a checkpoint's folder is for."""
+    """Classifies a file inside a checkpoint's folder."""
     own = name.rpartition("/")[2]
     if _COMPANION.fullmatch(own):
         return Role.COMPANION
@@ -108,6 +112,7 @@ def role_of(name: str) -> Role:
 
 @lru_cache(maxsize=16384)
 def role_of_tensors(name: str) -> Role:
+    """Classifies a file of tensors. It holds weights unless its name says otherwise."""
     own_words = set(words_in(name.rpartition("/")[2]))
     if "model" in own_words and own_words.isdisjoint(("optimizer", "scheduler")):
         return Role.WEIGHTS  # Megatron's `model_optim_rng.pt` holds everything.
@@ -142,7 +147,7 @@ def is_trainers_file(name: str) -> bool:
 
 
 def lacks_shards(names: Collection[str]) -> bool:
-    """Whether a name such as `model-00001-of-00004` tells of shards that are not there."""
+    """Whether a name such as `model-00001-of-00004` implies shards that are not there."""
     for pattern in _SHARDS:
         present = defaultdict[tuple[str, int], int](int)
         for name in names:

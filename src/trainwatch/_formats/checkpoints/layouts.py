@@ -1,34 +1,165 @@
-"""How the trainers other than Hugging Face's name and write their checkpoints."""
+"""This module describes how trainers write checkpoints, and measures one on disk.
+
+A `CheckpointLayout` declares one trainer's conventions. `layout_of` finds the layout for a path,
+and `measure` turns that path into a `CheckpointEntry`. Hugging Face's layout is in
+`huggingface/output_folder.py`, and the others are at the end of this file.
+"""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
 
-from trainwatch._formats.checkpoints.contents import SavedFile
-from trainwatch._formats.checkpoints.save import CheckpointLayout, Rotation, Testimony
+from trainwatch._discovery.stamps import Stamp
+from trainwatch._formats.checkpoints import contents
+from trainwatch._formats.checkpoints.contents import Role, SavedFile, role_of, role_of_tensors
+from trainwatch._formats.checkpoints.names import WEIGHTS_SUFFIX, CheckpointName, parse_name
 from trainwatch._formats.io.content import open_content
 from trainwatch._formats.io.failures import READ_ERRORS
+from trainwatch._model.series import Point
+
+# A run's subfolders with these names are searched for checkpoints too.
+CHECKPOINTS_FOLDER = re.compile(r"checkpoints?|ckpts?|weights|saved_models|snapshots")
+_FILE = re.compile(rf".+\.({WEIGHTS_SUFFIX}|pkl)")
+
+
+class Rotation(Enum):
+    """Which of its checkpoints a trainer deletes, if it deletes any."""
+
+    UNKNOWN = auto()
+    # It deletes the oldest, and records any that it keeps for its score.
+    BY_AGE = auto()
+    BY_SCORE = auto()
+
+
+class TrainerRecord(NamedTuple):
+    """What a trainer's own bookkeeping, such as its state file, says about a checkpoint."""
+
+    # Whether the marker that the trainer writes last is there, or None if it writes no marker.
+    is_finished: bool | None = None
+    step: int | None = None
+    modified: float | None = None
+    # The last training losses that it records, the latest first. They show which job wrote it.
+    losses: tuple[Point, ...] = ()
+
+
+# This is given a checkpoint's path, its files, and the frameworks that wrote the run's logs.
+RecordReader = Callable[[str, Sequence[SavedFile], Collection[str]], TrainerRecord]
+
+
+class CheckpointLayout(NamedTuple):
+    """How one trainer names and writes its checkpoints."""
+
+    # This matches the end of a checkpoint's path.
+    path: re.Pattern[str]
+    # The argument that resumes from a checkpoint, with `{}` for its path.
+    resume_form: str = ""
+    # Whether a checkpoint is a folder. A file is recognised by its suffix alone.
+    is_folder: bool = False
+    # By how much the step in a name is ahead of the same step in the logs.
+    steps_ahead: int = 0
+    # The number that a name gives the first epoch, and whether only this trainer has such names.
+    first_epoch: int | None = None
+    has_unique_names: bool = False
+    rotation: Rotation = Rotation.UNKNOWN
+    read_record: RecordReader | None = None
+    # The file that the trainer writes last, relative to the checkpoint's path.
+    last_file: str = ""
+
+
+class CheckpointEntry(NamedTuple):
+    """A file or folder that is a checkpoint, or one part of one."""
+
+    path: str
+    name: CheckpointName
+    layout: CheckpointLayout
+    is_folder: bool
+    files: tuple[SavedFile, ...]
+    # The time that it was written. A file that was added to its folder later does not count.
+    modified: float
+    record: TrainerRecord
+    # Whether its own index or metadata shows that some of it is missing.
+    is_damaged: bool
+
+    def role_of(self, file: SavedFile) -> Role:
+        return role_of(file.name) if self.is_folder else role_of_tensors(file.name)
+
+    @property
+    def bytes(self) -> int:
+        return sum(file.size for file in self.files)
+
+
+_ANY_FILE = CheckpointLayout(re.compile(""))
+
+
+def layout_of(path: str, layouts: Sequence[CheckpointLayout]) -> CheckpointLayout | None:
+    """Returns the first layout that fits a path, or None if no checkpoint has such a name."""
+    is_file = _FILE.fullmatch(os.path.basename(path)) is not None
+    fitting = (one for one in layouts if one.is_folder != is_file and one.path.search(path))
+    return next(fitting, _ANY_FILE if is_file else None)
+
+
+def measure(
+    path: str, stamp: Stamp | None, layout: CheckpointLayout, frameworks: Collection[str]
+) -> CheckpointEntry | None:
+    """Describes a path. Returns None if it is gone, or is no checkpoint but, say, images."""
+    name = parse_name(os.path.basename(path))
+    if name is None or stamp is None:
+        return None
+    files = contents.files_of(path)
+    if files is None:
+        file = SavedFile(os.path.basename(path), stamp.size, stamp.modified)
+        entry = CheckpointEntry(
+            path, name, layout, False, (file,), stamp.modified, TrainerRecord(), False
+        )
+        return None if layout.is_folder else entry
+    record = layout.read_record(path, files, frameworks) if layout.read_record else TrainerRecord()
+    only_results = all(role_of(file.name) is Role.RESULTS for file in files)
+    if only_results and (files or record.is_finished is None):
+        return None
+    if record.step is not None:
+        name = name._replace(step=record.step, number=None)
+    is_damaged = contents.contradicts_its_index(path, files) or _lacks_metadata(files)
+    times = [file.modified for file in files if role_of(file.name) is Role.WEIGHTS]
+    if record.is_finished is False or not files:
+        times.append(stamp.modified)
+    modified = record.modified or max(times or [file.modified for file in files])
+    return CheckpointEntry(path, name, layout, True, files, modified, record, is_damaged)
+
+
+def _lacks_metadata(files: Sequence[SavedFile]) -> bool:
+    """Whether shards of torch.distributed.checkpoint lack the `.metadata` that follows them."""
+    sharded = {os.path.dirname(file.name) for file in files if file.name.endswith(".distcp")}
+    marked = {os.path.dirname(f.name) for f in files if f.size and f.name.endswith(".metadata")}
+    return not sharded <= marked
+
 
 _POINTER = os.path.join(os.pardir, "latest_checkpointed_iteration.txt")
 
 
-def _by_pointer(path: str, files: Sequence[SavedFile], frameworks: Collection[str]) -> Testimony:
-    """Once a save is whole, Megatron and verl write its step to a file beside it."""
+def _read_pointer(
+    path: str, files: Sequence[SavedFile], frameworks: Collection[str]
+) -> TrainerRecord:
+    """Reads the file in which Megatron and verl name the step of their last whole checkpoint."""
     try:
         with open_content(os.path.normpath(os.path.join(path, _POINTER))) as content:
             latest = content.text.read(0, 32).strip()
     except READ_ERRORS:
-        return Testimony()
+        return TrainerRecord()
     if not latest.isdigit():
-        return Testimony()
-    return Testimony(is_finished=int(path.rpartition("_")[2]) <= int(latest))
+        return TrainerRecord()
+    return TrainerRecord(is_finished=int(path.rpartition("_")[2]) <= int(latest))
 
 
-def _by_metadata(path: str, files: Sequence[SavedFile], frameworks: Collection[str]) -> Testimony:
+def _read_metadata(
+    path: str, files: Sequence[SavedFile], frameworks: Collection[str]
+) -> TrainerRecord:
+    """Looks for the `.metadata` that torchtitan writes last. Its absence proves nothing here."""
     is_marked = any(file.name == ".metadata" and file.size for file in files)
-    return Testimony(is_finished=True if is_marked else None)
+    return TrainerRecord(is_finished=True if is_marked else None)
 
 
 def _ending(pattern: str) -> re.Pattern[str]:
@@ -40,7 +171,7 @@ LIGHTNING = CheckpointLayout(
     "--ckpt_path {}",
     steps_ahead=1,
     first_epoch=0,
-    is_unmistakable=True,
+    has_unique_names=True,
     rotation=Rotation.BY_SCORE,
 )
 ULTRALYTICS = CheckpointLayout(
@@ -55,7 +186,7 @@ VERL = CheckpointLayout(
     "trainer.resume_mode=resume_path trainer.resume_from_path={}",
     is_folder=True,
     rotation=Rotation.BY_AGE,
-    witness=_by_pointer,
+    read_record=_read_pointer,
     last_file=_POINTER,
 )
 MEGATRON = VERL._replace(path=_ending(r"/iter_\d+"), resume_form="")
@@ -63,7 +194,7 @@ TORCHTITAN = CheckpointLayout(
     _ending(r"/step[-_]\d+"),
     is_folder=True,
     rotation=Rotation.BY_AGE,
-    witness=_by_metadata,
+    read_record=_read_metadata,
     last_file=".metadata",
 )
 

@@ -1,8 +1,8 @@
-"""What a checkpoint's name says.
+"""This module parses a checkpoint's name.
 
 `encoder_lr1e-4_epoch3_val_loss=0.52.pt` has the epoch 3 and a score. Its *template* is the name
-without those, which the encoders of all epochs share. Its *series* also lacks the word `encoder`,
-so the decoders share that too.
+with `#` in place of those two numbers, so the encoders of all epochs share it. Its *series* also
+drops the word `encoder`, so the decoders of the same job share that.
 """
 
 from __future__ import annotations
@@ -17,16 +17,17 @@ from trainwatch._model import metrics
 
 WEIGHTS_SUFFIX = r"pth\.tar|pt|pth|ckpt|safetensors|h5|hdf5|keras|pdparams|pdopt|msgpack|bin"
 _SUFFIX = re.compile(rf"(\.weights)?\.({WEIGHTS_SUFFIX}|pkl)$")
-# Not a fraction, and not a count of thousands such as `10k`.
+# This matches a whole number that is neither part of a fraction nor a count such as `10k`.
 _WHOLE = r"(\d{1,15})(?!\d|\.\d|[km](?![a-z]))"
 _STEP = re.compile(rf"(?i)(?:step|iter(?:ation)?|update)s?[-_=]?{_WHOLE}")
-# The likeliest first. A lone `e` also stands in `1e-4`, in hashes and in the names of models.
+# These are tried in order. A lone `e` is last, since it also occurs in `1e-4`, in hashes and in the
+# names of models.
 _EPOCHS = (
     re.compile(rf"(?i)epochs?[-_=]?{_WHOLE}"),
     re.compile(rf"(?i)(?<![a-z])ep[-_=]?{_WHOLE}"),
     re.compile(rf"(?i)(?<![a-z\d])e[_=]?{_WHOLE}(?![a-z])"),
 )
-# As kohya numbers its epochs.
+# kohya pads its epochs to six digits.
 _PADDED_EPOCH = re.compile(r"-(\d{6})(?:\.safetensors|-state)$")
 _NUMBER = re.compile(r"(?:^|([A-Za-z]+)[-_.=]?)(\d{1,15})(?=[-_]|\.\D|$)")
 _SCORE = re.compile(
@@ -41,12 +42,15 @@ _SHARD_COUNT = re.compile(r"\d+-of-\d+")
 
 
 class CheckpointName(NamedTuple):
+    """The parts of a name. The module's docstring explains `template` and `series`."""
+
     template: str
     series: str
     step: int | None = None
     epoch: int | None = None
     # A number that does not say what it counts.
     number: int | None = None
+    # This is "best", "last", "final" or empty.
     label: str = ""
     scores: tuple[tuple[str, float], ...] = ()
 
@@ -62,7 +66,7 @@ class CheckpointName(NamedTuple):
 
 @lru_cache(maxsize=16384)
 def parse_name(name: str) -> CheckpointName | None:
-    """None if it has neither a count nor a label, or if it names data."""
+    """Parses a name, or returns None if it has neither a count nor a label, or if it names data."""
     stem = _SUFFIX.sub("", name)
     suffix, own_words = name[len(stem) :], words_in(stem)
     if _is_data(stem, suffix):
@@ -92,7 +96,7 @@ def _is_data(stem: str, suffix: str) -> bool:
 
 
 def _without_scores(stem: str) -> tuple[str, tuple[tuple[str, float], ...]]:
-    """Takes out the values of metrics. A setting's value, as in `lr0.01`, stays."""
+    """Replaces the values of metrics by `#`, and returns them. A setting, as in `lr0.01`, stays."""
     scores = []
 
     def take(found: re.Match[str]) -> str:
@@ -107,7 +111,7 @@ def _without_scores(stem: str) -> tuple[str, tuple[tuple[str, float], ...]]:
 
 
 def _take(pattern: re.Pattern[str], stem: str) -> tuple[str, int | None]:
-    """Of several, the last counts: settings are named before it."""
+    """Replaces the last match's number by `#`, and returns it. Earlier ones are likely settings."""
     matches = list(pattern.finditer(stem))
     if not matches:
         return stem, None
@@ -116,7 +120,10 @@ def _take(pattern: re.Pattern[str], stem: str) -> tuple[str, int | None]:
 
 
 def _take_bare_number(stem: str) -> tuple[str, int | None]:
-    """It must begin the name or follow a word such as `model`, so `resnet50` has none."""
+    """Takes a number that begins the name or follows a word such as `model`.
+
+    So `model_3` has one, and `resnet50` has none.
+    """
     for found in reversed(list(_NUMBER.finditer(stem))):
         before = words_in(found[1] or "")
         is_shard = _SHARD_COUNT.match(stem, found.start(2))
@@ -126,6 +133,7 @@ def _take_bare_number(stem: str) -> tuple[str, int | None]:
 
 
 def _without_part_words(stem: str, own_words: tuple[str, ...]) -> str:
+    """Returns the series: the name without the words that tell a checkpoint's parts apart."""
     kept = []
     # CycleGAN has the networks G_A, G_B, D_A and D_B.
     of_a_pair = {"a", "b"} if {"g", "d"}.intersection(own_words) else set()

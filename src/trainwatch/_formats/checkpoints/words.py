@@ -1,4 +1,4 @@
-"""The words by which checkpoints, their parts, and things that only resemble them are named."""
+"""This module lists the words in the names of checkpoints, their parts, and lookalike files."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from functools import lru_cache
 
 from trainwatch._model.metrics import word_set
 
-# Any checkpoint may be called by these.
+# Any checkpoint may have these in its name.
 MODEL = word_set(
     "model models ckpt checkpoint checkpoints weights snapshot net network pytorch dict state "
     "states params"
 )
-# Networks that one job trains together. The main ones come first.
+# These are networks that one job may train together. The main ones come first.
 NETWORKS = (
     *("g", "gen", "generator", "policy", "actor", "student", "encoder", "enc", "unet"),
     *("transformer", "backbone", "decoder", "dec", "head", "classifier", "projector", "adapter"),
@@ -20,13 +20,13 @@ NETWORKS = (
     *("critic", "d", "dis", "disc", "discriminator"),
 )
 OPTIMIZER = word_set("optim optimizer optimizers optimiser opt pdopt")
-# What a trainer saves beside weights and optimizer, in order to go on exactly where it was.
+# A trainer stores these beside the weights and the optimizer, in order to resume exactly.
 TRAINER_STATE = word_set(
     "sched scheduler schedulers rng random scaler sampler dataloader dl extra args meta common"
 )
-# A number follows each of these.
+# The number that follows one of these counts shards, and not steps.
 SHARD = word_set("rank shard part mp tp pp dp of size world zero fsdp")
-# Tensors are often saved beside checkpoints, and under like names.
+# Tensors of data are often stored beside checkpoints, and under similar names.
 DATA = word_set(
     "data dataset datasets batch batches sample samples pred preds prediction predictions output "
     "outputs logits feature features feats embed embeds embedding embeddings latent latents cache "
@@ -36,17 +36,20 @@ DATA = word_set(
 )
 COUNTER = word_set("epoch epochs ep e step steps iter iters iteration iterations update updates")
 LABEL = word_set("best last latest final")
-# Weights that a job starts from.
+# These name the weights that a job starts from.
 STARTING_POINT = word_set("pretrained init initial")
 
 
 @lru_cache(maxsize=16384)
 def words_in(name: str) -> tuple[str, ...]:
-    """The words of a file's name, in lower case and without digits. `netG_3` has `net` and `g`."""
+    """Splits a name into lower-case words, without digits. `netG_3` gives `net` and `g`."""
     return tuple(word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name))
 
 
 def names_data(name: str) -> bool:
-    """The last telling word decides: `model_outputs` is data, and `embedding_model` is not."""
-    telling = [w for w in words_in(name) if w in DATA or (w in MODEL and not w.startswith("state"))]
-    return bool(telling) and telling[-1] in DATA
+    """Whether a name is that of data. The last word for data or for a model decides.
+
+    So `model_outputs` is data, and `embedding_model` is not.
+    """
+    known = [w for w in words_in(name) if w in DATA or (w in MODEL and not w.startswith("state"))]
+    return bool(known) and known[-1] in DATA

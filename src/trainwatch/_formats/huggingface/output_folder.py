@@ -1,4 +1,4 @@
-"""What Trainer leaves in its output folder: checkpoints, and files that are no logs."""
+"""This module knows Trainer's output folder: its checkpoints, and which of its files are logs."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from trainwatch._formats.checkpoints.contents import SavedFile
-from trainwatch._formats.checkpoints.save import CheckpointLayout, Rotation, Testimony
+from trainwatch._formats.checkpoints.layouts import CheckpointLayout, Rotation, TrainerRecord
 from trainwatch._formats.huggingface.traits import NAME
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import open_content
@@ -17,7 +17,7 @@ from trainwatch._formats.tables.values import number, whole_number
 from trainwatch._model.series import Point
 
 STATE = "trainer_state.json"
-# The second is the copy that goes to the Hub.
+# `last-checkpoint` is the copy that goes to the Hub.
 CHECKPOINT = re.compile(r"(tmp-)?checkpoint-(\d{1,15})|last-checkpoint")
 LOGS = re.compile(r"^trainer_(log|state).*\.jsonl?$")
 NOT_LOGS = re.compile(
@@ -27,22 +27,29 @@ NOT_LOGS = re.compile(
 _UNFINISHED = "checkpoint-is-incomplete.txt"
 _GLOBAL_STEP = re.compile(rb'"global_step":\s*(\d{1,15})')
 _STATE_PIECE = 16 * 1024
-# Two jobs may share one loss by chance.
+# Several losses are compared with the log, since two jobs may share one by chance.
 _LOSSES_COMPARED = 3
 
 
 def output_folder_of(state_path: str) -> str:
+    """Returns the output folder of a state file, which is in it or in one of its checkpoints."""
     folder = os.path.dirname(state_path)
     return os.path.dirname(folder) if CHECKPOINT.fullmatch(os.path.basename(folder)) else folder
 
 
-def _by_state(path: str, files: Sequence[SavedFile], frameworks: Collection[str]) -> Testimony:
-    """Trainer writes its state last. Other trainers use these names too, and write none."""
+def _read_state(
+    path: str, files: Sequence[SavedFile], frameworks: Collection[str]
+) -> TrainerRecord:
+    """Reads a checkpoint's state file, which Trainer writes last.
+
+    Other trainers use the same folder names and write no state. So a missing one means an
+    unfinished checkpoint only if Trainer wrote the run's logs.
+    """
     named = CHECKPOINT.fullmatch(os.path.basename(path))
     step = int(named[2]) if named and named[2] else None
     state = next((file for file in files if file.name == STATE), None)
     if state is None:
-        return Testimony(False, step) if NAME in frameworks else Testimony()
+        return TrainerRecord(False, step) if NAME in frameworks else TrainerRecord()
     try:
         with open_content(os.path.join(path, STATE)) as content:
             ending = content.text.ending(_STATE_PIECE)
@@ -50,21 +57,21 @@ def _by_state(path: str, files: Sequence[SavedFile], frameworks: Collection[str]
             if step is None and (found := _GLOBAL_STEP.search(content.text.read(0, _STATE_PIECE))):
                 step = int(found[1])
     except READ_ERRORS:
-        return Testimony(False, step, state.modified)
+        return TrainerRecord(False, step, state.modified)
     is_staged = bool(named and named[1]) or any(file.name == _UNFINISHED for file in files)
     is_finished = _ends_the_state(ending.rstrip()) and not is_staged
-    return Testimony(is_finished, step, state.modified, _last_losses(ending))
+    return TrainerRecord(is_finished, step, state.modified, _last_losses(ending))
 
 
 def _ends_the_state(ending: bytes) -> bool:
-    """A state that is cut short may end with the brace of a record, or with an indented one."""
+    """Whether these bytes end a whole state. One that is cut short may end with a brace too."""
     is_history_closed = ending.rfind(b'"step"') <= ending.rfind(b"]")
     is_indented = re.search(rb"\n[ \t]+\}\Z", ending[-80:]) is not None
     return ending.endswith(b"}") and is_history_closed and not is_indented
 
 
 def _last_losses(ending: bytes) -> tuple[Point, ...]:
-    """Finds the last finite ones without parsing the history."""
+    """Returns the last few finite losses, the latest first, without parsing the whole history."""
     losses, end = list[Point](), len(ending)
     while len(losses) < _LOSSES_COMPARED and (end := ending.rfind(b'"loss"', 0, end)) >= 0:
         text = ending[ending.rfind(b"{", 0, end) : ending.find(b"}", end) + 1]
@@ -80,6 +87,6 @@ LAYOUT = CheckpointLayout(
     "--resume_from_checkpoint {}",
     is_folder=True,
     rotation=Rotation.BY_AGE,
-    witness=_by_state,
+    read_record=_read_state,
     last_file=STATE,
 )

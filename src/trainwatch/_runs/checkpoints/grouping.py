@@ -1,7 +1,7 @@
-"""Sorts saves into series of like names, and each series into checkpoints.
+"""This module sorts checkpoint files into series of similar names, and those into checkpoints.
 
-`netG_epoch_1.pth`, `netD_epoch_1.pth`, `netG_epoch_2.pth` and `netD_epoch_2.pth` are one series
-of two checkpoints, each with two parts. `cnn_epoch_1.pt` and `vit_epoch_1.pt` begin two series.
+`netG_epoch_1.pth`, `netD_epoch_1.pth`, `netG_epoch_2.pth` and `netD_epoch_2.pth` are one series of
+two checkpoints, each with two parts. `cnn_epoch_1.pt` and `vit_epoch_1.pt` begin two series.
 """
 
 from __future__ import annotations
@@ -13,8 +13,13 @@ from typing import NamedTuple
 
 from trainwatch._formats.checkpoints import words
 from trainwatch._formats.checkpoints.contents import Role
+from trainwatch._formats.checkpoints.layouts import (
+    CHECKPOINTS_FOLDER,
+    CheckpointEntry,
+    CheckpointLayout,
+    Rotation,
+)
 from trainwatch._formats.checkpoints.names import CheckpointName
-from trainwatch._formats.checkpoints.save import SHELF, CheckpointEntry, CheckpointLayout, Rotation
 from trainwatch._formats.checkpoints.words import words_in
 from trainwatch._model.checkpoint import Checkpoint, CheckpointPart, Ground, Reason
 from trainwatch._model.series import NO_STEP, Point
@@ -29,15 +34,15 @@ from trainwatch._runs.ownership.validation_logs import job_words
 _LONGEST_ABBREVIATION = 3
 
 
-class Neighbourhood(NamedTuple):
-    """What tells a run's saves from the others in its folder."""
+class FolderContext(NamedTuple):
+    """The facts that tell a run's checkpoints from other files in its folder."""
 
     # The file names of its own logs, and of the logs of the other runs in its folder.
     own_logs: frozenset[str] = frozenset()
     other_logs: frozenset[str] = frozenset()
     # Weights that are older than this were there before the run.
     not_before: float = 0.0
-    # The sizes of the weights beside it that have no number, such as `model.pt` and `best.pt`.
+    # The sizes of the folder's weights that have no number, such as `model.pt` and `best.pt`.
     model_sizes: frozenset[int] = frozenset()
 
 
@@ -51,8 +56,10 @@ class Member(NamedTuple):
 
 
 class CheckpointSeries(NamedTuple):
+    """The checkpoints that one job seems to have written under one pattern of names."""
+
     layout: CheckpointLayout
-    # In the order of their numbers.
+    # They are in the order of their numbers.
     members: list[Member]
     # A doubt that applies to every member.
     doubt: Ground | None
@@ -63,7 +70,9 @@ class CheckpointSeries(NamedTuple):
         return any(member.losses for member in self.members)
 
 
-class _Key(NamedTuple):
+class _SeriesKey(NamedTuple):
+    """What all the entries of one series have in common."""
+
     folder: str
     series: str
     # What the names count: epochs, steps, both or nothing.
@@ -71,99 +80,115 @@ class _Key(NamedTuple):
     numbers: int
 
 
-def series_of(saves: Iterable[CheckpointEntry], around: Neighbourhood) -> list[CheckpointSeries]:
-    by_key = defaultdict[_Key, list[CheckpointEntry]](list)
-    for alike in _by_template(saves):
-        if len(alike) > 1 or not _is_starting_point(alike[0], around):
+def series_of(entries: Iterable[CheckpointEntry], context: FolderContext) -> list[CheckpointSeries]:
+    """Groups entries into series, and leaves out those that are clearly not this run's.
+
+    A series is left out if it is named after another run's log. One that may or may not be this
+    run's is kept with a doubt: it is older than the run, it is one of several anonymous series, or
+    it may be data.
+    """
+    by_key = defaultdict[_SeriesKey, list[CheckpointEntry]](list)
+    for alike in _by_template(entries):
+        if len(alike) > 1 or not _is_starting_point(alike[0], context):
             name = alike[0].name
             folder = os.path.dirname(alike[0].path)
-            by_key[_Key(folder, name.series, name.counts_epochs, len(name.numbers))] += alike
-    earlier = {key for key, found in by_key.items() if _are_old(found, around)}
-    # Only a name or a file time tells whose these are.
-    unsigned = [k for k, found in by_key.items() if k not in earlier and _is_unsigned_series(found)]
-    owners = {key: _owner_by_name(key.series, around) if key.series else None for key in by_key}
-    is_any_ours = any(owners[key] for key in unsigned)
+            by_key[_SeriesKey(folder, name.series, name.counts_epochs, len(name.numbers))] += alike
+    earlier = {key for key, found in by_key.items() if _are_old(found, context)}
+    # Only a name or a file time can show which job wrote these.
+    anonymous = [
+        k for k, found in by_key.items() if k not in earlier and _is_anonymous_series(found)
+    ]
+    owners = {key: _owner_by_name(key.series, context) if key.series else None for key in by_key}
+    is_any_ours = any(owners[key] for key in anonymous)
     for key, is_ours in owners.items():
-        if is_ours is False or (is_ours is None and is_any_ours and key in unsigned):
+        if is_ours is False or (is_ours is None and is_any_ours and key in anonymous):
             del by_key[key]
-    unsigned = [key for key in unsigned if key in by_key]
+    anonymous = [key for key in anonymous if key in by_key]
     doubts = dict.fromkeys(earlier, Ground(Reason.EARLIER_JOB))
-    if len({(key.folder, key.series) for key in unsigned}) > 1:
-        doubts |= dict.fromkeys(unsigned, Ground(Reason.SEVERAL_SERIES))
-        _join_those_saved_together(by_key, unsigned)
+    if len({(key.folder, key.series) for key in anonymous}) > 1:
+        doubts |= dict.fromkeys(anonymous, Ground(Reason.SEVERAL_SERIES))
+        _join_series_with_same_numbers(by_key, anonymous)
     grouped = {key: _by_count(found) for key, found in by_key.items() if any(map(_is_main, found))}
-    leads = [parts[0] for groups in grouped.values() for parts in groups]
+    main_parts = [parts[0] for groups in grouped.values() for parts in groups]
     for key, groups in grouped.items():
-        if not owners[key] and _may_be_data(groups[-1][0], around):
+        if not owners[key] and _may_be_data(groups[-1][0], context):
             doubts.setdefault(key, Ground(Reason.MAY_BE_DATA))
-    return [_series(groups, leads, doubts.get(key)) for key, groups in grouped.items()]
+    return [_series(groups, main_parts, doubts.get(key)) for key, groups in grouped.items()]
 
 
-def _by_template(saves: Iterable[CheckpointEntry]) -> Iterable[list[CheckpointEntry]]:
+def _by_template(entries: Iterable[CheckpointEntry]) -> Iterable[list[CheckpointEntry]]:
     found = defaultdict[tuple[str, str], list[CheckpointEntry]](list)
-    for save in saves:
-        found[os.path.dirname(save.path), save.name.template].append(save)
+    for entry in entries:
+        found[os.path.dirname(entry.path), entry.name.template].append(entry)
     return found.values()
 
 
-def _is_starting_point(save: CheckpointEntry, around: Neighbourhood) -> bool:
+def _is_starting_point(entry: CheckpointEntry, context: FolderContext) -> bool:
     """Whether a file that is in no series is a model from before the run, such as its base."""
-    if save.testimony.step is not None:
+    if entry.record.step is not None:
         return False
-    is_called_so = not words.STARTING_POINT.isdisjoint(words_in(save.name.template))
+    is_named_so = not words.STARTING_POINT.isdisjoint(words_in(entry.name.template))
     # As `768-v-ema.ckpt` does, where the number is a resolution.
-    begins_with_number = save.name.template.startswith("#") and bool(save.name.series)
-    return is_called_so or begins_with_number or _are_old([save], around)
+    begins_with_number = entry.name.template.startswith("#") and bool(entry.name.series)
+    return is_named_so or begins_with_number or _are_old([entry], context)
 
 
-def _may_be_data(save: CheckpointEntry, around: Neighbourhood) -> bool:
-    """`resnet_epoch_3.pt` and `forecast_epoch_3.pt` look alike, so any sign of data counts."""
-    if save.is_folder or save.layout.resume_form or save.name.label:
+def _may_be_data(entry: CheckpointEntry, context: FolderContext) -> bool:
+    """Whether a file may hold data instead of a model.
+
+    `resnet_epoch_3.pt` and `forecast_epoch_3.pt` look alike, so any sign of data counts.
+    """
+    if entry.is_folder or entry.layout.resume_form or entry.name.label:
         return False
-    own = words_in(save.name.template.rpartition(".")[0])
+    own = words_in(entry.name.template.rpartition(".")[0])
     if any(word in words.MODEL or word in words.NETWORKS for word in own):
         return False
-    is_shelved = SHELF.fullmatch(os.path.basename(os.path.dirname(save.path))) is not None
-    others = [word for word in words_in(save.name.series) if len(word) > _LONGEST_ABBREVIATION]
-    if not save.name.series:
-        return not own and not is_shelved
+    is_in_checkpoints_folder = (
+        CHECKPOINTS_FOLDER.fullmatch(os.path.basename(os.path.dirname(entry.path))) is not None
+    )
+    others = [word for word in words_in(entry.name.series) if len(word) > _LONGEST_ABBREVIATION]
+    if not entry.name.series:
+        return not own and not is_in_checkpoints_folder
     is_plural = any(word.endswith("s") and not word.endswith("ss") for word in others)
-    sizes = around.model_sizes
-    is_model_elsewhere = bool(sizes) and not any(are_alike(save.bytes, size) for size in sizes)
-    return is_plural or (is_model_elsewhere and not is_shelved)
+    sizes = context.model_sizes
+    is_model_elsewhere = bool(sizes) and not any(are_alike(entry.bytes, size) for size in sizes)
+    return is_plural or (is_model_elsewhere and not is_in_checkpoints_folder)
 
 
-def _are_old(saves: Sequence[CheckpointEntry], around: Neighbourhood) -> bool:
-    return all(s.testimony.step is None and s.modified < around.not_before for s in saves)
+def _are_old(entries: Sequence[CheckpointEntry], context: FolderContext) -> bool:
+    """Whether all of these were written before the run, and record no step of their own."""
+    return all(s.record.step is None and s.modified < context.not_before for s in entries)
 
 
-def _is_unsigned_series(saves: Sequence[CheckpointEntry]) -> bool:
-    """Whether these are periodic saves that do not record which job wrote them."""
-    is_signed = any(save.testimony.step is not None for save in saves)
-    return not is_signed and not saves[0].name.label and len({s.name.numbers for s in saves}) > 1
+def _is_anonymous_series(entries: Sequence[CheckpointEntry]) -> bool:
+    """Whether these are periodic checkpoints that do not record which job wrote them."""
+    has_record = any(entry.record.step is not None for entry in entries)
+    return (
+        not has_record and not entries[0].name.label and len({s.name.numbers for s in entries}) > 1
+    )
 
 
-def _owner_by_name(series: str, around: Neighbourhood) -> bool | None:
+def _owner_by_name(series: str, context: FolderContext) -> bool | None:
     """Whether a series is called after one of our logs or after another run's. None if neither."""
     own_words = job_words(series)
 
     def likeness(logs: Iterable[str]) -> int:
         return max((len(named) for named in map(job_words, logs) if named <= own_words), default=0)
 
-    ours, theirs = likeness(around.own_logs), likeness(around.other_logs)
+    ours, theirs = likeness(context.own_logs), likeness(context.other_logs)
     return None if ours == theirs else ours > theirs
 
 
-def _join_those_saved_together(
-    by_key: dict[_Key, list[CheckpointEntry]], keys: Sequence[_Key]
+def _join_series_with_same_numbers(
+    by_key: dict[_SeriesKey, list[CheckpointEntry]], keys: Sequence[_SeriesKey]
 ) -> None:
-    """Series with the same numbers may be networks of one job, so they are shown together.
+    """Joins series that have the same numbers, since they may be the networks of one job.
 
-    Those that differ only in digits are folds or seeds, and stay apart.
+    Series whose names differ only in digits are folds or seeds, and stay apart.
     """
-    counts = {key: {save.name.numbers for save in by_key[key]} for key in keys}
+    counts = {key: {entry.name.numbers for entry in by_key[key]} for key in keys}
     lettered = Counter(words_in(key.series) for key in keys)
-    firsts: list[_Key] = []
+    firsts: list[_SeriesKey] = []
     for key in (key for key in keys if lettered[words_in(key.series)] == 1):
         alike = (f for f in firsts if f._replace(series=key.series) == key)
         if first := next((f for f in alike if len(counts[f] ^ counts[key]) <= 1), None):
@@ -172,59 +197,70 @@ def _join_those_saved_together(
             firsts.append(key)
 
 
-def _by_count(saves: Sequence[CheckpointEntry]) -> list[list[CheckpointEntry]]:
-    """The parts of each checkpoint, with its main weights first."""
+def _by_count(entries: Sequence[CheckpointEntry]) -> list[list[CheckpointEntry]]:
+    """Returns the parts of each checkpoint, with its main weights first."""
     found = defaultdict[tuple[int, ...], list[CheckpointEntry]](list)
-    for save in saves:
-        found[save.name.numbers].append(save)
+    for entry in entries:
+        found[entry.name.numbers].append(entry)
     return [parts for count in sorted(found) for parts in _checkpoints_among(found[count])]
 
 
-def _checkpoints_among(saves: list[CheckpointEntry]) -> Iterator[list[CheckpointEntry]]:
-    """Names that differ only in their score are of different moments, whatever their number."""
-    if len({save.name.template for save in saves}) < len(saves):
-        yield from ([save] for save in sorted(saves, key=lambda save: (save.modified, save.path)))
+def _checkpoints_among(entries: list[CheckpointEntry]) -> Iterator[list[CheckpointEntry]]:
+    """Groups entries that share their numbers. They are normally the parts of one checkpoint.
+
+    If two names differ only in their score, each entry is a checkpoint of its own.
+    """
+    if len({entry.name.template for entry in entries}) < len(entries):
+        yield from (
+            [entry] for entry in sorted(entries, key=lambda entry: (entry.modified, entry.path))
+        )
     else:
-        yield sorted(saves, key=_prominence) if len(saves) > 1 else saves
+        yield sorted(entries, key=_main_part_first) if len(entries) > 1 else entries
 
 
-def _is_main(save: CheckpointEntry) -> bool:
-    """An optimizer's or a scheduler's file is no checkpoint by itself."""
-    return save.is_folder or save.role_of(save.files[0]) is Role.WEIGHTS
+def _is_main(entry: CheckpointEntry) -> bool:
+    """Whether an entry can be a checkpoint by itself, which an optimizer's file cannot."""
+    return entry.is_folder or entry.role_of(entry.files[0]) is Role.WEIGHTS
 
 
-def _prominence(save: CheckpointEntry) -> tuple[bool, bool, int, str]:
-    has_weights = any(save.role_of(file) is Role.WEIGHTS for file in save.files)
+def _main_part_first(entry: CheckpointEntry) -> tuple[bool, bool, int, str]:
+    has_weights = any(entry.role_of(file) is Role.WEIGHTS for file in entry.files)
     networks = [
-        words.NETWORKS.index(w) for w in words_in(save.name.template) if w in words.NETWORKS
+        words.NETWORKS.index(w) for w in words_in(entry.name.template) if w in words.NETWORKS
     ]
-    return not has_weights, save.is_folder, max(networks, default=-1), save.path
+    return not has_weights, entry.is_folder, max(networks, default=-1), entry.path
 
 
 def _series(
-    groups: list[list[CheckpointEntry]], leads: Sequence[CheckpointEntry], doubt: Ground | None
+    groups: list[list[CheckpointEntry]], main_parts: Sequence[CheckpointEntry], doubt: Ground | None
 ) -> CheckpointSeries:
+    """Builds a series from the parts of its checkpoints, and has their integrity judged."""
     first = groups[0][0]
     if len(groups) == 1:
-        conditions, doubt = [condition_alone(groups[0], leads)], doubt or Ground(Reason.NO_SERIES)
+        conditions, doubt = (
+            [condition_alone(groups[0], main_parts)],
+            doubt or Ground(Reason.NO_SERIES),
+        )
     else:
         conditions = conditions_of(groups)
     folder = os.path.dirname(first.path)
     series = os.path.join(folder, first.name.template)
     members = [_member(*pair, series) for pair in zip(groups, conditions, strict=True)]
     layout = first.layout
-    # Any loop may use a trainer's names. Only its marks show that it rotates as that trainer does.
-    if layout.witness and not any(parts[0].testimony.is_finished for parts in groups):
+    # Any script may copy a trainer's names. Only the trainer's marker shows how it rotates.
+    if layout.read_record and not any(parts[0].record.is_finished for parts in groups):
         layout = layout._replace(rotation=Rotation.UNKNOWN)
     return CheckpointSeries(layout, members, doubt)
 
 
 def _member(parts: list[CheckpointEntry], condition: Condition, series: str) -> Member:
-    lead = parts[0]
-    # kohya goes on from the folder that it saves beside its weights.
-    resumed = next((part for part in parts if part.is_folder and part.layout.resume_form), lead)
+    main_part = parts[0]
+    # kohya resumes from the folder that it writes beside its weights.
+    resumed = next(
+        (part for part in parts if part.is_folder and part.layout.resume_form), main_part
+    )
     checkpoint = Checkpoint(
-        lead.path,
+        main_part.path,
         NO_STEP,
         exists=True,
         bytes=sum(part.bytes for part in parts),
@@ -232,12 +268,12 @@ def _member(parts: list[CheckpointEntry], condition: Condition, series: str) -> 
         integrity=condition.integrity,
         resumable=condition.resumable,
         resume_form=resumed.layout.resume_form,
-        resume_path="" if resumed is lead else resumed.path,
-        label=lead.name.label,
-        is_estimated=lead.name.step is None,
+        resume_path="" if resumed is main_part else resumed.path,
+        label=main_part.name.label,
+        is_estimated=main_part.name.step is None,
         other_parts=tuple(CheckpointPart(part.path, part.bytes) for part in parts[1:]),
         series=series,
-        named_scores=lead.name.scores,
+        named_scores=main_part.name.scores,
         doubt=Ground(Reason.USERS_FILE, condition.users_file) if condition.users_file else None,
     )
-    return Member(lead.name, checkpoint, lead.testimony.losses)
+    return Member(main_part.name, checkpoint, main_part.record.losses)

@@ -1,4 +1,4 @@
-"""Keeps one run's checkpoints up to date with the disk and with its logs."""
+"""This module keeps one run's checkpoints up to date with the disk and with its logs."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import NamedTuple
 from trainwatch._discovery.stamps import Stamp, stamp_of
 from trainwatch._formats import registry
 from trainwatch._formats.checkpoints import contents, words
-from trainwatch._formats.checkpoints.save import (
-    SHELF,
+from trainwatch._formats.checkpoints.layouts import (
+    CHECKPOINTS_FOLDER,
     CheckpointEntry,
     CheckpointLayout,
     layout_of,
@@ -22,73 +22,83 @@ from trainwatch._model.checkpoint import Checkpoint, Ground, Reason, name_in
 from trainwatch._model.log import Log
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import NO_STEP
-from trainwatch._runs.checkpoints.grouping import CheckpointSeries, Neighbourhood, series_of
+from trainwatch._runs.checkpoints.grouping import CheckpointSeries, FolderContext, series_of
 from trainwatch._runs.checkpoints.provenance import by_job, doubts_of
 from trainwatch._runs.checkpoints.steps import place, times_of_day
 
 _DAY = 86400.0
 # Without times in its records, a log is taken to have been written for this long at most.
 _LONGEST_RUN = 30 * _DAY
-# Any file may be written over, so each poll looks at about this many files of the older saves.
+# Any file may be overwritten, so each poll also checks about this many of the older checkpoints.
 _FILES_PER_POLL = 8
 
 
 class _Entry(NamedTuple):
-    """A path that is called like a save."""
+    """A path that is named like a checkpoint. `measured` is None if it proved not to be one."""
 
     layout: CheckpointLayout
     stamps: tuple[Stamp | None, ...]
-    save: CheckpointEntry | None
+    measured: CheckpointEntry | None
 
 
 class _PlacedSeries(NamedTuple):
-    """The checkpoints of a series, with all that they were made from."""
+    """The checkpoints of a series, cached with the inputs that they were made from."""
 
     inputs: object
     checkpoints: list[Checkpoint]
 
 
 class CheckpointIndex:
+    """The checkpoints in one run's folders.
+
+    Its owner calls `look` when a folder's listing changes, `changed` at each poll, and `of` to get
+    the result. For example, `checkpoint-500` appears, and `look` measures it. It is the newest, so
+    every poll checks it again. When a late rank adds a file, `changed` clears its stamps and
+    returns true, and the next `look` measures only that folder.
+    """
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._frameworks: Collection[str] = ()
         self._entries: dict[str, _Entry] = {}
-        self._shelves: dict[str, Stamp | None] = {}
-        # The entries that may still be being written, and the others in the order of their turns.
-        self._open: list[str] = []
-        self._turns = deque[str]()
-        self._around: Neighbourhood | None = None
+        self._subfolders: dict[str, Stamp | None] = {}
+        # Every poll checks the entries that may still be being written, and a few of the rest.
+        self._unsettled: list[str] = []
+        self._round_robin = deque[str]()
+        self._context: FolderContext | None = None
         self._model_sizes: frozenset[int] = frozenset()
         self._series: list[CheckpointSeries] = []
         self._placed: dict[str, _PlacedSeries] = {}
 
     def look(self, entries: Sequence[os.DirEntry[str]], frameworks: Collection[str]) -> None:
         """Takes in the entries of the run's folders. Only what has changed is measured again."""
-        held = self._entries if frameworks == self._frameworks else {}
-        self._entries, self._frameworks, self._shelves = {}, frameworks, {}
+        previous = self._entries if frameworks == self._frameworks else {}
+        self._entries, self._frameworks, self._subfolders = {}, frameworks, {}
         for path in self._paths_among(entries):
-            entry = held.get(path)
-            if entry is None or self._differs(path, entry, thorough=path in self._open):
+            entry = previous.get(path)
+            if entry is None or self._differs(path, entry, thorough=path in self._unsettled):
                 layout = entry.layout if entry else layout_of(path, registry.CHECKPOINT_LAYOUTS)
                 if layout is None:
                     continue
-                stamps = _stamps_of(path, layout)  # first, so that a write meanwhile shows later
+                stamps = _stamps_of(path, layout)  # Taken first, so that no write is missed.
                 entry = _Entry(layout, stamps, measure(path, stamps[0], layout, frameworks))
             self._entries[path] = entry
-        if self._entries != held or not held:
-            self._around, self._model_sizes = None, frozenset(self._sizes_of_plain_models())
+        if self._entries != previous or not previous:
+            self._context, self._model_sizes = None, frozenset(self._sizes_of_plain_models())
 
     def newest(self) -> list[str]:
-        saves = [save for save in self._saves() if save.testimony.is_finished]
+        """Returns a list with the path of the newest finished checkpoint, if there is one."""
+        candidates = [measured for measured in self._measured() if measured.record.is_finished]
         return [
-            save.path for save in sorted(saves, key=lambda s: (s.modified, s.name.numbers))[-1:]
+            measured.path
+            for measured in sorted(candidates, key=lambda s: (s.modified, s.name.numbers))[-1:]
         ]
 
     def changed(self) -> bool:
         """Whether `look` is due, although the run's own folder has not changed."""
-        if any(stamp_of(shelf) != stamp for shelf, stamp in self._shelves.items()):
+        if any(stamp_of(subfolder) != stamp for subfolder, stamp in self._subfolders.items()):
             return True
-        for path in (*self._open, *self._next_turns()):
+        for path in (*self._unsettled, *self._next_in_round_robin()):
             if (entry := self._entries.get(path)) and self._differs(path, entry, thorough=True):
                 self._entries[path] = entry._replace(stamps=())
                 return True
@@ -97,17 +107,24 @@ class CheckpointIndex:
     def of(
         self, run: ObservedRun, logs: Sequence[Log], other_logs: frozenset[str]
     ) -> tuple[Checkpoint, ...]:
-        """`other_logs` has the file names of the logs of other runs in the same folder."""
+        """Returns a run's checkpoints in the order of their steps, with any that its logs list.
+
+        `other_logs` has the file names of the logs of other runs in the same folder.
+        """
         listed = {one.path: one for log in logs for one in map(self._located, log.checkpoints)}
         if not (self._entries or listed):
-            self._open = []
+            self._unsettled = []
             return ()
         written = max(log.provenance.modified for log in logs)
         own_logs = frozenset(log.file_name for log in logs)
-        around = Neighbourhood(own_logs, other_logs, _not_before(run, written), self._model_sizes)
-        if around != self._around:
-            self._around, self._series, self._placed = around, series_of(self._saves(), around), {}
-            self._open = self._still_open()
+        context = FolderContext(own_logs, other_logs, _not_before(run, written), self._model_sizes)
+        if context != self._context:
+            self._context, self._series, self._placed = (
+                context,
+                series_of(self._measured(), context),
+                {},
+            )
+            self._unsettled = self._find_unsettled()
         of_jobs = (one for series in self._series for one in by_job(series, written))
         found = [c for series in of_jobs for c in self._place(run, series, listed, written)]
         paths = {path for checkpoint in found for path in checkpoint.paths} if listed else ()
@@ -121,6 +138,7 @@ class CheckpointIndex:
         listed: Mapping[str, Checkpoint],
         written: float,
     ) -> list[Checkpoint]:
+        """Gives each member of a series its step, its epoch and its doubt."""
         placement = place(run, series, {path: one.step for path, one in listed.items()})
         shared = series.doubt
         if not shared and placement.is_thinned:
@@ -133,28 +151,35 @@ class CheckpointIndex:
         if key not in self._placed or self._placed[key].inputs != inputs:
             checkpoints = []
             for index, member in enumerate(series.members):
-                saved, step, epoch = member.checkpoint, placement.steps[index], epochs[index]
-                if told := listed.get(saved.path):
-                    step, epoch, saved = told.step, told.epoch, saved._replace(is_estimated=False)
+                checkpoint, step, epoch = member.checkpoint, placement.steps[index], epochs[index]
+                if logged := listed.get(checkpoint.path):
+                    step, epoch, checkpoint = (
+                        logged.step,
+                        logged.epoch,
+                        checkpoint._replace(is_estimated=False),
+                    )
                 if step is None:
                     continue
                 if placement.other_steps:
                     other = placement.other_steps[index]
-                    saved = saved._replace(other_step=NO_STEP if other is None else other)
-                saved = saved._replace(
-                    step=step, doubt=_gravest(doubts[index], shared, saved.doubt)
+                    checkpoint = checkpoint._replace(other_step=NO_STEP if other is None else other)
+                checkpoint = checkpoint._replace(
+                    step=step, doubt=_strongest_doubt(doubts[index], shared, checkpoint.doubt)
                 )
-                checkpoints.append(saved if saved.stale else saved._replace(epoch=epoch))
+                checkpoints.append(
+                    checkpoint if checkpoint.stale else checkpoint._replace(epoch=epoch)
+                )
             self._placed[key] = _PlacedSeries(inputs, checkpoints)
         return self._placed[key].checkpoints
 
-    def _saves(self) -> Iterator[CheckpointEntry]:
-        return (entry.save for entry in self._entries.values() if entry.save)
+    def _measured(self) -> Iterator[CheckpointEntry]:
+        return (entry.measured for entry in self._entries.values() if entry.measured)
 
     def _sizes_of_plain_models(self) -> Iterator[int]:
+        """Yields the sizes of the files of weights that have no number, such as `model.pt`."""
         for path, entry in self._entries.items():
-            if entry.save:
-                is_plain = not entry.save.name.numbers
+            if entry.measured:
+                is_plain = not entry.measured.name.numbers
             else:
                 is_plain = not words.MODEL.isdisjoint(words.words_in(os.path.basename(path)))
             if is_plain and not entry.layout.is_folder and entry.stamps and entry.stamps[0]:
@@ -162,41 +187,54 @@ class CheckpointIndex:
 
     def _paths_among(self, entries: Sequence[os.DirEntry[str]]) -> Iterator[str]:
         for entry in entries:
-            if SHELF.fullmatch(entry.name):
-                self._shelves[entry.path] = stamp_of(entry.path)
+            if CHECKPOINTS_FOLDER.fullmatch(entry.name):
+                self._subfolders[entry.path] = stamp_of(entry.path)
                 yield from (inner.path for inner in entries_of(entry.path))
             else:
                 yield entry.path
 
-    def _still_open(self) -> list[str]:
-        """Other ranks may go on writing to the newest save after it looks complete."""
-        saves = [member.checkpoint for series in self._series for member in series.members]
-        newest = sorted(saves, key=lambda saved: saved.modified or 0)[-1:]
-        rewritten = [saved for saved in saves if saved.is_torn or saved.label]
-        return [path for saved in newest + rewritten[-_FILES_PER_POLL:] for path in saved.paths]
+    def _find_unsettled(self) -> list[str]:
+        """Returns the paths that may still change: the newest, the torn and the labelled.
 
-    def _next_turns(self) -> Iterator[str]:
-        if not self._turns:
-            self._turns.extend(self._entries)
+        Other ranks may go on writing to the newest checkpoint after it looks complete.
+        """
+        candidates = [member.checkpoint for series in self._series for member in series.members]
+        newest = sorted(candidates, key=lambda checkpoint: checkpoint.modified or 0)[-1:]
+        rewritten = [
+            checkpoint for checkpoint in candidates if checkpoint.is_torn or checkpoint.label
+        ]
+        return [
+            path
+            for checkpoint in newest + rewritten[-_FILES_PER_POLL:]
+            for path in checkpoint.paths
+        ]
+
+    def _next_in_round_robin(self) -> Iterator[str]:
+        if not self._round_robin:
+            self._round_robin.extend(self._entries)
         files = 0
-        while self._turns and files < _FILES_PER_POLL:
-            if entry := self._entries.get(path := self._turns.popleft()):
+        while self._round_robin and files < _FILES_PER_POLL:
+            if entry := self._entries.get(path := self._round_robin.popleft()):
                 # Listing a folder costs as much as looking at several files.
                 files += _FILES_PER_POLL if entry.layout.is_folder else 1
                 yield path
 
     def _differs(self, path: str, entry: _Entry, thorough: bool) -> bool:
+        """Whether an entry has changed on disk. A thorough check lists a folder's files too."""
         if _stamps_of(path, entry.layout) != entry.stamps:
             return True
         if not (thorough and entry.layout.is_folder):
             return False
         # A file that grows, or that lies deeper, leaves the folder's time as it was.
-        if entry.save is None:
+        if entry.measured is None:
             return measure(path, entry.stamps[0], entry.layout, self._frameworks) is not None
-        return contents.files_of(path) != entry.save.files
+        return contents.files_of(path) != entry.measured.files
 
     def _located(self, listed: Checkpoint) -> Checkpoint:
-        """A recorded path may be another machine's, Windows too, so it is looked for by name."""
+        """Finds a checkpoint that a log lists.
+
+        Its path may be another machine's, so the name is tried first.
+        """
         name = name_in(listed.path)
         places = [os.path.join(self._folder, name)] if name else []
         if os.path.isabs(listed.path):
@@ -215,7 +253,10 @@ def _stamps_of(path: str, layout: CheckpointLayout) -> tuple[Stamp | None, ...]:
 
 
 def _not_before(run: ObservedRun, written: float) -> float:
-    """It moves only by whole days, so that the saves are seldom grouped again."""
+    """Returns a time before which the run surely wrote nothing.
+
+    It moves only by whole days, so that the checkpoints seldom have to be grouped again.
+    """
     clock, curve = times_of_day(run), run.training_curve
     start = written - _LONGEST_RUN
     if clock and curve and curve.is_from_scratch:
@@ -233,7 +274,7 @@ def _epochs_at(run: ObservedRun, steps: Sequence[int | None]) -> list[float | No
     return [epoch if place >= 0 else None for place, epoch in pairs]
 
 
-def _gravest(*doubts: Ground | None) -> Ground | None:
-    """That a checkpoint is an earlier job's must not be hidden by any other doubt."""
+def _strongest_doubt(*doubts: Ground | None) -> Ground | None:
+    """Returns the first doubt, except that being an earlier job's outranks every other."""
     found = [doubt for doubt in doubts if doubt]
     return min(found, key=lambda doubt: doubt.reason is not Reason.EARLIER_JOB, default=None)

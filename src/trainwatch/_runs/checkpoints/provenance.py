@@ -1,7 +1,9 @@
-"""Whether the checkpoints of a series were written by the job whose log lies beside them.
+"""This module judges whether the job whose log we read also wrote the checkpoints beside it.
 
-One that records its losses is held against the log. Any other has only its file time: those of
-a series must rise with its steps, at an even pace, and keep up with the log.
+A checkpoint that records its losses is compared with the log. Any other has only its file time. The
+times of a series must rise with its steps, at an even pace, and keep up with the log.
+
+In this module, `written` is the time that the run's logs were last written to.
 """
 
 from __future__ import annotations
@@ -20,12 +22,12 @@ from trainwatch._runs.ownership.agreement import same_loss
 
 # Two file times that are this close may be in either order.
 _SAME_MOMENT_SECONDS = 2.0
-# A save may end this long after, or before, the log's record of its step.
+# A checkpoint may be finished this long after, or before, the log's record of its step.
 _SAVING_SECONDS = 120.0
-# A pause between saves is that between two jobs if it is this many times the usual, and longer
-# than a queue or an evaluation is likely to explain.
+# A pause between checkpoints may separate two jobs if it is this many times the usual one, plus
+# longer than a queue or an evaluation is likely to explain.
 _USUAL_PAUSES, _LONG_PAUSE_SECONDS = 5, 3600.0
-# A job may go on testing for this long after its last save.
+# A job may go on testing for this long after its last checkpoint.
 _CLOSING_SECONDS = 1200.0
 _RECORDS_OFF = 3
 _EARLIER_JOB, _AHEAD = Ground(Reason.EARLIER_JOB), Ground(Reason.NEWER_THAN_LOG)
@@ -33,9 +35,10 @@ _MISFIT = Ground(Reason.TIMES_DO_NOT_FIT)
 
 
 def by_job(series: CheckpointSeries, written: float) -> list[CheckpointSeries]:
-    """Splits off what an earlier job left, so that it has no say in how the rest is counted.
+    """Splits off what an earlier job left, so that it does not affect the steps of the rest.
 
-    A job that starts again overwrites the low numbers first, and leaves the high ones older.
+    A job that starts again overwrites the low numbers first. If epochs 1 to 3 are from today and
+    epochs 4 to 9 from last week, the second group is an earlier job's.
     """
     if series.records_losses:
         return [series]
@@ -54,7 +57,7 @@ def by_job(series: CheckpointSeries, written: float) -> list[CheckpointSeries]:
 def doubts_of(
     run: ObservedRun, series: CheckpointSeries, steps: Sequence[int | None], written: float
 ) -> list[Ground | None]:
-    """`written` is when the run's logs were last written to."""
+    """Returns, for each member, the reason to doubt that this job wrote it, or None."""
     members = series.members
     if series.records_losses:
         pairs = zip(members, steps, strict=True)
@@ -65,6 +68,7 @@ def doubts_of(
 
 
 def _by_losses(run: ObservedRun, member: Member, step: int | None, written: float) -> Ground | None:
+    """Compares the losses that a checkpoint records with the log's at the same steps."""
     if step is None or step > (run.step or 0):
         return _EARLIER_JOB if (member.checkpoint.modified or 0.0) < written else _AHEAD
     loss = run.get("loss") or run.training_curve
@@ -76,16 +80,17 @@ def _by_losses(run: ObservedRun, member: Member, step: int | None, written: floa
     recorded = [point for point in member.losses if point.step >= loss.first.step]
     if all(same_loss(loss.at(point.step) or 0.0, point.value) for point in recorded):
         return None
-    # A console's steps are worked out, and may be a record or two off.
+    # A console's steps are inferred, and may be a record or two off.
     at = loss.count_before(latest.step)
-    around = loss.values[max(at - len(recorded) - _RECORDS_OFF, 0) : at + _RECORDS_OFF].tolist()
-    is_moved = all(any(same_loss(ours, p.value) for ours in around) for p in recorded)
+    nearby = loss.values[max(at - len(recorded) - _RECORDS_OFF, 0) : at + _RECORDS_OFF].tolist()
+    is_moved = all(any(same_loss(ours, p.value) for ours in nearby) for p in recorded)
     return Ground(Reason.STEP_UNCERTAIN) if is_moved else _EARLIER_JOB
 
 
 def _by_times(
     run: ObservedRun, times: Sequence[float], steps: Sequence[int | None], written: float
 ) -> list[Ground | None]:
+    """Judges a series by its file times alone."""
     reach = (run.step or 0) + run.stride
     doubts: list[Ground | None] = [_AHEAD if s is None or s > reach else None for s in steps]
     newest = max((t for t, doubt in zip(times, doubts, strict=True) if not doubt), default=0.0)
@@ -103,7 +108,7 @@ def _by_times(
     lags = _lags(run, own_times, own_steps)
     if not _fit_the_log(run, own_times, own_steps, lags, written):
         return [doubt or _MISFIT for doubt in doubts]
-    # Where the log has times of day, they have already vouched for each pause.
+    # Where the log has times of day, they have already accounted for each pause.
     if lags is None:
         for index in own[: _count_before_a_pause(own_times)]:
             doubts[index] = _MISFIT
@@ -117,21 +122,22 @@ def _fit_the_log(
     lags: Floats | None,
     written: float,
 ) -> bool:
+    """Whether a series' file times are plausible for the job that wrote the log."""
     if any(later < earlier - _SAME_MOMENT_SECONDS for earlier, later in pairwise(times)):
         return False
-    # The log went on after each save but the last, so a file that is newer is another job's.
+    # The log went on after each checkpoint but the last, so a newer file is another job's.
     if times[-2] > written + _SAVING_SECONDS:
         return False
     if lags is not None and lags.min() < -_SAVING_SECONDS:
         return False
     pace = (times[-1] - times[0]) / max(steps[-1] - steps[0], 1)
     expected = pace * ((run.step or 0) - steps[-2])
-    # A log that was written long after the last save may be that of a later job or fold.
+    # A log that was written long after the last checkpoint may be a later job's or fold's.
     return lags is not None or written - times[-1] <= max(2 * expected, _CLOSING_SECONDS)
 
 
 def _count_before_a_pause(times: Sequence[float]) -> int:
-    """How many were saved before the last long pause. Those may be another job's."""
+    """Counts the checkpoints before the last long pause, which may be another job's."""
     pauses = [later - earlier for earlier, later in pairwise(times)]
     usual = sorted(pauses)[(len(pauses) - 1) // 2]
     longest = _USUAL_PAUSES * usual + _LONG_PAUSE_SECONDS
@@ -139,7 +145,7 @@ def _count_before_a_pause(times: Sequence[float]) -> int:
 
 
 def _lags(run: ObservedRun, times: Sequence[float], steps: Sequence[int]) -> Floats | None:
-    """How long after its step's record each was saved, if the log has times of day for them all."""
+    """Returns how long after its step's record each was written, if the log has times for all."""
     clock = times_of_day(run)
     if clock is None or steps[0] < clock.first.step:
         return None

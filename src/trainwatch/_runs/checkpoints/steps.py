@@ -1,8 +1,8 @@
-"""Finds the step of each checkpoint in a series, and whether those steps are certain.
+"""This module finds the step of each checkpoint in a series, and whether that is certain.
 
-A name's number need not count as the log does. Beside a log of epochs 1 to 6, the files 1 to 6
-are those epochs, and the files 0 to 5 are too. The files 1 to 5 may be either, so they are taken
-at their word but are not certain.
+The number in a name need not count as the log does. Beside a log of epochs 1 to 6, the files 1 to 6
+are those epochs, and so are the files 0 to 5. The files 1 to 5 may count either way, so they are
+taken at face value, but are not certain.
 """
 
 from __future__ import annotations
@@ -13,28 +13,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainwatch._formats.checkpoints.save import CheckpointLayout, Rotation
+from trainwatch._formats.checkpoints.layouts import CheckpointLayout, Rotation
 from trainwatch._model import metrics
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import Series
 from trainwatch._runs.checkpoints.grouping import CheckpointSeries, Member
 
-# Smaller clock values count from some start, and are no time of day.
+# A smaller clock value counts from some start, and is no time of day.
 _EARLIEST_TIME_OF_DAY = 1e9
-# A save may be written just before the record of its step.
+# A checkpoint may be written this long before the record of its step.
 _LOGGING_LAG_SECONDS = 1.0
 # A file time confirms a step if it is within this share of an interval of that step's record.
 _CLOSE_TO_ITS_RECORD = 0.25
 _LEAST_TO_CONFIRM = 3
-# Up to this many that were the best by some metric may happen to be evenly spaced.
+# Up to this many checkpoints that were kept for their scores may be evenly spaced by chance.
 _EVEN_BY_CHANCE = {Rotation.UNKNOWN: 3, Rotation.BY_SCORE: 5}
 
 
 class SeriesSteps(NamedTuple):
-    # None for a member that the log has no place for.
+    """The step of each member of a series, and how far those can be trusted."""
+
+    # The step is None for a member that the log has no place for.
     steps: list[int | None]
     is_certain: bool = False
-    # Saves are missing from its start, its middle or its end, so something chose among them.
+    # Whether checkpoints are missing from the series, so that something has chosen among them.
     is_thinned: bool = False
     # The one other way to place them, if it is certain that one of the two is right.
     other_steps: list[int | None] | None = None
@@ -50,7 +52,7 @@ class _Counter(NamedTuple):
     begun: int
 
     def steps_of(self, counts: Sequence[int]) -> list[int | None]:
-        """The last step of each."""
+        """Returns the last step of each epoch, or the counts themselves if they are steps."""
         if self.epochs is None:
             return list(counts)
         places = self.epochs.values.searchsorted(counts, "right") - 1
@@ -62,12 +64,12 @@ class _Counter(NamedTuple):
 
 
 def times_of_day(run: ObservedRun) -> Series | None:
-    """When each step was logged, if the log tells."""
+    """Returns the time at which each step was logged, if the log has real times."""
     return run.clock if run.clock and run.clock.first.value > _EARLIEST_TIME_OF_DAY else None
 
 
 def place(run: ObservedRun, series: CheckpointSeries, recorded: Mapping[str, int]) -> SeriesSteps:
-    """`recorded` has the steps that a log gives to paths."""
+    """Finds the steps of a series. `recorded` has the steps that a log gives for some paths."""
     members, layout = series.members, series.layout
     name = members[0].name
     if all(member.checkpoint.path in recorded for member in members):
@@ -95,6 +97,7 @@ def place(run: ObservedRun, series: CheckpointSeries, recorded: Mapping[str, int
 
 
 def _by_step(run: ObservedRun, steps: Sequence[int], layout: CheckpointLayout) -> SeriesSteps:
+    """Places checkpoints whose steps are known. They are certain unless two share a step."""
     counter = _step_counter(run)
     is_thinned = counter is None or _is_thinned(run, steps, counter, layout)
     return SeriesSteps(list(steps), len(set(steps)) == len(steps), is_thinned)
@@ -103,7 +106,10 @@ def _by_step(run: ObservedRun, steps: Sequence[int], layout: CheckpointLayout) -
 def _by_epoch_and_step(
     run: ObservedRun, series: CheckpointSeries, by_epoch: _Counter | None
 ) -> SeriesSteps:
-    """The step may count from the start of the run, or within its epoch, or be a setting."""
+    """Places names that have both an epoch and a step.
+
+    The step may count from the start of the run, or within its epoch, or be a mere setting.
+    """
     epochs = [member.name.numbers[0] for member in series.members]
     steps = [member.name.numbers[1] - series.layout.steps_ahead for member in series.members]
     rises = all(a < b for a, b in pairwise(steps))
@@ -130,7 +136,15 @@ def _by_epoch_and_step(
 def _by_count(
     run: ObservedRun, series: CheckpointSeries, counts: Sequence[int], counter: _Counter
 ) -> SeriesSteps:
-    """Places numbers that may be one more or one less than the log's."""
+    """Places numbers that may be one more or one less than the log's, by choosing an offset.
+
+    The evidence, from the strongest to the weakest, is:
+
+    - a layout that only one trainer uses, whose way of counting is known;
+    - scores in the names, or file times, that confirm exactly one offset;
+    - an offset with which the series reaches both ends of the log;
+    - the trainer's usual offset, or else the first that is possible.
+    """
     layout, interval = series.layout, _interval(counts)
     offsets = {0: (0, -1), 1: (0, 1)}.get(counter.first, (0, 1, -1))
 
@@ -149,18 +163,18 @@ def _by_count(
     confirmed = [offset for offset, steps in placings.items() if _is_confirmed(run, series, steps)]
     usual = None if layout.first_epoch is None else min(counter.first, 1) - layout.first_epoch
     other_steps = None
-    if layout.is_unmistakable and counter.epochs:
+    if layout.has_unique_names and counter.epochs:
         offset, is_certain = (usual or 0) if counter.first <= 1 else 0, True
     elif len(confirmed) == 1 and fitting in ([], confirmed):
         offset, is_certain = confirmed[0], True
     elif fitting:
-        # 1, 2, 3 with no word to say what they count may as well be folds or saves.
+        # 1, 2, 3 with no word to say what they count may as well be folds or a tally.
         is_bare = series.members[0].name.number is not None and interval == 1
         offset, is_certain = fitting[0], not is_bare and (not confirmed or fitting[0] in confirmed)
     else:
         likely = offsets if usual is None else (usual, *offsets)
         offset = next(filter(is_possible, likely), 1 if counts[0] < counter.first == 1 else 0)
-        # If saves are several epochs apart, a metric would choose few of them in either case.
+        # If they are several epochs apart, a metric would choose few of them in either case.
         others = [steps for other, steps in placings.items() if other != offset]
         is_certain = interval > 1 and len(others) == 1
         other_steps = others[0] if is_certain else None
@@ -171,6 +185,7 @@ def _by_count(
 
 
 def _is_confirmed(run: ObservedRun, series: CheckpointSeries, steps: Sequence[int | None]) -> bool:
+    """Whether the scores in the names, or the file times, agree with these steps."""
     known = [step for step in steps if step is not None]
     if len(known) < max(len(steps), _LEAST_TO_CONFIRM):
         return False
@@ -198,13 +213,14 @@ def _times_agree(run: ObservedRun, series: CheckpointSeries, steps: Sequence[int
 def _is_thinned(
     run: ObservedRun, counts: Sequence[int], counter: _Counter, layout: CheckpointLayout
 ) -> bool:
+    """Whether some checkpoints may have been deleted by a choice that we cannot see."""
     if layout.rotation is Rotation.BY_AGE:
         return False
     # Those that an earlier job left beyond the log's end say nothing of this one.
     counts = [count for count in counts if count <= counter.begun] or counts
     interval, gaps = _interval(counts), [b - a for a, b in pairwise(counts)]
     if gaps and gaps[-1] < interval and counts[-1] >= counter.finished:
-        gaps.pop()  # A job saves once more as it ends.
+        gaps.pop()  # A job writes one more checkpoint as it ends.
     is_even = all(gap == interval for gap in gaps)
     has_ends = counts[0] - interval <= counter.first - (counter.epochs is not None or interval == 1)
     has_ends = has_ends and counter.finished - counts[-1] < interval
@@ -255,7 +271,7 @@ def _is_in_mid_epoch(epochs: Series) -> bool:
 
 
 def _step_by_label(run: ObservedRun, member: Member) -> int | None:
-    """`best.pt` and `last.pt` are placed by their file times, unless a copy has lost those."""
+    """Places `best.pt` or `last.pt` by its file time, or by the log if that time says nothing."""
     label, modified, clock = member.name.label, member.checkpoint.modified, times_of_day(run)
     by_time = None
     if clock and modified:
@@ -278,6 +294,6 @@ def _step_by_label(run: ObservedRun, member: Member) -> int | None:
 
 
 def _curve_named_in(run: ObservedRun, template: str) -> Series | None:
-    """`best_acc.pt` was chosen by accuracy, whatever the run is judged by."""
+    """Returns the metric that a name such as `best_acc.pt` says it was chosen by."""
     stem = template.rpartition(".")[0].replace("best", "").replace("model", "").strip("_-.#=")
     return run.find(f"val_{stem}") if metrics.direction(stem) else None
