@@ -1,4 +1,4 @@
-"""A run's settings, from the files that trainers leave them in."""
+"""This module reads a run's settings from the files that trainers leave them in."""
 
 from __future__ import annotations
 
@@ -22,18 +22,22 @@ class Opaque:
 
 
 class _CutShort(NamedTuple):
-    """From a parser that stopped at the limit."""
+    """Wraps the result of a parser that stopped at the limit."""
 
     settings: object
 
 
 class FlatSettings(NamedTuple):
+    """Settings under dotted names, such as `optimizer.lr`."""
+
     values: Mapping[str, object]
-    # What a limit left out. Their path is for the caller to fill in.
+    # There is a problem for each limit that left something out. The caller fills in its path.
     cut: tuple[Problem, ...]
 
 
 class SettingsFiles(NamedTuple):
+    """A kind of settings file: the names that it may have, and how to parse it."""
+
     names: tuple[str, ...]
     parse: Callable[[bytes], object]
     is_text: bool = True
@@ -47,8 +51,8 @@ class SettingsFiles(NamedTuple):
 
 
 def flatten(settings: object) -> FlatSettings:
-    """Plain values under dotted names."""
-    walk, flat = _Walk(), dict[str, object]()
+    """Turns nested settings into plain values under dotted names, within the limits."""
+    sanitiser, flat = _Sanitiser(), dict[str, object]()
 
     def add(name: str, value: object) -> None:
         if isinstance(value, dict):
@@ -58,26 +62,32 @@ def flatten(settings: object) -> FlatSettings:
             flat[name] = value
 
     if isinstance(settings, _CutShort):
-        settings, walk.passed = settings.settings, {_TOO_MANY}
-    add("", walk.plain(settings, 0))
-    cut = (f"has settings {limit}, the limit; those are left out" for limit in sorted(walk.passed))
+        settings, sanitiser.limits_hit = settings.settings, {_TOO_MANY}
+    add("", sanitiser.plain(settings, 0))
+    cut = (
+        f"has settings {limit}, the limit; those are left out"
+        for limit in sorted(sanitiser.limits_hit)
+    )
     return FlatSettings(flat, tuple(Problem("", cause, ProblemKind.SKIPPED) for cause in cut))
 
 
-class _Walk:
-    """References can make a small file expand without end, so it counts what it has passed."""
+class _Sanitiser:
+    """Copies a value, leaving out whatever is not plain data or is beyond a limit.
+
+    It counts what it visits, since references can make a small file expand without end.
+    """
 
     def __init__(self) -> None:
-        self.passed: set[str] = set()
+        self.limits_hit: set[str] = set()
         self._values = self._containers = 0
 
     def plain(self, value: object, depth: int) -> object:
         if isinstance(value, dict | list | tuple):
             self._containers += 1
             if depth > MAX_DEPTH:
-                self.passed.add(f"over {MAX_DEPTH} levels deep")
+                self.limits_hit.add(f"over {MAX_DEPTH} levels deep")
                 return Opaque
-            return self._inside(value, depth + 1)
+            return self._plain_container(value, depth + 1)
         self._values += 1
         if isinstance(value, float) and not math.isfinite(value):
             return str(value)
@@ -85,11 +95,14 @@ class _Walk:
             return Opaque
         return value if value is None or isinstance(value, int | float | str) else Opaque
 
-    def _inside(self, value: dict[object, object] | Sequence[object], depth: int) -> object:
+    def _plain_container(
+        self, value: dict[object, object] | Sequence[object], depth: int
+    ) -> object:
+        """Copies a container. A dict loses its opaque items, and a list with one is opaque."""
         items: dict[object, object] = {}
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if self._values >= MAX_VALUES or self._containers > MAX_VALUES:
-                self.passed.add(_TOO_MANY)
+                self.limits_hit.add(_TOO_MANY)
                 items[key] = Opaque
                 break
             items[key] = self.plain(item, depth)

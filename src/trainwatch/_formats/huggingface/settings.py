@@ -1,4 +1,4 @@
-"""Where Trainer's settings are, and what they say that the job will do."""
+"""This module names the files of Trainer's settings, and reads a job's plan from them."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ ARGUMENTS = SettingsFiles(("training_args.bin",), _parse_arguments, is_text=Fals
 
 
 def plan_of(config: Mapping[str, object]) -> Plan:
+    """Returns how often Trainer will log and write checkpoints, and how it picks the best."""
+
     def positive(name: str) -> float:
         value = config.get(name)
         return float(value) if isinstance(value, int | float) and 0 < value < 1e18 else 0.0

@@ -1,4 +1,4 @@
-"""JSON as Python writes it, which may hold NaN and Infinity."""
+"""This module parses JSON as Python writes it, which may contain NaN and Infinity."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def too_deep() -> UnreadableError:
 
 
 def loads(data: bytes) -> Any:
-    """Raises ValueError for what is not JSON."""
+    """Parses with orjson, or with `json` if orjson refuses. Raises ValueError if both do."""
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError:
@@ -32,6 +32,7 @@ def loads(data: bytes) -> Any:
 
 
 def parse_object(line: bytes) -> dict[str, Any] | None:
+    """Returns the JSON object in a line, or None if it holds anything else."""
     try:
         found = loads(line) if _OPENS_OBJECT.match(line) else None
     except ValueError:
@@ -40,9 +41,10 @@ def parse_object(line: bytes) -> dict[str, Any] | None:
 
 
 def parse_lines(block: bytes, count: int) -> tuple[list[dict[str, Any]], list[int]]:
-    """The objects in `count` JSON Lines, and the positions of the lines that are damaged."""
+    """Parses `count` JSON Lines. Returns their objects, and the positions of damaged lines."""
     try:
-        # One call is faster than one a line. Lines that only parse together change the count.
+        # One call is faster than one for each line. Two torn lines that happen to parse as one
+        # record are caught by the count.
         records = orjson.loads(b"[" + block.rstrip().replace(b"\n", b",") + b"]")
         if len(records) == count and set(map(type, records)) <= {dict}:
             return records, []
@@ -62,7 +64,10 @@ def parse_lines(block: bytes, count: int) -> tuple[list[dict[str, Any]], list[in
 
 
 def _after_tear(line: bytes) -> dict[str, Any] | None:
-    """The whole record that a new job appended to a line which the last one left torn."""
+    """Recovers a whole record that a new job appended to the last job's unfinished line.
+
+    For `{"step": 7, "lo{"step": 1, "loss": 2.0}`, that is the record of step 1.
+    """
     if b"\0" in line:
         pieces = (parse_object(piece) for piece in reversed(line.split(b"\0")) if piece)
         return next(filter(None, pieces), None)

@@ -1,4 +1,7 @@
-"""Protobuf classes for the few fields that we read, so that no writer's package is needed."""
+"""This module builds protobuf classes for the few fields that we read.
+
+That way, neither TensorBoard's package nor W&B's has to be installed.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,11 @@ from typing import Any
 
 
 def message_classes(schema: Mapping[str, str]) -> Any:
-    """Each message's fields are written as `name=number:type`, with `*` after a repeated one."""
+    """Returns a namespace with a class for each message of a schema, and `DecodeError`.
+
+    A field is written as `name=number:type`, with `*` after it if it is repeated. An example of a
+    schema is `{"Summary": "value=1:Value*", "Value": "tag=1:bytes"}`.
+    """
     from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
     kinds = descriptor_pb2.FieldDescriptorProto

@@ -1,4 +1,4 @@
-"""YAML as trainers dump it, read no further than is wanted. Nothing in it is run."""
+"""This module parses YAML as trainers dump it, up to a limit. It runs no code that a tag names."""
 
 from __future__ import annotations
 
@@ -13,7 +13,11 @@ from trainwatch._model.curves import UnreadableError
 
 
 class _Loader(Composer, yaml.CSafeLoader):
-    """libyaml's parser is quick. Its composer is not used, since deep nesting would crash it."""
+    """A loader that stops after a number of values.
+
+    It uses libyaml's fast parser with PyYAML's own composer, since deep nesting would crash
+    libyaml's.
+    """
 
     def __init__(self, text: str, opaque: object, most_values: int) -> None:
         yaml.CSafeLoader.__init__(self, text)
@@ -24,25 +28,28 @@ class _Loader(Composer, yaml.CSafeLoader):
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         node = super().compose_node(parent, index)
-        if index is not None:  # It is no key.
-            self._composed[is_scalar := isinstance(node, yaml.ScalarNode)] += 1
+        if index is not None:  # Keys are not counted. Scalars and containers are counted apart.
+            is_scalar = isinstance(node, yaml.ScalarNode)
+            self._composed[is_scalar] += 1
             self.is_cut |= self._composed[is_scalar] > self._most
         return node
 
     def check_event(self, *choices: Any) -> bool:
-        """Once it is cut, whatever is open ends."""
+        """Once the limit is reached, says yes to every question, so that each open node ends."""
         return self.is_cut or bool(super().check_event(*choices))
 
     def get_event(self) -> Any:
-        self._last = self._last if self.is_cut else super().get_event()
+        if not self.is_cut:
+            self._last = super().get_event()
         return self._last
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        """Merge keys are dropped: they can be nested so as to expand without end."""
+        """Drops merge keys, since they can be nested so as to expand without end."""
         node.value = [pair for pair in node.value if not pair[0].tag.endswith(":merge")]
 
 
 def _tagged(loader: _Loader, tag: str, node: yaml.Node) -> object:
+    """Constructs a node with an unknown tag: a list for a tuple, and otherwise the stand-in."""
     if isinstance(node, yaml.SequenceNode) and tag.endswith("python/tuple"):
         return loader.construct_sequence(node)
     return loader.opaque
@@ -55,7 +62,7 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+0123
 
 
 def loads(text: str, opaque: object, most_values: int) -> tuple[object, bool]:
-    """What it holds, with `opaque` for each Python object; and whether it was cut short."""
+    """Returns the document, with `opaque` for each Python object, and whether it was cut short."""
     try:
         loader = _Loader(text, opaque, most_values)
         return loader.get_single_data(), loader.is_cut

@@ -1,1 +1,1 @@
-"""Images, text and histograms, where several formats hold them alike."""
+"""This package reads images and text in the forms that several formats share."""

@@ -1,4 +1,4 @@
-"""The sample files that trainers write, and the step that each one's name gives."""
+"""This module recognises the sample files that trainers write, and the step that each is of."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trainwatch._formats.samples.items import MAX_ROWS, passages_of, picture_in, read_within
+from trainwatch._formats.samples.items import MAX_ROWS, picture_in, read_within, table_samples
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.samples import SampleItem, SampleKind
 
@@ -16,11 +16,11 @@ FOLDERS = re.compile(
     r"(?i)(val(idation)?_|eval_|log_|generated_)?(samples?|images|previews?|generations|completions)"
     r"|results"
 )
-# Elsewhere, numbered images are more likely a dataset.
+# In these folders a bare number is a step. Elsewhere, numbered images are more likely a dataset.
 _ONLY_SAMPLES = re.compile(r"(?i)(samples?|previews?|generations|completions)\b|_images")
 _IMAGES, _TABLE = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp"), ".parquet"
 _COUNT = r"\d{1,9}(?!\d)"
-# The first that fits counts. What `name` matches tells a step's samples apart from other kinds.
+# The first pattern that fits is used. Its `name` group, if it has one, names the track.
 _NAMES = tuple(
     map(
         re.compile,
@@ -42,16 +42,18 @@ _NUMBERED = re.compile(rf"\D*(?P<step>{_COUNT})(\D.*)?")
 
 
 class SampleFile(NamedTuple):
+    """A file that holds one sample. `number` is its step, or its epoch if `counts_epochs`."""
+
     track: str
     kind: SampleKind
     number: int
     counts_epochs: bool
-    # Beneath the folder that was searched.
+    # This is relative to the folder that was searched.
     path: str
 
 
 def sample_file(path: str) -> SampleFile | None:
-    """Its own name may give the step, or else that of its folder."""
+    """Describes a file whose name, or whose folder's name, gives a step. Otherwise returns None."""
     stem, suffix = os.path.splitext(path)
     if suffix.lower() not in (*_IMAGES, _TABLE):
         return None
@@ -66,12 +68,15 @@ def sample_file(path: str) -> SampleFile | None:
     fields = found.groupdict()
     track = fields.get("name") or "/".join(parts[:at]) or "images"
     kind: SampleKind = "text" if suffix == _TABLE else "image"
-    return SampleFile(
-        track, kind, int(fields.get("step") or fields["epoch"]), "epoch" in fields, path
-    )
+    number = int(fields.get("step") or fields["epoch"])
+    return SampleFile(track, kind, number, counts_epochs="epoch" in fields, path=path)
 
 
 def fetch(folder: str, at: int, path: str) -> Sequence[SampleItem]:
+    """Loads an image, or the first rows of a Parquet table.
+
+    `SampleRef` supplies `at`, unused here.
+    """
     if not path.endswith(_TABLE):
         return [picture_in(folder, path, _caption_of(path))]
     try:
@@ -84,11 +89,11 @@ def fetch(folder: str, at: int, path: str) -> Sequence[SampleItem]:
 
     for batch in read_parquet(io.BytesIO(read_within(folder, path)), batch_size=MAX_ROWS):
         cells = zip(*(column.to_pylist() for column in batch.columns), strict=True)
-        return passages_of([dict(zip(batch.column_names, row, strict=True)) for row in cells])
+        return table_samples([dict(zip(batch.column_names, row, strict=True)) for row in cells])
     return []
 
 
 def _caption_of(path: str) -> str:
-    """What its name says, apart from its step, its time and its id."""
+    """Returns a file's name without its step, its time and its id."""
     stem = os.path.splitext(os.path.basename(path))[0]
     return re.sub(r"(?i)[+%]step[+%].*|(step|epoch)[-_=]?\d+|\d{6,}", "", stem).strip("_- ")

@@ -1,4 +1,4 @@
-"""Text that a JSON Lines log holds beside its numbers, such as completions."""
+"""This module finds the text that a JSON Lines log holds beside its numbers."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import open_content
-from trainwatch._formats.samples.items import CHANGED, is_prose, passages_of
+from trainwatch._formats.samples.items import CHANGED, is_prose, table_samples
 from trainwatch._formats.tables import columns
 from trainwatch._formats.tables.values import measured, whole_number
 from trainwatch._model.curves import UnreadableError
@@ -18,17 +18,24 @@ from trainwatch._model.samples import SampleIndex, SampleItem, SampleRef
 _PROMPT = re.compile(r"(?i)prompt|question|instruction|input|query|source")
 _ANSWER = re.compile(r"(?i)completion|response|generat|answer|prediction|output$|^text$|^samples?$")
 _REWARD = re.compile(r"(?i)reward|advantage|score")
+# A block with none of these has no string values, and is skipped.
 _TEXT_MARKS = (b'": "', b'":"', b'["', b'[{"')
 _NO_TEXT = frozenset((*columns.LABEL_KEYS, *columns.WALL_KEYS, *columns.AXIS_KEYS))
 
 
 class TextFields:
+    """Indexes where a log's texts are. A text is read from the file again when it is shown."""
+
     def __init__(self, path: str) -> None:
         self.index = SampleIndex()
         self._path, self._step = path, 0
 
     def add(self, records: Sequence[Mapping[str, Any]], block: bytes, span: range) -> None:
-        """`span` is where in the file the block's lines are."""
+        """Indexes the records of a block of lines. `span` is where that block is in the file.
+
+        A record with no step takes the last one seen. A prompt gets a track only if it has no
+        answer.
+        """
         if not any(mark in block for mark in _TEXT_MARKS):
             return
         fetch = partial(_fetch, self._path, span)
@@ -42,6 +49,7 @@ class TextFields:
 
 
 def is_text_sample(name: str, value: object) -> bool:
+    """Whether a field holds a model's text: chat messages, an answer by its name, or prose."""
     if isinstance(value, list) and value:
         return is_text_sample(name, value[0])
     if isinstance(value, dict):
@@ -52,12 +60,16 @@ def is_text_sample(name: str, value: object) -> bool:
 
 
 def with_context(record: Mapping[str, Any], name: str) -> Sequence[SampleItem]:
-    """The text under this name, with its prompt and reward. Lists of them go side by side."""
+    """Returns the text under a name together with its prompt and its reward.
+
+    A list of texts gives one sample each, and any other list of the same length is split among
+    them.
+    """
     prompts = [key for key, value in record.items() if _PROMPT.search(key) and _is_text(value)]
     fields = {key: record[key] for key in (*prompts, name, *filter(_REWARD.search, record))}
     texts = record[name]
-    if not (isinstance(texts, list) and not isinstance(texts[0], dict)):
-        return passages_of([fields])
+    if not isinstance(texts, list) or isinstance(texts[0], dict):  # A list of dicts is one chat.
+        return table_samples([fields])
     rows = (
         {
             key: v[at] if isinstance(v, list) and len(v) == len(texts) else v
@@ -65,7 +77,7 @@ def with_context(record: Mapping[str, Any], name: str) -> Sequence[SampleItem]:
         }
         for at in range(len(texts))
     )
-    return passages_of(list(rows))
+    return table_samples(list(rows))
 
 
 def _is_text(value: object) -> bool:

@@ -1,4 +1,4 @@
-"""What one value of an event holds: numbers, images, text or a histogram."""
+"""This module decodes one value of an event, which holds numbers, images, text or a histogram."""
 
 from __future__ import annotations
 
@@ -10,16 +10,17 @@ from trainwatch._model.samples import Histogram, SampleKind
 from trainwatch._model.series import Floats
 
 _BFLOAT16, _HALF = 14, 19
-# By TensorFlow's number for each type.
+# This maps TensorFlow's number for each type to NumPy's code for it.
 _TYPES = {1: "<f4", 2: "<f8", _HALF: "<f2", _BFLOAT16: "<u2", 10: "?"}
 _TYPES |= {6: "i1", 5: "<i2", 3: "<i4", 9: "<i8", 4: "u1", 17: "<u2", 22: "<u4", 23: "<u8"}
 _LISTS = ("floats", "doubles", "ints", "longs", "bools", "unsigned", "unsigned_longs")
 _IMAGE_MARKS = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8")
-# Each bucket's left edge, right edge and count.
+# A histogram's tensor has a row for each bucket: its left edge, its right edge and its count.
 _BUCKET_FIELDS = 3
 
 
 def numbers_in(tensor: Any) -> Floats:
+    """Returns a tensor's numbers as a flat array, which is empty if it holds none."""
     if (code := _TYPES.get(tensor.dtype)) is None:
         return np.empty(0)
     raw = tensor.content or np.array(tensor.halves, np.int64).astype("<u2").tobytes()
@@ -35,7 +36,10 @@ def numbers_in(tensor: Any) -> Floats:
 
 
 def sample_kind(value: Any) -> SampleKind | None:
-    """Some writers name a tag's plugin only in its first record, so the content decides."""
+    """Returns the kind of sample that a value holds, if any.
+
+    The content decides, since some writers name a tag's plugin only in its first record.
+    """
     plugin, tensor = value.metadata.plugin.name, value.tensor
     if value.HasField("image") or images_in(value):
         return "image"

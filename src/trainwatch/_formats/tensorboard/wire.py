@@ -1,4 +1,8 @@
-"""TensorBoard's record framing and protobuf messages, one record at a time."""
+"""This module parses TensorBoard's event records, one at a time.
+
+A record is an 8-byte length, that length's checksum, the payload, and the payload's checksum. The
+payload is a protobuf `Event`.
+"""
 
 from __future__ import annotations
 
@@ -42,12 +46,14 @@ class Scalar(NamedTuple):
 
 @dataclass
 class EventRecord:
+    """What we use of one event."""
+
     wall_time: float = 0.0
     step: int = 0
     scalars: list[Scalar] = field(default_factory=list)
     texts: dict[str, bytes] = field(default_factory=dict)
     samples: dict[str, SampleKind] = field(default_factory=dict)
-    # A new session: what was written for this step and later ones is void.
+    # Whether a new session starts, which voids what was written for this step and later ones.
     purges: bool = False
 
 
@@ -57,12 +63,13 @@ def messages() -> Any:
 
 
 def masked_checksum(data: bytes) -> int:
+    """Returns the CRC-32C of some bytes, rotated and offset as TensorFlow stores it."""
     crc = extend_checksum(0, data)
     return ((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF
 
 
 def payload_length(data: bytes, offset: int) -> int | None:
-    """None if there is no sound header at this offset."""
+    """Returns the length in the header at an offset, or None if no valid header is there."""
     if offset + HEADER > len(data):
         return None
     length, checksum = struct.unpack_from("<QI", data, offset)
@@ -70,13 +77,13 @@ def payload_length(data: bytes, offset: int) -> int | None:
 
 
 def payload_of(record: bytes) -> bytes | None:
-    """None if it is damaged."""
+    """Returns a record's payload, or None if its checksum is wrong."""
     payload = record[HEADER:-4]
     return payload if masked_checksum(payload) == int.from_bytes(record[-4:], "little") else None
 
 
 def parse_record(record: bytes) -> EventRecord | None:
-    """None if it is damaged."""
+    """Parses a whole record, or returns None if it is damaged."""
     payload = payload_of(record)
     return None if payload is None else parse_event(payload)
 

@@ -1,4 +1,4 @@
-"""The values in W&B's and trackio's records that are no numbers."""
+"""This module reads the images, tables and histograms in W&B's and trackio's records."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from trainwatch._formats.io import jsontext
-from trainwatch._formats.samples.items import CHANGED, passages_of, picture_in, read_within
+from trainwatch._formats.samples.items import CHANGED, picture_in, read_within, table_samples
 from trainwatch._formats.samples.text_fields import is_text_sample, with_context
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.samples import Histogram, SampleItem, SampleKind
@@ -26,7 +26,7 @@ _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 
 
 def leaves(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, object]]:
-    """Nested names are joined by a slash."""
+    """Flattens nested dicts into names joined by slashes. A media object counts as one leaf."""
     if depth > jsontext.MAX_DEPTH:
         raise jsontext.too_deep()
     if isinstance(value, dict) and _TYPE not in value:
@@ -37,6 +37,7 @@ def leaves(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, obje
 
 
 def as_number(value: object) -> float | None:
+    """Returns a value as a float, or None. NaN and the infinities may be logged as strings."""
     if isinstance(value, str):
         return _NOT_FINITE.get(value)
     is_number = isinstance(value, float) or (type(value) is int and abs(value) < 2**1000)
@@ -44,6 +45,7 @@ def as_number(value: object) -> float | None:
 
 
 def kind_of(name: str, value: object) -> SampleKind | None:
+    """Returns the kind of sample that a value is, if it is one."""
     first = value[0] if isinstance(value, list) and value else value
     if isinstance(first, dict) and _TYPE in first:
         return _KINDS.get(str(first[_TYPE]))
@@ -51,7 +53,7 @@ def kind_of(name: str, value: object) -> SampleKind | None:
 
 
 def items_of(record: Mapping[str, object], name: str, folder: str) -> Sequence[SampleItem]:
-    """`folder` is where the files that the record names are."""
+    """Loads the samples under a name in a record. The files that it names are in `folder`."""
     flat: dict[str, Any] = dict(leaves("", record))
     if kind_of(name, value := flat.get(name)) is None:
         raise UnreadableError(CHANGED)
@@ -74,9 +76,9 @@ def _items_in(value: Mapping[str, Any], folder: str) -> Sequence[SampleItem]:
         return [picture_in(folder, name, caption) for name, caption in named]
     if "_value" in value:
         rows = value["_value"]
-        return passages_of(rows if isinstance(rows, list) else [{"": rows}])
+        return table_samples(rows if isinstance(rows, list) else [{"": rows}])
     try:
         table = jsontext.loads(read_within(folder, path)) if path else value
     except UnreadableError as error:
         raise UnreadableError(f"names {path}, which {error}") from None
-    return passages_of([dict(zip(table["columns"], row, strict=False)) for row in table["data"]])
+    return table_samples([dict(zip(table["columns"], row, strict=False)) for row in table["data"]])

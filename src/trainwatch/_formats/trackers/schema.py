@@ -1,4 +1,4 @@
-"""The form in which a tracker declares its tables."""
+"""This module defines how a tracker declares its SQLite tables, and how new rows are fetched."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ class ReplacedError(Exception):
 
 
 class TableCursor:
+    """Remembers how far a growing table has been read."""
+
     def __init__(self, stream: GrowingTable) -> None:
         self.stream = stream
         self._last: Row | None = None
@@ -40,6 +42,10 @@ class TableCursor:
     def new_rows(
         self, database: Database, condition: str = "1", *values: object
     ) -> Iterator[Sequence[Row]]:
+        """Yields batches of the rows that have been added since the last call.
+
+        It raises ReplacedError if the last row that was read has changed or gone.
+        """
         table, run_column, columns = self.stream
         select = f"SELECT rowid, {run_column}, {columns} FROM {table} WHERE"
         if self._last and database.rows(f"{select} rowid = ?", self.position) != [self._last]:
@@ -61,9 +67,11 @@ class RunRows(Protocol):
 
 
 class Schema(ABC):
+    """One tracker's database: how to recognise it, and how to turn its rows into runs."""
+
     format: str
     label: str
-    # The columns that each table must have.
+    # Each table, with the columns that it must have.
     tables: Sequence[tuple[str, str]]
     streams: Sequence[GrowingTable]
 
@@ -77,7 +85,8 @@ class Schema(ABC):
 
     @abstractmethod
     def runs(self, database: Database) -> Mapping[str, RunFacts]:
-        """By id, without those that are deleted."""
+        """Returns the runs by their ids, without those that have been deleted."""
 
     @abstractmethod
-    def rows_for(self, history: TrackedHistory) -> RunRows: ...
+    def rows_for(self, history: TrackedHistory) -> RunRows:
+        """Returns an object that adds one run's rows to its history."""

@@ -1,8 +1,9 @@
-"""Queries a live SQLite database with no lock and no side file.
+"""This module queries a live SQLite database without taking a lock or making a side file.
 
 SQLite's own read-only mode takes locks that a writer must wait for, and leaves `-wal` and `-shm`
-behind. So it is given files that can only be read, and whose locks do nothing. What it reads may
-then change under it, and a result counts only if the files held still, or if it came twice.
+files behind. So we give it a virtual file system whose files can only be read, and whose locks do
+nothing. The data may then change during a query. A result is therefore accepted only if the files
+did not change meanwhile, or if two attempts agree.
 """
 
 from __future__ import annotations
@@ -23,13 +24,16 @@ from trainwatch._formats.io.reader import IncompleteError
 from trainwatch._model.curves import UnreadableError
 
 _ATTEMPTS, _PAUSE_SECONDS = 30, 0.005
-# File times move in ticks, so one this recent may hide a later write.
+# File times advance in ticks, so a time this recent may hide a later write.
 _TICK_SECONDS = 0.05
+# SQLite locks this range of bytes in the database's file.
 _SHARED_LOCK_AT, _SHARED_LOCK_BYTES = 0x40000002, 510
 _LOCKED = "is locked by a write that has not ended"
 
 
 class _ReadOnlyFile:
+    """A file for apsw's virtual file system, which dictates the names of its methods."""
+
     def __init__(self, path: str, may_be_missing: bool) -> None:
         self._closing, self._content = contextlib.ExitStack(), None
         with contextlib.suppress(*(GONE if may_be_missing else ())):
@@ -69,22 +73,24 @@ class _ReadOnlyFiles(apsw.VFS):
 
 @cache
 def _file_system() -> tuple[str, apsw.VFS]:
-    """It is registered for as long as it is held."""
+    """Returns the file system and its name. apsw unregisters it unless the cache holds it."""
     return __name__, _ReadOnlyFiles(__name__, "")
 
 
 class Database:
+    """A read-only view of a database that another process may be writing to."""
+
     def __init__(self, path: str) -> None:
         self._path = os.path.realpath(path)
         self._connection: apsw.Connection | None = None
-        self._opened: tuple[Stamp | None, ...] = ()
-        self._was_still = False
+        self._stamps_at_open: tuple[Stamp | None, ...] = ()
+        self._was_at_rest = False
 
     def stamps(self) -> tuple[Stamp | None, ...]:
         return stamp_of(self._path), stamp_of(f"{self._path}-wal")
 
     def is_locked(self) -> bool:
-        """It only asks. With a write-ahead log, no lock keeps anything from being read."""
+        """Whether a writer holds the lock. With a write-ahead log, no lock prevents reading."""
         if stamp_of(f"{self._path}-wal"):
             return False
         descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
@@ -98,7 +104,7 @@ class Database:
         return False
 
     def check_lock(self) -> None:
-        """A commit takes a moment. A lock that outlasts that is told of."""
+        """Raises IncompleteError if a lock outlasts the moment that a commit takes."""
         stamps = self.stamps()
         for _ in range(_ATTEMPTS):
             if not self.is_locked() or self.stamps() != stamps:
@@ -107,6 +113,12 @@ class Database:
         raise IncompleteError(_LOCKED)
 
     def rows(self, query: str, *values: Any) -> Sequence[tuple[Any, ...]]:
+        """Runs a query, and repeats it until its result can be trusted.
+
+        If the files are at rest, the first result is returned. If a job is appending, the first
+        attempt may give rows 1 to 100, and the second rows 1 to 103. The second confirms the first,
+        so rows 1 to 100 are returned. If no two attempts agree, it raises IncompleteError.
+        """
         earlier: tuple[object, list[tuple[Any, ...]]] | None = None
         for attempt in range(_ATTEMPTS):
             trouble, found = "is written too fast to be read", None
@@ -114,22 +126,22 @@ class Database:
                 found = (self._connection or self._open()).execute(query, values).fetchall()
             except (apsw.Error, UnicodeError) as error:
                 trouble = f"is damaged: {str(error).rpartition('Error: ')[2]}"
-            in_commit, moment = self._is_in_commit(), self._opened
-            if self._was_still and self.stamps() == moment and not in_commit:
+            in_commit, stamps = self._is_in_commit(), self._stamps_at_open
+            if self._was_at_rest and self.stamps() == stamps and not in_commit:
                 if found is None:
                     raise UnreadableError(trouble)
                 return found
             self.close()
             # Two readings of one half-written state would agree as well.
-            is_apart = earlier is not None and (earlier[0] != moment or not in_commit)
+            is_independent = earlier is not None and (earlier[0] != stamps or not in_commit)
             if (
                 found is not None
                 and earlier
-                and is_apart
+                and is_independent
                 and found[: len(earlier[1])] == earlier[1]
             ):
                 return earlier[1]
-            earlier = None if found is None else (moment, found)
+            earlier = None if found is None else (stamps, found)
             time.sleep(_PAUSE_SECONDS if attempt else 0)
         raise IncompleteError(_LOCKED if in_commit else trouble)
 
@@ -139,8 +151,10 @@ class Database:
         self._connection = None
 
     def _open(self) -> apsw.Connection:
-        self._opened, now = self.stamps(), time.time()
-        self._was_still = all(abs(now - s.modified) > _TICK_SECONDS for s in self._opened if s)
+        self._stamps_at_open, now = self.stamps(), time.time()
+        self._was_at_rest = all(
+            abs(now - s.modified) > _TICK_SECONDS for s in self._stamps_at_open if s
+        )
         connection = apsw.Connection(self._path, apsw.SQLITE_OPEN_READONLY, _file_system()[0])
         self._connection = connection
         connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
@@ -153,7 +167,7 @@ class Database:
         return connection
 
     def _is_in_commit(self) -> bool:
-        """A journal's header is filled in just before the database is written to."""
+        """Whether the journal has a header, which is filled in just before the database changes."""
         with contextlib.suppress(*GONE), open_content(f"{self._path}-journal") as journal:
             return any(journal.read(0, 1))
         return False

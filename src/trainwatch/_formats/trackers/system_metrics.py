@@ -1,4 +1,9 @@
-"""What a tracker measures of the machine. That goes by time, and is put on the run's steps."""
+"""This module puts a tracker's measurements of the machine on a run's steps.
+
+They are recorded by time, and not by step. If steps 10 and 20 were logged at 100 s and 200 s,
+readings at 130 s and 190 s both belong to step 20, and the later one is kept. A reading at 210 s
+waits until another step is logged.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +19,14 @@ from trainwatch._model.series import Series
 
 
 class _Readings:
+    """The readings of one metric, of which the first `placed` have been given steps."""
+
     def __init__(self, name: str) -> None:
         self.times, self.values = array("d"), array("d")
         self.column, self.placed = Column(name), 0
 
     def place_on(self, clock: Series) -> None:
-        """Each goes to the next step that was logged, and the last of a step's counts."""
+        """Gives steps to the readings that `clock`, the time of each step, has caught up with."""
         times = np.array(self.times[self.placed :])
         at = np.maximum.accumulate(clock.values.searchsorted(times))
         at = at[at < len(clock)]
@@ -30,6 +37,8 @@ class _Readings:
 
 
 class SystemMetrics:
+    """Collects readings by time, and turns them into series by step."""
+
     def __init__(self) -> None:
         self._by_name: dict[str, _Readings] = {}
         self._lineage: object = None
@@ -43,6 +52,7 @@ class SystemMetrics:
             readings.values.extend(values)
 
     def series(self, clock: Series | None) -> dict[str, Series]:
+        """Returns every metric's series. If the run was rewound, all readings are placed again."""
         if clock is None:
             return {}
         is_rewound, self._lineage = clock.lineage != self._lineage, clock.lineage

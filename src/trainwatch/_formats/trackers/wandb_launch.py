@@ -1,4 +1,4 @@
-"""One launch of a W&B run: its records, and what it printed."""
+"""This module reads one launch of a W&B run: its records, and what it printed."""
 
 from __future__ import annotations
 
@@ -16,18 +16,20 @@ from trainwatch._formats.trackers.wandb_reader import WandbReader
 from trainwatch._model.log import Log
 from trainwatch._model.run import Tracking
 
-# A run's settings are logged as it starts.
+# A run's name and settings are logged as it starts, so they are within this many bytes.
 _HEAD = 64 * 1024
 
 
 class LaunchFiles:
+    """The `.wandb` file of one launch and its `output.log`, which `read` merges into `log`."""
+
     def __init__(self, path: str, dialects: Dialects) -> None:
         self.path, self._dialects = path, dialects
         self.output = os.path.join(os.path.dirname(path), "files", "output.log")
         self.reader = WandbReader(path, "", dialects)
         self.stamps: tuple[Stamp | None, ...] = ()
         self.log: Log | None = None
-        self._own: Log | None = None
+        self._records_log: Log | None = None
         self._console: ConsoleReader | None = None
 
     def stamps_now(self) -> tuple[Stamp | None, ...]:
@@ -35,30 +37,37 @@ class LaunchFiles:
 
     @property
     def has_whole_opening(self) -> bool:
+        """Whether the file is so long that `opening` can no longer change."""
         return bool(self.stamps and self.stamps[0] and self.stamps[0].size >= _HEAD)
 
     def opening(self) -> Tracking | None:
+        """Reads the run's identity from just the start of the file."""
         with open_content(self.path) as content:
             head = Content(content.read, min(content.size, _HEAD), content.inode, None)
             return WandbReader(self.path, "", self._dialects).read(head)[0].tracking
 
     def read(self, context: ReadContext, counted_before: int) -> None:
+        """Brings `log` up to date. It starts over if `counted_before` has changed."""
         if counted_before != self.reader.counted_before:
-            self.reader, self._own = WandbReader(self.path, "", self._dialects), None
+            self.reader, self._records_log = WandbReader(self.path, "", self._dialects), None
             self.reader.counted_before = counted_before
         before, self.stamps = self.stamps, self.stamps_now()
-        self.reader.keeps_printed &= self.stamps[1] is None
-        if self._own is None or before[:1] != self.stamps[:1]:
-            self._own = None
+        if self.stamps[1] is not None:  # With an output.log, the printed records are not needed.
+            self.reader.keeps_printed = False
+        if self._records_log is None or before[:1] != self.stamps[:1]:
+            self._records_log = None
             with open_content(self.path, lambda done: context.progress(self.path, done)) as content:
-                [self._own] = self.reader.read(content)
+                [self._records_log] = self.reader.read(content)
         console = None
         with contextlib.suppress(*READ_ERRORS):  # The records are whole without it.
             console = self._read_console()
-        self.log = with_console(self._own, console) if console else self._own
+        self.log = with_console(self._records_log, console) if console else self._records_log
 
     def _read_console(self) -> Log | None:
-        """The file is fresher than the records, but older releases write none when offline."""
+        """Reads what the job printed, from `output.log` or else from the records.
+
+        The file is fresher than the records, but older releases write none when offline.
+        """
         if self.stamps[1]:
             if not isinstance(self._console, OutputLogReader):
                 self._console = OutputLogReader(self.output, "", self._dialects)

@@ -1,4 +1,8 @@
-"""The records in a `.wandb` file: LevelDB's log format, holding protobuf messages."""
+"""This module splits a `.wandb` file into its records, which are protobuf messages.
+
+The file has LevelDB's log format. It is made of 32 KiB blocks of checksummed chunks. A record is
+one whole chunk, or else a first chunk, any number of middle ones, and a last one.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +17,14 @@ from trainwatch._model.curves import UnreadableError
 
 MARK = b":W&B\xe1\xbe"
 BLOCK = 32 * 1024
-# The file's own is as long as a chunk's.
+# The file's header and each chunk's header both have this length.
 HEADER = 7
 _WHOLE, _FIRST, _LAST = 1, 2, 4
-# A chunk's checksum begins with its kind.
+# A chunk's checksum covers its kind, and then its data.
 _SEEDS = [crc32(bytes([kind])) for kind in range(256)]
 _CHUNK_HEADER = struct.Struct("<IHB").unpack_from
-# Messages that are joined parse as one, with their repeated fields joined. So `Records` is any
-# number of records, and `Fields` is all the items of one, with no call of ours for each.
+# Concatenated messages parse as one, with their repeated fields joined. So `Records` parses any
+# number of records in one call, and `Fields` all the items of one record.
 _SCHEMA = {
     "Records": "history=2:bytes* summary=3:bytes* output=4:Output* config=5:Update* stats=7:Stats* "
     "metric=12:Metric* output_raw=13:Output* run=17:Run* exit=18:Exit* environment=26:Environment*",
@@ -40,6 +44,8 @@ _SCHEMA = {
 
 
 class Framed(NamedTuple):
+    """The whole records in some bytes, the bytes that they take, and the damaged blocks skipped."""
+
     payloads: list[bytes]
     used: int
     damaged: int
@@ -51,7 +57,11 @@ def messages() -> Any:
 
 
 def frame(data: bytes, offset: int) -> Framed:
-    """The whole records in bytes that begin at this offset of the file."""
+    """Returns the whole records in `data`, which begins at `offset` in the file.
+
+    Damage is counted only once a whole record follows it, since the bytes after the last record are
+    read again next time.
+    """
     if not offset and len(data) >= HEADER and data[:HEADER] != MARK + b"\0":
         known = data.startswith(MARK)
         raise UnreadableError("is of a newer W&B format" if known else "is not a W&B run file")
@@ -72,7 +82,10 @@ def frame(data: bytes, offset: int) -> Framed:
             if kind == _WHOLE:
                 payloads.append(chunk)
             elif kind != _LAST:
-                pieces = [chunk] if kind == _FIRST else pieces and [*pieces, chunk]
+                if kind == _FIRST:
+                    pieces = [chunk]
+                elif pieces:  # A middle chunk is useless if its first one was lost.
+                    pieces.append(chunk)
                 continue
             elif pieces:
                 payloads.append(b"".join((*pieces, chunk)))
@@ -83,11 +96,15 @@ def frame(data: bytes, offset: int) -> Framed:
 
 
 def is_torn(rest: bytes, size: int) -> bool:
-    """A live file ends with a block, or with a header whose record is still in a buffer."""
+    """Whether the bytes after the last record show that the writer stopped in mid-record.
+
+    A live file ends with a block, or with a header whose record is still in a buffer.
+    """
     return len(rest) > HEADER and size % BLOCK != 0
 
 
 def parsed(payloads: list[bytes]) -> Any:
+    """Parses several records as one `Records` message."""
     try:
         return messages().Records.FromString(b"".join(payloads))
     except messages().DecodeError:
@@ -95,7 +112,7 @@ def parsed(payloads: list[bytes]) -> Any:
 
 
 def values_of(items: Any) -> dict[str, Any]:
-    """Newer releases spell a nested value out, as an item for each leaf."""
+    """Turns a record's items into nested dicts. Newer releases write an item for each leaf."""
     found: dict[str, Any] = {}
     for item in items:
         *above, name = item.nested_key or [item.key]
