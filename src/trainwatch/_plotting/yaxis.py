@@ -139,6 +139,8 @@ _MOST_LOG_STRETCH = 1.3
 
 
 class YAxis(NamedTuple):
+    """A scale and its labels."""
+
     scale: Scale
     # The label of each row that has one. Rows count from the top.
     labels: dict[int, str]

@@ -61,6 +61,7 @@ class JobFinder:
         self._inspections: dict[int, int] = {}
 
     def scan(self) -> None:
+        """Drops the processes that have ended, inspects the new ones, and regroups if needed."""
         inspections = {pid: self._inspections.get(pid, 0) for pid in psutil.pids()}
         inspections.pop(os.getpid(), None)
         before = self._members

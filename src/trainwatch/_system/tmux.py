@@ -18,14 +18,16 @@ _FULL_SHARE = 0.89
 
 
 class TmuxError(Exception):
-    pass
+    """tmux could not be run, or it failed."""
 
 
 class PaneGoneError(TmuxError):
-    pass
+    """The pane, or its whole server, does not exist."""
 
 
 class PaneAddress(NamedTuple):
+    """A pane, as tmux's `-t` and `-S` options name it."""
+
     target: str
     # None means the server that tmux would choose by itself.
     socket: str | None = None

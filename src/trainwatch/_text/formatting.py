@@ -37,9 +37,9 @@ _LOOKALIKES = {
 _ASCII = {ord(c): plain for plain, drawn in _LOOKALIKES.items() for c in drawn}
 # A braille pattern is replaced according to whether its upper or lower half has dots.
 _TOP_DOTS, _BOTTOM_DOTS = 0x1B, 0xE4
+_HALVES = {(False, False): " ", (True, False): "'", (False, True): ".", (True, True): ":"}
 _ASCII |= {
-    0x2800 + dots: " '.:"[bool(dots & _TOP_DOTS) + 2 * bool(dots & _BOTTOM_DOTS)]
-    for dots in range(256)
+    0x2800 + dots: _HALVES[bool(dots & _TOP_DOTS), bool(dots & _BOTTOM_DOTS)] for dots in range(256)
 }
 
 

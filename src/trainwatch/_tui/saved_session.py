@@ -86,6 +86,10 @@ class SavedSession:
         return {(key, one) for key, ids in self._session.dismissals.by_run.items() for one in ids}
 
     def _fields(self) -> dict[str, Any]:
+        """Returns the state to write.
+
+        What was seen is updated only once every run has been read.
+        """
         session, viewport = self._session, self._session.viewport
         seen = {
             run.key: {

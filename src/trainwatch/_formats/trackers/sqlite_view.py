@@ -59,6 +59,8 @@ class _ReadOnlyFile:
 
 
 class _ReadOnlyFiles(apsw.VFS):
+    """The virtual file system. It opens files only for reading, and deletes none."""
+
     def xOpen(self, name: Any, flags: list[int]) -> Any:
         path = name.filename() if isinstance(name, apsw.URIFilename) else name
         flags[1] = flags[0]

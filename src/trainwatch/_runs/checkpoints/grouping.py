@@ -254,6 +254,7 @@ def _series(
 
 
 def _member(parts: list[CheckpointEntry], condition: Condition, series: str) -> Member:
+    """Combines the parts of one checkpoint. Its step is filled in later."""
     main_part = parts[0]
     # kohya resumes from the folder that it writes beside its weights.
     resumed = next(

@@ -44,6 +44,8 @@ class Condition(NamedTuple):
 
 
 class _File(NamedTuple):
+    """One file of a checkpoint, with its role."""
+
     name: str
     role: Role
     size: int
@@ -129,7 +131,7 @@ def _inventory(parts: Sequence[CheckpointEntry]) -> _Inventory:
 
 @lru_cache(maxsize=16384)
 def _without_step(name: str) -> str:
-    """DeepSpeed names a folder inside each checkpoint after its step."""
+    """Removes the step from a path, since DeepSpeed names an inner folder after it."""
     return re.sub(r"(?<=step)[-_]?\d+", "", name)
 
 

@@ -137,6 +137,7 @@ class ChartGrid(View):
         size: tuple[int, int],
         selected: bool,
     ) -> Chart:
+        """Draws the overlaid runs if there are any, and otherwise the run's own curves."""
         run, zoomed = self.run, self.session.viewport.shown(self._whole)
         mapping = self._mapping(run) or Mapping()
         curves = []

@@ -40,6 +40,7 @@ class ChartsView(ChartView):
         ]
 
     def arrange(self, top: int, width: int, height: int) -> list[Line]:
+        """Draws the page that has the selected chart, and a line that says which page it is."""
         panels = self.panels()
         if not self.selected:
             why = f"No metric matches {self._filter!r}." if self._filter else "No metrics yet."

@@ -36,6 +36,8 @@ _ROOM_FOR_WORDS = 90
 
 
 class _Row(NamedTuple):
+    """One row of the leaderboard."""
+
     contender: Contender
     # A seed in an open group is compared with the best seed of that group, which is this.
     leader: Contender | None = None
@@ -167,6 +169,7 @@ class CompareView(ListView):
     def _table(
         self, order: list[Contender], by: RankingMetric, badges: dict[Contender, Badge], width: int
     ) -> list[Line]:
+        """Draws the leaderboard's lines, and notes which of its columns can be sorted by."""
         if self._settings_only:
             board = Board(order, by, self.session.clock(), widest=_WIDEST_IN_FULL)
             board.choose_settings([row.contender for row in self._rows])
