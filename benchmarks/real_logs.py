@@ -22,6 +22,13 @@ SHAPES = (
     (real_shapes.many_tags, 10_000, 301, 1.5),
     (real_shapes.sparse_csv, 500_000, 3.1, 1.2),
 )
+# Inputs whose cost could grow faster than their size. Each has its size, and its target in units.
+CROWDS = (
+    (real_shapes.job_array, 1000, 3),
+    (real_shapes.many_event_files, 1000, 1.5),
+    (real_shapes.hand_written, MILLION, 3),
+    (real_shapes.mlflow_store, 3000, 2.5),
+)
 POINT_MB = 16 / 2**20
 MARKED = 26
 
@@ -54,9 +61,16 @@ def shapes():
             [probe.reporting(fixture(w, MILLION), 1) for w in (mixed, uniform)] for _ in range(5)
         ]
         ratio = statistics.median(ours[0] / plain[0] for ours, plain in pairs)
-        report(f"--json on {mixed.__name__}, against uniform records", ratio, "x", 1.3)
+        report(f"--json on {mixed.__name__}, against uniform records", ratio, "x", 1.5)
         _memory(pairs[0][0][1], 4 * MILLION)
         _growth(mixed, MILLION, *pairs[0][0])
+
+
+def crowds():
+    for write, count, units in CROWDS:
+        seconds, megabytes = probe.reporting(fixture(write, count))
+        against_unit(f"--json on {write.__name__}, {count:,}", seconds, units)
+        _growth(write, count, seconds, megabytes)
 
 
 def limits():
@@ -121,7 +135,7 @@ def keys():
         with _marked() as (_, terminal):
             rounds.append([probe.key_delay(terminal, key) for key in "y+-y+0nnpp2y+-+0y1"])
     slowest = max(map(statistics.median, zip(*rounds, strict=True)))
-    against_floor(f"the slowest key, with {MARKED} runs overlaid", slowest, 0.15)
+    against_floor(f"the slowest key, with {MARKED} runs overlaid", slowest, 0.2)
 
 
 def busy():

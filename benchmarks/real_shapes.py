@@ -108,6 +108,53 @@ def small_runs(folder, count):
         (folder / f"run-{run}" / "log.jsonl").write_text("".join(map(data.jsonl_line, rows)))
 
 
+def job_array(folder, count):
+    """The consoles of a Slurm job array, whose tasks differ only in their seed."""
+    for task in range(count):
+        lines = (f"step {row[0]}/50 loss {row[-1]:.4f}\n" for row in data.rows(50, seed=task))
+        (folder / f"slurm-{1000 + task}.out").write_text("".join(lines))
+
+
+def many_event_files(folder, count):
+    """One run that opens a new writer for every 50 steps."""
+    for number in range(count):
+        rows = data.rows(50, 50 * number)
+        data.write_events(folder, ((step, [("loss", loss)]) for step, *_, loss in rows))
+        (folder / data.EVENTS).rename(folder / f"{data.EVENTS}.{number}")
+
+
+def hand_written(folder, count):
+    """A console with a new point on each line."""
+    with open(folder / "train.log", "w") as file:
+        for step, epoch, _, rate, loss in data.rows(count):
+            file.write(f"epoch {int(epoch)} step {step} loss {loss:.4f} lr {rate:.2e}\n")
+
+
+def mlflow_store(folder, count):
+    """MLflow's `mlruns/`, with ten parameters and four metrics of 100 points for each run."""
+    experiment = folder / "mlruns" / "0"
+    experiment.mkdir(parents=True)
+    (experiment / "meta.yaml").write_text("lifecycle_stage: active\nname: Default\n")
+    for number in range(count):
+        run, began = experiment / f"{number:032x}", 1_700_000_000_000 + 200_000 * number
+        files = {f"params/setting_{index}": str(number % (index + 2)) for index in range(10)}
+        files["tags/mlflow.runName"] = f"run-{number}"
+        files["meta.yaml"] = (
+            f"artifact_uri: file://{run}/artifacts\nend_time: {began + 100_000}\n"
+            "entry_point_name: ''\nexperiment_id: '0'\nlifecycle_stage: active\n"
+            f"run_id: '{run.name}'\nrun_name: run-{number}\nsource_name: ''\nsource_type: 4\n"
+            f"source_version: ''\nstart_time: {began}\nstatus: 3\ntags: []\nuser_id: root\n"
+        )
+        steps, *columns = zip(*data.rows(100, seed=number), strict=True)
+        for name, values in zip(data.NAMES, columns, strict=True):
+            points = zip(steps, values, strict=True)
+            files[f"metrics/{name}"] = "".join(f"{began + 1000 * s} {v} {s}\n" for s, v in points)
+        for name in ("artifacts", "metrics", "params", "tags"):
+            (run / name).mkdir(parents=True)
+        for name, text in files.items():
+            (run / name).write_text(text)
+
+
 def many_checkpoints(folder, count):
     data.jsonl(folder, 10 * count)
     for step in range(10, 10 * count + 1, 10):

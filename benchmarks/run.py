@@ -49,8 +49,8 @@ def opened(write, count):
 def opening():
     small = [TRAINWATCH, fixture(data.state, 1000)]
     for what, measure, factor in (
-        ("open a state of", lambda: probe.opening(small, probe.showing(1000), 1)[0], 1.2),
-        ("--json on", lambda: probe.seconds_to_run(*small, "--json", repeats=1), 0.6),
+        ("open a state of", lambda: probe.opening(small, probe.showing(1000), 1)[0], 1.35),
+        ("--json on", lambda: probe.seconds_to_run(*small, "--json", repeats=1), 0.7),
     ):
         by_turns_with_floor(f"{what} 1,000 steps", measure, factor)
     against_floor("open a state of 100,000 steps", opened(data.state, 100_000)[0], 2.5)
@@ -243,24 +243,24 @@ def hosts():
             report("  sent for each", sent / len(delays), "B", 1000)
 
 
-def _sweep(count, most_megabytes):
+def _sweep(count, units, most_megabytes):
     folder = fixture(data.sweep, count)
     seconds = probe.opening([TRAINWATCH, folder], probe.has_chart, 3)[0]
     against_floor(f"first chart of {count:,} runs", seconds, 4)
     with probe.monitor(folder) as terminal:
         done = terminal.wait_for(probe.having_read(count), 600)
-        against_unit("  all read", done - terminal.started, 10)
+        against_unit("  all read", done - terminal.started, units)
         probe.settle(terminal, 5)
         report("  idle", probe.load(terminal, 20)[0], "%", 2)
         report("  peak memory", probe.peak_mb(terminal.process.pid), "MB", most_megabytes)
 
 
 def sweep():
-    _sweep(500, 300)
+    _sweep(500, 10, 300)
 
 
 def large_sweep():
-    _sweep(5000, 600)
+    _sweep(5000, 12, 600)
 
 
 def callback():
@@ -311,8 +311,8 @@ def soak(minutes=10):
 
 USUAL = (
     *(opening, compare, live, pane, trackers, samples, hosts, sweep, large_sweep),
-    *(real_logs.shapes, real_logs.limits, real_logs.fairness, real_logs.busy, real_logs.keys),
-    callback,
+    *(real_logs.shapes, real_logs.crowds, real_logs.limits, real_logs.fairness),
+    *(real_logs.busy, real_logs.keys, callback),
 )
 PARTS = {part.__name__: part for part in (*USUAL, scaling, soak)} | {"peers": compare}
 

@@ -306,3 +306,20 @@ def test_what_is_spare_is_the_same_on_a_host_and_on_its_screen(server, tmp_path)
         terminal.wait_for(has_chart)
         terminal.type("4D")
         terminal.wait_for(lambda text: "3 of them" in text and "a link leads to it" in text)
+
+
+def test_corrections_and_explanations_reach_a_host(server, tmp_path, monkeypatch):
+    lines = (f"#{step} >> {1 / step:.3f} {2 / step:.3f}\n" for step in range(1, 30))
+    write(tmp_path / "run" / "train.log", "".join(lines))
+    write(tmp_path / "run" / "plot.png", "")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    place = f"gpu1:{tmp_path}/run"
+    assert "--pattern '" in command(place, "--json").stderr
+    pattern = r"#(?P<step>\d+) >> (?P<a>\S+) (?P<b>\S+)"
+    config = f"[[project]]\npath = 'gpu*:{tmp_path}'\npattern = '{pattern}'\nrole = 'loss=a'\n"
+    write(tmp_path / "trainwatch" / "config.toml", config)
+    [run] = json.loads(command(place, "--json", "--role", "eval_loss=b").stdout)["runs"]
+    assert (run["step"], run["best"]["metric"], run["problems"]) == (29, "b", [])
+    text = " ".join(command(place, "--explain").stdout.split())
+    assert "plot.png is called like" in text and "your pattern says so" in text
+    assert command(tmp_path / "run", "--json").returncode == 2  # The project is the host's alone.

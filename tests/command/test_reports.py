@@ -98,7 +98,7 @@ def test_the_report_keeps_its_contract(tmp_path):
     assert (run["summary"]["train_runtime"], run["config"], list(run["problems"][0])) == (
         60,
         {"num_train_epochs": 3},
-        ["path", "message"],
+        ["path", "message", "kind", "hint"],
     )
 
 

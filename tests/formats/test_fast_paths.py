@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from trainwatch._formats import registry
 from trainwatch._formats.console.loop.lead import LoopHints
+from trainwatch._formats.console.loop.recorder import Recorder
 from trainwatch._formats.console.transcript import Transcript
 from trainwatch._formats.rereading import read_until_settled
 from trainwatch._formats.tables import cells, long_lists, uniform
@@ -162,3 +163,54 @@ def test_skimming_other_ranks_equals_reading_each_line(moves, ranks):
 
     pieces = transcribed(moves, lines, lambda step: "Validation\n", "top1 acc: 0.5\n")
     assert told(pieces, skims=True) == told(pieces, skims=False)
+
+
+_STREAK_LINES = (
+    "step {step} loss {loss:.4f} lr 1e-4\n",
+    "epoch {epoch} [{inner}/40] loss: {loss} top1: 0.5\n",
+    "Epoch {step}, Loss: {loss:.3f}\n",
+    "2026-05-04 10:{minute:02}:{second:02} INFO iter {step:,}/9,000 loss={loss:.2f} eta: 0:10:00\n",
+    "step {step} | loss {loss:.3f} | dt 12.5ms\r\n",
+)
+_BREAKS = (0, -5, -90, "nan", "-1", "validation loss 0.7\n", "step 7 val_loss 0.5\n", *ASIDES[3:])
+
+
+@given(
+    st.sampled_from(_STREAK_LINES),
+    st.lists(st.tuples(st.integers(1, 70), st.sampled_from(_BREAKS), st.booleans()), max_size=6),
+    st.sampled_from([1, 1, 5]),
+)
+@settings(max_examples=200)
+def test_a_streak_read_in_bulk_equals_reading_each_line(line, stretches, stride):
+    pieces, step = [OPENING], 0
+
+    def printed(loss):
+        minute, second = divmod(step % 3600, 60)
+        counts = {"step": step, "epoch": step // 40, "inner": step % 40}
+        return line.format(loss=loss, minute=minute, second=second, **counts)
+
+    for length, event, is_cut in stretches:
+        for _ in range(length):
+            step += stride
+            pieces[-1] += printed(3 / (1 + step / 7))
+        if isinstance(event, int):
+            step = max(step + event - stride, 0)
+        elif event in ("nan", "-1"):
+            step += stride
+            pieces[-1] += printed(float(event))
+        else:
+            pieces[-1] += event
+        pieces += [""] * is_cut
+    assert told(pieces, skims=True) == told(pieces, skims=False)
+
+
+@pytest.mark.parametrize("line", _STREAK_LINES)
+def test_most_of_a_long_streak_is_read_in_bulk(line, monkeypatch):
+    taken, take = [], Recorder.take
+    monkeypatch.setattr(Recorder, "take", lambda *given: taken.append(take(*given)))
+    counts = ({"step": s, "epoch": s // 40, "inner": s % 40} for s in range(1, 401))
+    text = "".join(line.format(loss=0.5, minute=0, second=0, **count) for count in counts)
+    [(steps, _)] = [
+        found for name, found in told([text], True)[0].items() if name.lower() == "loss"
+    ]
+    assert len(steps) == 400 and len(taken) < 120

@@ -306,8 +306,8 @@ def test_curves_that_nothing_tells_apart_are_said_to_be_dropped(tmp_path):
     records = [
         {"rate": rate, "epoch": s, "loss": x} for rate in (1, 2, 3) for s, x in LOSSES.items()
     ]
-    [message] = messages(read_one(saved(tmp_path, "a.csv", records)))
-    assert message.startswith("its steps start again") and message.endswith("with 1 more")
+    [guess] = read_one(saved(tmp_path, "a.csv", records)).guesses
+    assert "its steps start again" in guess.message and "`run` column" in guess.hint
 
 
 @pytest.mark.parametrize(

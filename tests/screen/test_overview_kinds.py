@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support.runs import NOW, history, write_state
+from support.runs import NOW, history, jsonl, write, write_state
 from support.screen import opened
 
 
@@ -41,3 +41,16 @@ async def test_a_rise_that_the_fall_before_it_dwarfs_gets_a_chart_of_its_own(tmp
         [best] = [row for row, line in enumerate(small) if "★" in line]
         assert any("•" in line[-5:] for line in small[: best - 1]), screen.text
         assert not re.search(r"╭.*[1-9]\d{6}", await screen.press("left left left"))
+
+
+async def test_a_guess_is_marked_on_the_overview_and_explained_in_details(tmp_path):
+    twice = [{"step": step, "loss": 1 / step} for _ in range(2) for step in range(1, 40)]
+    write(tmp_path / "log.jsonl", jsonl(twice), NOW)
+    write(tmp_path / "plot.png", "")
+    async with opened(tmp_path, size=(120, 60)) as screen:
+        assert "? A guess: Only its last start is shown" in screen.text
+        assert "--role step=METRIC" in screen.text and "✓" not in screen.text
+        await screen.press("7")
+        text = await screen.show()
+        assert "The step is step, because it is called like one." in text
+        assert "- plot.png is called like weights, media, code or settings" in text

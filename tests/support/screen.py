@@ -7,8 +7,8 @@ from trainwatch._monitor.visit_file import VisitFile
 from trainwatch._reports.notify import Notifier
 from trainwatch._text.spans import plain
 from trainwatch._tui.app import TrainwatchApp
+from trainwatch._tui.saved_session import SavedSession
 from trainwatch._tui.session import Session
-from trainwatch._tui.visit import SavedSession
 
 from support.runs import Clock, following
 
@@ -24,6 +24,9 @@ class HandMonitor:
 
     def want_needs(self, is_wanted):
         self.wants_needs = is_wanted
+
+    def want_files(self, host, places):
+        self.explained = places
 
     def stuck_for(self):
         return None
@@ -59,6 +62,7 @@ class Screen:
         return self.text
 
     async def show(self, snapshot=None):
+        self.pipeline.explained = self.monitor.explained
         self.monitor.snapshot = snapshot or self.pipeline.refresh()
         self.monitor.on_change()
         await self.pilot.pause()

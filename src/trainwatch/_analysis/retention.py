@@ -194,9 +194,9 @@ def _doubt_from_problem(problem: Problem) -> Ground | None:
     if problem.kind in _UNREAD:
         return Ground(Reason.LOG_UNREAD, name)
     if problem.kind is ProblemKind.GUESS:
-        return Ground(Reason.LOG_UNREAD, f"{name}, whose reading rests on a guess,")
+        return Ground(Reason.GUESS, name)
     if problem.kind is ProblemKind.UNMET_CORRECTION:
-        return Ground(Reason.LOG_UNREAD, f"{name}, where a --role or --pattern did not apply,")
+        return Ground(Reason.UNMET_CORRECTION, name)
     if problem.kind is ProblemKind.INEXACT:
         return Ground(Reason.STEP_UNCERTAIN)
     if problem.kind is ProblemKind.ABSENT_BEST_METRIC:

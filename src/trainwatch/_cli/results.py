@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from operator import itemgetter
 
 from trainwatch._analysis import advisor, retention
-from trainwatch._analysis.best import series_for
+from trainwatch._analysis.best import criterion_for, series_for
 from trainwatch._analysis.contenders import Score
 from trainwatch._analysis.ranking import ranked, ranking_metric_for
 from trainwatch._cli.arguments import FIGURES
@@ -36,7 +36,7 @@ _LOSING_POINTS = (
 
 def print_checkpoints(snapshot: Snapshot, which: str, options: Options, output: Output) -> None:
     runs = snapshot.runs
-    if which != "resume" and options.best and not any(series_for(r, options.best) for r in runs):
+    if which != "resume" and options.best and all(_lacked(run, options) for run in runs):
         raise UsageError(f"--best names {options.best.metric}, which no run has logged")
     if which == "spare":
         paths = _spare(snapshot, output)
@@ -60,6 +60,12 @@ def print_checkpoints(snapshot: Snapshot, which: str, options: Options, output: 
                 sys.stdout.buffer.write(os.fsencode(path) + b"\n")
 
 
+def _lacked(run: Run, options: Options) -> str | None:
+    """Returns the metric that the user wants the best chosen by, if the run has not logged it."""
+    asked = criterion_for(run, options.best)
+    return asked.metric if asked and not series_for(run, asked) else None
+
+
 def _to_resume_from(runs: Sequence[Run]) -> list[tuple[Run, Checkpoint]]:
     order = (one.runs[0] for one in ranked(runs, ranking_metric_for(runs)))
     return [(run, saved) for run in order if (saved := advisor.to_resume_from(run))]
@@ -67,10 +73,10 @@ def _to_resume_from(runs: Sequence[Run]) -> list[tuple[Run, Checkpoint]]:
 
 def _best(runs: Sequence[Run], options: Options, output: Output) -> list[tuple[Run, Checkpoint]]:
     """By what is on disk, since the leader's best step may never have been saved."""
-    if asked := options.best:
-        for run in (run for run in runs if not series_for(run, asked)):
-            output.warn(f"{run.name}: left out, as it has not logged {asked.metric}")
-        runs = [run for run in runs if series_for(run, asked)]
+    for run in runs:
+        if metric := _lacked(run, options):
+            output.warn(f"{run.name}: left out, as it has not logged {metric}")
+    runs = [run for run in runs if not _lacked(run, options)]
     by, found = ranking_metric_for(runs), []
     for run in (one.runs[0] for one in ranked(runs, by)):
         if run.best and (saved := advisor.best_saved(run)):

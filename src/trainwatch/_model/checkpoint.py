@@ -55,6 +55,8 @@ class Reason(Enum):
     UNSCORED = "unscored"
     METRIC_ABSENT = "metric_absent"
     LOG_UNREAD = "log_unread"
+    GUESS = "guess"
+    UNMET_CORRECTION = "unmet_correction"
     # Something else needs it, or may.
     IS_LINK = "is_link"
     LINKED = "linked"

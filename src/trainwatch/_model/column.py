@@ -76,6 +76,14 @@ class Column:
         self._values[self.size] = value
         self.size, self.last_step = end, step
 
+    def insert(self, step: int, value: float) -> None:
+        """Adds one point before the last, at a step that has none."""
+        later = self.series().after(step)
+        assert later is not None
+        self.drop_from(step)
+        self.put(step, value)
+        self.extend(later.steps, later.values)
+
     def drop_from(self, step: int) -> None:
         if step > self.last_step:
             return

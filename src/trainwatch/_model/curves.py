@@ -9,7 +9,7 @@ later launch, becomes a total, or is counted in `replaced`. For example:
     put(30, loss=0.6)   the same
     put(20, loss=0.5)   the loss went back, so a launch begins at step 20
 
-Only training that goes back is a launch. An evaluation of an earlier checkpoint is not.
+Only training that goes back is a launch. An evaluation that comes late is put at its own step.
 """
 
 from __future__ import annotations
@@ -89,6 +89,11 @@ def times_from(clock: Series | None, step: int | None) -> tuple[float | None, fl
     return clock.point(first).value, clock.last.value
 
 
+class _Lost(NamedTuple):
+    name: str
+    steps: Ints
+
+
 class CurveBuilder:
     """Takes rows in the order in which they were written, and keeps a column for each metric."""
 
@@ -112,8 +117,11 @@ class CurveBuilder:
         self._out_of_turn: dict[str, Point] = {}
         self._replaced = Counter[str]()
         # Values lost to a metric that went back alone, and the frontier at that time. If training
-        # follows it before the frontier moves, they were superseded after all.
-        self._in_doubt, self._doubted_at = Counter[str](), NO_STEP
+        # goes back too before the frontier moves, they may be superseded after all.
+        self._in_doubt: tuple[_Lost, ...] = ()
+        self._doubted_at = NO_STEP
+        # The step of each total that is an evaluation of an earlier checkpoint.
+        self._steps_of_totals: dict[str, int] = {}
 
     @property
     def names(self) -> list[str]:
@@ -122,7 +130,10 @@ class CurveBuilder:
     @property
     def replaced(self) -> Counter[str]:
         """For each metric, how many of its values gave way to another, within one launch."""
-        return self._replaced + self._in_doubt
+        found = self._replaced.copy()
+        for name, steps in self._in_doubt:
+            found[name] += len(steps)
+        return found
 
     def size_of(self, name: str) -> int:
         return self._columns[name].size if name in self._columns else 0
@@ -212,17 +223,28 @@ class CurveBuilder:
         had_results = bool(set(self.names).difference(PASSIVE))
         ending = self._close_launch(had_results)
         self._settle_doubt()
-        early, self._out_of_turn, self._in_doubt = self._out_of_turn, {}, Counter()
-        self.frontier, self.launch_step, self.totals = NO_STEP, step, {}
-        self.rewinds, self.was_announced = self.rewinds + 1, is_announced
+        early, self._out_of_turn = self._out_of_turn, {}
         for column in self._columns.values():
             column.drop_from(step)
+        loss = roles.main_loss(tuple(self.names))
+        # A launch may log again at the step that it resumes from, before it trains.
+        resumed_from = self.last_step_of(loss) if loss else step
+        for name, steps in self._in_doubt:
+            self._replaced[name] += int(np.count_nonzero(steps < resumed_from))
+        for name, at in self._steps_of_totals.items():
+            self._replaced[name] += name in self.totals and at < resumed_from
+        self._in_doubt, self._steps_of_totals, self.totals = (), {}, {}
+        self.frontier, self.launch_step = NO_STEP, step
+        self.rewinds, self.was_announced = self.rewinds + 1, is_announced
+        for column in self._columns.values():
             # The new launch may have logged this metric just before the one that gave it away.
             point = early.get(column.name)
-            if point and column.last_step <= point.step <= step:
+            if (
+                point
+                and max(column.last_step, resumed_from if loss else NO_STEP) <= point.step <= step
+            ):
                 column.put(*point)
             self._advance(column)
-        loss = roles.main_loss(tuple(self.names))
         kept = tuple(resume for resume in self._resumes if resume < step)
         self._resumes = (*kept, step) if loss and self.first_step_of(loss) < step else ()
         earlier = [n for n in self.names if n not in PASSIVE and self.first_step_of(n) < step]
@@ -234,7 +256,7 @@ class CurveBuilder:
         twin = copy.copy(self)
         twin._columns = {name: column.fork() for name, column in self._columns.items()}
         twin.totals, twin._out_of_turn = dict(self.totals), dict(self._out_of_turn)
-        twin._replaced, twin._in_doubt = self._replaced.copy(), self._in_doubt.copy()
+        twin._replaced, twin._steps_of_totals = self._replaced.copy(), dict(self._steps_of_totals)
         return twin
 
     def _has_had_loss(self) -> bool:
@@ -288,24 +310,33 @@ class CurveBuilder:
 
     def _put_out_of_turn(self, column: Column, step: int, value: float) -> None:
         """Adds a value for a step that the run has passed. It may be a new launch's first."""
-        name, size = column.name, column.size
+        name = column.name
         self._settle_doubt()
         self._out_of_turn[name], self._doubted_at = Point(step, value), self.frontier
+        lost: list[int] = []
         if column.last_step == step:
-            self._in_doubt[name] += _differ(column.last_value, value)
-        elif metrics.is_evaluation(name) and self._on_run_axis(column):
-            self._in_doubt[name] += _differ(self.totals.get(name, value), value)
-            self.totals[name] = value
-            return
-        else:
+            if name not in PASSIVE and _differ(column.last_value, value):
+                lost = [step]
+            if name != CLOCK:
+                column.put(step, value)
+        elif not (metrics.is_evaluation(name) and self._on_run_axis(column)):
+            held = column.series()
+            lost = held.steps[held.count_before(step) :].tolist()
             column.drop_from(step)
-            self._in_doubt[name] += size - column.size
-        if name != CLOCK or step > column.last_step:
             column.put(step, value)
+        elif (held_value := column.series().at(step)) is None:
+            column.insert(step, value)  # Evaluations that run beside training end in any order.
+        elif _differ(held_value, value):
+            if name in self._steps_of_totals and _differ(self.totals.get(name, value), value):
+                lost = [self._steps_of_totals[name]]
+            self.totals[name], self._steps_of_totals[name] = value, step
+        if lost:
+            self._in_doubt = (*self._in_doubt, _Lost(name, np.array(lost)))
 
     def _settle_doubt(self) -> None:
-        if self._in_doubt and self.frontier != self._doubted_at:
-            self._replaced, self._in_doubt = self.replaced, Counter()
+        has_moved_on = self.frontier != self._doubted_at or len(self._in_doubt) > MAX_METRICS
+        if self._in_doubt and has_moved_on:
+            self._replaced, self._in_doubt = self.replaced, ()
 
     def _put(self, column: Column, step: int, value: float) -> None:
         if step == column.last_step:

@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Sequence
 
 from trainwatch._alerts.rules import threshold
-from trainwatch._analysis.best import contradiction, series_for
+from trainwatch._analysis.best import contradiction, criterion_for, series_for
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import Run
 from trainwatch._monitor.options import Options
@@ -16,12 +16,15 @@ def of_run(run: Run, options: Options) -> list[Problem]:
     found = []
     if doubt := contradiction(run):
         found.append(Problem(run.sources[0].path, doubt, ProblemKind.CONTRADICTION))
-    absent = [("--alert", t.metric) for t in options.thresholds if not run.find(t.metric)]
-    if options.best and not series_for(run, options.best):
-        absent.append(("--best", options.best.metric))
-    for flag, metric in absent if run.series else ():
-        cause = f"{flag} names {metric}, which this run has not logged{'' if run.ended else ' yet'}"
-        kind = ProblemKind.ABSENT_BEST_METRIC if flag == "--best" else ProblemKind.ABSENT_METRIC
+    unlogged = (limit.metric for limit in options.thresholds if not run.find(limit.metric))
+    absent = [("--alert", metric, ProblemKind.ABSENT_METRIC) for metric in unlogged]
+    if (best := criterion_for(run, options.best)) and not series_for(run, best):
+        asker = "its project's best" if run.corrections.best else "--best"
+        absent.append((asker, best.metric, ProblemKind.ABSENT_BEST_METRIC))
+    for asker, metric, kind in absent if run.series else ():
+        cause = (
+            f"{asker} names {metric}, which this run has not logged{'' if run.ended else ' yet'}"
+        )
         found.append(Problem(str(run.path), cause, kind))
     return found
 

@@ -56,6 +56,11 @@ def explained(snapshot: Snapshot, now: float, width: int) -> Iterator[str]:
                 yield from map(plain, wrap(text, width, lead=lead))
 
 
+def places_of(run: Run) -> tuple[str, ...]:
+    """Returns the paths, on its own machine, beneath which a run's files lie."""
+    return tuple(dict.fromkeys([str(run.path), *(source.path for source in run.sources)]))
+
+
 def file_lines(notes: Iterable[FileNote], base: str, width: int) -> list[Line]:
     """Returns a paragraph for each file: `+` marks those that are used, and `-` the others."""
     lines: list[Line] = []

@@ -1,4 +1,4 @@
-"""The words for why a checkpoint stays or can go."""
+"""This module puts into words why a checkpoint is kept or is spare."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from trainwatch._analysis.retention import Decision, total_bytes
 from trainwatch._model.checkpoint import Ground, Reason
 from trainwatch._text.formatting import listing, plural, size
 
-# A few words for a table's cell. `{}` stands for the ground's subject.
+# Each reason has a few words for a table's cell. `{}` stands for the ground's subject.
 _SHORT = {
     Reason.BEST: "best",
     Reason.BEST_BY_OTHER_METRIC: "best by {}",
@@ -38,6 +38,8 @@ _SHORT = {
     Reason.UNSCORED: "has no score",
     Reason.METRIC_ABSENT: "lacks the --best metric",
     Reason.LOG_UNREAD: "a log was not read",
+    Reason.GUESS: "rests on a guess",
+    Reason.UNMET_CORRECTION: "a correction failed",
     Reason.IS_LINK: "is a link",
     Reason.LINKED: "a link leads to it",
     Reason.IN_USE: "in use",
@@ -51,7 +53,7 @@ _SHORT = {
     Reason.AFTER_FAILURE: "after the {}",
     Reason.NOT_ON_DISK: "not on disk",
 }
-# A sentence for each reason that keeps a checkpoint which nobody would pick.
+# A reason that keeps a checkpoint out of caution, and not for its merit, also has a sentence.
 _LONG = {
     Reason.BEING_WRITTEN: "Its save has not ended yet.",
     Reason.INCOMPLETE: "A file, a shard or its writer's last mark is missing or cut short.",
@@ -71,6 +73,8 @@ _LONG = {
     Reason.UNSCORED: "No single evaluation is of its step, and none are close on both sides.",
     Reason.METRIC_ABSENT: "The run has not logged the metric that --best names.",
     Reason.LOG_UNREAD: "{} may hold scores that the run lacks.",
+    Reason.GUESS: "The reading of {} rests on a guess; --explain says how to settle it.",
+    Reason.UNMET_CORRECTION: "A --role or a --pattern could not be applied to {}.",
     Reason.IS_LINK: "It is a link, which someone made on purpose and which takes no room.",
     Reason.LINKED: "The link {} leads to it.",
     Reason.IN_USE: "Process {} names it or has it open.",
@@ -88,12 +92,12 @@ def reason_text(ground: Ground) -> str:
 
 
 def explanation(ground: Ground) -> str:
-    """Empty where the reason's few words say it all."""
+    """Returns a sentence on the reason, or nothing if its few words are enough."""
     return _LONG.get(ground.reason, "").format(ground.subject)
 
 
 def held_back(decisions: Sequence[Decision]) -> Iterator[str]:
-    """A line for each run and each reason that keeps checkpoints which no metric would pick."""
+    """Yields a line for each run and each reason that keeps checkpoints out of caution."""
     held = [one for one in decisions if one.ground.reason in _LONG]
     for (run, ground), count in Counter((one.run, one.ground) for one in held).items():
         stays = f"{plural(count, 'checkpoint')} stay{'s' if count == 1 else ''}"
@@ -101,6 +105,7 @@ def held_back(decisions: Sequence[Decision]) -> Iterator[str]:
 
 
 def disk_text(decisions: Sequence[Decision], free_bytes: Collection[int]) -> str:
+    """Sums up the space that checkpoints take, the space that is free, and what can go."""
     on_disk = {one.places[0]: one for one in decisions if one.checkpoint.exists}
     spare = [one for one in on_disk.values() if one.is_spare]
     verb = "takes" if len(on_disk) == 1 else "take"

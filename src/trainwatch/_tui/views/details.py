@@ -1,10 +1,11 @@
-"""Where a run's data comes from, its settings, its closing totals and its problems."""
+"""Where a run's data comes from and how it was read, with its settings and its problems."""
 
 from __future__ import annotations
 
 import os
 
 from trainwatch._analysis.settings import setting_text
+from trainwatch._reports.explanation import file_lines, places_of, reason_lines
 from trainwatch._reports.timeline_table import timeline_lines
 from trainwatch._text.formatting import number
 from trainwatch._text.spans import Line, shorten, text_width, wrap
@@ -13,7 +14,7 @@ from trainwatch._tui.session import Prompt, Session
 from trainwatch._tui.views.base import TextView
 from trainwatch._tui.views.waiting import ways_to_go_live
 
-_TAIL_LINES, _MOST_MOMENTS = 12, 200
+_TAIL_LINES, _MOST_MOMENTS, _MOST_REASONS, _MOST_FILES = 12, 200, 8, 40
 
 
 class DetailsView(TextView):
@@ -43,7 +44,7 @@ class DetailsView(TextView):
     def _sections(self, width: int) -> dict[str, list[Line]]:
         run, snapshot = self.run, self.session.snapshot
         problems = [
-            f"{self._near(problem.path)}: {problem.message}"
+            f"{self._near(problem.path)}: {problem.with_hint}"
             for problem in (*run.problems, *snapshot.problems)
         ]
         sources = [(source.label, self._near(source.path)) for source in run.sources]
@@ -66,6 +67,8 @@ class DetailsView(TextView):
             else [],
             "GPUs": gpu_panel.details(gpus, run, width) if (gpus := snapshot.gpus_of(run)) else [],
             "Timeline": timeline_lines(run, width, _MOST_MOMENTS) if run.launches else [],
+            "How it was read": reason_lines(run, self.session.clock(), width, _MOST_REASONS),
+            "Files": self._files(width),
             "Closing totals": _pairs(
                 [(name, number(value, 6)) for name, value in run.summary.items()], width
             ),
@@ -75,6 +78,15 @@ class DetailsView(TextView):
             ],
             "Settings": self._settings(width),
         }
+
+    def _files(self, width: int) -> list[Line]:
+        run, places = self.run, [self.run.located(place) for place in places_of(self.run)]
+        # Until the next snapshot, the notes may be those of the run that was selected before.
+        notes = [n for n in self.session.snapshot.files if n.path.startswith(tuple(places))]
+        lines = file_lines(notes[:_MOST_FILES], run.located(run.path), width)
+        if len(notes) > _MOST_FILES:
+            lines.append([(f"--explain lists {len(notes) - _MOST_FILES:,} more.", "dim")])
+        return lines
 
     def _settings(self, width: int) -> list[Line]:
         pairs = [

@@ -18,6 +18,7 @@ from trainwatch._tui.views.verdict_lines import verdict_lines
 from trainwatch._tui.views.waiting import ways_to_go_live
 
 _LATEST_ROWS = 5
+_DOUBTS = (ProblemKind.GUESS, ProblemKind.UNMET_CORRECTION)
 
 
 class OverviewView(ChartView):
@@ -47,13 +48,13 @@ class OverviewView(ChartView):
         rest = [
             name
             for name in run.by_prominence
-            if name not in main and (name in featured or metrics.kind(name) != Kind.BOOKKEEPING)
+            if name not in main and (name in featured or run.kind_of(name) != Kind.BOOKKEEPING)
         ]
         moving = [name for name in rest if not run.series[name].is_constant]
         own = [name for name in featured if name in moving]
         # Task metrics lead, but leave room for the learning rate and the gradient norm.
         kept = [name for name in (run.roles.learning_rate, run.roles.grad_norm) if name in moving]
-        tasks = [name for name in moving if metrics.is_score(name) and name not in own]
+        tasks = [name for name in moving if run.is_score(name) and name not in own]
         tasks.sort(key=metrics.is_precision_or_recall)
         taken = len(pins) + len(own)
         first = tasks[: max(self._room - taken - len(kept), 2 - taken, 0)]
@@ -105,6 +106,14 @@ class OverviewView(ChartView):
     def _notes(self, width: int, height: int) -> list[Line]:
         run = self.run
         lines = first_lines(verdict_lines(run, width - 1), 2, width)
+        doubts = (p for p in run.problems if p.kind in _DOUBTS)
+        if doubt := next(doubts, None):
+            text = f"{doubt.message[:1].upper()}{doubt.message[1:]}."
+            lines += first_lines(
+                wrap(text, width - 1, "warning", (" ? ", "warning bold")), 2, width
+            )
+            if doubt.hint:
+                lines += first_lines(wrap(doubt.hint, width - 1, "accent", ("   ", "")), 1, width)
         best = self.session.best(run)
         if best or run.checkpoints:
             advice = advisor.in_words(run, best, urgent_first=True)[0]
@@ -128,7 +137,7 @@ class OverviewView(ChartView):
             if run.ended
             else "No metrics yet. Trainer buffers what it prints, and writes its state at saves."
         )
-        causes = [p.message for p in run.problems if p.kind is ProblemKind.NO_METRICS]
+        causes = [p.with_hint for p in run.problems if p.kind is ProblemKind.NO_METRICS]
         if run.status == "queued":
             return box(
                 [[], [(" The job has not started.", "")]], width, height, [("Metrics", "bold")]

@@ -34,6 +34,12 @@ def waiting(session: Session, width: int, height: int) -> list[Line]:
         title, lines = "Waiting for a run", wrap(f"{text[0].upper()}{text[1:]}.", room, "bold")
         for problem in snapshot.problems[:5]:
             lines += wrap(str(problem), room, "", ("! ", "warning bold"))
+        if closest := snapshot.closest_file:
+            lines += [
+                [],
+                *wrap(f"{closest.path} {closest.text}.", room, "", ("? ", "warning bold")),
+            ]
+            lines += wrap(f"Try {closest.hint}", room, "accent", ("  ", ""))
         lines += [[], *wrap(f"A run shows up as soon as one of these does: {LOOKED_FOR}.", room)]
         lines += [
             [],

@@ -12,6 +12,7 @@ from trainwatch._formats.console.loop.blocks import Blocks
 from trainwatch._formats.console.loop.drawings import ProgressBarTracker
 from trainwatch._formats.console.loop.entry import entry_of
 from trainwatch._formats.console.loop.lead import LineKind, LoopHints
+from trainwatch._formats.console.loop.points import RECENT_STEPS
 from trainwatch._formats.console.loop.progress import progress_of
 from trainwatch._formats.console.loop.recorder import Recorder
 from trainwatch._formats.dialects import Dialects
@@ -104,8 +105,8 @@ class LoopFollower:
                 # Within a stretch, the second line is the first to show its stride.
                 is_worth_it = index > stretch.start and last - index > streaks.SHORTEST
                 if is_worth_it and self._recorder.takes_streak(streak, index):
-                    self._recorder.take_streak(streak, range(index + 1, last - 1))
-                    index = last - 2
+                    self._recorder.take_streak(streak, range(index + 1, last - RECENT_STEPS + 1))
+                    index = last - RECENT_STEPS
                 index += 1
 
     def flush(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,12 +14,16 @@ from trainwatch._model.curves import PASSIVE, Cells
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.series import NO_STEP, Ints
 
+# Another process's copy of a line may come this many steps late.
+RECENT_STEPS = 3
+
 
 class Points:
     def __init__(self, ingest: Ingest) -> None:
         self.ingest = ingest
         self._steps: list[int] = []
         self._rows: list[Mapping[str, float]] = []
+        self._recent = deque[tuple[int, Mapping[str, float]]](maxlen=RECENT_STEPS)
         self._last_steps: dict[str, int] = {}
         self._last_values: dict[str, float] = {}
         # Values that found their step taken. They are totals unless training goes on.
@@ -34,6 +39,13 @@ class Points:
         self._rows.append(values)
         self._last_steps.update(dict.fromkeys(values, step))
         self._last_values.update(values)
+        if self._recent and self._recent[-1][0] == step:
+            values = {**self._recent.pop()[1], **values}
+        self._recent.append((step, values))
+
+    def recent(self, step: int) -> Mapping[str, float]:
+        """Returns the values that were put at one of the last few steps."""
+        return next((values for at, values in reversed(self._recent) if at == step), {})
 
     def put_columns(self, steps: Ints, columns: Mapping[str, Cells]) -> None:
         """Adds many rows at once, each of which is beyond the last."""
@@ -56,6 +68,11 @@ class Points:
                 self._contested.add(name)
             self._unplaced[name] = value
         self.put(step, {n: v for n, v in values.items() if n not in taken or n in broken})
+
+    def count_lost(self, values: Mapping[str, float], kept: Mapping[str, float]) -> None:
+        """Counts the values that give way to others before they have been put anywhere."""
+        for name, value in values.items():
+            self.ingest.points.count_replaced(name, int(kept.get(name) != value))
 
     def sum_up(self, values: Mapping[str, float]) -> None:
         """Keeps values that a job prints after its training."""

@@ -169,11 +169,17 @@ class Recorder:
         count = entry.step
         if count and self._own_step(entry, self.step) is None:
             if not count.is_complete:
+                # With a total, the lines are batches of one evaluation, and the last sums it up.
+                if self._waiting and not count.total:
+                    self.points.count_lost(self._waiting.evaluated, entry.evaluated)
                 self._waiting = entry
                 return
             self._waiting = None
         if waiting := self._waiting:
             self._waiting = None
+            if waiting.step and not waiting.step.total:
+                repeated = {n: v for n, v in waiting.evaluated.items() if n in entry.evaluated}
+                self.points.count_lost(repeated, entry.evaluated)
             entry.evaluated = {**_averaged(waiting, waiting.evaluated), **entry.evaluated}
         own = self._own_step(entry, self.step)
         if own is None and self.step is None and not (self.counts_epochs and self.epoch):
@@ -188,7 +194,10 @@ class Recorder:
             self.position, self.stopwatch, self.step = Position(self.hints), Stopwatch(), None
 
     def finish(self) -> None:
+        """The text ends here, so whatever has waited for a later line is placed."""
         if self.step is not None:
+            if (waiting := self._waiting) and waiting.step and not waiting.step.total:
+                self._place(waiting, self._current_step())
             self._place_early(0)
         self.points.flush()
 
@@ -225,6 +234,8 @@ class Recorder:
         if self.counts_steps:
             assert entry.step is not None
             if not is_relaunch and self.position.is_straggler(entry.step, epoch):
+                held = self.points.recent(int(self.position.offset + entry.step.value))
+                self.points.count_lost(entry.trained | entry.evaluated, held)
                 return None
             self.position.move(entry.step, epoch, is_relaunch)
             return self.position.step
