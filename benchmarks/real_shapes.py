@@ -131,13 +131,13 @@ def hand_written(folder, count):
 
 
 def mlflow_store(folder, count):
-    """MLflow's `mlruns/`, with ten parameters and four metrics of 100 points for each run."""
+    """MLflow's `mlruns/`, with five parameters and two metrics of 20 points for each run."""
     experiment = folder / "mlruns" / "0"
     experiment.mkdir(parents=True)
     (experiment / "meta.yaml").write_text("lifecycle_stage: active\nname: Default\n")
     for number in range(count):
         run, began = experiment / f"{number:032x}", 1_700_000_000_000 + 200_000 * number
-        files = {f"params/setting_{index}": str(number % (index + 2)) for index in range(10)}
+        files = {f"params/setting_{index}": str(number % (index + 2)) for index in range(5)}
         files["tags/mlflow.runName"] = f"run-{number}"
         files["meta.yaml"] = (
             f"artifact_uri: file://{run}/artifacts\nend_time: {began + 100_000}\n"
@@ -145,8 +145,8 @@ def mlflow_store(folder, count):
             f"run_id: '{run.name}'\nrun_name: run-{number}\nsource_name: ''\nsource_type: 4\n"
             f"source_version: ''\nstart_time: {began}\nstatus: 3\ntags: []\nuser_id: root\n"
         )
-        steps, *columns = zip(*data.rows(100, seed=number), strict=True)
-        for name, values in zip(data.NAMES, columns, strict=True):
+        steps, *columns = zip(*data.rows(20, seed=number), strict=True)
+        for name, values in zip(data.NAMES[2:], columns[2:], strict=True):
             points = zip(steps, values, strict=True)
             files[f"metrics/{name}"] = "".join(f"{began + 1000 * s} {v} {s}\n" for s, v in points)
         for name in ("artifacts", "metrics", "params", "tags"):

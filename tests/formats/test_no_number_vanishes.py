@@ -61,7 +61,7 @@ def as_wandb(folder, records):
 
 def as_console(folder, records):
     lines = (
-        f"step {record['step']} " + " ".join(f"{n} {v}" for n, v in values_of(record)) + "\n"
+        f"global_step {record['step']} " + " ".join(f"{n} {v}" for n, v in values_of(record)) + "\n"
         for record in records
     )
     write(folder / "train.log", "".join(lines))

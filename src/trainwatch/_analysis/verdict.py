@@ -10,6 +10,7 @@ curves must also have improved by more than their noise, and nothing may be in d
 from __future__ import annotations
 
 import math
+import statistics
 from collections import Counter
 from typing import NamedTuple
 
@@ -179,7 +180,8 @@ def _trend_of(run: Run, series: Series) -> _Trend | None:
         direction = run.best.direction
     with np.errstate(all="ignore"):
         # A loss has spikes, and so needs a median. A reward may be only 0 or 1, and needs a mean.
-        levels = stretches.mean(axis=1) if direction == "max" else np.median(stretches, axis=1)
+        takes_mean = direction == "max" or stretches.shape[1] <= 2
+        levels = stretches.mean(axis=1) if takes_mean else np.median(stretches, axis=1)
         error = _error_of_a_level(series, levels, width=stretches.shape[1])
     first, last = float(levels[0]), float(levels[-1])
     if direction == "max":
@@ -218,10 +220,10 @@ def _error_of_a_level(series: Series, levels: Floats, width: int) -> float:
     """Estimates a level's noise from second differences, which a steady slope does not add to."""
     bends = np.abs(np.diff(series.values[-100:], 2))
     bends = bends[np.isfinite(bends)]
-    error = float(np.median(bends)) / width**0.5 if len(bends) > 2 else 0.0
+    error = statistics.median(bends.tolist()) / width**0.5 if len(bends) > 2 else 0.0
     if len(levels) >= 16:
         # A running mean hardly bends between records, and yet it drifts between stretches.
-        error = max(error, float(np.median(np.abs(np.diff(levels[::2], 2)))) / 2)
+        error = max(error, statistics.median(np.abs(np.diff(levels[::2], 2)).tolist()) / 2)
     return float(error)
 
 

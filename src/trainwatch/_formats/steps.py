@@ -75,8 +75,10 @@ class Course:
             return
         if math.isnan(self.first):
             self.first = float(counts[0])
-        moves = np.diff(counts, prepend=self.last)
-        self.last = float(counts[-1])
+        before, self.last = self.last, float(counts[-1])
+        if not counts[0] <= before and (counts[1:] > counts[:-1]).all():
+            return
+        moves = np.diff(counts, prepend=before)
         self.repeats += int(np.count_nonzero(moves == 0))
         self.went_back |= bool((moves < 0).any())
         self.started_over |= bool(((moves <= 0) & (counts <= self.first)).any())

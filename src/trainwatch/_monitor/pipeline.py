@@ -217,7 +217,7 @@ def read_once(options: Options, feeds: Sequence[Feed] = ()) -> Snapshot:
         snapshot = pipeline.refresh()
     if options.finds_needs:
         pipeline.find_needs(snapshot.runs)
-        snapshot = pipeline.snapshot()
+        snapshot = snapshot._replace(needs={**pipeline.needs, **snapshot.needs})
     if any(run.status == "stalled" for run in snapshot.runs) and (sampler := GpuSampler()).start():
         return pipeline.snapshot(sampler.sample())
     return snapshot

@@ -32,13 +32,16 @@ def masked_files(notes: Iterable[FileNote]) -> tuple[FileNote, ...]:
     )
 
 
-@lru_cache(maxsize=1024)
+# The runs of a sweep have the same project and script, and are explained in the same words.
+_masked_words = lru_cache(maxsize=1024)(mask_text)
+
+
 def _masked_inference(inference: Inference) -> Inference:
-    return inference._replace(
-        conclusion=mask_text(inference.conclusion),
-        evidence=mask_text(inference.evidence),
-        hint=inference.hint and mask_text(inference.hint),
-    )
+    texts = inference.conclusion, inference.evidence, inference.hint or ""
+    conclusion, evidence, hint = masked = tuple(map(_masked_words, texts))
+    if masked == texts:
+        return inference
+    return inference._replace(conclusion=conclusion, evidence=evidence, hint=hint or None)
 
 
 def _masked_crash(crash: Crash) -> Crash:
@@ -48,16 +51,16 @@ def _masked_crash(crash: Crash) -> Crash:
 @lru_cache(maxsize=16384)
 def _masked_name(name: str) -> str:
     """Names that differ only in a secret must still differ, so a masked one gets a short digest."""
-    masked = mask_text(name)
+    masked = _masked_words(name)
     return name if masked == name else f"{masked} ({digest_of(name)[:4]})"
 
 
 def _masked_tracking(tracking: Tracking) -> Tracking:
     return tracking._replace(
-        name=mask_text(tracking.name),
-        project=mask_text(tracking.project),
-        group=mask_text(tracking.group),
-        script=mask_text(tracking.script),
+        name=_masked_words(tracking.name),
+        project=_masked_words(tracking.project),
+        group=_masked_words(tracking.group),
+        script=_masked_words(tracking.script),
         command=tuple(map(str, cast("list[object]", mask("", tracking.command)))),
     )
 

@@ -60,6 +60,9 @@ class FolderListings:
             self._entries[folder] = [e for e in entries_of(folder) if e.path not in self._log_paths]
         return self._entries[folder]
 
+    def names_in(self, folder: str) -> Collection[str]:
+        return {entry.name for entry in self.of(folder)}
+
 
 class FollowedRun:
     """Keeps one run up to date. `run` is its latest state."""
@@ -143,7 +146,10 @@ class FollowedRun:
             entries = {folder: listings.of(folder) for folder in saved_in}
             self._checkpoints.look([*chain.from_iterable(entries.values())], frameworks)
             # A closing state may have been saved without the settings that each checkpoint has.
-            self._settings.look([*saves, *folders, *(self._checkpoints.newest() if saves else ())])
+            newest = self._checkpoints.newest() if saves else ()
+            self._settings.look(
+                [*saves, *folders, *newest], {f: listings.names_in(f) for f in saved_in}
+            )
             self._samples.look(entries, media)
 
     def _its_process(self, seen: SeenProcesses) -> tuple[bool | None, frozenset[int]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from trainwatch._discovery.stamps import Stamp, stamp_of
 from trainwatch._formats import registry
@@ -24,14 +24,18 @@ class SettingsOnDisk:
     def changed(self) -> bool:
         return any(stamp_of(path) != stamp for path, stamp in self._stamps.items())
 
-    def look(self, folders: Sequence[str]) -> None:
-        """Of files with one name, that in the first folder counts."""
+    def look(self, folders: Sequence[str], listed: Mapping[str, Collection[str]]) -> None:
+        """Of files with one name, that in the first folder counts.
+
+        `listed` has the names in some of the folders, which saves asking for each file in turn.
+        """
         stamps, kinds = {}, {}
-        prefixes = [os.path.join(folder, "") for folder in dict.fromkeys(folders)]
         for kind in registry.SETTINGS_FILES:
             for name in kind.names:
-                for prefix in prefixes:
-                    if stamp := stamp_of(path := prefix + name):
+                for folder in dict.fromkeys(folders):
+                    if folder in listed and name not in listed[folder]:
+                        continue
+                    if stamp := stamp_of(path := os.path.join(folder, name)):
                         stamps[path], kinds[path] = stamp, kind
                         break
         if stamps == self._stamps:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections.abc import Iterator
 from functools import partial
 
@@ -135,7 +134,7 @@ def _flat_from_the_start(
     opening, level = history.median(0, _OPENING_RECORDS / count), history.median(0.75)
     if not 0 < level / _FLAT_WITHIN_FACTOR <= opening <= level * _FLAT_WITHIN_FACTOR:
         return None
-    scatter = statistics.pstdev(history.sample(0.25) or [0.0])
+    scatter = float(np.std(history.sample(0.25) or [0.0]))
     if scatter > 0.04 * level:
         return None
 

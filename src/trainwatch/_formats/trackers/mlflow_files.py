@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -46,9 +46,13 @@ from trainwatch._model.run import Tracking
 
 _META = "meta.yaml"
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
-_STATUSES = {3: "FINISHED", 4: "FAILED", 5: "KILLED"}
+_STATUSES = {"3": "FINISHED", "4": "FAILED", "5": "KILLED"}
 _DEEPEST = 8
-_POINT = np.dtype([("time", np.int64), ("value", np.float64), ("step", np.int64)])
+# MLflow itself allows 8,000 characters.
+_LONGEST_VALUE = 32 * 1024
+_PLAIN_LINES = re.compile(rb"(?:\d{1,18} \S+ \d{1,18}\n)+")
+# MLflow writes each field on a line of its own. A YAML parser would take a third of a run's time.
+_FIELD = re.compile(r"(?m)^(\w+): *'?(.*?)'?\s*?$")
 
 
 def source_key(path: str) -> str | None:
@@ -94,26 +98,41 @@ class _MetricFile(LineReader):
 
     def begin(self, again: bool) -> None:
         self.was_rewritten, self.has_begun = self.has_begun, True
-        self.new: list[tuple[int, float, int]] = []
+        self._times, self._values, self._steps = list[int](), list[float](), list[int]()
         self.damaged, self.is_torn = 0, False
 
     def feed(self, block: bytes, count: int) -> None:
+        if _PLAIN_LINES.fullmatch(block):
+            fields = block.split()
+            with contextlib.suppress(ValueError):
+                self._values += list(map(float, fields[1::3]))
+                self._times += map(int, fields[::3])
+                self._steps += map(int, fields[2::3])
+                return
         for fields in filter(None, map(bytes.split, block.splitlines())):
             try:
-                time, step = int(fields[0]), int(fields[2]) if len(fields) > 2 else 0
-                if max(abs(time), abs(step)) >> 62:
-                    raise ValueError
-                self.new.append((time, float(fields[1]), step))
+                time, value = int(fields[0]), float(fields[1])
+                step = int(fields[2]) if len(fields) > 2 else 0
             except (ValueError, IndexError):
                 self.damaged += 1
+                continue
+            if max(abs(time), abs(step)) >> 62:
+                self.damaged += 1
+            else:
+                self._times.append(time)
+                self._values.append(value)
+                self._steps.append(step)
 
     def result(self, rest: bytes) -> Sequence[Log]:
         self.is_torn = bool(rest.strip())
         return ()
 
     def take(self, name: str) -> Points:
-        points, self.new = np.array(self.new, _POINT), []
-        return name, points["time"], points["step"], points["value"]
+        """Returns the points that have come since the last call."""
+        times, steps = np.array(self._times, np.int64), np.array(self._steps, np.int64)
+        values = np.array(self._values, np.float64)
+        self._times, self._values, self._steps = [], [], []
+        return name, times, steps, values
 
 
 class MlflowRunSource(SourceOfFiles):
@@ -192,38 +211,44 @@ class MlflowRunSource(SourceOfFiles):
             self._stamps[folder] = stamp_of(folder)
         if self._facts and all(before.get(path) == stamp for path, stamp in self._stamps.items()):
             return self._facts
-        meta = YAML_FILES.read(self._path).values
+        with open_content(self._path) as content:
+            meta = dict(_FIELD.findall(decode(content.text.read(0, MAX_SIZE))))
         if "lifecycle_stage" not in meta and "model_id" not in meta:
             raise IncompleteError("does not say what state its run is in")
         if "model_id" in meta or meta["lifecycle_stage"] == "deleted":
             return None
         experiment = os.path.dirname(self.folder)
-        parent = _text(self.folder, "tags", PARENT_TAG)
+        present = {
+            entry.name: entry.path for entry in entries_of(os.path.join(self.folder, "tags"))
+        }
+        parent, title, script = (
+            _text(present[tag]) if tag in present else ""
+            for tag in (PARENT_TAG, NAME_TAG, SCRIPT_TAG)
+        )
         above = _text(experiment, parent, "tags", NAME_TAG) if _RUN_ID.fullmatch(parent) else ""
-        title = _text(self.folder, "tags", NAME_TAG) or str(meta.get("run_name") or "")
-        began = meta.get("start_time")
-        project = re.search(r"(?m)^name: '?(.*?)'?$", _text(experiment, _META))
+        if not title and meta.get("run_name"):
+            title = str(YAML_FILES.read(self._path).values.get("run_name") or "")
+        began = meta.get("start_time", "")
+        project, working_folder = _about(experiment, stamp_of(os.path.join(experiment, _META)))
         tracking = Tracking(
-            os.path.basename(self.folder),
-            "/".join(filter(None, (above, title))),
-            project[1] if project else "",
+            id=os.path.basename(self.folder),
+            name="/".join(filter(None, (above, title))),
+            project=project,
             parent=parent,
-            began=began / 1000 if isinstance(began, int) else None,
-            working_folder=os.path.dirname(os.path.dirname(os.path.realpath(experiment))),
-            script=_text(self.folder, "tags", SCRIPT_TAG),
+            began=int(began) / 1000 if re.fullmatch(r"\d{1,18}", began) else None,
+            working_folder=working_folder,
+            script=script,
         )
         # One that was empty may have been caught between its making and its writing.
         held = self._parameters
         self._parameters = {
-            name: held.get(name) or _text(path) for name, path in self._walk("params")
+            name: held.get(name) or _value(path) for name, path in self._walk("params")
         }
-        status = meta.get("status")
+        status = meta.get("status", "")
         return RunFacts(
             tracking,
             mlflow_runs.settings_of(self._parameters),
-            mlflow_runs.ending_of(
-                _STATUSES.get(status, "") if isinstance(status, int) else str(status)
-            ),
+            mlflow_runs.ending_of(_STATUSES.get(status, status)),
             (os.path.join(self.folder, "artifacts"),),
         )
 
@@ -271,7 +296,8 @@ class MlflowRunSource(SourceOfFiles):
     def _walk(self, top: str, within: str = "") -> Iterator[tuple[str, str]]:
         """A slash in a name makes a folder."""
         folder = os.path.normpath(os.path.join(self.folder, top, within))
-        self._stamps.setdefault(folder, stamp_of(folder))
+        if folder not in self._stamps:
+            self._stamps[folder] = stamp_of(folder)
         for entry in sorted(entries_of(folder), key=lambda entry: entry.name):
             if entry.name.startswith("."):
                 continue
@@ -279,6 +305,22 @@ class MlflowRunSource(SourceOfFiles):
                 yield within + entry.name, entry.path
             elif entry.is_dir(follow_symlinks=False) and within.count("/") < _DEEPEST:
                 yield from self._walk(top, f"{within}{entry.name}/")
+
+
+@lru_cache(maxsize=64)
+def _about(experiment: str, stamp: Stamp | None) -> tuple[str, str]:
+    """Returns an experiment's name, as of that stamp, and the folder that holds its store."""
+    name: str = dict(_FIELD.findall(_text(experiment, _META))).get("name", "")
+    return name, os.path.dirname(os.path.dirname(os.path.realpath(experiment)))
+
+
+def _value(path: str) -> str:
+    """Returns a parameter or a tag. A listing has just shown that its file is a regular one."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | os.O_NOFOLLOW)
+        with open(descriptor, "rb", buffering=0) as file:
+            return decode(file.read(_LONGEST_VALUE) or b"")
+    return ""
 
 
 def _text(*parts: str) -> str:
