@@ -218,12 +218,9 @@ class MlflowRunSource(SourceOfFiles):
         if "model_id" in meta or meta["lifecycle_stage"] == "deleted":
             return None
         experiment = os.path.dirname(self.folder)
-        present = {
-            entry.name: entry.path for entry in entries_of(os.path.join(self.folder, "tags"))
-        }
+        tags = dict(self._walk("tags"))
         parent, title, script = (
-            _text(present[tag]) if tag in present else ""
-            for tag in (PARENT_TAG, NAME_TAG, SCRIPT_TAG)
+            _value(tags[tag]) if tag in tags else "" for tag in (PARENT_TAG, NAME_TAG, SCRIPT_TAG)
         )
         above = _text(experiment, parent, "tags", NAME_TAG) if _RUN_ID.fullmatch(parent) else ""
         if not title and meta.get("run_name"):
