@@ -51,14 +51,20 @@ def explained(snapshot: Snapshot, now: float, width: int) -> Iterator[str]:
         yield from (f"  {plain(line)}".rstrip() for line in reason_lines(run, now, width - 2))
         for problem in run.problems:
             if problem.kind is not ProblemKind.GUESS:
-                text = f"{_near(problem.path, str(run.path))}: {problem.with_hint}"
+                text = f"{_near(problem.path, folder_of(run))}: {problem.with_hint}"
                 lead = "  Problem".ljust(_TOPIC_WIDTH + 2), ""
                 yield from map(plain, wrap(text, width, lead=lead))
 
 
+def folder_of(run: Run) -> str:
+    """Returns a run's own folder, or the one that it shares if its path is that of a log."""
+    is_a_log = any(source.path == str(run.path) for source in run.sources)
+    return str(run.path.parent if is_a_log and run.path.suffix else run.path)
+
+
 def places_of(run: Run) -> tuple[str, ...]:
     """Returns the paths, on its own machine, beneath which a run's files lie."""
-    return tuple(dict.fromkeys([str(run.path), *(source.path for source in run.sources)]))
+    return tuple(dict.fromkeys([folder_of(run), *(source.path for source in run.sources)]))
 
 
 def file_lines(notes: Iterable[FileNote], base: str, width: int) -> list[Line]:
@@ -101,7 +107,8 @@ def _paragraphs(run: Run, inferences: Iterable[Inference]) -> list[tuple[str, In
         paths.setdefault(inference._replace(path=""), []).append(inference.path)
     found = []
     for inference, logs in paths.items():
-        names = [_near(path, str(run.path)) for path in dict.fromkeys(logs) if path]
+        names = [path for path in dict.fromkeys(logs) if path]
+        names[:2] = [_log_name(run, path) for path in names[:2]]
         text = f"{inference.text}."
         if names and (len(run.sources) > 1 or inference.topic is Topic.JOIN):
             text = f"{listing(names, 2)}: {text}"
@@ -111,8 +118,15 @@ def _paragraphs(run: Run, inferences: Iterable[Inference]) -> list[tuple[str, In
     return found
 
 
+def _log_name(run: Run, path: str) -> str:
+    """Returns a log's file name, with its folders only if another of the run's has that name."""
+    name = os.path.basename(path)
+    is_shared = sum(source.path.endswith(os.sep + name) for source in run.sources) > 1
+    return _near(path, folder_of(run)) if is_shared else name
+
+
 def _of_logs(run: Run) -> Iterator[Inference]:
-    if len(run.sources) == 1:
+    if len(run.sources) == 1 and all(one.topic is not Topic.JOIN for one in run.inferences):
         name = os.path.basename(run.sources[0].path)
         yield Inference(
             Topic.JOIN, f"{name} is its only log", "no other was found to be this job's"
@@ -123,7 +137,7 @@ def _of_roles(run: Run) -> Iterator[Inference]:
     cast = {role: name for role, name in run.roles._asdict().items() if name}
     given = {role: name for role, name in cast.items() if run.given_role(name) == role}
     by_name = {role: name for role, name in cast.items() if role not in given}
-    for roles, evidence in ((given, "you said so"), (by_name, "of their names")):
+    for roles, evidence in ((given, "you said so"), (by_name, "the names say so")):
         if roles:
             conclusion = ", ".join(f"{role}={name}" for role, name in roles.items())
             yield Inference(Topic.ROLE, conclusion, evidence)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from trainwatch._analysis.settings import setting_text
-from trainwatch._reports.explanation import file_lines, places_of, reason_lines
+from trainwatch._reports.explanation import file_lines, folder_of, places_of, reason_lines
 from trainwatch._reports.timeline_table import timeline_lines
 from trainwatch._text.formatting import number
 from trainwatch._text.spans import Line, shorten, text_width, wrap
@@ -83,7 +83,7 @@ class DetailsView(TextView):
         run, places = self.run, [self.run.located(place) for place in places_of(self.run)]
         # Until the next snapshot, the notes may be those of the run that was selected before.
         notes = [n for n in self.session.snapshot.files if n.path.startswith(tuple(places))]
-        lines = file_lines(notes[:_MOST_FILES], run.located(run.path), width)
+        lines = file_lines(notes[:_MOST_FILES], run.located(folder_of(run)), width)
         if len(notes) > _MOST_FILES:
             lines.append([(f"--explain lists {len(notes) - _MOST_FILES:,} more.", "dim")])
         return lines
