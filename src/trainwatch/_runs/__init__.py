@@ -1,1 +1,4 @@
-"""Logs to runs: ownership, launches, merging, checkpoints and status. It names no format."""
+"""Turns logs into runs, with their launches, checkpoints and status. It names no format.
+
+`index.py` has the entry point, and an overview.
+"""

@@ -1,4 +1,8 @@
-"""Puts one run together from its logs. No I/O."""
+"""Puts one run together from the logs that were matched to it. It does no I/O.
+
+The logs are put on one axis of steps, cut where a later launch supersedes them, and merged. Every
+other field of the run is then taken from the log that knows it best.
+"""
 
 from __future__ import annotations
 
@@ -14,11 +18,11 @@ from trainwatch._model.metrics import is_score
 from trainwatch._model.run import ObservedRun, RecordedBest, SourceNote
 from trainwatch._model.series import NO_STEP
 from trainwatch._runs import reasons, samples
-from trainwatch._runs.launch_history import launches_of
 from trainwatch._runs.launches import (
     LogSlice,
     cut_superseded_logs,
     is_last_word,
+    launches_of,
     leading_parts,
     newest_first,
 )
@@ -28,8 +32,11 @@ from trainwatch._runs.printed_steps import Placers, on_one_axis
 
 
 class RunBuilder:
+    """Builds one run again and again, reusing the work on points that it has already merged."""
+
     def __init__(self) -> None:
-        self._merger, self._placers = Merger(), Placers()
+        self._merger = Merger()
+        self._placers = Placers()
 
     def build(
         self,
@@ -48,7 +55,8 @@ class RunBuilder:
         parts = cut_superseded_logs(placed)
         current = [part for part in parts if part.current]
         leading = leading_parts(current)
-        series, config = self._merger.series(parts), _config(parts, settings)
+        series = self._merger.series(parts)
+        config = _config(parts, settings)
         derived = (derive(series, config) for derive in registry.DERIVED_METRICS)
         series |= {one.name: one for one in derived if one and one.name not in series}
         steps = [p.log.step for p in leading if p.log.step is not None]
@@ -68,7 +76,8 @@ class RunBuilder:
         stepless = [part for part in current if part.log.step is None]
         totals = (part.log.progress.max_steps for part in newest_first(leading) + stepless)
         total = next(filter(None, totals), None)
-        total = total if total and (step or 0) <= total + 1 else None  # else it counts other things
+        if total and (step or 0) > total + 1:
+            total = None  # It counts something other than these steps.
         tails = (part.log.printout.tail for part in newest_first(parts))
         crash = _crash(current)
         inferences = (*matched.reasons, *reasons.of_logs(parts), *reasons.of_roles(run))
@@ -97,6 +106,7 @@ class RunBuilder:
 
 
 def _unmerged_log(run: ObservedRun, logs: Sequence[Log]) -> str | None:
+    """Returns the path of a log whose scores could not be put on the run's steps, if any."""
     for log in logs:
         left_out = (name for name in log.series if name not in run.series)
         if any(is_score(n) and len(log.series[n]) > 1 and not run.find(n) for n in left_out):
@@ -105,7 +115,7 @@ def _unmerged_log(run: ObservedRun, logs: Sequence[Log]) -> str | None:
 
 
 def _title(logs: Sequence[Log], path: str) -> str:
-    """Its tracker's name for it, unless it has an output folder that other logs are in."""
+    """Returns the tracker's name for the run, or nothing if its output folder names it better."""
     tracked = max((log for log in logs if log.tracking), key=lambda n: n.written, default=None)
     if tracked is None or tracked.tracking is None:
         return ""
@@ -124,7 +134,7 @@ def _note(log: Log) -> SourceNote:
 
 
 def _config(parts: list[LogSlice], settings: Mapping[str, object]) -> dict[str, object]:
-    """A save repeats a few arguments; files and streams have them as they were given."""
+    """Merges the settings. Those in a checkpoint are only a few, so any other source wins."""
     config: dict[str, object] = {}
     for part in parts:
         if part.log.traits.only_at_checkpoints:
@@ -142,6 +152,7 @@ def _crash(current: list[LogSlice]) -> Crash | None:
 
 
 def _summary(parts: list[LogSlice]) -> dict[str, float]:
+    """Returns the final values, including those of logs that hold only totals."""
     summary: dict[str, float] = {}
     for part in reversed(parts):
         if part.current:
@@ -160,15 +171,16 @@ def _epoch(run: ObservedRun, leading: list[LogSlice]) -> float | None:
 
 
 def _total_in_epochs(run: ObservedRun, config: dict[str, object]) -> int | None:
-    """The last step, where a run counts in epochs and its settings say how many."""
+    """Returns the last step of a run whose steps are epochs, if its settings say how many."""
     epochs, planned = run.get("epoch"), config.get("epochs")
     if epochs and epochs.last.step == epochs.last.value and type(planned) is int:
-        total = planned - (epochs.first.step == 0)
+        total = planned - 1 if epochs.first.step == 0 else planned
         return total if epochs.last.step <= total < 2**53 and total > 0 else None
     return None
 
 
 def _resumes(run: ObservedRun, parts: list[LogSlice]) -> tuple[int, ...]:
+    """Returns the step of the first loss after each resume."""
     loss = run.get(run.roles.loss)
     if loss is None:
         return ()
@@ -180,6 +192,7 @@ def _resumes(run: ObservedRun, parts: list[LogSlice]) -> tuple[int, ...]:
 
 
 def _recorded_best(parts: list[LogSlice]) -> RecordedBest | None:
+    """Returns what the trainer called best, unless a later launch has superseded that step."""
     for part in parts:
         best = part.log.recorded_best
         if best and part.cut > (best.as_of if best.step is None else best.step):

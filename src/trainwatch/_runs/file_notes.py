@@ -92,7 +92,8 @@ class FileNotes:
     def _of_folder(self, folder: str, noted: Mapping[str, FileNote]) -> Iterator[FileNote]:
         """Yields a note on each other entry, but only one for those passed over for one reason."""
         entries = sorted(entries_of(folder), key=lambda entry: natural_order(entry.name))
-        names, passed_over = {entry.name for entry in entries}, dict[str, list[str]]()
+        names = {entry.name for entry in entries}
+        passed_over: dict[str, list[str]] = {}
         root = self._tree.folders[folder].root
         for entry in entries:
             if entry.path in self._uses:

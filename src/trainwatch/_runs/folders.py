@@ -1,4 +1,4 @@
-"""The folders that hold runs. Each is rebuilt when its logs, or its other files, have changed."""
+"""Keeps the folders that hold runs. Each is rebuilt when its logs or its other files change."""
 
 from __future__ import annotations
 
@@ -58,6 +58,7 @@ class RunFolder:
         return max((followed.run.timing.updated for followed in self.followed), default=0.0)
 
     def rebuild(self, disk_changed: bool) -> None:
+        """Builds the folder's runs again. Any error becomes a problem of the folder."""
         try:
             if self.matched.fault:
                 self.problems = [self.matched.fault]
@@ -87,15 +88,18 @@ class RunFolder:
             # A process that names the folder is the latest run's.
             is_latest = followed.run.timing.updated >= latest
             changed |= followed.update_status(self._processes if is_latest else SeenProcesses())
-        runs, self.has_process_news = self.runs, False
+        self.has_process_news = False
+        runs = self.runs
         self.is_running = not runs or any(run.status == "running" or run.pids for run in runs)
         self.may_be_live = self.is_running or any(run.status != "finished" for run in runs)
         return changed
 
     def _rebuild(self, disk_changed: bool) -> None:
         logs = [log for log in self.matched.logs if not log.is_blank]
-        unread, names = self._unread_problems(logs), frozenset(log.file_name for log in logs)
-        held, followed = {one.run.key: one for one in self.followed}, []
+        unread = self._unread_problems(logs)
+        names = frozenset(log.file_name for log in logs)
+        held = {one.run.key: one for one in self.followed}
+        followed = []
         listings = FolderListings({log.provenance.path for log in logs})
         for matched in self.matched.runs:
             key = next((key for key in sorted(log.key for log in matched.logs) if key in held), "")
@@ -111,7 +115,8 @@ class RunFolder:
             inputs = RunInputs(matched, path, problems, names, self._settings.corrections_for(path))
             one.update(inputs, listings, disk_changed)
             followed.append(one)
-        self.followed, self.problems = followed, [] if followed else unread
+        self.followed = followed
+        self.problems = [] if followed else unread
 
     def _unread_problems(self, usable: Sequence[Log]) -> list[Problem]:
         """Returns the problems of the files that gave nothing. Every run here reports them."""

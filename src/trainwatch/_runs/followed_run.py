@@ -1,4 +1,4 @@
-"""One run over time: its logs joined with what is on disk, and with its process."""
+"""Follows one run over time, and joins its logs with its other files and with its process."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _LAST_WRITES_SECONDS = 5.0
 
 
 class SeenProcesses(NamedTuple):
-    """Those that name a run's folder, and when the last of them was seen to be gone."""
+    """The processes that name a run's folder, and when the last of them was seen to be gone."""
 
     pids: frozenset[int] = frozenset()
     left: float | None = None
@@ -71,11 +71,13 @@ class FollowedRun:
 
     def __init__(self, folder: str, context: ReadContext, stall_after: float | None) -> None:
         self._folder, self._context = folder, context
-        self._builder, self._liveness = RunBuilder(), Liveness(context, stall_after)
-        self._checkpoints, self._settings = CheckpointIndex(folder), SettingsOnDisk()
+        self._builder = RunBuilder()
+        self._liveness = Liveness(context, stall_after)
+        self._checkpoints = CheckpointIndex(folder)
+        self._settings = SettingsOnDisk()
         self._samples = SampleFolders()
         self._inputs: RunInputs | None = None
-        self._looked_for: object = None
+        self._scanned_for: object = None
         self._device: int | None = None
         self._evidence = StatusEvidence(Timing())
         self._process: Process | None = None
@@ -93,8 +95,9 @@ class FollowedRun:
         """Builds the run again, unless nothing has changed. `update_status` sets its status."""
         if inputs == self._inputs and not disk_changed:
             return
-        logs, self._inputs = inputs.matched.logs, None
-        self._look_at_disk(logs, listings, disk_changed)
+        self._inputs = None  # If the build raises, the next update tries again.
+        logs = inputs.matched.logs
+        self._scan_disk(logs, listings, disk_changed)
         settings = self._settings.values
         run, parts = self._builder.build(inputs.matched, inputs.path, settings, inputs.corrections)
         other_logs = inputs.log_names.difference(log.file_name for log in logs)
@@ -112,47 +115,54 @@ class FollowedRun:
         self._inputs = inputs
 
     def changed_on_disk(self) -> bool:
-        """In ways that no folder's time shows."""
+        """Whether its files have changed in a way that no folder's modification time shows."""
         return self._settings.changed() or self._checkpoints.changed() or self._samples.changed()
 
     def update_status(self, seen: SeenProcesses) -> bool:
         """Brings its status up to the present. Returns whether that changed anything."""
-        run, over = self.run, self._evidence.finished or self._evidence.crashed
+        run = self.run
+        over = self._evidence.finished or self._evidence.crashed
         if over and run.ended and not run.pids:
             return False
         alive, pids = self._its_process(seen)
-        # A trainer that has finished may still be saving, and may yet fail at that.
-        alive, pids = None if over else alive, frozenset() if self._evidence.crashed else pids
+        if over:
+            alive = None
+        # A trainer that has finished keeps its pids: it may still be saving, and may fail at that.
+        if self._evidence.crashed:
+            pids = frozenset()
         status, reason = status_of(self._evidence, self._context.clock(), alive)
         self.run = run.amended(
             status=status, status_reason=reason, process_gone=alive is False, pids=pids
         )
         return self.run is not run
 
-    def _look_at_disk(self, logs: Sequence[Log], listings: FolderListings, changed: bool) -> None:
+    def _scan_disk(self, logs: Sequence[Log], listings: FolderListings, changed: bool) -> None:
+        """Finds the checkpoints, settings and samples again, if they may have changed."""
         # A job with two loggers has a folder for each, and may save in either.
         own = (log.provenance.folder for log in logs if not log.traits.is_console)
         folders = [self._folder, *sorted({f for f in own if not is_within(self._folder, f)})]
-        saves = [
+        checkpoint_folders = [
             os.path.dirname(log.provenance.path) for log in logs if log.traits.only_at_checkpoints
         ]
         frameworks = {log.traits.framework for log in logs}
         # Of several runs in one file, none can claim the folder's checkpoints.
         saved_in = [] if logs[0].run_id or logs[0].provenance.owner_pid else folders
         media = sorted({folder for log in logs for folder in log.sample_folders})
-        wanted = (folders, saves, frameworks, saved_in, media)
-        if changed or wanted != self._looked_for:
-            self._looked_for, self._device = wanted, device_of(self._folder)
+        wanted = (folders, checkpoint_folders, frameworks, saved_in, media)
+        if changed or wanted != self._scanned_for:
+            self._scanned_for, self._device = wanted, device_of(self._folder)
             entries = {folder: listings.of(folder) for folder in saved_in}
             self._checkpoints.look([*chain.from_iterable(entries.values())], frameworks)
             # A closing state may have been saved without the settings that each checkpoint has.
-            newest = self._checkpoints.newest() if saves else ()
-            self._settings.look(
-                [*saves, *folders, *newest], {f: listings.names_in(f) for f in saved_in}
+            newest = self._checkpoints.newest() if checkpoint_folders else ()
+            self._settings.refresh(
+                [*checkpoint_folders, *folders, *newest],
+                {f: listings.names_in(f) for f in saved_in},
             )
-            self._samples.look(entries, media)
+            self._samples.refresh(entries, media)
 
     def _its_process(self, seen: SeenProcesses) -> tuple[bool | None, frozenset[int]]:
+        """Returns whether the run's process is alive, or None if that is unknown, and its pids."""
         recorded = self._process
         alive = processes.is_alive(recorded) if recorded else None
         if recorded and alive:

@@ -62,16 +62,18 @@ class RunIndex:
         self._tree = Tree(self._roots, registry.FILE_RULES)
         self._sources = SourceTable(self._roots, context, corrections)
         self._folders = FolderTable(context, RunSettings(stall_after, corrections))
-        self._jobs = LocalJobs(self._roots, logs, panes, (self._sources, self._folders), context)
+        self._jobs = LocalJobs(self._roots, logs, panes, self._sources, self._folders, context)
         self._nearby = NearbyStores(self._roots, self._sources)
         self._output_folders = OutputFolderFinder(self._roots)
-        self._namer, self._memo = Namer(self._roots), Memo()
+        self._namer = Namer(self._roots)
+        self._memo = Memo()
         self._polls = PollScheduler(self._roots, self._tree, self._sources, self._folders)
         # For each device that has been asked about: a folder on it, and the bytes free there.
         self._disks: dict[int | None, tuple[str, int | None]] = {}
         self._hidden: Mapping[str, str] = {}
         self._explored = self._next_matching = 0.0
-        self._poll_due, self._matching_due, self._binding_due = True, False, False
+        self._poll_due = True
+        self._matching_due = self._binding_due = False
         # The last source that was read has neighbours that are still due.
         self._is_amid_a_run = False
         # Rises whenever `runs`, `problems` or `free_bytes` may have changed.
@@ -84,7 +86,7 @@ class RunIndex:
 
     @property
     def backlog(self) -> tuple[int, int]:
-        """How many sources are still to be read, of how many."""
+        """How many sources are still to be read, and how many there are."""
         return len(self._sources.unread), len(self._sources.by_key)
 
     @property
@@ -97,7 +99,7 @@ class RunIndex:
         return not all(self._sources.by_key[key].logs for key in self._sources.due)
 
     def prefer(self, log_keys: Iterable[str]) -> None:
-        """Their sources are read first, and looked at in every poll."""
+        """Has the sources of these logs read first, and checked at every poll."""
         self._sources.preferred = {k for key in log_keys for k in (key, key.rpartition("#")[0])}
 
     def runs(self) -> list[ObservedRun]:
@@ -129,14 +131,14 @@ class RunIndex:
         return self._jobs.slurm.is_awaited
 
     def show_all_jobs(self) -> None:
-        """From now on each of the user's training jobs is a run, wherever it is."""
+        """Shows each of the user's training jobs as a run from now on, wherever it works."""
         self._jobs.binder.all_jobs = self._poll_due = True
 
     def see_gpu_users(self, pids: Collection[int]) -> None:
         self._jobs.binder.evidence.gpu_pids = pids
 
     def free_bytes(self, run: ObservedRun) -> int | None:
-        """On its disk, as of the last poll. From now on each poll measures that disk."""
+        """Returns the free space on a run's disk. From now on each poll measures that disk."""
         if run.device not in self._disks:
             self._disks[run.device] = str(run.path), disks.free_bytes(str(run.path))
         return self._disks[run.device][1]
@@ -149,20 +151,20 @@ class RunIndex:
         self._sources.add(key, lambda context: create(), self._roots[0], self._roots[0])
 
     def notice(self, paths: Collection[str]) -> None:
-        """File events said that these changed."""
+        """Takes in the paths that file events have reported as changed."""
         self._sources.notice(paths)
         for path in paths:
             self._tree.check(os.path.dirname(path))
             self._tree.check(path)
 
     def poll(self) -> None:
-        """Look for changes that no event told of, and let time pass."""
+        """Makes a poll due, which finds changes that sent no event and updates the statuses."""
         self._poll_due = True
-        if self._sources.due:  # The whole of it has to wait for them.
+        if self._sources.due:  # The full poll has to wait until they are read.
             self._polls.poll_sources()
 
     def work(self, seconds: float) -> None:
-        """For about this long. With no limit, each read runs to its end."""
+        """Does what is due for about this long. With no limit, each read runs to its end."""
         began = time.monotonic()
         self._take_in_listings()
         while self.busy:
@@ -198,6 +200,7 @@ class RunIndex:
             self._read_next(turn_seconds)
 
     def _take_in_listings(self) -> None:
+        """Passes the files that came or went to the sources, and marks their folders as stale."""
         tree = self._tree
         changes, tree.changes = tree.changes, {}
         for path, is_there in changes.items():
@@ -245,7 +248,9 @@ class RunIndex:
             if binding.home.relation is FolderRelation.OUTPUT_DIR
         }
         self._folders.take(matching.folders, sources, output_folders)
-        self._hidden, self._matching_due, self._binding_due = matching.hidden, False, True
+        self._hidden = matching.hidden
+        self._matching_due = False
+        self._binding_due = True
         now = time.monotonic()
         self._next_matching = now + _READING_PER_MATCHING * (now - began)
 
@@ -255,13 +260,15 @@ class RunIndex:
 
     def _poll(self) -> None:
         # Processes first: whatever one wrote before it left is then read before it is judged.
-        jobs_changed, binder = self._jobs.look(self._add_root), self._jobs.binder
-        self.version += jobs_changed
+        jobs_changed = self._jobs.poll(self._add_root)
+        if jobs_changed:
+            self.version += 1
         self._matching_due |= self._jobs.follow_consoles() or jobs_changed
-        self._nearby.look(binder.evidence.whereabouts(job) for job, _ in binder.around)
+        binder = self._jobs.binder
+        self._nearby.poll(binder.evidence.environment_of(job) for job, _ in binder.candidate_jobs)
         for source in self._nearby.sources():
             self._want_previewed(source)
-        visited = self._polls.look()
+        visited = self._polls.poll()
         self._measure_disks()
         due = self._sources.unread
         for folder in visited:
@@ -269,17 +276,19 @@ class RunIndex:
                 self.version += 1
 
     def _add_root(self, path: str) -> bool:
+        """Has one more folder searched. Returns False if it is searched already."""
         if any(is_within(path, root) for root in self._roots):
             return False
         self._roots.append(path)
         self._tree.add_root(path)
-        self._poll_due = True  # Its runs are then there to be told of their processes.
+        self._poll_due = True  # Its runs are then there to be given their processes.
         return True
 
     def _measure_disks(self) -> None:
         for device, (path, before) in list(self._disks.items()):
             free = disks.free_bytes(path)
-            self.version += free != before
+            if free != before:
+                self.version += 1
             if free is None:
                 del self._disks[device]
             else:

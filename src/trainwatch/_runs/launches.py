@@ -1,17 +1,22 @@
-"""Which logs a later launch has superseded, and from which step."""
+"""Works out a run's launches from its logs. A launch is one start of the job.
+
+`cut_superseded_logs` decides which logs a later launch has superseded, and from which step.
+`launches_of` lists the launches for the timeline, each once, however many logs record it.
+"""
 
 from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from trainwatch._model.curves import Numbering
+from trainwatch._model.curves import Numbering, times_from
 from trainwatch._model.inference import Inference, Topic
-from trainwatch._model.launch_span import Ending
+from trainwatch._model.launch_span import Ending, LaunchSpan
 from trainwatch._model.log import Log
 from trainwatch._model.series import END_OF_STEPS, NO_STEP
 from trainwatch._runs.matching.values import compare
@@ -21,7 +26,7 @@ TOGETHER_SECONDS = 60.0
 
 
 class LogSlice(NamedTuple):
-    """A log, whose points count up to `cut`."""
+    """A log, of which only the points before the step `cut` count."""
 
     log: Log
     cut: int
@@ -32,13 +37,23 @@ class LogSlice(NamedTuple):
 
 
 def stem_of(log: Log) -> tuple[str, str]:
-    """Is the same for `job.out` and `job.err`, and for `stdout.log` and `stderr.log`."""
+    """Returns a key that `job.out` shares with `job.err`, and `stdout.log` with `stderr.log`."""
     folder, name = os.path.split(log.provenance.path)
     return folder, re.sub("out(put)?|err(or)?", "", os.path.splitext(name)[0])
 
 
 def cut_superseded_logs(logs: Sequence[Log]) -> list[LogSlice]:
-    """Returns how much of each log counts: the most exact log first, and of equals the newest."""
+    """Returns how much of each log counts: the most exact log first, and of equals the newest.
+
+    Suppose that a job dies at step 700, and is resumed from its checkpoint of step 500:
+
+        log          losses at     cut            current
+        first.log    10 to 700     510            no
+        second.log   510 to 900    END_OF_STEPS   yes
+
+    Had the second launch started from scratch, the first log's cut would be NO_STEP, and none of it
+    would count. Being written later is not enough to supersede a log: see `_why_follows`.
+    """
     if len(logs) == 1:
         return [LogSlice(logs[0], END_OF_STEPS, current=True)]
     launches = _Launches(logs)
@@ -51,7 +66,7 @@ def cut_superseded_logs(logs: Sequence[Log]) -> list[LogSlice]:
             reason = Inference(Topic.LAUNCH, _conclusion(later, cut), why, path=log.provenance.path)
         if (log.loss and cut <= log.loss.first.step) or _is_totals(log, logs):
             cut = NO_STEP
-        parts.append(LogSlice(log, cut, later is None, reason))
+        parts.append(LogSlice(log, cut, current=later is None, reason=reason))
     return sorted(parts, key=lambda part: (-part.log.traits.precedence, -part.log.written))
 
 
@@ -83,11 +98,12 @@ def _conclusion(later: Log, cut: int) -> str:
 
 
 def newest_first(parts: list[LogSlice]) -> list[LogSlice]:
+    """Sorts the logs from newest to oldest, with all consoles after the other logs."""
     return sorted(parts, key=lambda part: (part.log.traits.is_console, -part.log.written))
 
 
 def leading_parts(current: list[LogSlice]) -> list[LogSlice]:
-    """The logs whose progress is the run's. Another program's bar may count anything."""
+    """Returns the logs whose progress is the run's. Another program's bar may count anything."""
     placed = [part for part in current if not part.log.positional]
     if all(part.log.step is None for part in placed):
         placed = current
@@ -96,7 +112,7 @@ def leading_parts(current: list[LogSlice]) -> list[LogSlice]:
 
 
 def is_last_word(part: LogSlice, current: list[LogSlice]) -> bool:
-    """False if another log shows that training went on after this one ended."""
+    """Whether this log's ending is the run's, since no other shows that training went on."""
     log = part.log
     later = [o.log for o in current if o.log.written > log.written and o.log.launch.has_trained]
     if log.step is None or log.positional:
@@ -105,7 +121,7 @@ def is_last_word(part: LogSlice, current: list[LogSlice]) -> bool:
 
 
 def _is_totals(log: Log, logs: Sequence[Log]) -> bool:
-    """Results, and an evaluation after training, may get a log of their own. They are no curve."""
+    """Whether a log holds only results, or an evaluation after training. Those are no curve."""
     if log.traits.holds_results:
         return any(other.series and not other.traits.holds_results for other in logs)
     if not log.traits.announces_end or not log.evaluation_only or log.ending.finished:
@@ -126,19 +142,23 @@ def _why_follows(new: Log, old: Log) -> str | None:
     if new.launch.last_wall_time is not None and old.launch.last_wall_time is not None:
         is_later = _same_kind(new, old)
     else:
-        # File times may come from a copy or a skewed server, so they need the steps on their side.
+        # File times may come from a copy or a skewed server, so they need the steps to agree.
         ended = old.ending != Ending()
         is_later = (old.step or 0) > (new.step or 0) or (ended and not new.ending.finished)
     return "that began after this log was last written" if is_later else None
 
 
 def _same_kind(new: Log, old: Log) -> bool:
-    """Keras starts its validation file after its training file, within one launch."""
+    """Whether a later log could replace an earlier one, rather than go with it.
+
+    Keras, for one, starts its validation file after its training file, within one launch.
+    """
     shared = not new.series.keys().isdisjoint(old.series)
     return new.traits.counts_training or not old.series or shared
 
 
 def _began(log: Log) -> float | None:
+    """Returns the time of day at which a log's latest launch began, if that is known."""
     launch, clock = log.launch, log.curves.clock
     if launch.process:
         return launch.process.started
@@ -149,9 +169,135 @@ def _began(log: Log) -> float | None:
 
 
 def _first_step_of(log: Log) -> int:
-    """Where its latest launch began, or NO_STEP if that started from scratch."""
+    """Returns the step at which a log's latest launch began, or NO_STEP if from scratch."""
     if log.curves.launch_step is None:
         return END_OF_STEPS
     if log.loss and log.loss.is_from_scratch and not log.curves.resumes:
         return NO_STEP
     return log.curves.launch_step
+
+
+def launches_of(logs: Sequence[Log], stride: int) -> tuple[LaunchSpan, ...]:
+    """Returns a run's launches in order, each once.
+
+    The logs of each format give one account of the launches. The fullest account is taken, and the
+    others fill in its times and endings. Two launches are the same if their first steps differ by
+    at most `stride`, which is the steps between two losses. With a stride of 10:
+
+        event files   10 to 700   510 to 900
+        console                   501 to 904, crashed
+        result        10 to 700   510 to 904, crashed
+    """
+    trained = [log for log in logs if log.step is not None and not log.evaluation_only]
+    by_format = defaultdict[str, list[Log]](list)
+    placed = [log for log in trained if not log.positional] or trained[:1]
+    # What is rewritten at each checkpoint runs through all launches, with no mark between them.
+    for log in [log for log in placed if not log.traits.only_at_checkpoints] or placed:
+        by_format[log.provenance.format].append(log)
+    accounts = [_account(alike, stride) for alike in by_format.values()]
+    fullest, *others = sorted(accounts, key=_fullness, reverse=True) or [[]]
+    for other in others:
+        # From the last backwards, since a short account is most often of the latest launches.
+        place = len(fullest)
+        for span in reversed(other):
+            same = (i for i in reversed(range(place)) if _begin_alike(fullest[i], span, stride))
+            if (found := next(same, None)) is not None:
+                place, fullest[found] = found, _joined(fullest[found], span)
+    return tuple(_with_false_starts(fullest, logs))
+
+
+def _with_false_starts(launches: list[LaunchSpan], logs: Sequence[Log]) -> list[LaunchSpan]:
+    """Adds each crash that has no step, as the stderr of a launch or as one that never trained."""
+    failed = (log for log in logs if log.step is None and log.ending.crash)
+    for log in sorted(failed, key=lambda log: log.written):
+        ends = [abs((launch.ended or 0) - log.written) for launch in launches]
+        if ends and any(other is not log and stem_of(other) == stem_of(log) for other in logs):
+            nearest = ends.index(min(ends))
+            launches[nearest] = _joined(launches[nearest], LaunchSpan(ending=log.ending))
+        else:
+            place = sum((launch.ended or 0) <= log.written for launch in launches)
+            launches.insert(
+                place,
+                LaunchSpan(began=log.written, ended=log.written, ending=log.ending, seconds=0.0),
+            )
+    return launches
+
+
+def _fullness(account: list[LaunchSpan]) -> tuple[int, int, int]:
+    """Ranks an account by its launches, then by those with a checkpoint, then with a time."""
+    exact = sum(span.checkpoint_step is not None for span in account)
+    return len(account), exact, sum(span.began is not None for span in account)
+
+
+def _account(logs: list[Log], stride: int) -> list[LaunchSpan]:
+    """Lists the launches in logs of one format, which follow each other or run side by side."""
+    account: list[LaunchSpan] = []
+    written = 0.0
+    for log in sorted(logs, key=lambda log: (log.written, log.key)):
+        spans = _spans(log)
+        is_beside = account and log.written - written < TOGETHER_SECONDS
+        if is_beside and _begin_alike(account[-1], spans[-1], stride):
+            earlier = max(account[:-1], spans[:-1], key=len)
+            account = [*earlier, _joined(account[-1], spans[-1])]
+        else:
+            account += spans
+        written = log.written
+    return account
+
+
+def _spans(log: Log) -> list[LaunchSpan]:
+    """Lists the launches in one log, with times of day where those can be worked out."""
+    curves, launch = log.curves, log.launch
+    began, ended = times_from(curves.clock, curves.launch_step)
+    is_wall = launch.last_wall_time is not None
+    if is_wall:
+        began = launch.process.started if launch.process and not log.job else began
+        ended = launch.last_wall_time
+    last = LaunchSpan(
+        first_step=curves.launch_step,
+        last_step=log.step,
+        began=began,
+        ended=ended,
+        ending=log.ending,
+        seconds=launch.seconds,
+        checkpoint_step=launch.checkpoint_step,
+    )
+    if launch.clock_runs_on and ended is not None and not is_wall:
+        shift = log.provenance.modified - ended
+        return [
+            _timed(_shifted(span, shift), is_wall=True) for span in (*curves.earlier_launches, last)
+        ]
+    spans = [_timed(span, is_wall) for span in (*curves.earlier_launches, last)]
+    if not is_wall:
+        ended, seconds = log.provenance.modified, spans[-1].seconds
+        spans[-1] = spans[-1]._replace(began=ended - seconds if seconds else None, ended=ended)
+    return spans
+
+
+def _shifted(span: LaunchSpan, seconds: float) -> LaunchSpan:
+    if span.began is None or span.ended is None:
+        return span
+    return span._replace(began=span.began + seconds, ended=span.ended + seconds)
+
+
+def _timed(span: LaunchSpan, is_wall: bool) -> LaunchSpan:
+    """Fills in a launch's duration. Its times are dropped unless they are times of day."""
+    if span.began is not None and span.ended is not None and (is_wall or span.seconds is None):
+        span = span._replace(seconds=span.ended - span.began)
+    return span if is_wall else span._replace(began=None, ended=None)
+
+
+def _begin_alike(first: LaunchSpan, second: LaunchSpan, stride: int) -> bool:
+    return abs((first.first_step or 0) - (second.first_step or 0)) <= stride
+
+
+def _joined(ours: LaunchSpan, theirs: LaunchSpan) -> LaunchSpan:
+    """Combines two accounts of one launch. The first wins where both have a fact."""
+    timed = theirs if ours.began is None and theirs.began is not None else ours
+    return ours._replace(
+        last_step=max(ours.last_step or 0, theirs.last_step or 0),
+        began=timed.began,
+        ended=timed.ended,
+        seconds=timed.seconds,
+        ending=theirs.ending if ours.ending == Ending() else ours.ending,
+    )

@@ -1,31 +1,93 @@
-"""A run's signs of life: when it last had news, how fast it goes, and whether it has ended."""
+"""Gathers a run's signs of life: when it last had news, how fast it goes, and whether it ended.
+
+A run's rhythm is its speed and the gaps between its records, measured on real clocks only. The
+rhythm gives its patience, which is the longest silence that is still normal for it.
+"""
 
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from trainwatch._formats.source import ReadContext
 from trainwatch._model import metrics
+from trainwatch._model.checkpoint import Checkpoint
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Log
 from trainwatch._model.run import ObservedRun, Timing
-from trainwatch._model.series import NO_STEP
-from trainwatch._runs import completion
+from trainwatch._model.series import NO_STEP, Series
 from trainwatch._runs.launches import LogSlice, is_last_word, leading_parts, newest_first
-from trainwatch._runs.rhythm import Rhythm, clock_of, clock_of_checkpoints, rhythm_of
-from trainwatch._runs.status import StatusEvidence
+from trainwatch._runs.status import StatusEvidence, is_cut_short, seems_complete, would_show_end
 
+LEAST_PATIENCE = 300.0
+_RATE_SECONDS = 600.0
+_RATE_POINTS = 20
+_RHYTHM_POINTS = 5000
+_FINEST_TICK = 1e-9
+# Checkpoints written closer together than this were copied, not trained.
+_COPIED_WITHIN = 1.0
+# A file server's clock may be skewed, so a run that was just found gets up to this long to move.
 _LONGEST_DOUBT = 60.0
 
 
+class Rhythm(NamedTuple):
+    """A run's speed, and the seconds between its records. Each is None if it is unknown."""
+
+    steps_per_second: float | None = None
+    typical_gap: float | None = None
+    longest_gap: float | None = None
+
+    def patience(self, checkpoints_only: bool) -> float | None:
+        """Returns the longest silence, in seconds, that is still normal."""
+        if self.typical_gap is None or self.longest_gap is None:
+            return None
+        usual = (3 if checkpoints_only else 10) * self.typical_gap
+        return max(usual, 3 * self.longest_gap, LEAST_PATIENCE)
+
+
+def rhythm_of(clock: Series | None, launch_step: int) -> Rhythm:
+    """Measures the latest launch only, so that the time between launches does not count."""
+    if clock is None:
+        return Rhythm()
+    start = max(clock.count_before(launch_step), len(clock) - _RHYTHM_POINTS)
+    steps, times = clock.steps[start:], clock.values[start:]
+    if len(steps) < 2 or not times[-1] > times[0] + _FINEST_TICK:
+        return Rhythm()
+    recent = min(int(times.searchsorted(times[-1] - _RATE_SECONDS)), len(times) - _RATE_POINTS)
+    recent = recent if recent > 0 and times[-1] > times[recent] + _FINEST_TICK else 0
+    rate = (steps[-1] - steps[recent]) / (times[-1] - times[recent])
+    gaps = np.diff(times)
+    typical = np.partition(gaps, len(gaps) // 2)[len(gaps) // 2]
+    return Rhythm(float(rate), float(typical), float(gaps.max()))
+
+
+def clock_of_checkpoints(checkpoints: Sequence[Checkpoint]) -> Series | None:
+    """Makes a clock from the times at which a run's own checkpoints were written."""
+    written = {c.step: c.modified for c in checkpoints if c.modified and not (c.is_torn or c.stale)}
+    return clock_of(sorted(written.items()), _COPIED_WITHIN)
+
+
+def clock_of(points: Sequence[tuple[int, float]], least_gap: float = 0.0) -> Series | None:
+    """Makes a clock from (step, time) pairs, unless two are `least_gap` apart or closer."""
+    steps, times = np.array([p[0] for p in points], np.int64), np.array([p[1] for p in points])
+    sound = len(points) > 1 and (np.diff(times) > least_gap).all()
+    return Series("clock", steps, times) if sound else None
+
+
 class Liveness:
+    """Collects the evidence for one run's status, and remembers when its steps arrived."""
+
     def __init__(self, context: ReadContext, stall_after: float | None) -> None:
         self._context, self._stall_after = context, stall_after
         self._arrivals: deque[tuple[int, float]] = deque(maxlen=500)
         self._first_seen = context.clock()
 
     def evidence(self, run: ObservedRun, parts: list[LogSlice]) -> StatusEvidence:
-        now, current = self._context.clock(), [part for part in parts if part.current]
+        now = self._context.clock()
+        current = [part for part in parts if part.current]
         logs = [part.log for part in current]
         freshest = max(logs, key=lambda log: (_updated(log, now), log.step or 0))
         updated = _updated(freshest, now)
@@ -37,19 +99,19 @@ class Liveness:
         saved = (c.step for c in run.checkpoints if not (c.is_torn or c.stale))
         if checkpoints_only and max(saved, default=0) > (run.step or 0):
             patience = None  # the user named an earlier checkpoint, of a run that went on
-        told = (p.log.progress.remaining_seconds for p in newest_first(leading_parts(current)))
-        remaining = next((seconds for seconds in told if seconds is not None), None)
+        estimates = (p.log.progress.remaining_seconds for p in newest_first(leading_parts(current)))
+        remaining = next((seconds for seconds in estimates if seconds is not None), None)
         if rate and run.max_steps and run.step is not None:
             remaining = max(run.max_steps - run.step, 0) / rate
         witnessed = any(log.provenance.arrived or log.launch.last_wall_time for log in logs)
         doubt = min(2 * (rhythm.typical_gap or 0) + 5, _LONGEST_DOUBT)
         timing = Timing(
-            updated,
-            rate,
-            None if remaining is None else updated + remaining,
-            self._stall_after or patience,
-            checkpoints_only,
-            freshest.provenance.label,
+            updated=updated,
+            steps_per_second=rate,
+            ends=None if remaining is None else updated + remaining,
+            patience=self._stall_after or patience,
+            checkpoints_only=checkpoints_only,
+            freshest=freshest.provenance.label,
         )
         ended = (part for part in current if part.log.ending != Ending())
         endings = [part.log.ending for part in ended if is_last_word(part, current)]
@@ -60,13 +122,14 @@ class Liveness:
             finished=any(ending.finished for ending in endings),
             at_last_step=bool(run.max_steps and (run.step or 0) >= run.max_steps),
             waits_at_last_step=any(log.traits.announces_end for log in logs),
-            cut_short=completion.is_cut_short(run, logs),
-            seems_complete=completion.seems_complete(run),
-            would_show_end=bool(self._stall_after) or completion.would_show_end(run, logs),
+            cut_short=is_cut_short(run, logs),
+            seems_complete=seems_complete(run),
+            would_show_end=bool(self._stall_after) or would_show_end(run, logs),
             doubt_until=self._first_seen + doubt if self._context.live and not witnessed else 0.0,
         )
 
     def _rhythm(self, run: ObservedRun, logs: list[Log]) -> Rhythm:
+        """Measures by the logs' clock, or else by times of arrival, or else by the checkpoints."""
         arrived = max((log.provenance.arrived or 0.0 for log in logs), default=0.0)
         if self._arrivals and (run.step or 0) < self._arrivals[-1][0]:
             self._arrivals.clear()
@@ -82,11 +145,13 @@ class Liveness:
 
 
 def _updated(log: Log, now: float) -> float:
+    """Returns when a log last had news. Our own clock is preferred to the file's time."""
     written = max(log.provenance.modified, log.launch.last_wall_time or 0.0)
     return log.provenance.arrived or min(written, now)
 
 
 def _evaluation_seconds(run: ObservedRun) -> float:
+    """Returns how long the latest evaluation took, if the run has logged that."""
     names = (
         name for name in run.series if metrics.is_evaluation(name) and metrics.is_runtime(name)
     )

@@ -1,4 +1,4 @@
-"""One set of series from a run's logs: the most exact wins, and the freshest extends it."""
+"""Merges a run's logs into one set of series. The most exact log wins, and others fill in."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from trainwatch._runs.launches import LogSlice
 
 
 class _Stretch(NamedTuple):
+    """The points of a series from the index `start` up to `end`."""
+
     series: Series
     start: int
     end: int
@@ -24,10 +26,25 @@ class _Stretch(NamedTuple):
 
 
 class Merger:
+    """Merges the series of one run, and only appends when the logs have merely grown.
+
+    Each log in turn supplies the ranges of steps that those before it left open. Say a trainer's
+    state is exact but is written only at checkpoints, while its console is rounded but up to date:
+
+        state     10  20  30
+        console   10  20  30  40  50
+        merged    10  20  30 from the state, and 40  50 from the console
+
+    When the console gains step 60, that point is appended and the series keeps its lineage. When
+    the state catches up, points that were already shown change, so the series gets a new lineage.
+    """
+
     def __init__(self) -> None:
+        # For each merged series: the (lineage, start, end) of its stretches, and their points.
         self._held: dict[str, tuple[list[tuple[object, int, int]], Column]] = {}
 
     def series(self, parts: Sequence[LogSlice]) -> dict[str, Series]:
+        """Returns the merged series by name. `parts` are in order of precedence."""
         placed = [part for part in parts if part.log.series and not part.log.positional]
         parts = placed or [part for part in parts if part.log.series][:1]
         names = dict.fromkeys(name for part in parts for name in part.log.series)
@@ -36,7 +53,7 @@ class Merger:
         return {name: series for name, series in merged if series}
 
     def clock(self, parts: Sequence[LogSlice]) -> Series | None:
-        """Times of day can be joined across logs. Each elapsed clock has its own zero."""
+        """Returns the run's clock. Only times of day can be joined across logs."""
         timed = [part for part in parts if part.log.curves.clock and part.cut != NO_STEP]
         walls = [part for part in timed if part.log.launch.last_wall_time is not None]
         if any(part.current for part in walls):
@@ -51,11 +68,10 @@ class Merger:
         stretches = _stretches((_curve(part, name), part.cut) for part in parts)
         if not stretches:
             return None
-        if len(stretches) == 1 and stretches[0].end - stretches[0].start == len(
-            stretches[0].series
-        ):
+        first = stretches[0]
+        if len(stretches) == 1 and first.end - first.start == len(first.series):
             self._held.pop(name, None)
-            return stretches[0].series
+            return first.series
         layout = [(*stretch.origin, stretch.end) for stretch in stretches]
         before, column = self._held.get(name) or ([], Column(name))
         grown = before[:-1] == layout[:-1] and before and before[-1][:2] == layout[-1][:2]
@@ -79,7 +95,7 @@ def _last_timed_step(part: LogSlice) -> int:
 
 
 def _stretches(offers: Iterable[tuple[Series | None, int]]) -> list[_Stretch]:
-    """Each series in turn fills the ranges of steps that those before it left open."""
+    """Lets each series in turn fill, up to its cut, the ranges of steps that are still open."""
     taken, open_ranges = [], [(NO_STEP, END_OF_STEPS)]
     for series, cut in offers:
         if series is None:

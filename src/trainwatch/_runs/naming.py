@@ -1,4 +1,4 @@
-"""Names for runs, from their paths."""
+"""Gives each run a name that no other has, from its tracker's title or from its path."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _GROUNDS_FOR_A_NAME = attrgetter("key", "path", "name", "title", "tracking", "pi
 
 
 class Namer:
+    """Names and sorts all the runs, and repeats that work only when a name may have changed."""
+
     def __init__(self, roots: Sequence[str]) -> None:
         # Only those that the user gave: a job's own folder is named by itself.
         self._roots = tuple(roots)
@@ -27,7 +29,10 @@ class Namer:
         self._order: list[tuple[int, str]] = []
 
     def named(self, runs: Sequence[ObservedRun]) -> list[ObservedRun]:
-        """In order. Each comes with its writer's name for it, if it shares its file."""
+        """Returns the runs with their final names, sorted by those.
+
+        A run that shares its file with others arrives with its writer's name for it.
+        """
         if (grounds := list(map(_GROUNDS_FOR_A_NAME, runs))) != self._grounds:
             self._grounds, self._order = grounds, self._in_order(runs)
         named = {}
@@ -38,7 +43,7 @@ class Namer:
         return list(named.values())
 
     def _in_order(self, runs: Sequence[ObservedRun]) -> list[tuple[int, str]]:
-        """Each run's index, and its name."""
+        """Returns each run's index and name, sorted by name."""
         titles = _titles(runs)
         by_path = iter(_names([run for run in runs if run not in titles], self._roots))
         names = [titles.get(run) or next(by_path) for run in runs]
@@ -50,21 +55,25 @@ class Namer:
 
 
 def _titles(runs: Sequence[ObservedRun]) -> dict[ObservedRun, str]:
-    """Those that are shared get their project or id. Copies of one run go by their paths."""
+    """Returns the titles that can serve as names.
+
+    A shared title gets its project or id added. Copies of one run are left out, and go by their
+    paths.
+    """
     tracked = {run: run.tracking for run in runs if run.title and run.tracking}
     counts = Counter(run.title for run in tracked)
-    in_project = Counter((run.title, told.project) for run, told in tracked.items())
+    in_project = Counter((run.title, tracking.project) for run, tracking in tracked.items())
     titles = {run: run.title for run in runs if run.title}
-    for run, told in tracked.items():
+    for run, tracking in tracked.items():
         if counts[run.title] > 1:
-            is_apart = told.project and in_project[run.title, told.project] == 1
-            titles[run] += f" ({told.project if is_apart else told.id[:8]})"
+            is_apart = tracking.project and in_project[run.title, tracking.project] == 1
+            titles[run] += f" ({tracking.project if is_apart else tracking.id[:8]})"
     counts = Counter(titles.values())
     return {run: title for run, title in titles.items() if counts[title] == 1}
 
 
 def _names(runs: Sequence[ObservedRun], roots: tuple[str, ...]) -> list[str]:
-    """Each run's path beneath its root, lengthened until no two are alike."""
+    """Returns each run's path beneath its root, lengthened until no two are alike."""
     paths = [f"{run.path}{os.sep}{run.name}" if run.name else str(run.path) for run in runs]
     found = [_natural_name(path, roots) for path in paths]
     if len(set(found)) == len(found):
@@ -101,6 +110,7 @@ def _natural_name(path: str, roots: tuple[str, ...]) -> str:
 
 @lru_cache(maxsize=8192)
 def _natural_length(path: str, roots: tuple[str, ...]) -> int:
+    """Returns how many of a path's last parts make its name, if no other run's is the same."""
     if above := [root for root in roots if root != path and is_within(path, root)]:
         return len(_parts(path.removeprefix(max(above, key=len))))
     return 2 if _SAYS_LITTLE.fullmatch(os.path.basename(path)) else 1

@@ -1,4 +1,4 @@
-"""Decides which files and folders a poll looks at, so that it costs the same with any number."""
+"""Decides which files and folders a poll checks, so that it costs the same with any number."""
 
 from __future__ import annotations
 
@@ -12,23 +12,41 @@ from trainwatch._runs.folders import FolderTable, RunFolder
 from trainwatch._runs.sources import SourceTable
 
 # How many of each take their turn in one poll.
-_RUNNING_PER_POLL, _RESTING_PER_POLL, _QUIET_PATHS_PER_POLL = 200, 100, 150
-# With fewer run folders than this, each is looked at thoroughly at every poll.
+_RUNNING_PER_POLL = 200
+_RESTING_PER_POLL = 100
+_QUIET_PATHS_PER_POLL = 150
+# With fewer run folders than this, each is checked thoroughly at every poll.
 _FEW_FOLDERS = 100
 
 
 class RoundRobin:
+    """Goes round a set of paths, at most `most` at a time."""
+
     def __init__(self, most: int) -> None:
         self._most, self._waiting = most, deque[str]()
 
     def next_of(self, everyone: Iterable[str]) -> set[str]:
-        """`everyone` is gone through only when the last round is over."""
+        """Returns the next few. `everyone` is read only when the last round is over."""
         if not self._waiting:
-            self._waiting.extend(sorted(everyone))  # which spreads runs among their saves
+            # Sorting spreads the run folders out among their checkpoints' folders.
+            self._waiting.extend(sorted(everyone))
         return {self._waiting.popleft() for _ in range(min(len(self._waiting), self._most))}
 
 
 class PollScheduler:
+    """Spreads the checks for changes over successive polls.
+
+    Three queues take turns: folders with a running run, other run folders, and every known path,
+    which is checked thoroughly. With 300 running folders and 1,000 finished ones:
+
+        poll   running      finished
+        1      1 to 200     1 to 100
+        2      201 to 300   101 to 200
+        3      1 to 200     201 to 300
+
+    A folder that the user is viewing, or whose processes have changed, does not wait for its turn.
+    """
+
     def __init__(
         self, roots: Sequence[str], tree: Tree, sources: SourceTable, folders: FolderTable
     ) -> None:
@@ -37,11 +55,11 @@ class PollScheduler:
         self._quiet = RoundRobin(_QUIET_PATHS_PER_POLL)
 
     def poll_sources(self) -> None:
-        """The least that finds new points."""
+        """Checks only the sources, which is the least that finds new points."""
         self._sources.poll(self._sources_in(self._next_folders()), ())
 
-    def look(self) -> list[RunFolder]:
-        """Returns the folders that were looked at. Of the others, nothing new can be said."""
+    def poll(self) -> list[RunFolder]:
+        """Checks the next sources and folders. Returns the run folders whose turn it was."""
         sources, visited = self._sources, self._next_folders()
         turn = self._quiet.next_of(chain(self._tree.folders, sources.by_key))
         keys = self._sources_in(visited)
@@ -63,7 +81,7 @@ class PollScheduler:
         return list(visited.values())
 
     def folders_to_watch(self, most: int) -> list[str]:
-        """The roots, then the folders of whatever was written last."""
+        """Returns the folders to get file events for: the roots, then the latest written."""
         sources = sorted(self._sources.with_logs, key=lambda s: -s.logs[0].provenance.modified)
         folders = [root if os.path.isdir(root) else os.path.dirname(root) for root in self._roots]
         folders += [path for source in sources[:most] for path in source.watch_paths]
@@ -79,12 +97,12 @@ class PollScheduler:
         return {p: folder for p, folder in every.items() if p in paths or folder.has_process_news}
 
     def _sources_in(self, folders: Collection[str]) -> list[str]:
-        """With those that are in none."""
+        """Returns the keys of the sources in these folders, and of those that are in no folder."""
         filed_in, paths = self._folders.filed_in, set(folders)
         keys = self._sources.by_key
         return [key for key in keys if key not in filed_in or not paths.isdisjoint(filed_in[key])]
 
 
 def _unfinished_checkpoints(folders: Iterable[RunFolder]) -> list[str]:
-    saves = (saved for folder in folders for run in folder.runs for saved in run.checkpoints)
-    return [saved.path for saved in saves if saved.is_torn]
+    checkpoints = (saved for folder in folders for run in folder.runs for saved in run.checkpoints)
+    return [saved.path for saved in checkpoints if saved.is_torn]

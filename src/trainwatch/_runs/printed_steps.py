@@ -21,7 +21,8 @@ class Placers:
         self._by_key: dict[str, Callable[[Log, Pace], Log]] = {}
 
     def with_steps(self, logs: Sequence[Log], log_interval: int | None) -> list[Log]:
-        held, self._by_key, placed = self._by_key, {}, []
+        held, self._by_key = self._by_key, {}
+        placed = []
         for log in logs:
             if log.printout.unplaced:
                 pace = pace_of([other for other in logs if other is not log]) or Pace()
@@ -32,8 +33,12 @@ class Placers:
 
 
 def on_one_axis(logs: Sequence[Log]) -> list[Log]:
-    """A console that counts batches loses its curves beside a file that counts epochs."""
-    files, found = [log for log in logs if not log.traits.is_console], []
+    """Drops the curves of a console that counts its steps otherwise than the run's files do.
+
+    For example, the console may count batches while a file counts epochs.
+    """
+    files = [log for log in logs if not log.traits.is_console]
+    found = []
     for log in logs:
         others = (other for other in files if _counts_otherwise(log, other))
         if log.traits.is_console and (other := next(others, None)):
@@ -48,7 +53,7 @@ def on_one_axis(logs: Sequence[Log]) -> list[Log]:
 
 
 def _what_still_holds(console: Log, logs: Sequence[Log]) -> Progress:
-    """A tracker knows no total. The console's holds if the two count about alike."""
+    """Keeps a console's total if it counts about like the tracker, which knows no total."""
     steps = sorted(
         (console.step or 0, max((log.step or 0 for log in logs if log.tracking), default=0))
     )
@@ -59,25 +64,29 @@ def _what_still_holds(console: Log, logs: Sequence[Log]) -> Progress:
 
 
 def _counts_otherwise(console: Log, other: Log) -> bool:
+    """Whether a console and a file are of one launch, but number its steps differently."""
     process = console.launch.process
     if console.traits.framework or other.traits.is_console or not (console.series and other.series):
         return False
-    is_retold = why_printed(console, other) is not None
-    if not (is_retold or (process and other.written >= process.started)):
+    is_printed = why_printed(console, other) is not None
+    if not (is_printed or (process and other.written >= process.started)):
         return False  # It may be of an earlier launch.
     if agrees := compare(console, other).agrees:
         return sum(agrees) * 2 <= len(agrees)
     ours, theirs = console.step or 0, other.step or 0
     # A tracker has all that was printed, under names of its own.
     return (
-        is_retold
+        is_printed
         or bool(other.tracking)
         or max(ours, theirs) > _FAR_APART * (min(ours, theirs) + 1)
     )
 
 
 def pace_of(logs: Sequence[Log]) -> Pace | None:
-    """A bar knows each step exactly. Epochs only tell about where a record belongs."""
+    """Returns what these logs know about the steps of printed records.
+
+    A progress bar is preferred, since it knows each step exactly. Epochs give only an estimate.
+    """
     newest_first = sorted(logs, key=lambda log: -log.written)
     for log in newest_first:
         if not log.series and log.printout.redraws:

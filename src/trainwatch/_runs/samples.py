@@ -1,4 +1,4 @@
-"""A run's samples: those that its logs hold, and the files in its sample folders."""
+"""Collects a run's samples: those that its logs hold, and the files in its sample folders."""
 
 from __future__ import annotations
 
@@ -16,13 +16,14 @@ from trainwatch._model.samples import SampleKind, SampleRef, SampleTrack, in_ord
 from trainwatch._runs.launches import TOGETHER_SECONDS, LogSlice
 from trainwatch._text.formatting import natural_order
 
-_DEEPEST, _MOST_FOLDERS = 2, 2000
+_DEEPEST = 2
+_MOST_FOLDERS = 2000
 # Of a folder with one inside it for each step, only the newest can still change.
 _WATCHED_FOLDERS = 20
 
 
 def of_logs(parts: Sequence[LogSlice]) -> tuple[SampleTrack, ...]:
-    """Each step's come from the first log that has any."""
+    """Merges the logs' samples. Those of each step come from the first log that has any."""
     offers = defaultdict[tuple[str, SampleKind], list[tuple[SampleTrack, int]]](list)
     for part in parts:
         for track in part.log.samples:
@@ -42,6 +43,8 @@ def _merged(offers: list[tuple[SampleTrack, int]]) -> SampleTrack | None:
 
 
 class SampleFolders:
+    """Keeps the list of one run's sample files, and walks their folders again on a change."""
+
     def __init__(self) -> None:
         self._stamps: dict[str, Stamp | None] = {}
         self._watched: list[str] = []
@@ -52,16 +55,16 @@ class SampleFolders:
 
     @property
     def folders(self) -> list[str]:
-        """Those in which it has found samples."""
+        """The folders in which samples were found."""
         return list({os.path.dirname(os.path.join(top, file.path)) for top, file in self._files})
 
     def changed(self) -> bool:
         return any(stamp_of(path) != self._stamps[path] for path in self._watched)
 
-    def look(
+    def refresh(
         self, run_folders: Mapping[str, Sequence[os.DirEntry[str]]], given: Sequence[str]
     ) -> None:
-        """`given` folders are searched whole. In a run's, only those that are called so."""
+        """Searches the `given` folders, and those in the run's that are named like sample folders."""
         inside = (
             (folder, entry.name) for folder, entries in run_folders.items() for entry in entries
         )
@@ -75,7 +78,7 @@ class SampleFolders:
         self._watched = [*(os.path.join(*place) for place in asked), *newest[:_WATCHED_FOLDERS]]
 
     def tracks(self, run: ObservedRun, written: float) -> tuple[SampleTrack, ...]:
-        """With those of its logs, which win where a name is in both."""
+        """Returns the tracks of the files and of the logs. The logs win where both have a name."""
         if not self._files:
             return run.samples
         steps = [_step_of(top, file, run, written) for top, file in self._files]
@@ -85,7 +88,7 @@ class SampleFolders:
             for (top, file), step in zip(self._files, steps, strict=True):
                 if step is not None:
                     places[file.track, file.kind].append(
-                        SampleRef(step, fetchers[top], 0, file.path)
+                        SampleRef(step, fetchers[top], key=file.path)
                     )
             self._tracks = steps, [track_of(*key, found) for key, found in places.items()]
         return in_order({(t.name, t.kind): t for t in (*self._tracks[1], *run.samples)}.values())
@@ -106,7 +109,7 @@ class SampleFolders:
 
 
 def _step_of(top: str, file: SampleFile, run: ObservedRun, written: float) -> int | None:
-    """None for what an earlier job left, beyond where this one has come to."""
+    """Returns a file's step, or None if an earlier job left it beyond the run's present step."""
     step, epochs = file.number, run.get("epoch")
     if file.counts_epochs and epochs:
         step = epochs.point(min(int(epochs.values.searchsorted(step)), len(epochs) - 1)).step

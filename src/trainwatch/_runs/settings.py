@@ -12,6 +12,8 @@ from trainwatch._model.problem import Problem
 
 
 class SettingsOnDisk:
+    """The merged values of one run's settings files, and the problems of reading them."""
+
     def __init__(self) -> None:
         self.values: dict[str, object] = {}
         self.problems: list[Problem] = []
@@ -24,8 +26,8 @@ class SettingsOnDisk:
     def changed(self) -> bool:
         return any(stamp_of(path) != stamp for path, stamp in self._stamps.items())
 
-    def look(self, folders: Sequence[str], listed: Mapping[str, Collection[str]]) -> None:
-        """Of files with one name, that in the first folder counts.
+    def refresh(self, folders: Sequence[str], listed: Mapping[str, Collection[str]]) -> None:
+        """Finds the files, and reads them on a change. For each name, the first folder counts.
 
         `listed` has the names in some of the folders, which saves asking for each file in turn.
         """

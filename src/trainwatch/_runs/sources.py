@@ -1,4 +1,4 @@
-"""All the sources, and the order in which they are read.
+"""Keeps all the sources, and decides the order in which they are read.
 
 Reads take turns, so that a file of a gigabyte holds up no other run. Each read runs in a greenlet,
 and gives way when its turn is over, at the next piece. A reader needs only to report its progress.
@@ -30,9 +30,9 @@ from trainwatch._model.metrics import SYSTEM
 from trainwatch._model.problem import Problem
 from trainwatch._model.run import Tracking
 
-# With fewer logs than this, each is looked at thoroughly at every poll.
+# With fewer logs than this, each is checked thoroughly at every poll.
 _FEW_LOGS = 100
-# Each holds a file open.
+# Each paused read holds a file open.
 _MOST_PAUSED = 32
 
 
@@ -41,7 +41,9 @@ class PausableRead(greenlet):
 
     def __init__(self, read: Callable[[], None]) -> None:
         super().__init__(read)
-        self.path, self.fraction, self.seconds = "", 0.0, 0.0
+        self.path = ""
+        self.fraction = 0.0
+        self.seconds = 0.0
         self.until = math.inf
 
     @property
@@ -49,7 +51,7 @@ class PausableRead(greenlet):
         return self.seconds * (1 - self.fraction) / self.fraction if self.fraction else math.inf
 
     def go_on(self, seconds: float) -> bool:
-        """Returns whether it has ended."""
+        """Continues the read for about this long. Returns whether it has ended."""
         began = time.monotonic()
         self.until = began + seconds
         self.switch()
@@ -58,6 +60,7 @@ class PausableRead(greenlet):
 
 
 def give_way(path: str, fraction: float) -> None:
+    """Pauses the current read, if its turn is over."""
     if isinstance(read := getcurrent(), PausableRead) and time.monotonic() >= read.until:
         read.path, read.fraction = path, fraction
         assert read.parent is not None
@@ -83,7 +86,7 @@ class FollowedSource:
         # Each log as the source gave it, and as it was passed on.
         self._timed_logs: dict[str, tuple[Log, Log]] = {}
         # What it raised when it was last asked whether it has changed.
-        self._blind: Exception | None = None
+        self._poll_error: Exception | None = None
         self._is_abandoned = False
 
     @property
@@ -92,18 +95,20 @@ class FollowedSource:
 
     @cached_property
     def found_modified(self) -> float:
-        """When it had last been written, as it was first asked."""
+        """The modification time of its file when this was first asked. It orders the reads."""
         stamp = stamp_of(next(reversed(self.files))) if self.files else None
         return stamp.modified if stamp else math.inf
 
     def changed(self, thorough: bool) -> bool:
         if self.paused is not None:
-            return False  # The next look will tell.
-        was_blind, self._blind = self._blind, None
+            return False  # The first poll after the read will tell.
+        earlier_error, self._poll_error = self._poll_error, None
         try:
-            return self._source is None or self._source.changed(thorough) or was_blind is not None
+            return (
+                self._source is None or self._source.changed(thorough) or earlier_error is not None
+            )
         except Exception as error:
-            self._blind = error
+            self._poll_error = error
             return True
 
     def want(self, ids: Collection[str]) -> None:
@@ -116,15 +121,13 @@ class FollowedSource:
         return self._source.refusal() if isinstance(self._source, SourceOfFiles) else None
 
     def abandon(self) -> None:
-        """For one that is not made of files. It ends at its next read."""
+        """Ends a source that is not made of files, at its next read."""
         self._is_abandoned, self.logs, self.problems = True, (), ()
 
     def take_turn(self, seconds: float) -> None:
         """Reads for about this long. A first read that has to pause may show the log's end."""
-        is_new, read = (
-            self.paused is None,
-            PausableRead(self._read) if self.paused is None else self.paused,
-        )
+        is_new = self.paused is None
+        read = PausableRead(self._read) if self.paused is None else self.paused
         self.paused = None if read.go_on(seconds) else read
         if self.paused is not None and is_new and not self.logs:
             # Whatever is at fault, the read itself will name it.
@@ -145,8 +148,8 @@ class FollowedSource:
             if isinstance(source, SourceOfFiles):
                 self._is_abandoned = not self.files
                 source.set_files(self.files)
-            if self._blind:
-                raise self._blind
+            if self._poll_error:
+                raise self._poll_error
             source.read()
             self._timed_logs = {log.key: self._timed(log) for log in source.logs()}
             logs = [timed for _, timed in self._timed_logs.values()]
@@ -157,9 +160,11 @@ class FollowedSource:
             self.problems = [] if self._is_abandoned else [problem_of(self.key, error)]
             self.logs = [] if self._is_abandoned or not self._timed_logs else self.logs
         else:
-            self.logs, (self.folder, self.problems, self.watch_paths) = logs, found
+            self.logs = logs
+            self.folder, self.problems, self.watch_paths = found
 
     def _timed(self, log: Log) -> tuple[Log, Log]:
+        """Returns the log as given, and a copy that records when its last news arrived."""
         given, held = self._timed_logs.get(log.key, (log, log))
         if given is log:
             return log, held
@@ -168,12 +173,24 @@ class FollowedSource:
 
 
 def _news(log: Log) -> object:
+    """Returns a value that changes when a log shows a sign of life."""
     points = sum(len(one) for one in log.series.values() if not one.name.startswith(SYSTEM))
     return log.step, points, log.launch.last_wall_time, log.progress.pulse, log.ending.finished
 
 
 class SourceTable:
-    """The sources by their keys, with those that are due to be read."""
+    """Holds the sources by their keys, and schedules their reads.
+
+    A source is idle, due, or paused in the middle of a read. For example:
+
+        set_claim(big), set_claim(small)   both are due
+        read_next(0.05)                    big outlasts its turn, and is paused
+        read_next(0.05)                    small is read to its end, and is idle
+        read_next(0.05), ...               big continues until it is idle too
+        poll(...)                          small has grown, and is due again
+
+    While live, those that the user is viewing come first, then those with logs, then the newest.
+    """
 
     def __init__(
         self,
@@ -224,7 +241,10 @@ class SourceTable:
         self.due[key] = None
 
     def set_claim(self, path: str, claim: Claim, holds: bool, home: str | None = None) -> None:
-        """A file is read for as long as there is any claim on it. `home` is its job's folder."""
+        """Adds or removes a claim on a file, which is read for as long as it has any.
+
+        `home` is the folder of the file's job.
+        """
         kind, key = _kind_and_key(path)
         if key not in self.by_key:
             if not holds:
@@ -236,10 +256,11 @@ class SourceTable:
         if after := before | claim if holds else before & ~claim:
             files[path] = after
         if after != before:
-            self.due[key], self._is_unsorted = None, True
+            self.due[key] = None
+            self._is_unsorted = True
 
     def notice(self, paths: Collection[str]) -> None:
-        """A file that is no source's own may be a part of one that watches its folder."""
+        """Makes the sources of these changed files due, and those that watch their folders."""
         owners = {path: self.of_file(path) for path in paths}
         folders = {os.path.dirname(path) for path, owner in owners.items() if owner is None}
         watching = (s for s in self.with_logs if not folders.isdisjoint(s.watch_paths))
@@ -248,7 +269,7 @@ class SourceTable:
                 self._hurry(source.key)
 
     def poll(self, keys: Iterable[str], turn: Collection[str]) -> None:
-        """At these sources, and thoroughly at those whose `turn` it is."""
+        """Checks these sources for changes, and checks thoroughly those whose `turn` it is."""
         with_logs = (source for source in self.by_key.values() if source.logs)
         few = next(islice(with_logs, _FEW_LOGS, None), None) is None
         for key in dict.fromkeys(chain(keys, filter(self.by_key.__contains__, turn))):
@@ -259,13 +280,14 @@ class SourceTable:
                 self._hurry(key)
 
     def read_next(self, seconds: float) -> FollowedSource | None:
-        """For about this long. The due and the paused get half of the time each.
+        """Reads one source for about this long. Due and paused sources get half of the time each.
 
-        Returns the source, unless it has only come a little further.
+        Returns the source, unless it was paused before and still is.
         """
         key = self._next_due()
         if key is None or (self.paused and self._owed_to_paused > seconds):
-            key, self._owed_to_paused = self._next_paused(), 0.0
+            key = self._next_paused()
+            self._owed_to_paused = 0.0
         else:
             del self.due[key]
         source, began = self.by_key[key], time.monotonic()
@@ -280,7 +302,7 @@ class SourceTable:
         return None if was_paused and key in self.paused else source
 
     def _hurry(self, key: str) -> None:
-        """News of a run on the screen does not wait for those that are yet to be read."""
+        """Makes a source due, so that news of a shown run does not wait for unread files."""
         self._is_unsorted |= bool(self.due) and key not in self.due
         self.due[key] = None
 
@@ -297,7 +319,7 @@ class SourceTable:
         return key not in self.paused and (has_room or bool(self.by_key[key].logs))
 
     def _next_paused(self) -> str:
-        """By turns the most wanted, and the one that is nearest to its end."""
+        """Picks by turns the most urgent paused read, and the one that is nearest to its end."""
         self._is_nearests_turn = not self._is_nearests_turn
         if self._is_nearests_turn:
             return min(self.paused, key=lambda key: self.paused[key].seconds_left)
@@ -308,7 +330,7 @@ class SourceTable:
         return key in self.preferred, bool(source.logs), source.found_modified
 
     def bring_forward(self, paths: Iterable[str]) -> bool:
-        """Whether any of these files is due, and so is now read next."""
+        """Moves those of these files that are due to the front. Returns whether there were any."""
         keys = [key for path in paths if (key := _kind_and_key(path)[1]) in self.due]
         for key in keys:
             self.due.move_to_end(key, last=False)

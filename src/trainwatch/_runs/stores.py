@@ -89,13 +89,14 @@ class NearbyStores:
         self._places: dict[tuple[StoreKind, str], object] = {}
         self._files: dict[tuple[StoreKind, str], set[str]] = {}
 
-    def look(self, jobs: Iterable[JobEnvironment]) -> None:
+    def poll(self, jobs: Iterable[JobEnvironment]) -> None:
+        """Adds the stores of these jobs, and claims the files of each store that has changed."""
         if len(self._real_roots) != len(self._roots):
             self._real_roots = list(map(os.path.realpath, self._roots))
             above = {folder for root in self._real_roots for folder in folders_above(root)}
             # Our own environment may well be the job's, and so may the defaults.
             environments = ({"HOME": os.path.expanduser("~")}, dict(os.environ))
-            self._add(JobEnvironment(f, told) for f in sorted(above) for told in environments)
+            self._add(JobEnvironment(f, env) for f in sorted(above) for env in environments)
         self._add(jobs)
         for (kind, place), before in self._places.items():
             stamps = list(map(stamp_of, kind.folders(place)))
@@ -110,8 +111,8 @@ class NearbyStores:
         found = (self._sources.of_file(path) for paths in self._files.values() for path in paths)
         return list(filter(None, found))
 
-    def _add(self, whereabouts: Iterable[JobEnvironment]) -> None:
-        for where in whereabouts:
+    def _add(self, environments: Iterable[JobEnvironment]) -> None:
+        for where in environments:
             for kind in registry.STORE_KINDS:
                 for place in kind.places(where):
                     if (kind, place) not in self._asked:

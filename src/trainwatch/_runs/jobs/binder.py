@@ -1,4 +1,8 @@
-"""Ties running jobs, and what they print to, to the runs that they belong to."""
+"""Binds the consoles of running jobs to the folders of their runs.
+
+A console is a file or a tmux pane that a job prints to. It may lie anywhere, so often only the
+process shows which run it belongs to.
+"""
 
 from __future__ import annotations
 
@@ -9,17 +13,30 @@ from enum import IntEnum
 
 from trainwatch._formats.pane.request import PaneRequest
 from trainwatch._runs.folders import RunFolder
-from trainwatch._runs.jobs.evidence import JobEvidence, pane_request
-from trainwatch._runs.jobs.homes import HomeFinder
+from trainwatch._runs.jobs.homes import HomeFinder, JobEvidence, pane_request
 from trainwatch._runs.matching.facts import Binding, FolderRelation, Home
 from trainwatch._system.jobs import JobFinder, RunningJob
 
 
 class _Presence(IntEnum):
+    """How much is left of a run's folder: nothing, the folder, or also logs of its own."""
+
     NOTHING, FOLDER, OWN_LOGS = range(3)
 
 
 class JobBinder:
+    """Finds this machine's jobs, and keeps a binding for each console that is to be read.
+
+    Each poll calls `find_jobs`, `place_jobs` and `reconsider`, in that order. For example:
+
+        `train.py --output_dir out > /tmp/a.log` starts   a.log is bound to out/
+        the job crashes                                   it stays bound, and shows the traceback
+        out/ is deleted                                   the binding ends
+
+    A console that the user named outranks one that a process was seen to write. That in turn
+    outranks one that the scheduler names, unless only the scheduler knows the output folder.
+    """
+
     def __init__(
         self,
         roots: Sequence[str],
@@ -27,17 +44,18 @@ class JobBinder:
         clock: Callable[[], float],
     ) -> None:
         """`given` has the files and panes that the user named. `roots` may grow."""
-        # Each console to follow.
-        self.ties: dict[str, Binding] = {}
-        # The jobs that have a place here, as of the last look.
-        self.present: list[tuple[RunningJob, Home]] = []
-        # Also those that have shown no sign of training, which a tracker's run would be.
-        self.around: list[tuple[RunningJob, Home]] = []
+        # The binding of each console that is to be read, by its key.
+        self.bindings: dict[str, Binding] = {}
+        # The training jobs that have a home here, as of the last poll.
+        self.training_jobs: list[tuple[RunningJob, Home]] = []
+        # The same, and jobs that work here with no sign of training yet but may write to a tracker.
+        self.candidate_jobs: list[tuple[RunningJob, Home]] = []
         # The consoles that a scheduler names. A process that is seen here knows better.
         self.scheduled: dict[str, Binding] = {}
         self.all_jobs = False
         self.evidence = JobEvidence(clock)
-        self._roots, self._given, self._finder = roots, given, JobFinder()
+        self._roots, self._given = roots, given
+        self._finder = JobFinder()
         self.homes = HomeFinder(roots, self.evidence)
         self._given_to: dict[str, str] = {}
         self._written: dict[str, Binding] = {}
@@ -47,7 +65,7 @@ class JobBinder:
 
     @property
     def jobs(self) -> Sequence[RunningJob]:
-        """All of the user's, wherever they work."""
+        """All of the user's jobs, wherever they work."""
         return self._finder.jobs
 
     def find_jobs(self, folders: Mapping[str, RunFolder]) -> dict[str, float]:
@@ -63,64 +81,72 @@ class JobBinder:
         """Finds each job's folder and consoles, and passes each folder its processes."""
         if jobs := self._finder.jobs:
             self.homes.refresh()
-        self.present = [(j, h) for j in jobs for h in self.homes.homes(j, folders, self.all_jobs)]
-        placed = {job.process for job, _ in self.present}
+        self.training_jobs = [
+            (j, h) for j in jobs for h in self.homes.homes(j, folders, self.all_jobs)
+        ]
+        placed = {job.process for job, _ in self.training_jobs}
         others = (
-            (j, self.homes.lodging(j, self.all_jobs)) for j in jobs if j.process not in placed
+            (j, self.homes.working_folder(j, self.all_jobs))
+            for j in jobs
+            if j.process not in placed
         )
-        self.around = [*self.present, *((job, home) for job, home in others if home)]
-        pids, ties = defaultdict[str, set[int]](set), defaultdict[str, list[Binding]](list)
+        self.candidate_jobs = [*self.training_jobs, *((job, home) for job, home in others if home)]
+        pids = defaultdict[str, set[int]](set)
+        bindings = defaultdict[str, list[Binding]](list)
         by_hand = {pane.address.target for pane in self._given.values() if pane}
-        for job, home in self.present:
+        for job, home in self.training_jobs:
             pids[home.folder] |= job.pids if home.relation is FolderRelation.OUTPUT_DIR else set()
             for path in job.outputs.files:
                 near = self.homes.respelled(path)
-                ties[near or path].append(Binding(home, job, None, near is not None))
+                bindings[near or path].append(Binding(home, job, is_beneath_paths=near is not None))
             if (pane := pane_request(job)) and not by_hand:
-                ties[pane.key].append(Binding(home, job, pane))
+                bindings[pane.key].append(Binding(home, job, pane))
         for path in filter(folders.__contains__, {*pids, *self._occupied}):
             folders[path].see_processes(pids.get(path, ()))
         self._occupied = set(pids)
         # A log that several runs share, as nohup.out may be, says nothing sure of any.
-        self._written = {
-            key: found[0]
-            for key, found in ties.items()
-            if len(found) == 1
-            or {tie.home for tie in found}
-            == {Home(found[0].home.folder, FolderRelation.OUTPUT_DIR)}
-        }
+        self._written = {key: found[0] for key, found in bindings.items() if _is_of_one_run(found)}
 
     def reconsider(self, folders: Mapping[str, RunFolder]) -> set[str]:
-        """Returns the consoles whose tie has changed."""
+        """Brings `bindings` up to date. Returns the consoles whose binding has changed."""
         self._remember(folders)
-        before = self.ties
-        seen = {key: tie for key, (tie, _) in self._seen.items()}
+        before = self.bindings
+        seen = {key: binding for key, (binding, _) in self._seen.items()}
         owned = {
-            key: tie
-            for key, tie in self.scheduled.items()
-            if tie.home.relation is FolderRelation.OUTPUT_DIR
+            key: binding
+            for key, binding in self.scheduled.items()
+            if binding.home.relation is FolderRelation.OUTPUT_DIR
         }
         surer = {
             k: t
             for k, t in seen.items()
             if k not in owned or t.home.relation is FolderRelation.OUTPUT_DIR
         }
-        self.ties = self.scheduled | surer | self._by_user(folders)
-        return {key for key in {*before, *self.ties} if before.get(key) != self.ties.get(key)}
+        self.bindings = self.scheduled | surer | self._by_user(folders)
+        return {
+            key for key in {*before, *self.bindings} if before.get(key) != self.bindings.get(key)
+        }
 
     def _remember(self, folders: Mapping[str, RunFolder]) -> None:
-        """A console outlives its process, to tell how that ended, but not its run."""
-        ties, seen = {key: tie for key, (tie, _) in self._seen.items()} | self._written, {}
-        for key, tie in ties.items():
-            now = _presence(tie.home, folders.get(tie.home.folder), ties)
+        """Keeps a console after its process has gone, to show how that ended.
+
+        The console is forgotten once its run's folder, or the logs in that, have been deleted.
+        """
+        bindings = {key: binding for key, (binding, _) in self._seen.items()} | self._written
+        seen = {}
+        for key, binding in bindings.items():
+            now = _presence(binding.home, folders.get(binding.home.folder), bindings)
             most = now if key in self._written else max(now, self._seen[key][1])
-            if now == most and (tie.pane or os.path.exists(key)):
-                seen[key] = tie, most
+            if now == most and (binding.pane or os.path.exists(key)):
+                seen[key] = binding, most
         self._seen = seen
 
     def _by_user(self, folders: Mapping[str, RunFolder]) -> dict[str, Binding]:
-        """Until a run shows up, such a console is one by itself. Then it stays with that run."""
-        ties = {}
+        """Binds each console that the user named to the newest run, and then keeps it there.
+
+        Until a run shows up, such a console is a run by itself.
+        """
+        bindings = {}
         for key, pane in self._given.items():
             with_runs = {p for p, f in folders.items() if set(f.source_keys) - {*self._given}}
             if self._given_to.get(key) not in with_runs:
@@ -129,16 +155,20 @@ class JobBinder:
                 self._given_to[key] = newest or (
                     os.path.dirname(root) if os.path.isfile(root) else root
                 )
-            ties[key] = Binding(Home(self._given_to[key], FolderRelation.OUTPUT_DIR), pane=pane)
-        return ties
+            bindings[key] = Binding(Home(self._given_to[key], FolderRelation.OUTPUT_DIR), pane=pane)
+        return bindings
+
+
+def _is_of_one_run(bindings: Sequence[Binding]) -> bool:
+    """Whether a console has one writer, or all of its writers have the same output folder."""
+    output_folder = Home(bindings[0].home.folder, FolderRelation.OUTPUT_DIR)
+    return len(bindings) == 1 or all(binding.home == output_folder for binding in bindings)
 
 
 def _presence(home: Home, folder: RunFolder | None, attached: Collection[str]) -> _Presence:
     if not os.path.isdir(home.folder):
         return _Presence.NOTHING
     has_own = folder is not None and any(key not in attached for key in folder.source_keys)
-    return (
-        _Presence.OWN_LOGS
-        if has_own and home.relation is FolderRelation.OUTPUT_DIR
-        else _Presence.FOLDER
-    )
+    if has_own and home.relation is FolderRelation.OUTPUT_DIR:
+        return _Presence.OWN_LOGS
+    return _Presence.FOLDER

@@ -1,4 +1,8 @@
-"""The tracker's dealings with running jobs: their consoles, their folders, and the unread."""
+"""Connects running jobs to `RunIndex`.
+
+It has their consoles read and their output folders searched. A job of which nothing can be read is
+reported too, as a problem or as a placeholder run.
+"""
 
 from __future__ import annotations
 
@@ -26,21 +30,26 @@ from trainwatch._system.tmux import PaneAddress
 
 
 class LocalJobs:
+    """The user's jobs, on this machine and in Slurm, as they bear on sources and runs."""
+
     def __init__(
         self,
         roots: Sequence[str],
         logs: Sequence[str],
         panes: Sequence[str],
-        tables: tuple[SourceTable, FolderTable],
+        sources: SourceTable,
+        folders: FolderTable,
         context: ReadContext,
     ) -> None:
         self._logs = [os.path.abspath(log) for log in logs]
         requests = (PaneRequest(f"tmux:{pane}", PaneAddress(pane)) for pane in panes)
         given = dict.fromkeys(self._logs) | {request.key: request for request in requests}
         self.binder = JobBinder(roots, given, context.clock)
-        self._sources, self._folders = tables
+        self._sources, self._folders = sources, folders
         self.slurm = SlurmJobs(self.binder.homes, context.clock)
-        self._has_paths, self._loose_logs = bool(roots), set[str]()
+        self._has_paths = bool(roots)
+        # Logs that Slurm names, but which are bound to no folder.
+        self._loose_logs: set[str] = set()
         self._showed_all = False
         # The job of each tracker's run. It is kept when the job has gone, to tell how that ended.
         self._tracked: dict[str, Binding] = {}
@@ -48,14 +57,18 @@ class LocalJobs:
         self._since: dict[str, float] = {}
         self._placeholders: dict[int, tuple[tuple[RunningJob, Home], ObservedRun]] = {}
 
-    def look(self, add_root: Callable[[str], bool]) -> bool:
-        """Returns whether the jobs have changed."""
-        before = self.binder.present, self.binder.around
+    def poll(self, add_root: Callable[[str], bool]) -> bool:
+        """Finds and places the jobs. Returns whether they have changed.
+
+        `add_root` has a folder searched, and returns whether it is new.
+        """
+        before = self.binder.training_jobs, self.binder.candidate_jobs
         all_jobs, folders = self.binder.all_jobs, self._folders.by_path
         may_be_live = not folders or any(folder.may_be_live for folder in folders.values())
         is_in_a_job = "SLURM_JOB_ID" in os.environ
-        has_news = self.slurm.look(all_jobs or (self._has_paths and (may_be_live or is_in_a_job)))
-        has_news, self._showed_all = has_news or all_jobs != self._showed_all, all_jobs
+        has_news = self.slurm.poll(all_jobs or (self._has_paths and (may_be_live or is_in_a_job)))
+        has_news |= all_jobs != self._showed_all
+        self._showed_all = all_jobs
         scheduled = self.slurm.folders_to_search() if all_jobs and has_news else {}
         for path, started in (scheduled | self.binder.find_jobs(folders)).items():
             if add_root(path):
@@ -63,7 +76,7 @@ class LocalJobs:
         self.binder.place_jobs(self._folders.by_path)
         if has_news:
             self._take_scheduled_consoles()
-        return has_news or (self.binder.present, self.binder.around) != before
+        return has_news or (self.binder.training_jobs, self.binder.candidate_jobs) != before
 
     def _take_scheduled_consoles(self) -> None:
         self.binder.scheduled, loose = self.slurm.place_jobs(self.binder.all_jobs)
@@ -75,7 +88,7 @@ class LocalJobs:
         """Has each job's consoles read. Returns whether any binding has changed."""
         changed = self.binder.reconsider(self._folders.by_path)
         for key in changed:
-            binding, held = self.binder.ties.get(key), self._sources.by_key.get(key)
+            binding, held = self.binder.bindings.get(key), self._sources.by_key.get(key)
             home = binding.home.folder if binding else None
             if binding and binding.pane and held is None:
                 self._sources.add(key, partial(registry.pane_source, binding.pane), "", home or "")
@@ -90,30 +103,36 @@ class LocalJobs:
         """Returns the consoles whose job is known, or which the user has named."""
         sources = self._sources
         found = (
-            (sources.by_key.get(k) or sources.of_file(k), b) for k, b in self.binder.ties.items()
+            (sources.by_key.get(k) or sources.of_file(k), b)
+            for k, b in self.binder.bindings.items()
         )
         return {source: binding for source, binding in found if source}
 
     def bindings(self, logs: Sequence[Log]) -> dict[str, Binding]:
         """Returns the job of each log that has one, by the log's key."""
-        if self.binder.around:
+        if self.binder.candidate_jobs:
             self._tracked |= tracked.bindings_of(tracked_runs(logs), self.binder)
         consoles = self.bound_sources().items()
         return self._tracked | {log.key: job for source, job in consoles for log in source.logs}
 
     def may_write(self, run: Tracking) -> bool:
         """Whether a job that works near the user's paths may be the writer of a tracker's run."""
-        return any(tracked.may_write(job, run) for job, _ in self.binder.around)
+        return any(tracked.may_write(job, run) for job, _ in self.binder.candidate_jobs)
 
     def with_jobs(self, runs: list[ObservedRun]) -> list[ObservedRun]:
-        """Without the older runs in jobs' folders, and with one for each job that is unread."""
+        """Adds its Slurm job to each run.
+
+        If all jobs are shown, it also adds a placeholder for each job that cannot be read, and
+        leaves out the older runs that were found only because they lie in a job's folder.
+        """
         if not self.binder.all_jobs:
             return self.slurm.applied(runs, shows_all=False)
         shown = self.slurm.applied(self._with_processes(runs), shows_all=True)
         return [run for run in shown if run.pids or run.job or not self._is_older(run)]
 
     def _with_processes(self, runs: list[ObservedRun]) -> list[ObservedRun]:
-        unread, held, self._placeholders = self._unread(runs), self._placeholders, {}
+        unread = self._unread(runs)
+        held, self._placeholders = self._placeholders, {}
         for found in unread:
             pid = found[0].process.pid
             is_same = pid in held and held[pid][0] == found
@@ -123,7 +142,7 @@ class LocalJobs:
     def problems(self) -> list[Problem]:
         absent = (log for log in self._logs if not os.path.exists(log))
         found = [Problem(log, "does not exist", ProblemKind.MISSING) for log in absent]
-        if self.binder.present and not self.binder.all_jobs:
+        if self.binder.training_jobs and not self.binder.all_jobs:
             runs = list(self._folders.runs())
             found += [
                 _unread_problem(job, home)
@@ -133,20 +152,22 @@ class LocalJobs:
         return found + self.slurm.problems()
 
     def _is_older(self, run: ObservedRun) -> bool:
+        """Whether a run was found only for a job's sake, and was last written before that began."""
         starts = [since for path, since in self._since.items() if is_within(str(run.path), path)]
         return bool(starts) and run.timing.updated < min(starts) and run.status != "running"
 
     def _unread(self, runs: Sequence[ObservedRun]) -> list[tuple[RunningJob, Home]]:
+        """Returns the training jobs that have neither a run nor a console with any text."""
         if self._sources.unread or self._folders.stale:
             return [found for found, _ in self._placeholders.values()]
         shown = {pid for run in runs for pid in run.pids}
-        ties, sources = self.binder.ties, self._sources.by_key
-        read = (t.job for key, t in ties.items() if key in sources and _has_text(sources[key]))
+        bindings, sources = self.binder.bindings, self._sources.by_key
+        read = (t.job for key, t in bindings.items() if key in sources and _has_text(sources[key]))
         shown.update(job.process.pid for job in read if job)
         paths = {str(run.path) for run in runs}
         return [
             (job, home)
-            for job, home in self.binder.present
+            for job, home in self.binder.training_jobs
             if job.pids.isdisjoint(shown)
             and home.relation is not FolderRelation.ANCESTOR
             and not (home.relation is FolderRelation.OUTPUT_DIR and home.folder in paths)
@@ -158,18 +179,20 @@ def _has_text(source: FollowedSource) -> bool:
 
 
 def _unread_problem(job: RunningJob, home: Home) -> Problem:
+    """Says where a job prints, and what the user can do to have that read."""
     outputs = job.outputs
     if outputs.files or (outputs.pane and outputs.terminal):
-        step = "and has printed nothing yet; PYTHONUNBUFFERED=1 shows output at once"
+        advice = "and has printed nothing yet; PYTHONUNBUFFERED=1 shows output at once"
     elif outputs.in_screen:
-        step = "which cannot be read without disturbing it; press C-a H there to log to a file"
-        step += ", and give that as --log"
+        advice = "which cannot be read without disturbing it; press C-a H there to log to a file"
+        advice += ", and give that as --log"
     else:
-        step = "which cannot be read; next time start it in tmux, or add `2>&1 | tee train.log`"
-    return Problem(home.folder, f"{where_it_prints(job)}, {step}", ProblemKind.NO_METRICS)
+        advice = "which cannot be read; next time start it in tmux, or add `2>&1 | tee train.log`"
+    return Problem(home.folder, f"{where_it_prints(job)}, {advice}", ProblemKind.NO_METRICS)
 
 
 def _unread_run(job: RunningJob, home: Home) -> ObservedRun:
+    """Returns a placeholder run for a job of which nothing can be read."""
     return ObservedRun(
         f"job:{job.process.pid}",
         "" if home.relation is FolderRelation.OUTPUT_DIR else job.command.name,

@@ -1,4 +1,4 @@
-"""Which running job writes a tracker's run. No tracker records its process."""
+"""Works out which running job writes a tracker's run, since no tracker records its process."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from trainwatch._system.jobs import RunningJob
 
 
 def may_write(job: RunningJob, tracking: Tracking) -> bool:
+    """Whether the job was running when the run began, and its script does not rule it out."""
     script = os.path.basename(tracking.script)
     is_its_script = script in job.typed_names or not (
         script.endswith(".py") and job.command.name.endswith(".py")
@@ -22,8 +23,9 @@ def may_write(job: RunningJob, tracking: Tracking) -> bool:
 
 
 def bindings_of(runs: Sequence[TrackedRun], binder: JobBinder) -> dict[str, Binding]:
-    """Each run goes to the one job that fits it best. A job writes one run at a time."""
-    homes, ties = {job.process: home for job, home in binder.around}, {}
+    """Binds each run to the one job that fits it best. A job writes one run at a time."""
+    homes = {job.process: home for job, home in binder.candidate_jobs}
+    bindings = {}
     busy_until: dict[tuple[int, str], float] = {}
     for run in runs:
         writer = run.latest.provenance.format
@@ -36,26 +38,29 @@ def bindings_of(runs: Sequence[TrackedRun], binder: JobBinder) -> dict[str, Bind
         job = fits[-1][2]
         busy_until[job.process.pid, writer] = run.latest.written
         if job.process in homes:
-            ties[run.key] = Binding(homes[job.process], job)
-    return ties
+            bindings[run.key] = Binding(homes[job.process], job)
+    return bindings
 
 
 def _fit(job: RunningJob, run: TrackedRun) -> int:
-    """Below zero if they contradict each other."""
-    config, tracking, told = run.latest.config, run.tracking, job.command.settings
+    """Counts what a job and a run agree on. It returns -1 if they contradict or share nothing."""
+    config = run.latest.config
+    tracking = run.tracking
+    flags = job.command.settings
     numbers = [
-        n for n in told.keys() & config.keys() if {type(told[n]), type(config[n])} <= {int, float}
+        n for n in flags.keys() & config.keys() if {type(flags[n]), type(config[n])} <= {int, float}
     ]
-    if any(told[name] != config[name] for name in numbers):
+    if any(flags[name] != config[name] for name in numbers):
         return -1
     folder = os.path.realpath(os.path.join(job.folder, tracking.output_folder))
     if tracking.output_folder and job.command.output_folders and folder not in job.command.folders:
-        return -int(not any(folder.startswith(own) for own in job.command.output_folders))
+        is_inside = any(folder.startswith(own) for own in job.command.output_folders)
+        return 0 if is_inside else -1
     typed = read_command(tracking.command, job.folder) if tracking.command else None
     # It is recorded with no quotes, so only the flags' names can be trusted.
-    if typed and not job.command.is_launcher and typed.settings.keys() != told.keys():
+    if typed and not job.command.is_launcher and typed.settings.keys() != flags.keys():
         return -1
-    same = sum(config.get(name) == value for name, value in told.items())
+    same = sum(config.get(name) == value for name, value in flags.items())
     is_here = tracking.working_folder == job.folder
     if run.latest.ending != Ending() and not is_here:
         return -1  # Its own job may have gone, and left it to any of the same name.

@@ -26,7 +26,7 @@ _OF_TRAINING_ONLY = (Kind.LEARNING_RATE, Kind.GRAD_NORM)
 
 
 def job_words(file_name: str) -> frozenset[str]:
-    """The words of a log's name that tell its job. `cnn_val_log.csv` has only `cnn`."""
+    """Returns the words of a log's name that identify its job: `cnn` for `cnn_val_log.csv`."""
     found = re.findall(r"[a-z]+|\d+", os.path.splitext(file_name)[0].lower())
     return frozenset(found) - _LOG_WORDS - metrics.SPLIT_WORDS
 
@@ -88,7 +88,10 @@ def _counts_epochs(log: Log) -> bool:
 
 
 def _on_its_steps(curve: Series, log: Log, training: Log) -> Ints | None:
-    """An epoch becomes the last step of that epoch. None if the two cannot be matched."""
+    """Returns a curve's steps on the training log's axis, or None if they do not fit it.
+
+    An epoch becomes the last step of that epoch.
+    """
     if not _counts_epochs(log):
         return curve.steps
     epochs = training.series.get("epoch")
@@ -106,7 +109,10 @@ def _on_its_steps(curve: Series, log: Log, training: Log) -> Ints | None:
 
 
 def _keeps_up(curve: Series | None, training: Log) -> bool:
-    """One that is ahead of training is an earlier job's. One far behind counts otherwise."""
+    """Whether a validation curve ends near the training log's step.
+
+    One that is ahead is an earlier job's. One that is far behind counts its steps otherwise.
+    """
     if curve is None or training.step is None:
         return False
     interval = curve.last.step - curve.point(-2).step if len(curve) > 1 else curve.last.step
