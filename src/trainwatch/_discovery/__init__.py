@@ -1,1 +1,1 @@
-"""Which files there are, and which have changed. It opens none."""
+"""Finds the files that may be logs, and notices when they change. It opens none of them."""

@@ -1,4 +1,16 @@
-"""Shares the search out, so that no subtree uses it up."""
+"""Shares out the search for logs, so that no one subtree can use it up.
+
+The search has an allowance of folder entries to list, and of guesses: files that are not named like
+logs, but are opened to see. Subtrees take turns, and the one that has cost least goes first. Say
+that a project holds these:
+
+    data/   1,000 folders of 1,000 images each
+    runs/   a few runs
+
+The two alternate, so `runs/` is done after a few turns. Once 150,000 entries are spent, `data/` is
+taken for a dataset, because it is wide, costly and has no likely log. The rest of it is left out,
+and the user is warned. Other folders are still listed, until twice the allowance is spent.
+"""
 
 from __future__ import annotations
 
@@ -14,13 +26,15 @@ MAX_GUESSES = 5_000
 # A dataset has this many folders side by side, and this share of a limit, and no sign of a log.
 _DATASET_FOLDERS = 20
 _DATASET_SHARE = 0.1
-# Enough to list a run whole, so that it is not read before all its saves are known.
+# Enough to list a run whole, so that it is not read before all its checkpoints are known.
 _ENTRIES_IN_A_TURN = 50
 _RUN_LIKE = re.compile(r"(?i)^(out|run|log|exp|result|check|ckpt|save|work|model|sweep)|_logs$")
 
 
 @dataclass(slots=True)
 class Cost:
+    """What listing some folders has used of the allowance, and how many likely logs it found."""
+
     entries: int = 0
     # Files with no telling name that are looked into.
     guesses: int = 0
@@ -54,22 +68,28 @@ class Subtree:
         return self.total.entries // _ENTRIES_IN_A_TURN
 
     def branch(self, paths: Sequence[str]) -> dict[str, Subtree]:
-        """A place for each of these new folders. A crowd of them shares one subtree's turns."""
+        """Returns a subtree for each new child folder.
+
+        Many siblings that are not named like runs are put under one node, and so share its turns.
+        """
         crowd = {path for path in paths if not _RUN_LIKE.search(os.path.basename(path))}
         together = self
         if len(crowd) >= _DATASET_FOLDERS:
-            together = Subtree(self.path, self, len(crowd))
+            together = Subtree(self.path, parent=self, width=len(crowd))
         return {path: Subtree(path, together if path in crowd else self) for path in paths}
 
     def ask_for_turn(self) -> None:
-        had_work, self._waiting, child = self.has_work, True, self
+        """Queues this folder to be listed, and each ancestor that was not queued yet."""
+        had_work = self.has_work
+        self._waiting = True
+        child = self
         while not had_work and (parent := child.parent):
             had_work = parent.has_work
             heapq.heappush(parent._turns, (child.turns_taken, child.path, id(child), child))
             child = parent
 
     def next_turn(self) -> Subtree:
-        """The folder to list: at each level, in the subtree that has cost least so far."""
+        """Returns the next folder to list, by going into the cheapest subtree at each level."""
         if self._waiting:
             self._waiting = False
             return self
@@ -81,16 +101,18 @@ class Subtree:
         return chosen
 
     def charge(self, cost: Cost) -> None:
+        """Sets this folder's own cost, and updates the totals of all its ancestors."""
         for subtree in self._upwards():
             subtree.total.add(self.own, -1)
             subtree.total.add(cost, 1)
         self.own = cost
 
     def spent_entries(self) -> Subtree | None:
-        """The subtree to blame, if this folder may not be listed."""
+        """Returns the subtree to blame if this folder may not be listed, and otherwise None."""
         return self._spent("entries", MAX_ENTRIES)
 
     def spent_guesses(self) -> Subtree | None:
+        """Returns the subtree to blame if no more guesses may be made here, and otherwise None."""
         return self._spent("guesses", MAX_GUESSES)
 
     def _spent(self, measure: str, limit: int) -> Subtree | None:

@@ -1,4 +1,4 @@
-"""File events, which only hurry things along: the timer finds every change without them."""
+"""Watches folders for file events. They only save time, since polls find every change anyway."""
 
 from __future__ import annotations
 
@@ -7,24 +7,29 @@ import threading
 from collections.abc import Callable, Sequence
 
 # watchfiles wakes this often to look for events.
-_STEP_MS, _UNHURRIED_STEP_MS = 40, 400
+_STEP_MS = 40
+_UNHURRIED_STEP_MS = 400
 
 
 class Watcher:
+    """Calls `on_change` from a thread of its own. `failure` says why it has given up, if so."""
+
     def __init__(self, on_change: Callable[[set[str]], None]) -> None:
         self.failure: str | None = None
         self._on_change = on_change
         self._folders: frozenset[str] = frozenset()
-        self._stop, self._step = threading.Event(), _STEP_MS
+        self._stop = threading.Event()
+        self._step = _STEP_MS
 
     def watch(self, folders: Sequence[str], unhurried: bool = False) -> None:
-        """Each folder alone, not what is beneath it: a dataset there would use up the watches."""
+        """Watches these folders, but not those beneath them, where a dataset could use up watches."""
         wanted = frozenset(filter(os.path.isdir, folders))
         step = _UNHURRIED_STEP_MS if unhurried else _STEP_MS
         is_as_wanted = wanted <= self._folders and step == self._step
         if wanted and not is_as_wanted and self.failure is None:
             self.stop()
-            self._folders, self._stop, self._step = wanted, threading.Event(), step
+            self._folders, self._step = wanted, step
+            self._stop = threading.Event()
             arguments = (sorted(wanted), step, self._stop)
             threading.Thread(target=self._run, args=arguments, name="events", daemon=True).start()
 

@@ -1,4 +1,4 @@
-"""One folder's entries: those that may be logs, and the folders to go on into."""
+"""Sorts one folder's entries into files that may be logs, and folders to search next."""
 
 from __future__ import annotations
 
@@ -10,14 +10,19 @@ from trainwatch._discovery import path_rules
 from trainwatch._discovery.path_rules import FileRules
 
 MAX_ENTRIES_IN_FOLDER = 20_000
-# Of the files with no telling name. Tables are likelier, and a few are never refused.
-_MOST_GUESSES, _MOST_TABLES, FEW_GUESSES = 100, 900, 3
+# Limits on the files in one folder that are opened though they are not named like logs. Tables are
+# likelier to be logs, so they get more room. A few are opened even when the allowance is spent.
+_MOST_GUESSES = 100
+_MOST_TABLES = 900
+FEW_GUESSES = 3
 _TABLES = (".csv", ".tsv", ".jsonl")
 
 
 class Listing(NamedTuple):
+    """The names in one folder that are worth reading or searching, and how many it has in all."""
+
     likely: Collection[str] = ()
-    # With no telling name, the likeliest first.
+    # Files that are not named like logs, the likeliest first.
     guesses: tuple[str, ...] = ()
     children: Collection[str] = ()
     entries: int = 0
@@ -26,9 +31,13 @@ class Listing(NamedTuple):
 
 
 def list_folder(path: str, root: str, rules: FileRules) -> Listing:
+    """Lists a folder, and judges its entries by their names alone. It may raise OSError."""
     if only := rules.only_log_in(os.path.basename(path)):
         return Listing([only] if os.path.isfile(os.path.join(path, only)) else [], entries=1)
-    files, children, links, names = list[str](), list[str](), list[str](), set[str]()
+    files: list[str] = []
+    children: list[str] = []
+    links: list[str] = []
+    names: set[str] = set()
     limit = None
     with os.scandir(path) as entries:
         for entry in entries:
@@ -48,7 +57,10 @@ def list_folder(path: str, root: str, rules: FileRules) -> Listing:
     children += [link for link in links if _leads_elsewhere(os.path.join(path, link), root)]
     if store := next(filter(None, (store_in(names) for store_in in rules.stores)), None):
         return Listing(
-            store.files, (), children if store.has_runs_beneath else (), len(names), limit
+            likely=store.files,
+            children=children if store.has_runs_beneath else (),
+            entries=len(names),
+            limit=limit,
         )
     possible = sorted(filter(rules.may_be_log, files))
     likely = set(filter(rules.is_likely_log, possible))
@@ -81,5 +93,6 @@ def why_passed_over(entry: os.DirEntry[str], names: set[str], root: str, rules: 
 
 
 def _leads_elsewhere(link: str, root: str) -> bool:
+    """Whether a link's target is neither within the root nor above it."""
     inside, target = os.path.realpath(root) + os.sep, os.path.realpath(link) + os.sep
     return not target.startswith(inside) and not inside.startswith(target)

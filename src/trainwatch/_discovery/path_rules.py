@@ -1,4 +1,4 @@
-"""What a path's name says: which folders to skip, and which run a file belongs to."""
+"""Judges paths by their names: which may be logs, which to skip, and which run they are of."""
 
 from __future__ import annotations
 
@@ -33,17 +33,17 @@ class Store(NamedTuple):
 
 
 class FileRules(NamedTuple):
-    """What the formats say of names."""
+    """What the formats say about file names. The registry of formats fills it in."""
 
     logs: tuple[re.Pattern[str], ...]
     not_logs: tuple[re.Pattern[str], ...]
-    # Folders of weights, each with the one file in it that is worth a look.
+    # Folders of weights, each with the one file in it that is worth reading.
     saves: tuple[tuple[re.Pattern[str], str], ...]
     # Each is given the names in a folder.
     stores: tuple[Callable[[Collection[str]], Store | None], ...] = ()
 
     def may_be_log(self, name: str) -> bool:
-        """Weights, media and code are ruled out by name, and never opened."""
+        """Whether a file is worth opening. Weights, media and code are ruled out by name."""
         if name.startswith("."):
             return False
         if self._is_surely_log(name):
@@ -56,6 +56,7 @@ class FileRules(NamedTuple):
         return bool(named_so) or self._is_surely_log(name)
 
     def only_log_in(self, folder_name: str) -> str | None:
+        """Returns the one file worth reading in a folder that is named like a checkpoint."""
         return next((file for names, file in self.saves if names.fullmatch(folder_name)), None)
 
     def _is_surely_log(self, name: str) -> bool:
@@ -67,20 +68,22 @@ def is_skipped_folder(name: str) -> bool:
 
 
 def is_environment(names: set[str]) -> bool:
+    """Whether a folder with these entries is a virtual environment or a cache."""
     return not names.isdisjoint(_ENVIRONMENT_MARKS)
 
 
 def is_within(path: str, folder: str) -> bool:
+    """Whether a path is this folder or lies beneath it. Links are not resolved."""
     return (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
 
 
 def parent(folder: str, root: str) -> str:
-    """It is never above `root`."""
+    """Returns a folder's parent, but never goes above `root`."""
     return os.path.dirname(folder) if len(folder) > len(root) else folder
 
 
 def run_folder(folder: str, root: str) -> str:
-    """Of the run that keeps a log in this folder."""
+    """Returns the folder of the run that keeps a log here: `exp` for `exp/logs/tensorboard`."""
     if os.path.basename(folder) not in _LOG_FOLDERS:
         return folder
     above = parent(folder, root)

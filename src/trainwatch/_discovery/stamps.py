@@ -1,4 +1,4 @@
-"""Telling that a file changed, without opening it."""
+"""A stamp shows that a file has changed, without the file being opened."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ class Stamp(NamedTuple):
 
 
 def stamp_of(path: str) -> Stamp | None:
+    """Returns None if the path does not exist, or cannot be reached."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):

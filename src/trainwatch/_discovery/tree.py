@@ -1,4 +1,4 @@
-"""The folders and candidate files beneath the user's paths, kept up to date."""
+"""Keeps the folders and candidate files beneath the user's paths up to date."""
 
 from __future__ import annotations
 
@@ -22,18 +22,35 @@ _TOO_MANY = "holds too many files: stopped looking for runs in it; name a smalle
 
 @dataclass(slots=True)
 class Folder:
+    """One folder, as it was last listed."""
+
     root: str
     depth: int
     share: Subtree
     stamp: Stamp | None = None
+    # False if it was listed so soon after a change that its stamp cannot be trusted.
     settled: bool = True
     files: tuple[str, ...] = ()
     children: tuple[str, ...] = ()
 
 
 class Tree:
+    """Searches the user's paths one folder at a time, and records which files come and go.
+
+    For a root that holds `a/train.log`:
+
+        explore_one()   lists the root, and queues a/
+        explore_one()   lists a/; `changes` gains {"a/train.log": True}, and `busy` ends
+        check("a")      lists nothing, if the folder's stamp is as it was
+        check("a")      once the log is deleted, `changes` gains {"a/train.log": False}
+
+    The caller empties `changes` and `listed`. `allowance.py` decides the order of the search, and
+    where it stops.
+    """
+
     def __init__(self, roots: Iterable[str], rules: FileRules) -> None:
-        self._rules, self._search = rules, Subtree()
+        self._rules = rules
+        self._search = Subtree()
         self.folders: dict[str, Folder] = {}
         for root in roots:
             self.add_root(root)
@@ -60,7 +77,7 @@ class Tree:
         return limits + [self._troubles[path] for path in sorted(self._troubles)]
 
     def files_near(self, path: str, depth: int = 2) -> Iterator[str]:
-        """In a folder and a little beneath it, unless there are too many for one run."""
+        """Yields the files in a folder and a little beneath it, unless too many for one run."""
         folder = self.folders.get(path)
         if folder and len(folder.files) + len(folder.children) <= _MOST_IN_A_RUN:
             yield from (os.path.join(path, name) for name in folder.files)
@@ -68,11 +85,13 @@ class Tree:
                 yield from self.files_near(os.path.join(path, name), depth - 1)
 
     def check(self, path: str) -> None:
+        """Lists a known folder again, if it may have changed."""
         folder = self.folders.get(path)
         if folder and (not folder.settled or stamp_of(path) != folder.stamp):
             self._list(path, folder)
 
     def explore_one(self) -> None:
+        """Lists the folder whose turn it is. Call it only while the tree is `busy`."""
         share = self._search.next_turn()
         if (folder := self.folders.get(share.path)) and folder.share is share:
             self._list(share.path, folder)
@@ -80,11 +99,13 @@ class Tree:
     def _list(self, path: str, folder: Folder) -> None:
         is_first = not folder.share.own.entries
         if is_first and (blamed := folder.share.spent_entries()):
-            self._left_out[path], folder.stamp = blamed.path, stamp_of(path)
+            self._left_out[path] = blamed.path
+            folder.stamp = stamp_of(path)
             return
         stamp, before = stamp_of(path), folder.stamp
         just_changed = stamp and abs(time.time() - stamp.modified) < _TIME_GRAIN_SECONDS
-        folder.stamp, folder.settled = stamp, not just_changed and before in (stamp, None)
+        folder.stamp = stamp
+        folder.settled = not just_changed and before in (stamp, None)
         self._troubles.pop(path, None)
         self._left_out.pop(path, None)
         try:
@@ -101,9 +122,11 @@ class Tree:
             self._retry_left_out()
 
     def _take(self, path: str, folder: Folder, listing: Listing) -> None:
+        """Applies the limits to a listing, charges it to the allowance, and records it."""
         guesses = listing.guesses
         if len(guesses) > FEW_GUESSES and (blamed := folder.share.spent_guesses()):
-            guesses, self._left_out[path] = tuple({*folder.files} & {*guesses}), blamed.path
+            guesses = tuple({*folder.files} & {*guesses})
+            self._left_out[path] = blamed.path
         if folder.depth >= MAX_DEPTH and listing.children:
             listing = listing._replace(
                 children=(), limit=f"stopped looking {MAX_DEPTH} folders deep"
@@ -115,13 +138,17 @@ class Tree:
         self._replace(path, folder, {*listing.likely, *guesses}, set(listing.children))
 
     def _retry_left_out(self) -> None:
+        """Queues the folders that were left out, if deletions have made room for them."""
         for path in self._left_out:
             share = self.folders[path].share
             if not (share.spent_guesses() if share.own.entries else share.spent_entries()):
                 share.ask_for_turn()
 
     def _is_first_way_to(self, path: str) -> bool:
-        """Links may lead to a folder twice, or in a circle."""
+        """Whether a folder is known by no other path.
+
+        Links may lead to it twice, or in a circle.
+        """
         status = os.stat(path)
         first = self._real.setdefault((status.st_dev, status.st_ino), path)
         if first != path and first in self.folders and _same(first, path):

@@ -1,1 +1,1 @@
-"""Series, run snapshots and what metric names mean. No I/O."""
+"""Defines series, logs, runs and snapshots, and what metric names mean. It does no I/O."""

@@ -1,4 +1,4 @@
-"""One metric's points while they grow."""
+"""A column holds one metric's points while they grow, and hands out immutable `Series`."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _RAMPS = WeakValueDictionary[tuple[int, int], Ints]()
 
 
 def _ramp(first: int, stride: int, length: int) -> Ints:
+    """Returns a shared, read-only array of at least `length` evenly spaced steps."""
     steps = _RAMPS.get((first, stride))
     if steps is None or len(steps) < length:
         steps = _RAMPS[first, stride] = first + stride * np.arange(length, dtype=np.int64)
@@ -27,7 +28,18 @@ def _ramp(first: int, stride: int, length: int) -> Ints:
 
 
 class Column:
-    """Appends in place, and copies before it changes a point that a Series may show."""
+    """Appends in place, and copies before it changes a point that a Series may show.
+
+        put(10, 0.9), put(20, 0.8)
+        a = series()     has steps 10 and 20, and is a view of the column's arrays
+        put(30, 0.7)     writes beyond the end of `a`, which does not see it
+        b = series()     has steps 10, 20 and 30, and the lineage of `a`
+        drop_from(20)    copies the arrays, so that `a` and `b` stay as they are
+        c = series()     has step 10, and a new lineage
+
+    Evenly spaced steps that arrive through `extend` take no memory of their own. They are a view of
+    a ramp that columns share, until a step breaks the pattern.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -38,7 +50,9 @@ class Column:
         self._values: Floats = np.empty(4, np.float64)
         # While this is not 0, the steps are a ramp.
         self._stride = 0
+        # A Series shows these arrays.
         self._shared = False
+        # This is a fork, and the arrays are still the original's.
         self._borrowed = False
         self._view: Series | None = None
 
@@ -51,7 +65,7 @@ class Column:
         return float(self._values[self.size - 1])
 
     def extend(self, steps: Ints, values: Floats) -> None:
-        """Add points whose steps rise strictly from beyond the last one."""
+        """Adds points whose steps rise strictly from beyond the last one."""
         if not len(steps):
             return
         if not self.size and len(steps) > 1:
@@ -64,7 +78,7 @@ class Column:
         self.size, self.last_step = end, int(steps[-1])
 
     def put(self, step: int, value: float) -> None:
-        """Add one point at or after the last. A repeat replaces it, but never hides a NaN."""
+        """Adds one point at or after the last. A repeat replaces it, but never hides a NaN."""
         if step == self.last_step:
             held = self._values[self.size - 1]
             if held == value or not math.isfinite(held):
@@ -89,7 +103,8 @@ class Column:
             return
         self.size = int(self._steps[: self.size].searchsorted(step))
         self.last_step = int(self._steps[self.size - 1]) if self.size else NO_STEP
-        self.lineage, self._view = object(), None
+        self.lineage = object()
+        self._view = None
         if self._shared:
             self._reallocate(self.size + self.size // 4 + 4)
 
@@ -97,11 +112,12 @@ class Column:
         if self._view is None:
             steps, values = self._steps[: self.size], self._values[: self.size]
             steps.flags.writeable = values.flags.writeable = False
-            self._view, self._shared = Series(self.name, steps, values, self.lineage), True
+            self._view = Series(self.name, steps, values, self.lineage)
+            self._shared = True
         return self._view
 
     def fork(self) -> Column:
-        """A throwaway copy for trying out a point. It takes its own room before it adds one."""
+        """Returns a throwaway copy for trying out a point. It copies the arrays before adding."""
         if self.size:
             self.series()  # shared with the copy, and safe from it
         twin = Column.__new__(Column)
@@ -109,6 +125,7 @@ class Column:
         return twin
 
     def _make_room(self, count: int) -> int:
+        """Makes room for `count` more points, and returns the size that they will bring it to."""
         self._view = None
         end = self.size + count
         if self._borrowed:
@@ -121,8 +138,10 @@ class Column:
         return end
 
     def _own_steps(self) -> Ints:
+        """Returns a writable array of steps, which is a copy if they were a shared ramp."""
         if self._stride:
-            self._stride, self._steps = 0, self._moved(self._steps, len(self._values))
+            self._stride = 0
+            self._steps = self._moved(self._steps, len(self._values))
         return self._steps
 
     def _reallocate(self, capacity: int) -> None:

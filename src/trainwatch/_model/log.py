@@ -1,4 +1,8 @@
-"""What one source says about one job, at one moment. It never changes."""
+"""A log is what one source says about one job, at one moment.
+
+Readers of every format produce this one type, and `_runs` joins logs into runs. A log never
+changes: when its file grows, the source makes a new one.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,7 @@ from trainwatch._model.traits import Traits
 class Provenance(NamedTuple):
     """Where a log comes from. Its source fills this in."""
 
-    # Among all logs, and for as long as its source lives.
+    # It is unique among all logs, and stays the same for as long as its source lives.
     key: str = ""
     path: str = ""
     # The folder of its run, as far as its place tells.
@@ -43,7 +47,7 @@ class Provenance(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """As the writer declares it, which may be ahead of any point."""
+    """How far the job is, as its writer declares. That may be ahead of any point."""
 
     step: int | None = None
     epoch: float | None = None
@@ -54,6 +58,8 @@ class Progress(NamedTuple):
 
 
 class Process(NamedTuple):
+    """Identifies a process. Its start time tells it from a later one with the same pid."""
+
     host: str
     namespace: str
     pid: int
@@ -61,7 +67,7 @@ class Process(NamedTuple):
 
 
 class JobNote(NamedTuple):
-    """What the process that writes a log tells."""
+    """What is known of the process that writes a log."""
 
     name: str
     # Which process it is, and where it prints.
@@ -70,7 +76,7 @@ class JobNote(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """The latest time that the job was started."""
+    """What a log says about the latest start of its job."""
 
     has_trained: bool = False
     seconds: float | None = None
@@ -83,7 +89,7 @@ class Launch(NamedTuple):
 
 
 class BarSteps(NamedTuple):
-    """The step at each print, as a progress bar tells it."""
+    """The step that a progress bar showed as each record was printed."""
 
     # Later logs of the same reading add to this list, so only `length` of them count.
     steps: Sequence[int]
@@ -122,7 +128,7 @@ class UnplacedRecords(NamedTuple):
 
 
 class Printout(NamedTuple):
-    """What only a console has."""
+    """The parts of a log that only a console has."""
 
     tail: tuple[str, ...] = ()
     redraws: BarSteps | None = None
@@ -131,6 +137,8 @@ class Printout(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Log:
+    """One source's account of one job. Logs compare by identity."""
+
     curves: Curves = field(default_factory=Curves)
     traits: Traits = field(default_factory=Traits)
     progress: Progress = field(default_factory=Progress)
@@ -169,16 +177,19 @@ class Log:
 
     @property
     def step(self) -> int | None:
+        """The furthest step, whether it has a point or is only declared."""
         declared = self.progress.step
         step = max(self.curves.last_step, NO_STEP if declared is None else declared)
         return None if step == NO_STEP else step
 
     @property
     def written(self) -> float:
+        """When it was last written, by its records' own times or else by its file's."""
         return self.launch.last_wall_time or self.provenance.modified
 
     @property
     def positional(self) -> bool:
+        """Whether its steps are only the positions of its records."""
         return self.curves.numbering is Numbering.POSITIONAL
 
     @cached_property
@@ -191,6 +202,7 @@ class Log:
 
     @property
     def is_blank(self) -> bool:
+        """Whether it holds nothing that could be shown."""
         progressed = self.step is not None or self.progress.max_steps or self.launch.has_trained
-        told = self.ending.crash or self.config or self.printout.tail or self.samples
-        return not (progressed or told or self.tracking)
+        has_details = self.ending.crash or self.config or self.printout.tail or self.samples
+        return not (progressed or has_details or self.tracking)

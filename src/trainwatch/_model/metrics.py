@@ -1,4 +1,4 @@
-"""What a metric's name says about it."""
+"""Works out from a metric's name what it measures, on which split, and which way is better."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ Direction = Literal["min", "max"]
 
 
 class Kind(IntEnum):
-    """In the order that people want to see them."""
+    """What a metric measures. The members are in the order that people want to see them."""
 
     TRAIN_LOSS = 0
     EVAL_LOSS = 1
@@ -34,7 +34,7 @@ TOTAL_STEP_NAMES = ("total_steps", "max_steps", "max_iters", "max_train_steps")
 TOTAL_EPOCH_NAMES = ("max_epochs", "epochs", "num_epochs", "n_epochs", "max_train_epochs")
 # The letters that may follow a number, as in `2.5k`.
 MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9, "T": 1e12}
-# Of what a tracker measures of the machine.
+# The prefix of the metrics that a tracker measures of the machine.
 SYSTEM = "system/"
 _TRAINING_WORDS = word_set("train training tr")
 SPLIT_WORDS = EVALUATION_WORDS | _TRAINING_WORDS
@@ -72,6 +72,7 @@ _ONE_SIDE = word_set("min max chosen rejected")
 
 @lru_cache(maxsize=16384)
 def words_of(name: str) -> tuple[str, ...]:
+    """Splits a name into lower-case words: `val/boxLoss` gives `val`, `box` and `loss`."""
     spaced = re.sub(r"(?<=[a-z])(?=Loss|Acc[a-z])", " ", name)
     return tuple(re.findall(r"[a-z0-9]+", spaced.lower()))
 
@@ -103,13 +104,14 @@ def is_test(name: str) -> bool:
 
 
 def _spellings(name: str) -> set[str]:
-    """Its words, and those of `BinaryAUROC`, and of `io_u`, as some libraries split IoU."""
+    """Returns a name's words, also split as in `BinaryAUROC`, and with `io_u` joined to `iou`."""
     spaced = re.sub(r"(?<=[a-z\d])(?=[A-Z][a-z])|(?<=[a-z]{2})(?=[A-Z])", " ", name)
     return {*words_of(name), *words_of(re.sub(r"(?i)io[_ ]u", "iou", spaced))}
 
 
 @lru_cache(maxsize=16384)
 def _sure_direction(name: str) -> Direction | None:
+    """Returns the direction by only those words that no other table is likely to have."""
     words = _spellings(name)
     if not _ABOUT_A_METRIC.isdisjoint(words):
         return None
@@ -120,7 +122,7 @@ def _sure_direction(name: str) -> Direction | None:
 
 @lru_cache(maxsize=16384)
 def direction(name: str) -> Direction | None:
-    """Whether lower or higher is better, where the name tells."""
+    """Returns whether lower or higher is better, if the name shows that."""
     words = _spellings(name)
     if not _ABOUT_A_METRIC.isdisjoint(words):
         return None
@@ -131,7 +133,7 @@ def direction(name: str) -> Direction | None:
 
 @lru_cache(maxsize=16384)
 def certain_direction(name: str) -> Direction | None:
-    """Its direction, unless its words disagree, or it is only called a score, or is negated."""
+    """Returns the direction, unless the words disagree, only say "score", or are negated."""
     words = _spellings(name) - {"score", "scores"}
     is_lower = any(map(_LOWER.fullmatch, words)) or not _PERHAPS_LOWER.isdisjoint(words)
     is_higher = any(map(_HIGHER.fullmatch, words)) or not _PERHAPS_HIGHER.isdisjoint(words)
@@ -170,22 +172,22 @@ def is_loss(name: str) -> bool:
 
 
 def is_adversarial(name: str) -> bool:
-    """Such a loss chases a moving target, so it rises and falls in a healthy run."""
+    """Whether it is a loss of a GAN or a critic, which rises and falls in a healthy run."""
     return is_loss(name) and _ADVERSARIAL.search(name) is not None
 
 
 def is_precision_or_recall(name: str) -> bool:
-    """Precision and recall trade against each other, so neither says much alone."""
+    """Whether it is one of these two, which trade against each other and say little alone."""
     return not {"precision", "recall"}.isdisjoint(words_of(name))
 
 
 def is_loss_of_a_set(name: str) -> bool:
-    """As Trainer and Lightning name it, where there are several evaluation sets."""
+    """Whether it is the loss on one of several evaluation sets, in Trainer or Lightning."""
     return re.fullmatch(r"eval_.+_loss|val_loss/dataloader_idx_\d+", name) is not None
 
 
 def is_running_mean(name: str) -> bool:
-    """As kohya shows its loss. Most averages are over their own records, and do not overlap."""
+    """Whether it is a moving average, as kohya's loss is. Most averages do not overlap."""
     return name == "loss/average" or not _RUNNING.isdisjoint(words_of(name))
 
 
@@ -201,5 +203,5 @@ def is_runtime(name: str) -> bool:
 
 
 def is_off_axis(name: str) -> bool:
-    """Keras repeats its evaluations against iterations, beside curves that count epochs."""
+    """Whether it is Keras's copy of an evaluation against iterations, where curves count epochs."""
     return name.endswith("_vs_iterations")

@@ -124,6 +124,8 @@ class Allocation(NamedTuple):
 
 
 class Alert(NamedTuple):
+    """One episode of trouble that a rule has found. It began at `step`."""
+
     rule: str
     severity: Severity
     active: bool
@@ -146,6 +148,7 @@ class Alert(NamedTuple):
 
     @property
     def episode(self) -> tuple[str, int, str, int]:
+        """A key that stays the same while the alert changes in severity, or ends."""
         return self.rule, self.step, self.variant, self.repeat
 
     @property
@@ -164,6 +167,8 @@ class RecordedBest(NamedTuple):
 
 
 class Best(NamedTuple):
+    """A run's best point, with its checkpoint and with how it was chosen."""
+
     metric: str
     direction: Direction
     value: float
@@ -205,17 +210,20 @@ class Failure(NamedTuple):
 
 
 class Timing(NamedTuple):
+    """When a run last had news, how fast it goes, and when it is expected to end."""
+
     updated: float = 0.0
     steps_per_second: float | None = None
     ends: float | None = None
     # The longest silence that is still normal, where the run's rhythm is known.
     patience: float | None = None
     checkpoints_only: bool = False
+    # The label of the log that had the last news.
     freshest: str = ""
 
 
 class Gpu(NamedTuple):
-    """Fields that the card does not report are None."""
+    """One GPU's state. Fields that the card does not report are None."""
 
     number: int
     name: str
@@ -379,7 +387,7 @@ class ObservedRun(_WithCache):
 
     @cached_property
     def by_prominence(self) -> list[str]:
-        """For charts and columns: what its kind is watched by, and what never moves last."""
+        """The metrics in the order for charts: losses and featured ones first, constants late."""
         featured = featured_in(self.training, self.roles)
         losses = [
             name
@@ -400,12 +408,12 @@ class ObservedRun(_WithCache):
         return {quantity(name, self.roles): name for name in reversed(self.metric_names)}
 
     def amended(self: _R, **fields: Any) -> _R:
-        """Itself, with all that it has worked out, if these are as they were."""
+        """Returns the run with these fields set. If none differs it is itself, caches and all."""
         is_same = all(getattr(self, name) == value for name, value in fields.items())
         return self if is_same else replace(self, **fields)
 
     def entry_in(self, by_key: Mapping[str, _T]) -> _T | None:
-        """What was kept for this run, under its present key or an earlier one."""
+        """Returns what was kept for this run, under its present key or an earlier one."""
         if self.key in by_key:
             return by_key[self.key]
         return next((by_key[key] for key in self.aliases if key in by_key), None)
@@ -414,11 +422,11 @@ class ObservedRun(_WithCache):
         return None if name is None else self.series.get(name)
 
     def find(self, name: str) -> Series | None:
-        """The series of this name, or the same quantity under this trainer's name for it."""
+        """Returns the series of this name, or the same quantity under this trainer's name."""
         return self.get(name) or self.get(self.quantities.get(quantity(name, Roles())))
 
     def metric_with(self, steps: Sequence[int], rounded: Sequence[float]) -> str | None:
-        """The metric that had these values at these steps, as a file's name would round them."""
+        """Returns the metric that had these values at these steps, as a file name rounds them."""
         decimals = max(len(f"{value:f}".rstrip("0").partition(".")[2]) for value in rounded)
         margin = 0.51 * 10.0**-decimals
         for name in self.metric_names:
@@ -430,7 +438,7 @@ class ObservedRun(_WithCache):
 
     @property
     def training_curve(self) -> Series | None:
-        """The one that has a point at each of its records."""
+        """The loss, or else the reward. It has a point at each of the run's records."""
         return self.get(self.roles.loss or self.roles.reward)
 
     @property
@@ -455,16 +463,16 @@ class ObservedRun(_WithCache):
 
     @property
     def is_glimpsed(self) -> bool:
-        """Its curves are not all there yet, so nothing is to be concluded from them."""
+        """Whether only a part of its curves has been read, so that nothing may be concluded."""
         return any(problem.kind is ProblemKind.GLIMPSED for problem in self.problems)
 
     def located(self, path: object) -> str:
-        """One of its paths, as scp would spell it."""
+        """Returns one of its paths with its host, as scp would spell it."""
         return f"{self.host}:{path}" if self.host else str(path)
 
     @property
     def public_status(self) -> str:
-        """Programs know five, and to them a run that may have ended is `stopped`."""
+        """The status for other programs, to which a silent run is `stopped`."""
         return "stopped" if self.status == "silent" else self.status
 
     @property
@@ -479,12 +487,12 @@ class ObservedRun(_WithCache):
 
     @cached_property
     def usable_checkpoints(self) -> list[Checkpoint]:
-        """On disk, complete, and this job's own."""
+        """The checkpoints that are on disk, complete, and this job's own."""
         return [c for c in self.checkpoints if c.exists and c.complete and not c.stale]
 
     @property
     def finished_checkpoints(self) -> list[Checkpoint]:
-        """The saves that this job is known to have finished, even if their weights are gone."""
+        """The checkpoints that this job finished writing, even if their weights are gone."""
         return [c for c in self.checkpoints if c.exists and not c.is_torn and not c.stale]
 
 
@@ -527,6 +535,8 @@ class Run(ObservedRun):
 
 
 class Loading(NamedTuple):
+    """What is being read, for the progress indicator."""
+
     what: str
     fraction: float | None
 

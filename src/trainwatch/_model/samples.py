@@ -1,4 +1,7 @@
-"""Images, text and histograms that a run logs. A run holds only where each of them lies."""
+"""Samples are the images, texts and histograms that a run logs.
+
+A run holds only a reference to each of them. The content is loaded when it is to be shown.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,8 @@ _STEP = attrgetter("step")
 
 
 class Picture(NamedTuple):
+    """One image, which is not read until it is needed."""
+
     # Its file's name, or whatever else a refusal should call it.
     origin: str
     # Gives the encoded image. Of a step's many, only those on screen are read.
@@ -38,6 +43,8 @@ SampleItem = Picture | TextSample | Histogram
 
 
 class SampleRef(NamedTuple):
+    """Says where some samples of one step are, and how to load them."""
+
     step: int
     # Given `at` and `key`. It does I/O, and may raise. Many places share one.
     fetch: Callable[[int, str], Sequence[SampleItem]]
@@ -81,23 +88,26 @@ def track_of(name: str, kind: SampleKind, places: Iterable[SampleRef]) -> Sample
 
 
 def in_order(tracks: Iterable[SampleTrack]) -> tuple[SampleTrack, ...]:
+    """Sorts tracks for display: by kind, and then by name."""
     return tuple(sorted(tracks, key=lambda track: (_KINDS.index(track.kind), track.name)))
 
 
 class SampleIndex:
+    """Collects references as a reader finds them, and hands out tracks without copying."""
+
     def __init__(self) -> None:
         self._places: dict[tuple[str, SampleKind], list[SampleRef]] = {}
         self._step_counts: dict[tuple[str, SampleKind], int] = {}
 
     def add(self, name: str, kind: SampleKind, place: SampleRef) -> None:
-        """One that goes back supersedes those from its step on."""
+        """Adds a reference. If its step goes back, it supersedes all from that step on."""
         key = name, kind
         places = self._places.setdefault(key, [])
         if places and places[-1].step > place.step:
             places = self._places[key] = places[: bisect_right(places, place.step - 1, key=_STEP)]
             self._step_counts[key] = len(set(map(_STEP, places)))
-        is_new_step = not places or places[-1].step < place.step
-        self._step_counts[key] = self._step_counts.get(key, 0) + is_new_step
+        if not places or places[-1].step < place.step:
+            self._step_counts[key] = self._step_counts.get(key, 0) + 1
         places.append(place)
 
     def tracks(self) -> tuple[SampleTrack, ...]:

@@ -1,4 +1,4 @@
-"""One metric's points, as they are at one moment."""
+"""A series is one metric's points, as they are at one moment."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ Flags = NDArray[np.bool_]
 NO_STEP = -(2**62)
 END_OF_STEPS = 2**62
 _LEAST_TO_BE_CONSTANT = 3
-_SMOOTHED_STRETCHES, _WIDEST_SMOOTHING = 12, 64
+_SMOOTHED_STRETCHES = 12
+_WIDEST_SMOOTHING = 64
 
 
 class Point(NamedTuple):
@@ -27,6 +28,8 @@ class Point(NamedTuple):
 
 
 class Extremes(NamedTuple):
+    """The lowest and highest finite points of a series, and how many points are not finite."""
+
     lowest: Point | None
     highest: Point | None
     non_finite: int
@@ -63,12 +66,12 @@ class Series:
         return int(self.steps.searchsorted(step))
 
     def at(self, step: int) -> float | None:
-        """The value logged at exactly this step."""
+        """Returns the value logged at exactly this step, if any."""
         point = self.latest(step)
         return point.value if point and point.step == step else None
 
     def latest(self, step: int) -> Point | None:
-        """The last point at or before this step."""
+        """Returns the last point at or before this step, if any."""
         count = self.count_before(step + 1)
         return self.point(count - 1) if count else None
 
@@ -83,6 +86,7 @@ class Series:
         return None if is_empty else Series(self.name, self.steps[start:], self.values[start:])
 
     def between(self, first_step: int, last_step: int) -> Floats:
+        """Returns the values from one step to another, both included."""
         return self.values[self.count_before(first_step) : self.count_before(last_step + 1)]
 
     @cached_property
@@ -100,12 +104,12 @@ class Series:
 
     @property
     def is_from_scratch(self) -> bool:
-        """Its first point is no further in than one stride."""
+        """Whether its first point is no further from step 0 than one stride."""
         return len(self) > 1 and self.first.step <= self.point(1).step - self.first.step
 
     @property
     def is_constant(self) -> bool:
-        """It has had time to move, and has not."""
+        """Whether it has enough points to have moved, and all of them are equal."""
         values = self.values
         if len(values) < _LEAST_TO_BE_CONSTANT or values[0] != values[len(values) // 2]:
             return False
@@ -136,7 +140,7 @@ class Series:
 
 
 def all_steps(series: Iterable[Series]) -> Ints:
-    """Each step at which any of these has a point."""
+    """Returns, in order, each step at which any of these series has a point."""
     steps: Ints = np.empty(0, np.int64)
     for one in sorted(series, key=len, reverse=True):
         if not len(steps):

@@ -1,4 +1,4 @@
-"""The kinds of training, what gives each away, and which metrics tell how it goes."""
+"""Recognises the kind of training that a run does, and says which metrics matter for it."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ _OF_DIFFUSION = re.compile(
 
 @lru_cache(maxsize=256)
 def training_of(roles: Roles, metrics: tuple[str, ...], settings: tuple[str, ...]) -> Training:
+    """Infers the kind of training from the roles, and from the names of metrics and settings."""
     # A reward model logs rewards too, and distillation logs completions but no reward.
     compares = roles.chosen or roles.chosen_log_probability or roles.margin
     explores = roles.policy_loss or roles.rewards_alike or roles.reward_spread
@@ -40,24 +41,24 @@ def training_of(roles: Roles, metrics: tuple[str, ...], settings: tuple[str, ...
 
 
 def objective_of(training: Training, roles: Roles) -> str | None:
-    """The metric by which this kind of training is judged."""
+    """Returns the metric by which this kind of training is judged."""
     if training is Training.REINFORCEMENT:
         return roles.eval_reward or roles.reward
     return roles.fitness or roles.eval_loss
 
 
 def featured_in(training: Training, roles: Roles) -> list[str]:
-    """What people look at first in this kind of run, beside or in place of its losses."""
-    names = {
-        Training.REINFORCEMENT: (
-            *(roles.reward, roles.eval_reward),
-            *(roles.kl, roles.entropy, roles.length, roles.truncation),
-        ),
-        Training.PREFERENCE: (
-            roles.chosen,
-            roles.rejected,
-            roles.margin,
-            roles.preference_accuracy,
-        ),
-    }
-    return list(filter(None, names.get(training, (roles.fitness,))))
+    """Returns the metrics that people check first in this kind of run, apart from its losses."""
+    names: list[str | None] = [roles.fitness]
+    if training is Training.REINFORCEMENT:
+        names = [
+            roles.reward,
+            roles.eval_reward,
+            roles.kl,
+            roles.entropy,
+            roles.length,
+            roles.truncation,
+        ]
+    elif training is Training.PREFERENCE:
+        names = [roles.chosen, roles.rejected, roles.margin, roles.preference_accuracy]
+    return [name for name in names if name]

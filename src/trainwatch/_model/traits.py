@@ -1,4 +1,4 @@
-"""What a log declares about itself, so that nothing needs to ask for its format."""
+"""Traits are what a log declares about itself, so that nothing needs to ask for its format."""
 
 from __future__ import annotations
 
@@ -16,15 +16,17 @@ class Precedence(IntEnum):
 
 
 class Traits(NamedTuple):
+    """How a log behaves, as far as that bears on matching, merging and status."""
+
     precedence: Precedence = Precedence.EXACT
-    # So its last step is not yet its end.
+    # It records the end of training, so reaching the last step is not yet the end.
     announces_end: bool = False
     # It records its process's exit, so a silence without that is a stall.
     records_exit: bool = False
     only_at_checkpoints: bool = False
     # Printed output: it may be any program's, and may hold no metric.
     is_console: bool = False
-    # Each look at it starts a process.
+    # Each poll of it starts a process.
     is_costly_to_poll: bool = False
     # Its progress is the optimizer's steps, even before it has a metric.
     counts_training: bool = False
@@ -32,7 +34,7 @@ class Traits(NamedTuple):
     family: str = ""
     # Who wrote it, if that gives each job a folder: there it is a launch of the family so named.
     framework: str = ""
-    # Where it lies is the job's output folder.
+    # The folder that it lies in is the job's output folder.
     marks_output_folder: bool = False
     # It holds a run's final results. Beside curves they are totals, and no points.
     holds_results: bool = False
