@@ -17,7 +17,6 @@ from trainwatch._model.checkpoint import Ground
 from trainwatch._model.inference import FileNote
 from trainwatch._model.run import Gpu, ObservedRun, Run, Snapshot
 from trainwatch._monitor import notes
-from trainwatch._monitor.free_space import FreeSpace
 from trainwatch._monitor.options import Options
 from trainwatch._monitor.secrets import RunMasker, masked_files, masked_problems
 from trainwatch._runs.index import RunIndex
@@ -26,6 +25,10 @@ from trainwatch._text.formatting import natural_order
 
 if TYPE_CHECKING:
     from trainwatch._remote.feed import Feed
+
+
+# A host, or None for this machine, and a device on it.
+_Disk = tuple[str | None, int | None]
 
 
 class _Judge:
@@ -78,7 +81,7 @@ class Pipeline:
             self.index.show_all_jobs()
         self._options, self._feeds = options, feeds
         self._judges: dict[str, _Judge] = {}
-        self._sweeps, self._free_space = SweepWatch(options.best), FreeSpace(clock)
+        self._sweeps = SweepWatch(options.best)
         self._complete = self._awaits_scheduler = False
         # Of this machine's checkpoints. Any thread may replace it.
         self.needs: Mapping[str, Ground | None] = {}
@@ -90,7 +93,7 @@ class Pipeline:
         awaited = self._awaited()
         remote = {feed.host: feed.state for feed in self._feeds}
         tracked, claims = self.index.runs(), Counter[tuple[str | None, int | None]]()
-        free = dict(self._free_space.where_saved(tracked))
+        free = self._free_space(tracked)
         free |= {
             (host, d): count for host, state in remote.items() for d, count in state.free.items()
         }
@@ -135,6 +138,14 @@ class Pipeline:
         is_due = self._options.jobs_if_no_run and not (index.shows_all_jobs or index.busy)
         if is_due and not index.runs():
             index.show_all_jobs()
+
+    def _free_space(self, runs: Sequence[ObservedRun]) -> dict[_Disk, int]:
+        """Returns the bytes that are free on each local disk that holds checkpoints."""
+        free: dict[_Disk, int] = {}
+        for run in runs:
+            if run.checkpoints and (count := self.index.free_bytes(run)) is not None:
+                free[None, run.device] = count
+        return free
 
     def _file_notes(self) -> list[FileNote]:
         """With no run to show, the files are explained unasked, for the refusal to quote."""
@@ -194,11 +205,7 @@ class Pipeline:
         """Only what an alert would tell of, since any change has the run judged again."""
         gpus = snapshot.gpus_of(run) if run.status == "stalled" else ()
         if (need := self._judges[run.key].need) and need.bytes:
-            free = (
-                snapshot.free_bytes.get((run.host, run.device))
-                if run.host
-                else self.index.free_bytes(run)
-            )
+            free = snapshot.free_bytes.get((run.host, run.device))
             disk = ExternalState(gpus, free, max(claimed - lasting_need(run, need), 0), trailing)
             if need.exceeds(disk):
                 return disk
