@@ -1,4 +1,4 @@
-"""`trainwatch.load`.
+"""Implements `trainwatch.load`, which gives a program the runs beneath a path.
 
 The reading is done in a child process. On POSIX, closing any descriptor of a file drops all of the
 process's locks on that file, so reading here would undo the caller's own SQLite locks.
@@ -37,7 +37,7 @@ class LoadedSeries:
 
 @dataclass(frozen=True, eq=False)
 class LoadedRun:
-    """The fields mean what they do in the JSON report."""
+    """One run, with all of its points. The fields mean what they do in the JSON report."""
 
     name: str
     path: Path
@@ -50,7 +50,7 @@ class LoadedRun:
 
 
 def load(path: str | os.PathLike[str]) -> list[LoadedRun]:
-    """The runs at or beneath `path`, sorted by name.
+    """Returns the runs at or beneath `path`, sorted by name.
 
     Raises FileNotFoundError if there is no such path, and ValueError if it holds logs of which
     none can be read.
@@ -79,6 +79,7 @@ def load(path: str | os.PathLike[str]) -> list[LoadedRun]:
 
 
 def _answer(path: str, descriptor: int) -> None:
+    """Runs in the child process. It reads the runs, and pickles them to the descriptor."""
     with open(descriptor, "wb") as answer:
         pickle.dump(_read(path), answer, pickle.HIGHEST_PROTOCOL)
     os._exit(0)  # A thread may be stuck in a read that never returns.
@@ -88,22 +89,22 @@ def _read(path: str) -> list[LoadedRun] | ValueError:
     from trainwatch._monitor.options import Options
     from trainwatch._monitor.pipeline import read_once
 
-    snapshot = read_once(Options((path,)))
+    snapshot = read_once(Options(paths=(path,)))
     if snapshot.problems and not snapshot.runs:
         return ValueError("; ".join(map(str, snapshot.problems)))
     return [
         LoadedRun(
-            run.name,
-            run.path,
-            run.public_status,
-            run.step,
-            run.max_steps,
-            {
+            name=run.name,
+            path=run.path,
+            status=run.public_status,
+            step=run.step,
+            max_steps=run.max_steps,
+            series={
                 name: LoadedSeries(series.steps, series.values)
                 for name, series in run.series.items()
             },
-            dict(run.summary),
-            dict(run.config),
+            summary=dict(run.summary),
+            config=dict(run.config),
         )
         for run in snapshot.runs
     ]

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from trainwatch._model.run import Snapshot
 from trainwatch._remote import frames, sender
+from trainwatch._remote.frames import fields_of
 from trainwatch._remote.receiver import Receiver
-from trainwatch._remote.shapes import fields_of
 
 from support.runs import NOW, append, following, history, jsonl, made_up, points, save, write
 

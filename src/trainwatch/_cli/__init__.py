@@ -8,6 +8,7 @@ from typing import NoReturn
 
 
 def main() -> NoReturn:
+    """Parses the arguments before any heavy import, so that `--help` and mistakes are quick."""
     from trainwatch._cli.arguments import parse
 
     arguments = parse(sys.argv[1:])
@@ -20,7 +21,7 @@ def main() -> NoReturn:
 
 
 def _import_numpy_without_threads() -> None:
-    """OpenBLAS would start a spinning thread on every core, beside the trainer's."""
+    """Keeps OpenBLAS from starting a spinning thread on every core, beside the trainer's."""
     name = "OPENBLAS_NUM_THREADS"
     before = os.environ.get(name)
     os.environ[name] = "1"

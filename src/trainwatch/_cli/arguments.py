@@ -1,4 +1,4 @@
-"""The command line."""
+"""Defines the command line, and refuses flags that do not go together."""
 
 from __future__ import annotations
 

@@ -1,7 +1,10 @@
-"""`config.toml`: the user's defaults for the flags, and their `[[project]]` tables.
+"""Reads `config.toml`, which has the user's defaults for the flags and their projects.
 
-It is read only from the user's config folder, never from a run's or a project's, since `on-alert`
-runs a command.
+The file is read only from the user's config folder, never from a run's or a project's, since
+`on-alert` runs a command.
+
+A `[[project]]` table holds corrections for the runs beneath one path. `--pattern` and `--role` give
+the same corrections for every run, and are checked by the same functions.
 """
 
 from __future__ import annotations
@@ -11,21 +14,24 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
 import platformdirs
 
-from trainwatch._cli.projects import HostProject, ProjectError, project_of
+from trainwatch._analysis.best import Criterion
+from trainwatch._model.corrections import Corrections, Project, parse_role
 
 VERSION = 1
 _LISTS = ("alert", "mute", "notify", "on-alert")
 _SINGLE = ("best", "group-by", "poll", "remote-command", "stall-after")
 _SWITCHES = ("ascii",)
+_KEYS = ("path", "pattern", "role", "best")
 
 
 class DefaultsError(Exception):
-    """It names the file and the line."""
+    """A fault in `config.toml`. The message names the file, and the line if there is one."""
 
 
 class Defaults(NamedTuple):
@@ -53,7 +59,8 @@ def read_defaults(checks: Mapping[str, Callable[[str], object]]) -> Defaults:
     except tomllib.TOMLDecodeError as error:
         last = f"at line {len(text.splitlines())}"
         raise DefaultsError(f"{path}: {str(error).replace('at end of document', last)}") from None
-    found, projects = {}, _projects(document.pop("project", []), text, path)
+    projects = _projects(document.pop("project", []), text, path)
+    found = {}
     for key, value in document.items():
         try:
             found[key.replace("_", "-")] = _checked(key.replace("_", "-"), value, checks)
@@ -64,6 +71,7 @@ def read_defaults(checks: Mapping[str, Callable[[str], object]]) -> Defaults:
 
 
 def _projects(tables: object, text: str, path: Path) -> list[HostProject]:
+    """Checks the `[[project]]` tables. `text` is the whole file, for finding a faulty line."""
     if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
         line = _line_of("project", text)
         raise DefaultsError(f"{path}: line {line}: project: must be written [[project]]")
@@ -81,6 +89,7 @@ def _projects(tables: object, text: str, path: Path) -> list[HostProject]:
 
 
 def _checked(flag: str, value: object, checks: Mapping[str, Callable[[str], object]]) -> object:
+    """Returns a default in the form that its flag would have. Raises ValueError if it is wrong."""
     if flag == "version":
         if value != VERSION:
             raise ValueError(f"this release reads version {VERSION}")
@@ -90,7 +99,8 @@ def _checked(flag: str, value: object, checks: Mapping[str, Callable[[str], obje
     elif flag in (*_LISTS, *_SINGLE):
         values = value if isinstance(value, list) and flag in _LISTS else [value]
         if not all(type(one) in (str, int, float) for one in values):
-            raise ValueError("must be text" + ", or a list of texts" * (flag in _LISTS))
+            expected = "text, or a list of texts" if flag in _LISTS else "text"
+            raise ValueError(f"must be {expected}")
         for one in values:
             checks.get(flag, str)(str(one))
         return list(map(str, values)) if flag in _LISTS else str(value)
@@ -105,5 +115,97 @@ def _checked(flag: str, value: object, checks: Mapping[str, Callable[[str], obje
 
 
 def _line_of(key: str, text: str) -> int:
+    """Returns the number of the line that sets a key, or 1 if none is found."""
     found = re.search(rf"""(?m)^[ \t\[]*["']?{re.escape(key)}["']?\s*[=.\]]""", text)
     return text.count("\n", 0, found.start()) + 1 if found else 1
+
+
+class ProjectError(ValueError):
+    """One key of a table is at fault."""
+
+    def __init__(self, key: str, cause: object) -> None:
+        super().__init__(str(cause))
+        self.key = key
+
+
+class HostProject(NamedTuple):
+    """A project, with the machines that it holds on."""
+
+    # A glob of host names, or None if the project holds on every machine.
+    host: str | None
+    project: Project
+
+
+def checked_pattern(text: str) -> str:
+    """Returns the pattern as it is. Raises ValueError, with the cause, if it can read nothing."""
+    from trainwatch._formats.console.patterns import compiled
+
+    compiled(text)
+    return text
+
+
+def checked_roles(texts: Sequence[str]) -> tuple[tuple[str, str], ...]:
+    """Parses `ROLE=METRIC` pairs. Raises ValueError if they contradict each other."""
+    roles = dict.fromkeys(map(parse_role, texts))
+    for role, metric in roles:
+        if others := [m for r, m in roles if r == role and m != metric]:
+            raise ValueError(f"gives {role} to both {metric} and {others[0]}")
+        if others := [r for r, m in roles if m == metric and r != role]:
+            raise ValueError(f"makes {metric} both {role} and {others[0]}")
+    return tuple(roles)
+
+
+def project_of(table: Mapping[str, object]) -> HostProject:
+    """Checks one `[[project]]` table, and raises ProjectError if it is wrong."""
+    for key in table.keys() - _KEYS:
+        near = difflib.get_close_matches(key, _KEYS, 1)
+        hint = f"did you mean {near[0]}?" if near else f"there are {', '.join(_KEYS)}"
+        raise ProjectError(key, f"is no setting of a project; {hint}")
+    key = "path"
+    try:
+        host, glob = _place(table.get(key))
+        key = "pattern"
+        patterns = tuple(map(checked_pattern, _texts(table.get(key, []))))
+        key = "role"
+        given = table.get(key, [])
+        if isinstance(given, dict):
+            given = [f"{role}={metric}" for role, metric in given.items()]
+        roles = checked_roles(_texts(given))
+        key = "best"
+        best = table.get(key)
+        if not isinstance(best, str | None):
+            raise ValueError("must be text")
+        if best is not None:
+            Criterion.parse(best)
+    except ValueError as error:
+        raise ProjectError(key, error) from None
+    return HostProject(host, Project(glob, Corrections(patterns, roles, best)))
+
+
+def projects_on(host: str | None, projects: Sequence[HostProject]) -> tuple[Project, ...]:
+    """Returns the projects that hold on one machine. None is this one."""
+    names = (host, host.rpartition("@")[2]) if host else ()
+    return tuple(
+        one.project
+        for one in projects
+        if one.host is None or any(fnmatchcase(name, one.host) for name in names)
+    )
+
+
+def _place(path: object) -> tuple[str | None, str]:
+    """Splits `HOST:GLOB` or `GLOB`. One that is relative would depend on where the user stands."""
+    if not isinstance(path, str):
+        raise ValueError("must be given, as text")
+    host, glob = None, path
+    if not path.startswith(("/", "~")) and ":" in path:
+        host, _, glob = path.partition(":")
+    if not glob.startswith(("/", "~", "*")):
+        raise ValueError("must start with /, ~ or *, perhaps after HOST:")
+    return host, glob
+
+
+def _texts(value: object) -> list[str]:
+    values = value if isinstance(value, list) else [value]
+    if not all(isinstance(one, str) for one in values):
+        raise ValueError("must be text, or a list of texts")
+    return list(map(str, values))

@@ -1,4 +1,4 @@
-"""`HOST:PATH`: telling it from a local path, and logging in before the screen opens."""
+"""Tells `HOST:PATH` from a local path, and logs in to each host before the screen opens."""
 
 from __future__ import annotations
 
@@ -21,11 +21,13 @@ _LOGIN_SECONDS = 2.0
 
 
 def remote_path(text: str) -> tuple[str, str] | None:
+    """Splits `HOST:PATH`. Returns None for any other text, and for a path that exists here."""
     found = None if os.path.lexists(text) else _REMOTE_PATH.fullmatch(text)
     return ((found[1] or "") + (found[2] or found[3]), found[4]) if found else None
 
 
 def feeds_for(options: Options, is_live: bool) -> list[Feed]:
+    """Starts a feed for each host among the paths."""
     if not options.remote_paths:
         return []
     from trainwatch._remote.feed import Feed
@@ -48,7 +50,10 @@ def feeds_for(options: Options, is_live: bool) -> list[Feed]:
 
 
 def log_in(feeds: Sequence[Feed], options: Options, waits: bool = False) -> None:
-    """All are tried at once with no questions. Those that want an answer then take turns."""
+    """Lets each host that wants a password ask for it, one at a time.
+
+    The feeds have already tried without questions. With `waits`, a slow host is waited for.
+    """
     if not (feeds and sys.stdin and sys.stdin.isatty()):
         return
     has_all_the_time = waits or (len(feeds) == 1 and not options.paths)

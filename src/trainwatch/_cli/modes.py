@@ -26,11 +26,13 @@ if TYPE_CHECKING:
     from trainwatch._remote.feed import Feed
     from trainwatch._reports.notify import Notifier
 
+# The exit codes.
 FINE, ALERT, USAGE = 0, 1, 2
 _PARTING_SECONDS = 20.0
 
 
 def run(arguments: Namespace) -> int:
+    """Runs the mode that the arguments ask for, and returns the exit code."""
     replace_closed_streams()
     if arguments.stream:
         from trainwatch._cli.serving import Server
@@ -66,6 +68,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _mode(arguments: Namespace) -> Callable[[Namespace, Options, Sequence[Feed], Output], int]:
+    """Picks the mode. The monitor needs a terminal, and no flag that asks for a report."""
     if arguments.follow:
         return _follow
     asked = (
@@ -81,6 +84,7 @@ def _mode(arguments: Namespace) -> Callable[[Namespace, Options, Sequence[Feed],
 
 
 def _tells_what_is_spare(arguments: Namespace) -> bool:
+    """Whether the report will list spare checkpoints, and so needs the search for their uses."""
     tells_nothing = arguments.export or arguments.brief or arguments.explain
     return not (tells_nothing or arguments.print in ("best", "resume"))
 
@@ -101,12 +105,14 @@ def _collect_less_often() -> None:
 
 
 def _verdict(snapshot: Snapshot) -> int:
+    """Returns the exit code of `--check` and `--follow`."""
     if any(problem.kind is ProblemKind.UNKNOWN_METRIC for problem in snapshot.problems):
         return USAGE
     return ALERT if any(run.alarming for run in snapshot.runs) else FINE
 
 
 def _missing(options: Options, output: Output) -> list[str]:
+    """Warns of each local path that does not exist, and returns those."""
     missing = [path for path in (*options.paths, *options.logs) if not os.path.exists(path)]
     for path in missing:
         output.warn(f"{path}: does not exist")
@@ -114,46 +120,83 @@ def _missing(options: Options, output: Output) -> list[str]:
 
 
 def _report(arguments: Namespace, options: Options, feeds: Sequence[Feed], output: Output) -> int:
+    """Reads everything once, and prints or writes what was asked for."""
     if arguments.on_alert or arguments.notify:
         raise UsageError("--on-alert and --notify need a terminal, or --follow")
     _collect_less_often()
     log_in(feeds, options, waits=True)
-    snapshot, missing = read_once(options, feeds), _missing(options, output)
-    for problem in snapshot.problems:
-        if problem.kind is not ProblemKind.MISSING or not os.path.isabs(problem.path):
-            output.warn(str(problem))
-        missing += [problem.path] * (problem.kind in (ProblemKind.MISSING, ProblemKind.UNREACHABLE))
+    snapshot = read_once(options, feeds)
+    is_any_missing = _warn_of_problems(snapshot, options, output)
     if arguments.explain:
-        from trainwatch._reports.explanation import explained
-
-        for line in explained(snapshot, time.time(), _width()):
-            output.say(line)
+        _print_explanation(snapshot, output)
     if not snapshot.runs:
-        if not missing and all(p.kind is ProblemKind.NO_SCHEDULER for p in snapshot.problems):
+        is_unexplained = all(p.kind is ProblemKind.NO_SCHEDULER for p in snapshot.problems)
+        if is_unexplained and not is_any_missing:
             _say_none_found(snapshot, arguments, options, output)
         return USAGE
-    runs, group_by, now = snapshot.runs, options.group_by, time.time()
-    if group_by not in (None, NO_GROUPS) and not any(group_by in run.config for run in runs):
+    _warn_of_unknown_grouping(snapshot, options.group_by, output)
+    _write_result(snapshot, arguments, options, output)
+    if is_any_missing:
+        return USAGE
+    return _verdict(snapshot) if arguments.check else FINE
+
+
+def _warn_of_problems(snapshot: Snapshot, options: Options, output: Output) -> bool:
+    """Prints the problems that belong to no run. Returns whether a path or a host is missing."""
+    is_any_missing = bool(_missing(options, output))
+    for problem in snapshot.problems:
+        # A missing local path has just been reported, as the user spelled it.
+        if problem.kind is not ProblemKind.MISSING or not os.path.isabs(problem.path):
+            output.warn(str(problem))
+        if problem.kind in (ProblemKind.MISSING, ProblemKind.UNREACHABLE):
+            is_any_missing = True
+    return is_any_missing
+
+
+def _warn_of_unknown_grouping(snapshot: Snapshot, group_by: str | None, output: Output) -> None:
+    if group_by in (None, NO_GROUPS):
+        return
+    if not any(group_by in run.config for run in snapshot.runs):
         output.warn(f"--group-by: no run has a setting called {group_by!r}")
-    if arguments.print or arguments.export:
-        from trainwatch._cli import results
 
-        if arguments.print:
-            results.print_checkpoints(snapshot, arguments.print, options, output)
-        else:
-            results.write_export(runs, arguments.export, group_by, output)
+
+def _write_result(
+    snapshot: Snapshot, arguments: Namespace, options: Options, output: Output
+) -> None:
+    if arguments.print:
+        from trainwatch._cli.results import print_checkpoints
+
+        print_checkpoints(snapshot, arguments.print, options, output)
+    elif arguments.export:
+        from trainwatch._cli.results import write_export
+
+        write_export(snapshot.runs, arguments.export, options.group_by, output)
     elif arguments.json:
-        from trainwatch._reports.json_report import dumps, dumps_briefly, report
-
-        document = report(snapshot, now, group_by, arguments.brief)
-        with output.writing():
-            print(dumps_briefly(document) if arguments.brief else dumps(document, indent=2))
+        _print_json(snapshot, options.group_by, arguments.brief, output)
     elif not arguments.explain:
-        from trainwatch._reports.summary import summary
+        _print_summary(snapshot, options.group_by, output)
 
-        for line in summary(snapshot, now, _width(), group_by):
-            output.say(line)
-    return USAGE if missing else _verdict(snapshot) if arguments.check else FINE
+
+def _print_explanation(snapshot: Snapshot, output: Output) -> None:
+    from trainwatch._reports.explanation import explained
+
+    for line in explained(snapshot, time.time(), _width()):
+        output.say(line)
+
+
+def _print_json(snapshot: Snapshot, group_by: str | None, is_brief: bool, output: Output) -> None:
+    from trainwatch._reports.json_report import dumps, dumps_briefly, report
+
+    document = report(snapshot, time.time(), group_by, is_brief)
+    with output.writing():
+        print(dumps_briefly(document) if is_brief else dumps(document, indent=2))
+
+
+def _print_summary(snapshot: Snapshot, group_by: str | None, output: Output) -> None:
+    from trainwatch._reports.summary import summary
+
+    for line in summary(snapshot, time.time(), _width(), group_by):
+        output.say(line)
 
 
 def _width() -> int:
@@ -174,16 +217,17 @@ def _say_none_found(
 
 
 def _follow(arguments: Namespace, options: Options, feeds: Sequence[Feed], output: Output) -> int:
+    """Prints events until every run has ended, or until interrupted with `--stay`."""
     from trainwatch._monitor.live import Monitor
     from trainwatch._reports.follow import follow
     from trainwatch._reports.notify import TIMEOUT_SECONDS
 
     notifier = _notifier(arguments, output)
     _collect_less_often()
-    told = bool(arguments.on_alert or arguments.notify)
+    notifies = bool(arguments.on_alert or arguments.notify)
 
     def unheard() -> bool:
-        return output.reader_left and not told
+        return output.reader_left and not notifies
 
     def terminate(number: int, frame: object) -> None:
         # Slurm ends the follower together with the job whose crash it is sending.
@@ -204,6 +248,7 @@ def _follow(arguments: Namespace, options: Options, feeds: Sequence[Feed], outpu
 
 
 def _monitor(arguments: Namespace, options: Options, feeds: Sequence[Feed], output: Output) -> int:
+    """Shows the full-screen monitor until the user quits."""
     from trainwatch._monitor.live import Monitor
     from trainwatch._tui.launch import show
 

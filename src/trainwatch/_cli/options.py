@@ -1,4 +1,4 @@
-"""The arguments, with the user's defaults, to what is to be watched."""
+"""Turns the arguments, together with the user's defaults, into `Options`."""
 
 from __future__ import annotations
 
@@ -10,9 +10,15 @@ from trainwatch._alerts.engine import RULE_NAMES
 from trainwatch._alerts.rules.threshold import Threshold
 from trainwatch._analysis.best import Criterion
 from trainwatch._cli.arguments import seconds
-from trainwatch._cli.defaults import DefaultsError, read_defaults
+from trainwatch._cli.defaults import (
+    DefaultsError,
+    HostProject,
+    checked_pattern,
+    checked_roles,
+    projects_on,
+    read_defaults,
+)
 from trainwatch._cli.hosts import remote_path
-from trainwatch._cli.projects import HostProject, checked_pattern, checked_roles, projects_on
 from trainwatch._model.corrections import Corrections, Project
 from trainwatch._monitor.options import Options
 
@@ -22,10 +28,11 @@ _SENDING = ("notify", "on-alert")
 
 
 class UsageError(Exception):
-    pass
+    """The command cannot do what was asked. It prints the message, and exits with 2."""
 
 
 def parsed(flag: str, parse: Callable[[_Given], _T], text: _Given) -> _T:
+    """Parses a flag's value, and turns a ValueError into a UsageError that names the flag."""
     try:
         return parse(text)
     except ValueError as error:
@@ -33,7 +40,10 @@ def parsed(flag: str, parse: Callable[[_Given], _T], text: _Given) -> _T:
 
 
 def options_of(arguments: Namespace, may_send: bool) -> Options:
-    """A flag replaces its default. `arguments` gains the defaults."""
+    """Returns the options. A flag replaces its default, and `arguments` gains the defaults.
+
+    Unless `may_send` is set, the defaults for `--notify` and `--on-alert` are ignored.
+    """
     asked, asked_best = arguments.alert, arguments.best
     projects = _add_defaults(arguments, may_send and not arguments.demo)
     projects = _with_flags(projects, arguments, asked_best is not None)
@@ -41,15 +51,17 @@ def options_of(arguments: Namespace, may_send: bool) -> Options:
     paths = arguments.paths or ([] if arguments.jobs or arguments.pane else ["."])
     remote = {path: found for path in paths if (found := remote_path(path))}
     return Options(
-        tuple(path for path in paths if path not in remote),
-        tuple(arguments.log),
-        None if arguments.best is None else parsed("--best", Criterion.parse, arguments.best),
-        thresholds if asked else (),
-        frozenset(name for names in arguments.mute for name in parsed("--mute:", _rules, names)),
-        arguments.stall_after,
-        arguments.poll,
-        tuple(arguments.pane),
-        arguments.jobs,
+        paths=tuple(path for path in paths if path not in remote),
+        logs=tuple(arguments.log),
+        best=None if arguments.best is None else parsed("--best", Criterion.parse, arguments.best),
+        thresholds=thresholds if asked else (),
+        muted=frozenset(
+            name for names in arguments.mute for name in parsed("--mute:", _rules, names)
+        ),
+        stall_after=arguments.stall_after,
+        poll=arguments.poll,
+        panes=tuple(arguments.pane),
+        jobs=arguments.jobs,
         standing_thresholds=() if asked else thresholds,
         group_by=arguments.group_by,
         remote_paths=tuple(remote.values()),
@@ -85,12 +97,11 @@ def _add_defaults(arguments: Namespace, may_send: bool) -> Sequence[HostProject]
     except DefaultsError as error:
         raise UsageError(str(error)) from None
     for flag, value in defaults.flags.items():
-        if not getattr(arguments, name := flag.replace("-", "_")) and (
-            may_send or flag not in _SENDING
-        ):
-            setattr(
-                arguments, name, _duration(str(value)) if checks.get(flag) is _duration else value
-            )
+        name = flag.replace("-", "_")
+        if getattr(arguments, name) or (flag in _SENDING and not may_send):
+            continue
+        is_duration = checks.get(flag) is _duration
+        setattr(arguments, name, _duration(str(value)) if is_duration else value)
     return defaults.projects
 
 

@@ -1,4 +1,4 @@
-"""The standard streams, and what the terminal can show."""
+"""Writes to the standard streams, in the characters that the terminal can show."""
 
 from __future__ import annotations
 
@@ -14,14 +14,17 @@ _PLAIN_TERMINALS = ("linux", "dumb", "vt100", "vt102", "vt220", "ansi")
 
 
 def replace_closed_streams() -> None:
-    """Python makes a stream None if the program was started with it closed."""
+    """Sends a stream to the null device, if the program was started with it closed."""
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115
 
 
 def needs_ascii() -> bool:
-    """Python turns the C locale into UTF-8 by itself, so the variables are asked instead."""
+    """Whether the locale or the terminal cannot show Unicode.
+
+    Python turns the C locale into UTF-8 by itself, so the environment is consulted too.
+    """
     variables = [os.environ.get(name) for name in ("LC_ALL", "LC_CTYPE", "LANG")]
     if sys.flags.utf8_mode and variables[1] in ("C.UTF-8", "C.utf8", "UTF-8"):
         variables[1] = None  # Python's own doing
@@ -33,6 +36,8 @@ def needs_ascii() -> bool:
 
 
 class Output:
+    """Prints lines with no control characters, and survives a stream that cannot be written."""
+
     def __init__(self, ascii_only: bool) -> None:
         self.ascii_only = ascii_only
         # A full disk, or a reader that has left, must cost neither a verdict nor a notification.
@@ -47,6 +52,7 @@ class Output:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
+        """Flushes what the block writes to stdout, and records a failure instead of raising it."""
         try:
             yield
             sys.stdout.flush()

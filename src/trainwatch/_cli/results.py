@@ -1,4 +1,4 @@
-"""What `--print` and `--export` give."""
+"""Produces the results of `--print` and `--export`."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ _LOSING_POINTS = (
 
 
 def print_checkpoints(snapshot: Snapshot, which: str, options: Options, output: Output) -> None:
+    """Prints one path a line. `which` is `best`, `resume` or `spare`."""
     runs = snapshot.runs
     if which != "resume" and options.best and all(_lacked(run, options) for run in runs):
         raise UsageError(f"--best names {options.best.metric}, which no run has logged")
@@ -67,17 +68,22 @@ def _lacked(run: Run, options: Options) -> str | None:
 
 
 def _to_resume_from(runs: Sequence[Run]) -> list[tuple[Run, Checkpoint]]:
+    """Returns each run's checkpoint to resume from, in the order of the leaderboard."""
     order = (one.runs[0] for one in ranked(runs, ranking_metric_for(runs)))
     return [(run, saved) for run in order if (saved := advisor.to_resume_from(run))]
 
 
 def _best(runs: Sequence[Run], options: Options, output: Output) -> list[tuple[Run, Checkpoint]]:
-    """By what is on disk, since the leader's best step may never have been saved."""
+    """Returns each run's best checkpoint, the best first.
+
+    They are ranked by what is on disk, since the leader's best step may never have been saved.
+    """
     for run in runs:
         if metric := _lacked(run, options):
             output.warn(f"{run.name}: left out, as it has not logged {metric}")
     runs = [run for run in runs if not _lacked(run, options)]
-    by, found = ranking_metric_for(runs), []
+    by = ranking_metric_for(runs)
+    found = []
     for run in (one.runs[0] for one in ranked(runs, by)):
         if run.best and (saved := advisor.best_saved(run)):
             is_alike = run.best.metric == by.quantity
@@ -87,7 +93,7 @@ def _best(runs: Sequence[Run], options: Options, output: Output) -> list[tuple[R
 
 
 def _spare(snapshot: Snapshot, output: Output) -> list[str]:
-    """Says on stderr why any checkpoint that nobody would pick is not among them."""
+    """Returns the spare paths, and says on stderr why any others are held back."""
     decisions = retention.decide(snapshot)
     notes = list(held_back(decisions))
     paths = [place for decision in decisions if decision.is_spare for place in decision.places]
@@ -101,6 +107,7 @@ def _spare(snapshot: Snapshot, output: Output) -> list[str]:
 
 
 def write_export(runs: Sequence[Run], target: str, group_by: str | None, output: Output) -> None:
+    """Writes the runs to `target`, in the format that its suffix names. `-` is CSV on stdout."""
     for problem in dict.fromkeys(problem for run in runs for problem in run.problems):
         if problem.kind in _LOSING_POINTS:
             output.warn(str(problem))
@@ -132,7 +139,7 @@ def _write(runs: Sequence[Run], target: str, group_by: str | None) -> None:
             from trainwatch._reports.markdown import markdown
 
             file.write(markdown(runs, time.time(), group_by))
+        elif target.lower().endswith(".csv"):
+            export.write_csv(runs, file)
         else:
-            (export.write_csv if target.lower().endswith(".csv") else export.write_jsonl)(
-                runs, file
-            )
+            export.write_jsonl(runs, file)

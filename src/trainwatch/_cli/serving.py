@@ -1,4 +1,4 @@
-"""The far side of `HOST:PATH`: it streams its runs for as long as the near side listens."""
+"""Runs the remote side of `HOST:PATH`, which streams its runs while the local side listens."""
 
 from __future__ import annotations
 
@@ -23,20 +23,27 @@ from trainwatch._remote.frames import (
     GREETING,
     VERSION,
     StreamError,
+    checked,
+    packed,
     read_frame,
     write_frame,
 )
-from trainwatch._remote.samples import packed
 from trainwatch._remote.sender import Frame, Sender
-from trainwatch._remote.shapes import checked
 
 # Long enough for a laptop that only stumbles.
-_FORSAKEN_SECONDS = 12 * BEAT_SECONDS
+_ABANDONED_SECONDS = 12 * BEAT_SECONDS
 
 
 class Server:
+    """Reads a request from stdin, and writes frames to stdout.
+
+    The main thread sends the snapshots. Others listen, answer requests for samples, send beats, and
+    end the process once the local side has gone.
+    """
+
     def __init__(self) -> None:
-        self._snapshot, self._heard = Snapshot(), time.monotonic()
+        self._snapshot = Snapshot()
+        self._heard = time.monotonic()
         self._monitor: Monitor | None = None
         self._writing, self._changed = threading.Lock(), threading.Event()
         self._questions: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
@@ -59,7 +66,7 @@ class Server:
         )
         self._monitor = monitor = Monitor(options) if request["live"] else None
         self._take_wishes(request)
-        for work in (self._listen, self._answer, self._beat, self._leave_if_forsaken):
+        for work in (self._listen, self._answer, self._beat, self._exit_if_abandoned):
             threading.Thread(target=work, daemon=True).start()
         sender = Sender()
         if monitor is None:
@@ -74,7 +81,7 @@ class Server:
                     self._snapshot._replace(problems=(*self._snapshot.problems, *missing))
                 )
             )
-            threading.Event().wait()  # until the near side has all of it, and leaves
+            threading.Event().wait()  # until the local side has all of it, and leaves
             return 0
         monitor.on_change = self._changed.set
         monitor.start()
@@ -97,7 +104,8 @@ class Server:
     def _listen(self) -> None:
         with contextlib.suppress(EOFError, OSError, StreamError):
             while True:
-                header, self._heard = read_frame(sys.stdin.buffer)[0], time.monotonic()
+                header, _ = read_frame(sys.stdin.buffer)
+                self._heard = time.monotonic()
                 if header.get("is") == "samples":
                     self._questions.put(header)
                 else:
@@ -114,13 +122,14 @@ class Server:
             time.sleep(BEAT_SECONDS)
             self._send([({"is": "beat"}, b"")])
 
-    def _leave_if_forsaken(self) -> None:
-        """It writes nothing, since a write to a dead link may never return."""
-        while time.monotonic() - self._heard < _FORSAKEN_SECONDS:
+    def _exit_if_abandoned(self) -> None:
+        """Exits after a long silence. It writes nothing, since a dead link may block a write."""
+        while time.monotonic() - self._heard < _ABANDONED_SECONDS:
             time.sleep(BEAT_SECONDS)
         os._exit(0)
 
     def _answer(self) -> None:
+        """Loads and sends the samples that the local side asks for."""
         while question := self._questions.get():
             runs = (run for run in self._snapshot.runs if run.key == question["run"])
             tracks = (

@@ -22,7 +22,7 @@ class Watcher:
         self._step = _STEP_MS
 
     def watch(self, folders: Sequence[str], unhurried: bool = False) -> None:
-        """Watches these folders, but not those beneath them, where a dataset could use up watches."""
+        """Watches these folders only. A dataset beneath one could use up the system's watches."""
         wanted = frozenset(filter(os.path.isdir, folders))
         step = _UNHURRIED_STEP_MS if unhurried else _STEP_MS
         is_as_wanted = wanted <= self._folders and step == self._step

@@ -1,4 +1,4 @@
-"""Which of a run's metrics plays which part, whatever its trainer calls them."""
+"""Works out which of a run's metrics has which role, whatever its trainer calls them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from trainwatch._model.metrics import SPLIT_WORDS, SYSTEM, Kind, is_evaluation, 
 
 
 class Roles(NamedTuple):
-    """The names under which one run logs them."""
+    """The name under which one run logs the metric of each role, or None if it has none."""
 
     loss: str | None = None
     eval_loss: str | None = None
@@ -127,6 +127,7 @@ def _patterns() -> list[tuple[str, int, re.Pattern[str]]]:
 
 @lru_cache(maxsize=16384)
 def _parts_played(name: str) -> tuple[tuple[str, int], ...]:
+    """Returns the roles that a name could have, each with the rank of the spelling that fits."""
     if name.startswith(SYSTEM):  # The whole machine's, and so perhaps another job's.
         return ()
     plain = re.sub("^train(ing)?_", "", "_".join(words_of(name)))
@@ -134,6 +135,7 @@ def _parts_played(name: str) -> tuple[tuple[str, int], ...]:
 
 
 def _plainness(name: str) -> tuple[int, bool, bool, int, bool]:
+    """Returns a sort key that puts a whole loss before its parts, and the plainest name first."""
     extra = [word for word in words_of(name) if word not in SPLIT_WORDS | {"loss"}]
     ranks = [_WHOLE_LOSS.index(word) + 1 for word in extra if word in _WHOLE_LOSS]
     has_two_splits = sum(word in SPLIT_WORDS for word in words_of(name)) > 1
@@ -147,6 +149,7 @@ def _plainest(names: tuple[str, ...], wanted: Kind) -> str | None:
 
 
 def main_loss(names: tuple[str, ...]) -> str | None:
+    """Returns the training loss with the plainest name."""
     return _plainest(names, Kind.TRAIN_LOSS)
 
 
@@ -160,7 +163,7 @@ def _by_name(names: tuple[str, ...]) -> Roles:
 
 
 def densest_loss(series: Mapping[str, Sized]) -> str | None:
-    """A whole loss that is logged far more often than the plainest one is the main curve."""
+    """Returns the plainest loss, unless another whole loss is logged far more often."""
     plainest = main_loss(tuple(series))
     if plainest is None:
         return None
@@ -195,17 +198,17 @@ def rival_losses(series: Iterable[str], main: str) -> list[str]:
 
 
 def quantity(name: str, known: Roles) -> str:
-    """A name that the same quantity has whichever trainer logged it."""
+    """Returns a name that the same quantity has, whichever trainer logged it."""
     for role in (*KIND_OF_ROLE, "reward", "eval_reward", "kl", "entropy"):
         if getattr(known, role) == name:
             return role
     words = ["accuracy" if word == "acc" else word for word in words_of(name)]
-    side = ["test" if "test" in words else "eval"] if is_evaluation(name) else []
-    return "_".join(side + [word for word in words if word not in SPLIT_WORDS]) or name
+    split = ["test" if "test" in words else "eval"] if is_evaluation(name) else []
+    return "_".join(split + [word for word in words if word not in SPLIT_WORDS]) or name
 
 
 def by_interest(names: Iterable[str], known: Roles) -> list[str]:
-    """The main losses, task metrics, learning rate and norm; the rest grouped by prefix."""
+    """Sorts names: the main losses, task metrics, learning rate and norm, and then the rest."""
     main = {getattr(known, role): of_role for role, of_role in KIND_OF_ROLE.items()}
 
     def rank(name: str) -> tuple[int, bool, str]:

@@ -1,1 +1,1 @@
-"""Joins tracking, analysis and alerts into snapshots: once, or live on a thread."""
+"""Turns the runs that were read into judged snapshots: once, or live on a thread."""

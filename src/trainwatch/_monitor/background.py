@@ -17,13 +17,17 @@ _RETRY_SECONDS = 1.0
 
 
 def cause_of(error: Exception) -> str:
+    """Words an error from loading a sample for the user, with any secret masked."""
     problem = problem_of("", error)
     is_malformed = problem.kind is ProblemKind.INTERNAL
     return mask_text(f"is damaged: {error}"[:300] if is_malformed else problem.cause)
 
 
 class Background(Generic[_T]):
-    """Only what was last asked for is loaded, so that a held key builds no queue."""
+    """Loads only what was last asked for, so that a held key builds no queue.
+
+    It keeps a few earlier results, and loads one that is not whole again after a second.
+    """
 
     def __init__(self, on_loaded: Callable[[], None], is_whole: Callable[[_T], bool]) -> None:
         self._on_loaded, self._is_whole = on_loaded, is_whole
@@ -33,7 +37,7 @@ class Background(Generic[_T]):
         self._thread: threading.Thread | None = None
 
     def get(self, wanted: Mapping[Hashable, Callable[[], _T]]) -> list[_T | None]:
-        """None for each that is not loaded yet. The functions may not raise."""
+        """Returns each result, or None while it is loading. The functions must not raise."""
         with self._news:
             self._wanted = wanted
             found = [self._results.get(key) for key in wanted]

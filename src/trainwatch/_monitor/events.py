@@ -1,4 +1,4 @@
-"""What is new between one snapshot and the next. Each episode and each ending is told once."""
+"""Finds what is new between one snapshot and the next. Each event is reported once."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ _OF_STATUS: dict[Status, Severity] = {"failed": "critical", "stopped": "warning"
 
 
 class Event(NamedTuple):
+    """Something that happened to a run: a change in one of its alerts, or in its status."""
+
     kind: Literal["alert", "resolved", "relapsed", "status", "end"]
     run: Run
     alert: Alert | None = None
@@ -23,7 +25,7 @@ class Event(NamedTuple):
 
     @property
     def urgent(self) -> bool:
-        """Worth a notification."""
+        """Whether it is worth a notification."""
         if self.kind == "alert":
             return self.alert is not None and self.alert.is_warning_or_worse
         return self.kind == "end" and not self.initial
@@ -36,12 +38,16 @@ class Event(NamedTuple):
 
 
 class _Known(NamedTuple):
+    """What has been reported of one run. `run` is None while that is out of view."""
+
     run: Run | None
     status: Status
     episodes: dict[object, Alert]
 
 
 class EventFinder:
+    """Compares each snapshot with what it has already reported."""
+
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
         self._known: dict[str, _Known] = {}
@@ -52,6 +58,7 @@ class EventFinder:
         self._glimpsed: dict[str, Run] = {}
 
     def events(self, snapshot: Snapshot) -> list[Event]:
+        """Returns the new events. There are none until a snapshot is complete."""
         if not snapshot.complete:
             self._glimpsed = {run.key: run for run in snapshot.runs} | self._glimpsed
             return []
@@ -75,11 +82,13 @@ class EventFinder:
             found += own if run.host in self._heard else map(self._at_the_start, own)
             known[run.key] = _Known(run, run.status, episodes)
         self._heard |= {None, *(run.host for run in snapshot.runs)}.difference(snapshot.awaited)
-        self._known, self._glimpsed = known, self._glimpsed if snapshot.awaited else {}
+        self._known = known
+        if not snapshot.awaited:
+            self._glimpsed = {}
         return [event._replace(time=self._clock()) for event in found]
 
     def _at_the_start(self, event: Event) -> Event:
-        """What befell a run after it first showed is news, though reading had not ended."""
+        """Marks an event as initial, unless it happened after its run was first shown."""
         run, alert = event.run, event.alert
         before = run.entry_in(self._glimpsed)
         if before is None or run.timing.updated <= max(self._began, before.timing.updated):
@@ -88,11 +97,15 @@ class EventFinder:
             return event._replace(initial=alert.episode in {a.episode for a in before.alerts})
         return event._replace(initial=before.status == run.status)
 
-    def _of_alerts(self, run: Run, held: _Known | None, told: dict[object, Alert]) -> list[Event]:
-        before, found = held.episodes if held else {}, []
+    def _of_alerts(
+        self, run: Run, held: _Known | None, reported: dict[object, Alert]
+    ) -> list[Event]:
+        """Returns the events of a run's alerts, and fills `reported` with its episodes."""
+        before = held.episodes if held else {}
+        found = []
         # An alert may drop out for a moment, as while a file is rewritten. Past the run's
         # step, though, the run has gone back, and what happens there next is new.
-        told.update((key, a) for key, a in before.items() if a.raised_step <= (run.step or 0))
+        reported.update((key, a) for key, a in before.items() if a.raised_step <= (run.step or 0))
         for alert in run.alerts:
             old = before.get(alert.episode)
             graver = old is None or SEVERITIES.index(alert.severity) > SEVERITIES.index(
@@ -102,7 +115,7 @@ class EventFinder:
                 found.append(Event("alert", run, alert))
             elif old and old.active != alert.active:
                 found.append(Event("relapsed" if alert.active else "resolved", run, alert))
-            told[alert.episode] = (
+            reported[alert.episode] = (
                 alert if graver or not old else alert._replace(severity=old.severity)
             )
         return found

@@ -1,4 +1,4 @@
-"""The background thread that reads files and publishes snapshots."""
+"""Reads files on a background thread, and publishes a snapshot whenever something changes."""
 
 from __future__ import annotations
 
@@ -29,14 +29,16 @@ _PROGRESS_SECONDS = 0.25
 # A stream of changes is taken in at most this often. A lone change is taken in at once.
 _STREAM_SECONDS = 0.6
 # And less often, down to this pace, where it would take more than this share of a core.
-_SLOWEST_STREAM_SECONDS, _STREAM_SHARE = 1.6, 0.05
+_SLOWEST_STREAM_SECONDS = 1.6
+_STREAM_SHARE = 0.05
 _STUCK_SECONDS = 5.0
 # The search for what needs the checkpoints is repeated this often, or at this share of the time.
-_NEEDS_SECONDS, _NEEDS_SHARE = 3.0, 0.05
+_NEEDS_SECONDS = 3.0
+_NEEDS_SHARE = 0.05
 
 
 def stream_pause(cpu_seconds: float) -> float:
-    """Before the next update, if the last took so long to read and to draw."""
+    """Returns how long to wait before the next update, given the CPU time of the last."""
     return min(max(cpu_seconds / _STREAM_SHARE, _STREAM_SECONDS), _SLOWEST_STREAM_SECONDS)
 
 
@@ -45,11 +47,22 @@ def _is_costly_to_poll(run: Run) -> bool:
 
 
 class _StoppedError(BaseException):
-    pass
+    """Unwinds the reading thread. It is no Exception, so that no reader catches it."""
 
 
 class Monitor:
-    """Files are read on its threads alone, so that a hung read freezes nothing else."""
+    """Keeps `snapshot` up to date, and calls `on_change` each time that it replaces it.
+
+    Files are read on its threads alone, so that a hung read freezes nothing else. For example:
+
+        start()              it reads in slices, and publishes the runs as they appear
+        all is read          the snapshot is `complete`, and the thread sleeps
+        a log grows          a file event wakes it; it reads the new lines, and publishes
+        a second passes      it polls, and publishes only if something has changed
+        events keep coming   after three in a row, it waits `stream_pause` between updates
+
+    If the thread meets an error that nothing else handles, it sets `failure` and ends.
+    """
 
     def __init__(self, options: Options, feeds: Sequence[Feed] = ()) -> None:
         self.snapshot = Snapshot(loading=Loading("Looking for runs", None))
@@ -111,7 +124,7 @@ class Monitor:
             self._wake.set()
 
     def stuck_for(self) -> float | None:
-        """How long the file system has kept the reader waiting, if that is unusually long."""
+        """Returns how long the file system has kept the reader waiting, if unusually long."""
         since = self._busy_since
         waited = 0.0 if since is None else time.monotonic() - since
         return waited if waited > _STUCK_SECONDS else None
@@ -135,19 +148,23 @@ class Monitor:
             self.on_change()
 
     def _follow(self) -> None:
-        index, shown, streak = self._pipeline.index, -1, 0
+        index = self._pipeline.index
+        watched_version = -1
+        # How many times in a row it was woken almost as soon as it had gone to sleep.
+        streak = 0
         self._next_poll = time.monotonic() + self._poll_seconds()
         self._catch_up()
-        self._next_poll, used = 0.0, time.process_time()
+        self._next_poll = 0.0
+        used = time.process_time()
         threading.Thread(target=self._sample_gpus, name="gpus", daemon=True).start()
         while not self._stopped.is_set():
             self._wake.clear()
             self._busy_since = self._woke = time.monotonic()
-            polling = self._look()
+            polling = self._check_for_changes()
             self._catch_up()
-            if polling and self._options.poll is None and index.version != shown:
+            if polling and self._options.poll is None and index.version != watched_version:
                 self._watcher.watch(index.folders_to_watch(_MOST_WATCHES), self._is_unhurried())
-                shown = index.version
+                watched_version = index.version
             self._busy_since = None
             before, used = used, time.process_time()
             if streak >= 3:
@@ -156,8 +173,8 @@ class Monitor:
             woken = self._wake.wait(max(self._next_poll - idle, 0))
             streak = streak + 1 if woken and time.monotonic() - idle < _STREAM_SECONDS / 4 else 0
 
-    def _look(self) -> bool:
-        """For changes. Returns whether a poll was due."""
+    def _check_for_changes(self) -> bool:
+        """Passes on the file events, and starts a poll if one is due. Returns whether it did."""
         index, now = self._pipeline.index, time.monotonic()
         with self._lock:
             noticed, self._noticed = self._noticed, set()
@@ -183,6 +200,7 @@ class Monitor:
         return bool(live) and all(map(_is_costly_to_poll, live))
 
     def _catch_up(self) -> None:
+        """Works until nothing is due, and publishes after each slice of work."""
         index = self._pipeline.index
         while True:
             self._pause()
@@ -193,22 +211,20 @@ class Monitor:
             self._pipeline.fall_back_to_jobs()
             old, version = self.snapshot, self._pipeline.version
             is_settling = not (old.complete or index.busy)
-            if is_settling or (version, old.gpus, old.watching) != (
-                self._shown,
-                self._gpus,
-                self._watching(),
-            ):
+            has_news = version != self._shown or old.gpus != self._gpus
+            if is_settling or has_news or old.watching != self._watching():
                 self._shown = version
                 old = self._pipeline.snapshot(self._gpus)._replace(watching=self._watching())
             self._publish(old._replace(loading=self._loading(old.complete)))
             if not index.busy:
                 return
             if index.long_reads or index.unbegun:
-                self._look()
+                self._check_for_changes()
 
     def _loading(self, is_complete: bool) -> Loading | None:
         index = self._pipeline.index
-        (waiting, total), reads = index.backlog, index.long_reads
+        waiting, total = index.backlog
+        reads = index.long_reads
         longest = max(reads, key=lambda read: read.seconds, default=None)
         if (
             longest
@@ -223,6 +239,7 @@ class Monitor:
         return Loading("Looking for runs", None)
 
     def _watching(self) -> str:
+        """Describes for the user how changes are noticed."""
         timer = f"checking every {self._poll_seconds():g} s"
         if self._options.poll is not None:
             return f"{timer}; file events are off (--poll)"
@@ -236,6 +253,7 @@ class Monitor:
             self.on_change()
 
     def _pause(self) -> None:
+        """Lets the screen draw, records that the reader is not stuck, and raises once stopped."""
         if time.monotonic() - self._woke > _SLICE_SECONDS:
             self.may_read.wait(0.25)
         self._busy_since = time.monotonic()
@@ -243,7 +261,7 @@ class Monitor:
             raise _StoppedError
 
     def _search(self, ended: threading.Event) -> None:
-        """On a thread of its own, since it may go through a million files."""
+        """Keeps searching for what needs the checkpoints, which may take a million files."""
         pause = 0.0
         try:
             while not ended.wait(pause):
@@ -262,7 +280,7 @@ class Monitor:
         self._wake.set()
 
     def _sample_gpus(self) -> None:
-        """On a thread of its own, since a troubled driver can hang too."""
+        """Samples the GPUs on a thread of its own, since a troubled driver can hang too."""
         sampler = GpuSampler()
         if sampler.start():
             while not self._stopped.is_set():

@@ -1,4 +1,4 @@
-"""What the user asked to be watched, and how."""
+"""The options say what the user wants watched, and how."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from trainwatch._model.corrections import Project
 
 
 class Options(NamedTuple):
+    """The flags and the user's defaults, parsed and checked."""
+
     paths: tuple[str, ...] = (".",)
     logs: tuple[str, ...] = ()
     best: Criterion | None = None
@@ -26,7 +28,7 @@ class Options(NamedTuple):
     # From the user's defaults. They hold for any run, so a run without their metric is no mistake.
     standing_thresholds: tuple[Threshold, ...] = ()
     group_by: str | None = None
-    # Each with its host.
+    # Pairs of a host and a path on it.
     remote_paths: tuple[tuple[str, str], ...] = ()
     remote_command: str | None = None
     # A single reading also searches for what needs each checkpoint. Without that, none is spare.
@@ -37,5 +39,5 @@ class Options(NamedTuple):
     remote_projects: Mapping[str, tuple[Project, ...]] = MappingProxyType({})
     # A single reading also says what became of each file.
     explains: bool = False
-    # The far side of a link leaves the rules to the near one.
+    # False on the remote side of a link, which leaves the rules to the local side.
     judges: bool = True

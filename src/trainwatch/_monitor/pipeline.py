@@ -1,7 +1,12 @@
-"""Files to judged runs."""
+"""Makes snapshots from the local and the remote runs.
+
+Each run has its secrets masked, is checked against what the user asked for, and is then judged by
+the rules. `read_once` does this a single time. `Monitor` drives the same pipeline live.
+"""
 
 from __future__ import annotations
 
+import difflib
 import math
 import time
 from collections import Counter
@@ -10,13 +15,15 @@ from typing import TYPE_CHECKING
 
 from trainwatch._alerts.engine import Engine
 from trainwatch._alerts.rule import NO_EXTERNAL_STATE, ExternalState, Trailing
+from trainwatch._alerts.rules import threshold
 from trainwatch._alerts.rules.checkpoints import Need, lasting_need, need_of
 from trainwatch._alerts.rules.sweep import SweepWatch
+from trainwatch._analysis.best import contradiction, criterion_for, series_for
 from trainwatch._formats.source import ReadContext
 from trainwatch._model.checkpoint import Ground
 from trainwatch._model.inference import FileNote
+from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import Gpu, ObservedRun, Run, Snapshot
-from trainwatch._monitor import notes
 from trainwatch._monitor.options import Options
 from trainwatch._monitor.secrets import RunMasker, masked_files, masked_problems
 from trainwatch._runs.index import RunIndex
@@ -32,25 +39,28 @@ _Disk = tuple[str | None, int | None]
 
 
 class _Judge:
-    """Of one run. It works only when the run, or what bears on it, has changed."""
+    """Masks and judges one run. It works only when the run, or what bears on it, has changed."""
 
     masked: Run
 
     def __init__(self, options: Options) -> None:
-        self._options, self._masker = options, RunMasker()
+        self._options = options
+        self._masker = RunMasker()
         self._engine = Engine(
             (*options.thresholds, *options.standing_thresholds), options.muted, options.best
         )
-        self._tracked: ObservedRun | None = None
+        self._observed: ObservedRun | None = None
         self._judged: tuple[ExternalState, Run] | None = None
         self.need: Need | None = None
 
     def see(self, run: ObservedRun) -> None:
-        if run is not self._tracked:
+        if run is not self._observed:
             masked = self._masker.masked(run)
-            found = masked_problems(notes.of_run(masked, self._options))
+            found = masked_problems(_problems_of_run(masked, self._options))
             self.masked = masked.amended(problems=(*masked.problems, *found))
-            self._tracked, self._judged, self.need = run, None, need_of(self.masked)
+            self._observed = run
+            self._judged = None
+            self.need = need_of(self.masked)
 
     def judged(self, external: ExternalState) -> Run:
         if self._judged is None or self._judged[0] != external:
@@ -59,6 +69,8 @@ class _Judge:
 
 
 class Pipeline:
+    """Owns the `RunIndex` and a judge for each run, and makes a snapshot on request."""
+
     def __init__(
         self,
         options: Options,
@@ -72,10 +84,10 @@ class Pipeline:
         self.index = RunIndex(
             options.paths,
             context,
-            options.logs,
-            options.stall_after,
-            options.panes,
-            options.projects,
+            logs=options.logs,
+            stall_after=options.stall_after,
+            panes=options.panes,
+            projects=options.projects,
         )
         if options.jobs:
             self.index.show_all_jobs()
@@ -89,31 +101,34 @@ class Pipeline:
         self.explained: tuple[str, ...] = ("",) if options.explains else ()
 
     def snapshot(self, gpus: tuple[Gpu, ...] = ()) -> Snapshot:
+        """Returns all the runs, as far as they have been read."""
         # Before their runs are taken, or the last of those might be missed.
         awaited = self._awaited()
         remote = {feed.host: feed.state for feed in self._feeds}
-        tracked, claims = self.index.runs(), Counter[tuple[str | None, int | None]]()
-        free = self._free_space(tracked)
+        observed = self.index.runs()
+        # The bytes that the runs on each disk are still going to write.
+        claims = Counter[_Disk]()
+        free = self._free_space(observed)
         free |= {
             (host, d): count for host, state in remote.items() for d, count in state.free.items()
         }
-        tracked += [
+        observed += [
             run
             for state in remote.values()
             for run in sorted(state.runs, key=lambda r: natural_order(r.name))
         ]
         self._judges = {
-            run.key: run.entry_in(self._judges) or _Judge(self._options) for run in tracked
+            run.key: run.entry_in(self._judges) or _Judge(self._options) for run in observed
         }
         self._complete |= not self.index.busy
-        for run in tracked:
+        for run in observed:
             judge = self._judges[run.key]
             judge.see(run)
             # Until all are read the sum would keep changing, and have each run judged again.
             if self._complete:
                 claims[run.host, run.device] += lasting_need(judge.masked, judge.need)
         unjudged = Snapshot(
-            tuple(self._judges[run.key].masked for run in tracked),
+            tuple(self._judges[run.key].masked for run in observed),
             complete=self._complete,
             gpus=gpus,
             shows_jobs=self.index.shows_all_jobs,
@@ -127,7 +142,8 @@ class Pipeline:
         )
         runs = self._judged(unjudged, claims) if self._options.judges else unjudged.runs
         problems = self.index.problems() + [p for feed in self._feeds for p in feed.problems()]
-        problems += notes.of_all_runs(runs, self._options) if unjudged.is_whole else []
+        if unjudged.is_whole:
+            problems += _unknown_metrics(runs, self._options)
         files = [*self._file_notes(), *(note for state in remote.values() for note in state.files)]
         problems_shown, files_shown = masked_problems(problems), masked_files(files)
         return unjudged._replace(runs=runs, problems=problems_shown, files=files_shown)
@@ -148,26 +164,25 @@ class Pipeline:
         return free
 
     def _file_notes(self) -> list[FileNote]:
-        """With no run to show, the files are explained unasked, for the refusal to quote."""
+        """Explains the files on request, and also when there is no run, to say why not."""
         places = self.explained if self._judges else ("",)
         return self.index.file_notes(places) if places and self._complete else []
 
     @property
     def version(self) -> object:
-        """It differs whenever a snapshot might."""
+        """A value that differs whenever a snapshot might."""
         remote = [(feed.state, feed.failure) for feed in self._feeds]
         return self.index.version, self._awaited(), remote, self.needs, self.explained
 
     def _awaited(self) -> tuple[str | None, ...]:
+        """Returns the hosts whose runs are still to come. None stands for the local scheduler."""
         hosts = [feed.host for feed in self._feeds if not (feed.state.complete or feed.failure)]
         # What the scheduler's first answer points to has to be read as well.
         index = self.index
         self._awaits_scheduler = index.awaits_scheduler or (self._awaits_scheduler and index.busy)
-        return (*hosts, *[None] * self._awaits_scheduler)
+        return (*hosts, None) if self._awaits_scheduler else tuple(hosts)
 
-    def _judged(
-        self, snapshot: Snapshot, claims: Counter[tuple[str | None, int | None]]
-    ) -> tuple[Run, ...]:
+    def _judged(self, snapshot: Snapshot, claims: Counter[_Disk]) -> tuple[Run, ...]:
         trailing = self._sweeps.trailing(snapshot.runs)
         return tuple(
             self._judges[run.key].judged(
@@ -189,7 +204,7 @@ class Pipeline:
         return self.snapshot()
 
     def find_needs(self, runs: Sequence[Run]) -> None:
-        """It may take long, and may be called on another thread."""
+        """Searches for what needs each local checkpoint. It is slow, and any thread may call it."""
         own = [run for run in runs if run.host is None]
         if any(len(run.checkpoints) > 1 for run in own):
             from trainwatch._runs.checkpoints.needs import find_needs
@@ -202,7 +217,11 @@ class Pipeline:
     def _external_state(
         self, run: Run, snapshot: Snapshot, claimed: int, trailing: Trailing | None
     ) -> ExternalState:
-        """Only what an alert would tell of, since any change has the run judged again."""
+        """Returns only the outside facts that an alert would report.
+
+        Any change in them has the run judged again, so free space is left out while there is
+        enough.
+        """
         gpus = snapshot.gpus_of(run) if run.status == "stalled" else ()
         if (need := self._judges[run.key].need) and need.bytes:
             free = snapshot.free_bytes.get((run.host, run.device))
@@ -213,6 +232,7 @@ class Pipeline:
 
 
 def read_once(options: Options, feeds: Sequence[Feed] = ()) -> Snapshot:
+    """Reads everything to its end, waits for Slurm and the hosts, and returns one snapshot."""
     pipeline = Pipeline(options, live=False, feeds=feeds)
     if options.jobs and (sampler := GpuSampler()).start():
         pipeline.see_gpus(sampler.sample())
@@ -228,3 +248,38 @@ def read_once(options: Options, feeds: Sequence[Feed] = ()) -> Snapshot:
     if any(run.status == "stalled" for run in snapshot.runs) and (sampler := GpuSampler()).start():
         return pipeline.snapshot(sampler.sample())
     return snapshot
+
+
+def _problems_of_run(run: Run, options: Options) -> list[Problem]:
+    """Returns the problems that lie in what a run says or was asked for, and not in its files."""
+    found = []
+    if doubt := contradiction(run):
+        found.append(Problem(run.sources[0].path, doubt, ProblemKind.CONTRADICTION))
+    unlogged = (limit.metric for limit in options.thresholds if not run.find(limit.metric))
+    absent = [("--alert", metric, ProblemKind.ABSENT_METRIC) for metric in unlogged]
+    if (best := criterion_for(run, options.best)) and not series_for(run, best):
+        asker = "its project's best" if run.corrections.best else "--best"
+        absent.append((asker, best.metric, ProblemKind.ABSENT_BEST_METRIC))
+    for asker, metric, kind in absent if run.series else ():
+        cause = (
+            f"{asker} names {metric}, which this run has not logged{'' if run.ended else ' yet'}"
+        )
+        found.append(Problem(str(run.path), cause, kind))
+    return found
+
+
+def _unknown_metrics(runs: Sequence[Run], options: Options) -> list[Problem]:
+    """Reports each `--alert` on a metric that no run ever had, since it has checked nothing."""
+    if not runs or not all(run.ended for run in runs) or threshold.NAME in options.muted:
+        return []
+    found = []
+    for metric in dict.fromkeys(limit.metric for limit in options.thresholds):
+        if not any(run.find(metric) for run in runs):
+            names = sorted({name for run in runs for name in run.series})
+            nearest = difflib.get_close_matches(metric, names, n=1, cutoff=0)
+            cause = f"--alert names {metric}, which no run has logged"
+            if nearest:
+                cause += f"; the nearest name is {nearest[0]}"
+            path = options.paths[0] if options.paths else "jobs"
+            found.append(Problem(path, cause, ProblemKind.UNKNOWN_METRIC))
+    return found

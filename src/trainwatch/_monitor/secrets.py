@@ -1,4 +1,4 @@
-"""The one place where secrets are masked. Every snapshot, and so every output, passes it."""
+"""Masks secrets. Every snapshot, and so every output, passes through this one module."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from trainwatch._model.problem import Problem
 from trainwatch._model.run import ObservedRun, Run, Tracking
 
 # Text is cut only after it is masked, since half a secret may not look like one.
-_TAIL_WIDTH, _CRASH_WIDTH = 400, 500
+_TAIL_WIDTH = 400
+_CRASH_WIDTH = 500
 
 
 def masked_problems(problems: Iterable[Problem]) -> tuple[Problem, ...]:
@@ -72,7 +73,7 @@ def _masked_launch(launch: LaunchSpan) -> LaunchSpan:
 
 
 class RunMasker:
-    """Of one run, before the rules quote it. It keeps what has not changed."""
+    """Masks one run before the rules can quote it, and reuses what has not changed."""
 
     def __init__(self) -> None:
         self._config: tuple[Mapping[str, object], Mapping[str, object]] = {}, {}

@@ -1,4 +1,4 @@
-"""What the monitor remembers of one set of paths, in the user's state folder."""
+"""Stores what the monitor remembers about one set of paths, in the user's state folder."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ VERSION = 1
 
 
 class VisitFile:
-    """Remembering is a comfort. Nothing that goes wrong with it may trouble the monitor."""
+    """One JSON file of saved state. Errors are ignored, since the monitor works without it."""
 
     def __init__(self, paths: Sequence[str], remote_paths: Sequence[str] = ()) -> None:
         self._paths = sorted({*map(os.path.abspath, paths), *remote_paths})
@@ -26,7 +26,7 @@ class VisitFile:
         self._is_ours = self.path.is_absolute()
 
     def read(self) -> dict[str, Any]:
-        """One of a later release is left as it is."""
+        """Returns the saved fields, if any. A file of another version is never overwritten."""
         with contextlib.suppress(OSError, ValueError, RecursionError, AttributeError):
             found = json.loads(self.path.read_bytes())
             if found.get("version") == VERSION:
@@ -35,7 +35,7 @@ class VisitFile:
         return {}
 
     def write(self, fields: dict[str, Any]) -> None:
-        """Whole or not at all, so that another monitor never reads half of it."""
+        """Replaces the file atomically, so that another monitor never reads half of it."""
         if not self._is_ours:
             return
         with contextlib.suppress(OSError):

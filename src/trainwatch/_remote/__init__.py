@@ -1,1 +1,5 @@
-"""Runs on other machines, over the system's `ssh`."""
+"""Shows runs that are on other machines, through the system's `ssh`.
+
+The remote trainwatch reads the files, and a `Sender` turns its snapshots into frames. Locally, a
+`Feed` keeps the link up, and its `Receiver` turns the frames back into runs.
+"""

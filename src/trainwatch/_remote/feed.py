@@ -1,4 +1,4 @@
-"""One host's runs, kept up to date over a link that may drop."""
+"""Keeps one host's runs up to date, over a link that may drop."""
 
 from __future__ import annotations
 
@@ -14,19 +14,31 @@ from typing import Any, NoReturn
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.samples import SampleItem
-from trainwatch._remote.frames import BEAT_SECONDS, StreamError, read_frame, write_frame
+from trainwatch._remote.frames import BEAT_SECONDS, StreamError, read_frame, unpacked, write_frame
 from trainwatch._remote.receiver import Receiver, RemoteState
-from trainwatch._remote.samples import unpacked
 from trainwatch._remote.ssh import Link, LinkError
 
 _SILENT_SECONDS = 4 * BEAT_SECONDS
-_FIRST_WAIT, _LONGEST_WAIT, _WAIT_IF_LASTING = 1.0, 30.0, 300.0
+_FIRST_WAIT = 1.0
+_LONGEST_WAIT = 30.0
+_WAIT_IF_LASTING = 300.0
 _SAMPLE_SECONDS = 60.0
 # Less than this is only the time that the greeting took to arrive.
 _LEAST_SKEW = 1.0
 
 
 class Feed:
+    """Follows one host on threads of its own. `state` has its runs, as they were last heard.
+
+        start()               ssh logs in, which sets `logged_in`
+        all runs have come    `state` is complete, which sets `settled`
+        20 s with no frame    the link is closed, `failure` is set, and the runs are cut off
+        1 s, 2 s, 4 s later   it tries again, at most 30 s apart
+        a new link works      the old runs stay until all have come again; then `failure` is None
+
+    After a failure that is likely to last, such as a refused login, it waits 5 minutes instead.
+    """
+
     def __init__(self, host: str, request: dict[str, Any], command: str | None) -> None:
         self.host, self._request, self._command = host, request, command
         self.state = RemoteState()
@@ -35,8 +47,12 @@ class Feed:
         # Set once ssh has logged in, and once all the runs have come. A failure sets both.
         self.logged_in, self.settled = threading.Event(), threading.Event()
         self._link: Link | None = None
-        self._heard, self._writing = time.monotonic(), threading.Lock()
-        self._retry, self._may_ask, self._is_stopped = threading.Event(), False, False
+        self._heard = time.monotonic()
+        self._writing = threading.Lock()
+        self._retry = threading.Event()
+        # Whether ssh may ask the user for a password, or about a host key.
+        self._may_ask = False
+        self._is_stopped = False
         self._asked: dict[int, queue.SimpleQueue[tuple[dict[str, Any], bytes]]] = {}
         self._questions = count()
 
@@ -45,10 +61,11 @@ class Feed:
             threading.Thread(target=work, name=f"link to {self.host}", daemon=True).start()
 
     def log_in_at_the_terminal(self) -> None:
-        """Returns once the user has answered ssh, or it has given up."""
+        """Tries again and lets ssh ask questions. Returns once it has logged in, or given up."""
         self.logged_in.clear()
         self.settled.clear()
-        self._may_ask, self.failure = True, None
+        self._may_ask = True
+        self.failure = None
         self._retry.set()
         self.logged_in.wait()
 
@@ -73,15 +90,16 @@ class Feed:
             link.close()
 
     def problems(self) -> list[Problem]:
-        lost = (
-            [Problem(self.host, str(self.failure), ProblemKind.UNREACHABLE)] if self.failure else []
-        )
-        return [*lost, *self.state.problems]
+        problems = list(self.state.problems)
+        if failure := self.failure:
+            problems.insert(0, Problem(self.host, str(failure), ProblemKind.UNREACHABLE))
+        return problems
 
     def _follow(self) -> None:
         wait = _FIRST_WAIT
         while not self._is_stopped:
-            began, failure = time.monotonic(), self._use_a_link()
+            began = time.monotonic()
+            failure = self._use_a_link()
             self._retry.clear()
             runs = (
                 run if run.is_cut_off else dataclasses.replace(run, is_cut_off=True)
@@ -91,18 +109,16 @@ class Feed:
             self.logged_in.set()
             self.settled.set()
             self.on_change()
-            wait = (
-                _FIRST_WAIT if time.monotonic() - began > _LONGEST_WAIT + _SILENT_SECONDS else wait
-            )
+            if time.monotonic() - began > _LONGEST_WAIT + _SILENT_SECONDS:
+                wait = _FIRST_WAIT  # That link worked for a good while.
             self._retry.wait(_WAIT_IF_LASTING if failure.is_lasting else wait)
             wait = min(2 * wait, _LONGEST_WAIT)
 
     def _use_a_link(self) -> LinkError:
+        """Opens a link and receives until it ends. Returns why it ended."""
+        self._heard = time.monotonic()
         try:
-            self._heard, self._link = (
-                time.monotonic(),
-                Link(self.host, self._command, self._may_ask),
-            )
+            self._link = Link(self.host, self._command, self._may_ask)
         except LinkError as error:
             return error
         link = self._link
@@ -114,11 +130,9 @@ class Feed:
             return LinkError(f"its stream is refused: {error}", is_lasting=True)
         except (EOFError, OSError):
             is_silent = time.monotonic() - self._heard >= _SILENT_SECONDS and not self._may_ask
-            return (
-                LinkError(f"gave no answer for {_SILENT_SECONDS:g} s")
-                if is_silent
-                else link.why_it_ended()
-            )
+            if is_silent:
+                return LinkError(f"gave no answer for {_SILENT_SECONDS:g} s")
+            return link.why_it_ended()
         finally:
             self._link, self._may_ask = None, False
             link.close()
@@ -144,7 +158,7 @@ class Feed:
                 self.on_change()
 
     def _beat(self) -> None:
-        """A network that drops everything closes nothing, so each side listens for the other."""
+        """Sends beats, and closes a silent link. A network that drops packets closes nothing."""
         while not self._is_stopped:
             time.sleep(BEAT_SECONDS)
             if (
@@ -166,6 +180,7 @@ class Feed:
                 link.to_remote.flush()
 
     def _fetch(self, run_key: str, step: int, track: str) -> Sequence[SampleItem]:
+        """Asks the host for one step's samples, and waits for the answer."""
         if self.failure:
             raise UnreadableError(f"cannot be loaded, with no link to {self.host}")
         number = next(self._questions)

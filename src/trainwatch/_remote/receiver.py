@@ -1,4 +1,4 @@
-"""Frames back to runs, named for their host and on this machine's clock."""
+"""Turns frames back into runs, which are named for their host and are on the local clock."""
 
 from __future__ import annotations
 
@@ -25,15 +25,17 @@ from trainwatch._model.samples import (
     track_of,
 )
 from trainwatch._model.series import NO_STEP
-from trainwatch._remote.frames import StreamError
-from trainwatch._remote.shapes import FIELD_TYPES, POINT_BYTES, SAMPLES, checked
+from trainwatch._remote.frames import FIELD_TYPES, POINT_BYTES, SAMPLES, StreamError, checked
 
-MAX_RUNS, MAX_POINTS = 10_000, 200_000_000
+MAX_RUNS = 10_000
+MAX_POINTS = 200_000_000
 # Given a run's key on its host, a step, and a track's kind and name.
 FetchSamples = Callable[[str, int, str], Sequence[SampleItem]]
 
 
 class RemoteState(NamedTuple):
+    """All that one host has sent, as of its last whole update."""
+
     runs: tuple[ObservedRun, ...] = ()
     problems: tuple[Problem, ...] = ()
     complete: bool = False
@@ -44,6 +46,8 @@ class RemoteState(NamedTuple):
 
 
 class _RemoteRun:
+    """The parts of one run as they arrive. `run` is None until it is built from them again."""
+
     def __init__(self, key: str, fetch: FetchSamples) -> None:
         self.key, self.fetch = key, partial(fetch, key)
         self.fields: dict[str, Any] = {}
@@ -53,14 +57,25 @@ class _RemoteRun:
 
 
 class Receiver:
+    """Applies one link's frames. `state` changes only at a `whole` frame.
+
+        run 1: key "k", name "a", ...   the fields are checked and held
+        points of run 1: (0, 0, 2)      its first curve gets two points
+        whole                           `state` has the run "HOST:a"
+        points of run 1: (0, 1, 3)      that curve keeps one point, and gets three more
+        whole                           `state` has the run with four points
+
+    A frame that breaks the format or a limit raises StreamError.
+    """
+
     def __init__(self, host: str, skew: float, fetch: FetchSamples) -> None:
-        """`skew` is what to add to the far side's times."""
+        """`skew` is what to add to the remote side's times."""
         self.state = RemoteState()
         self._host, self._skew, self._fetch = host, skew, fetch
         self._runs: dict[int, _RemoteRun] = {}
 
     def take(self, header: Mapping[str, Any], body: bytes) -> bool:
-        """Returns whether `state` has changed."""
+        """Applies one frame. Returns whether `state` has changed."""
         try:
             if header["is"] == "run":
                 self._take_fields(header)
@@ -80,25 +95,30 @@ class Receiver:
             )
         elif "key" in header:
             raise StreamError(f"it has over {MAX_RUNS:,} runs, the limit")
-        remote, changes = self._runs[header["run"]], dict[str, Any]()
+        remote = self._runs[header["run"]]
+        changes: dict[str, Any] = {}
         for name, value in header.get("set", {}).items():
             changes[name] = checked(value, _type_of(name))
         for name, (kept, added) in header.get("extend", {}).items():
             changes[name] = remote.fields[name][:kept] + checked(added, _type_of(name))
-        remote.run, remote.fields = None, remote.fields | changes
+        remote.run = None
+        remote.fields |= changes
         for name in header.get("drop", ()):
             del remote.fields[name], remote.tracks[name]
         for name in (name for name in changes if name.startswith(SAMPLES)):
             kind, _, own = (key := name.removeprefix(SAMPLES)).partition(":")
             places = [SampleRef(step, remote.fetch, step, key) for step in changes[name]]
-            remote.tracks[name] = track_of(own, checked(kind, SampleKind), [places[0], *places[1:]])
+            if not places:
+                raise ValueError("a track of samples has no step")
+            remote.tracks[name] = track_of(own, checked(kind, SampleKind), places)
         if "series" in header:
             held = {column.name: column for column in remote.columns}
             names = checked(header["series"], list[str])[: 2 * MAX_METRICS + 1]
             remote.columns = [held.get(name) or Column(name) for name in names]
 
     def _take_points(self, remote: _RemoteRun, entries: object, body: bytes) -> None:
-        at, remote.run = 0, None
+        remote.run = None
+        at = 0
         for place, kept, count in checked(entries, list[tuple[int, int, int]]):
             column = remote.columns[place]
             if not 0 <= kept <= column.size or count < 0:
@@ -150,12 +170,9 @@ class Receiver:
     def _built(self, remote: _RemoteRun) -> ObservedRun:
         fields = {name: remote.fields[name] for name in FIELD_TYPES}
         series = {column.name: column.series() for column in remote.columns if column.size}
-        clock, timing, job, moved = (
-            series.pop(CLOCK, None),
-            fields["timing"],
-            fields["job"],
-            self._moved,
-        )
+        clock = series.pop(CLOCK, None)
+        timing, job = fields["timing"], fields["job"]
+        moved = self._moved
         fields |= {
             "name": self._named(fields["name"]),
             "path": Path(fields["path"]),
@@ -177,6 +194,7 @@ class Receiver:
         )
 
     def _moved(self, time: float | None) -> float | None:
+        """Converts a time on the remote clock to the local one."""
         return None if time is None else time + self._skew
 
 

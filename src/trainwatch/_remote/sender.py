@@ -1,4 +1,4 @@
-"""Snapshots to frames. Only what has changed is sent."""
+"""Turns snapshots into frames. Only what has changed is sent."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from trainwatch._model.curves import CLOCK
 from trainwatch._model.run import ObservedRun, Snapshot
 from trainwatch._model.series import Series
-from trainwatch._remote.shapes import POINT_BYTES, fields_of, plain
+from trainwatch._remote.frames import POINT_BYTES, fields_of, plain
 
 Frame = tuple[dict[str, Any], bytes]
 _POINTS_IN_A_FRAME = 4 * 1024 * 1024 // POINT_BYTES
@@ -20,6 +20,16 @@ _GPU_SECONDS = 10.0
 
 
 class Sender:
+    """Remembers what one link has been sent, and yields the difference to each new snapshot.
+
+        a new run with 2 points   `run` with all fields, `points` (0, 0, 2), `whole`
+        it gains a point          `run` with the changed fields, `points` (0, 2, 1), `whole`
+        nothing has changed       no frame
+        the run is deleted        `whole`, with its number in `gone`
+
+    A `points` entry has the curve's index in its run, how many points stay, and how many follow.
+    """
+
     def __init__(self) -> None:
         # Each run by its key: the number that stands for it, and what was last sent of it.
         self._sent: dict[str, tuple[int, ObservedRun, dict[str, object]]] = {}
@@ -28,8 +38,9 @@ class Sender:
         self._gpus_due = 0.0
 
     def frames(self, snapshot: Snapshot) -> Iterator[Frame]:
-        """They take effect together, at the last of them."""
-        held, self._sent, has_news = self._sent, {}, False
+        """Yields the frames of one update. They take effect together, at the last of them."""
+        held, self._sent = self._sent, {}
+        has_news = False
         for run in snapshot.runs:
             if run.key not in held:
                 self._numbers += 1
@@ -51,11 +62,18 @@ class Sender:
             yield {"is": "whole", **changed}, b""
 
     def _of_all(self, snapshot: Snapshot) -> dict[str, Any]:
+        """Returns the changes to whatever belongs to no run."""
         free = [(device, float(f"{n:.3g}")) for (_, device), n in snapshot.free_bytes.items()]
-        now = {"problems": snapshot.problems, "complete": snapshot.is_whole, "free": free}
-        now["needs"], now["files"] = list(snapshot.needs.items()), snapshot.files
+        now = {
+            "problems": snapshot.problems,
+            "complete": snapshot.is_whole,
+            "free": free,
+            "needs": list(snapshot.needs.items()),
+            "files": snapshot.files,
+        }
         if snapshot.gpus and time.monotonic() >= self._gpus_due:
-            self._gpus_due, now["gpus"] = time.monotonic() + _GPU_SECONDS, snapshot.gpus
+            self._gpus_due = time.monotonic() + _GPU_SECONDS
+            now["gpus"] = snapshot.gpus
         changed = {
             name: plain(value) for name, value in now.items() if self._overall.get(name) != value
         }
@@ -64,12 +82,15 @@ class Sender:
 
 
 def _curves(run: ObservedRun | None) -> dict[str, Series]:
-    return {**run.series, **({CLOCK: run.clock} if run.clock else {})} if run else {}
+    if run is None:
+        return {}
+    return {**run.series, CLOCK: run.clock} if run.clock else dict(run.series)
 
 
 def _of_fields(
     run: ObservedRun, old: ObservedRun | None, fields: dict[str, object], before: dict[str, object]
 ) -> dict[str, Any]:
+    """Returns the changes to a run's fields. Of a tuple, only the end that differs is sent."""
     header: dict[str, Any] = {} if old else {"key": run.key}
     for name, value in fields.items():
         if name not in before or before[name] != value:
@@ -94,8 +115,10 @@ def _shared_start(old: Sequence[object], new: Sequence[object]) -> int:
 def _of_points(
     number: int, curves: dict[str, Series], before: dict[str, Series]
 ) -> Iterator[Frame]:
-    """Each entry has a curve's place among its run's, how many points stay, and how many follow."""
-    entries, body, room = list[tuple[int, int, int]](), list[bytes](), _POINTS_IN_A_FRAME
+    """Yields the frames that bring a run's curves up to date, each of at most 4 MiB."""
+    entries: list[tuple[int, int, int]] = []
+    body: list[bytes] = []
+    room = _POINTS_IN_A_FRAME
     for place, (name, series) in enumerate(curves.items()):
         old = before.get(name)
         kept = _points_kept(old, series) if old else 0
@@ -108,7 +131,9 @@ def _of_points(
                 series.steps[part].astype("<i8").tobytes(),
                 series.values[part].astype("<f8").tobytes(),
             ]
-            kept, room, is_due = kept + count, room - count, kept + count < len(series)
+            kept += count
+            room -= count
+            is_due = kept < len(series)
             if not room:
                 yield {"is": "points", "run": number, "of": entries}, b"".join(body)
                 entries, body, room = [], [], _POINTS_IN_A_FRAME
@@ -117,6 +142,7 @@ def _of_points(
 
 
 def _points_kept(old: Series, new: Series) -> int:
+    """Returns how many points the two series share at their start."""
     count = min(len(old), len(new))
     if old.lineage == new.lineage:
         return count

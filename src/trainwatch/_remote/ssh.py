@@ -14,7 +14,8 @@ FLAG = "--stream"
 _LOGGED_IN = b"trainwatch-logged-in"
 _MOST_BANNER_BYTES = 1024 * 1024
 _SETTINGS_SECONDS = 10.0
-_NOT_FOUND, _BAD_USAGE = 127, 2
+_NOT_FOUND = 127
+_BAD_USAGE = 2
 # Where pip, pipx, uv and conda put it. A login without a terminal has few of them on its PATH.
 _PLACES = (
     "trainwatch ~/.local/bin/trainwatch ~/.local/share/uv/tools/trainwatch-tui/bin/trainwatch "
@@ -34,17 +35,21 @@ _MEND = "`pip install --user .` or `uv tool install .` in a checkout there"
 
 
 class LinkError(Exception):
+    """Says why a link could not be opened, or has ended."""
+
     def __init__(self, cause: str, is_lasting: bool = False, needs_an_answer: bool = False) -> None:
         super().__init__(cause)
         # Trying again soon would not help.
-        self.is_lasting, self.needs_an_answer = is_lasting or needs_an_answer, needs_an_answer
+        self.is_lasting = is_lasting or needs_an_answer
+        # ssh wants a password, or a host key confirmed.
+        self.needs_an_answer = needs_an_answer
 
 
 def _options_for(host: str, may_ask: bool) -> list[str]:
-    """As scp does, the link leaves out whatever the user's settings add to a login.
+    """Returns ssh's options. As with scp, they leave out what the user's settings add to a login.
 
-    It may use a shared connection, but opens one only if `ControlPersist` lets that outlive the
-    link. Otherwise the user's later sessions would run through our ssh, and end with it.
+    The link may use a shared connection, but opens one only if `ControlPersist` lets that outlive
+    the link. Otherwise the user's later sessions would run through our ssh, and end with it.
     """
     options = ["-T", "-oRemoteCommand=none", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no"]
     if not may_ask:
@@ -61,7 +66,7 @@ def _options_for(host: str, may_ask: bool) -> list[str]:
 
 
 def _settings_for(host: str) -> dict[str, str]:
-    """What the user's SSH configuration says for this host. It makes no connection."""
+    """Returns what the user's SSH configuration says for this host. It makes no connection."""
     try:
         done = subprocess.run(
             ["ssh", "-G", "--", host],
@@ -78,6 +83,8 @@ def _settings_for(host: str) -> dict[str, str]:
 
 
 class Link:
+    """One ssh process, with a remote trainwatch on the other end of its pipes."""
+
     def __init__(self, host: str, command: str | None, may_ask: bool) -> None:
         """Unless it `may_ask`, ssh is kept from the terminal, which the screen may have."""
         start = f"{command} {FLAG}" if command else _FIND_AND_START
@@ -103,7 +110,7 @@ class Link:
         self._is_logged_in = self._has_greeted = False
 
     def greeting(self, logged_in: threading.Event) -> float:
-        """Passes over whatever the login prints. Returns the far side's time."""
+        """Skips whatever the login prints, checks the version, and returns the remote time."""
         room = _MOST_BANNER_BYTES
         while room > 0 and (line := self.from_remote.readline(room)):
             room -= len(line)
@@ -118,13 +125,16 @@ class Link:
                     raise LinkError(f"{theirs}; install this release with {_MEND}", is_lasting=True)
                 self._has_greeted = True
                 return float(found[2])
-        raise EOFError if room > 0 else LinkError("its login prints over 1 MiB, the limit", True)
+        if room > 0:
+            raise EOFError
+        raise LinkError("its login prints over 1 MiB, the limit", is_lasting=True)
 
     def close(self) -> None:
-        """The far process ends when its input does."""
+        """Ends ssh. The remote process then ends too, since its input has closed."""
         self._process.kill()
 
     def why_it_ended(self) -> LinkError:
+        """Works out the cause from ssh's exit code and the last lines of its stderr."""
         try:
             code = self._process.wait(1)
         except subprocess.TimeoutExpired:
@@ -136,11 +146,12 @@ class Link:
         if self._is_logged_in and code == _NOT_FOUND:
             return LinkError(
                 f"trainwatch is not found there; install it with {_MEND}, or give --remote-command",
-                True,
+                is_lasting=True,
             )
         if self._is_logged_in and code == _BAD_USAGE and FLAG in last:
             return LinkError(
-                f"its trainwatch is too old to stream; install this release with {_MEND}", True
+                f"its trainwatch is too old to stream; install this release with {_MEND}",
+                is_lasting=True,
             )
         needs_an_answer = not self._is_logged_in and any(map(_NEEDS_AN_ANSWER.search, self._said))
         return LinkError(last or f"ssh ended with code {code}", needs_an_answer=needs_an_answer)

@@ -64,7 +64,7 @@ class SampleFolders:
     def refresh(
         self, run_folders: Mapping[str, Sequence[os.DirEntry[str]]], given: Sequence[str]
     ) -> None:
-        """Searches the `given` folders, and those in the run's that are named like sample folders."""
+        """Searches the `given` folders, and the run's that are named like sample folders."""
         inside = (
             (folder, entry.name) for folder, entries in run_folders.items() for entry in entries
         )
