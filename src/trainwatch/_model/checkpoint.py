@@ -107,9 +107,9 @@ class Checkpoint(NamedTuple):
     bytes: int | None = None
     modified: float | None = None
     integrity: Integrity = Integrity.UNCHECKED
-    # None where that cannot be told without opening it.
+    # None where that cannot be known without opening it.
     resumable: bool | None = False
-    # How its trainer is told to go on from it, with `{}` for a path.
+    # The arguments that make its trainer resume from it, with `{}` for a path.
     resume_form: str = ""
     # The part to put there, if that is not `path`.
     resume_path: str = ""
