@@ -8,11 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainwatch._formats import registry
-from trainwatch._formats.console.loop.lead import LoopHints
+from trainwatch._formats.console.loop.counters import LoopHints
 from trainwatch._formats.console.loop.recorder import Recorder
 from trainwatch._formats.console.transcript import Transcript
+from trainwatch._formats.fields import tabulate
 from trainwatch._formats.rereading import read_until_settled
-from trainwatch._formats.tables import cells, long_lists, uniform
+from trainwatch._formats.tables import json_history
+from trainwatch._formats.tables.json_bulk import BETWEEN_ENTRIES, BETWEEN_LINES, uniform_table
 from trainwatch._formats.tensorboard import wire
 from trainwatch._formats.tensorboard.batch import Batch
 
@@ -47,12 +49,12 @@ def test_json_with_evaluations_and_nan_is_read_as_one_by_one(numbers, odd, other
     if typo:
         place = typo[0] % len(text)
         text = text[:place] + typo[1] + text[place + 1 :]
-    between = uniform.BETWEEN_LINES if is_lines else uniform.BETWEEN_ENTRIES
-    fast = uniform.uniform_table(text.encode(), between)
+    between = BETWEEN_LINES if is_lines else BETWEEN_ENTRIES
+    fast = uniform_table(text.encode(), between)
     assert fast or typo
     if fast:
         plain = json.loads("[" + (text.replace("}\n{", "},{") if is_lines else text) + "]")
-        assert listed(fast) == listed(cells.tabulate(plain))
+        assert listed(fast) == listed(tabulate(plain))
 
 
 @given(st.lists(st.none() | st.floats() | st.integers(-9, 9), min_size=1), st.booleans())
@@ -61,9 +63,9 @@ def test_long_columns_are_read_as_short_ones_are(tmp_path_factory, values, with_
     history["lr"] = ["0.1" if with_text else 0.1] * len(history["loss"])
     folder = write(tmp_path_factory.mktemp("run") / "history.json", json.dumps(history)).parent
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(long_lists, "PIECE", 300)
+        patch.setattr(json_history, "PIECE", 300)
         fast = points(read_one(folder))
-        patch.setattr(long_lists, "_long_list", lambda *given: None)
+        patch.setattr(json_history, "_long_list", lambda *given: None)
         assert fast == points(read_one(folder))
 
 

@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from trainwatch._formats.fields import numbers, tabulate
 from trainwatch._formats.io import jsontext
-from trainwatch._formats.tables import cells, csv_bulk, csv_rows, uniform, values
+from trainwatch._formats.tables.csv_reader import Header, numeric_table
+from trainwatch._formats.tables.json_bulk import BETWEEN_ENTRIES, uniform_table
 
 from support.runs import NOW, append, following, history, jsonl, only, points, read, read_one, write
 
@@ -241,9 +243,9 @@ CELL = st.one_of(st.just(""), st.floats(allow_nan=False, allow_infinity=False).m
 
 @given(st.lists(st.tuples(st.integers(0, 99).map(str), CELL, CELL), min_size=1))
 def test_the_fast_csv_path_equals_the_plain_one(rows):
-    header = csv_rows.Header(("step", "a", "b"), ",")
-    fast = csv_bulk.numeric_table(header, "".join(",".join(row) + "\n" for row in rows).encode())
-    plain = cells.tabulate([header.record(list(row)) for row in rows if any(row[1:])])
+    header = Header(("step", "a", "b"), ",")
+    fast = numeric_table(header, "".join(",".join(row) + "\n" for row in rows).encode())
+    plain = tabulate([header.record(list(row)) for row in rows if any(row[1:])])
     assert listed(fast) == listed(plain)
 
 
@@ -260,9 +262,9 @@ def test_tabulating_equals_going_record_by_record(records):
         (row, flat): repr(x)
         for row, r in enumerate(records)
         for item in r.items()
-        for flat, x in values.numbers(*item)
+        for flat, x in numbers(*item)
     }
-    columns = cells.tabulate(records).columns.items()
+    columns = tabulate(records).columns.items()
     assert {
         (r, n): repr(x)
         for n, c in columns
@@ -282,10 +284,10 @@ def test_the_fast_json_path_equals_the_plain_one_or_declines(numbers, indent, ty
     if typo:
         place = typo[0] % len(text)
         text = text[:place] + typo[1] + text[place + 1 :]
-    fast = uniform.uniform_table(text.encode(), uniform.BETWEEN_ENTRIES)
+    fast = uniform_table(text.encode(), BETWEEN_ENTRIES)
     assert fast or typo
     if fast:
-        plain = cells.tabulate(json.loads(f"[{text}]"))
+        plain = tabulate(json.loads(f"[{text}]"))
         assert listed(fast) == listed(plain)
 
 

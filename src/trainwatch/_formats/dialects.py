@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Set
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from trainwatch._formats.tables.table import Table
+from trainwatch._formats.records import Table
 from trainwatch._model.corrections import NO_CORRECTIONS, Corrections
 from trainwatch._model.run import RecordedBest
 from trainwatch._model.series import Flags

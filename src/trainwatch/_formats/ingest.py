@@ -35,6 +35,19 @@ from typing import NamedTuple
 import numpy as np
 
 from trainwatch._formats.dialects import Dialects, EventDialect, TableDialect
+from trainwatch._formats.fields import in_first_units
+from trainwatch._formats.records import (
+    AXIS_KEYS,
+    ELAPSED_KEYS,
+    EPOCH_KEYS,
+    EPOCH_TOTAL,
+    EVALUATING,
+    MARK,
+    REMAINING_KEYS,
+    WALL_KEYS,
+    Table,
+    join,
+)
 from trainwatch._formats.steps import (
     LARGEST_STEP,
     Stamps,
@@ -43,10 +56,6 @@ from trainwatch._formats.steps import (
     along_metric,
     given_step,
 )
-from trainwatch._formats.tables import columns
-from trainwatch._formats.tables.columns import ELAPSED_KEYS, WALL_KEYS
-from trainwatch._formats.tables.table import Table, join
-from trainwatch._formats.tables.units import in_first_units
 from trainwatch._model import metrics, roles
 from trainwatch._model.curves import CLOCK, PASSIVE, Cells, CurveBuilder, Numbering
 from trainwatch._model.inference import Certainty, Inference, Topic
@@ -59,7 +68,7 @@ from trainwatch._model.series import NO_STEP, Flags, Ints
 from trainwatch._model.traits import Traits
 from trainwatch._text.formatting import listing
 
-_NOT_METRICS = frozenset((*TOTAL_STEP_NAMES, *ELAPSED_KEYS, *columns.REMAINING_KEYS))
+_NOT_METRICS = frozenset((*TOTAL_STEP_NAMES, *ELAPSED_KEYS, *REMAINING_KEYS))
 _UNIX_TIMES = (1e9, 1e10)
 # Past this many topics, the rest are counted under one.
 _MOST_TOPICS = 20
@@ -153,7 +162,7 @@ class Ingest:
         if dialect.rename or dialect.drop:
             kept = {k: v for k, v in table.columns.items() if k not in dialect.drop}
             table = Table(table.height, {dialect.rename.get(k, k): v for k, v in kept.items()})
-        evaluating = table.has(columns.EVALUATING)
+        evaluating = table.has(EVALUATING)
         if evaluating.any():
             table = _evaluations_named(table, evaluating)
             self.explain(_BY_PHASE)
@@ -388,7 +397,7 @@ class Ingest:
             if tag in left_out or not len(cells.rows):
                 continue
             name = dialect.name_of(tag) if dialect else tag
-            if tag in columns.EPOCH_KEYS:
+            if tag in EPOCH_KEYS:
                 name = "epoch"
             named[name] = join([named[name], cells]) if name in named else cells
         return Table(table.height, named)
@@ -396,10 +405,10 @@ class Ingest:
     def _metrics_of(self, table: Table) -> dict[str, Cells]:
         left_out = _NOT_METRICS.union(self.axis.not_metrics)
         return {
-            "epoch" if name in columns.EPOCH_KEYS else name: found
+            "epoch" if name in EPOCH_KEYS else name: found
             for name, found in table.columns.items()
             if name not in left_out
-            and not name.startswith(columns.MARK)
+            and not name.startswith(MARK)
             and not (name in WALL_KEYS and _is_time_of_day(found))
         }
 
@@ -408,7 +417,7 @@ class Ingest:
     def _stray_rows(self, steps: Ints, table: Table) -> Flags:
         """Finds losses with no step of their own, such as a mean beneath a table."""
         strays = np.zeros(table.height, bool)
-        unplaced = ~table.has(*columns.AXIS_KEYS, *self.axis.columns)
+        unplaced = ~table.has(*AXIS_KEYS, *self.axis.columns)
         if unplaced.any():
             names = tuple(dict.fromkeys([*self.points.names, *table.columns]))
             loss = roles.main_loss(names) or ""
@@ -425,7 +434,7 @@ class Ingest:
         self.launch = self.launch._replace(has_trained=True)
         if not self.axis.is_unusual:
             self._take_total(steps, table, [n for n in found if metrics.kind(n) == Kind.TRAIN_LOSS])
-        if (remaining := _last(table, columns.REMAINING_KEYS)) is not None:
+        if (remaining := _last(table, REMAINING_KEYS)) is not None:
             self.progress = self.progress._replace(remaining_seconds=remaining)
 
     def _take_total(self, steps: Ints, table: Table, losses: list[str]) -> None:
@@ -439,7 +448,7 @@ class Ingest:
                 self.declare_total(int(total))
             if total == self.progress.max_steps and points.frontier < steps[-1] <= total:
                 self.declare_step(int(steps[-1]))
-        elif self.axis.counts_epochs and (total := _last(table, (columns.EPOCH_TOTAL,))):
+        elif self.axis.counts_epochs and (total := _last(table, (EPOCH_TOTAL,))):
             # Counted from 0, the last is one short of the total, unless it turns out not to be.
             if points.first_step_of("epoch") == 0 and points.frontier < total:
                 total -= 1

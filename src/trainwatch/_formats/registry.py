@@ -9,18 +9,17 @@ from functools import partial
 
 from trainwatch._discovery import path_rules
 from trainwatch._discovery.path_rules import FileRules
-from trainwatch._formats import mmengine, settings, ultralytics
+from trainwatch._formats import known_trainers, settings
 from trainwatch._formats.checkpoints import layouts
 from trainwatch._formats.dialects import Dialects, LineDialect
 from trainwatch._formats.huggingface import dialects as huggingface
 from trainwatch._formats.huggingface import output_folder
 from trainwatch._formats.huggingface.settings import ADAPTER_SETTINGS, ARGUMENTS, plan_of
-from trainwatch._formats.huggingface.state_source import TrainerStateSource, state_source_key
+from trainwatch._formats.huggingface.trainer_state import TrainerStateSource, state_source_key
 from trainwatch._formats.io.content import open_content
 from trainwatch._formats.io.file_source import FileFormats, FileSource
 from trainwatch._formats.pane.request import PaneRequest
 from trainwatch._formats.source import ReadContext, Source, SourceKind
-from trainwatch._formats.tables import known_trainers
 from trainwatch._formats.tensorboard import layout
 from trainwatch._formats.trackers import database, mlflow_files, mlflow_tables, trackio, wandb
 from trainwatch._hook import callback
@@ -36,7 +35,7 @@ READERS = (
     "huggingface.trainer_state:TrainerStateReader",
     "tables.checkpoint_summary:CheckpointSummaryReader",
     "tables.jsonl:JsonLinesReader",
-    "tables.json_sequence:JsonSequenceReader",
+    "tables.jsonl:JsonSequenceReader",
     "tables.json_history:JsonHistoryReader",
     "tables.csv_reader:CsvReader",
     _CONSOLE_READER,
@@ -50,16 +49,16 @@ def _known_lines() -> tuple[LineDialect, ...]:
 
 
 DIALECTS = Dialects(
-    tables=(*huggingface.TABLES, *known_trainers.TABLES, mmengine.TABLE),
+    tables=(*huggingface.TABLES, *known_trainers.TABLES, known_trainers.MMENGINE_TABLE),
     envelope=known_trainers.VERL_ENVELOPE,
     closing=huggingface.CLOSING,
-    events=(huggingface.EVENT_TAGS, mmengine.EVENT_TAGS),
+    events=(huggingface.EVENT_TAGS, known_trainers.MMENGINE_EVENTS),
     console=huggingface.CONSOLE,
     lines=_known_lines,
 )
 CHECKPOINT_LAYOUTS = (output_folder.LAYOUT, *layouts.LAYOUTS)
 # Worked out from a run's other metrics and its settings.
-DERIVED_METRICS = (ultralytics.fitness,)
+DERIVED_METRICS = (known_trainers.ultralytics_fitness,)
 # In rising order of authority.
 SETTINGS_FILES = (ADAPTER_SETTINGS, settings.YAML_FILES, settings.JSON_FILES, ARGUMENTS)
 PLAN_OF = plan_of

@@ -27,9 +27,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainwatch._formats.records import (
+    AXIS_KEYS,
+    EPOCH_KEYS,
+    STEP_KEYS,
+    WHOLE_RUN_STEP_KEYS,
+    Table,
+    filled,
+)
 from trainwatch._formats.rereading import Hints
-from trainwatch._formats.tables.columns import AXIS_KEYS, EPOCH_KEYS, STEP_KEYS, WHOLE_RUN_STEP_KEYS
-from trainwatch._formats.tables.table import Table, filled
 from trainwatch._model import roles
 from trainwatch._model.curves import Curves, Numbering
 from trainwatch._model.inference import Certainty, Inference, Topic

@@ -12,7 +12,7 @@ import shlex
 from collections import defaultdict
 from itertools import pairwise
 
-from trainwatch._formats.console.grammar.prefix import split_prefix
+from trainwatch._formats.console.grammar.metadata import split_prefix
 from trainwatch._formats.console.grammar.shapes import without_escapes
 from trainwatch._hook.masking import mask_text
 from trainwatch._model import metrics

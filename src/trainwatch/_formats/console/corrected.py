@@ -14,7 +14,7 @@ from trainwatch._formats.console.grammar.layout import (
     Split,
     ValueAt,
 )
-from trainwatch._formats.console.loop.lead import LoopHints
+from trainwatch._formats.console.loop.counters import LoopHints
 from trainwatch._model.corrections import Corrections
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.roles import EVALUATION_ROLES

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from trainwatch._discovery.path_rules import OUTPUT_NAME
-from trainwatch._formats.console.loop.lead import LoopHints
+from trainwatch._formats.console.loop.counters import LoopHints
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io.appending import AppendReader
 from trainwatch._formats.io.content import PIECE, Content

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import re
+from collections import deque
 from itertools import groupby
 from typing import Any
 
@@ -12,6 +13,7 @@ from trainwatch._formats import crashes
 from trainwatch._formats.console import overflows
 from trainwatch._formats.console.corrected import Corrector
 from trainwatch._formats.console.dicts.follower import DictFollower
+from trainwatch._formats.console.grammar.bars import CURSOR_UP
 from trainwatch._formats.console.grammar.layout import Form, Layout
 from trainwatch._formats.console.grammar.shapes import (
     AS_ZEROS,
@@ -19,9 +21,9 @@ from trainwatch._formats.console.grammar.shapes import (
     grammar_for,
     without_escapes,
 )
-from trainwatch._formats.console.loop import streaks
+from trainwatch._formats.console.loop.counters import LoopHints
+from trainwatch._formats.console.loop.entries import SHORTEST_STREAK
 from trainwatch._formats.console.loop.follower import LoopFollower
-from trainwatch._formats.console.loop.lead import LoopHints
 from trainwatch._formats.console.skimming import (
     BarFrame,
     BarFrameShapes,
@@ -29,10 +31,43 @@ from trainwatch._formats.console.skimming import (
     StreakKeys,
     seconds_to_minute,
 )
-from trainwatch._formats.console.tail import Tail
 from trainwatch._formats.dialects import Dialects
 from trainwatch._model.log import Log
 from trainwatch._model.traits import Precedence
+
+_TAIL_LINES = 40
+# Well beyond what is shown, so that no secret is cut before it is masked.
+_TAIL_WIDTH = 4000
+
+
+class Tail:
+    def __init__(self) -> None:
+        # Lines; or, as bytes, what was skimmed and is split only if it stays.
+        self.pieces: deque[str | bytes] = deque(maxlen=_TAIL_LINES)
+        self.ends_in_bar = False
+
+    def copy(self) -> Tail:
+        twin = Tail()
+        twin.pieces, twin.ends_in_bar = self.pieces.copy(), self.ends_in_bar
+        return twin
+
+    def add_bar(self, piece: str | bytes, is_alone: bool = True) -> None:
+        """It is drawn over the last one. Unless it `is_alone`, text follows it."""
+        if self.ends_in_bar:
+            self.pieces.pop()
+        self.pieces.append(piece)
+        self.ends_in_bar = is_alone
+
+    def lines(self, grammar: Grammar) -> tuple[str, ...]:
+        lines: list[str] = []
+        for piece in reversed(self.pieces):
+            if isinstance(piece, str):
+                lines.append(piece)
+            elif len(lines) < _TAIL_LINES:
+                shown = (line for line, layout in grammar.lines(piece) if not layout.is_empty)
+                lines += reversed(list(shown))
+        last = reversed(lines[:_TAIL_LINES])
+        return tuple(line.rstrip("\r\n").replace(CURSOR_UP, "")[:_TAIL_WIDTH] for line in last)
 
 
 def grammar_of(dialects: Dialects) -> Grammar:
@@ -103,11 +138,11 @@ class Transcript:
         raws = data.splitlines(keepends=True)
         shapes = data.translate(AS_ZEROS).splitlines(keepends=True)
         start = 0
-        if self.skims and len(raws) > streaks.SHORTEST and not self._dicts.has_dicts:
+        if self.skims and len(raws) > SHORTEST_STREAK and not self._dicts.has_dicts:
             end = 0
             for key, group in groupby(map(self._streak_keys.__getitem__, shapes)):
                 begin, end = end, end + len(list(group))
-                if key and end - begin > streaks.SHORTEST:
+                if key and end - begin > SHORTEST_STREAK:
                     self._see_each(raws[start:begin], shapes[start:begin])
                     self._see_streak(raws[begin:end], shapes[begin:end])
                     start = end

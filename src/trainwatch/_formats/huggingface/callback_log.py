@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from trainwatch._formats.crashes import crash_from_error
-from trainwatch._formats.huggingface.traits import IN_OUTPUT_FOLDER
+from trainwatch._formats.fields import number, tabulate, total_steps, whole_number
+from trainwatch._formats.huggingface.dialects import IN_OUTPUT_FOLDER
 from trainwatch._formats.ingest import Ingest, IngestHints
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.reader import Sample
 from trainwatch._formats.settings import FlatSettings, flatten
-from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.jsonl import ObjectLineReader
-from trainwatch._formats.tables.values import number, total_steps, whole_number
 from trainwatch._hook.callback import FORMAT_VERSION
 from trainwatch._model.curves import CLOCK, UnreadableError
 from trainwatch._model.launch_span import Ending

@@ -7,12 +7,18 @@ from collections.abc import Mapping, Set
 from typing import Any
 
 from trainwatch._formats.dialects import Closing, ConsoleDialect, EventDialect, TableDialect
-from trainwatch._formats.huggingface.traits import IN_OUTPUT_FOLDER, LOOSE
-from trainwatch._formats.tables.table import Table
-from trainwatch._formats.tables.values import number, whole_number
+from trainwatch._formats.fields import number, whole_number
+from trainwatch._formats.records import Table
 from trainwatch._model.run import RecordedBest
 from trainwatch._model.series import Flags
-from trainwatch._model.traits import Precedence
+from trainwatch._model.traits import Precedence, Traits
+
+NAME = "huggingface"
+# A log that may have been copied or redirected anywhere, so that its place proves nothing.
+LOOSE = Traits(counts_training=True, framework=NAME)
+# One that Trainer itself put in its output folder.
+IN_OUTPUT_FOLDER = LOOSE._replace(family=NAME)
+
 
 _TRAINING_TAGS = {"train/loss", "train/learning_rate", "train/epoch"}
 _EVALUATION_TAGS = {"eval/runtime", "eval/samples_per_second"}

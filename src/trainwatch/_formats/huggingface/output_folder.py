@@ -9,11 +9,11 @@ from collections.abc import Collection, Sequence
 
 from trainwatch._formats.checkpoints.contents import SavedFile
 from trainwatch._formats.checkpoints.layouts import CheckpointLayout, Rotation, TrainerRecord
-from trainwatch._formats.huggingface.traits import NAME
+from trainwatch._formats.fields import number, whole_number
+from trainwatch._formats.huggingface.dialects import NAME
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import open_content
 from trainwatch._formats.io.failures import READ_ERRORS
-from trainwatch._formats.tables.values import number, whole_number
 from trainwatch._model.series import Point
 
 STATE = "trainer_state.json"

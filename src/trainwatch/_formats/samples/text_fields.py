@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from trainwatch._formats.fields import measured, whole_number
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import open_content
+from trainwatch._formats.records import AXIS_KEYS, EPOCH_KEYS, LABEL_KEYS, STEP_KEYS, WALL_KEYS
 from trainwatch._formats.samples.items import CHANGED, is_prose, table_samples
-from trainwatch._formats.tables import columns
-from trainwatch._formats.tables.values import measured, whole_number
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.samples import SampleIndex, SampleItem, SampleRef
 
@@ -20,7 +20,7 @@ _ANSWER = re.compile(r"(?i)completion|response|generat|answer|prediction|output$
 _REWARD = re.compile(r"(?i)reward|advantage|score")
 # A block with none of these has no string values, and is skipped.
 _TEXT_MARKS = (b'": "', b'":"', b'["', b'[{"')
-_NO_TEXT = frozenset((*columns.LABEL_KEYS, *columns.WALL_KEYS, *columns.AXIS_KEYS))
+_NO_TEXT = frozenset((*LABEL_KEYS, *WALL_KEYS, *AXIS_KEYS))
 
 
 class TextFields:
@@ -41,7 +41,7 @@ class TextFields:
         fetch = partial(_fetch, self._path, span)
         for position, record in enumerate(records):
             if names := list(_texts_in(record)):
-                counts = (record.get(key) for key in (*columns.STEP_KEYS, *columns.EPOCH_KEYS))
+                counts = (record.get(key) for key in (*STEP_KEYS, *EPOCH_KEYS))
                 step = next((n for n in map(whole_number, counts) if n is not None), self._step)
                 self._step = step
                 for name in [name for name in names if not _PROMPT.search(name)] or names:

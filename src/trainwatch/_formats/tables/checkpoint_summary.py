@@ -5,13 +5,12 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+from trainwatch._formats.fields import number, tabulate, whole_number
 from trainwatch._formats.ingest import Ingest
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import Content
 from trainwatch._formats.io.reader import Reader, Sample
-from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.record_list import incomplete
-from trainwatch._formats.tables.values import number, whole_number
 from trainwatch._model.checkpoint import Checkpoint
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.launch_span import Ending

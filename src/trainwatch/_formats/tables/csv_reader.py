@@ -2,30 +2,201 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from itertools import islice
+import contextlib
+import csv
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice, pairwise
+from typing import NamedTuple
 
+import numpy as np
+
+from trainwatch._formats.fields import MISSING, WRAPPED, measured, number, summary_in, tabulate
 from trainwatch._formats.ingest import Skips
 from trainwatch._formats.io.appending import LineReader
-from trainwatch._formats.io.content import decode
+from trainwatch._formats.io.content import MAX_RECORD, decode
 from trainwatch._formats.io.reader import Sample
+from trainwatch._formats.records import (
+    AXIS_KEYS,
+    LABEL_KEYS,
+    PHASE_KEYS,
+    RUN_KEYS,
+    STEP_KEYS,
+    TEXT_KEYS,
+    Table,
+)
 from trainwatch._formats.rereading import fits_the_reading
-from trainwatch._formats.tables import columns
-from trainwatch._formats.tables.cells import summary_in, tabulate
-from trainwatch._formats.tables.csv_bulk import numeric_table
-from trainwatch._formats.tables.csv_rows import RowJoiner, parse_header
+from trainwatch._formats.tables.json_bulk import floats_in
 from trainwatch._formats.tables.sniffing import holds_training
 from trainwatch._formats.tables.splitting import SplitHints, TableSplitter
-from trainwatch._formats.tables.table import Table
-from trainwatch._formats.tables.values import MISSING, measured, number
 from trainwatch._model import metrics
-from trainwatch._model.curves import MAX_METRICS, too_many_metrics
+from trainwatch._model.corrections import NO_CORRECTIONS, Corrections
+from trainwatch._model.curves import MAX_METRICS, Cells, too_many_metrics
 from trainwatch._model.log import Log
 from trainwatch._model.traits import Traits
 
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3})+(,\d+)?)")
+_SPACED = re.compile(r"[-+]?\d{1,3}([ ']\d{3})+([.,]\d+)?")
+_UNIT = re.compile(r"(?<=\d) ?(?:[^\W\d_]|[%°/]){1,16}$")
+_NAMING = ("metric", "tag", "name", "key")
+# The limit is the whole process's, which is one reason why `load` reads in a process of its own.
+csv.field_size_limit(MAX_RECORD)
+
+
+class Header(NamedTuple):
+    names: tuple[str, ...]
+    delimiter: str
+    # What it was recognised with, and so what a repeat of it is.
+    corrections: Corrections = NO_CORRECTIONS
+
+    def split(self, line: str) -> list[str]:
+        # A tensor that was printed into the row brings commas of its own.
+        line = WRAPPED.sub(r"\1", line) if "(" in line else line
+        return [cell.strip() for cell in self._cells(line)]
+
+    def ends_in_quotes(self, text: str) -> bool:
+        return '"' in text and self._cells(f"{text}\n")[-1].endswith("\n")
+
+    def is_full_row(self, line: str) -> bool:
+        row = self.split(line)
+        record = self.record(row) if len(row) == len(self.names) else {}
+        counts = [name for name in self.names if name in AXIS_KEYS] or self.names
+        return any(measured(name, record.get(name)) for name in counts)
+
+    def record(self, row: list[str]) -> dict[str, str]:
+        cells = zip(self.names, row, strict=False)
+        record = {name: self._plain(name, cell) for name, cell in cells if name and cell}
+        # In the long form, each row names its one metric.
+        if "value" in record and (key := next((k for k in _NAMING if k in record), None)):
+            metric, value = record.pop(key), record.pop("value")
+            record.setdefault(metric, value)
+        return record
+
+    def _cells(self, text: str) -> list[str]:
+        if '"' in text:
+            with contextlib.suppress(csv.Error):
+                return next(csv.reader([text], delimiter=self.delimiter, skipinitialspace=True))
+        return text.rstrip("\n").split(self.delimiter)
+
+    def _plain(self, name: str, cell: str) -> str:
+        if name in RUN_KEYS:
+            return cell
+        if not cell.isascii():
+            cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
+        if not cell[-1].isdigit() and (unit := _UNIT.search(cell)):
+            return self._plain(name, cell[: unit.start()]) + unit[0]
+        cell = re.sub("[ ']", "", cell) if _SPACED.fullmatch(cell) else cell
+        if _GROUPED.fullmatch(cell):
+            mark = re.sub(r"[^.,]", "", cell)
+            # One mark before three digits is a decimal mark, unless the column counts steps.
+            if len(mark) > 1 or (name in STEP_KEYS and (mark == "," or self.delimiter != ",")):
+                cell = cell.replace(mark[0], "")
+        return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
+
+
+def parse_header(line: str, corrections: Corrections = NO_CORRECTIONS) -> Header | None:
+    delimiter = max(",;\t|", key=line.count)
+    names = Header((), delimiter).split(line.lstrip("#\ufeff "))
+    if len(names) < 2 or any(number(name) is not None or "{" in name for name in names):
+        return None
+    if any(name.lower() in AXIS_KEYS and name not in AXIS_KEYS for name in names):
+        names = [name.lower() for name in names]
+    has_axis = not AXIS_KEYS.isdisjoint(names)
+    has_loss = any(metrics.is_loss(name) and " " not in name for name in names)
+    has_role = any(metric in names for _, metric in corrections.roles)
+    is_header = has_axis or has_loss or has_role
+    return Header(tuple(names), delimiter, corrections) if is_header else None
+
+
+class RowJoiner:
+    """A quoted cell may run over several lines. A whole row inside it shows that it was torn."""
+
+    def __init__(self, header: Header) -> None:
+        self.header = header
+        self.open_lines: list[str] = []
+        self._opened_at = 0
+
+    def fork(self) -> RowJoiner:
+        twin = RowJoiner(self.header)
+        twin.open_lines, twin._opened_at = list(self.open_lines), self._opened_at
+        return twin
+
+    def rows(
+        self, lines: Iterable[bytes], first_number: int, skip: Callable[[str], None]
+    ) -> Iterator[tuple[int, str]]:
+        """The text of each row, with the number of its first line."""
+        for position, raw in enumerate(lines, first_number):
+            if b"\0" in raw:
+                skip(f"line {position} is damaged")
+            text = decode(raw.rpartition(b"\0")[2])
+            if self.open_lines and self.header.is_full_row(text):
+                skip(f"line {self._opened_at} opens a quote that is never closed")
+                self.open_lines = []
+            if self.open_lines:
+                self.open_lines.append(text)
+                if not self.header.ends_in_quotes(f'"{text}'):
+                    joined, self.open_lines = "\n".join(self.open_lines), []
+                    yield self._opened_at, joined
+            elif self.header.ends_in_quotes(text):
+                self.open_lines, self._opened_at = [text], position
+            else:
+                yield position, text
+
+
+_NUMERIC = b"0123456789.,-+eE\n"
+_AS_SPACES = bytes.maketrans(b",\n", b"  ")
+_NEVER_NUMBERS = TEXT_KEYS.union(RUN_KEYS)
+
+
+def numeric_table(header: Header, block: bytes) -> Table | None:
+    """None unless every row is full, and holds nothing else."""
+    if header.delimiter != "," or block.translate(None, _NUMERIC):
+        return None
+    if not _NEVER_NUMBERS.isdisjoint(header.names):
+        return None
+    width = len(header.names)
+    marks = block.translate(None, _NUMERIC.translate(None, b",\n"))
+    if marks != (b"," * (width - 1) + b"\n") * (len(marks) // width):
+        return None
+    height = len(marks) // width
+    flat = block.replace(b"\n", b",")
+    if b",," in flat or flat.startswith(b","):
+        return _sparse_table(header.names, block, height)
+    if (values := floats_in(bytearray(b"[" + flat[:-1] + b"]"))) is None:
+        return None
+    rows, columns = np.arange(height), zip(header.names, values.reshape(-1, width).T, strict=True)
+    return Table(height, {name: Cells(rows, column) for name, column in columns if name})
+
+
+def _sparse_table(names: Sequence[str], block: bytes, height: int) -> Table | None:
+    """Only the cells that hold something are parsed."""
+    text = bytearray(b" " + block.translate(_AS_SPACES))
+    raw = np.frombuffer(text, np.uint8)
+    is_gap = raw == ord(" ")
+    starts, ends = np.flatnonzero(is_gap[1:] != is_gap[:-1]).reshape(-1, 2).T
+    raw[ends[:-1] + 1], raw[0], raw[-1] = ord(","), ord("["), ord("]")
+    if (values := floats_in(text)) is None:
+        return None
+    # A cell's number is that of the separators before it.
+    rows, columns = np.divmod(ends - (ends - starts).cumsum(), len(names))
+    is_row = np.bincount(rows, minlength=height) > 1
+    kept = np.flatnonzero(is_row[rows])
+    kept = kept[columns[kept].astype(np.uint16).argsort(kind="stable")]
+    rows, values = (is_row.cumsum() - 1)[rows[kept]], values[kept]
+    bounds = pairwise(columns[kept].searchsorted(np.arange(len(names) + 1)).tolist())
+    found = {
+        name: Cells(rows[low:high], values[low:high])
+        for name, (low, high) in zip(names, bounds, strict=True)
+        if name and high > low
+    }
+    return Table(int(is_row.sum()), found)
+
+
 _TITLE_LINES = 10
 _LONG_SAMPLE = 1024 * 1024
-_WORDS_EXPECTED = columns.LABEL_KEYS.union(columns.PHASE_KEYS)
+_WORDS_EXPECTED = LABEL_KEYS.union(PHASE_KEYS)
 
 
 class CsvReader(LineReader):
@@ -55,7 +226,7 @@ class CsvReader(LineReader):
         while self._joiner is None and block:
             first, _, block = block.partition(b"\n")
             header, line = parse_header(decode(first), self.dialects.corrections), line + 1
-            if header and len(header.names) > MAX_METRICS + len(columns.STEP_KEYS):
+            if header and len(header.names) > MAX_METRICS + len(STEP_KEYS):
                 raise too_many_metrics()
             self._joiner = RowJoiner(header) if header else None
         if (joiner := self._joiner) and block:

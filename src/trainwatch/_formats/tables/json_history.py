@@ -8,25 +8,77 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.fields import MISSING, Record, measured, tabulate
 from trainwatch._formats.io import jsontext
-from trainwatch._formats.io.content import Content
+from trainwatch._formats.io.content import PIECE, Content
 from trainwatch._formats.io.reader import SAMPLE, NotALogError, Reader, Sample
+from trainwatch._formats.records import AXIS_KEYS, STEP_KEYS, TEXT_KEYS, Table
 from trainwatch._formats.rereading import read_until_settled
-from trainwatch._formats.tables.cells import Record, tabulate
-from trainwatch._formats.tables.columns import AXIS_KEYS, STEP_KEYS, TEXT_KEYS
-from trainwatch._formats.tables.long_lists import LongList, document_of
+from trainwatch._formats.tables.json_bulk import floats_in
 from trainwatch._formats.tables.record_list import RecordList, find_list, incomplete
 from trainwatch._formats.tables.sniffing import holds_training
 from trainwatch._formats.tables.splitting import SplitHints, TableSplitter
-from trainwatch._formats.tables.table import Table
-from trainwatch._formats.tables.values import MISSING, measured
 from trainwatch._model import metrics
 from trainwatch._model.corrections import NO_CORRECTIONS
-from trainwatch._model.curves import MAX_METRICS, too_many_metrics
+from trainwatch._model.curves import MAX_METRICS, Cells, too_many_metrics
 from trainwatch._model.log import Log
 from trainwatch._model.metrics import Kind
 from trainwatch._model.traits import Traits
+
+_LONG_LIST = re.compile(rb":\s*(\[[-+.,\s0-9eENaInfityul]{512,}\])")
+# Stands for a list that was taken out. Like it, it does no harm inside a string.
+_MARK = -1.2345678901234567e-300
+
+
+class LongList(NamedTuple):
+    length: int
+    # Without its nulls.
+    cells: Cells
+
+    def as_list(self) -> list[Any]:
+        values = np.full(self.length, None)
+        values[self.cells.rows] = self.cells.values
+        return list(values)
+
+
+def document_of(content: Content) -> Any:
+    """Raises ValueError for what is not JSON."""
+    data, kept, lists, done = content.whole(), [], list[LongList](), 0
+    for found in _LONG_LIST.finditer(data):
+        if numbers := _long_list(data, *found.span(1), content):
+            kept += [data[done : found.start(1)], f"[{_MARK},{len(lists)}]".encode()]
+            lists.append(numbers)
+            done = found.end()
+    document = jsontext.loads(b"".join([*kept, data[done:]]).rstrip(b"\0"))
+    waiting = [document] if lists else []
+    while waiting:
+        node = waiting.pop()
+        for key, value in node.items() if isinstance(node, dict) else enumerate(node):
+            if isinstance(value, list) and len(value) == 2 and value[0] == _MARK:
+                node[key] = lists[value[1]]
+            elif isinstance(value, dict | list):
+                waiting.append(value)
+    return document
+
+
+def _long_list(data: bytes, start: int, end: int, content: Content) -> LongList | None:
+    parts, nulls = [], []
+    while start < end - 1:
+        cut = comma if (comma := data.find(b",", start + PIECE, end)) >= 0 else end - 1
+        text = b"[" + data[start + 1 : cut] + b"]"
+        values = floats_in(bytearray(text.replace(b"null", b" 0 ")))
+        if values is None or not len(values):
+            return None
+        is_null = [b"u" in cell for cell in text.split(b",")] if b"u" in text else False
+        parts.append(values)
+        nulls.append(np.broadcast_to(is_null, len(values)))
+        content.reached(start := cut)
+    rows = np.flatnonzero(~np.concatenate(nulls))
+    return LongList(sum(map(len, parts)), Cells(rows, np.concatenate(parts)[rows]))
+
 
 # A key's value, or the first in its list: a bare word, or a string's start.
 _VALUE = r'([-\w.+]+|"[^"\\]{0,200})'

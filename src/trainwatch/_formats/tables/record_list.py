@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, Protocol, TypeVar
 
+from trainwatch._formats.fields import tabulate
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import (
     MAX_RECORD,
@@ -16,10 +17,9 @@ from trainwatch._formats.io.content import (
     record_too_long,
 )
 from trainwatch._formats.io.reader import IncompleteError
+from trainwatch._formats.records import Dropped, Table
 from trainwatch._formats.rereading import fits_the_reading, read_until_settled
-from trainwatch._formats.tables.cells import tabulate
-from trainwatch._formats.tables.table import Dropped, Table
-from trainwatch._formats.tables.uniform import BETWEEN_ENTRIES, BULK_PIECE, uniform_table
+from trainwatch._formats.tables.json_bulk import BETWEEN_ENTRIES, BULK_PIECE, uniform_table
 
 _END_OF_ENTRY = re.compile(rb"\}\s*(?:,\s*\{|(?P<last>\]))")
 _GAP = re.compile(r"[ \t\r\n]*,?[ \t\r\n]*")

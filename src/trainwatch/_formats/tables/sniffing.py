@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from trainwatch._formats.tables.cells import Record
-from trainwatch._formats.tables.columns import AXIS_KEYS, TEXT_KEYS, UNIT
-from trainwatch._formats.tables.values import measured
+from trainwatch._formats.fields import Record, measured
+from trainwatch._formats.records import AXIS_KEYS, TEXT_KEYS, UNIT
 from trainwatch._model import metrics
 from trainwatch._model.corrections import Corrections
 

@@ -10,20 +10,23 @@ from functools import partial
 import numpy as np
 
 from trainwatch._formats.dialects import EventDialect
+from trainwatch._formats.fields import total_steps
 from trainwatch._formats.ingest import Ingest, IngestHints
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.appending import AppendReader
+from trainwatch._formats.io.content import MAX_RECORD, open_content
 from trainwatch._formats.io.reader import Sample
+from trainwatch._formats.records import Table
+from trainwatch._formats.samples.items import CHANGED, text_of
 from trainwatch._formats.settings import FlatSettings, flatten
 from trainwatch._formats.steps import Stamps
-from trainwatch._formats.tables.table import Table
-from trainwatch._formats.tables.values import total_steps
-from trainwatch._formats.tensorboard import layout, samples, wire
+from trainwatch._formats.tensorboard import layout, wire
 from trainwatch._formats.tensorboard.batch import Batch, TagPoints
-from trainwatch._model.curves import Cells, only_evaluations
+from trainwatch._formats.tensorboard.wire import histogram_in, images_in
+from trainwatch._model.curves import Cells, UnreadableError, only_evaluations
 from trainwatch._model.inference import Inference, Topic
 from trainwatch._model.log import Log
-from trainwatch._model.samples import SampleRef
+from trainwatch._model.samples import Picture, SampleItem, SampleRef
 
 _PLAIN = EventDialect(lambda tags, settings: True, layout.EVENTS)
 _TEXT_SUFFIX = "/text_summary"
@@ -60,7 +63,7 @@ class TensorBoardReader(AppendReader):
         if not again:
             self._hints = _EventHints()
         self._ingest, self._settings = Ingest(self.dialects, self._hints), FlatSettings({}, ())
-        self._fetch = partial(samples.fetch, self.path)
+        self._fetch = partial(_fetch_sample, self.path)
         self._tags: set[str] = set()
         self._experiment = b""
 
@@ -166,3 +169,19 @@ def _in_written_order(found: dict[str, TagPoints]) -> tuple[Table, Stamps]:
         columns[name] = Cells(rows[used : used + len(points.steps)], points.values)
         used += len(points.steps)
     return Table(len(order), columns), Stamps(steps, times)
+
+
+def _fetch_sample(path: str, offset: int, tag: str) -> Sequence[SampleItem]:
+    with open_content(path) as content:
+        length = wire.payload_length(content.read(offset, wire.HEADER), 0) or 0
+        payload = wire.payload_of(content.read(offset, min(length, MAX_RECORD) + wire.FRAMING))
+    values = wire.messages().Event.FromString(payload or b"").summary.value
+    value = next((value for value in values if wire.tag_of(value) == tag), None)
+    if value is None:
+        raise UnreadableError(CHANGED)
+    if images := images_in(value):
+        return [Picture(tag, partial(bytes, data)) for data in images]
+    if texts := value.tensor.strings:
+        name = tag.removesuffix("/text_summary")
+        return [text_of(name, text.decode(errors="replace")) for text in texts]
+    return [histogram_in(value)]

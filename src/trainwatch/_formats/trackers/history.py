@@ -3,24 +3,78 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
-from typing import NamedTuple
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import count
+from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.fields import total_steps
 from trainwatch._formats.ingest import Ingest, IngestHints
+from trainwatch._formats.records import AXIS_KEYS, Table, join
 from trainwatch._formats.settings import FlatSettings
 from trainwatch._formats.steps import Stamps
-from trainwatch._formats.tables.columns import AXIS_KEYS
-from trainwatch._formats.tables.table import Table
-from trainwatch._formats.tables.values import total_steps
-from trainwatch._formats.trackers.system_metrics import SystemMetrics
-from trainwatch._model.curves import Cells, only_evaluations
+from trainwatch._formats.trackers import media
+from trainwatch._model.column import Column
+from trainwatch._model.curves import MAX_METRICS, Cells, only_evaluations, too_many_metrics
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Log
-from trainwatch._model.metrics import TOTAL_STEP_NAMES
+from trainwatch._model.metrics import SYSTEM, TOTAL_STEP_NAMES
 from trainwatch._model.run import Tracking
-from trainwatch._model.series import Ints
+from trainwatch._model.samples import SampleItem, SampleKind, SampleRef
+from trainwatch._model.series import Floats, Ints, Series
 from trainwatch._model.traits import Precedence, Traits
+
+
+class _Readings:
+    """The readings of one metric, of which the first `placed` have been given steps."""
+
+    def __init__(self, name: str) -> None:
+        self.times, self.values = array("d"), array("d")
+        self.column, self.placed = Column(name), 0
+
+    def place_on(self, clock: Series) -> None:
+        """Gives steps to the readings that `clock`, the time of each step, has caught up with."""
+        times = np.array(self.times[self.placed :])
+        at = np.maximum.accumulate(clock.values.searchsorted(times))
+        at = at[at < len(clock)]
+        for index in np.flatnonzero(at != np.append(at[1:], -1)).tolist():
+            if (step := int(clock.steps[at[index]])) >= self.column.last_step:
+                self.column.put(step, self.values[self.placed + index])
+        self.placed += len(at)
+
+
+class SystemMetrics:
+    """Collects readings by time, and turns them into series by step."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, _Readings] = {}
+        self._lineage: object = None
+
+    def add(self, name: str, times: Iterable[float], values: Iterable[float]) -> None:
+        name = SYSTEM + name.removeprefix(SYSTEM)
+        if name not in self._by_name and len(self._by_name) < MAX_METRICS:
+            self._by_name[name] = _Readings(name)
+        if readings := self._by_name.get(name):
+            readings.times.extend(times)
+            readings.values.extend(values)
+
+    def series(self, clock: Series | None) -> dict[str, Series]:
+        """Returns every metric's series. If the run was rewound, all readings are placed again."""
+        if clock is None:
+            return {}
+        is_rewound, self._lineage = clock.lineage != self._lineage, clock.lineage
+        for name, readings in self._by_name.items():
+            if is_rewound:
+                readings.column, readings.placed = Column(name), 0
+            if readings.placed < len(readings.times):
+                readings.place_on(clock)
+        columns = (readings.column for readings in self._by_name.values())
+        return {column.name: column.series() for column in columns if column.size}
+
 
 _OUTPUT_SETTINGS = ("output_dir", "out_dir", "default_root_dir", "work_dir", "save_dir")
 
@@ -93,3 +147,63 @@ class TrackedHistory:
         dialect = self.hints.tag_dialect
         is_cut_short = recorded.finished and trained and dialect and dialect.totals
         return Ending(interrupted=True) if is_cut_short else recorded
+
+
+_T = TypeVar("_T")
+
+
+def by_name(
+    names: Sequence[str], values: Sequence[_T], lengths: Sequence[int]
+) -> Iterator[tuple[str, Ints, list[_T]]]:
+    """From all the fields of some records, one after another: each name's rows and values."""
+    code_of = defaultdict[str, int](count().__next__)
+    codes = np.fromiter(map(code_of.__getitem__, names), np.int64, len(names))
+    if len(code_of) > MAX_METRICS:
+        raise too_many_metrics()
+    order, rows = codes.argsort(kind="stable"), np.repeat(np.arange(len(lengths)), lengths)
+    held = np.fromiter(values, object, len(values))
+    for name, chosen in zip(code_of, np.split(order, np.bincount(codes).cumsum()), strict=False):
+        yield name, rows[chosen], held[chosen].tolist()
+
+
+class RowBatch:
+    """Some records, as columns of numbers and a list of the samples among their values."""
+
+    def __init__(self) -> None:
+        self.table: dict[str, Cells] = {}
+        self.samples: list[tuple[int, str, SampleKind]] = []
+
+    def add_numbers(self, name: str, rows: Ints, values: Sequence[object]) -> None:
+        cells = Cells(rows, np.array(values, np.float64))
+        self.table[name] = join([self.table[name], cells]) if name in self.table else cells
+
+    def add(self, name: str, rows: Ints, values: Sequence[object]) -> None:
+        if set(map(type, values)) <= {float}:
+            self.add_numbers(name, rows, values)
+            return
+        numbers = defaultdict[str, dict[int, float]](dict)
+        for row, value in zip(rows.tolist(), values, strict=True):
+            for leaf_name, leaf in media.leaves(name, value):
+                if (number := media.as_number(leaf)) is not None:
+                    numbers[leaf_name][row] = number
+                elif kind := media.kind_of(leaf_name, leaf):
+                    self.samples.append((row, leaf_name, kind))
+        for leaf_name, by_row in numbers.items():
+            self.add_numbers(leaf_name, np.array(list(by_row)), list(by_row.values()))
+
+    def add_to(
+        self,
+        history: TrackedHistory,
+        counts: Ints,
+        times: Floats,
+        fetch: Callable[[int, str], Sequence[SampleItem]],
+        places: Sequence[int],
+    ) -> None:
+        """`counts` are the tracker's own steps. `places` has what `fetch` finds each row by."""
+        columns = {name: cells for name, cells in self.table.items() if not name.startswith("_")}
+        steps = history.add(columns, Stamps(counts, times, counts_calls=True))
+        history.ingest.declare_step(int(steps[-1]))
+        dialect = history.hints.tag_dialect
+        for row, name, kind in sorted(self.samples):
+            sample = SampleRef(int(steps[row]), fetch, places[row], name)
+            history.ingest.samples.add(dialect.name_of(name) if dialect else name, kind, sample)

@@ -13,9 +13,8 @@ import numpy as np
 from trainwatch._formats.settings import FlatSettings
 from trainwatch._formats.source import JobEnvironment, StoreKind
 from trainwatch._formats.trackers import mlflow_runs
-from trainwatch._formats.trackers.history import RunFacts, TrackedHistory
+from trainwatch._formats.trackers.history import RunFacts, TrackedHistory, by_name
 from trainwatch._formats.trackers.mlflow_runs import NAME_TAG, PARENT_TAG, SCRIPT_TAG, MetricPoints
-from trainwatch._formats.trackers.rows import by_name
 from trainwatch._formats.trackers.schema import GrowingTable, Row, Schema, TableCursor
 from trainwatch._model.log import Log
 from trainwatch._model.run import Tracking

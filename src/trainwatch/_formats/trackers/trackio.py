@@ -18,8 +18,7 @@ from trainwatch._formats.samples.items import CHANGED
 from trainwatch._formats.settings import flatten
 from trainwatch._formats.source import MOST_NEARBY, JobEnvironment, StoreKind
 from trainwatch._formats.trackers import media
-from trainwatch._formats.trackers.history import RunFacts, TrackedHistory
-from trainwatch._formats.trackers.rows import RowBatch, by_name
+from trainwatch._formats.trackers.history import RowBatch, RunFacts, TrackedHistory, by_name
 from trainwatch._formats.trackers.schema import GrowingTable, Row, Schema
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.log import Log

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 
 from trainwatch._discovery.stamps import Stamp, stamp_of
@@ -11,9 +12,9 @@ from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io.content import Content, open_content
 from trainwatch._formats.io.failures import READ_ERRORS
 from trainwatch._formats.source import ReadContext
-from trainwatch._formats.trackers.wandb_console import OutputLogReader, with_console
 from trainwatch._formats.trackers.wandb_reader import WandbReader
-from trainwatch._model.log import Log
+from trainwatch._model.launch_span import Ending
+from trainwatch._model.log import Log, Printout
 from trainwatch._model.run import Tracking
 
 # A run's name and settings are logged as it starts, so they are within this many bytes.
@@ -78,3 +79,30 @@ class LaunchFiles:
         self._console = self._console or ConsoleReader(self.path, "", self._dialects)
         text = Content(lambda at, count: bytes(printed[at : at + count]), len(printed), 0, None)
         return self._console.read(text)[0]
+
+
+class OutputLogReader(ConsoleReader):
+    # W&B plays the output on a terminal of its own, and saves what that shows.
+    is_scrollback = True
+
+
+def with_console(log: Log, console: Log) -> Log:
+    """The records have the points exactly, so printed ones count only where there are none."""
+    ending = log.ending
+    if console.ending.crash and not ending.finished:
+        ending = ending._replace(crash=console.ending.crash, interrupted=False)
+    if console.series and not console.positional and not log.series and log.ending != Ending():
+        log = dataclasses.replace(log, curves=console.curves)
+    progress, (step, total) = log.progress, (console.step or 0, console.progress.max_steps)
+    if console.traits.counts_training or (
+        log.traits.counts_training and total == progress.max_steps
+    ):
+        progress = console.progress._replace(max_steps=total or progress.max_steps)
+    elif log.step is not None and total and log.step - 1 <= step <= max(total - 1, log.step + 1):
+        progress = progress._replace(max_steps=progress.max_steps or total)
+    return dataclasses.replace(
+        log,
+        ending=ending,
+        progress=progress._replace(pulse=console.progress.pulse),
+        printout=Printout(console.printout.tail),
+    )

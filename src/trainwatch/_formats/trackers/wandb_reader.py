@@ -15,13 +15,12 @@ from trainwatch._formats.ingest import IngestHints
 from trainwatch._formats.io.appending import AppendReader
 from trainwatch._formats.io.content import open_content
 from trainwatch._formats.io.reader import Sample
+from trainwatch._formats.records import Table, filled
 from trainwatch._formats.samples.items import CHANGED
 from trainwatch._formats.settings import flatten
-from trainwatch._formats.tables.table import Table, filled
 from trainwatch._formats.trackers import media
 from trainwatch._formats.trackers import wandb_records as records
-from trainwatch._formats.trackers.history import RunFacts, TrackedHistory
-from trainwatch._formats.trackers.rows import RowBatch, by_name
+from trainwatch._formats.trackers.history import RowBatch, RunFacts, TrackedHistory, by_name
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.launch_span import Cause, Crash, Ending
 from trainwatch._model.log import Log

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainwatch._formats.console.dicts.printed import find_dicts
 from trainwatch._formats.console.dicts.step_finder import PrintedValues, StepFinder, step_reason
 from trainwatch._formats.console.grammar.layout import Form, Layout
-from trainwatch._formats.console.loop.entry import seconds_in, times_of
-from trainwatch._formats.console.loop.stopwatch import Stopwatch
+from trainwatch._formats.console.loop.entries import seconds_in, times_of
+from trainwatch._formats.console.loop.points import Stopwatch
 from trainwatch._formats.console.overflows import Overflows
 from trainwatch._formats.crashes import CrashWatch
-from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.dialects import ConsoleDialect, Dialects
+from trainwatch._formats.fields import number, tabulate
 from trainwatch._formats.ingest import Ingest, IngestHints
-from trainwatch._formats.tables.cells import tabulate
+from trainwatch._model import metrics
 from trainwatch._model.column import Column
 from trainwatch._model.curves import CLOCK, Numbering, only_evaluations
 from trainwatch._model.launch_span import Ending
@@ -26,6 +26,25 @@ from trainwatch._model.log import BarSteps, LastBarFrame, Log, Pace, Printout, U
 from trainwatch._model.series import NO_STEP
 from trainwatch._model.traits import Traits
 from trainwatch._text.durations import parse_duration
+
+_DICT = re.compile(r"\{'[^{}]*\}")
+_ITEM = re.compile(r"'([^']+)': (?:np\.float\d+\(|tensor\()?'?([^,'})]+)")
+
+
+def find_dicts(line: str, dialect: ConsoleDialect) -> list[PrintedValues]:
+    records = []
+    for text in _DICT.findall(line):
+        items = ((name, number(value)) for name, value in _ITEM.findall(text))
+        record = {name: value for name, value in items if value is not None}
+        if dialect.printed(record) or _is_placed_result(record):
+            records.append(record)
+    return records
+
+
+def _is_placed_result(record: PrintedValues) -> bool:
+    placed = not record.keys().isdisjoint(("epoch", "step"))
+    return placed and any(metrics.kind(name) <= metrics.Kind.TASK for name in record)
+
 
 _ANNOUNCED = re.compile(r" = (\d[\d,]{0,18})")
 

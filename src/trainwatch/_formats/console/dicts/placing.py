@@ -5,14 +5,19 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from trainwatch._formats.console.dicts.scrollback import fitted_pace
-from trainwatch._formats.console.dicts.step_finder import PrintedValues, StepFinder, step_reason
+from trainwatch._formats.console.dicts.step_finder import (
+    PrintedValues,
+    StepFinder,
+    rounding,
+    step_reason,
+)
 from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.fields import tabulate
 from trainwatch._formats.ingest import Ingest
-from trainwatch._formats.tables.cells import tabulate
 from trainwatch._model.inference import Topic
-from trainwatch._model.log import Log, Pace, UnplacedRecords
+from trainwatch._model.log import LastBarFrame, Log, Pace, UnplacedRecords
 
 # A dict, or None where a launch began.
 Printed = Mapping[str, float] | None
@@ -108,3 +113,72 @@ def _last_launch(printed: Sequence[Printed]) -> list[Mapping[str, float]]:
         later = record.get("epoch", later) if "loss" in record else later
         found.append(record)
     return found[::-1]
+
+
+_MOST_CANDIDATES = 2000
+# What people choose, the likeliest first.
+_ROUND_NUMBERS = (500, 100, 50, 10, 25, 5, 2, 1)
+
+
+class _Fit(NamedTuple):
+    pace: Pace
+    has_whole_epochs: bool
+
+
+def fitted_pace(epochs: Sequence[float], bar: LastBarFrame, told: Pace) -> Pace | None:
+    """`epochs` are those of one launch's training dicts. `told` is what other sources know."""
+    if not epochs or not all(0 <= epoch < 1e9 for epoch in (epochs[0], epochs[-1])):
+        return None
+    for intervals in ([told.logging_steps or 0], _intervals(epochs, bar)):
+        fits = [fit for interval in intervals if interval and (fit := _fit(epochs, bar, interval))]
+        if fits:
+            return max(fits, key=lambda fit: _likelihood(fit, told)).pace
+    return None
+
+
+def _intervals(epochs: Sequence[float], bar: LastBarFrame) -> range:
+    """No longer than lets all the dicts fit, and near what the epochs suggest."""
+    longest = bar.done // max(len(epochs) - 1, 1)
+    slack, span = 2 * rounding(epochs[-1]), epochs[-1] - epochs[0]
+    if len(epochs) < 2 or span <= slack:
+        return range(longest, max(longest - _MOST_CANDIDATES, 0), -1)
+    share = (span - slack) / (len(epochs) - 1) / (epochs[-1] + span + slack)
+    least = max(int(share * bar.done), 1)
+    high = int((span + slack) / max(len(epochs) - 2, 1) / max(epochs[-1] - slack, slack) * bar.done)
+    high = min(high + 1, longest)
+    return range(high, max(least - 1, high - _MOST_CANDIDATES), -1)
+
+
+def _fit(epochs: Sequence[float], bar: LastBarFrame, interval: int) -> _Fit | None:
+    passed, count = bar.done // interval, len(epochs)
+    # The bar reaches a step a moment before its dict is printed.
+    for last in (passed, passed - 1) if bar.done % interval == 0 else (passed,):
+        first = last - count + 1
+        if first < 0 or last < 1:
+            continue
+        # A first dict at 0 is that of step 1, which some ask for.
+        picked = {0, min(1, count - 1), count // 2, count - 1}
+        pairs = [(max((first + index) * interval, 1), epochs[index]) for index in picked]
+        low = max((epoch - rounding(epoch)) / step for step, epoch in pairs)
+        high = min((epoch + rounding(epoch)) / step for step, epoch in pairs)
+        if low <= high * (1 + 1e-9):
+            per_epoch = 2 / (max(low, 0) + high)
+            # The last epoch may be cut short, and its first batch counted.
+            whole = int(high * bar.total + 0.01) >= max(low * bar.total - 0.01, 1)
+            return _Fit(Pace(per_epoch, interval, None, max(first * interval, 1)), whole)
+    return None
+
+
+def _likelihood(fit: _Fit, told: Pace) -> tuple[object, ...]:
+    interval, first = fit.pace.logging_steps or 1, fit.pace.first_step or 1
+    roundness = -next(index for index, n in enumerate(_ROUND_NUMBERS) if interval % n == 0)
+    known, own = told.steps_per_epoch, fit.pace.steps_per_epoch or 1.0
+    agrees = known is None or abs(own / known - 1) < 0.05
+    return (
+        agrees,
+        first <= interval,
+        interval % 5 == 0 or interval < 5,
+        fit.has_whole_epochs,
+        roundness,
+        first > 1,
+    )

@@ -6,7 +6,7 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from trainwatch._formats.console.grammar import counters, notices, tables, words
+from trainwatch._formats.console.grammar import counters, tables, words
 from trainwatch._formats.console.grammar.bars import CURSOR_UP, FoundBar, find_bar
 from trainwatch._formats.console.grammar.layout import (
     CounterAt,
@@ -19,7 +19,12 @@ from trainwatch._formats.console.grammar.layout import (
     ValueAt,
     taken,
 )
-from trainwatch._formats.console.grammar.prefix import split_prefix
+from trainwatch._formats.console.grammar.metadata import (
+    find_ending,
+    find_times,
+    find_totals,
+    split_prefix,
+)
 from trainwatch._formats.console.grammar.values import find_values
 from trainwatch._formats.dialects import LineDialect
 
@@ -55,7 +60,7 @@ def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
     return dataclasses.replace(
         layout,
         rank=rank,
-        times=notices.find_times(message, layout.values, time_of_day),
+        times=find_times(message, layout.values, time_of_day),
         glued_at=bar.end if bar and is_glued else 0,
         has_dict="{'" in own and not bar,
         has_non_finite=_NON_FINITE.search(message) is not None,
@@ -94,7 +99,7 @@ def _of_bar(found: FoundBar, message: str, dialects: Sequence[LineDialect]) -> L
 def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Layout:
     if _RULE.fullmatch(message):
         return Layout(Form.RULE)
-    totals = notices.find_totals(message)
+    totals = find_totals(message)
     if row := tables.as_pair_row(text, message):
         return row if row.step else dataclasses.replace(row, totals=totals)
     if cells := tables.find_cells(message):
@@ -105,7 +110,7 @@ def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Lay
     results = [value for value in layout.values if value.confidence >= MetricConfidence.SCORE]
     first = min(start, results[0].at.start if results else len(rest))
     is_remark = words.REMARK.search(message, 0, first) or words.SETTINGS.search(message)
-    if not results and (ending := notices.find_ending(message)):
+    if not results and (ending := find_ending(message)):
         return Layout(ending, totals=totals)
     if is_remark or (totals and not results and not layout.epoch):
         return Layout(totals=totals)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from trainwatch._formats.console.grammar import counters, tables, words
 from trainwatch._formats.console.grammar.layout import Form, Layout, MetricConfidence, Split
-from trainwatch._formats.console.loop.entry import Entry, count_of, entry_of, times_of
+from trainwatch._formats.console.loop.entries import Entry, count_of, entry_of, times_of
 from trainwatch._formats.console.loop.recorder import Recorder
 from trainwatch._model import metrics
 

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
 
 from trainwatch._formats.console.grammar.layout import Form, Layout, MetricConfidence
-from trainwatch._formats.console.loop import reasons, streaks
+from trainwatch._formats.console.loop.bars import ProgressBarTracker
 from trainwatch._formats.console.loop.blocks import Blocks
-from trainwatch._formats.console.loop.drawings import ProgressBarTracker
-from trainwatch._formats.console.loop.entry import entry_of
-from trainwatch._formats.console.loop.lead import LineKind, LoopHints
+from trainwatch._formats.console.loop.counters import LineKind, LoopHints
+from trainwatch._formats.console.loop.entries import SHORTEST_STREAK, Streak, entry_of
 from trainwatch._formats.console.loop.points import RECENT_STEPS
-from trainwatch._formats.console.loop.progress import progress_of
 from trainwatch._formats.console.loop.recorder import Recorder
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.ingest import Ingest
+from trainwatch._formats.steps import given_step
+from trainwatch._model import metrics, roles
+from trainwatch._model.corrections import Corrections
 from trainwatch._model.curves import Numbering
+from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.launch_span import Ending
-from trainwatch._model.log import Launch, Log
+from trainwatch._model.log import Launch, Log, Progress
+from trainwatch._model.series import Series
 from trainwatch._model.traits import Traits
 
 _SHORTEST_OPENING = 12
@@ -97,13 +102,13 @@ class LoopFollower:
 
     def see_streak(self, lines: Sequence[str], layouts: Sequence[Layout]) -> None:
         """Does what `see` would do for each of some lines that have one `streak_key`."""
-        streak = streaks.Streak(lines, layouts)
+        streak = Streak(lines, layouts)
         for stretch in streak.stretches():
             index, last = stretch.start, stretch.stop - 1
             while index <= last:
                 self.see(lines[index], layouts[index])
                 # Within a stretch, the second line is the first to show its stride.
-                is_worth_it = index > stretch.start and last - index > streaks.SHORTEST
+                is_worth_it = index > stretch.start and last - index > SHORTEST_STREAK
                 if is_worth_it and self._recorder.takes_streak(streak, index):
                     self._recorder.take_streak(streak, range(index + 1, last - RECENT_STEPS + 1))
                     index = last - RECENT_STEPS
@@ -138,13 +143,13 @@ class LoopFollower:
         elif recorder.position.is_estimated:
             ingest.points.numbering = Numbering.ESTIMATED
         given = self._corrections.step
-        log = ingest.log(Traits(), reasons.of_step(recorder, given))
-        is_met = given is not None and given == reasons.step_word(recorder)
+        log = ingest.log(Traits(), _step_inference(recorder, given))
+        is_met = given is not None and given == _step_word(recorder)
         return dataclasses.replace(
             log,
             inferences=(
                 *log.inferences,
-                *reasons.of_epoch_values(recorder, log, self._corrections),
+                *_epoch_loss_inferences(recorder, log, self._corrections),
             ),
             met_corrections=log.met_corrections | ({given} if given and is_met else set()),
         )
@@ -188,3 +193,120 @@ class LoopFollower:
                 self._opening = text.strip()
         elif self._recorder.has_trained and self._opening in line:
             self._recorder.has_reopened, self._speakers, self.has_new_speakers = True, {}, True
+
+
+_LARGEST_TOTAL = 2**53
+# An ETA this much longer than the rest of the epoch is that of the whole run.
+_BEYOND_THE_EPOCH = 1.5
+
+
+def progress_of(
+    recorder: Recorder, drawings: ProgressBarTracker, announced: Mapping[str, int]
+) -> Progress:
+    epoch, step, position = recorder.epoch, recorder.step, recorder.position
+    epochs = (epoch and epoch.total) or announced.get("epochs")
+    total, remaining = None, None
+    if recorder.counts_epochs:
+        # Counted from 0, the last is one short of the total, unless it turns out not to be.
+        total = epochs and epochs - (recorder.first_epoch == 0 and (step or 0) < epochs)
+        remaining = recorder.remaining
+    elif recorder.counts_steps:
+        total, remaining = position.total(announced, epochs), _remaining(recorder)
+        if step is None and epoch and epoch.total and not total:
+            step, total = int(epoch.value), epoch.total
+    bar = None if drawings.leads or drawings.has_restarted else drawings.held
+    if bar and bar.step and step is not None and not position.restarts:
+        # A bar may count something else than the lines do, such as one epoch's batches.
+        near = step + 2 * position.stride + 1 if position.stride else bar.step.value
+        if step - 1 <= bar.step.value <= near and recorder.counts_steps:
+            step, total = int(bar.step.value), total or bar.step.total
+            remaining = bar.times.remaining
+        elif recorder.counts_epochs and abs(step - bar.step.value) <= 1 < step and bar.step.total:
+            total = total or bar.step.total - (recorder.first_epoch == 0)
+    if total and step is not None and step + 1 == total and position.counts_from_zero:
+        step += 1
+    fits = total and 0 < total < _LARGEST_TOTAL
+    return Progress(step, None, int(total) if total and fits else None, remaining)
+
+
+def _remaining(recorder: Recorder) -> float | None:
+    position, told = recorder.position, recorder.remaining
+    if not (told and position.restarts):
+        return told
+    count, seconds = position.count, recorder.stopwatch.seconds_each_step
+    if not (count and count.total and seconds) or count.is_bar:
+        return None
+    return told if told > _BEYOND_THE_EPOCH * seconds * (count.total - count.value + 1) else None
+
+
+# A mean of all batches may differ from those that were printed by this share of their level.
+_NEAR = 0.05
+_EPOCHS_CHECKED = 20
+
+
+def _step_word(recorder: Recorder) -> str:
+    """Returns what the leading lines call their counter, or nothing if they have none."""
+    if recorder.counts_epochs:
+        return "epoch"
+    return recorder.hints.lead.word if recorder.hints.lead else ""
+
+
+def _step_inference(recorder: Recorder, given: str | None) -> Inference:
+    word, position = _step_word(recorder), recorder.position
+    if word == given:
+        return given_step(word)
+    if recorder.hints.pattern_reads_training and word:
+        conclusion = f"The step is the group {word}"
+        return Inference(Topic.STEP, conclusion, "your pattern says so", Certainty.STATED)
+    if recorder.counts_epochs:
+        return Inference(
+            Topic.STEP, "The step is the epoch", "its results are printed once in each"
+        )
+    if not recorder.counts_steps:
+        evidence = "no counter on its lines gives each a step of its own"
+        return Inference(Topic.STEP, "The step is the position of each line", evidence)
+    counter = {"bar": "the progress bar's count", "": "the unnamed count"}.get(word)
+    conclusion = f"The step is {counter or f'the count after {word!r}'}"
+    if position.offset:
+        conclusion += ", added up over the epochs"
+        return Inference(Topic.STEP, conclusion, "it starts again with each epoch")
+    return Inference(Topic.STEP, conclusion, "it stands beside the results that are printed most")
+
+
+def _epoch_loss_inferences(
+    recorder: Recorder, log: Log, corrections: Corrections
+) -> Iterator[Inference]:
+    """Judges a loss that is printed for each epoch, on a line that names no split.
+
+    It is filed as training. That is only a guess if it does not look like the mean of the batches
+    before it, and the log has no other validation loss.
+    """
+    name = roles.main_loss(tuple(recorder.summed_up)) or ""
+    batches, summed = log.series.get(name), log.series.get(f"epoch_{name}")
+    if not (batches and summed) or metrics.names_a_split(name):
+        return
+    conclusion = f"{summed.name} is taken for the training loss of each epoch"
+    if any(role in ("loss", "eval_loss") for role, _ in corrections.roles):
+        return
+    if any(metrics.kind(other) is metrics.Kind.EVAL_LOSS for other in log.series):
+        yield Inference(Topic.SPLIT, conclusion, "other lines give the validation loss")
+    elif _looks_like_means(summed, batches):
+        yield Inference(Topic.SPLIT, conclusion, "it stays among the losses of its batches")
+    else:
+        evidence = "its lines name no split; but it is unlike the losses of its batches"
+        hint = f"--role eval_loss={summed.name} if it is validation, else --role loss={name}"
+        yield Inference(Topic.SPLIT, conclusion, evidence, Certainty.GUESSED, hint)
+
+
+def _looks_like_means(summed: Series, batches: Series) -> bool:
+    """Whether most of the latest values lie within the range of the batches before each."""
+    steps = [batches.first.step - 1, *summed.steps.tolist()][-_EPOCHS_CHECKED - 1 :]
+    strays = 0
+    for before, step, value in zip(steps, steps[1:], summed.values[1 - len(steps) :], strict=False):
+        # The last batch of the epoch before is included, since the first may not be printed.
+        around = batches.between(before, step)
+        around = around[np.isfinite(around)]
+        if len(around) > 1:
+            low, high = float(around.min()), float(around.max())
+            strays += not low - _NEAR * abs(low) <= value <= high + _NEAR * abs(high)
+    return strays * 2 < len(steps)

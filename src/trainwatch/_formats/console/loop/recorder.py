@@ -8,12 +8,9 @@ import numpy as np
 
 from trainwatch._formats.console.grammar import words
 from trainwatch._formats.console.grammar.layout import MetricConfidence
-from trainwatch._formats.console.loop.entry import Count, Entry, Times, times_of
-from trainwatch._formats.console.loop.lead import LineKind, LoopHints, StepSource
-from trainwatch._formats.console.loop.points import Points
-from trainwatch._formats.console.loop.position import Position
-from trainwatch._formats.console.loop.stopwatch import Stopwatch
-from trainwatch._formats.console.loop.streaks import Streak
+from trainwatch._formats.console.loop.counters import LineKind, LoopHints, Position, StepSource
+from trainwatch._formats.console.loop.entries import Count, Entry, Streak, Times, times_of
+from trainwatch._formats.console.loop.points import Points, Stopwatch
 from trainwatch._formats.console.overflows import Overflows
 from trainwatch._formats.crashes import CrashWatch
 from trainwatch._formats.ingest import Ingest

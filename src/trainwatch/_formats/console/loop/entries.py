@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain, pairwise
 from typing import NamedTuple
+
+import numpy as np
 
 from trainwatch._formats.console.grammar import words
 from trainwatch._formats.console.grammar.layout import (
@@ -14,6 +18,7 @@ from trainwatch._formats.console.grammar.layout import (
     Scope,
     Split,
 )
+from trainwatch._model.series import Floats
 from trainwatch._text.durations import parse_duration
 
 # What the stages of a pipeline print that never see the loss.
@@ -130,3 +135,36 @@ def times_of(line: str, layout: Layout) -> Times:
 
 def seconds_in(line: str, at: Field) -> float | None:
     return parse_duration(at.text(line))
+
+
+# A shorter stretch is read more quickly line by line.
+SHORTEST_STREAK = 16
+
+
+class Streak:
+    """Lines whose layouts have one `streak_key`, with their numbers in columns."""
+
+    def __init__(self, lines: Sequence[str], layouts: Sequence[Layout]) -> None:
+        self.lines, self.layouts = lines, layouts
+        first = layouts[0]
+        texts = (layout.number_texts(line) for line, layout in zip(lines, layouts, strict=True))
+        numbers = " ".join(chain.from_iterable(texts)).replace(",", "").split()
+        table = np.fromiter(map(float, numbers), np.float64, len(numbers)).reshape(len(lines), -1)
+        columns = (table * [at.scale for at in first.numbers]).T
+        count = len(first.values)
+        self.values: dict[str, Floats] = dict(zip(first.names, columns[:count], strict=True))
+        # The counter that gives the step comes first, and then the others and their totals.
+        self.counts: Floats = columns[count]
+        follows = np.diff(self.counts) > 0
+        follows &= (columns[count + 1 :, 1:] == columns[count + 1 :, :-1]).all(axis=0)
+        is_plain = (self.counts % 1 == 0) & (self.counts < LARGEST_COUNT)
+        for value, column in zip(first.values, columns, strict=False):
+            if value.confidence is MetricConfidence.LOSS:
+                is_plain &= column != PLACEHOLDER
+        # The lines that do not simply go on from the one before.
+        self._breaks = np.flatnonzero(~(follows & is_plain[1:] & is_plain[:-1])) + 1
+
+    def stretches(self) -> list[range]:
+        """Parts the lines into ranges, within each of which only the values and the count move."""
+        bounds = [0, *self._breaks.tolist(), len(self.lines)]
+        return [range(start, end) for start, end in pairwise(bounds)]

@@ -7,7 +7,7 @@ import itertools
 
 from trainwatch._formats.console.grammar import words
 from trainwatch._formats.console.grammar.layout import MetricConfidence, Split
-from trainwatch._formats.console.loop.entry import Count, Entry
+from trainwatch._formats.console.loop.entries import Count, Entry
 from trainwatch._formats.console.loop.recorder import Recorder
 
 # The last batch may be dropped in some epochs.

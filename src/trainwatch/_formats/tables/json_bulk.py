@@ -1,22 +1,52 @@
-"""The fast way through JSON records that differ only in their numbers.
-
-The text between the numbers is verified and blanked out, which leaves one flat list. That spares
-making a dict for each record, and taking it apart again.
-"""
+"""Numbers between commas to an array, with no Python object kept for each."""
 
 from __future__ import annotations
 
+import math
 import re
+import struct
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
+import orjson
 
+from trainwatch._formats.fields import Record, tabulate
 from trainwatch._formats.io import jsontext
-from trainwatch._formats.tables.cells import Record, tabulate
-from trainwatch._formats.tables.number_lists import floats_in
-from trainwatch._formats.tables.table import Table, join
+from trainwatch._formats.records import Table, join
 from trainwatch._model.curves import Cells
-from trainwatch._model.series import Ints
+from trainwatch._model.series import Floats, Ints
+
+_NOT_FINITE = {b"NaN": math.nan, b"Infinity": math.inf}
+
+
+def floats_in(text: bytearray) -> Floats | None:
+    """Of a JSON list as Python writes it, which is spoiled. None unless it holds only numbers."""
+    not_finite = [found for word in _NOT_FINITE for found in _take_out(word, text)]
+    if any(text.find(mark, 1) >= 0 for mark in b'"[{tfn'):
+        return None
+    try:
+        parsed = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return None
+    values = np.empty(len(parsed))
+    struct.pack_into(f"{len(parsed)}d", values.data, 0, *parsed)  # twice as fast as numpy's ways
+    for index, value in not_finite:
+        values[index] = value
+    return values
+
+
+def _take_out(word: bytes, text: bytearray) -> Iterator[tuple[int, float]]:
+    """Puts a 0 in its place, with spaces that keep it apart from whatever it may be glued to."""
+    index = counted = 0
+    while (start := text.find(word[0], counted)) >= 0 and text.startswith(word, start):
+        value, end = _NOT_FINITE[word], start + len(word)
+        if math.isinf(value) and text[start - 1] == ord("-"):
+            value, start = -value, start - 1
+        index += int(np.count_nonzero(np.frombuffer(text, np.uint8)[counted:start] == ord(",")))
+        text[start:end], counted = b" 0".ljust(end - start), end
+        yield index, value
+
 
 BETWEEN_LINES, BETWEEN_ENTRIES = re.compile(rb"\n"), re.compile(rb"\s*,\s*")
 _KEY = re.compile(rb'(?:\A\{|(?<=.),)\s*"([^"\\:{}\x00-\x1f\x7f-\xff]*)":')

@@ -1,0 +1,300 @@
+"""Values written with units. A column keeps the unit of its first value."""
+
+from __future__ import annotations
+
+import math
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from trainwatch._formats.io.jsontext import MAX_DEPTH, too_deep
+from trainwatch._formats.records import (
+    AXIS_KEYS,
+    ELAPSED_KEYS,
+    EPOCH_KEYS,
+    EPOCH_TOTAL,
+    EVALUATING,
+    FOLD_KEYS,
+    LABEL_KEYS,
+    MARK,
+    PHASE_KEYS,
+    REMAINING_KEYS,
+    RUN_KEYS,
+    STEP_KEYS,
+    TEXT,
+    TEXT_KEYS,
+    UNIT,
+    UNUSABLE,
+    WALL_KEYS,
+    Dropped,
+    Table,
+    join,
+)
+from trainwatch._model import metrics
+from trainwatch._model.curves import MAX_METRICS, Cells, too_many_metrics
+from trainwatch._model.series import Floats, Ints
+from trainwatch._text.durations import parse_duration
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0}
+_SECONDS |= {"m": 60.0, "min": 60.0, "h": 3600.0, "hr": 3600.0}
+_BYTES = {"kB": 1e3, "KB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
+_BYTES |= {"KiB": 2.0**10, "MiB": 2.0**20, "GiB": 2.0**30, "TiB": 2.0**40}
+_OTHERS = ("%", "dB", "W", "°C", "°", "x", "fps", "Hz", "px", "mm", "nats", "bits", "TFLOPS")
+
+
+def _is_known_unit(unit: str) -> bool:
+    """Other letters after digits are more often a name, such as `7b`."""
+    return unit in _SECONDS or unit in _BYTES or unit in _OTHERS or "/" in unit.strip("/")
+
+
+def _factor(unit: str, wanted: str) -> float | None:
+    for sizes in (_SECONDS, _BYTES, {wanted: 1.0}):
+        if unit in sizes and wanted in sizes:
+            return sizes[unit] / sizes[wanted]
+    return None
+
+
+def in_first_units(table: Table, first_units: dict[str, str]) -> Table:
+    """With plain names. It adds to `first_units`, which outlives the table."""
+    written = [name for name in table.columns if UNIT in name]
+    if not written:
+        return table
+    for name in sorted(written, key=lambda name: int(table.columns[name].rows[0])):
+        first_units.setdefault(*name.split(UNIT, 1))
+    parts, dropped = defaultdict[str, list[Cells]](list), []
+    for full_name, cells in table.columns.items():
+        name, _, unit = full_name.partition(UNIT)
+        if (factor := _factor(unit, first_units[name]) if unit else 1.0) is None:
+            reason = f"{name} has values in {unit} after values in {first_units[name]}"
+            dropped.append(Dropped(reason, len(cells.rows), name))
+        else:
+            parts[name].append(Cells(cells.rows, cells.values * factor))
+    columns = {name: join(found) for name, found in parts.items()}
+    return table._replace(columns=columns, dropped=(*table.dropped, *dropped))
+
+
+MISSING = ("", "na", "n/a", "none", "null", "-", "--")
+_NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|inf)"
+# How PyTorch, NumPy, TensorFlow and JAX print one number.
+WRAPPED = re.compile(
+    rf"\b(?:tensor|tf\.Tensor|(?:np\.|numpy\.|Device)?(?:[aA]rray|b?float\d+|u?int\d+))"
+    rf"\(\[*({_NUMBER})\]*(?:, ?[a-z_]+=(?:[^()]|\(\d?,?\)){{0,120}})?\)"
+)
+_BRACKETED = re.compile(rf"\[+ *({_NUMBER}) *\]+")
+_WITH_UNIT = re.compile(rf"({_NUMBER}) ?((?:[^\W\d_]|[%°/]){{1,16}})")
+_FRACTION = re.compile(r"\[?(\d{1,15}) ?(?:/|of) ?(\d{1,15})\]?")
+_LABELLED_COUNT = re.compile(r"(?i)(?:epoch|step|iter(?:ation)?)[ _-]?(.*)")
+_LONGEST_NUMBER = 200
+# Far from any number that labels a run.
+_FIRST_CODE = 2.0**50
+
+
+def number(value: object) -> float | None:
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        return None
+    try:
+        return None if isinstance(value, str) and "_" in value else float(value)
+    except ValueError:
+        return None
+    except OverflowError:
+        return -math.inf if isinstance(value, int) and value < 0 else math.inf
+
+
+def whole_number(value: object) -> int | None:
+    found = number(value)
+    return int(found) if found is not None and abs(found) < 2**53 else None
+
+
+def total_steps(value: object) -> int | None:
+    """Trainers give 0 or -1 where they do not know."""
+    return max(whole_number(value) or 0, 0) or None
+
+
+def code_of(text: str) -> float:
+    return _FIRST_CODE + zlib.crc32(text.encode(errors="replace"))
+
+
+def numbers(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, float]]:
+    """Every number in one field, and the marks that it sets. Nested names are joined by a slash."""
+    if depth > MAX_DEPTH:
+        raise too_deep()
+    if isinstance(value, str):
+        yield from _in_text(name, value)
+    elif (plain := number(value)) is not None:
+        yield name, plain
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from numbers(f"{name}/{key}", item, depth + 1)
+    elif isinstance(value, list | tuple) and value and not isinstance(value[0], dict):
+        if len(value) == 1:
+            yield from numbers(name, value[0], depth + 1)
+        elif metrics.is_training_metric(name) or metrics.is_evaluation(name):
+            yield UNUSABLE + name, 0.0
+
+
+def measured(name: str, value: object) -> list[str]:
+    """The names of the real numbers in one field."""
+    return [found for found, _ in numbers(name, value) if not found.startswith(MARK)]
+
+
+def _in_text(name: str, text: str) -> Iterator[tuple[str, float]]:
+    if name in TEXT_KEYS:
+        return
+    if name not in RUN_KEYS and (plain := number(text)) is not None:
+        yield name, plain
+    elif name in LABEL_KEYS:
+        yield TEXT + name, code_of(text)
+    elif text.lower() in MISSING or len(text) > _LONGEST_NUMBER:
+        return
+    elif found := WRAPPED.fullmatch(text) or _BRACKETED.fullmatch(text):
+        yield name, float(found[1])
+    elif name in PHASE_KEYS:
+        if text.lower() in metrics.EVALUATION_WORDS:
+            yield EVALUATING, 1.0
+    elif name.removesuffix("/max_steps") in AXIS_KEYS:
+        yield from _count(name, text)
+    elif name in ELAPSED_KEYS + REMAINING_KEYS:
+        if (seconds := parse_duration(text)) is not None:
+            yield name, seconds
+    elif name in WALL_KEYS and (time := _time_of_day(text)) is not None:
+        yield "timestamp", time
+    else:
+        yield from _quantity(name, text)
+
+
+def _count(name: str, text: str) -> Iterator[tuple[str, float]]:
+    count = found[1] if (found := _LABELLED_COUNT.fullmatch(text)) else text
+    if found := _FRACTION.fullmatch(count):
+        in_epochs = name in EPOCH_KEYS
+        yield name if in_epochs else "global_step", float(found[1])
+        yield EPOCH_TOTAL if in_epochs else "max_steps", float(found[2])
+    elif (plain := number(count.rstrip("".join(metrics.MULTIPLES)))) is not None:
+        yield name, plain * metrics.MULTIPLES.get(count[-1], 1)
+    else:
+        yield TEXT + name, code_of(text)
+
+
+def _quantity(name: str, text: str) -> Iterator[tuple[str, float]]:
+    found, telling = _WITH_UNIT.fullmatch(text), metrics.is_training_metric(name)
+    if found and found[2] in metrics.MULTIPLES:
+        yield name, float(found[1]) * metrics.MULTIPLES[found[2]]
+    elif found and (telling or _is_known_unit(found[2])):
+        yield name + UNIT + found[2], float(found[1])
+    elif text.endswith("s") and (seconds := parse_duration(text)) is not None:
+        yield f"{name}{UNIT}s", seconds
+    elif telling and (re.search(r"\d", text) or name.lower().endswith("loss")):
+        yield UNUSABLE + name, 0.0
+
+
+def _time_of_day(text: str) -> float | None:
+    try:
+        return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
+    except (ValueError, OverflowError, OSError):
+        return None
+
+
+Record = Mapping[str, Any]
+
+_SUMMARY_WORD = re.compile(
+    r"(?i)\W*(average|avg|mean|median|total|sum|best|min(imum)?|max(imum)?|std|overall)\W*"
+)
+
+
+def tabulate(records: Sequence[Record]) -> Table:
+    columns, dropped = _all_columns(records), []
+    if any(TEXT + key in columns for key in (*AXIS_KEYS, *FOLD_KEYS)):
+        summaries = list(map(summary_in, records))
+        if found := list(filter(None, summaries)):
+            dropped.append(Dropped(f"a record {found[0]}", len(found), "summaries"))
+            records = [r for r, summary in zip(records, summaries, strict=True) if not summary]
+            columns = _all_columns(records)
+    texts: dict[float, str] = {}
+    for marked in list(columns):
+        if (name := marked.removeprefix(TEXT)) != marked:
+            labels = {label for record in records if isinstance(label := record.get(name), str)}
+            texts.update((code_of(label), label) for label in labels)
+        elif (name := marked.removeprefix(UNUSABLE)) != marked:
+            count = len(columns.pop(marked).rows)
+            dropped.append(Dropped(f"a value of {name} is not one number", count, name))
+    return Table(len(records), columns, texts, tuple(dropped))
+
+
+def summary_in(record: Record) -> str | None:
+    """Why this record sums up the others and is no point, if so."""
+    texts = {
+        name: value
+        for name, value in record.items()
+        if isinstance(value, str)
+        and name not in TEXT_KEYS
+        and value.lower() not in MISSING
+        and not measured(name, value)
+    }
+    placed = any(measured(name, record.get(name)) for name in AXIS_KEYS)
+    for name, text in texts.items():
+        says_so = _SUMMARY_WORD.fullmatch(text) is not None
+        # The index of a pandas frame is saved with no name.
+        is_index = name in AXIS_KEYS or name in FOLD_KEYS or not name
+        if (says_so and (is_index or not placed)) or (name in AXIS_KEYS and not placed):
+            return f"has {text[:20]!r} for {name or 'its index'}, so it is no point of a curve"
+    return None
+
+
+def _all_columns(records: Sequence[Record]) -> dict[str, Cells]:
+    parts: defaultdict[str, list[Cells]] = defaultdict(list)
+    first_seen: dict[str, tuple[int, int]] = {}
+    lengths = np.fromiter(map(len, records), np.int64, len(records))
+    # Records of one length nearly always have the same keys, and lengths are cheap to compare.
+    for length in set(lengths.tolist()):
+        rows = np.flatnonzero(lengths == length)
+        alike = records if len(rows) == len(records) else [records[row] for row in rows.tolist()]
+        try:
+            found = list(_columns(alike, rows))
+        except KeyError:
+            found = list(_columns_by_shape(alike, rows))
+        for order, (name, cells) in enumerate(found):
+            parts[name].append(cells)
+            place = int(cells.rows[0]), order
+            first_seen[name] = min(first_seen.get(name, place), place)
+        if len(parts) > MAX_METRICS + len(STEP_KEYS):
+            raise too_many_metrics()
+    # As they first appear, so that their order does not depend on how the records were batched.
+    return {name: join(parts[name]) for name in sorted(parts, key=first_seen.__getitem__)}
+
+
+def _columns_by_shape(records: Sequence[Record], rows: Ints) -> Iterator[tuple[str, Cells]]:
+    shapes: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
+    for index, record in enumerate(records):
+        shapes[tuple(record)].append(index)
+    for members in shapes.values():
+        yield from _columns([records[index] for index in members], rows[members])
+
+
+def _columns(records: Sequence[Record], rows: Ints) -> Iterator[tuple[str, Cells]]:
+    for name, first in records[0].items():
+        values = _plain_column(records, name) if type(first) in (int, float) else None
+        if values is not None:
+            yield name, Cells(rows, values)
+            continue
+        found: defaultdict[str, dict[int, float]] = defaultdict(dict)
+        for row, record in zip(rows.tolist(), records, strict=True):
+            for flat, value in numbers(name, record[name]):
+                found[flat][row] = value
+        for flat, cells in found.items():
+            yield flat, Cells(np.array(list(cells)), np.array(list(cells.values())))
+
+
+def _plain_column(records: Sequence[Record], name: str) -> Floats | None:
+    try:
+        values = np.fromiter(map(itemgetter(name), records), np.float64, len(records))
+    except (TypeError, ValueError, OverflowError):
+        return None
+    # NumPy reads None as NaN, and a missing value must stay apart from one.
+    if np.isnan(values).any() and None in map(itemgetter(name), records):
+        return None
+    return values

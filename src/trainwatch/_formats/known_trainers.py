@@ -1,0 +1,65 @@
+"""Trainers of which no more need be known than how their columns differ."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from trainwatch._formats.dialects import EventDialect, TableDialect
+from trainwatch._formats.tensorboard.layout import EVENTS
+from trainwatch._model.series import Series
+
+TABLES = (
+    TableDialect("Detectron2", ("iteration", "total_loss")),
+    TableDialect("DeiT", ("epoch", "train_lr", "train_loss"), drop=("n_parameters",)),
+    TableDialect("Ultralytics", ("epoch", "lr/pg0"), rename={"time": "elapsed"}),
+    TableDialect("timm", ("epoch", "train_loss", "eval_top1")),
+)
+# Its file logger writes `{"step": 1, "data": {...}}`.
+VERL_ENVELOPE = "data"
+
+
+_MMENGINE_TRAINING = ("lr", "base_lr", "loss")
+
+MMENGINE_TABLE = TableDialect(
+    "MMEngine", ("step", "data_time", "lr"), training_columns=_MMENGINE_TRAINING
+)
+MMENGINE_EVENTS = EventDialect(
+    lambda tags, settings: tags >= {"data_time", "lr"}, EVENTS, training_tags=_MMENGINE_TRAINING
+)
+
+
+_FITNESS = "metrics/fitness"
+_HEADS = "BMP"  # boxes, masks and poses
+# Since 8.3.198 mAP50 has no weight. This setting came two releases before.
+_SETTING_OF_NEWER = "compile"
+
+
+def _fitness_weights(config: Mapping[str, object]) -> dict[str, float]:
+    loose = 0.0 if _SETTING_OF_NEWER in config or not config else 0.1
+    return {
+        **{f"metrics/mAP50({head})": loose for head in _HEADS},
+        **{f"metrics/mAP50-95({head})": 1 - loose for head in _HEADS},
+        "metrics/accuracy_top1": 0.5,
+        "metrics/accuracy_top5": 0.5,
+        # YOLOv5
+        "metrics/mAP_0.5": 0.1,
+        "metrics/mAP_0.5:0.95": 0.9,
+    }
+
+
+def ultralytics_fitness(
+    series: Mapping[str, Series], config: Mapping[str, object]
+) -> Series | None:
+    parts = [
+        (series[name], weight)
+        for name, weight in _fitness_weights(config).items()
+        if name in series
+    ]
+    if len(parts) < 2 or not all(np.array_equal(p.steps, parts[0][0].steps) for p, _ in parts):
+        return None
+    with np.errstate(all="ignore"):
+        values = np.sum([weight * part.values for part, weight in parts], axis=0)
+    values.flags.writeable = False
+    return Series(_FITNESS, parts[0][0].steps, values, tuple((p.lineage, w) for p, w in parts))
