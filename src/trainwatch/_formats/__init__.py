@@ -1,1 +1,1 @@
-"""Sources of logs: the protocol, the registry, and a folder for each family of formats."""
+"""This package turns files, databases and panes into logs. Start with `registry.py`."""

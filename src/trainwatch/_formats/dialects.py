@@ -1,4 +1,8 @@
-"""The forms in which a trainer declares what it does differently, for the general readers."""
+"""Defines the dialects, in which a trainer declares its quirks to the general readers.
+
+A dialect is data, such as columns to rename or a pattern for a line. `registry.DIALECTS` collects
+them all.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +19,8 @@ from trainwatch._model.traits import Traits
 
 
 class TableDialect(NamedTuple):
+    """How one trainer's CSV or JSON Lines are recognised, and how its columns are renamed."""
+
     label: str = ""
     # Column names that, all together, give this trainer away.
     marks: tuple[str, ...] = ()
@@ -37,6 +43,8 @@ class Closing(NamedTuple):
 
 
 class EventDialect(NamedTuple):
+    """How one trainer's tags are recognised and renamed, in TensorBoard or in a tracker."""
+
     # Given the tags so far, and the settings that were logged as text.
     recognises: Callable[[Set[str], Mapping[str, object]], bool]
     traits: Traits
@@ -64,10 +72,10 @@ class ConsoleDialect(NamedTuple):
 
 
 class LineDialect(NamedTuple):
-    """Part of a printed line. The general grammar reads what it leaves.
+    """A pattern for part of a printed line. The general grammar reads the rest of the line.
 
-    Its groups are `step` or `global_step`, `epoch`, their totals `steps` and `epochs`, or the
-    names of metrics. It sees each digit as 0, except those in names.
+    Its groups are `step` or `global_step`, `epoch`, their totals `steps` and `epochs`, or the names
+    of metrics. It sees each digit as 0, except those in names.
     """
 
     pattern: re.Pattern[str]
@@ -76,7 +84,7 @@ class LineDialect(NamedTuple):
 
 
 class Dialects(NamedTuple):
-    """All that the general readers are told: by known trainers, and by the user."""
+    """Everything that the general readers know of particular trainers, and from the user."""
 
     tables: tuple[TableDialect, ...]
     # A JSON record that has only a step and this key has its metrics under that key.
@@ -93,4 +101,5 @@ class Dialects(NamedTuple):
         return self._replace(tables=(), corrections=NO_CORRECTIONS)
 
     def corrected(self, corrections: Corrections) -> Dialects:
+        """Returns these dialects with the user's corrections for one place."""
         return self if corrections == self.corrections else self._replace(corrections=corrections)

@@ -1,4 +1,17 @@
-"""Values written with units. A column keeps the unit of its first value."""
+"""Turns parsed records into tables of numbers, however the numbers were written.
+
+`numbers` reads one field, and `tabulate` builds a `Table` from many records. For example:
+
+    field                        numbers
+    "loss": "tensor(0.5)"        loss = 0.5
+    "val": {"acc": 0.9}          val/acc = 0.9
+    "step": "3/100"              global_step = 3, max_steps = 100
+    "tokens": "2k"               tokens = 2000
+
+A table holds only floats, so anything else is marked in a column's name (see `records.MARK`). A
+label becomes a numeric code. A value with a unit carries the unit in its name, until
+`in_first_units` converts the column to the unit of its first value.
+"""
 
 from __future__ import annotations
 
@@ -49,11 +62,12 @@ _OTHERS = ("%", "dB", "W", "°C", "°", "x", "fps", "Hz", "px", "mm", "nats", "b
 
 
 def _is_known_unit(unit: str) -> bool:
-    """Other letters after digits are more often a name, such as `7b`."""
+    """Whether this is a unit. Other letters after digits are more often a name, such as `7b`."""
     return unit in _SECONDS or unit in _BYTES or unit in _OTHERS or "/" in unit.strip("/")
 
 
 def _factor(unit: str, wanted: str) -> float | None:
+    """Returns what converts `unit` to `wanted`, or None if they measure different things."""
     for sizes in (_SECONDS, _BYTES, {wanted: 1.0}):
         if unit in sizes and wanted in sizes:
             return sizes[unit] / sizes[wanted]
@@ -61,7 +75,10 @@ def _factor(unit: str, wanted: str) -> float | None:
 
 
 def in_first_units(table: Table, first_units: dict[str, str]) -> Table:
-    """With plain names. It adds to `first_units`, which outlives the table."""
+    """Converts each column to the unit of its first value, and takes the unit out of its name.
+
+    New columns are added to `first_units`, which the caller keeps from one table to the next.
+    """
     written = [name for name in table.columns if UNIT in name]
     if not written:
         return table
@@ -96,6 +113,7 @@ _FIRST_CODE = 2.0**50
 
 
 def number(value: object) -> float | None:
+    """Returns a number or numeric text as a float, and None for anything else."""
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         return None
     try:
@@ -107,21 +125,23 @@ def number(value: object) -> float | None:
 
 
 def whole_number(value: object) -> int | None:
+    """Returns a value truncated to an int, or None if it is no number or is too large."""
     found = number(value)
     return int(found) if found is not None and abs(found) < 2**53 else None
 
 
 def total_steps(value: object) -> int | None:
-    """Trainers give 0 or -1 where they do not know."""
+    """Returns a positive total, or None. Trainers give 0 or -1 where they do not know."""
     return max(whole_number(value) or 0, 0) or None
 
 
 def code_of(text: str) -> float:
+    """Returns the number that stands for a label in a table."""
     return _FIRST_CODE + zlib.crc32(text.encode(errors="replace"))
 
 
 def numbers(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, float]]:
-    """Every number in one field, and the marks that it sets. Nested names are joined by a slash."""
+    """Yields each name and number in one field, marks included. A slash joins nested names."""
     if depth > MAX_DEPTH:
         raise too_deep()
     if isinstance(value, str):
@@ -139,11 +159,12 @@ def numbers(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, flo
 
 
 def measured(name: str, value: object) -> list[str]:
-    """The names of the real numbers in one field."""
+    """Returns the names of the numbers in one field, without the marks."""
     return [found for found, _ in numbers(name, value) if not found.startswith(MARK)]
 
 
 def _in_text(name: str, text: str) -> Iterator[tuple[str, float]]:
+    """Reads a string, in the way that its column's name calls for."""
     if name in TEXT_KEYS:
         return
     if name not in RUN_KEYS and (plain := number(text)) is not None:
@@ -169,6 +190,7 @@ def _in_text(name: str, text: str) -> Iterator[tuple[str, float]]:
 
 
 def _count(name: str, text: str) -> Iterator[tuple[str, float]]:
+    """Reads a step or an epoch such as `epoch 3`, `3/100` or `2k`."""
     count = found[1] if (found := _LABELLED_COUNT.fullmatch(text)) else text
     if found := _FRACTION.fullmatch(count):
         in_epochs = name in EPOCH_KEYS
@@ -181,6 +203,7 @@ def _count(name: str, text: str) -> Iterator[tuple[str, float]]:
 
 
 def _quantity(name: str, text: str) -> Iterator[tuple[str, float]]:
+    """Reads a value with a multiple or a unit, such as `2k`, `35ms` or `1m30s`."""
     found, telling = _WITH_UNIT.fullmatch(text), metrics.is_training_metric(name)
     if found and found[2] in metrics.MULTIPLES:
         yield name, float(found[1]) * metrics.MULTIPLES[found[2]]
@@ -207,6 +230,7 @@ _SUMMARY_WORD = re.compile(
 
 
 def tabulate(records: Sequence[Record]) -> Table:
+    """Builds a table from records. Summary rows and unusable values are listed in `dropped`."""
     columns, dropped = _all_columns(records), []
     if any(TEXT + key in columns for key in (*AXIS_KEYS, *FOLD_KEYS)):
         summaries = list(map(summary_in, records))
@@ -226,7 +250,7 @@ def tabulate(records: Sequence[Record]) -> Table:
 
 
 def summary_in(record: Record) -> str | None:
-    """Why this record sums up the others and is no point, if so."""
+    """Returns the reason to take a record for a summary, such as a row of means, or None."""
     texts = {
         name: value
         for name, value in record.items()
@@ -268,6 +292,7 @@ def _all_columns(records: Sequence[Record]) -> dict[str, Cells]:
 
 
 def _columns_by_shape(records: Sequence[Record], rows: Ints) -> Iterator[tuple[str, Cells]]:
+    """Yields the columns of records whose keys differ, one set of keys at a time."""
     shapes: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
     for index, record in enumerate(records):
         shapes[tuple(record)].append(index)
@@ -276,6 +301,7 @@ def _columns_by_shape(records: Sequence[Record], rows: Ints) -> Iterator[tuple[s
 
 
 def _columns(records: Sequence[Record], rows: Ints) -> Iterator[tuple[str, Cells]]:
+    """Yields the columns of records that all have the first one's keys, or raises KeyError."""
     for name, first in records[0].items():
         values = _plain_column(records, name) if type(first) in (int, float) else None
         if values is not None:
@@ -290,6 +316,7 @@ def _columns(records: Sequence[Record], rows: Ints) -> Iterator[tuple[str, Cells
 
 
 def _plain_column(records: Sequence[Record], name: str) -> Floats | None:
+    """Converts a column in one call, or returns None if any value needs a closer reading."""
     try:
         values = np.fromiter(map(itemgetter(name), records), np.float64, len(records))
     except (TypeError, ValueError, OverflowError):

@@ -1,4 +1,9 @@
-"""Trainers of which no more need be known than how their columns differ."""
+"""Declares the trainers that need no reader of their own.
+
+Most differ only in their columns. MMEngine also logs an evaluation with its epoch for a step, in
+JSON and in events alike. Ultralytics logs the parts of the fitness by which it chooses `best.pt`,
+but not their sum.
+"""
 
 from __future__ import annotations
 
@@ -37,6 +42,7 @@ _SETTING_OF_NEWER = "compile"
 
 
 def _fitness_weights(config: Mapping[str, object]) -> dict[str, float]:
+    """Returns each metric's weight in the fitness, for the release that wrote these settings."""
     loose = 0.0 if _SETTING_OF_NEWER in config or not config else 0.1
     return {
         **{f"metrics/mAP50({head})": loose for head in _HEADS},
@@ -52,6 +58,7 @@ def _fitness_weights(config: Mapping[str, object]) -> dict[str, float]:
 def ultralytics_fitness(
     series: Mapping[str, Series], config: Mapping[str, object]
 ) -> Series | None:
+    """Returns the weighted sum of a run's scores, or None if it lacks the parts."""
     parts = [
         (series[name], weight)
         for name, weight in _fitness_weights(config).items()

@@ -1,4 +1,14 @@
-"""The names of the columns that are no metrics."""
+"""Defines `Table`, in which all formats hand over their records, and the names of special columns.
+
+A table is a batch of records, kept as sparse columns. Each column has the rows in which it has a
+value, and those values. The records `{"step": 1, "loss": 0.9}` and `{"step": 2, "acc": 0.5}` are:
+
+    step: rows [0, 1], values [1, 2]
+    loss: rows [0],    values [0.9]
+    acc:  rows [1],    values [0.5]
+
+The `*_KEYS` below name the columns that are not metrics, such as steps, times and labels.
+"""
 
 from __future__ import annotations
 
@@ -58,12 +68,16 @@ UNIT = "\x01"
 
 
 class Dropped(NamedTuple):
+    """Says why some values were left out of a table, and how many."""
+
     reason: str
     times: int
     topic: str
 
 
 class Table(NamedTuple):
+    """A batch of `height` records, as sparse columns of numbers."""
+
     height: int
     columns: dict[str, Cells]
     # What the codes in its columns of labels stand for.
@@ -71,7 +85,7 @@ class Table(NamedTuple):
     dropped: tuple[Dropped, ...] = ()
 
     def dense(self, names: Sequence[str]) -> Floats:
-        """For each row, the first finite value under these names, else NaN."""
+        """Returns each row's first finite value under these names, or NaN if it has none."""
         merged = np.full(self.height, np.nan)
         for rows, values in self._cells_of(reversed(names)):
             finite = np.isfinite(values)
@@ -82,7 +96,7 @@ class Table(NamedTuple):
         return merged
 
     def has(self, *names: str) -> Flags:
-        """For each row, whether it has any of these."""
+        """Returns, for each row, whether it has a value under any of these names."""
         present = np.zeros(self.height, bool)
         for rows, _ in self._cells_of(names):
             present[rows] = True
@@ -103,7 +117,7 @@ class Table(NamedTuple):
         return Table(end - start, columns)
 
     def take(self, chosen: Ints) -> Table:
-        """These rows, in this order."""
+        """Returns the chosen rows, in the order given."""
         places, columns = np.full(self.height, -1), {}
         places[chosen] = np.arange(len(chosen))
         for name, (rows, values) in self.columns.items():
@@ -115,6 +129,7 @@ class Table(NamedTuple):
 
 
 def join(parts: Sequence[Cells]) -> Cells:
+    """Merges parts of one column, in the order of their rows."""
     if len(parts) == 1:
         return parts[0]
     rows = np.concatenate([part.rows for part in parts])
@@ -123,6 +138,7 @@ def join(parts: Sequence[Cells]) -> Cells:
 
 
 def stacked(tables: Sequence[Table]) -> Table:
+    """Returns one table with the rows of all of these, one after another."""
     if len(tables) == 1:
         return tables[0]
     parts, height = defaultdict[str, list[Cells]](list), 0
@@ -134,7 +150,7 @@ def stacked(tables: Sequence[Table]) -> Table:
 
 
 def filled(values: Floats, before: float) -> Floats:
-    """With each NaN replaced by the value before it."""
+    """Replaces each NaN with the last value before it. `before` precedes the first."""
     missing = np.isnan(values)
     if not missing.any():
         return values

@@ -1,4 +1,22 @@
-"""Every format, dialect and layout. Adding one is a module, and a line here."""
+"""Lists every format that can be read, and says how to add one.
+
+Choose the smallest of these that does the job:
+
+- A trainer writes CSV, JSON Lines or events with its own names: add a `TableDialect` or an
+  `EventDialect` (see `dialects.py`) to `known_trainers.py`, and make sure that `DIALECTS` has it.
+- A trainer prints a line that the grammar misreads: add a `LineDialect` to
+  `console/known_lines.py`.
+- One file has a new format: subclass `Reader` (`io/reader.py`), or `AppendReader` or `LineReader`
+  (`io/appending.py`) if it grows at its end. Add its `module:Class` to `READERS`. The first reader
+  that recognises a file gets it, so put a specific one before the general ones.
+- A tracker has an SQLite database: subclass `Schema` (`trackers/schema.py`), and add it to
+  `SCHEMAS`.
+- A run is spread over several files: write a `SourceOfFiles` (`source.py`), and add it to
+  `SOURCE_KINDS` before the last entry, which takes any file.
+
+If the format's files have a typical name, add that to `FILE_RULES.logs` too. This module is
+imported at every start, so anything that is slow to import belongs inside a function.
+"""
 
 from __future__ import annotations
 
@@ -118,19 +136,21 @@ def record_placer() -> Callable[[Log, Pace], Log]:
 
 
 def pane_source(request: PaneRequest, context: ReadContext) -> Source:
+    """Returns a source that follows one tmux pane."""
     from trainwatch._formats.pane.source import PaneSource
 
     return PaneSource(DIALECTS.corrected(context.corrections), request, context)
 
 
 def pane_shows_training(request: PaneRequest) -> bool:
+    """Whether a job has printed training metrics to its pane."""
     from trainwatch._formats.pane.source import pane_prints_metrics
 
     return pane_prints_metrics(request, DIALECTS)
 
 
 def is_metrics_file(path: str) -> bool:
-    """By its name: whether a process that keeps it open is likely to train."""
+    """Whether a file's name suggests that a process which keeps it open is training."""
     name = os.path.basename(path)
     is_anyones = path_rules.OUTPUT_NAME.search(name) or database.FILE_NAMES.search(name)
     return FILE_RULES.is_likely_log(name) and not is_anyones

@@ -18,7 +18,7 @@ MOST_NEARBY = 100
 
 
 class ReadContext(NamedTuple):
-    """What a source is given to read with."""
+    """The clock, the progress callback and the user's corrections that a source reads with."""
 
     clock: Callable[[], float]
     # Told the path and the fraction read, between the pieces of a long read. It may pause.
@@ -32,25 +32,28 @@ class ReadContext(NamedTuple):
 class Source(Protocol):
     """Something that can change, and yields any number of logs.
 
-    It may raise anything. That becomes its problem, and its last logs stay.
+    Each poll calls `changed`, and then `read` if that returned True. A source may raise anything.
+    The error becomes its problem, and its last logs stay.
     """
 
     @property
     def folder(self) -> str:
-        """The run folder in which its problems are told."""
+        """The run folder under which its problems are reported."""
 
     def changed(self, thorough: bool) -> bool:
-        """Whether `read` is due. Unless `thorough`, it may pass over what seldom changes."""
+        """Whether `read` is due. Unless `thorough`, it may skip files that seldom change."""
 
-    def read(self) -> None: ...
+    def read(self) -> None:
+        """Brings its logs and problems up to date."""
 
     def logs(self) -> Sequence[Log]:
-        """As of the last read, each with its provenance."""
+        """Returns the logs as of the last read, each with its provenance."""
 
-    def problems(self) -> Sequence[Problem]: ...
+    def problems(self) -> Sequence[Problem]:
+        """Returns the failures that belong to no one log, such as an unreadable file."""
 
     def watch_paths(self) -> Sequence[str]:
-        """The folders in which its news would show."""
+        """Returns the folders to watch for file events."""
 
 
 class Claim(Flag):
@@ -68,10 +71,10 @@ class SourceOfFiles(ABC):
 
     @abstractmethod
     def set_files(self, files: Mapping[str, Claim]) -> None:
-        """Told all of its files before each read. With none, it ends once it has no logs."""
+        """Receives all of its files before each read. With none, it ends once it has no logs."""
 
     def glimpse(self) -> Sequence[Log]:
-        """What can be told at once, while a long first read is under way."""
+        """Returns partial logs to show while a long first read is under way."""
         return ()
 
     def previews(self) -> Sequence[Tracking]:
@@ -87,6 +90,8 @@ class SourceOfFiles(ABC):
 
 
 class SourceKind(NamedTuple):
+    """Says which files make up a source of one kind, and how to create that source."""
+
     # From a file's path alone: the key of the source that it is part of, or None.
     key_for: Callable[[str], str | None]
     # Given that key, and the user's path that it lies beneath.
@@ -94,7 +99,7 @@ class SourceKind(NamedTuple):
 
 
 class JobEnvironment(NamedTuple):
-    """Of a job, or of where one may have run."""
+    """The working folder, variables and open files that show where a job's tracker writes."""
 
     folder: str
     environment: Mapping[str, str]

@@ -1,1 +1,1 @@
-"""Following a file: its bytes, its reader, and the source that holds both."""
+"""This package follows one file: its bytes, its reader, and the source that holds both."""

@@ -1,4 +1,4 @@
-"""Following a file that grows at its end, and noticing when it did something else."""
+"""Base classes for readers of files that grow at their end."""
 
 from __future__ import annotations
 
@@ -24,6 +24,24 @@ _ALWAYS_VERIFY_BELOW = 8 * 1024 * 1024
 
 
 class AppendReader(Reader):
+    """Reads only what has been appended, and starts over if the earlier bytes have changed.
+
+    A subclass writes `recognises`, `begin`, `consume` and `result`, and leaves `read` alone. For a
+    format whose records end with a semicolon, three reads make these calls:
+
+        the file     the calls
+        a;b          begin(again=False), consume(b"a;b") -> 2, result(b"b")
+        a;b;c;       consume(b"b;c;") -> 4, result(b"")
+        x;           begin(again=False), consume(b"x;") -> 2, result(b"")
+
+    Bytes that are not consumed are offered again. In the third read the checksum of the consumed
+    bytes no longer holds, so the file is read from its start. If `consume` or `result` asks to read
+    again (see `rereading.py`), the same happens with `begin(again=True)`.
+
+    `piece` is the number of bytes offered at once. A binary format sets `is_text` to False, so that
+    its bytes are not converted to UTF-8.
+    """
+
     piece = PIECE
     is_text = True
 
@@ -36,15 +54,15 @@ class AppendReader(Reader):
 
     @abstractmethod
     def begin(self, again: bool) -> None:
-        """Start from nothing. `again` is true if it is the same content, read anew."""
+        """Resets all state. If `again`, the content is the same, and the hints must be kept."""
 
     @abstractmethod
     def consume(self, data: bytes) -> int:
-        """Take in the whole records at the start of `data`. Returns how many bytes they were."""
+        """Takes in the whole records at the start of `data`, and returns their length in bytes."""
 
     @abstractmethod
     def result(self, rest: bytes) -> Sequence[Log]:
-        """The logs so far, given the bytes that follow the last whole record."""
+        """Returns the logs so far. `rest` will be offered again, so it must leave no trace."""
 
     def read(self, content: Content) -> Sequence[Log]:
         content = content.text if self.is_text else content
@@ -66,6 +84,7 @@ class AppendReader(Reader):
         self.begin(again)
 
     def _catch_up(self, content: Content) -> bytes:
+        """Consumes the file from `offset`, and returns the bytes after its last whole record."""
         length = self.piece
         while True:
             data = content.read(self.offset, length)
@@ -80,6 +99,7 @@ class AppendReader(Reader):
             length = self.piece if used else min(length * 4, MAX_RECORD + _EDGE)
 
     def _continues(self, content: Content) -> bool:
+        """Whether the file still starts with the bytes that have been consumed."""
         if not 0 < self.offset <= content.size or self._read_edges(content) != self._edges:
             return False
         # A large file that only grew is spot-checked: a pass for each new line would be too slow.
@@ -89,12 +109,37 @@ class AppendReader(Reader):
         return content.checksum(0, self.offset) == self._checksum
 
     def _read_edges(self, content: Content) -> tuple[bytes, bytes]:
+        """Returns the first and the last few kB of what has been consumed."""
         length = min(_EDGE, self.offset)
         return content.read(0, length), content.read(self.offset - length, length)
 
 
 class LineReader(AppendReader):
-    """For formats with a record on each line."""
+    """An `AppendReader` for formats with a record on each line.
+
+    It finds the whole lines and normalises their endings, so a subclass writes `feed` in place of
+    `consume`. This reads lines such as `10 0.53`:
+
+        class PairReader(LineReader):
+            format = "pairs"
+            label = "steps and losses"
+
+            @classmethod
+            def recognises(cls, sample):
+                return sample.path.suffix == ".pairs"
+
+            def begin(self, again):
+                if not again:
+                    self._hints = IngestHints()
+                self._ingest = Ingest(self.dialects, self._hints)
+
+            def feed(self, block, count):
+                pairs = map(str.split, decode(block).splitlines())
+                self._ingest.add(tabulate([{"step": step, "loss": loss} for step, loss in pairs]))
+
+            def result(self, rest):
+                return [self._ingest.log(Traits())]
+    """
 
     lines_read = 0
     # Where in the file the lines that are being fed lie.
@@ -102,7 +147,7 @@ class LineReader(AppendReader):
 
     @abstractmethod
     def feed(self, block: bytes, count: int) -> None:
-        """Take in `count` whole lines, ended by LF alone. `lines_read` counts those before them."""
+        """Takes in `count` whole lines, ended by LF. `lines_read` counts those before them."""
 
     def is_whole(self, line: bytes) -> bool:
         """Whether a last line without its newline cannot grow any more."""

@@ -1,4 +1,4 @@
-"""Read-only access to a file's bytes, and to its text as UTF-8 whatever it was saved in."""
+"""Gives read-only access to a file's bytes, and to its text as UTF-8 whatever its encoding."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ class PointerError(UnreadableError):
 
 
 class Content:
+    """The bytes of a file or a buffer, up to the size that it had when it was opened."""
+
     def __init__(
         self, fetch: Callable[[int, int], bytes], size: int, inode: int, tick: OnProgress | None
     ) -> None:
@@ -38,6 +40,7 @@ class Content:
         return self._fetch(offset, max(min(length, self.size - offset), 0))
 
     def ending(self, length: int) -> bytes:
+        """Returns the last `length` bytes."""
         return self.read(max(self.size - length, 0), length)
 
     def whole(self) -> bytes:
@@ -52,18 +55,19 @@ class Content:
         return total
 
     def reached(self, offset: int) -> None:
+        """Reports how far a long read has come. The callback may pause the reader."""
         if self._tick:
             self._tick(offset / max(self.size, 1))
 
     def text_head(self, length: int) -> bytes:
-        """The start of `text`, without converting all of it."""
+        """Returns the start of `text`, without converting all of it."""
         if self._encoding.startswith("utf-8"):
             return self.text.read(0, length)
         return self._as_utf8(self.read(0, 4 * length + 4))[:length]
 
     @cached_property
     def text(self) -> Content:
-        """UTF-8 is read in place, after its mark. Wider encodings are converted whole."""
+        """The content as UTF-8, with no byte order mark. Wider encodings are converted whole."""
         fetch = self._fetch
         if self._encoding.startswith("utf-8"):
             mark = len("".encode(self._encoding))
@@ -88,9 +92,10 @@ def extend_checksum(total: int, data: bytes) -> int:
 
 
 def decode(data: bytes) -> str:
-    """A piece of `Content.text`. Spreadsheets save names in Latin-1, and say so nowhere.
+    """Decodes a piece of `Content.text`, as Latin-1 if it is not valid UTF-8.
 
-    Where only English words matter, as in telling a file's format, `bytes.decode` is quicker.
+    Spreadsheets write names in Latin-1, and say so nowhere. Where only English words matter, as in
+    recognising a file's format, `bytes.decode` is quicker.
     """
     if data.isascii():
         return data.decode()  # spares nearly every start the import
@@ -105,6 +110,7 @@ def record_too_long() -> UnreadableError:
 
 @contextmanager
 def open_content(path: str, tick: OnProgress | None = None) -> Iterator[Content]:
+    """Opens a regular file for reading. Anything else raises UnreadableError."""
     # Even opening a FIFO would wake its writer, so look first. O_NONBLOCK covers a swap.
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise UnreadableError("is not a regular file")

@@ -1,4 +1,4 @@
-"""Failed reads, and the short wait before a file that may be in mid-write is believed."""
+"""Turns failed reads into problems, after a short wait if the file may be half written."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ WRITING_SECONDS = 5.0
 
 
 def problem_of(path: str, error: Exception) -> Problem:
+    """Describes an error for the user. An unexpected one is reported as a fault of ours."""
     if isinstance(error, OSError):
         return cannot_be_read(path, error)
     if isinstance(error, MemoryError):
@@ -34,7 +35,7 @@ class Grace:
         self._waiting = False
 
     def lasts(self) -> bool:
-        """It begins when first asked."""
+        """Whether the wait still lasts. The first call starts it."""
         now = self._context.clock()
         if self._ends is None:
             self._ends = now + WRITING_SECONDS
@@ -43,7 +44,7 @@ class Grace:
 
     @property
     def has_run_out(self) -> bool:
-        """Since it was last asked, so that another look is due."""
+        """Whether the wait has ended since `lasts` was called, so that a poll is due."""
         return self._waiting and self._context.clock() >= (self._ends or 0.0)
 
     def cancel(self) -> None:
@@ -51,6 +52,8 @@ class Grace:
 
 
 class FailedReads:
+    """Keeps the last error of each path, and hides an IncompleteError during its grace."""
+
     def __init__(self, context: ReadContext) -> None:
         self._context = context
         self._by_path: dict[str, tuple[Exception, Grace]] = {}
@@ -70,7 +73,7 @@ class FailedReads:
 
     @property
     def need_a_poll(self) -> bool:
-        """Though no file has changed: storage may have recovered, or a wait may be over."""
+        """Whether to retry unchanged files, since storage may be back or a wait be over."""
         return any(
             grace.has_run_out
             or (isinstance(error, OSError) and not isinstance(error, PermissionError))

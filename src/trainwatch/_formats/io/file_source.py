@@ -1,4 +1,4 @@
-"""The commonest source: one file, and the reader that its content calls for."""
+"""Defines the commonest source: one file, with the reader that its content calls for."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ _NO_MATCH = "is no training log: no --pattern finds a number in it, and nothing 
 
 
 class FileFormats(NamedTuple):
+    """What a `FileSource` needs from the registry."""
+
     # In the order in which they are tried.
     readers: Sequence[str]
     # For a job's output that none of them recognises yet.
@@ -38,6 +40,8 @@ class FileFormats(NamedTuple):
 
 
 class _Refusal(NamedTuple):
+    """Remembers that no reader recognised a file, so that little growth costs little work."""
+
     grounds: object
     size: int
     # The size at which all of the file deserves another look.
@@ -45,6 +49,22 @@ class _Refusal(NamedTuple):
 
 
 class FileSource(SourceOfFiles):
+    """Follows one file: it chooses a reader, keeps the logs, and decides what to report.
+
+    The reader is chosen again whenever the file's first 16 kB change. A `metrics.csv` that the tree
+    walk has found might go through these states in a live session:
+
+        the file                     the source
+        is empty                     has no reader, no logs and no problem
+        gets `step,loss`, `1,0.9`    chooses `CsvReader`, and has one log
+        gets `2,0.8`                 has one log with two points
+        is emptied                   keeps that log for 5 seconds, in case it is being rewritten
+        is deleted                   has no logs
+
+    A file that is no log is a problem only if the user named it. Otherwise `refusal` gives the
+    reason on request.
+    """
+
     def __init__(self, formats: FileFormats, path: str, root: str, context: ReadContext) -> None:
         self._formats, self._path, self._root, self._context = formats, path, root, context
         self._dialects = formats.dialects.corrected(context.corrections)
@@ -130,7 +150,7 @@ class FileSource(SourceOfFiles):
         return stamp is None or stamp.modified > self._context.clock() - _RECENT_SECONDS
 
     def _read(self, content: Content) -> Sequence[Log]:
-        """Another start may be another format, so a reader is chosen anew for each."""
+        """Reads the file, first choosing a reader if its start or its claim has changed."""
         grounds = (content.checksum(0, SAMPLE), self._claim)
         reader = self._reader
         if reader is None or grounds != self._chosen_by:
@@ -157,6 +177,7 @@ class FileSource(SourceOfFiles):
         ]
 
     def _choose(self, content: Content, grounds: object) -> Reader:
+        """Returns the first reader that recognises the file, or raises NotALogError."""
         formats, refused, self._refused = self._formats, self._refused, None
         sample = Sample(self._path, content, Claim.NAMED in self._claim, self._dialects)
         if refused and refused.grounds == grounds and refused.size < content.size < refused.until:
@@ -190,12 +211,14 @@ class FileSource(SourceOfFiles):
         return FileNote(self._path, False, text, hint=closest.hint, fitting_lines=closest.alike)
 
     def _show(self, logs: Sequence[Log]) -> None:
+        """Replaces the logs, unless the file has only just been emptied."""
         emptied = all(log.is_blank for log in logs) and not all(log.is_blank for log in self._logs)
         if not (emptied and self._emptied.lasts()):
             self._logs = logs
             self._emptied.cancel()
 
     def _fail(self, error: Exception, told: bool) -> None:
+        """Records a failure, as a problem or else only as the text of `refusal`."""
         if told:
             self._failures.add(self._path, error)
         else:

@@ -1,4 +1,4 @@
-"""The interface of a reader: one file's bytes to logs."""
+"""Defines `Reader`, which turns the bytes of one file into logs."""
 
 from __future__ import annotations
 
@@ -18,15 +18,19 @@ SAMPLE = 16 * 1024
 
 
 class IncompleteError(UnreadableError):
-    """The writer may be in the middle of the file. Worth a message only if that lasts."""
+    """The writer may be in the middle of the file. This is reported only if it lasts."""
 
 
 class NotALogError(UnreadableError):
-    """Worth a message only if the user named the file."""
+    """The file is not a training log. This is reported only if the user named the file."""
 
 
 class Sample:
-    """The first few kB of a file's text. `named` is true if the user asked for this very file."""
+    """The start of a file, by which readers recognise it.
+
+    `head` is its first 16 kB as UTF-8, and `content` gives the raw bytes. `named` is true if the
+    user asked for this very file, so that a reader may be less strict.
+    """
 
     # If the file was no log when it was this many bytes shorter.
     grown_by: int | None = None
@@ -37,11 +41,11 @@ class Sample:
 
     @cached_property
     def lines(self) -> list[bytes]:
-        """Its lines that are not blank. The last may be cut short."""
+        """The lines of `head` that are not blank. The last may be cut short."""
         return _lines(self.head)
 
     def lines_within(self, most_bytes: int) -> Iterator[bytes]:
-        """As `lines`, but reading on for as long as more are taken."""
+        """Yields the lines that are not blank, reading beyond `head` only as more are taken."""
         lines, length, given = self.lines, SAMPLE, 0
         while length < min(most_bytes, self.content.size):
             yield from lines[given:-1]
@@ -51,7 +55,33 @@ class Sample:
 
 
 class Reader(ABC):
-    """Follows one file."""
+    """Reads one file of one format. `FileSource` creates it, and calls it after each change.
+
+    Subclass this for a file that is rewritten whole, and `AppendReader` or `LineReader` for one
+    that grows. Set `format` and `label`, write `recognises` and `read`, and list the class in
+    `registry.READERS`. A reader only parses. `Ingest` chooses the steps and builds the log:
+
+        class RecordsReader(Reader):
+            format = "records"
+            label = "list of records"
+
+            @classmethod
+            def recognises(cls, sample):
+                return sample.head.startswith(b"RECORDS")
+
+            def read(self, content):
+                records = jsontext.loads(content.text.whole().removeprefix(b"RECORDS"))
+                hints = IngestHints()
+
+                def attempt():
+                    ingest = Ingest(self.dialects, hints)
+                    ingest.add(tabulate(records))
+                    return [ingest.log(Traits())]
+
+                return read_until_settled(attempt)
+
+    An ingest may ask to start over, which `read_until_settled` obeys (see `rereading.py`).
+    """
 
     format: str
     label: str
@@ -61,23 +91,29 @@ class Reader(ABC):
 
     @classmethod
     @abstractmethod
-    def recognises(cls, sample: Sample) -> bool: ...
+    def recognises(cls, sample: Sample) -> bool:
+        """Whether a file has this format. This is asked of many files, so it must be quick."""
 
     @abstractmethod
     def read(self, content: Content) -> Sequence[Log]:
-        """The logs in the file as it now is."""
+        """Returns a log for each run in the file as it now is. The source adds their provenance.
+
+        It raises IncompleteError if the file may be half written, NotALogError if it proves to be
+        no log, and UnreadableError for other damage. A message follows the file's name, so it reads
+        like "is not valid JSON". Count a single bad record in `Ingest.skips`, and go on.
+        """
 
     def glimpse(self, content: Content) -> Sequence[Log]:
-        """The end of a large file, if that can be read without all that comes before."""
+        """Returns logs of just the end of a large file, if the format allows that."""
         return ()
 
     def folder(self) -> str:
-        """Of the run that wrote the file. It is never above `root`."""
+        """Returns the folder of the run that wrote the file. It is never above `root`."""
         return path_rules.run_folder(str(Path(self.path).parent), self.root)
 
 
 def reader_called(name: str) -> type[Reader]:
-    """By its `module:Class` among the formats."""
+    """Imports a reader by its `module:Class` name, which is relative to `_formats`."""
     found: type[Reader] = resolve_name(f"trainwatch._formats.{name}")
     return found
 

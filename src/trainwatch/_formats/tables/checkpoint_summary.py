@@ -1,4 +1,4 @@
-"""A list of checkpoints with their training losses, written once when training ends."""
+"""Reads a list of checkpoints with their training losses, which is written when training ends."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ _TRAITS = Traits(only_at_checkpoints=True, scores_checkpoints=True)
 
 
 class CheckpointSummaryReader(Reader):
+    """Reads a JSON object whose `all_losses` has an entry for each checkpoint."""
+
     format = "checkpoint_summary"
     label = "checkpoint summary"
 

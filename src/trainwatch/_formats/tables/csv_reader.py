@@ -1,4 +1,9 @@
-"""CSV with a step or an epoch column."""
+"""Reads CSV files of metrics, as scripts and spreadsheets write them.
+
+`parse_header` finds the header and its delimiter. A block of plain numbers then takes the fast
+path, `numeric_table`. Any other block is read row by row, which copes with quotes, decimal commas,
+units, repeated headers and summary rows.
+"""
 
 from __future__ import annotations
 
@@ -46,6 +51,8 @@ csv.field_size_limit(MAX_RECORD)
 
 
 class Header(NamedTuple):
+    """A file's column names and delimiter, with which its rows are split and read."""
+
     names: tuple[str, ...]
     delimiter: str
     # What it was recognised with, and so what a repeat of it is.
@@ -57,15 +64,18 @@ class Header(NamedTuple):
         return [cell.strip() for cell in self._cells(line)]
 
     def ends_in_quotes(self, text: str) -> bool:
+        """Whether the text ends inside a quoted cell."""
         return '"' in text and self._cells(f"{text}\n")[-1].endswith("\n")
 
     def is_full_row(self, line: str) -> bool:
+        """Whether a line has a cell for each column, and a number where it counts."""
         row = self.split(line)
         record = self.record(row) if len(row) == len(self.names) else {}
         counts = [name for name in self.names if name in AXIS_KEYS] or self.names
         return any(measured(name, record.get(name)) for name in counts)
 
     def record(self, row: list[str]) -> dict[str, str]:
+        """Returns the cells that are not empty, by name and in plain notation."""
         cells = zip(self.names, row, strict=False)
         record = {name: self._plain(name, cell) for name, cell in cells if name and cell}
         # In the long form, each row names its one metric.
@@ -81,6 +91,7 @@ class Header(NamedTuple):
         return text.rstrip("\n").split(self.delimiter)
 
     def _plain(self, name: str, cell: str) -> str:
+        """Rewrites a number in a local notation, such as `1.234,5`, as `1234.5`."""
         if name in RUN_KEYS:
             return cell
         if not cell.isascii():
@@ -97,6 +108,7 @@ class Header(NamedTuple):
 
 
 def parse_header(line: str, corrections: Corrections = NO_CORRECTIONS) -> Header | None:
+    """Parses a line as a header, if it names a step, an epoch, a loss or a given role."""
     delimiter = max(",;\t|", key=line.count)
     names = Header((), delimiter).split(line.lstrip("#\ufeff "))
     if len(names) < 2 or any(number(name) is not None or "{" in name for name in names):
@@ -111,7 +123,10 @@ def parse_header(line: str, corrections: Corrections = NO_CORRECTIONS) -> Header
 
 
 class RowJoiner:
-    """A quoted cell may run over several lines. A whole row inside it shows that it was torn."""
+    """Joins the lines of a row whose quoted cell runs over several of them.
+
+    A whole row inside an open quote shows that the earlier row was torn, and that row is skipped.
+    """
 
     def __init__(self, header: Header) -> None:
         self.header = header
@@ -126,7 +141,7 @@ class RowJoiner:
     def rows(
         self, lines: Iterable[bytes], first_number: int, skip: Callable[[str], None]
     ) -> Iterator[tuple[int, str]]:
-        """The text of each row, with the number of its first line."""
+        """Yields the number of each row's first line, and the row's text."""
         for position, raw in enumerate(lines, first_number):
             if b"\0" in raw:
                 skip(f"line {position} is damaged")
@@ -151,7 +166,7 @@ _NEVER_NUMBERS = TEXT_KEYS.union(RUN_KEYS)
 
 
 def numeric_table(header: Header, block: bytes) -> Table | None:
-    """None unless every row is full, and holds nothing else."""
+    """Parses rows of plain numbers and blanks with orjson. Returns None for other rows."""
     if header.delimiter != "," or block.translate(None, _NUMERIC):
         return None
     if not _NEVER_NUMBERS.isdisjoint(header.names):
@@ -171,7 +186,7 @@ def numeric_table(header: Header, block: bytes) -> Table | None:
 
 
 def _sparse_table(names: Sequence[str], block: bytes, height: int) -> Table | None:
-    """Only the cells that hold something are parsed."""
+    """Parses a block with blank cells, by making a list of only the filled ones."""
     text = bytearray(b" " + block.translate(_AS_SPACES))
     raw = np.frombuffer(text, np.uint8)
     is_gap = raw == ord(" ")
@@ -200,6 +215,8 @@ _WORDS_EXPECTED = LABEL_KEYS.union(PHASE_KEYS)
 
 
 class CsvReader(LineReader):
+    """Reads a CSV file, whose header may follow a few lines of title."""
+
     format = "csv"
     label = "CSV"
     _hints: SplitHints
@@ -257,6 +274,7 @@ class CsvReader(LineReader):
 
 
 def _any_table(joiner: RowJoiner, lines: Iterable[bytes], first_number: int, skips: Skips) -> Table:
+    """Reads lines one by one, and counts in `skips` whatever has to be left out."""
     records = []
     for line, text in joiner.rows(lines, first_number, skips.add):
         header = joiner.header
@@ -288,6 +306,6 @@ def _is_missing(cell: str) -> bool:
 
 
 def _no_number(line: int, name: str, cell: str) -> str:
-    """Only a metric's cell is quoted: any other may be a secret."""
+    """Describes a bad cell. Only a metric's is quoted, since any other may be a secret."""
     what = repr(cell[:20]) if metrics.is_training_metric(name) else "text"
     return f"line {line} has {what} for {name}, not a number"

@@ -1,4 +1,13 @@
-"""Numbers between commas to an array, with no Python object kept for each."""
+"""The fast path for JSON records that differ only in their numbers.
+
+The text between the numbers is verified and blanked out, which leaves one flat list. That spares
+making a dict for each record, and taking it apart again:
+
+    {"step": 1, "loss": 0.9}, {"step": 2, "loss": 0.8}
+    [        1,         0.9,           2,         0.8]
+
+Wherever the text is not just as expected, the result is None and the caller parses it as usual.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +30,10 @@ _NOT_FINITE = {b"NaN": math.nan, b"Infinity": math.inf}
 
 
 def floats_in(text: bytearray) -> Floats | None:
-    """Of a JSON list as Python writes it, which is spoiled. None unless it holds only numbers."""
+    """Parses a JSON list of numbers, NaN and Infinity included, or else returns None.
+
+    It overwrites parts of `text`.
+    """
     not_finite = [found for word in _NOT_FINITE for found in _take_out(word, text)]
     if any(text.find(mark, 1) >= 0 for mark in b'"[{tfn'):
         return None
@@ -37,7 +49,10 @@ def floats_in(text: bytearray) -> Floats | None:
 
 
 def _take_out(word: bytes, text: bytearray) -> Iterator[tuple[int, float]]:
-    """Puts a 0 in its place, with spaces that keep it apart from whatever it may be glued to."""
+    """Replaces each NaN or Infinity with 0, and yields its index in the list and its value.
+
+    Spaces keep the 0 apart from whatever the word may be glued to.
+    """
     index = counted = 0
     while (start := text.find(word[0], counted)) >= 0 and text.startswith(word, start):
         value, end = _NOT_FINITE[word], start + len(word)
@@ -59,10 +74,10 @@ _MOST_ODD = 0.25
 
 
 def uniform_table(data: bytes, between: re.Pattern[bytes]) -> Table | None:
-    """`data` runs from the first record's `{` to the last one's `}`.
+    """Parses records that hold only numbers and are mostly alike, or else returns None.
 
-    None unless all hold only numbers, and most are alike. The others, such as evaluations, are
-    parsed the plain way.
+    `data` runs from the first record's `{` to the last one's `}`, and `between` matches what
+    separates two records. The odd ones, such as evaluations, are parsed in the usual way.
     """
     colons = (np.frombuffer(data, np.uint8) == ord(":")).nonzero()[0]
     if len(colons) < _FEWEST_RECORDS:
@@ -71,6 +86,7 @@ def uniform_table(data: bytes, between: re.Pattern[bytes]) -> Table | None:
 
 
 def _mostly_alike(data: bytes, colons: Ints, between: re.Pattern[bytes]) -> Table | None:
+    """Cuts out the odd records, parses the rest in bulk, and puts the rows back in order."""
     # Only a guess at each key, from its last letter. `_all_alike` verifies it.
     letters = np.frombuffer(data, np.uint8).take(colons - 2).tobytes()
     usual_keys = _usual_keys(data, colons, letters)
@@ -108,13 +124,13 @@ def _mostly_alike(data: bytes, colons: Ints, between: re.Pattern[bytes]) -> Tabl
 
 
 def _record_around(data: bytes, place: int) -> tuple[int, int]:
-    """From its brace to the next record's."""
+    """Returns the span from the brace of the record at an offset to that of the next."""
     following = data.find(b"{", place)
     return data.rfind(b"{", 0, place), following if following >= 0 else len(data)
 
 
 def _usual_keys(data: bytes, colons: Ints, letters: bytes) -> bytes:
-    """The commonest letters, among records from all over."""
+    """Returns the last letters of the keys that most of a sample of records have."""
     sampled = colons[:: len(colons) // _SAMPLED_RECORDS + 1].tolist()
     spans = (colons.searchsorted(_record_around(data, place)).tolist() for place in sampled)
     found = [letters[first:after] for first, after in spans]
@@ -122,6 +138,7 @@ def _usual_keys(data: bytes, colons: Ints, letters: bytes) -> bytes:
 
 
 def _interleaved(height: int, *tables: tuple[Table, Ints]) -> Table:
+    """Merges tables, each of which comes with the rows that it takes in the result."""
     parts: defaultdict[str, list[Cells]] = defaultdict(list)
     placed = (
         (name, Cells(rows[cells.rows], cells.values))
@@ -134,6 +151,7 @@ def _interleaved(height: int, *tables: tuple[Table, Ints]) -> Table:
 
 
 def _all_alike(data: bytes, colons: Ints, between: re.Pattern[bytes]) -> Table | None:
+    """Parses records that all have the keys and the spacing of the first."""
     first = data[: data.find(b"}")].rstrip()
     keys, ending = list(_KEY.finditer(first)), _ENDING.match(data, len(first))
     names = [key[1].decode() for key in keys]

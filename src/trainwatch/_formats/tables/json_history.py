@@ -1,4 +1,14 @@
-"""JSON histories: lists of records, records keyed by epoch, or columns, at the top or nested."""
+"""Reads a training history from one JSON document, at its top or nested within it.
+
+These three shapes all give the same curve:
+
+    [{"epoch": 1, "loss": 0.9}, {"epoch": 2, "loss": 0.8}]
+    {"epoch_1": {"loss": 0.9}, "epoch_2": {"loss": 0.8}}
+    {"epoch": [1, 2], "loss": [0.9, 0.8]}
+
+A list of records is followed as it grows, by `RecordList`. The other shapes are parsed whole at
+each change, with their long lists of numbers as arrays, which take a quarter of the memory.
+"""
 
 from __future__ import annotations
 
@@ -34,6 +44,8 @@ _MARK = -1.2345678901234567e-300
 
 
 class LongList(NamedTuple):
+    """A long JSON list of numbers and nulls, kept as arrays."""
+
     length: int
     # Without its nulls.
     cells: Cells
@@ -45,7 +57,10 @@ class LongList(NamedTuple):
 
 
 def document_of(content: Content) -> Any:
-    """Raises ValueError for what is not JSON."""
+    """Parses a document, with a `LongList` for each long list. Raises ValueError if invalid.
+
+    Each such list is cut out and parsed apart. A marker with its index stands in for it meanwhile.
+    """
     data, kept, lists, done = content.whole(), [], list[LongList](), 0
     for found in _LONG_LIST.finditer(data):
         if numbers := _long_list(data, *found.span(1), content):
@@ -65,6 +80,7 @@ def document_of(content: Content) -> Any:
 
 
 def _long_list(data: bytes, start: int, end: int, content: Content) -> LongList | None:
+    """Parses the list between two offsets in pieces, or returns None if it is not numeric."""
     parts, nulls = [], []
     while start < end - 1:
         cut = comma if (comma := data.find(b",", start + PIECE, end)) >= 0 else end - 1
@@ -95,6 +111,8 @@ _NOT_A_HISTORY = re.compile(r"(?i)score|result|pred|eval|sample|example")
 
 
 class JsonHistoryReader(Reader):
+    """Finds every history in a document, and joins them into one log for each run."""
+
     format = "json_history"
     label = "JSON history"
 
@@ -166,7 +184,7 @@ class JsonHistoryReader(Reader):
 
 
 def _are_epochs(head: str, names: set[str], file_name: str) -> bool:
-    """Bare numbers for keys may as well be classes, examples, seeds or sizes."""
+    """Whether keys that are bare numbers count epochs, and not classes, examples or seeds."""
     counts = sorted({int(found[2]) for found in _FIRST_RECORD.finditer(head) if found[2]})
     gaps = {
         later - earlier for earlier, later in pairwise(counts[:-1] if len(counts) > 4 else counts)
@@ -177,17 +195,18 @@ def _are_epochs(head: str, names: set[str], file_name: str) -> bool:
 
 
 def _numeric(fields: Iterable[tuple[str, str]]) -> set[str]:
-    """The names of those that hold a number, or say that theirs is missing."""
+    """Returns the names of the fields that hold a number, or a word for a missing one."""
     pairs = ((name, value.lstrip('"')) for name, value in set(fields))
     return {name for name, text in pairs if measured(name, text) or text.lower() in MISSING[1:]}
 
 
 def _is_measured(name: str) -> bool:
+    """Whether a name is that of a loss or a score."""
     return metrics.is_training_metric(name) and metrics.kind(name) <= Kind.TASK
 
 
 def _histories(node: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, Table]]:
-    """Each history in a document, with the key that it is under."""
+    """Yields each history in a document, with the key that it is under."""
     if isinstance(node, dict) and (keyed := _by_count(node)):
         node = [dict([count]) | entry for count, entry in keyed if isinstance(entry, dict)] or node
     if isinstance(node, list):
@@ -207,7 +226,7 @@ def _histories(node: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, 
 
 
 def _by_count(node: dict[str, Any]) -> list[tuple[tuple[str, int], Any]]:
-    """In order, those of its values that are keyed by an epoch or a step, if most are."""
+    """Returns a dict's values in the order of their epochs or steps, if most keys are such."""
     keyed = [(found, node[key]) for key in node if (found := _COUNT_KEY.fullmatch(key))]
     keyed.sort(key=lambda entry: int(entry[0][2]))
     # Bare keys that skip numbers are steps.
@@ -229,6 +248,7 @@ class _Column(NamedTuple):
 
 
 def _column(name: str, value: Any) -> _Column | None:
+    """Returns a value as a column, if it is a flat list of numbers or a dict of them by count."""
     if isinstance(value, LongList):
         return _Column(value) if len(value.cells.rows) else None
     counts: tuple[tuple[str, int], ...] = ()
@@ -244,7 +264,7 @@ def _column(name: str, value: Any) -> _Column | None:
 
 
 def _as_tables(columns: dict[str, _Column]) -> Iterator[Table]:
-    """Columns of one length make one table, unless their own keys tell them apart."""
+    """Yields a table for each set of columns that have the same length and the same keys."""
     if len(columns) > MAX_METRICS + len(STEP_KEYS):
         raise too_many_metrics()
     shapes: dict[tuple[int, tuple[tuple[str, int], ...]], dict[str, list[Any] | LongList]] = {}
@@ -263,7 +283,7 @@ def _as_tables(columns: dict[str, _Column]) -> Iterator[Table]:
 
 
 def _joined(held: Log | None, log: Log, key: str) -> Log:
-    """With the other's curves added. The key that they were under tells like names apart."""
+    """Adds a log's curves to an earlier log's. `key` is prefixed to names that need it."""
     series = dict(held.series) if held else {}
     for name, curve in log.series.items():
         unnamed = metrics.is_evaluation(key) and not metrics.is_evaluation(name)

@@ -1,4 +1,4 @@
-"""JSON Lines with a step or an epoch."""
+"""Reads JSON objects that are appended to a file, whether each takes one line or several."""
 
 from __future__ import annotations
 
@@ -29,12 +29,13 @@ _SUFFIXES = (".jsonl", ".ndjson")
 
 
 class ObjectLineReader(LineReader):
-    """For formats with a JSON object on each line."""
+    """A base class for formats with a JSON object on each line."""
 
     def is_whole(self, line: bytes) -> bool:
         return line.rstrip().endswith(b"}") and jsontext.parse_object(line) is not None
 
     def objects(self, block: bytes, count: int, skips: Skips) -> list[dict[str, Any]]:
+        """Parses a block's lines, and counts the damaged ones in `skips`."""
         records, damaged = jsontext.parse_lines(block, count)
         if damaged:
             skips.add(f"line {self.lines_read + damaged[0] + 1} is not a JSON object", len(damaged))
@@ -42,6 +43,8 @@ class ObjectLineReader(LineReader):
 
 
 class JsonLinesReader(ObjectLineReader):
+    """Reads JSON Lines. Blocks of uniform records take the fast path in `json_bulk.py`."""
+
     format = "jsonl"
     label = "JSON Lines"
     piece = BULK_PIECE
@@ -92,6 +95,7 @@ class JsonLinesReader(ObjectLineReader):
 
 
 def _opened(record: dict[str, Any], envelope: str) -> dict[str, Any]:
+    """Unwraps a record such as `{"step": 1, "data": {"loss": 0.5}}`."""
     if record.keys() == {"step", envelope} and isinstance(record[envelope], dict):
         return {**record[envelope], "step": record["step"]}
     return record
@@ -110,6 +114,8 @@ _RECORD_START = re.compile(r"(?m)(?:^|(?<=^\}))\{")
 
 
 class JsonSequenceReader(AppendReader):
+    """Reads objects one after another, as `json.dump(record, file, indent=2)` appends them."""
+
     format = "jsonl"
     label = "JSON records"
     _hints: SplitHints
@@ -149,6 +155,7 @@ class _Objects(NamedTuple):
 
 
 def _objects(data: bytes) -> _Objects:
+    """Parses the whole objects at the start of `data`, skipping damage up to the next one."""
     # One character a byte, so that places in the text are offsets in the file.
     text, decoder = data.decode("latin-1"), json.JSONDecoder()
     records, damaged, used, first_end = list[dict[str, Any]](), 0, 0, 0

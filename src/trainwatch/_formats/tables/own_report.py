@@ -1,4 +1,4 @@
-"""The output of `trainwatch --json`, whose list of runs would pass for a history."""
+"""Refuses the output of `trainwatch --json`, whose list of runs would pass for a history."""
 
 from __future__ import annotations
 

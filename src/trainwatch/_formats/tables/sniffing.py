@@ -1,4 +1,4 @@
-"""Tells a training log's records from a dataset's."""
+"""Tells a training log's records from a dataset's, which have the same formats."""
 
 from __future__ import annotations
 
@@ -54,6 +54,7 @@ def holds_training(
 
 
 def _is_log_record(names: set[str], words: int, has_loss: bool) -> bool:
+    """Judges a record with no dataset text, by its numeric names and its count of words."""
     if AXIS_KEYS.isdisjoint(names):
         totals = any(name.endswith("_runtime") for name in names) and "loss" not in names
         return has_loss and not words and not totals and "id" not in names

@@ -1,4 +1,8 @@
-"""One table to a log for each run or fold in it."""
+"""Splits the rows of one file into a log for each run or fold.
+
+`TableSplitter` is what the readers of CSV and JSON use. It asks a `Labeller` which run each row
+belongs to, and passes each run's rows through an `OrderedRows` to an `Ingest` of its own.
+"""
 
 from __future__ import annotations
 
@@ -44,7 +48,20 @@ class LabelHints(Hints):
 
 
 class Labeller:
-    """Finds the columns that tell runs apart, and each row's label under them."""
+    """Finds the columns that tell runs apart, and each row's label under them.
+
+    A column such as `run` or `fold` always does. One such as `seed` or `optimizer` may also change
+    in the middle of a run, so it counts only once two of its values each have a curve from the
+    first step:
+
+        step,loss,seed
+        1,0.9,7
+        2,0.8,7
+        1,0.9,8      This could still be one run that was launched again.
+        2,0.7,8      Now `seed` is in use, and these rows are two runs.
+
+    If earlier rows were already passed on under the old labels, the file is read again.
+    """
 
     def __init__(self, hints: LabelHints) -> None:
         self._hints, self.in_use = hints, dict(hints.in_use)
@@ -59,7 +76,7 @@ class Labeller:
         return copy.deepcopy(self)
 
     def labels(self, table: Table) -> Floats:
-        """For each column in use, each row's label. A row without one has that of its neighbour."""
+        """Returns each row's label in each column in use. A blank takes its neighbour's."""
         self._has_counts |= not AXIS_KEYS.isdisjoint(table.columns)
         codes = {}
         for key in (*RUN_KEYS, *FOLD_KEYS, *VARIANT_KEYS):
@@ -76,6 +93,7 @@ class Labeller:
         return np.array([codes[key] for key in self.in_use]).reshape(-1, table.height)
 
     def _next_key(self, table: Table, codes: dict[str, Floats]) -> str | None:
+        """Returns a column that has just proved to tell runs apart, if there is one."""
         unused = [key for key in codes if key not in self.in_use and self._has_counts]
         if self._start is None or unused:
             at_start, later = self._training_rows(table)
@@ -86,7 +104,7 @@ class Labeller:
         return None
 
     def _training_rows(self, table: Table) -> tuple[Flags, Flags]:
-        """Those at the same step as the file's first, and the others."""
+        """Flags the training rows at the file's first step, and those at other steps."""
         epochs, steps = table.dense(EPOCH_KEYS), table.dense(STEP_KEYS)
         trained = table.has(*(n for n in table.columns if metrics.kind(n) == Kind.TRAIN_LOSS))
         trained &= np.isfinite(epochs) | np.isfinite(steps)
@@ -113,7 +131,14 @@ _ORDER_KEYS = (EPOCH_KEYS, STEP_KEYS, ("timestamp", "_timestamp", "wall_time"))
 
 
 class OrderedRows:
-    """Holds rows back until most have gone forward. Until then they may be in either order."""
+    """Feeds one run's rows to an ingest, reversing them if the newest comes first.
+
+    Rows are kept back until more of them have gone forward than backward:
+
+        steps of the rows    what happens
+        1, 2                 The second row settles the order. All later rows go straight through.
+        30, 20, 10           They stay pending, and `ingest` gives them as 10, 20, 30.
+    """
 
     def __init__(self, dialects: Dialects, hints: IngestHints) -> None:
         self._dialects, self._ingest = dialects, Ingest(dialects, hints)
@@ -158,11 +183,15 @@ def _loss_name(table: Table) -> str:
 
 
 def _places(table: Table) -> Floats:
+    """Returns each row's epoch, step and time, with NaN for what it lacks."""
     return np.array([table.dense(keys) for keys in _ORDER_KEYS])
 
 
 def _moves(places: Floats, before: Floats) -> tuple[Floats, Floats]:
-    """For each row 1, 0 or -1, as it lies after, with or before the last; and where they end."""
+    """Returns 1, 0 or -1 for each row that is after, with or before the previous one.
+
+    It also returns the last known places, which are `before` in the next call.
+    """
     moves, after = np.zeros(places.shape[1]), []
     for values, first in zip(places, before, strict=True):
         known = np.append(first, filled(values, first))
@@ -184,6 +213,8 @@ class SplitHints:
 
 
 class _RunRows(NamedTuple):
+    """One run's rows and labels, and where in the file its rows begin and end."""
+
     rows: OrderedRows
     labels: dict[str, object]
     first_row: int
@@ -191,6 +222,8 @@ class _RunRows(NamedTuple):
 
 
 class TableSplitter:
+    """Takes the tables of one file, and gives a log for each run in them."""
+
     def __init__(self, dialects: Dialects, hints: SplitHints) -> None:
         self.skips = Skips()
         self._dialects, self._hints = dialects, hints
@@ -200,11 +233,12 @@ class TableSplitter:
 
     @property
     def label(self) -> str:
-        """Of the trainer whose columns these are, if one is known."""
+        """The name of the trainer that wrote these columns, if it is known."""
         first = next(iter(self._runs.values()), None)
         return first.rows.ingest().table_dialect.label if first else ""
 
     def fork(self) -> TableSplitter:
+        """Returns a copy on which an unfinished last line can be tried."""
         twin = copy.copy(self)
         twin.skips, twin._hints = copy.copy(self.skips), SplitHints()
         twin._runs = {key: run._replace(rows=run.rows.fork()) for key, run in self._runs.items()}
@@ -230,7 +264,7 @@ class TableSplitter:
         self._height += table.height
 
     def logs(self, traits: Traits | None = None) -> list[Log]:
-        """With these traits, or else with those of their dialect."""
+        """Returns each run's log, with these traits or else with those of its dialect."""
         problems = self.skips.problems()
         latest_start = max((run.first_row for run in self._runs.values()), default=0)
         logs = []
@@ -267,6 +301,8 @@ class TableSplitter:
 
 
 def _run_id(labels: dict[str, object]) -> str:
+    """Names a run by its labels, as in `baseline,seed=7`."""
+
     def said(key: str, value: object) -> str:
         text = exact(value) if isinstance(value, float) else str(value)
         return text if key in RUN_KEYS else f"{key}={text}"
