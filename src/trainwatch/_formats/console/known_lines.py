@@ -1,4 +1,4 @@
-"""Lines that the general grammar cannot read, because they name too little."""
+"""Lists the lines that the general grammar cannot read, because they name too little."""
 
 from __future__ import annotations
 

@@ -13,6 +13,8 @@ _LATER_SCALE = re.compile(r"reducing to (\d[\d.]*(?:e[-+]?\d+)?)\s*$")
 
 @dataclass
 class Overflows:
+    """Follows notices such as `OVERFLOW! Skipping step. Attempted loss scale: 65536`."""
+
     _count: int = 0
     _scale: float | None = None
 
@@ -22,7 +24,7 @@ class Overflows:
         return self._scale is not None
 
     def see(self, line: str) -> bool:
-        """Returns whether it was such a notice."""
+        """Counts a line if it is such a notice, and returns whether it was."""
         found = _NOTICE.search(line[-400:])
         if found is None:
             return False
@@ -34,7 +36,10 @@ class Overflows:
         return True
 
     def take(self) -> dict[str, float]:
-        """For the record that follows them. The scale is known only where it has just fallen."""
+        """Returns the values to add to the next record, and resets the count.
+
+        The scale is known only where it has just fallen.
+        """
         count, self._count = self._count, 0
         if self._scale is None:
             return {}

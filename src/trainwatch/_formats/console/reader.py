@@ -1,4 +1,4 @@
-"""A job's console output: its counters and values, its bars and its crashes."""
+"""Recognises and follows a file of console output. `Transcript` interprets its lines."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ def _transcript(hints: LoopHints, dialects: Dialects, is_scrollback: bool = Fals
 
 
 def _deep_sample(content: Content) -> bytes:
+    """Returns as much of a file's text as is searched for signs of training."""
     text = content.text
     ending = text.ending(min(65536, max(text.size - _DEEP_SAMPLE, 0)))
     return text.read(0, _DEEP_SAMPLE) + b"\n" + ending
@@ -77,16 +78,19 @@ def shows_training(
 
 
 def _may_be_news(content: Content, grown_by: int, dialects: Dialects) -> bool:
-    """A single entry is reason enough to look at all of the file again."""
+    """Whether a refused file's new text has an entry or a crash, and so deserves a retry."""
     data = content.text.ending(min(grown_by + _CONTEXT_OF_NEWS, _DEEP_SAMPLE))
     return bool(_CRASH_WORDS.search(data)) or shows_training(data, dialects, 1, True)
 
 
 def prints_metrics(content: Content, dialects: Dialects) -> bool:
+    """Whether a file of output has training metrics. A progress bar alone is not enough."""
     return shows_training(_deep_sample(content), dialects)
 
 
 class ConsoleReader(AppendReader):
+    """Reads a job's output: its counters and values, its progress bars and its crashes."""
+
     format = "console"
     label = "console log"
     # The text is what a terminal shows, so a bar's earlier drawings are gone.
@@ -115,7 +119,7 @@ class ConsoleReader(AppendReader):
             del self._text
 
     def glimpse(self, content: Content) -> Sequence[Log]:
-        """Its start is read too, since that tells how it counts."""
+        """Reads the end of a large file, after its start, which shows how it counts."""
         text, hints = content.text, LoopHints()
         if text.size < _WORTH_A_GLIMPSE:
             return ()
@@ -151,7 +155,7 @@ class ConsoleReader(AppendReader):
         return end
 
     def result(self, rest: bytes) -> Sequence[Log]:
-        """What an unfinished line or block suggests is not kept, since it may prove wrong."""
+        """Returns the log. Hints from an unfinished line are not kept, as they may be wrong."""
         hints = copy.copy(self._hints)
 
         def read() -> Log:
@@ -162,6 +166,7 @@ class ConsoleReader(AppendReader):
         return [read_until_settled(read)]
 
     def _read_aside(self, size: int, hints: LoopHints) -> Transcript:
+        """Reads the first `size` bytes into a separate transcript, with other hints."""
         transcript, held = _transcript(hints, self.dialects, self.is_scrollback), b""
         for start in range(0, size, PIECE):
             held += self._text.read(start, min(PIECE, size - start))

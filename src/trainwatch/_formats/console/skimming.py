@@ -1,4 +1,8 @@
-"""The fast ways through a console's bulk: a bar's drawings, warnings, and other ranks' copies."""
+"""Caches that let `Transcript` skim a console's bulk: bars, warnings and other ranks' copies.
+
+Each is keyed by a line's shape, which is the line with every digit as 0. Skimming never changes the
+result.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +22,8 @@ _LONGEST_SHAPE = 16 * 1024
 
 
 class IdleShape(NamedTuple):
+    """The lines of one shape that are known to change nothing."""
+
     # What tells its lines apart, such as their rank; and those of them that are idle.
     mark_of: Callable[[str], object]
     marks: set[object]
@@ -25,7 +31,7 @@ class IdleShape(NamedTuple):
 
 
 class IdleLines:
-    """Those that were found to change nothing, and so will not when their like comes again."""
+    """Remembers lines that changed nothing, so that their like can be skipped."""
 
     def __init__(self) -> None:
         self.by_shape: dict[bytes, IdleShape] = {}
@@ -44,7 +50,7 @@ class IdleLines:
 
 
 class StreakKeys(dict[bytes, "str | None"]):
-    """The `streak_key` of each shape."""
+    """Caches the `streak_key` of each shape."""
 
     def __init__(self, grammar: Grammar) -> None:
         self._grammar = grammar
@@ -59,7 +65,10 @@ class StreakKeys(dict[bytes, "str | None"]):
 
 
 class BarFrame(NamedTuple):
-    """A bar, and any mere text up to the next carriage return. Its places count bytes."""
+    """The byte offsets of the numbers in one frame of a progress bar.
+
+    A frame runs to the next carriage return. Unless it `is_alone`, plain text follows the bar.
+    """
 
     done: slice
     total: slice
@@ -69,7 +78,7 @@ class BarFrame(NamedTuple):
 
 
 class BarFrameShapes(dict[bytes, "BarFrame | None"]):
-    """By shape. None for what has to be read line by line."""
+    """Caches the `BarFrame` of each shape, or None if it has to be read line by line."""
 
     def __init__(self, grammar: Grammar) -> None:
         self._grammar = grammar
@@ -105,5 +114,5 @@ class BarFrameShapes(dict[bytes, "BarFrame | None"]):
 
 @lru_cache(maxsize=8)
 def seconds_to_minute(clock: bytes) -> float:
-    """Of a clock without its seconds."""
+    """Converts a clock without its seconds, such as the `1:05` of `1:05:30`, to seconds."""
     return parse_duration(f"{clock.decode()}:00") or 0.0

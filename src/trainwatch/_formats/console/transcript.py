@@ -1,4 +1,9 @@
-"""Goes through console output in order, and tells which kind of job printed it."""
+"""Goes through console output in order, and passes each line to the followers.
+
+Both `DictFollower` and `LoopFollower` see the lines, until a trainer's dict shows that only the
+first is needed. Three fast paths give the same result as reading every line: frames of a bar are
+sliced without decoding, streaks of like lines are read in columns, and idle lines are skipped.
+"""
 
 from __future__ import annotations
 
@@ -41,6 +46,8 @@ _TAIL_WIDTH = 4000
 
 
 class Tail:
+    """Keeps the last lines of a console, as a terminal would show them."""
+
     def __init__(self) -> None:
         # Lines; or, as bytes, what was skimmed and is split only if it stays.
         self.pieces: deque[str | bytes] = deque(maxlen=_TAIL_LINES)
@@ -52,7 +59,7 @@ class Tail:
         return twin
 
     def add_bar(self, piece: str | bytes, is_alone: bool = True) -> None:
-        """It is drawn over the last one. Unless it `is_alone`, text follows it."""
+        """Adds a bar's frame, over the previous one. Unless it `is_alone`, text follows it."""
         if self.ends_in_bar:
             self.pieces.pop()
         self.pieces.append(piece)
@@ -71,6 +78,7 @@ class Tail:
 
 
 def grammar_of(dialects: Dialects) -> Grammar:
+    """Returns the shared grammar for these dialects, with its cache of parsed shapes."""
     own = dialects.console
     labels = map(re.escape, (own.launch_line, own.steps_label, own.epochs_label))
     return grammar_for(
@@ -79,6 +87,8 @@ def grammar_of(dialects: Dialects) -> Grammar:
 
 
 class Transcript:
+    """The state of reading one console. `feed` takes its text, and `log` gives the result."""
+
     # Without it every line is read the plain way.
     skims = True
 
@@ -98,7 +108,7 @@ class Transcript:
         self._after_bar = False
 
     def feed(self, data: bytes) -> None:
-        """Whole lines, except that the last may be the whole of a bar."""
+        """Takes whole lines. The last may lack its ending if it is a whole frame of a bar."""
         data = without_escapes(data)
         if self._dicts.has_dicts and self.skims:
             self._skim_drawings(data)
@@ -108,6 +118,7 @@ class Transcript:
         self._dicts.flush()
 
     def _skim_drawings(self, data: bytes) -> None:
+        """Splits text at carriage returns, and reads each run of plain frames in bulk."""
         drawings, texts = self._drawings, data.split(b"\r")
         found = [drawings[text.translate(AS_ZEROS)] for text in texts[:-1]] + [None]
         if b"\r\n" in data:  # The LF belongs to the line before it.
@@ -134,7 +145,7 @@ class Transcript:
         self._bars, self._after_bar = self._bars + len(bars), False
 
     def _see_lines(self, data: bytes) -> None:
-        """Parts the lines into streaks, which are read in bulk, and the others."""
+        """Splits the lines into streaks, which are read in bulk, and the others."""
         raws = data.splitlines(keepends=True)
         shapes = data.translate(AS_ZEROS).splitlines(keepends=True)
         start = 0
@@ -163,6 +174,7 @@ class Transcript:
         self._after_bar = lines[-1][-1] not in "\r\n"
 
     def _see_each(self, raws: list[bytes], shapes: list[bytes]) -> None:
+        """Reads lines one by one, skipping those known to be idle. This loop is hot."""
         idle, tail, parts = self._idle.by_shape.get, self._tail, self._grammar.parts
         loop, dicts, corrector = self._loop, self._dicts, self._corrector
         # Whether an idle line may be passed over; and whether text has ended all that was open.
@@ -191,7 +203,7 @@ class Transcript:
             self._after_bar = line[-1] not in "\r\n"
 
     def _see(self, line: str, layout: Layout) -> bool:
-        """Returns whether it is mere text, or only what another rank has said."""
+        """Reads one line. Returns whether it was idle: plain text, or another rank's copy."""
         dicts, tail = self._dicts, self._tail
         if layout.is_empty:
             pads, self._after_bar = self._after_bar, False
@@ -210,7 +222,7 @@ class Transcript:
         return layout.says_nothing or (is_copy and not (layout.has_dict or layout.may_be_notice))
 
     def ends_in_bar(self, last_line: bytes) -> bool:
-        """Whether it is all of a bar, so that nothing which follows can change what it says."""
+        """Whether an unfinished line is a whole frame, which nothing can add to."""
         if not last_line.endswith(b"]"):
             return False
         *_, (_, layout) = self._grammar.lines(last_line)
@@ -218,6 +230,7 @@ class Transcript:
         return bool(bar and bar.elapsed and last_line.count(b"[") == last_line.count(b"]"))
 
     def shows_training(self, least_entries: int, bar_is_enough: bool) -> bool:
+        """Whether the text so far is a training job's."""
         dicts = self._dicts
         has_bar = bar_is_enough and self._loop.has_bar
         return (
@@ -238,11 +251,15 @@ class Transcript:
         return twin
 
     def close(self) -> None:
+        """Places whatever was waiting for a later line, since the text ends here."""
         if not self._dicts.has_dicts:
             self._loop.close()
 
     def log(self, rest: bytes, hints: LoopHints) -> Log:
-        """As if `rest` had been fed too. It may yet grow, so it goes into a copy, with `hints`."""
+        """Returns the log as if `rest` had been fed too.
+
+        That unfinished line may yet grow, so it goes into a fork, which uses `hints`.
+        """
         trial = self.fork(hints)
         trial.feed(rest)
         trial.close()

@@ -32,6 +32,7 @@ _ITEM = re.compile(r"'([^']+)': (?:np\.float\d+\(|tensor\()?'?([^,'})]+)")
 
 
 def find_dicts(line: str, dialect: ConsoleDialect) -> list[PrintedValues]:
+    """Returns the dicts of metrics in a line. They are matched, and never evaluated."""
     records = []
     for text in _DICT.findall(line):
         items = ((name, number(value)) for name, value in _ITEM.findall(text))
@@ -42,6 +43,7 @@ def find_dicts(line: str, dialect: ConsoleDialect) -> list[PrintedValues]:
 
 
 def _is_placed_result(record: PrintedValues) -> bool:
+    """Whether a dict has a loss or a score beside an epoch or a step."""
     placed = not record.keys().isdisjoint(("epoch", "step"))
     return placed and any(metrics.kind(name) <= metrics.Kind.TASK for name in record)
 
@@ -50,6 +52,8 @@ _ANNOUNCED = re.compile(r" = (\d[\d,]{0,18})")
 
 
 class Bar(NamedTuple):
+    """The numbers in one frame of a progress bar."""
+
     done: int
     total: int
     elapsed: float
@@ -58,6 +62,21 @@ class Bar(NamedTuple):
 
 
 class DictFollower:
+    """Builds a log from printed dicts, with the steps of the training bar.
+
+    tqdm erases its bar before each print, and redraws it afterwards. That frame has the dict's
+    step:
+
+         10%|#   | 10/100 [00:05<00:45, 2.0it/s]                  The first bar is the training bar.
+        (spaces between carriage returns)                        The bar is erased.
+        {'loss': 0.9, 'learning_rate': 0.001, 'epoch': 0.1}      This waits for its step.
+         10%|#   | 10/100 [00:05<00:45, 2.0it/s]                  The dict is placed at step 10.
+         50%|##  | 2/4 [00:01<00:01, 2.0it/s]                     Another total is an evaluation's.
+
+    A new launch begins at the trainer's launch line, or when another bar takes the training bar's
+    place, as one does after a crash.
+    """
+
     def __init__(self, dialects: Dialects, is_scrollback: bool) -> None:
         self._dialect, self._is_scrollback = dialects.console, is_scrollback
         # The step finder gives each record a step, as soon as it can tell one.
@@ -103,7 +122,7 @@ class DictFollower:
             self._see_text(line)
 
     def see_bars(self, bars: list[tuple[int, int, float, bytes]]) -> None:
-        """Drawings in a row. Between two of one rising bar, a third adds only its time."""
+        """Takes consecutive frames. One in the middle of a rising run adds only its time."""
         last, timed = None, self._timed
         for bar, following in zip(bars, [*bars[1:], None], strict=True):
             done, total, elapsed, remaining = bar
@@ -127,6 +146,7 @@ class DictFollower:
         return self._crash.in_traceback
 
     def flush(self, final: bool = False) -> None:
+        """Passes on the placed dicts. If `final`, none waits for its redraw any longer."""
         if self._timed:
             steps, seconds = zip(*self._timed, strict=True)
             self._clock.extend(np.array(steps), np.array(seconds))
@@ -139,6 +159,7 @@ class DictFollower:
             self._ingest.add(tabulate(records))
 
     def fork(self) -> DictFollower:
+        """Returns a copy for trying an unfinished line. Its lists have only what it adds."""
         twin = copy.copy(self)
         twin._ingest, twin._steps = self._ingest.fork(), self._steps.fork()
         twin._crash, twin._stopwatch = copy.copy(self._crash), copy.copy(self._stopwatch)
@@ -148,7 +169,7 @@ class DictFollower:
         return twin
 
     def log(self, trial: DictFollower) -> Log:
-        """`trial` is a fork that has seen the last line too."""
+        """Returns the log of `trial`, a fork that has seen the unfinished last line too."""
         log, bar = trial._finish(), trial._bar
         redraws = BarSteps(self._redraws, len(self._redraws), tuple(trial._redraws))
         lacks_redraws = self._is_scrollback or (trial._undrawn > 0 and not trial.has_redraws)
@@ -195,6 +216,7 @@ class DictFollower:
                     self._announce(label, int(found[1].replace(",", "")))
 
     def _announce(self, label: str, count: int) -> None:
+        """Takes a total of steps or of epochs that the trainer prints as it starts."""
         self._announced[label] = count
         if total := self._announced.get(self._dialect.steps_label):
             self._ingest.declare_total(total)
@@ -220,6 +242,7 @@ class DictFollower:
         self._records += self._steps.placed()
 
     def _see_bar(self, bar: Bar) -> None:
+        """Takes a frame, which is the training bar's, a new launch's or an evaluation's."""
         erased, self._erased, held = self._erased, False, self._bar
         if held is None or self._expecting_bar:
             self._adopt(bar)
@@ -249,6 +272,7 @@ class DictFollower:
         return self._ingest.ending.finished
 
     def _adopt(self, bar: Bar) -> None:
+        """Makes this the training bar. If it replaces another, a new launch begins."""
         if self._bar is not None and not self._expecting_bar:
             self._launch()
         self._bar, self._expecting_bar = bar._replace(done=0), False
@@ -256,6 +280,7 @@ class DictFollower:
         self._steps.bar_step = bar.done
 
     def _launch(self) -> None:
+        """Ends the current launch, and prepares for the next."""
         self.flush(final=True)
         self._seconds_before += self._bar.elapsed if self._bar else 0.0
         self._ingest.carry_on()
@@ -265,7 +290,7 @@ class DictFollower:
         self._steps = self._step_finder()
 
     def _note_crash(self) -> None:
-        """It is history from here on."""
+        """Records how the last launch ended, so that its crash is no longer current."""
         ingest, cause = self._ingest, self._crash.found
         if cause:
             self.flush()
@@ -274,6 +299,7 @@ class DictFollower:
         self._crash.clear()
 
     def _advance(self, bar: Bar, erased: bool) -> None:
+        """Moves to a frame of the training bar. After an erasure, it places a dict."""
         held, self._bar = self._bar or bar, bar
         self._other_bar, self._steps.bar_step, self._is_drawn = None, bar.done, True
         ingest, step = self._ingest, bar.done
@@ -298,7 +324,7 @@ class DictFollower:
             self._records += self._steps.placed()
 
     def _begin_at(self, step: int) -> None:
-        """After a resume the bar starts at 0 and jumps, so only now is the start known."""
+        """Marks the launch's first step. After a resume the bar starts at 0 and jumps there."""
         self.flush()
         self._clock.drop_from(step)
         self._timed_until = self._clock.last_step

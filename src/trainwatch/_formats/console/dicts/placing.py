@@ -1,4 +1,8 @@
-"""Gives steps to dicts that were printed with no bar, once another log tells the pace."""
+"""Gives steps to dicts that were printed without their bar's redraws.
+
+A `Pace` from another log of the run may have those redraws, or the steps in an epoch. In a
+terminal's scrollback only the bar's last frame is left, and `fitted_pace` works from that.
+"""
 
 from __future__ import annotations
 
@@ -56,6 +60,7 @@ class RecordPlacer:
         self._ingest = Ingest(self._dialects)
 
     def _replayed(self, log: Log, unplaced: UnplacedRecords, pace: Pace, start: int) -> Log:
+        """Places the records from `start` on, carrying on from the last call if it can."""
         records, length, unsure, _ = unplaced
         start, unsure = min(start, length), unsure[max(start - length, 0) :]
         has_grown = records is self._records and length >= self._done and start == self._first
@@ -78,6 +83,7 @@ class RecordPlacer:
         )
 
     def _can_carry_on(self, pace: Pace) -> bool:
+        """Whether the steps given so far would be the same with this pace."""
         old, new = self._pace.redraws, pace.redraws
         if old is None or new is None:
             return pace == self._pace
@@ -89,6 +95,7 @@ class RecordPlacer:
         return same or (grown and not (self._starved or self._finder.starved))
 
     def _play(self, finder: StepFinder, ingest: Ingest, printed: Sequence[Printed]) -> StepFinder:
+        """Adds dicts to an ingest, and returns the step finder of the last launch."""
         records: list[PrintedValues] = []
         for record in printed:
             if record is None:
@@ -104,7 +111,7 @@ class RecordPlacer:
 
 
 def _last_launch(printed: Sequence[Printed]) -> list[Mapping[str, float]]:
-    """It began where the epochs last went back."""
+    """Returns the dicts since the last launch line, or since the epochs last went back."""
     found: list[Mapping[str, float]] = []
     later = math.inf
     for record in reversed(printed):
@@ -126,7 +133,11 @@ class _Fit(NamedTuple):
 
 
 def fitted_pace(epochs: Sequence[float], bar: LastBarFrame, told: Pace) -> Pace | None:
-    """`epochs` are those of one launch's training dicts. `told` is what other sources know."""
+    """Finds the logging interval that fits the epochs of one launch and the bar's last frame.
+
+    A terminal shows each dict at once, so the last is at the last multiple of the interval that the
+    bar has passed. `known_pace` is what other sources know, and its interval is tried first.
+    """
     if not epochs or not all(0 <= epoch < 1e9 for epoch in (epochs[0], epochs[-1])):
         return None
     for intervals in ([told.logging_steps or 0], _intervals(epochs, bar)):
@@ -137,7 +148,7 @@ def fitted_pace(epochs: Sequence[float], bar: LastBarFrame, told: Pace) -> Pace 
 
 
 def _intervals(epochs: Sequence[float], bar: LastBarFrame) -> range:
-    """No longer than lets all the dicts fit, and near what the epochs suggest."""
+    """Returns the intervals that let all the dicts fit, and are near what the epochs suggest."""
     longest = bar.done // max(len(epochs) - 1, 1)
     slack, span = 2 * rounding(epochs[-1]), epochs[-1] - epochs[0]
     if len(epochs) < 2 or span <= slack:
@@ -150,6 +161,7 @@ def _intervals(epochs: Sequence[float], bar: LastBarFrame) -> range:
 
 
 def _fit(epochs: Sequence[float], bar: LastBarFrame, interval: int) -> _Fit | None:
+    """Returns the pace for an interval, or None if the printed epochs contradict it."""
     passed, count = bar.done // interval, len(epochs)
     # The bar reaches a step a moment before its dict is printed.
     for last in (passed, passed - 1) if bar.done % interval == 0 else (passed,):
@@ -170,6 +182,7 @@ def _fit(epochs: Sequence[float], bar: LastBarFrame, interval: int) -> _Fit | No
 
 
 def _likelihood(fit: _Fit, told: Pace) -> tuple[object, ...]:
+    """Returns a key by which the likeliest of several fits is the greatest."""
     interval, first = fit.pace.logging_steps or 1, fit.pace.first_step or 1
     roundness = -next(index for index, n in enumerate(_ROUND_NUMBERS) if interval % n == 0)
     known, own = told.steps_per_epoch, fit.pace.steps_per_epoch or 1.0

@@ -14,6 +14,7 @@ PrintedValues = dict[str, float]
 
 
 def step_reason(numbering: Numbering) -> Inference:
+    """Explains to the user where the steps of printed dicts came from."""
     if numbering is Numbering.EXACT:
         conclusion, evidence = "The step is the progress bar's", "it is redrawn around each record"
     elif numbering is Numbering.ESTIMATED:
@@ -27,11 +28,19 @@ def step_reason(numbering: Numbering) -> Inference:
 
 
 class StepFinder:
-    """For one launch.
+    """Gives steps to the dicts of one launch.
 
     tqdm erases and redraws its bar around each print, on stderr, at once. So the n-th redraw has
-    the step of the n-th dict, however long stdout held the dict back. Without redraws, the step
-    is estimated from the epoch, or else taken from the bar last seen.
+    the step of the n-th dict, however long stdout's buffer held the dict back:
+
+        call                                     what `placed` then returns
+        redrawn(10), redrawn(20)                 nothing
+        printed({"loss": 0.9, "epoch": 0.1})     that dict, with step 10
+        printed({"loss": 0.8, "epoch": 0.2})     that dict, with step 20
+        printed({"loss": 0.7, "epoch": 0.3})     that dict, with step 30, estimated from its epoch
+
+    With no redraws at all, a step is that of the bar last seen, or is estimated from the epoch and
+    the pace. If neither is known, the dicts are counted.
     """
 
     def __init__(self, pace: Pace, closing_key: str) -> None:
@@ -60,13 +69,16 @@ class StepFinder:
         return twin
 
     def erased(self) -> None:
+        """Notes that the bar was erased, so that a redraw is about to follow."""
         self._erased = True
 
     def redrawn(self, step: int) -> None:
+        """Notes the step of a frame that follows an erasure."""
         self._redrawn, self._erased = True, False
         self._redraws.append(step)
 
     def printed(self, record: PrintedValues) -> None:
+        """Queues a dict, with any new redraws that another log has seen."""
         self._waiting.append((record, self.bar_step))
         if redraws := self.pace.redraws:
             unsure = redraws.unsure[max(self._borrowed - redraws.length, 0) :]
@@ -80,7 +92,7 @@ class StepFinder:
         return [record for record, _ in waiting]
 
     def placed(self, final: bool = False) -> list[PrintedValues]:
-        """The dicts whose steps can be told by now."""
+        """Returns the queued dicts whose steps are known, with those steps. `final` takes all."""
         ready = []
         while self._waiting:
             record, bar_step = self._waiting[0]
@@ -96,6 +108,7 @@ class StepFinder:
         return ready
 
     def _from_redraws(self, record: PrintedValues) -> int | None:
+        """Returns the step of a dict's own redraw, or None if none is queued."""
         step, epoch = self._last
         now = record.get("epoch", math.nan)
         # Other prints redraw the bar too. The epoch tells which redraws are too early.
@@ -108,6 +121,7 @@ class StepFinder:
         return self._redraws.popleft() if self._redraws else None
 
     def _estimate(self, record: PrintedValues, bar_step: int | None) -> int:
+        """Estimates the step of a dict that has no redraw."""
         step, epoch = self._last
         now = record.get("epoch", math.nan)
         trains = "loss" in record
@@ -143,5 +157,5 @@ class StepFinder:
 
 
 def rounding(epoch: float) -> float:
-    """Epochs are printed to two decimals, or to four digits."""
+    """Returns the error of a printed epoch, which has two decimals or four digits."""
     return max(0.005, epoch * 0.0005)

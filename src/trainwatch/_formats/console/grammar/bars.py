@@ -1,4 +1,4 @@
-"""Progress bars: tqdm's, Keras's, Rich's and their imitations."""
+"""Finds a progress bar in a line: tqdm's, Keras's, Rich's or an imitation."""
 
 from __future__ import annotations
 
@@ -48,6 +48,8 @@ _MAY_HAVE_ONE = re.compile(r"\d/(?:\d|Unk)|\d:\d\d, ")
 
 
 class FoundBar(NamedTuple):
+    """A bar, the words around it, and its span in the line."""
+
     bar: BarAt
     # The label and the postfix, where they stood.
     words: str
@@ -56,6 +58,7 @@ class FoundBar(NamedTuple):
 
 
 def find_bar(text: str) -> FoundBar | None:
+    """Returns the bar of the first known form that the text has, or None."""
     if not _MAY_HAVE_ONE.search(text):
         return None
     for pattern, shows_means in _PATTERNS:

@@ -1,4 +1,7 @@
-"""Steps and epochs, as lines count them."""
+"""Finds the step and the epoch in a line.
+
+They may be named, as in `Epoch 3/10, step 200`, or known only by their place, as in `[3][100/500]`.
+"""
 
 from __future__ import annotations
 
@@ -58,6 +61,8 @@ _FIRST_VALUE = re.compile(r"\d\.\d")
 
 
 class Counters(NamedTuple):
+    """The epoch and the step of a line, and what is left of its text."""
+
     epoch: CounterAt | None
     step: CounterAt | None
     # The text without them, and where the first of them stood.
@@ -66,7 +71,7 @@ class Counters(NamedTuple):
 
 
 def counter_named(name: str, count: Field, total: Field | None) -> CounterAt | None:
-    """For a column or a row of a table."""
+    """Returns the counter that a table's column or row is, if its name is a counter's."""
     found = re.fullmatch(rf"(?i)(?:(?:train|time)[/_])?({_WORD})", name)
     return CounterAt(_plain(found[1]), count, total) if found else None
 
@@ -76,11 +81,12 @@ def counts_epochs(counter: CounterAt) -> bool:
 
 
 def doubt_of(step_word: str) -> int:
-    """Of several counters of steps, that with the least is the run's."""
+    """Ranks a word for steps. Of several counters, the lowest in rank is the run's step."""
     return _STEP_WORDS.index(step_word) if step_word else len(_STEP_WORDS)
 
 
 def find_counters(text: str) -> Counters:
+    """Finds a line's epoch and its likeliest step, and blanks them out of the text."""
     found = sorted([*_SUFFIXED.finditer(text), *_NAMED.finditer(text)], key=re.Match.start)
     named = [(m, _counter(m, _plain(m["word"]))) for m in found if _is_counter(m)]
     epochs = [pair for pair in named if counts_epochs(pair[1])]
@@ -118,6 +124,7 @@ def find_counters(text: str) -> Counters:
 def _unworded(
     rest: str, text: str, epoch: re.Match[str] | None, is_needed: bool
 ) -> re.Match[str] | None:
+    """Finds a count with no name, such as `[100/500]`, or a number that opens the line."""
     after = None
     if epoch:
         after = _SECOND_OF_PAIR.match(text, epoch.end()) or _AFTER_EPOCH.match(rest, epoch.end())
@@ -134,6 +141,7 @@ def _is_counter(found: re.Match[str]) -> bool:
 
 
 def _plain(word: str) -> str:
+    """Returns the listed spelling of a counter's word: `global step` for `Global_Step`."""
     squeezed = re.sub("[ _]", "", word.lower())
     return next(w for w in _EPOCH_WORDS + _STEP_WORDS if w.replace(" ", "") == squeezed)
 
@@ -146,6 +154,7 @@ def _counter(found: re.Match[str], word: str) -> CounterAt:
 
 
 def _scoped(step: CounterAt, epoch: CounterAt | None) -> CounterAt:
+    """Guesses whether a step counts over the whole run or within an epoch."""
     if step.word.startswith(("global", "num", "total")) or (epoch and step.at < epoch.at):
         return step._replace(scope=Scope.WHOLE_RUN)
     is_inner = step.word == "" or "batch" in step.word

@@ -1,4 +1,8 @@
-"""What all lines of one shape say, and where in them the numbers stand."""
+"""Defines `Layout`, the result of parsing a line.
+
+A layout holds no numbers, only where they stand. So it serves every line of the same shape. That of
+`step 10 loss 0.53` has a step in columns 5 to 7, and a value called `loss` in columns 13 to 17.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +25,8 @@ TAKEN = "|"
 
 
 class Field(NamedTuple):
+    """Where a number stands in a line, and what to multiply it by."""
+
     start: int
     end: int
     scale: float = 1.0
@@ -34,7 +40,7 @@ class Field(NamedTuple):
 
 
 class Split(Enum):
-    """Its value goes before the name of a metric that does not tell its side."""
+    """The data that a metric was measured on. The value is the prefix for a bare name."""
 
     UNSAID = None
     TRAINING = ""
@@ -46,7 +52,7 @@ class Split(Enum):
 
 
 class Scope(Enum):
-    """What a count of steps runs over, by the look of it. The log may prove otherwise."""
+    """What a count of steps seems to run over. Later lines may prove otherwise."""
 
     WHOLE_RUN = auto()
     UNSURE = auto()
@@ -64,6 +70,8 @@ class MetricConfidence(IntEnum):
 
 
 class CounterAt(NamedTuple):
+    """Where a step or an epoch stands, with its total and the word that names it."""
+
     word: str
     at: Field
     total: Field | None = None
@@ -73,6 +81,8 @@ class CounterAt(NamedTuple):
 
 
 class ValueAt(NamedTuple):
+    """Where a named value stands."""
+
     name: str
     at: Field
     split: Split = Split.UNSAID
@@ -83,6 +93,8 @@ class ValueAt(NamedTuple):
 
 
 class BarAt(NamedTuple):
+    """Where the numbers of a progress bar stand."""
+
     done: Field
     total: Field | None
     elapsed: Field | None = None
@@ -96,6 +108,8 @@ class BarAt(NamedTuple):
 
 
 class TimesAt(NamedTuple):
+    """Where a line's times and rates stand."""
+
     time_of_day: Field | None = None
     step_seconds: Field | None = None
     steps_per_second: Field | None = None
@@ -104,6 +118,8 @@ class TimesAt(NamedTuple):
 
 
 class Form(Enum):
+    """What kind of line it is."""
+
     BLANK = auto()
     # Spaces written over a bar.
     ERASURE = auto()
@@ -124,6 +140,8 @@ class Form(Enum):
 
 @dataclass(frozen=True)
 class Layout:
+    """What all the lines of one shape say, and where their numbers stand."""
+
     form: Form = Form.TEXT
     epoch: CounterAt | None = None
     step: CounterAt | None = None
@@ -150,6 +168,7 @@ class Layout:
 
     @cached_property
     def says_nothing(self) -> bool:
+        """Whether it is plain text, with nothing that a follower could use."""
         told = self.bar or self.values or self.totals or self.has_dict or self.may_be_notice
         return self.form is Form.TEXT and not told
 
@@ -170,12 +189,12 @@ class Layout:
 
     @cached_property
     def number_texts(self) -> Callable[[str], tuple[str, ...]]:
-        """Returns the text of each of `numbers` in a line."""
+        """A function that cuts the text of each of `numbers` out of a line."""
         return itemgetter(*(slice(at.start, at.end) for at in self.numbers))
 
     @cached_property
     def streak_key(self) -> str | None:
-        """Is the same for lines that differ only in where their numbers stand.
+        """A key that is equal for lines that differ only in where their numbers stand.
 
         It is None for a line that does more than give a counter and some values.
         """
@@ -192,5 +211,5 @@ class Layout:
 
 
 def taken(text: str, start: int, end: int) -> str:
-    """The text without this part, and with all else where it was."""
+    """Blanks out a part of the text that has been read, leaving all else where it was."""
     return text[:start] + TAKEN * (end - start) + text[end:]

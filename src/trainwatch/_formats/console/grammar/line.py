@@ -1,4 +1,9 @@
-"""The general grammar: from a line's shape to its layout."""
+"""Parses a line's shape into its layout.
+
+A progress bar and a logger's prefix are taken out first. What remains is tried as a rule, as part
+of a table, and then as counters with values. Each stage blanks out what it has read, so every
+offset stays valid for the original line.
+"""
 
 from __future__ import annotations
 
@@ -43,6 +48,7 @@ _ESTIMATE = re.compile(r"(?i)\bestimated .*")
 
 
 def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
+    """Parses one line, whose digits are zeros except within names."""
     text = text.rstrip("\r\n")
     if not text.strip(f" \t{CURSOR_UP}"):
         return Layout(Form.ERASURE if text.count(" ") >= _SHORTEST_ERASURE else Form.BLANK)
@@ -68,6 +74,7 @@ def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
 
 
 def _of_bar(found: FoundBar, message: str, dialects: Sequence[LineDialect]) -> Layout:
+    """Parses the words around a bar, and judges whether the bar may count training."""
     before = message[: found.start]
     label = " ".join(_WORD.findall(before)).lower()
     if cells := tables.find_cells(before):
@@ -97,6 +104,7 @@ def _of_bar(found: FoundBar, message: str, dialects: Sequence[LineDialect]) -> L
 
 
 def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Layout:
+    """Parses a line with no bar. `message` is `text` with its prefix blanked out."""
     if _RULE.fullmatch(message):
         return Layout(Form.RULE)
     totals = find_totals(message)
@@ -127,7 +135,10 @@ def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Lay
 def _counted_values(
     message: str, dialects: Sequence[LineDialect], whole: str = ""
 ) -> tuple[Layout, int, str]:
-    """With where its first counter stood, and its text without counters."""
+    """Reads counters and values, with the first dialect that matches.
+
+    It returns the layout, where the first counter stood, and the text without its counters.
+    """
     declared: dict[str, Field] = {}
     for dialect in dialects:
         if found := dialect.pattern.search(whole or message):

@@ -1,4 +1,9 @@
-"""What loggers and launchers put before a message."""
+"""Finds what a line says besides its counters and values.
+
+That is the prefix of a logger or a launcher, such as `[rank0]: 12:00:01 INFO`, and a job's notices
+of its length, its pace and its end, such as `max_steps: 1000`, `eta: 0:10:00` or `Training
+finished`.
+"""
 
 from __future__ import annotations
 
@@ -36,6 +41,8 @@ _LONGEST_PREFIX = 160
 
 
 class Prefix(NamedTuple):
+    """A line without its prefix, and where that prefix has a time and a rank."""
+
     # The line, with its prefix taken.
     message: str
     time_of_day: Field | None
@@ -43,6 +50,7 @@ class Prefix(NamedTuple):
 
 
 def split_prefix(text: str) -> Prefix:
+    """Blanks out a line's time, level, logger, host, rank and source file."""
     rank = _RANK.search(text, 0, _LONGEST_PREFIX)
     stamp = _STAMP.search(text, 0, _LONGEST_PREFIX)
     if stamp and not stamp["date"] and _SAYS_SOMETHING.search(text, 0, stamp.start()):
@@ -112,6 +120,7 @@ _STEP_RATE = re.compile(r"(?i)(it|iter|steps?)(/|_per_)s(ec|econd)?|ups|global_s
 
 
 def find_totals(text: str) -> tuple[tuple[str, Field], ...]:
+    """Finds the totals that a line announces, each under `steps` or `epochs`."""
     return tuple(
         (unit, Field(*found.span("count")))
         for unit, pattern in _TOTAL_PATTERNS
@@ -121,12 +130,14 @@ def find_totals(text: str) -> tuple[tuple[str, Field], ...]:
 
 
 def find_ending(text: str) -> Form | None:
+    """Returns the form of a line that announces the end of training, or None."""
     if _RECAP.search(text):
         return Form.RECAP
     return Form.EARLY_STOP if _EARLY_STOP.search(text) else _FINISH.search(text) and Form.FINISH
 
 
 def find_times(text: str, values: Sequence[ValueAt], time_of_day: Field | None) -> TimesAt:
+    """Finds the time of a step, the rate of steps, and the time elapsed and remaining."""
     remaining, elapsed = (pattern.search(text) for pattern in (_REMAINING, _ELAPSED))
     beside_data = any(value.name.lower() in ("data", "data_time") for value in values)
     seconds = (

@@ -28,30 +28,33 @@ _DigitsOf = Callable[[str], object]
 
 
 def without_escapes(data: bytes) -> bytes:
+    """Removes terminal escapes, but keeps a mark where the cursor moved up."""
     if b"\x1b" in data or b"\0" in data or b"\b" in data:
         return _ESCAPES.sub(b"", data.replace(b"\x1b[A", CURSOR_UP.encode()))
     return data
 
 
 def digits_in_names(shape: bytes) -> list[slice]:
-    """Where lines of one shape may still differ in what they say."""
+    """Returns where a shape has digits in names, by which its lines may still differ."""
     found = _IN_NAME.finditer(shape.decode(errors="replace"), 0, _LONGEST_LINE)
     return [slice(*digits.span()) for digits in found]
 
 
 class Grammar:
+    """Gives the layout of each line, from a bounded cache of shapes."""
+
     def __init__(self, dialects: tuple[LineDialect, ...], notice: re.Pattern[str]) -> None:
         self._dialects, self._notice = dialects, notice
         self._by_shape: dict[bytes, Layout | tuple[_DigitsOf, dict[object, Layout]]] = {}
         self._kept = 0
 
     def lines(self, data: bytes) -> Iterator[tuple[str, Layout]]:
-        """Each with its line ending."""
+        """Yields each line, with its ending, and its layout."""
         for raw in without_escapes(data).splitlines(keepends=True):
             yield from self.parts(raw.decode(errors="replace"), raw.translate(AS_ZEROS))
 
     def parts(self, line: str, shape: bytes) -> list[tuple[str, Layout]]:
-        """What is glued to a bar comes as a line of its own."""
+        """Returns a line with its layout. Text glued to a bar comes as a line of its own."""
         parts: list[tuple[str, Layout]] = []
         while True:
             if type(layout := self._by_shape.get(shape)) is not Layout:
@@ -63,7 +66,7 @@ class Grammar:
             shape = line.encode().translate(AS_ZEROS)
 
     def parse(self, line: str, shape: str) -> Layout:
-        """Afresh."""
+        """Parses a line without the cache."""
         named = _IN_NAME.sub(lambda found: line[found.start() : found.end()], shape[:_LONGEST_LINE])
         layout = layout_of(named, self._dialects)
         return dataclasses.replace(layout, may_be_notice=self._notice.search(named) is not None)

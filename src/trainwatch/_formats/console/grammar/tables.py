@@ -1,4 +1,4 @@
-"""Tables: a header with rows of numbers beneath it, and `| name | value |` rows."""
+"""Parses the lines of printed tables: headers, rows of numbers, and `| name | value |` rows."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _MOST_COLUMNS = 40
 
 
 def as_pair_row(text: str, message: str) -> Layout | None:
-    """A row without a value opens a section, as `rollout/` does."""
+    """Parses a `| name | value |` row. One with no value, like `rollout/`, opens a section."""
     found = _PAIR_ROW.fullmatch(message) if "|" in text or "│" in text else None
     if not found:
         return None
@@ -51,6 +51,7 @@ def as_pair_row(text: str, message: str) -> Layout | None:
 
 
 def find_cells(text: str) -> tuple[tuple[Field, Field | None] | None, ...]:
+    """Returns each cell's number and total, if the line is a row of at least two numbers."""
     text = text[: mark.start()] if (mark := _MARK.search(text)) else text
     cells: list[tuple[Field, Field | None] | None] = []
     for cell in _CELLS.finditer(text):
@@ -64,7 +65,10 @@ def find_cells(text: str) -> tuple[tuple[Field, Field | None] | None, ...]:
 
 
 def find_columns(text: str) -> tuple[tuple[str, ...], ...]:
-    """Of a header that names a counter and a result, or else mostly scores."""
+    """Returns each way to split a line into the names of a header.
+
+    A header names a counter and a result, or else mostly scores.
+    """
     text = _GROUP.sub(_ungrouped, text).rstrip(": |")
     ways = []
     for cells in dict.fromkeys(tuple(p.findall(text)) for p in (_WIDE_CELLS, _CELLS)):
@@ -77,6 +81,7 @@ def find_columns(text: str) -> tuple[tuple[str, ...], ...]:
 
 
 def has_counter(names: tuple[str, ...]) -> bool:
+    """Whether one of the first two columns is a step or an epoch."""
     return any(counters.counter_named(name, Field(0, 0), None) for name in names[:2])
 
 

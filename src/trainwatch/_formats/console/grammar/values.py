@@ -1,4 +1,7 @@
-"""The named numbers in a line, and the side that each is of."""
+"""Finds the named numbers in a line, and the split that each belongs to.
+
+A split carries on to the values after it. `Val Loss: 0.5 Acc: 0.9` gives `Val_Loss` and `Val_Acc`.
+"""
 
 from __future__ import annotations
 
@@ -48,6 +51,7 @@ _RATE_UNITS = {"ms": "step_time", "s/it": "step_time"}
 
 
 def find_values(text: str) -> tuple[ValueAt, ...]:
+    """Returns the values in a line whose counters have been blanked out."""
     found: dict[str, ValueAt] = {}
     # The side that a heading sets; that which a name such as `Val Loss` passes on, with its word.
     heading, passed_on, latest, end, previous = Split.UNSAID, "", Split.UNSAID, 0, ""
@@ -83,25 +87,26 @@ def find_values(text: str) -> tuple[ValueAt, ...]:
 
 
 def _name_after(text: str, value: re.Match[str]) -> str:
-    """As in `94.2% accuracy`."""
+    """Returns a name that follows its value, as in `94.2% accuracy`, or an empty string."""
     found = _NAME_AFTER.match(text, value.end()) if "." in value[0] else None
     return found[1] if found and words.confidence_of(found[1]) >= MetricConfidence.SCORE else ""
 
 
 def _is_only_a_word(gap: str, name: str, value: re.Match[str]) -> bool:
-    """As the `nan` in `number of nan iterations` is."""
+    """Whether a `nan` or an `inf` is prose, as in `number of nan iterations`."""
     is_spelled = (value["number"] or "")[-1:].isalpha()
     is_linked = gap.rstrip(" '\"([").endswith((":", "=", "tensor")) or gap.endswith(" is ")
     return is_spelled and not is_linked and metrics.kind(name) > metrics.Kind.GRAD_NORM
 
 
 def _spellings(name: str) -> Iterator[str]:
+    """Yields `loss`, `loss_2` and so on, for a name that a line has more than once."""
     yield name
     yield from (f"{name}_{number}" for number in range(2, 10_000))
 
 
 def _name_and_unit(gap: str, value: re.Match[str]) -> tuple[str, str, str]:
-    """The text between two values: what precedes the second's name, that name, and its unit."""
+    """Splits the text before a value into what precedes its name, the name, and the unit."""
     unit, cut = (value["unit"] or "").strip(), max(len(gap) - _LONGEST_GAP, 0)
     link = _LINK.search(gap, cut)
     named = _NAME.search(gap, cut, link.start()) if link else None
@@ -123,11 +128,13 @@ def _name_and_unit(gap: str, value: re.Match[str]) -> tuple[str, str, str]:
 
 
 def _after_filler(parts: list[str]) -> list[str]:
+    """Returns the words after the last filler, such as `the` or `with`."""
     fillers = [index for index, part in enumerate(parts) if part.lower() in _FILLER]
     return parts[fillers[-1] + 1 :] if fillers else parts
 
 
 def _value(name: str, value: re.Match[str], split: Split, unit: str) -> ValueAt:
+    """Builds a value, and adjusts the confidence in its name by its unit and notation."""
     group = "number" if value["number"] else "share"
     is_fraction = not value[group].lstrip("-").replace(",", "").isdigit() or unit == "%"
     confidence = words.confidence_of(name)

@@ -1,4 +1,4 @@
-"""What the words around a number say of it."""
+"""Judges the words around a number: which split they name, and whether they name a result."""
 
 from __future__ import annotations
 
@@ -39,21 +39,25 @@ _TIMING = re.compile(r"(?i)time|sec|/s\b|tps|wps|fps|ips|mem|data|cost|took|eta|
 
 
 def in_english(name: str) -> str:
+    """Translates the common Chinese words in a metric's name."""
     if name.isascii():
         return name
     return " ".join(_CHINESE_WORD.sub(lambda found: f" {_CHINESE[found[0][:2]]} ", name).split())
 
 
 def split_of(found: re.Match[str]) -> Split:
+    """Returns the split that a match of `SPLIT_WORD` names."""
     return Split.TRAINING if found[1] else Split.TEST if found[2] else Split.VALIDATION
 
 
 def last_split(text: str) -> Split:
+    """Returns the last split that the text names."""
     splits = list(SPLIT_WORD.finditer(text))
     return split_of(splits[-1]) if splits else Split.UNSAID
 
 
 def own_split(name: str) -> Split:
+    """Returns the split that a metric's own name gives, as `val_loss` does."""
     if metrics.is_evaluation(name):
         return Split.TEST if "test" in name.lower() else Split.VALIDATION
     return Split.TRAINING if re.match(r"(?i)(.*[_/])?train(ing)?([_/-]|$)", name) else Split.UNSAID
@@ -61,6 +65,7 @@ def own_split(name: str) -> Split:
 
 @lru_cache(maxsize=4096)
 def confidence_of(name: str) -> MetricConfidence:
+    """Judges how surely a name is that of a result, and not of a setting or a time."""
     kind = metrics.kind(name)
     if _SETTING.search(re.sub(r"(?i)error.rate", "error", name)):
         return MetricConfidence.NONE
@@ -76,6 +81,6 @@ def confidence_of(name: str) -> MetricConfidence:
 
 
 def name_in_split(name: str, split: Split) -> str:
-    """A name that tells its side, where that is an evaluation."""
+    """Prefixes a name with its evaluation split, unless it has one or is a learning rate."""
     is_rate = metrics.kind(name) == metrics.Kind.LEARNING_RATE
     return name if is_rate or metrics.is_evaluation(name) else (split.value or "") + name

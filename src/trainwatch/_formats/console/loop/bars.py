@@ -1,4 +1,4 @@
-"""Tells a loop's own bar from other bars, and its new values from those that linger."""
+"""Tells a loop's own progress bar from other bars, and its new values from those that linger."""
 
 from __future__ import annotations
 
@@ -20,6 +20,19 @@ _LEAST_MOVES, _MOST_LOSSES = 4, 2000
 
 
 class ProgressBarTracker:
+    """Decides what each frame of a progress bar adds to the log.
+
+    A bar is redrawn by the clock, and shows its values until they are next set. So only a value
+    that has changed is a point:
+
+        Epoch 1:  10%|#   | 1/10 [00:01<00:09, 1.0it/s, loss=0.9]     A point at step 1.
+        Epoch 1:  20%|#   | 2/10 [00:02<00:08, 1.0it/s, loss=0.9]     Only the step moves.
+        Epoch 1:  30%|##  | 3/10 [00:03<00:07, 1.0it/s, loss=0.7]     A point at step 3.
+
+    A bar of another length is taken for an evaluation. Some bars, such as Keras's, show the mean
+    over the epoch so far. Of those, only each epoch's last frame is a point.
+    """
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.held: Entry | None = None
@@ -32,7 +45,7 @@ class ProgressBarTracker:
         self._advances_since_crash = 0
 
     def see(self, entry: Entry, shows_means: bool, is_left: bool) -> None:
-        """`is_left` is true if the drawing stays on the screen, as a bar's last one does."""
+        """Takes a frame. `is_left` is true if it stays on screen, as a bar's last one does."""
         recorder, count, held = self._recorder, entry.step, self.held
         entry.is_drawn = True
         if count is None or not count.is_bar:  # It counts epochs, or its label has the step.
@@ -63,10 +76,12 @@ class ProgressBarTracker:
 
     @property
     def leads(self) -> bool:
+        """Whether the bar sets the steps, or nothing does yet."""
         lead = self._recorder.hints.lead
         return lead is None or lead.word == "bar"
 
     def see_evaluation(self, entry: Entry) -> None:
+        """Takes a frame of an evaluation's bar."""
         # Its result may be the same as the last, and is news all the same.
         self._shown = {
             n: text for n, text in self._shown.items() if not words.own_split(n).evaluates
@@ -76,7 +91,7 @@ class ProgressBarTracker:
             self._recorder.put_aside(entry)
 
     def keep_mean(self, is_final: bool = True) -> None:
-        """That of an epoch whose last drawing was missed, or is yet to come."""
+        """Records the running mean of an epoch whose last frame was missed or is to come."""
         mean, self._mean = self._mean, None
         if not (mean and mean.step and self.leads):
             return
@@ -85,6 +100,7 @@ class ProgressBarTracker:
             self._recorder.points.put(self._recorder.step or 0, mean.trained)
 
     def _is_own(self, entry: Entry, count: Count, held: Count) -> bool:
+        """Whether a frame belongs to the training bar, whose last count is given."""
         recorder = self._recorder
         if count.total == held.total or recorder.has_reopened or recorder.crash.found:
             return True
@@ -98,6 +114,7 @@ class ProgressBarTracker:
         return held.is_complete and (is_alike or is_first)
 
     def _follow(self, entry: Entry, held: Entry, count: Count, last: Count) -> None:
+        """Compares a frame with the last, to notice a new bar, a new epoch or a recovery."""
         recorder = self._recorder
         is_after_last = self._is_left and last.is_complete and not (recorder.epoch or entry.epoch)
         if count.total != last.total and not self._has_results and not self.has_restarted:
@@ -120,7 +137,7 @@ class ProgressBarTracker:
             recorder.crash.clear()
 
     def _news(self, entry: Entry) -> Entry:
-        """Values are set after the step that they belong to, and linger into the next."""
+        """Returns the entry with only the values that differ from the last frame's."""
         shown, self._shown = self._shown, {}
         news = _without_values(entry)
         news.confidence, news.evaluated_confidence = entry.confidence, entry.evaluated_confidence
@@ -134,7 +151,7 @@ class ProgressBarTracker:
 
 
 def _settles(losses: list[float]) -> bool:
-    """Whether they move ever less, as a mean over the epoch so far does."""
+    """Whether these losses move ever less, as a mean over the epoch so far does."""
     moves = [abs(after - before) for before, after in itertools.pairwise(losses)]
     quarter = len(moves) // 4
     first, last = sum(moves[:quarter]), sum(moves[len(moves) - quarter :])
@@ -146,6 +163,7 @@ def _without_values(entry: Entry) -> Entry:
 
 
 def _as_evaluation(entry: Entry) -> Entry:
+    """Returns the entry with its training values renamed and filed as validation."""
     named = {
         words.name_in_split(name, Split.VALIDATION): value for name, value in entry.trained.items()
     }

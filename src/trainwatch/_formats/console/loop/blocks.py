@@ -1,4 +1,4 @@
-"""Joins what spans lines: a heading and its values, and the rows of a table."""
+"""Turns lines into entries, joining those that belong together."""
 
 from __future__ import annotations
 
@@ -12,6 +12,20 @@ _KEPT_ALONE = (metrics.Kind.LEARNING_RATE, metrics.Kind.GRAD_NORM)
 
 
 class Blocks:
+    """Joins a heading with its values, and a table's header with its rows.
+
+    An entry stays open until a line repeats one of its names, or is of another kind. It then goes
+    to the recorder. For example:
+
+        Epoch 1/5           This opens an entry.
+        train loss: 0.9     This is added to it.
+        val loss: 1.1       So is this.
+        Epoch 2/5           The entry is recorded with both values, and another opens.
+
+    A heading such as `Validation` gives its split to the values after it. A header such as `epoch
+    loss acc` is remembered, and names the cells of later rows of the same width.
+    """
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._open: Entry | None = None
@@ -23,6 +37,7 @@ class Blocks:
         self._headers: dict[tuple[int, bool], tuple[str, ...]] = {}
 
     def see(self, line: str, layout: Layout) -> None:
+        """Takes the next line that is not a progress bar."""
         form = layout.form
         if form is Form.VALUES and not (layout.epoch or layout.step):
             self._see_values(line, layout)
@@ -43,6 +58,7 @@ class Blocks:
                 self._split = Split.UNSAID  # It was only said of the data.
 
     def close(self) -> None:
+        """Passes the open entry, if there is one, to the recorder."""
         entry, self._open, self._in_rows, self._section = self._open, None, False, ""
         if entry:
             self._recorder.take(entry)
@@ -50,6 +66,7 @@ class Blocks:
             self.expect(Split.UNSAID)
 
     def expect(self, split: Split) -> None:
+        """Sets the split of the coming values that name none."""
         self._split, self._split_is_used = split, False
 
     def see_header(self, layout: Layout) -> None:
@@ -57,7 +74,11 @@ class Blocks:
             self._headers[len(names), tables.has_counter(names)] = names
 
     def row(self, line: str, layout: Layout) -> Entry | None:
-        """Scores have one row: the first beneath their header, or that for `all` classes."""
+        """Reads a row of cells by the header of its width, or returns None if there is none.
+
+        A header with no counter is that of scores, and serves for one row: the first beneath it, or
+        that for `all` classes.
+        """
         width = len(layout.cells)
         names = self._headers.pop((width, False), None) if not layout.bar else None
         is_scores = names is not None
@@ -79,6 +100,7 @@ class Blocks:
         return entry
 
     def _see_counted(self, line: str, layout: Layout) -> None:
+        """Takes a heading or a line with a counter. It stays open if it has no result yet."""
         entry = entry_of(line, layout)
         is_whole = max(entry.confidence, entry.evaluated_confidence) >= MetricConfidence.SCORE
         # The last of an evaluation's batches is followed by its result.
@@ -90,6 +112,7 @@ class Blocks:
             self._open = entry
 
     def _see_values(self, line: str, layout: Layout) -> None:
+        """Takes a line that has values and no counter."""
         has_splits = any(value.split.evaluates for value in layout.values)
         held = self._open
         if held and (self._in_rows or held.repeats_in(layout, self._split_for(has_splits))):
@@ -109,6 +132,7 @@ class Blocks:
         return Split.UNSAID if has_splits else self._split
 
     def _see_pair(self, line: str, layout: Layout) -> None:
+        """Takes a `| name | value |` row."""
         held, section = self._open, self._section
         repeats = held and held.repeats_in(layout, self._split, section)
         if held and (repeats or (not self._in_rows and (held.trained or held.evaluated))):

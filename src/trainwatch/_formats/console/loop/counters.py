@@ -1,4 +1,8 @@
-"""Which kind of entry sets a log's steps. All others are placed beside those."""
+"""Works out a loop's step from the counters that it prints.
+
+`StepSource` chooses the kind of entry that leads. `Position` turns the counters of those entries
+into one step for the whole run.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ _FAR_DENSER = 2
 
 
 class LineKind(IntEnum):
-    """Each leads in preference to those before it."""
+    """The kinds of entry. Each leads in preference to those before it."""
 
     EVALUATED_EPOCHS = auto()
     EVALUATED_STEPS = auto()
@@ -40,6 +44,8 @@ _WITH_STEPS = (
 
 
 class Stream(NamedTuple):
+    """The entries of one kind that call their step by one word."""
+
     kind: LineKind
     # What its entries call their step.
     word: str = ""
@@ -70,12 +76,24 @@ class LoopHints(Hints):
 
 
 class StepSource:
+    """Chooses the stream that leads, and keeps the choice in the hints.
+
+    The first stream leads until one of a better kind has been seen twice, or a far more frequent
+    one turns up. Each change of lead starts the reading over. For example:
+
+        Epoch 1 loss 0.9      Epochs lead.
+        Epoch 2 loss 0.8
+        step 30 loss 0.7      One such line may be a closing remark, so epochs still lead.
+        step 40 loss 0.6      Steps lead, and the text is read again.
+    """
+
     def __init__(self, hints: LoopHints) -> None:
         self._hints = hints
         self._sightings: Counter[Stream] = Counter()
 
     @property
     def sightings(self) -> int:
+        """How many entries of the leading stream this reading has seen."""
         return self._sightings[self._hints.lead] if self._hints.lead else 0
 
     def count_more(self, sightings: int) -> None:
@@ -84,6 +102,7 @@ class StepSource:
         self._sightings[self._hints.lead] += sightings
 
     def observe(self, entry: Entry) -> bool:
+        """Counts an entry, and returns whether it leads. It may start the reading over."""
         hints, stream = self._hints, _stream_of(entry)
         if stream is None or stream in hints.deposed:
             return False
@@ -105,7 +124,7 @@ class StepSource:
         return False
 
     def _may_outnumber(self, entry: Entry, stream: Stream) -> bool:
-        """A bar is drawn by the clock, so its count says nothing."""
+        """Whether a stream may lead by being frequent. A bar redraws by time, so may not."""
         is_as_sure = (
             entry.confidence is MetricConfidence.LOSS
             or self._hints.lead_confidence is not MetricConfidence.LOSS
@@ -116,6 +135,7 @@ class StepSource:
 
 
 def _stream_of(entry: Entry) -> Stream | None:
+    """Classifies an entry, or returns None if it could never lead."""
     step, epoch = entry.step, entry.epoch
     if entry.confidence >= MetricConfidence.SCORE:
         if step:
@@ -144,7 +164,19 @@ _LARGEST_STEP = 2.0**52
 
 
 class Position:
-    """Follows the counters of the entries that lead."""
+    """Turns the counters of the leading entries into one step for the whole run.
+
+    The step is `offset` plus the count. If the count starts again with each epoch, the offset grows
+    by the length of the epoch:
+
+        line                               offset    step
+        Epoch 1 step 50/100 loss 0.9            0      50
+        Epoch 1 step 100/100 loss 0.8           0     100
+        Epoch 2 step 50/100 loss 0.7          100     150
+
+    With no total, the length is guessed from the epoch's last count. A count that falls in the
+    middle of an epoch moves the step back, which the recorder takes for a new launch.
+    """
 
     def __init__(self, hints: LoopHints) -> None:
         self._hints = hints
@@ -173,14 +205,14 @@ class Position:
 
     @property
     def counts_from_zero(self) -> bool:
-        """So that the last step is one short of the total. A bar counts what is done."""
+        """Whether the last step will be one short of the total. A bar's never is."""
         count, stride = self.count, self.stride
         is_one_short = count is not None and stride > 2 and (count.value + 1) % stride == 0
         return count is not None and not count.is_bar and (self._first_count == 0 or is_one_short)
 
     @property
     def end_of_epoch(self) -> int | None:
-        """Its step, if no other entry is due before it."""
+        """The step at which this epoch ends, if no other entry is due before then."""
         count = self.count
         if not (count and count.total and self.restarts) or count.value > count.total:
             return None
@@ -188,20 +220,21 @@ class Position:
         return int(min(self.offset + count.total, _LARGEST_STEP)) if is_last else None
 
     def is_straggler(self, count: Count, epoch: Count | None) -> bool:
-        """Whether it is another process's late copy of a step that has passed."""
+        """Whether a count is another process's late copy of a step that has passed."""
         last = self.count
         if not (last and self._repeats) or count.is_bar or _number(epoch) != _number(self.epoch):
             return False
         return self._first_count < count.value < last.value <= count.value + 2 * self.stride
 
     def name_epoch(self, epoch: Count | None) -> None:
-        """The first to be named is that of the latest entry, which may not have told it."""
+        """Takes the first epoch that any line names for that of the latest entry."""
         if epoch and self.count and self.epoch is None:
             from_one = epoch.value > 0 and (epoch.value < 2 or not self.counts_from_zero)
             self.epoch, self._base = epoch, int(from_one)
             self.offset = self.offset or self._offset_of(epoch, self.count)
 
     def move(self, count: Count, epoch: Count | None, is_relaunch: bool) -> None:
+        """Moves to the counters of the next leading entry."""
         last, before, step = self.count, self.epoch, self.step
         if last is None:
             self.count, self._first_count = count, count.value
@@ -227,6 +260,7 @@ class Position:
             self.stride = self.step - step if self.step > step else self.stride
 
     def total(self, announced: Mapping[str, int], epochs: float | None) -> float | None:
+        """Returns the run's total of steps, from the counter or from what was announced."""
         count, said = self.count, announced.get("steps")
         if count is None or (said and count.total == said):
             return said
@@ -240,7 +274,7 @@ class Position:
         return count.total if is_sure or not in_epochs or epochs == 1 else said
 
     def _unrounded(self, count: Count, last: Count) -> Count:
-        """Several lines may print one rounded count, and each needs a step of its own."""
+        """Estimates the count behind a rounded one like `2K`, so each line has its own step."""
         if count.grain == 1:
             return count
         self.is_estimated = True
@@ -251,11 +285,11 @@ class Position:
         return count
 
     def _extra_epoch(self, epochs: float) -> int:
-        """Some count from 0 and print the last epoch's number, as in `0/9`."""
+        """Returns 1 if epochs count from 0 up to and including their total, as in `9/9`."""
         return int(self._base == 0 and self.epoch is not None and self.epoch.value >= epochs)
 
     def _enter(self, epochs_on: int, count: Count, last: Count) -> bool:
-        """False if the entry is still the last epoch's, as a bar that is drawn again is."""
+        """Enters a later epoch. Returns False for a repeated frame of the last epoch's bar."""
         if self._is_ahead and count.value >= last.value:
             epochs_on -= 1
         elif count.value == last.value and count.is_bar and not count.is_complete:
@@ -269,6 +303,7 @@ class Position:
         return True
 
     def _has_wrapped(self, count: Count, last: Count) -> bool:
+        """Whether a count has fallen because an epoch ended."""
         if last.scope is Scope.WHOLE_RUN or self._hints.steps_restart is False:
             return False
         if last.total:
@@ -279,6 +314,7 @@ class Position:
         return count.scope is Scope.EPOCH or self.restarts
 
     def _length(self, last: Count) -> float:
+        """Returns the number of steps in the epoch that ended with this count."""
         if last.total:
             return last.total
         length = last.value + (max(self.stride, 1) if self._first_count == 0 else 0)
@@ -288,6 +324,7 @@ class Position:
         return length
 
     def _offset_of(self, epoch: Count | None, count: Count) -> float:
+        """Returns the number of steps before an epoch that was reached by a jump."""
         if epoch is None or not self.restarts:
             return 0.0
         if count.total:

@@ -1,4 +1,8 @@
-"""What a line, or a block of lines, reports."""
+"""Reads the numbers out of lines whose layouts are known.
+
+An `Entry` has what one line, or one block of lines, reports. A `Streak` has the numbers of many
+like lines in columns, for the fast path.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +31,8 @@ LARGEST_COUNT = 2**40
 
 
 class Count(NamedTuple):
+    """The value of a step or an epoch, with its total and the word that names it."""
+
     word: str
     value: float
     total: float | None = None
@@ -45,7 +51,7 @@ class Count(NamedTuple):
 
 
 class Times(NamedTuple):
-    """In seconds."""
+    """The times that an entry gives, in seconds."""
 
     time_of_day: float | None = None
     each_step: float | None = None
@@ -55,6 +61,8 @@ class Times(NamedTuple):
 
 @dataclass(slots=True)
 class Entry:
+    """The counters and times of one report, and its training and evaluation values."""
+
     epoch: Count | None = None
     step: Count | None = None
     times: Times = Times()  # noqa: RUF009
@@ -69,6 +77,7 @@ class Entry:
     is_drawn: bool = False
 
     def add(self, name: str, value: float, split: Split, confidence: MetricConfidence) -> None:
+        """Files one value under training or evaluation. A placeholder for a loss is dropped."""
         if split.evaluates:
             self.evaluated[name] = value
             self.evaluated_confidence = max(self.evaluated_confidence, confidence)
@@ -83,7 +92,7 @@ class Entry:
     def absorb(
         self, line: str, layout: Layout, split: Split = Split.UNSAID, section: str = ""
     ) -> None:
-        """`split` is for the values that tell none, and `section` goes before each name."""
+        """Adds a line's values. `split` is for those with none, and `section` prefixes names."""
         for name, at, own_split, confidence, mean, _ in layout.values:
             if section:
                 name, own_split = section + name, words.own_split(section + name)
@@ -94,6 +103,7 @@ class Entry:
                 self.means[name] = mean.read(line)
 
     def repeats_in(self, layout: Layout, split: Split, section: str = "") -> bool:
+        """Whether a line has a name that is already here, and so begins another entry."""
         return any(
             name in self.trained or name in self.evaluated
             for value in layout.values
@@ -108,6 +118,7 @@ def entry_of(line: str, layout: Layout, split: Split = Split.UNSAID) -> Entry:
 
 
 def count_of(line: str, counter: CounterAt | None) -> Count | None:
+    """Reads a counter from a line. Returns None if it is absent or out of range."""
     if counter is None:
         return None
     word, at, total, scope, has_inner = counter
@@ -119,6 +130,7 @@ def count_of(line: str, counter: CounterAt | None) -> Count | None:
 
 
 def times_of(line: str, layout: Layout) -> Times:
+    """Reads a line's times, preferring those of its progress bar."""
     time_of_day, each_step, rate, elapsed, remaining = layout.times
     if bar := layout.bar:
         each_step, elapsed, remaining = bar.step_seconds, bar.elapsed, bar.remaining
@@ -142,7 +154,13 @@ SHORTEST_STREAK = 16
 
 
 class Streak:
-    """Lines whose layouts have one `streak_key`, with their numbers in columns."""
+    """Lines whose layouts have one `streak_key`, with their numbers in columns.
+
+    The commonest hand-written log is `step 1 loss 2.30`, `step 2 loss 2.29`, and so on. While
+    nothing but the numbers changes, and the counter rises, the recorder would do the same for every
+    line. So the middle of such a streak is read a column at a time. Its first and last lines go the
+    ordinary way, and leave the recorder just as all of them would have.
+    """
 
     def __init__(self, lines: Sequence[str], layouts: Sequence[Layout]) -> None:
         self.lines, self.layouts = lines, layouts
@@ -165,6 +183,6 @@ class Streak:
         self._breaks = np.flatnonzero(~(follows & is_plain[1:] & is_plain[:-1])) + 1
 
     def stretches(self) -> list[range]:
-        """Parts the lines into ranges, within each of which only the values and the count move."""
+        """Splits the lines into ranges, within each of which only values and the count move."""
         bounds = [0, *self._breaks.tolist(), len(self.lines)]
         return [range(start, end) for start, end in pairwise(bounds)]

@@ -1,4 +1,8 @@
-"""Follows a loop's output, line by line."""
+"""Follows a training loop's output line by line, and builds its log.
+
+After `LoopFollower` come the functions that work out the log's progress, and those that explain how
+it was read.
+"""
 
 from __future__ import annotations
 
@@ -35,6 +39,12 @@ _ENDINGS = (Form.FINISH, Form.EARLY_STOP, Form.RECAP)
 
 
 class LoopFollower:
+    """Routes each line to the blocks or the bar tracker, and handles the rest itself.
+
+    The rest is crashes, announced totals, endings, the opening line of a new launch, and the copies
+    of a line that several ranks print.
+    """
+
     def __init__(self, hints: LoopHints, dialects: Dialects) -> None:
         self._recorder = Recorder(hints, Ingest(dialects))
         self._corrections = dialects.corrections
@@ -47,6 +57,7 @@ class LoopFollower:
         self._stopped_early = self._awaits_recap = False
 
     def shows_training(self, least_entries: int) -> bool:
+        """Whether enough entries have led. Vaguer kinds of entry need more."""
         hints = self._recorder.hints
         if hints.lead and hints.lead.kind is LineKind.UNCOUNTED and not hints.has_epochs:
             least_entries = (
@@ -58,20 +69,21 @@ class LoopFollower:
 
     @property
     def has_bar(self) -> bool:
-        """One that counts to no end, as when files are listed, tells of no training."""
+        """Whether there is a bar with a total or an epoch. Others may only list files."""
         held = self._drawings.held
         return bool(held and (held.epoch or (held.step and held.step.total)))
 
     @property
     def heeds_every_line(self) -> bool:
+        """Whether even plain text matters now, so that none may be skipped."""
         return self._recorder.crash.in_traceback or self._awaits_recap
 
     def has_no_use_for(self, text: str) -> bool:
-        """Whether it can never be the line that tells of a new launch."""
+        """Whether this plain text cannot be the opening line of a launch."""
         return self._recorder.has_trained if self._opening is None else self._opening not in text
 
     def see(self, line: str, layout: Layout) -> bool:
-        """Returns whether it is another rank's copy, as all of its shape and rank will be."""
+        """Takes a line. Returns whether all lines of its shape and rank are mere copies."""
         recorder, form = self._recorder, layout.form
         if layout.bar:
             self._see_bar(line, layout)
@@ -118,11 +130,12 @@ class LoopFollower:
         self._recorder.points.flush()
 
     def fork(self, hints: LoopHints) -> LoopFollower:
+        """Returns a copy on which an unfinished line can be tried."""
         ingest = self._recorder.points.ingest
         return copy.deepcopy(self, {id(ingest): ingest.fork(), id(self._recorder.hints): hints})
 
     def close(self) -> None:
-        """The text ends here."""
+        """Places whatever was waiting for a later line, since the text ends here."""
         self._blocks.close()
         self._drawings.keep_mean(is_final=False)
         self._recorder.finish()
@@ -171,7 +184,7 @@ class LoopFollower:
             self._drawings.see_evaluation(entry)
 
     def _speaks(self, line: str, layout: Layout) -> bool:
-        """Any rank may tell of a value that is not finite."""
+        """Whether to keep a rank's line: it is the lowest rank, or has a NaN or an infinity."""
         assert layout.rank is not None
         names, rank = layout.names, layout.rank.read(line)
         for at in layout.losses:
@@ -184,7 +197,7 @@ class LoopFollower:
         return True
 
     def _see_opening(self, line: str, layout: Layout) -> None:
-        """A job that is launched again prints the same first line."""
+        """Remembers the job's first line of text, whose return marks a new launch."""
         time = layout.times.time_of_day
         if self._opening is None:
             is_fit = layout.form is Form.TEXT and not self._recorder.has_trained
@@ -203,6 +216,7 @@ _BEYOND_THE_EPOCH = 1.5
 def progress_of(
     recorder: Recorder, drawings: ProgressBarTracker, announced: Mapping[str, int]
 ) -> Progress:
+    """Returns the step, the total and the time left, from the counters and the bar."""
     epoch, step, position = recorder.epoch, recorder.step, recorder.position
     epochs = (epoch and epoch.total) or announced.get("epochs")
     total, remaining = None, None
@@ -230,6 +244,7 @@ def progress_of(
 
 
 def _remaining(recorder: Recorder) -> float | None:
+    """Returns the printed time left, unless it may be only that of the current epoch."""
     position, told = recorder.position, recorder.remaining
     if not (told and position.restarts):
         return told
@@ -252,6 +267,7 @@ def _step_word(recorder: Recorder) -> str:
 
 
 def _step_inference(recorder: Recorder, given: str | None) -> Inference:
+    """Says what the step is, and why. `given` is the counter that the user named."""
     word, position = _step_word(recorder), recorder.position
     if word == given:
         return given_step(word)

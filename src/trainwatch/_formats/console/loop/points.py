@@ -1,4 +1,4 @@
-"""Rows of values on their way into a log, in batches."""
+"""Stores what the recorder has placed: the values at each step, and the time of each step."""
 
 from __future__ import annotations
 
@@ -21,6 +21,12 @@ RECENT_STEPS = 3
 
 
 class Points:
+    """Buffers rows of values, and passes them to an ingest in batches.
+
+    It also handles a value whose step already has a point of that name. If training ends there, the
+    value is one of the run's totals. If training goes on, it is counted as lost.
+    """
+
     def __init__(self, ingest: Ingest) -> None:
         self.ingest = ingest
         self._steps: list[int] = []
@@ -34,9 +40,11 @@ class Points:
         self._contested: set[str] = set()
 
     def holds(self, step: int, name: str) -> bool:
+        """Whether a metric has a point at this step or a later one."""
         return self._last_steps.get(name, NO_STEP) >= step
 
     def put(self, step: int, values: Mapping[str, float]) -> None:
+        """Adds values at a step, replacing any that are there."""
         self._steps.append(step)
         self._rows.append(values)
         self._last_steps.update(dict.fromkeys(values, step))
@@ -57,7 +65,7 @@ class Points:
             self._last_steps[name], self._last_values[name] = int(steps[rows[-1]]), values[-1]
 
     def put_beside(self, step: int, values: Mapping[str, float]) -> None:
-        """Replaces no point, except with a value that is not finite."""
+        """Adds values at a step, but replaces a point only with one that is not finite."""
         taken = {name: value for name, value in values.items() if self.holds(step, name)}
         broken = {
             n for n, v in taken.items() if not math.isfinite(v) and self._last_steps[n] == step
@@ -81,7 +89,7 @@ class Points:
         self._unplaced |= values
 
     def go_on(self) -> None:
-        """Training goes on, so the values that found their step taken were no totals."""
+        """Notes that training goes on, so the values that found their step taken were no totals."""
         if self._unplaced:
             self._lose_unplaced(list(self._contested))
             self._unplaced = {}
@@ -113,6 +121,11 @@ _LONGEST_STEP = 1e6
 
 @dataclass
 class Stopwatch:
+    """Adds up the seconds of training, from whichever times the entries carry.
+
+    It prefers the time of day, then the elapsed time, and then the time of one step.
+    """
+
     seconds: float = 0.0
     # Where the present launch began.
     launched: float = 0.0
@@ -123,7 +136,10 @@ class Stopwatch:
     _elapsed_falls: bool = False
 
     def read(self, times: Times, steps_on: int, is_new_count: bool) -> float | None:
-        """`is_new_count` is true at a new epoch or launch, where elapsed times may start again."""
+        """Returns the seconds so far, `steps_on` steps after the last call, or None if unknown.
+
+        `is_new_count` is true at a new epoch or launch, where elapsed times may start again.
+        """
         last, self._last = self._last or Times(times.time_of_day, elapsed=0.0), times
         before = self.seconds
         if times.time_of_day is not None and last.time_of_day is not None:
@@ -144,5 +160,6 @@ class Stopwatch:
         return self.seconds
 
     def restart_bar(self) -> None:
+        """Notes that a new bar has begun, whose elapsed time counts from zero."""
         if self._last:
             self._last = self._last._replace(elapsed=0.0)

@@ -26,6 +26,23 @@ _LEAST_NAMES_WITHOUT_LOSS = 2
 
 
 class Recorder:
+    """Places each entry on the run's steps, and notices new launches.
+
+    An entry that leads moves the step (`advance`). Any other result is placed beside the leading
+    entries (`put_aside`):
+
+        step 10 loss 0.9     This leads, so the step is 10.
+        step 20 loss 0.8     The step is 20.
+        val_loss 0.85        This has no counter, and is placed at step 20.
+        step 30 loss 0.7
+        step 40 loss 0.6
+        step 30 loss 0.75    The step went back, so a launch begins. It replaces steps 30 and 40.
+
+    Two kinds of evaluation have to wait. One from before training is placed once the stride is
+    known. One whose own counter is far from the step waits for the next leading entry, which shows
+    whether that counter is the run's or only counts the evaluation's batches.
+    """
+
     def __init__(self, hints: LoopHints, ingest: Ingest) -> None:
         self.hints, self.lead, self.position = hints, StepSource(hints), Position(hints)
         self.points, self.stopwatch, self.crash = Points(ingest), Stopwatch(), CrashWatch()
@@ -69,6 +86,7 @@ class Recorder:
 
     @property
     def _epoch_under_way(self) -> Count | None:
+        """The current epoch, even in a log that names each only after its results."""
         first, named = self.hints.first_named_after, self.epoch
         if first is None or not self._is_uncounted:
             return named
@@ -76,9 +94,11 @@ class Recorder:
 
     @property
     def _least_evaluation(self) -> MetricConfidence:
+        """The confidence that an evaluation needs to be kept."""
         return MetricConfidence.MAYBE if self.has_trained else MetricConfidence.SCORE
 
     def take(self, entry: Entry) -> None:
+        """Records an entry, whether it leads or not."""
         leads, before, offset = self.lead.observe(entry), self.step, self.position.offset
         self._is_steady = False
         if leads or self._belongs_with_lead(entry):
@@ -128,6 +148,7 @@ class Recorder:
             self.position.count = self.position.count._replace(value=float(counts[-1]))
 
     def note_epoch(self, entry: Entry) -> None:
+        """Remembers the epoch that an entry names, keeping any total that was seen before."""
         if epoch := entry.epoch:
             if self.epoch is None and self._is_uncounted and self.lead.sightings:
                 self.hints.learn(first_named_after=epoch.value if entry.evaluated else None)
@@ -136,7 +157,7 @@ class Recorder:
             self.position.name_epoch(self.epoch)
 
     def advance(self, entry: Entry) -> None:
-        """With an entry that leads."""
+        """Moves the step to that of a leading entry, and records its values."""
         before, offset, is_relaunch = self.step, self.position.offset, self._is_relaunch(entry)
         waiting, self._waiting = self._waiting, None
         beside = self._current_step() if waiting else 0
@@ -163,6 +184,7 @@ class Recorder:
         self._keep(entry, step, step - (step if before is None else before), is_new_count)
 
     def put_aside(self, entry: Entry) -> None:
+        """Places an entry that does not lead, or keeps it until its step is known."""
         count = entry.step
         if count and self._own_step(entry, self.step) is None:
             if not count.is_complete:
@@ -185,13 +207,13 @@ class Recorder:
             self._place(entry, self._current_step() if own is None else own)
 
     def start_over(self) -> None:
-        """What was counted so far was not training."""
+        """Discards what a bar has counted so far, which proved not to be training."""
         if self.hints.lead is None or self.hints.lead.word == "bar":
             self.points.begin_launch(0, Ending(), is_announced=True)
             self.position, self.stopwatch, self.step = Position(self.hints), Stopwatch(), None
 
     def finish(self) -> None:
-        """The text ends here, so whatever has waited for a later line is placed."""
+        """Places whatever has waited for a later line, since the text ends here."""
         if self.step is not None:
             if (waiting := self._waiting) and waiting.step and not waiting.step.total:
                 self._place(waiting, self._current_step())
@@ -199,7 +221,7 @@ class Recorder:
         self.points.flush()
 
     def _belongs_with_lead(self, entry: Entry) -> bool:
-        """It has lost its loss, or adds to the step that has just been printed."""
+        """Whether an entry is a leading one without its loss, or adds to the last step."""
         lead, count, last = self.hints.lead, entry.step, self.position.count
         if not (lead and count and last and count.word == lead.word and entry.trained):
             return False
@@ -217,6 +239,7 @@ class Recorder:
         return is_known and len(entry.trained) >= _LEAST_NAMES_WITHOUT_LOSS
 
     def _is_relaunch(self, entry: Entry) -> bool:
+        """Whether the job has started again, by its opening line, a crash or its loss."""
         if self.has_reopened or self.crash.found:
             return True
         if entry.loss is None or self._losses is None:
@@ -226,7 +249,7 @@ class Recorder:
         return has_learned and abs(entry.loss - first) < _LEARNED * (first - last)
 
     def _step_of(self, entry: Entry, is_relaunch: bool) -> int | None:
-        """None if it is to be passed over."""
+        """Returns the step of a leading entry, or None if it is to be skipped."""
         hints, epoch = self.hints, self._epoch_under_way
         if self.counts_steps:
             assert entry.step is not None
@@ -253,9 +276,11 @@ class Recorder:
         return None
 
     def _is_taken(self, values: Mapping[str, float]) -> bool:
+        """Whether any of these metrics already has a point at the current step."""
         return any(self.points.holds(self.step or 0, name) for name in values)
 
     def _keep(self, entry: Entry, step: int, steps_on: int, is_new_count: bool) -> None:
+        """Stores a leading entry's values, with its epoch and its time."""
         row, epoch = entry.trained | entry.evaluated, self._epoch_under_way
         if row or steps_on:
             self.has_ended = self.has_reopened = False
@@ -287,12 +312,13 @@ class Recorder:
         return self.stopwatch.read(times, steps_on, is_new_count)
 
     def _current_step(self) -> int:
+        """Returns the step for an entry that has none of its own."""
         if self.counts_epochs and self.epoch:
             return int(self.epoch.value)
         return self.position.end_of_epoch or self.step or 0
 
     def _own_step(self, entry: Entry, now: int | None) -> int | None:
-        """If its counter is the run's, and not that of an evaluation's batches."""
+        """Returns the step that an entry's counter gives, if that is the run's and near `now`."""
         count, lead = entry.step, self.position.count
         if count is None or not self.counts_steps or count.is_bar:
             return None
@@ -306,6 +332,7 @@ class Recorder:
         return min(near, key=lambda step: abs(step - now), default=None)
 
     def _place(self, entry: Entry, step: int) -> None:
+        """Stores an entry that does not lead. Its `loss` is `epoch_loss` if the lead has one."""
         self._place_early(0)
         values = _averaged(entry, entry.evaluated)
         if not self.has_trained and self.hints.lead and self.hints.lead.kind < LineKind.UNCOUNTED:
@@ -327,10 +354,10 @@ class Recorder:
 
 
 def _is_an_epoch(count: Count) -> bool:
-    """An episode or a round counts like an epoch, but is not charted as one."""
+    """Whether a count is charted as the epoch. An episode or a round only counts like one."""
     return count.word.startswith("ep") and not count.word.startswith("epi")
 
 
 def _averaged(entry: Entry, values: Mapping[str, float]) -> dict[str, float]:
-    """Of a line that sums up, the running mean is the result."""
+    """Replaces each value with its running mean, which is the result on a line that sums up."""
     return {name: entry.means.get(name, value) for name, value in values.items()}
