@@ -84,7 +84,8 @@ def in_first_units(table: Table, first_units: dict[str, str]) -> Table:
         return table
     for name in sorted(written, key=lambda name: int(table.columns[name].rows[0])):
         first_units.setdefault(*name.split(UNIT, 1))
-    parts, dropped = defaultdict[str, list[Cells]](list), []
+    parts = defaultdict[str, list[Cells]](list)
+    dropped = []
     for full_name, cells in table.columns.items():
         name, _, unit = full_name.partition(UNIT)
         if (factor := _factor(unit, first_units[name]) if unit else 1.0) is None:
@@ -204,14 +205,14 @@ def _count(name: str, text: str) -> Iterator[tuple[str, float]]:
 
 def _quantity(name: str, text: str) -> Iterator[tuple[str, float]]:
     """Reads a value with a multiple or a unit, such as `2k`, `35ms` or `1m30s`."""
-    found, telling = _WITH_UNIT.fullmatch(text), metrics.is_training_metric(name)
+    found, is_metric = _WITH_UNIT.fullmatch(text), metrics.is_training_metric(name)
     if found and found[2] in metrics.MULTIPLES:
         yield name, float(found[1]) * metrics.MULTIPLES[found[2]]
-    elif found and (telling or _is_known_unit(found[2])):
+    elif found and (is_metric or _is_known_unit(found[2])):
         yield name + UNIT + found[2], float(found[1])
     elif text.endswith("s") and (seconds := parse_duration(text)) is not None:
         yield f"{name}{UNIT}s", seconds
-    elif telling and (re.search(r"\d", text) or name.lower().endswith("loss")):
+    elif is_metric and (re.search(r"\d", text) or name.lower().endswith("loss")):
         yield UNUSABLE + name, 0.0
 
 
@@ -231,7 +232,8 @@ _SUMMARY_WORD = re.compile(
 
 def tabulate(records: Sequence[Record]) -> Table:
     """Builds a table from records. Summary rows and unusable values are listed in `dropped`."""
-    columns, dropped = _all_columns(records), []
+    columns = _all_columns(records)
+    dropped = []
     if any(TEXT + key in columns for key in (*AXIS_KEYS, *FOLD_KEYS)):
         summaries = list(map(summary_in, records))
         if found := list(filter(None, summaries)):

@@ -118,7 +118,8 @@ class Table(NamedTuple):
 
     def take(self, chosen: Ints) -> Table:
         """Returns the chosen rows, in the order given."""
-        places, columns = np.full(self.height, -1), {}
+        places = np.full(self.height, -1)
+        columns = {}
         places[chosen] = np.arange(len(chosen))
         for name, (rows, values) in self.columns.items():
             kept = np.flatnonzero(places[rows] >= 0)
@@ -141,7 +142,8 @@ def stacked(tables: Sequence[Table]) -> Table:
     """Returns one table with the rows of all of these, one after another."""
     if len(tables) == 1:
         return tables[0]
-    parts, height = defaultdict[str, list[Cells]](list), 0
+    parts = defaultdict[str, list[Cells]](list)
+    height = 0
     for table in tables:
         for name, (rows, values) in table.columns.items():
             parts[name].append(Cells(rows + height, values))

@@ -21,9 +21,9 @@ class ReadContext(NamedTuple):
     """The clock, the progress callback and the user's corrections that a source reads with."""
 
     clock: Callable[[], float]
-    # Told the path and the fraction read, between the pieces of a long read. It may pause.
+    # A long read calls this between pieces, with the path and the fraction read. It may pause.
     progress: Callable[[str, float], None]
-    # Whether there will be another look, so that a verdict can wait for it.
+    # Whether there will be another poll, so that a verdict can wait for it.
     live: bool
     # What the user has said about the logs at this source's place.
     corrections: Corrections = NO_CORRECTIONS

@@ -30,7 +30,8 @@ class Overflows:
             return False
         later = None if "hysteresis" in line else _LATER_SCALE.search(line)
         try:
-            self._count, self._scale = self._count + 1, float((later or found)[1].rstrip("."))
+            self._count = self._count + 1
+            self._scale = float((later or found)[1].rstrip("."))
         except ValueError:
             return False
         return True
@@ -40,7 +41,8 @@ class Overflows:
 
         The scale is known only where it has just fallen.
         """
-        count, self._count = self._count, 0
+        count = self._count
+        self._count = 0
         if self._scale is None:
             return {}
         return {"skipped_steps": count, **({"loss_scale": self._scale} if count else {})}

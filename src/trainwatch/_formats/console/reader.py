@@ -80,7 +80,9 @@ def shows_training(
 def _may_be_news(content: Content, grown_by: int, dialects: Dialects) -> bool:
     """Whether a refused file's new text has an entry or a crash, and so deserves a retry."""
     data = content.text.ending(min(grown_by + _CONTEXT_OF_NEWS, _DEEP_SAMPLE))
-    return bool(_CRASH_WORDS.search(data)) or shows_training(data, dialects, 1, True)
+    return bool(_CRASH_WORDS.search(data)) or shows_training(
+        data, dialects, least_entries=1, bar_is_enough=True
+    )
 
 
 def prints_metrics(content: Content, dialects: Dialects) -> bool:
@@ -93,7 +95,7 @@ class ConsoleReader(AppendReader):
 
     format = "console"
     label = "console log"
-    # The text is what a terminal shows, so a bar's earlier drawings are gone.
+    # The text is what a terminal shows, so a bar's earlier frames are gone.
     is_scrollback = False
     _hints: LoopHints
 
@@ -104,12 +106,14 @@ class ConsoleReader(AppendReader):
             return False
         if not (sample.named or named_like_one):
             is_other = sample.head.lstrip().startswith(_NOT_TEXT_LOGS)
-            return not is_other and shows_training(sample.head, sample.dialects, 2, True)
+            return not is_other and shows_training(
+                sample.head, sample.dialects, least_entries=2, bar_is_enough=True
+            )
         data = _deep_sample(sample.content)
         if named_like_one and _CRASH_WORDS.search(data):
             return True
         least_entries = 1 if sample.named or len(data) < 2048 else 2
-        return shows_training(data, sample.dialects, least_entries, True)
+        return shows_training(data, sample.dialects, least_entries, bar_is_enough=True)
 
     def read(self, content: Content) -> Sequence[Log]:
         self._text = content.text
@@ -120,11 +124,13 @@ class ConsoleReader(AppendReader):
 
     def glimpse(self, content: Content) -> Sequence[Log]:
         """Reads the end of a large file, after its start, which shows how it counts."""
-        text, hints = content.text, LoopHints()
+        text = content.text
+        hints = LoopHints()
         if text.size < _WORTH_A_GLIMPSE:
             return ()
         head, tail = text.read(0, _GLIMPSED), text.ending(_GLIMPSED)
-        head, tail = head[: _end_of_lines(head)], re.sub(rb"\A[^\r\n]*", b"", tail)
+        head = head[: _end_of_lines(head)]
+        tail = re.sub(rb"\A[^\r\n]*", b"", tail)
 
         def read() -> tuple[int | None, Log]:
             transcript = _transcript(hints, self.dialects)
@@ -167,12 +173,13 @@ class ConsoleReader(AppendReader):
 
     def _read_aside(self, size: int, hints: LoopHints) -> Transcript:
         """Reads the first `size` bytes into a separate transcript, with other hints."""
-        transcript, held = _transcript(hints, self.dialects, self.is_scrollback), b""
+        transcript = _transcript(hints, self.dialects, self.is_scrollback)
+        pending = b""
         for start in range(0, size, PIECE):
-            held += self._text.read(start, min(PIECE, size - start))
-            end = _end_of_lines(held) if start + PIECE < size else len(held)
-            transcript.feed(held[:end])
-            held = held[end:]
+            pending += self._text.read(start, min(PIECE, size - start))
+            end = _end_of_lines(pending) if start + PIECE < size else len(pending)
+            transcript.feed(pending[:end])
+            pending = pending[end:]
         return transcript
 
 

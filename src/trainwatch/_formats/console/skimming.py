@@ -88,14 +88,15 @@ class BarFrameShapes(dict[bytes, "BarFrame | None"]):
             return None
         if len(self) >= _MOST_SHAPES:
             self.clear()
-        self[shape] = drawing = self._drawing_of(shape)
-        return drawing
+        self[shape] = frame = self._frame_of(shape)
+        return frame
 
-    def _drawing_of(self, shape: bytes) -> BarFrame | None:
+    def _frame_of(self, shape: bytes) -> BarFrame | None:
         if not shape or "\ufffd" in shape.decode(errors="replace"):
             return None
         (line, first), *rest = self._grammar.lines(shape + b"\r")
-        bar, after = first.bar, [layout for _, layout in rest if layout.form is not Form.BLANK]
+        bar = first.bar
+        after = [layout for _, layout in rest if layout.form is not Form.BLANK]
         if not (bar and bar.may_be_training and not bar.is_nested) or any(
             layout.bar or layout.has_dict or layout.may_be_notice or layout.form is Form.ERASURE
             for layout in after

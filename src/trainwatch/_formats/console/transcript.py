@@ -55,7 +55,8 @@ class Tail:
 
     def copy(self) -> Tail:
         twin = Tail()
-        twin.pieces, twin.ends_in_bar = self.pieces.copy(), self.ends_in_bar
+        twin.pieces = self.pieces.copy()
+        twin.ends_in_bar = self.ends_in_bar
         return twin
 
     def add_bar(self, piece: str | bytes, is_alone: bool = True) -> None:
@@ -93,12 +94,15 @@ class Transcript:
     skims = True
 
     def __init__(self, hints: LoopHints, dialects: Dialects, is_scrollback: bool = False) -> None:
-        self.hints, self._grammar = hints, grammar_of(dialects)
-        self._loop, self._dicts = (
-            LoopFollower(hints, dialects),
-            DictFollower(dialects, is_scrollback),
+        self.hints = hints
+        self._grammar = grammar_of(dialects)
+        self._loop = LoopFollower(hints, dialects)
+        self._dicts = DictFollower(dialects, is_scrollback)
+        self._tail, self._idle, self._frame_shapes = (
+            Tail(),
+            IdleLines(),
+            BarFrameShapes(self._grammar),
         )
-        self._tail, self._idle, self._drawings = Tail(), IdleLines(), BarFrameShapes(self._grammar)
         self._streak_keys = StreakKeys(self._grammar)
         self._corrector: Corrector | None = None
         if dialects.corrections.patterns or dialects.corrections.results:
@@ -111,38 +115,42 @@ class Transcript:
         """Takes whole lines. The last may lack its ending if it is a whole frame of a bar."""
         data = without_escapes(data)
         if self._dicts.has_dicts and self.skims:
-            self._skim_drawings(data)
+            self._skim_frames(data)
         else:
             self._see_lines(data)
         self._loop.flush()
         self._dicts.flush()
 
-    def _skim_drawings(self, data: bytes) -> None:
+    def _skim_frames(self, data: bytes) -> None:
         """Splits text at carriage returns, and reads each run of plain frames in bulk."""
-        drawings, texts = self._drawings, data.split(b"\r")
-        found = [drawings[text.translate(AS_ZEROS)] for text in texts[:-1]] + [None]
+        frames = self._frame_shapes
+        texts = data.split(b"\r")
+        found = [frames[text.translate(AS_ZEROS)] for text in texts[:-1]] + [None]
         if b"\r\n" in data:  # The LF belongs to the line before it.
             for index in (i for i, text in enumerate(texts) if text[:1] == b"\n"):
                 found[index] = found[index - 1] = None
         start = 0
-        for is_drawn, group in groupby(found, bool):
+        for are_frames, group in groupby(found, bool):
             row: list[Any] = list(group)
             end = start + len(row)
-            if is_drawn and not self._dicts.in_traceback:
-                self._see_drawings(texts[start:end], row)
+            if are_frames and not self._dicts.in_traceback:
+                self._see_frames(texts[start:end], row)
             else:
-                self._see_lines(b"\r".join(texts[start:end]) + b"\r" * (end < len(texts)))
+                ending = b"\r" if end < len(texts) else b""
+                self._see_lines(b"\r".join(texts[start:end]) + ending)
             start = end
 
-    def _see_drawings(self, texts: list[bytes], drawings: list[BarFrame]) -> None:
-        add_bar, bars = self._tail.add_bar, []
-        for text, (done, total, elapsed, remaining, is_alone) in zip(texts, drawings, strict=True):
+    def _see_frames(self, texts: list[bytes], frames: list[BarFrame]) -> None:
+        add_bar = self._tail.add_bar
+        bars = []
+        for text, (done, total, elapsed, remaining, is_alone) in zip(texts, frames, strict=True):
             add_bar(text, is_alone)
             clock = text[elapsed]
             seconds = seconds_to_minute(clock[:-3]) + int(clock[-2:])
             bars.append((int(text[done]), int(text[total]), seconds, text[remaining]))
         self._dicts.see_bars(bars)
-        self._bars, self._after_bar = self._bars + len(bars), False
+        self._bars += len(bars)
+        self._after_bar = False
 
     def _see_lines(self, data: bytes) -> None:
         """Splits the lines into streaks, which are read in bulk, and the others."""
@@ -152,7 +160,8 @@ class Transcript:
         if self.skims and len(raws) > SHORTEST_STREAK and not self._dicts.has_dicts:
             end = 0
             for key, group in groupby(map(self._streak_keys.__getitem__, shapes)):
-                begin, end = end, end + len(list(group))
+                begin = end
+                end = end + len(list(group))
                 if key and end - begin > SHORTEST_STREAK:
                     self._see_each(raws[start:begin], shapes[start:begin])
                     self._see_streak(raws[begin:end], shapes[begin:end])
@@ -206,7 +215,8 @@ class Transcript:
         """Reads one line. Returns whether it was idle: plain text, or another rank's copy."""
         dicts, tail = self._dicts, self._tail
         if layout.is_empty:
-            pads, self._after_bar = self._after_bar, False
+            pads = self._after_bar
+            self._after_bar = False
             if layout.form is Form.ERASURE and not pads and (tail.ends_in_bar or line[-1] == "\r"):
                 dicts.see(line, layout)
             return False
@@ -243,8 +253,11 @@ class Transcript:
 
     def fork(self, hints: LoopHints) -> Transcript:
         twin = copy.copy(self)
-        twin.hints, twin._tail, twin._dicts = hints, self._tail.copy(), self._dicts.fork()
-        twin._idle, twin._corrector = IdleLines(), copy.copy(self._corrector)
+        twin.hints = hints
+        twin._tail = self._tail.copy()
+        twin._dicts = self._dicts.fork()
+        twin._idle = IdleLines()
+        twin._corrector = copy.copy(self._corrector)
         if twin._corrector:
             twin._corrector.hints = hints
         twin._loop = self._loop if self._dicts.has_dicts else self._loop.fork(hints)

@@ -86,7 +86,8 @@ class CallbackReader(ObjectLineReader):
                 ingest.points.put(step, {CLOCK: ingest.launch.last_wall_time})
 
     def _start(self, record: dict[str, Any], step: int) -> None:
-        ingest, version = self._ingest, whole_number(record.get("trainwatch")) or 0
+        ingest = self._ingest
+        version = whole_number(record.get("trainwatch")) or 0
         if version > FORMAT_VERSION:
             raise UnreadableError(
                 f"is in format {version}, from a newer trainwatch; please upgrade"
@@ -95,7 +96,8 @@ class CallbackReader(ObjectLineReader):
         ingest.declare_total(total_steps(record.get("max_steps")))
         self._settings = flatten(record.get("config"))
         host, namespace = str(record.get("host")), str(record.get("pid_namespace", ""))
-        pid, started = whole_number(record.get("pid")), ingest.launch.last_wall_time or 0.0
+        pid = whole_number(record.get("pid"))
+        started = ingest.launch.last_wall_time or 0.0
         process = Process(host, namespace, pid, started) if pid else None
         ingest.launch = ingest.launch._replace(
             has_trained=True, process=process, checkpoint_step=step

@@ -47,8 +47,8 @@ def _wrote_events(tags: Set[str], settings: Mapping[str, object]) -> bool:
 
 
 def _name_of_tag(tag: str) -> str:
-    side, _, rest = tag.partition("/")
-    return {"train": rest, "eval": f"eval_{rest}", "test": f"test_{rest}"}.get(side) or tag
+    split, _, rest = tag.partition("/")
+    return {"train": rest, "eval": f"eval_{rest}", "test": f"test_{rest}"}.get(split) or tag
 
 
 def _printed(record: Mapping[str, float]) -> bool:

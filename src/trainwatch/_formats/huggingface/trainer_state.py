@@ -67,7 +67,8 @@ class TrainerStateReader(Reader):
         content = content.text
         start = find_list(content, _HISTORY)
         if start is None:
-            state, self._history = _without_history(content), _no_history(self.dialects)
+            state = _without_history(content)
+            self._history = _no_history(self.dialects)
         else:
             state = self._history.read(content, start)
         if not isinstance(state, dict):
@@ -86,7 +87,7 @@ class TrainerStateReader(Reader):
                 log,
                 progress=progress,
                 launch=log.launch._replace(has_trained=True),
-                ending=_requested(state) if _told_to_stop(state) else log.ending,
+                ending=_requested(state) if _was_asked_to_stop(state) else log.ending,
                 config=config,
                 recorded_best=recorded_best(state),
                 problems=(*log.problems, *cut),
@@ -113,7 +114,7 @@ def _requested(state: dict[str, Any]) -> Ending:
     )
 
 
-def _told_to_stop(state: Any) -> bool:
+def _was_asked_to_stop(state: Any) -> bool:
     for key in ("stateful_callbacks", "TrainerControl", "args", "should_training_stop"):
         state = state.get(key) if isinstance(state, dict) else None
     return state is True
@@ -126,12 +127,14 @@ def state_source_key(path: str) -> str | None:
 class TrainerStateSource(SourceOfFiles):
     def __init__(self, dialects: Dialects, key: str, root: str, context: ReadContext) -> None:
         self.folder = os.path.dirname(key)
-        self._key, self._context = key, context
+        self._key = key
+        self._context = context
         self._reader = TrainerStateReader(key, root, dialects)
         self._stamps: dict[str, Stamp | None] = {}
         self._log: Log | None = None
         self._log_stamp: Stamp | None = None
-        self._failures, self._rotated = FailedReads(context), Grace(context)
+        self._failures = FailedReads(context)
+        self._rotated = Grace(context)
 
     def set_files(self, files: Mapping[str, Claim]) -> None:
         for path in self._stamps.keys() - files.keys():
@@ -140,7 +143,8 @@ class TrainerStateSource(SourceOfFiles):
 
     def changed(self, thorough: bool) -> bool:
         """Older saves seldom change, so only a thorough look takes them in."""
-        stamps, current = self._stamps, self._log.provenance.path if self._log else self._key
+        stamps = self._stamps
+        current = self._log.provenance.path if self._log else self._key
         for path in stamps if thorough else {current, self._key, *self._failures.paths}:
             if path in stamps and stamp_of(path) != stamps[path]:
                 return True
@@ -156,12 +160,13 @@ class TrainerStateSource(SourceOfFiles):
         return (self.folder,)
 
     def read(self) -> None:
-        before, self._stamps = self._stamps, {path: stamp_of(path) for path in self._stamps}
+        before = self._stamps
+        self._stamps = {path: stamp_of(path) for path in self._stamps}
         stamps = {path: stamp for path, stamp in self._stamps.items() if stamp}
         older = {p for p, s in stamps.items() if s == before[p] and s.modified < self._modified}
         tried = []
         for path in sorted(stamps, key=lambda p: (stamps[p].modified_ns, stamps[p].size, p))[::-1]:
-            if path in older and self._holds_on(stamps):
+            if path in older and self._keeps_log(stamps):
                 break
             tried.append(path)
             if self._read(path, stamps[path], only_if_longer=False):
@@ -169,7 +174,7 @@ class TrainerStateSource(SourceOfFiles):
                 tried += self._read_continuation(stamps)
                 break
         else:
-            self._log = self._log if self._holds_on(stamps) else None
+            self._log = self._log if self._keeps_log(stamps) else None
         for path in set(self._failures.paths).difference(tried):
             self._failures.clear(path)
 
@@ -177,7 +182,7 @@ class TrainerStateSource(SourceOfFiles):
     def _modified(self) -> float:
         return self._log.provenance.modified if self._log else 0.0
 
-    def _holds_on(self, stamps: Mapping[str, Stamp]) -> bool:
+    def _keeps_log(self, stamps: Mapping[str, Stamp]) -> bool:
         """Whether what was read stays, though its file is damaged or gone."""
         if self._log is None:
             return False
@@ -185,12 +190,13 @@ class TrainerStateSource(SourceOfFiles):
             return path in self._failures.paths
         if not stamps and not any(CHECKPOINT.fullmatch(e.name) for e in entries_of(self.folder)):
             return False
-        # As it ends, Trainer may delete its last save and keep the best. The run stays finished.
+        # At its end, Trainer may delete all but the best checkpoint. The run stays finished.
         return self._rotated.lasts() or (self._log.ending.finished and bool(stamps))
 
     def _read_continuation(self, stamps: Mapping[str, Stamp]) -> list[str]:
         """After `scp -r` the newest may be any of them, so one that continues it wins."""
-        size, tried = self._log_stamp.size if self._log_stamp else 0, []
+        size = self._log_stamp.size if self._log_stamp else 0
+        tried = []
         for path in sorted(stamps, key=lambda path: (-stamps[path].size, path)):
             if stamps[path].size <= size:
                 break
@@ -215,9 +221,15 @@ class TrainerStateSource(SourceOfFiles):
             self._failures.add(path, error)
             return False
         self._failures.clear(path)
-        whence = Provenance(
-            self._key, path, self.folder, reader.format, reader.label, stamp.modified
+        provenance = Provenance(
+            key=self._key,
+            path=path,
+            folder=self.folder,
+            format=reader.format,
+            label=reader.label,
+            modified=stamp.modified,
         )
         traits = log.traits._replace(family=NAME, marks_output_folder=True)
-        self._log, self._log_stamp = sourced(dataclasses.replace(log, traits=traits), whence), stamp
+        self._log = sourced(dataclasses.replace(log, traits=traits), provenance)
+        self._log_stamp = stamp
         return True

@@ -76,7 +76,8 @@ class AppendReader(Reader):
             self.offset = 0
             raise
         finally:
-            self._size, self._inode = content.size, content.inode
+            self._size = content.size
+            self._inode = content.inode
             self._edges = self._read_edges(content)
 
     def _restart(self, again: bool) -> None:
@@ -160,7 +161,8 @@ class LineReader(AppendReader):
         end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
         if len(data) < self.piece and end < len(data) and self.is_whole(data[end:]):
             end = len(data)
-        block, self.span = data[:end], range(self.offset, self.offset + end)
+        block = data[:end]
+        self.span = range(self.offset, self.offset + end)
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if block:

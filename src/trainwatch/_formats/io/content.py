@@ -33,8 +33,10 @@ class Content:
     def __init__(
         self, fetch: Callable[[int, int], bytes], size: int, inode: int, tick: OnProgress | None
     ) -> None:
-        self._fetch, self._tick = fetch, tick
-        self.size, self.inode = size, inode
+        self._fetch = fetch
+        self._tick = tick
+        self.size = size
+        self.inode = inode
 
     def read(self, offset: int, length: int) -> bytes:
         return self._fetch(offset, max(min(length, self.size - offset), 0))

@@ -48,7 +48,8 @@ class Grace:
         return self._waiting and self._context.clock() >= (self._ends or 0.0)
 
     def cancel(self) -> None:
-        self._ends, self._waiting = None, False
+        self._ends = None
+        self._waiting = False
 
 
 class FailedReads:

@@ -20,9 +20,9 @@ from trainwatch._model.inference import ClosestLine, FileNote
 from trainwatch._model.log import Log, Provenance
 from trainwatch._model.problem import Problem, ProblemKind
 
-# A file that is called like a log, yet is none, is looked at often for this long after a write.
+# A file that is called like a log, yet is none, is polled often for this long after a write.
 _RECENT_SECONDS = 3600.0
-_GROWTH_FOR_A_FULL_LOOK = 1.25
+_GROWTH_FOR_A_FULL_CHECK = 1.25
 _UNKNOWN = "is no training log: no record in it has a number beside a step or an epoch"
 _NO_MATCH = "is no training log: no --pattern finds a number in it, and nothing else does"
 
@@ -42,9 +42,9 @@ class FileFormats(NamedTuple):
 class _Refusal(NamedTuple):
     """Remembers that no reader recognised a file, so that little growth costs little work."""
 
-    grounds: object
+    fingerprint: object
     size: int
-    # The size at which all of the file deserves another look.
+    # The size at which all of the file deserves another check.
     until: float
 
 
@@ -66,7 +66,10 @@ class FileSource(SourceOfFiles):
     """
 
     def __init__(self, formats: FileFormats, path: str, root: str, context: ReadContext) -> None:
-        self._formats, self._path, self._root, self._context = formats, path, root, context
+        self._formats = formats
+        self._path = path
+        self._root = root
+        self._context = context
         self._dialects = formats.dialects.corrected(context.corrections)
         self._likely = formats.is_likely_log(os.path.basename(path))
         self._claim = Claim(0)
@@ -77,8 +80,9 @@ class FileSource(SourceOfFiles):
         self._refused: _Refusal | None = None
         self._logs: Sequence[Log] = ()
         # The cause of a failure that is not worth a problem, since the file may be anything.
-        self._unsaid = ""
-        self._failures, self._emptied = FailedReads(context), Grace(context)
+        self._unreported = ""
+        self._failures = FailedReads(context)
+        self._emptied = Grace(context)
 
     @property
     def folder(self) -> str:
@@ -103,8 +107,10 @@ class FileSource(SourceOfFiles):
             return ()
         with open_content(self._path) as content:
             logs = self._reader.glimpse(content)
-        told = (Problem("", "only its end has been read so far", ProblemKind.GLIMPSED),)
-        return self._sourced(self._reader, [dataclasses.replace(n, problems=told) for n in logs])
+        problems = (Problem("", "only its end has been read so far", ProblemKind.GLIMPSED),)
+        return self._sourced(
+            self._reader, [dataclasses.replace(n, problems=problems) for n in logs]
+        )
 
     def problems(self) -> Sequence[Problem]:
         return self._failures.problems()
@@ -113,17 +119,19 @@ class FileSource(SourceOfFiles):
         if self._refused:
             with contextlib.suppress(*READ_ERRORS), open_content(self._path) as content:
                 return self._refusal_of(content)
-        return FileNote(self._path, False, self._unsaid) if self._unsaid else None
+        return FileNote(self._path, False, self._unreported) if self._unreported else None
 
     def watch_paths(self) -> Sequence[str]:
         if self._reader is None:
             return ()
-        own, folder = os.path.dirname(self._path), self.folder
+        own = os.path.dirname(self._path)
+        folder = self.folder
         # A new launch may get a new folder, beside that of the last.
         return (own,) if own == folder else (folder, own, os.path.dirname(own))
 
     def read(self) -> None:
-        self._stamp, self._unsaid = stamp_of(self._path), ""
+        self._stamp = stamp_of(self._path)
+        self._unreported = ""
         if not self._claim:
             self._forget()
             return
@@ -136,10 +144,11 @@ class FileSource(SourceOfFiles):
         except NotALogError as error:
             self._reader = None
             self._show(())
-            self._fail(error, told=Claim.NAMED in self._claim and not self._logs)
+            self._fail(error, is_problem=Claim.NAMED in self._claim and not self._logs)
         except READ_ERRORS as error:
             table = isinstance(error, PointerError) and self._path.endswith((".csv", ".jsonl"))
-            self._fail(error, bool(self._reader or self._likely or table or self._is_asked_for))
+            is_expected = self._reader or self._likely or table or self._is_asked_for
+            self._fail(error, is_problem=bool(is_expected))
 
     @property
     def _is_asked_for(self) -> bool:
@@ -151,44 +160,52 @@ class FileSource(SourceOfFiles):
 
     def _read(self, content: Content) -> Sequence[Log]:
         """Reads the file, first choosing a reader if its start or its claim has changed."""
-        grounds = (content.checksum(0, SAMPLE), self._claim)
+        fingerprint = (content.checksum(0, SAMPLE), self._claim)
         reader = self._reader
-        if reader is None or grounds != self._chosen_by:
-            self._reader = reader = self._choose(content, grounds)
+        if reader is None or fingerprint != self._chosen_by:
+            self._reader = reader = self._choose(content, fingerprint)
         logs = reader.read(content)
-        self._chosen_by = grounds if any(log.series for log in logs) else None
+        self._chosen_by = fingerprint if any(log.series for log in logs) else None
         return self._sourced(reader, logs)
 
     def _sourced(self, reader: Reader, logs: Sequence[Log]) -> Sequence[Log]:
-        whence = Provenance(
-            self._path,
-            self._path,
-            reader.folder(),
-            reader.format,
-            reader.label,
-            self._stamp.modified if self._stamp else 0.0,
+        provenance = Provenance(
+            key=self._path,
+            path=self._path,
+            folder=reader.folder(),
+            format=reader.format,
+            label=reader.label,
+            modified=self._stamp.modified if self._stamp else 0.0,
             named=Claim.NAMED in self._claim,
             attached=Claim.JOB_OUTPUT in self._claim,
         )
         # The first keeps its key when a second appears.
         return [
-            sourced(log, whence._replace(key=_key_of(self._path, log)) if index else whence)
+            sourced(log, provenance._replace(key=_key_of(self._path, log)) if index else provenance)
             for index, log in enumerate(logs)
         ]
 
-    def _choose(self, content: Content, grounds: object) -> Reader:
+    def _choose(self, content: Content, fingerprint: object) -> Reader:
         """Returns the first reader that recognises the file, or raises NotALogError."""
-        formats, refused, self._refused = self._formats, self._refused, None
+        formats = self._formats
+        refused = self._refused
+        self._refused = None
         sample = Sample(self._path, content, Claim.NAMED in self._claim, self._dialects)
-        if refused and refused.grounds == grounds and refused.size < content.size < refused.until:
+        if (
+            refused
+            and refused.fingerprint == fingerprint
+            and refused.size < content.size < refused.until
+        ):
             sample.grown_by = content.size - refused.size
         last_resort = reader_called(formats.job_output) if Claim.JOB_OUTPUT in self._claim else None
         kinds = map(reader_called, formats.readers)
         kind = next((kind for kind in kinds if kind.recognises(sample)), last_resort)
         if kind is None:
-            until = content.size * _GROWTH_FOR_A_FULL_LOOK
-            until = refused.until if refused and sample.grown_by else until
-            self._refused = _Refusal(grounds, content.size, until)
+            if refused and sample.grown_by:
+                until = refused.until
+            else:
+                until = content.size * _GROWTH_FOR_A_FULL_CHECK
+            self._refused = _Refusal(fingerprint, content.size, until)
             if self._reader:
                 self._reader.read(content)  # A document that is only cut short says so.
             if Claim.NAMED not in self._claim:
@@ -217,13 +234,13 @@ class FileSource(SourceOfFiles):
             self._logs = logs
             self._emptied.cancel()
 
-    def _fail(self, error: Exception, told: bool) -> None:
+    def _fail(self, error: Exception, is_problem: bool) -> None:
         """Records a failure, as a problem or else only as the text of `refusal`."""
-        if told:
+        if is_problem:
             self._failures.add(self._path, error)
         else:
             self._failures.clear(self._path)
-            self._unsaid = problem_of(self._path, error).cause
+            self._unreported = problem_of(self._path, error).cause
         if not isinstance(error, NotALogError):
             self._emptied.cancel()
 

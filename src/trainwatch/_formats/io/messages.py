@@ -27,7 +27,8 @@ def message_classes(schema: Mapping[str, str]) -> Any:
             field = declared.field.add(name=field_name, number=int(number))
             field.label = kinds.LABEL_REPEATED if text.endswith("*") else kinds.LABEL_OPTIONAL
             if kind in schema:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, f".{kind}"
+                field.type = kinds.TYPE_MESSAGE
+                field.type_name = f".{kind}"
             else:
                 field.type = getattr(kinds, f"TYPE_{kind.upper()}")
     pool = descriptor_pool.DescriptorPool()

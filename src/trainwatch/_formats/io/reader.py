@@ -32,11 +32,14 @@ class Sample:
     user asked for this very file, so that a reader may be less strict.
     """
 
-    # If the file was no log when it was this many bytes shorter.
+    # This is set if the file was no log when it was this many bytes shorter.
     grown_by: int | None = None
 
     def __init__(self, path: str, content: Content, named: bool, dialects: Dialects) -> None:
-        self.path, self.content, self.named, self.dialects = Path(path), content, named, dialects
+        self.path = Path(path)
+        self.content = content
+        self.named = named
+        self.dialects = dialects
         self.head = content.text_head(SAMPLE)
 
     @cached_property
@@ -46,10 +49,13 @@ class Sample:
 
     def lines_within(self, most_bytes: int) -> Iterator[bytes]:
         """Yields the lines that are not blank, reading beyond `head` only as more are taken."""
-        lines, length, given = self.lines, SAMPLE, 0
+        lines = self.lines
+        length = SAMPLE
+        given = 0
         while length < min(most_bytes, self.content.size):
             yield from lines[given:-1]
-            given, length = max(len(lines) - 1, 0), length * 4
+            given = max(len(lines) - 1, 0)
+            length = length * 4
             lines = _lines(self.content.text_head(length))
         yield from lines[given:]
 
@@ -83,11 +89,14 @@ class Reader(ABC):
     An ingest may ask to start over, which `read_until_settled` obeys (see `rereading.py`).
     """
 
+    # The format's name in the JSON report, and its name for people.
     format: str
     label: str
 
     def __init__(self, path: str, root: str, dialects: Dialects) -> None:
-        self.path, self.root, self.dialects = path, root, dialects
+        self.path = path
+        self.root = root
+        self.dialects = dialects
 
     @classmethod
     @abstractmethod

@@ -45,26 +45,35 @@ def _job_start_in(capture: Capture, request: PaneRequest) -> int | None:
 
 class PaneSource:
     def __init__(self, dialects: Dialects, request: PaneRequest, context: ReadContext) -> None:
-        self._request, self._context, self._address = request, context, request.address
-        self._reader, self._stitcher = _PaneReader("", "", dialects), Stitcher()
-        self.folder, self._path = "", f"tmux pane {request.address.target}"
+        self._request = request
+        self._context = context
+        self._address = request.address
+        self._reader = _PaneReader("", "", dialects)
+        self._stitcher = Stitcher()
+        self.folder = ""
+        self._path = f"tmux pane {request.address.target}"
         self._recent: list[str] | None = None
-        self._size_read, self._modified = -1, 0.0
+        self._size_read = -1
+        self._modified = 0.0
         self._is_over = self._is_fresh = False
         self._logs: Sequence[Log] = ()
         self._notes: dict[str, Problem] = {}
         self._trouble: Problem | None = None
-        self._told: Sequence[Problem] = ()
+        self._reported: Sequence[Problem] = ()
 
     def changed(self, thorough: bool) -> bool:
-        self._look()
-        self._is_fresh = len(self._stitcher.text) != self._size_read or self._all() != self._told
+        self._poll()
+        self._is_fresh = (
+            len(self._stitcher.text) != self._size_read or self._all_problems() != self._reported
+        )
         return self._is_fresh
 
     def read(self) -> None:
         if not self._is_fresh:
-            self._look()
-        self._is_fresh, self._told, text = False, self._all(), self._stitcher.text
+            self._poll()
+        self._is_fresh = False
+        self._reported = self._all_problems()
+        text = self._stitcher.text
         self._size_read = len(text)
         if self._recent is None:
             return
@@ -72,16 +81,16 @@ class PaneSource:
         [log] = self._reader.read(content)
         if self._is_over and self._logs and (log.step or 0) < (self._logs[0].step or 0):
             return  # The next job in the pane has begun already.
-        whence = Provenance(
-            self._request.key,
-            self._path,
-            self.folder,
-            self._reader.format,
-            self._reader.label,
-            self._modified,
+        provenance = Provenance(
+            key=self._request.key,
+            path=self._path,
+            folder=self.folder,
+            format=self._reader.format,
+            label=self._reader.label,
+            modified=self._modified,
             attached=True,
         )
-        log = sourced(log, whence)
+        log = sourced(log, provenance)
         traits, problems = log.traits._replace(is_costly_to_poll=True), self._notes.values()
         self._logs = [dataclasses.replace(log, traits=traits, problems=(*log.problems, *problems))]
 
@@ -94,17 +103,20 @@ class PaneSource:
     def watch_paths(self) -> Sequence[str]:
         return ()
 
-    def _all(self) -> list[Problem]:
+    def _all_problems(self) -> list[Problem]:
         return [*self._notes.values(), *self.problems()]
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         if self._is_over:
             return
         # Asked first, so that the last capture holds all that the job printed.
         process = self._request.process
         self._is_over = process is not None and not processes.is_alive(process)
         try:
-            self._follow() if self._recent is not None else self._begin()
+            if self._recent is None:
+                self._begin()
+            else:
+                self._follow()
             self._trouble = None
         except tmux.PaneGoneError as error:
             self._is_over = True
@@ -120,7 +132,8 @@ class PaneSource:
                 f"the job writes to {self._request.terminal}, not to this pane"
             )
         self._address = self._address._replace(target=capture.pane_id)
-        self.folder, self._recent = capture.folder, []
+        self.folder = capture.folder
+        self._recent = []
         start = _job_start_in(capture, self._request)
         self._stitcher.pass_over(capture.lines[: start or 0])
         if start is None and (

@@ -42,23 +42,25 @@ class CheckpointSummaryReader(Reader):
         entries = [entry for entry in listed if isinstance(entry, dict)]
         counted = all(whole_number(entry.get("global_step")) is not None for entry in entries)
         steps = (whole_number(e.get("global_step" if counted else "epoch")) for e in entries)
-        saves = {step: e for step, e in zip(steps, entries, strict=True) if step is not None}
-        saves = dict(sorted(saves.items()))
+        by_step = {step: e for step, e in zip(steps, entries, strict=True) if step is not None}
+        by_step = dict(sorted(by_step.items()))
         ingest = Ingest(self.dialects.of_a_known_trainer())
-        ingest.add(tabulate([{**entry, "global_step": step} for step, entry in saves.items()]))
-        if len(saves) < len(listed):
+        ingest.add(tabulate([{**entry, "global_step": step} for step, entry in by_step.items()]))
+        if len(by_step) < len(listed):
             reason = "an entry of all_losses has no epoch of its own"
-            ingest.skips.add(reason, len(listed) - len(saves))
-        log, recorded = ingest.log(_TRAITS), None
+            ingest.skips.add(reason, len(listed) - len(by_step))
+        log = ingest.log(_TRAITS)
+        recorded = None
         checkpoints = tuple(
             Checkpoint(entry["checkpoint"], step, number(entry.get("epoch")))
-            for step, entry in saves.items()
+            for step, entry in by_step.items()
             if isinstance(entry.get("checkpoint"), str)
         )
         epoch, path = number(summary.get("best_epoch")), summary.get("best_checkpoint")
-        best = next((s for s, e in saves.items() if number(e.get("epoch")) == epoch), None)
+        best = next((s for s, e in by_step.items() if number(e.get("epoch")) == epoch), None)
         if epoch is not None:
-            value, path = number(summary.get("best_loss")), path if isinstance(path, str) else None
+            value = number(summary.get("best_loss"))
+            path = path if isinstance(path, str) else None
             recorded = RecordedBest(value, best, path, log.step or 0, "loss")
         return [
             dataclasses.replace(

@@ -135,7 +135,8 @@ class RowJoiner:
 
     def fork(self) -> RowJoiner:
         twin = RowJoiner(self.header)
-        twin.open_lines, twin._opened_at = list(self.open_lines), self._opened_at
+        twin.open_lines = list(self.open_lines)
+        twin._opened_at = self._opened_at
         return twin
 
     def rows(
@@ -152,10 +153,12 @@ class RowJoiner:
             if self.open_lines:
                 self.open_lines.append(text)
                 if not self.header.ends_in_quotes(f'"{text}'):
-                    joined, self.open_lines = "\n".join(self.open_lines), []
+                    joined = "\n".join(self.open_lines)
+                    self.open_lines = []
                     yield self._opened_at, joined
             elif self.header.ends_in_quotes(text):
-                self.open_lines, self._opened_at = [text], position
+                self.open_lines = [text]
+                self._opened_at = position
             else:
                 yield position, text
 
@@ -242,7 +245,8 @@ class CsvReader(LineReader):
         line = self.lines_read
         while self._joiner is None and block:
             first, _, block = block.partition(b"\n")
-            header, line = parse_header(decode(first), self.dialects.corrections), line + 1
+            header = parse_header(decode(first), self.dialects.corrections)
+            line = line + 1
             if header and len(header.names) > MAX_METRICS + len(STEP_KEYS):
                 raise too_many_metrics()
             self._joiner = RowJoiner(header) if header else None
@@ -266,11 +270,8 @@ class CsvReader(LineReader):
             return logs
         tried = trial.logs(Traits())
         pairs = zip(logs, tried, strict=False)
-        return (
-            logs
-            if any(new.curves.last_step < old.curves.last_step for old, new in pairs)
-            else tried
-        )
+        went_back = any(new.curves.last_step < old.curves.last_step for old, new in pairs)
+        return logs if went_back else tried
 
 
 def _any_table(joiner: RowJoiner, lines: Iterable[bytes], first_number: int, skips: Skips) -> Table:

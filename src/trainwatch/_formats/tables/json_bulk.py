@@ -55,11 +55,14 @@ def _take_out(word: bytes, text: bytearray) -> Iterator[tuple[int, float]]:
     """
     index = counted = 0
     while (start := text.find(word[0], counted)) >= 0 and text.startswith(word, start):
-        value, end = _NOT_FINITE[word], start + len(word)
+        value = _NOT_FINITE[word]
+        end = start + len(word)
         if math.isinf(value) and text[start - 1] == ord("-"):
-            value, start = -value, start - 1
+            value = -value
+            start = start - 1
         index += int(np.count_nonzero(np.frombuffer(text, np.uint8)[counted:start] == ord(",")))
-        text[start:end], counted = b" 0".ljust(end - start), end
+        text[start:end] = b" 0".ljust(end - start)
+        counted = end
         yield index, value
 
 
@@ -92,7 +95,8 @@ def _mostly_alike(data: bytes, colons: Ints, between: re.Pattern[bytes]) -> Tabl
     usual_keys = _usual_keys(data, colons, letters)
     if not usual_keys:
         return None
-    skip_usual, width = re.compile(b"(?:%b)*" % re.escape(usual_keys)).match, len(usual_keys)
+    skip_usual = re.compile(b"(?:%b)*" % re.escape(usual_keys)).match
+    width = len(usual_keys)
     odd: dict[int, Record] = {}
     kept, kept_colons = [], []
     done = place = removed = row = 0
@@ -107,7 +111,10 @@ def _mostly_alike(data: bytes, colons: Ints, between: re.Pattern[bytes]) -> Tabl
         kept_colons.append(colons[place:first] - removed)
         row += (first - place) // width
         odd[row] = jsontext.parse_object(record + brace) or {"": None}
-        done, place, removed, row = end, after, removed + end - start, row + 1
+        done = end
+        place = after
+        removed = removed + end - start
+        row = row + 1
     rest = b"".join([*kept, memoryview(data)[done:]])
     if done == len(data):
         rest, brace, gap = rest.rpartition(b"}")

@@ -61,7 +61,10 @@ def document_of(content: Content) -> Any:
 
     Each such list is cut out and parsed apart. A marker with its index stands in for it meanwhile.
     """
-    data, kept, lists, done = content.whole(), [], list[LongList](), 0
+    data = content.whole()
+    kept = []
+    lists = list[LongList]()
+    done = 0
     for found in _LONG_LIST.finditer(data):
         if numbers := _long_list(data, *found.span(1), content):
             kept += [data[done : found.start(1)], f"[{_MARK},{len(lists)}]".encode()]
@@ -282,15 +285,15 @@ def _as_tables(columns: dict[str, _Column]) -> Iterator[Table]:
         yield tabulate(rows)
 
 
-def _joined(held: Log | None, log: Log, key: str) -> Log:
+def _joined(earlier_log: Log | None, log: Log, key: str) -> Log:
     """Adds a log's curves to an earlier log's. `key` is prefixed to names that need it."""
-    series = dict(held.series) if held else {}
+    series = dict(earlier_log.series) if earlier_log else {}
     for name, curve in log.series.items():
         unnamed = metrics.is_evaluation(key) and not metrics.is_evaluation(name)
         if name != "epoch" and (unnamed or name in series):
             curve = dataclasses.replace(curve, name=f"{key}/{name}")
         series.setdefault(curve.name, curve)
-    base = held or log
+    base = earlier_log or log
     last_step = max(base.curves.last_step, log.curves.last_step)
     return dataclasses.replace(
         base,

@@ -52,7 +52,8 @@ class JsonLinesReader(ObjectLineReader):
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
-        lines, called_so = sample.lines[:_SAMPLED_LINES], sample.path.suffix in _SUFFIXES
+        lines = sample.lines[:_SAMPLED_LINES]
+        called_so = sample.path.suffix in _SUFFIXES
         objects = sum(line.lstrip().startswith(b"{") for line in lines)
         if not objects or (objects * 2 <= len(lines) and not called_so):
             return False
@@ -158,7 +159,10 @@ def _objects(data: bytes) -> _Objects:
     """Parses the whole objects at the start of `data`, skipping damage up to the next one."""
     # One character a byte, so that places in the text are offsets in the file.
     text, decoder = data.decode("latin-1"), json.JSONDecoder()
-    records, damaged, used, first_end = list[dict[str, Any]](), 0, 0, 0
+    records = list[dict[str, Any]]()
+    damaged = 0
+    used = 0
+    first_end = 0
     while (gap := _GAP.match(text, used)) and (start := gap.end()) < len(text):
         try:
             end = decoder.raw_decode(text, start)[1]
@@ -171,7 +175,8 @@ def _objects(data: bytes) -> _Objects:
             records.append(record)
             used = end
         elif following := _RECORD_START.search(text, start + 1):
-            damaged, used = damaged + 1, following.start()
+            damaged = damaged + 1
+            used = following.start()
         else:
             break
     return _Objects(records, damaged, used, first_end)

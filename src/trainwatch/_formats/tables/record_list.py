@@ -56,7 +56,8 @@ class RecordList(Generic[_Rows, _Hints]):
     def __init__(
         self, new_hints: Callable[[], _Hints], new_rows: Callable[[_Hints], _Rows]
     ) -> None:
-        self._new_hints, self._new_rows = new_hints, new_rows
+        self._new_hints = new_hints
+        self._new_rows = new_rows
         self._hints = new_hints()
         self.rows = new_rows(self._hints)
         self.length = self._checksum = 0
@@ -77,7 +78,8 @@ class RecordList(Generic[_Rows, _Hints]):
             tables, document = list(scan.tables()), scan.document()
             self.length = 0  # Should adding fail half-way, the next read starts over.
             if fits_the_reading(lambda: _add_all(self.rows, tables)):
-                self.length, self._checksum = scan.length, scan.checksum
+                self.length = scan.length
+                self._checksum = scan.checksum
                 return document
             hints = self._hints
         return read_until_settled(lambda: self._read_afresh(content, start, hints))
@@ -86,8 +88,10 @@ class RecordList(Generic[_Rows, _Hints]):
         scan, rows = _Scan(content, start, 0, 0), self._new_rows(hints)
         _add_all(rows, scan.tables())
         document = scan.document()
-        self.rows, self._hints = rows, hints
-        self.length, self._checksum = scan.length, scan.checksum
+        self.rows = rows
+        self._hints = hints
+        self.length = scan.length
+        self._checksum = scan.checksum
         return document
 
 
@@ -98,16 +102,19 @@ def _add_all(rows: Rows, tables: Iterable[Table]) -> None:
 
 class _Scan:
     def __init__(self, content: Content, start: int, length: int, checksum: int) -> None:
-        self._content, self._start = content, start
-        self.length, self.checksum = length, checksum
+        self._content = content
+        self._start = start
+        self.length = length
+        self.checksum = checksum
 
     def tables(self) -> Iterator[Table]:
-        size, ended = BULK_PIECE, False
+        size = BULK_PIECE
+        ended = False
         while not ended:
             at = self._start + self.length
             # Each piece has a fixed cost, so a short last one goes with the one before.
             is_last = self._content.size - at < size + BULK_PIECE // 2
-            data = self._content.read(at, size + BULK_PIECE // 2 * is_last)
+            data = self._content.read(at, size + BULK_PIECE // 2 if is_last else size)
             table, used, ended = self._whole_entries(data)
             if not used and not ended:
                 if len(data) < size:
@@ -117,7 +124,8 @@ class _Scan:
                 size = min(size * 4, MAX_RECORD + BULK_PIECE)
                 continue
             self.checksum = extend_checksum(self.checksum, data[:used])
-            self.length, size = self.length + used, BULK_PIECE
+            self.length = self.length + used
+            size = BULK_PIECE
             yield table
             self._content.reached(self._start + self.length)
 
@@ -162,7 +170,8 @@ class _Scan:
 
 def _walk(text: str) -> tuple[int, bool]:
     """Finds the same by stepping over one entry at a time."""
-    decoder, used = json.JSONDecoder(), 0
+    decoder = json.JSONDecoder()
+    used = 0
     while True:
         gap = _GAP.match(text, used)
         start = gap.end() if gap else used

@@ -64,7 +64,8 @@ class Labeller:
     """
 
     def __init__(self, hints: LabelHints) -> None:
-        self._hints, self.in_use = hints, dict(hints.in_use)
+        self._hints = hints
+        self.in_use = dict(hints.in_use)
         self._first: dict[str, float] = {}
         self._last = dict(self.in_use)
         self._start: tuple[float, float] | None = None
@@ -86,7 +87,8 @@ class Labeller:
                 codes[key] = filled(given, self._last.get(key, first))
         codes = {key: found for key, found in codes.items() if np.isfinite(found).all()}
         while new := self._next_key(table, codes):
-            self.in_use[new], self._began = self._first[new], {}
+            self.in_use[new] = self._first[new]
+            self._began = {}
             self._hints.learn(in_use=tuple(self.in_use.items()), is_late=self._has_rows)
         self._last |= {key: found[-1] for key, found in codes.items()}
         self._has_rows = True
@@ -141,8 +143,9 @@ class OrderedRows:
     """
 
     def __init__(self, dialects: Dialects, hints: IngestHints) -> None:
-        self._dialects, self._ingest = dialects, Ingest(dialects, hints)
-        self._held: tuple[Table, ...] | None = ()
+        self._dialects = dialects
+        self._ingest = Ingest(dialects, hints)
+        self._pending: tuple[Table, ...] | None = ()
         self._balance = 0.0
         self._last: Floats = np.full(len(_ORDER_KEYS), np.nan)
 
@@ -152,8 +155,8 @@ class OrderedRows:
         return twin
 
     def add(self, table: Table) -> None:
-        if self._held is not None:
-            self._held = (*self._held, table)
+        if self._pending is not None:
+            self._pending = (*self._pending, table)
             places = _places(table)
             moves, self._last = _moves(places, self._last)
             balance = self._balance + moves.cumsum()
@@ -161,14 +164,15 @@ class OrderedRows:
             unplaced = np.isnan(places).all(axis=0) & table.has(_loss_name(table))
             if not (balance > 0).any() and not unplaced.any():
                 return
-            table, self._held = stacked(self._held), None
+            table = stacked(self._pending)
+            self._pending = None
         self._ingest.add(table)
 
     def ingest(self) -> Ingest:
         """Returns an ingest that has all the rows so far, those held back too."""
-        if not self._held:
+        if not self._pending:
             return self._ingest
-        table = stacked(self._held)
+        table = stacked(self._pending)
         # An evaluation that counts epochs falls back too, so training rows decide.
         loss = _loss_name(table)
         places = _places(table)[:, table.has(loss) if loss else slice(None)]
@@ -192,7 +196,8 @@ def _moves(places: Floats, before: Floats) -> tuple[Floats, Floats]:
 
     It also returns the last known places, which are `before` in the next call.
     """
-    moves, after = np.zeros(places.shape[1]), []
+    moves = np.zeros(places.shape[1])
+    after = []
     for values, first in zip(places, before, strict=True):
         known = np.append(first, filled(values, first))
         sign = (known[1:] > known[:-1]).astype(float) - (known[1:] < known[:-1])
@@ -226,7 +231,8 @@ class TableSplitter:
 
     def __init__(self, dialects: Dialects, hints: SplitHints) -> None:
         self.skips = Skips()
-        self._dialects, self._hints = dialects, hints
+        self._dialects = dialects
+        self._hints = hints
         self._runs: dict[Label, _RunRows] = {}
         self._labeller = Labeller(hints.labels)
         self._height = 0
@@ -240,7 +246,8 @@ class TableSplitter:
     def fork(self) -> TableSplitter:
         """Returns a copy on which an unfinished last line can be tried."""
         twin = copy.copy(self)
-        twin.skips, twin._hints = copy.copy(self.skips), SplitHints()
+        twin.skips = copy.copy(self.skips)
+        twin._hints = SplitHints()
         twin._runs = {key: run._replace(rows=run.rows.fork()) for key, run in self._runs.items()}
         twin._labeller = self._labeller.fork()
         return twin
@@ -256,7 +263,7 @@ class TableSplitter:
         if (codes == codes[:, :1]).all():
             self._add_to(tuple(codes[:, 0].tolist()), table, plain, 0, table.height - 1)
         else:
-            found, firsts, groups = np.unique(codes, True, True, axis=1)
+            found, firsts, groups = np.unique(codes, return_index=True, return_inverse=True, axis=1)
             for group in firsts.argsort().tolist():
                 rows = np.flatnonzero(groups == group)
                 run = tuple(found[:, group].tolist())

@@ -62,7 +62,8 @@ class TensorBoardReader(AppendReader):
     def begin(self, again: bool) -> None:
         if not again:
             self._hints = _EventHints()
-        self._ingest, self._settings = Ingest(self.dialects, self._hints), FlatSettings({}, ())
+        self._ingest = Ingest(self.dialects, self._hints)
+        self._settings = FlatSettings({}, ())
         self._fetch = partial(_fetch_sample, self.path)
         self._tags: set[str] = set()
         self._experiment = b""
@@ -88,7 +89,8 @@ class TensorBoardReader(AppendReader):
         ]
 
     def consume(self, data: bytes) -> int:
-        batch, ingest = Batch(data), self._ingest
+        batch = Batch(data)
+        ingest = self._ingest
         if batch.damaged:
             ingest.skips.add("a record fails its checksum", batch.damaged)
         self._take_settings(batch)
@@ -123,7 +125,8 @@ class TensorBoardReader(AppendReader):
             self._ingest.declare_total(total_steps(arguments.get("max_steps")))
 
     def _learn(self, tags: list[str]) -> None:
-        hints, is_late = self._hints, bool(self._ingest.points.names)
+        hints = self._hints
+        is_late = bool(self._ingest.points.names)
         if tags and not self._tags and hints.may_be_branch:
             hints.branch = layout.branch_of(self.path, self.root, tags[0])
         self._tags.update(tags)
@@ -145,7 +148,8 @@ class TensorBoardReader(AppendReader):
 
     def _add(self, batch: Batch, start: int, end: int) -> None:
         """Adds the scalars that lie between two offsets of the batch."""
-        split, found = layout.split_of(self._writers_folder), {}
+        split = layout.split_of(self._writers_folder)
+        found = {}
         for tag, points in batch.points.items():
             if batch.purges:
                 points = points.take(slice(*points.offsets.searchsorted((start, end))))
@@ -164,7 +168,8 @@ def _in_written_order(found: dict[str, TagPoints]) -> tuple[Table, Stamps]:
     times = np.concatenate([points.times for points in found.values()])[order]
     rows = np.empty(len(order), np.int64)
     rows[order] = np.arange(len(order))
-    columns, used = {}, 0
+    columns = {}
+    used = 0
     for name, points in found.items():
         columns[name] = Cells(rows[used : used + len(points.steps)], points.values)
         used += len(points.steps)

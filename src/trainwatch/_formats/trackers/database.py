@@ -51,7 +51,8 @@ class _StoredRun:
     rows: RunRows
 
     def __init__(self, facts: RunFacts) -> None:
-        self.facts, self.hints = facts, IngestHints()
+        self.facts = facts
+        self.hints = IngestHints()
         self.history: TrackedHistory | None = None
         self.log: Log | None = None
 
@@ -60,16 +61,20 @@ class _Reading:
     """Of one database, for as long as it only grows."""
 
     def __init__(self, schema: Schema, dialects: Dialects, context: ReadContext) -> None:
-        self._schema, self._dialects, self._context = schema, dialects, context
+        self._schema = schema
+        self._dialects = dialects
+        self._context = context
         self._cursors = [TableCursor(stream) for stream in schema.streams]
         self._runs: dict[str, _StoredRun] = {}
         self.unwanted: list[RunFacts] = []
 
     def catch_up(self, database: Database, is_outside: bool, wanted: Collection[str]) -> list[Log]:
-        held, self._runs, self.unwanted = self._runs, {}, []
+        previous = self._runs
+        self._runs = {}
+        self.unwanted = []
         for run_id, facts in self._schema.runs(database).items():
             if not is_outside or facts.tracking.id in wanted:
-                self._runs[run_id] = run = held.get(run_id) or _StoredRun(facts)
+                self._runs[run_id] = run = previous.get(run_id) or _StoredRun(facts)
                 self._update(database, run_id, run, facts)
             else:
                 self.unwanted.append(facts)
@@ -82,7 +87,8 @@ class _Reading:
     def _update(self, database: Database, run_id: str, run: _StoredRun, facts: RunFacts) -> None:
         if run.history and facts == run.facts:
             return
-        run.facts, run.log = facts, None
+        run.facts = facts
+        run.log = None
         history, settings = run.history, facts.settings.values
         if not (history and fits_the_reading(partial(history.configure, settings))):
             self._refill(database, run_id, run)
@@ -118,7 +124,8 @@ class _Reading:
             run.history.configure(run.facts.settings.values)
             run.rows = self._schema.rows_for(run.history)
             for cursor in (cursor for cursor in self._cursors if cursor.position):
-                own, stream = TableCursor(cursor.stream), cursor.stream
+                own = TableCursor(cursor.stream)
+                stream = cursor.stream
                 condition = f"{stream.run_column} = ? AND rowid <= ?"
                 batches = own.new_rows(database, condition, run_id, cursor.position)
                 # Rows are sorted only within a batch.
@@ -131,10 +138,18 @@ class _Reading:
 
     def _sourced(self, run_id: str, log: Log, is_outside: bool) -> Log:
         """The file's own time is that of its newest run. Each run is filed by itself."""
-        schema, began = self._schema, log.tracking.began if log.tracking else None
+        schema = self._schema
+        began = log.tracking.began if log.tracking else None
         key, modified = f"{schema.path}#{run_id}", log.launch.last_wall_time or began or 0.0
-        whence = Provenance(key, schema.path, key, schema.format, schema.label, modified)
-        return sourced(log, whence._replace(is_outside=is_outside))
+        provenance = Provenance(
+            key=key,
+            path=schema.path,
+            folder=key,
+            format=schema.format,
+            label=schema.label,
+            modified=modified,
+        )
+        return sourced(log, provenance._replace(is_outside=is_outside))
 
 
 class DatabaseSource(SourceOfFiles):
@@ -147,10 +162,12 @@ class DatabaseSource(SourceOfFiles):
         context: ReadContext,
     ) -> None:
         self.folder = os.path.dirname(path)
-        self._schemas, self._path, self._context = schemas, path, context
+        self._schemas = schemas
+        self._path = path
+        self._context = context
         self._dialects = dialects.corrected(context.corrections)
         self._wanted: set[str] = set()
-        self._unsaid = ""
+        self._unreported = ""
         self._claim = Claim(0)
         self._database: Database | None = None
         self._reading: _Reading | None = None
@@ -160,8 +177,10 @@ class DatabaseSource(SourceOfFiles):
         self._failures = FailedReads(context)
 
     def set_files(self, files: Mapping[str, Claim]) -> None:
-        before, self._claim = self._claim, files.get(self._path, Claim(0))
-        self._reading = self._reading if before == self._claim else None
+        before = self._claim
+        self._claim = files.get(self._path, Claim(0))
+        if before != self._claim:
+            self._reading = None
 
     def changed(self, thorough: bool) -> bool:
         if not (thorough or self._reading or self._logs or self._state is None or self._is_young()):
@@ -185,7 +204,7 @@ class DatabaseSource(SourceOfFiles):
         self._wanted.update(ids)
 
     def refusal(self) -> FileNote | None:
-        return FileNote(self._path, False, self._unsaid) if self._unsaid else None
+        return FileNote(self._path, False, self._unreported) if self._unreported else None
 
     def read(self) -> None:
         self._state = None if self._is_young() else self._state_now()
@@ -198,7 +217,7 @@ class DatabaseSource(SourceOfFiles):
             self._reading, self._logs = None, ()
             self._failures.clear(self._path)
         except READ_ERRORS as error:
-            self._unsaid = problem_of(self._path, error).cause
+            self._unreported = problem_of(self._path, error).cause
             is_known = Claim.NAMED in self._claim or bool(_SURELY_A_TRACKERS.search(self._path))
             is_known |= bool(self._layout) and not isinstance(error, NotALogError)
             if self._logs or (is_known and self._claim is not Claim.NEARBY):
@@ -222,7 +241,8 @@ class DatabaseSource(SourceOfFiles):
 
     def _catch_up(self, database: Database) -> Sequence[Log]:
         layout = database.rows("SELECT name, sql FROM sqlite_master WHERE type = 'table'")
-        reading, self._reading = self._reading if layout == self._layout else None, None
+        reading = self._reading if layout == self._layout else None
+        self._reading = None  # If this read fails, the next one starts over.
         self._layout = layout
         if not layout and not self._logs:
             return ()

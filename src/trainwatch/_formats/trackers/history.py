@@ -33,8 +33,10 @@ class _Readings:
     """The readings of one metric, of which the first `placed` have been given steps."""
 
     def __init__(self, name: str) -> None:
-        self.times, self.values = array("d"), array("d")
-        self.column, self.placed = Column(name), 0
+        self.times = array("d")
+        self.values = array("d")
+        self.column = Column(name)
+        self.placed = 0
 
     def place_on(self, clock: Series) -> None:
         """Gives steps to the readings that `clock`, the time of each step, has caught up with."""
@@ -66,10 +68,12 @@ class SystemMetrics:
         """Returns every metric's series. If the run was rewound, all readings are placed again."""
         if clock is None:
             return {}
-        is_rewound, self._lineage = clock.lineage != self._lineage, clock.lineage
+        is_rewound = clock.lineage != self._lineage
+        self._lineage = clock.lineage
         for name, readings in self._by_name.items():
             if is_rewound:
-                readings.column, readings.placed = Column(name), 0
+                readings.column = Column(name)
+                readings.placed = 0
             if readings.placed < len(readings.times):
                 readings.place_on(clock)
         columns = (readings.column for readings in self._by_name.values())
@@ -99,7 +103,9 @@ class TrackedHistory:
     """Hands a tracker's records to an ingest, and adds what the tracker says of the run."""
 
     def __init__(self, dialects: Dialects, hints: IngestHints) -> None:
-        self.ingest, self.system, self.hints = Ingest(dialects, hints), SystemMetrics(), hints
+        self.ingest = Ingest(dialects, hints)
+        self.system = SystemMetrics()
+        self.hints = hints
         self._settings: Mapping[str, object] = {}
 
     def configure(self, settings: Mapping[str, object]) -> None:
@@ -161,9 +167,9 @@ def by_name(
     if len(code_of) > MAX_METRICS:
         raise too_many_metrics()
     order, rows = codes.argsort(kind="stable"), np.repeat(np.arange(len(lengths)), lengths)
-    held = np.fromiter(values, object, len(values))
+    objects = np.fromiter(values, object, len(values))
     for name, chosen in zip(code_of, np.split(order, np.bincount(codes).cumsum()), strict=False):
-        yield name, rows[chosen], held[chosen].tolist()
+        yield name, rows[chosen], objects[chosen].tolist()
 
 
 class RowBatch:

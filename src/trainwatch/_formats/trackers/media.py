@@ -64,7 +64,8 @@ def items_of(record: Mapping[str, object], name: str, folder: str) -> Sequence[S
 
 
 def _items_in(value: Mapping[str, Any], folder: str) -> Sequence[SampleItem]:
-    kind, path = _KINDS.get(value[_TYPE]), value.get("path") or value.get("file_path")
+    kind = _KINDS.get(value[_TYPE])
+    path = value.get("path") or value.get("file_path")
     if kind == "histogram":
         counts = np.array(value["values"], float)
         if packed := value.get("packedBins"):

@@ -97,9 +97,13 @@ class _MetricFile(LineReader):
         return False  # Only its place tells what it is.
 
     def begin(self, again: bool) -> None:
-        self.was_rewritten, self.has_begun = self.has_begun, True
-        self._times, self._values, self._steps = list[int](), list[float](), list[int]()
-        self.damaged, self.is_torn = 0, False
+        self.was_rewritten = self.has_begun
+        self.has_begun = True
+        self._times = list[int]()
+        self._values = list[float]()
+        self._steps = list[int]()
+        self.damaged = 0
+        self.is_torn = False
 
     def feed(self, block: bytes, count: int) -> None:
         if _PLAIN_LINES.fullmatch(block):
@@ -131,7 +135,9 @@ class _MetricFile(LineReader):
         """Returns the points that have come since the last call."""
         times, steps = np.array(self._times, np.int64), np.array(self._steps, np.int64)
         values = np.array(self._values, np.float64)
-        self._times, self._values, self._steps = [], [], []
+        self._times = []
+        self._values = []
+        self._steps = []
         return name, times, steps, values
 
 
@@ -139,8 +145,10 @@ class MlflowRunSource(SourceOfFiles):
     def __init__(self, dialects: Dialects, path: str, root: str, context: ReadContext) -> None:
         self.folder = os.path.dirname(path)
         self._dialects = dialects.corrected(context.corrections)
-        self._path, self._context = path, context
-        self._claim, self._is_wanted = Claim(0), False
+        self._path = path
+        self._context = context
+        self._claim = Claim(0)
+        self._is_wanted = False
         self._stamps: dict[str, Stamp | None] = {}
         self._facts: RunFacts | None = None
         self._parameters: dict[str, str] = {}
@@ -182,7 +190,8 @@ class MlflowRunSource(SourceOfFiles):
         return None if is_read else FileNote(self._path, False, "is of no run, or of a deleted one")
 
     def read(self) -> None:
-        before, self._stamps = self._stamps, {self._path: stamp_of(self._path)}
+        before = self._stamps
+        self._stamps = {self._path: stamp_of(self._path)}
         try:
             self._facts = self._read_facts(before) if self._claim else None
             self._failures.clear(self._path)
@@ -237,9 +246,9 @@ class MlflowRunSource(SourceOfFiles):
             script=script,
         )
         # One that was empty may have been caught between its making and its writing.
-        held = self._parameters
+        known = self._parameters
         self._parameters = {
-            name: held.get(name) or _value(path) for name, path in self._walk("params")
+            name: known.get(name) or _value(path) for name, path in self._walk("params")
         }
         status = meta.get("status", "")
         return RunFacts(
@@ -258,14 +267,20 @@ class MlflowRunSource(SourceOfFiles):
         self._points.add(new or ())
         log = self._points.log(facts)
         modified = log.launch.last_wall_time or facts.tracking.began or 0.0
-        whence = Provenance(
-            self._path, self.folder, self.folder, _MetricFile.format, _MetricFile.label, modified
+        provenance = Provenance(
+            key=self._path,
+            path=self.folder,
+            folder=self.folder,
+            format=_MetricFile.format,
+            label=_MetricFile.label,
+            modified=modified,
         )
-        self._log = sourced(log, whence._replace(is_outside=self._claim is Claim.NEARBY))
+        self._log = sourced(log, provenance._replace(is_outside=self._claim is Claim.NEARBY))
 
     def _new_points(self, before: Mapping[str, Stamp | None]) -> list[Points] | None:
         """Returns what the metrics' files have gained, or None if one has lost anything."""
-        files, new = dict(self._walk("metrics")), []
+        files = dict(self._walk("metrics"))
+        new = []
         if gone := self._files.keys() - set(files.values()):
             for path in gone:
                 self._failures.clear(path)

@@ -52,13 +52,14 @@ class _Metric:
     """What is known of one metric's points so far."""
 
     def __init__(self) -> None:
-        self.count, self.course = 0, Course()
+        self.count = 0
+        self.course = Course()
         # Its latest point's milliseconds and step.
         self.latest = (-LARGEST_STEP, -LARGEST_STEP)
         # Its steps have been 0, 1, 2 or 1, 2, 3, as epochs are.
         self.is_counting = True
         # A last point with no step, after some that had one. It is a result, unless more follow.
-        self.held: tuple[Ints, Ints, Floats] | None = None
+        self.pending: tuple[Ints, Ints, Floats] | None = None
 
 
 class MetricPoints:
@@ -84,26 +85,28 @@ class MetricPoints:
             self._add_rows([self._on_the_losses_steps(one, loss, found) for one in found.values()])
 
     def log(self, facts: RunFacts) -> Log:
-        results = {name: float(c.held[2][0]) for name, c in self._metrics.items() if c.held}
+        results = {name: float(c.pending[2][0]) for name, c in self._metrics.items() if c.pending}
         return self._history.log(facts, results)
 
     def _taken(self, name: str, times: Ints, steps: Ints, values: Floats) -> Points | None:
         """Returns the points to add, with positions for steps if their own are useless."""
-        metric, hints = self._metrics[name], self._history.hints
-        if metric.held:
-            times, steps = np.append(metric.held[0], times), np.append(metric.held[1], steps)
-            values = np.append(metric.held[2], values)
+        metric = self._metrics[name]
+        hints = self._history.hints
+        if metric.pending:
+            times, steps = np.append(metric.pending[0], times), np.append(metric.pending[1], steps)
+            values = np.append(metric.pending[2], values)
         if metric.count and (times[0], steps[0]) < metric.latest:
             hints.is_out_of_order = True  # Asynchronous logging delivers so.
             hints.read_again()
         before_last = steps[-2] if len(steps) > 1 else metric.latest[1]
-        metric.held = None
+        metric.pending = None
         if steps[-1] == 0 < before_last:
-            metric.held = times[-1:], steps[-1:], values[-1:]
+            metric.pending = times[-1:], steps[-1:], values[-1:]
             times, steps, values = times[:-1], steps[:-1], values[:-1]
         if not len(steps):
             return None
-        course, positions = metric.course, metric.count + np.arange(len(steps))
+        course = metric.course
+        positions = metric.count + np.arange(len(steps))
         course.follow(steps)
         is_trusted = hints.tag_dialect and hints.tag_dialect.traits.counts_training
         if course.loses_points and not is_trusted:
@@ -124,11 +127,13 @@ class MetricPoints:
         is_adrift = name in stepless or loss in stepless
         if not (loss and is_evaluation(name) and (is_adrift or self._metrics[name].is_counting)):
             return points
-        clock, reached = self._history.ingest.points.curves().clock, np.full(len(times), -1)
-        earlier = [(clock.values, clock.steps)] if clock else []
-        for loss_times, loss_steps in earlier + [
-            (p[1] / 1000, p[2]) for p in [found.get(loss)] if p
-        ]:
+        clock = self._history.ingest.points.curves().clock
+        reached = np.full(len(times), -1)
+        timelines = [(clock.values, clock.steps)] if clock else []
+        if loss in found:
+            _, new_times, new_steps, _ = found[loss]
+            timelines.append((new_times / 1000, new_steps))
+        for loss_times, loss_steps in timelines:
             at = loss_times.searchsorted(times / 1000, "right") - 1
             reached = np.where(at >= 0, loss_steps[at], reached)
         is_moved = (reached >= 0) & (is_adrift | (_OWN_AXIS * steps < reached))

@@ -38,7 +38,7 @@ def _places(job: JobEnvironment) -> Iterator[str]:
     yield from (path for path in job.open_files if path.endswith((".db", ".sqlite")))
 
 
-STORES = StoreKind(_places, lambda place: [place] * os.path.isfile(place))
+STORES = StoreKind(_places, lambda place: [place] if os.path.isfile(place) else [])
 
 
 class MlflowTables(Schema):
@@ -70,8 +70,10 @@ class MlflowTables(Schema):
             for _, run_id, name, text in rows:
                 self._parameters[run_id][str(name)] = str(text)
                 self._settings.pop(run_id, None)
-        runs, found = database.rows(_RUNS), {}
-        names, folder = {row[0]: row[1] for row in runs}, os.path.dirname(self.path)
+        runs = database.rows(_RUNS)
+        found = {}
+        names = {row[0]: row[1] for row in runs}
+        folder = os.path.dirname(self.path)
         for run_id, name, project, parent, script, began, status, uri, experiment in runs:
             if run_id not in self._settings:
                 self._settings[run_id] = mlflow_runs.settings_of(self._parameters[run_id])
@@ -89,8 +91,10 @@ class MlflowTables(Schema):
             places = [
                 os.path.join(folder, top, str(experiment), own) for top in ("mlruns", "mlartifacts")
             ]
-            if (told := (uri or "").removeprefix("file://")).endswith(own) and told not in places:
-                places += [told] if os.path.isabs(told) and not os.path.isdir(places[0]) else []
+            recorded = (uri or "").removeprefix("file://")
+            is_elsewhere = recorded.endswith(own) and recorded not in places
+            if is_elsewhere and os.path.isabs(recorded) and not os.path.isdir(places[0]):
+                places.append(recorded)
             ending = mlflow_runs.ending_of(status)
             found[run_id] = RunFacts(tracking, self._settings[run_id], ending, tuple(places))
         return found

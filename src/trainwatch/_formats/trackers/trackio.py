@@ -44,10 +44,10 @@ _RECORD = "timestamp, CAST(metrics AS BLOB)"
 
 
 def _places(job: JobEnvironment) -> Iterator[str]:
-    told = job.environment.get
-    cache = told("XDG_CACHE_HOME") or os.path.join(told("HOME", ""), ".cache")
-    home = told("HF_HOME") or os.path.join(cache, "huggingface")
-    yield os.path.join(job.folder, told("TRACKIO_DIR") or os.path.join(home, "trackio"))
+    variable = job.environment.get
+    cache = variable("XDG_CACHE_HOME") or os.path.join(variable("HOME", ""), ".cache")
+    home = variable("HF_HOME") or os.path.join(cache, "huggingface")
+    yield os.path.join(job.folder, variable("TRACKIO_DIR") or os.path.join(home, "trackio"))
     yield from (os.path.dirname(path) for path in job.open_files if path.endswith(".db-wal"))
 
 
@@ -69,7 +69,8 @@ class TrackioTables(Schema):
         self._id = "run_id" if "run_id" in columns(_POINTS) else "run_name"
         self._has_settings = {self._id, "config"} <= set(columns("configs"))
         self.streams = [GrowingTable(_POINTS, self._id, f"{_RECORD}, step")]
-        self.streams += [GrowingTable(_SYSTEM, self._id, _RECORD)] * (self._id in columns(_SYSTEM))
+        if self._id in columns(_SYSTEM):
+            self.streams.append(GrowingTable(_SYSTEM, self._id, _RECORD))
         self._settings: dict[str, tuple[object, RunFacts]] = {}
 
     @classmethod
@@ -78,7 +79,8 @@ class TrackioTables(Schema):
 
     def runs(self, database: Database) -> Mapping[str, RunFacts]:
         self._read_settings(database)
-        project, found = os.path.splitext(os.path.basename(self.path))[0], {}
+        project = os.path.splitext(os.path.basename(self.path))[0]
+        found = {}
         for run_id, name, time in database.rows(_RUNS.format(id=self._id)):
             facts = self._settings.get(run_id, (None, RunFacts(Tracking(""))))[1]
             began = facts.tracking.began or _seconds(time)
@@ -104,7 +106,8 @@ class _TrackioRows:
     def __init__(
         self, history: TrackedHistory, fetch: Callable[[int, str], Sequence[SampleItem]]
     ) -> None:
-        self._history, self._fetch = history, fetch
+        self._history = history
+        self._fetch = fetch
 
     def add(self, stream: GrowingTable, rows: Sequence[Row]) -> None:
         ids, _, times, texts, *steps = zip(*rows, strict=True)
@@ -137,7 +140,8 @@ class _TrackioRows:
 def _facts_of(config: Mapping[str, object]) -> RunFacts:
     words = str(config.get("_Command") or "").split()
     script = next((word for word in words if word.endswith(".py")), "")
-    group, began = str(config.get("_Group") or ""), _seconds(config.get("_Created")) or None
+    group = str(config.get("_Group") or "")
+    began = _seconds(config.get("_Created")) or None
     own = {name: value for name, value in config.items() if not name.startswith("_")}
     return RunFacts(
         Tracking("", group=group, began=began, script=script, command=tuple(words)), flatten(own)

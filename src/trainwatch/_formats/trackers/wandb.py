@@ -71,7 +71,8 @@ class WandbSource(SourceOfFiles):
     def __init__(self, dialects: Dialects, key: str, root: str, context: ReadContext) -> None:
         self.folder = os.path.dirname(key)
         self._dialects = dialects.corrected(context.corrections)
-        self._key, self._context = key, context
+        self._key = key
+        self._context = context
         self._launches: list[LaunchFiles] = []
         self._is_outside = self._is_wanted = False
         # Of a run outside the user's paths, until it is wanted.
@@ -81,12 +82,12 @@ class WandbSource(SourceOfFiles):
     def set_files(self, files: Mapping[str, Claim]) -> None:
         from trainwatch._formats.trackers.wandb_launch import LaunchFiles
 
-        held = {launch.path: launch for launch in self._launches}
+        known = {launch.path: launch for launch in self._launches}
         paths = sorted(files, key=lambda path: path.replace("offline-run-", "run-"))
-        self._launches = [held.get(path) or LaunchFiles(path, self._dialects) for path in paths]
+        self._launches = [known.get(path) or LaunchFiles(path, self._dialects) for path in paths]
         self._is_outside = set(files.values()) == {Claim.NEARBY}
         self.folder = os.path.dirname(paths[0]) if paths else self.folder
-        for path in held.keys() - files.keys():
+        for path in known.keys() - files.keys():
             self._failures.clear(path)
 
     def changed(self, thorough: bool) -> bool:
@@ -112,7 +113,8 @@ class WandbSource(SourceOfFiles):
         return [self._opening] if self._opening else []
 
     def want(self, ids: Collection[str]) -> None:
-        self._is_wanted, self._opening = True, None
+        self._is_wanted = True
+        self._opening = None
 
     def read(self) -> None:
         if self._is_outside and not self._is_wanted:
@@ -145,10 +147,16 @@ class WandbSource(SourceOfFiles):
         return tracking._replace(working_folder=os.path.dirname(store))
 
     def _sourced(self, launch: LaunchFiles, log: Log) -> Log:
-        stamp, reader = launch.stamps[0], launch.reader
+        stamp = launch.stamps[0]
+        reader = launch.reader
         modified = stamp.modified if stamp else 0.0
-        whence = Provenance(
-            launch.path, launch.path, self.folder, reader.format, reader.label, modified
+        provenance = Provenance(
+            key=launch.path,
+            path=launch.path,
+            folder=self.folder,
+            format=reader.format,
+            label=reader.label,
+            modified=modified,
         )
         log = dataclasses.replace(log, tracking=log.tracking and self._placed(log.tracking))
-        return sourced(log, whence._replace(is_outside=self._is_outside))
+        return sourced(log, provenance._replace(is_outside=self._is_outside))

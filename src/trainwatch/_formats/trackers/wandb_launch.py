@@ -25,7 +25,8 @@ class LaunchFiles:
     """The `.wandb` file of one launch and its `output.log`, which `read` merges into `log`."""
 
     def __init__(self, path: str, dialects: Dialects) -> None:
-        self.path, self._dialects = path, dialects
+        self.path = path
+        self._dialects = dialects
         self.output = os.path.join(os.path.dirname(path), "files", "output.log")
         self.reader = WandbReader(path, "", dialects)
         self.stamps: tuple[Stamp | None, ...] = ()
@@ -50,9 +51,11 @@ class LaunchFiles:
     def read(self, context: ReadContext, counted_before: int) -> None:
         """Brings `log` up to date. It starts over if `counted_before` has changed."""
         if counted_before != self.reader.counted_before:
-            self.reader, self._records_log = WandbReader(self.path, "", self._dialects), None
+            self.reader = WandbReader(self.path, "", self._dialects)
+            self._records_log = None
             self.reader.counted_before = counted_before
-        before, self.stamps = self.stamps, self.stamps_now()
+        before = self.stamps
+        self.stamps = self.stamps_now()
         if self.stamps[1] is not None:  # With an output.log, the printed records are not needed.
             self.reader.keeps_printed = False
         if self._records_log is None or before[:1] != self.stamps[:1]:

@@ -56,7 +56,8 @@ class WandbReader(AppendReader):
         self._echoed: dict[str, float] = {}
         self._logged: set[str] = set()
         self._shift: int | None = None
-        self.next_count, self.is_torn = self.counted_before, False
+        self.next_count = self.counted_before
+        self.is_torn = False
         self.printed = bytearray()
 
     def consume(self, data: bytes) -> int:
@@ -119,8 +120,8 @@ class WandbReader(AppendReader):
                 batch.add(name, at, list(map(records.value_of, values)))
         table = Table(len(rows), batch.table)
         self._logged.update(batch.table)
-        told = filled(table.dense(["_step"]), self.next_count - (self._shift or 0))
-        counts = told.clip(-_LARGEST_COUNT, _LARGEST_COUNT).astype(np.int64)
+        logged = filled(table.dense(["_step"]), self.next_count - (self._shift or 0))
+        counts = logged.clip(-_LARGEST_COUNT, _LARGEST_COUNT).astype(np.int64)
         if self._shift is None:
             self._shift = 0 if counts[0] else self.counted_before
         counts += self._shift
@@ -129,7 +130,8 @@ class WandbReader(AppendReader):
         batch.add_to(self._history, counts, table.dense(["_timestamp"]), fetch, range(len(rows)))
 
     def _take_summaries(self, summaries: Sequence[bytes]) -> None:
-        parse, echo = records.messages().Update.FromString, b""
+        parse = records.messages().Update.FromString
+        echo = b""
         for summary in reversed(dict.fromkeys(reversed(summaries))):
             if _ECHO in summary:
                 echo = summary
@@ -146,7 +148,8 @@ def _fields_of(rows: Iterable[bytes]) -> tuple[list[str], list[bytes], list[int]
         keys, nested, texts = fields.key[:], fields.nested_key[:], fields.value_json[:]
         if (keys and nested) or len(keys := keys or nested) != len(texts):
             record = records.values_of(records.messages().Update.FromString(row).item)
-            keys, texts = list(record), [json.dumps(value).encode() for value in record.values()]
+            keys = list(record)
+            texts = [json.dumps(value).encode() for value in record.values()]
         names += keys
         values += texts
         lengths.append(len(keys))

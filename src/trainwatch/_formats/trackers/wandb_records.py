@@ -77,7 +77,8 @@ def frame(data: bytes, offset: int) -> Framed:
             if size < at <= block_end:
                 return Framed(payloads, used, damaged)
             if at > block_end or crc32(chunk := data[start:at], _SEEDS[kind]) != checksum:
-                pieces, pending = [], pending + 1
+                pieces = []
+                pending = pending + 1
                 break  # Nothing more in this block can be trusted.
             if kind == _WHOLE:
                 payloads.append(chunk)

@@ -78,11 +78,13 @@ class DictFollower:
     """
 
     def __init__(self, dialects: Dialects, is_scrollback: bool) -> None:
-        self._dialect, self._is_scrollback = dialects.console, is_scrollback
+        self._dialect = dialects.console
+        self._is_scrollback = is_scrollback
         # The step finder gives each record a step, as soon as it can tell one.
         hints = IngestHints(names=frozenset(["step"]))
         self._ingest = Ingest(dialects.of_a_known_trainer(), hints)
-        self._steps, self._crash = self._step_finder(), CrashWatch()
+        self._steps = self._step_finder()
+        self._crash = CrashWatch()
         self._overflows = Overflows()
         self._records: list[PrintedValues] = []
         self._announced: dict[str, int] = {}
@@ -91,7 +93,8 @@ class DictFollower:
         self.has_dicts = self.has_launch_line = self.has_redraws = False
         self._erased = self._expecting_bar = self._rewound = False
         self._advances_since_crash = 0
-        self._seconds_before, self._stopwatch = 0.0, Stopwatch()
+        self._seconds_before = 0.0
+        self._stopwatch = Stopwatch()
         # The bar's own step, time left and clock. Dicts lag behind it, and must not rewind them.
         self._reached: tuple[int, str] | None = None
         self._clock = Column(CLOCK)
@@ -101,8 +104,9 @@ class DictFollower:
         self._redraws: list[int] = []
         # Each dict, or None where a launch began, for as long as no redraw has given them steps.
         self._printed: list[PrintedValues | None] = []
-        # Of this launch's dicts, how many more had no drawing just before them than had one.
-        self._undrawn, self._is_drawn = 0, False
+        # Of this launch's dicts, how many more had no frame just before them than had one.
+        self._undrawn = 0
+        self._is_drawn = False
 
     def see(self, line: str, layout: Layout) -> None:
         if at := layout.bar:
@@ -115,7 +119,11 @@ class DictFollower:
             self._steps.erased()
         elif layout.has_dict and (dicts := find_dicts(line, self._dialect)):
             self.has_dicts = self.has_dicts or any(map(self._dialect.printed, dicts))
-            seconds = None if self._bar else self._stopwatch.read(times_of(line, layout), 0, False)
+            seconds = (
+                None
+                if self._bar
+                else self._stopwatch.read(times_of(line, layout), steps_on=0, is_new_count=False)
+            )
             for record in dicts if self.has_dicts else ():
                 self._see_dict(record if seconds is None else {**record, "elapsed": seconds})
         elif layout.may_be_notice or self._crash.in_traceback:
@@ -123,7 +131,8 @@ class DictFollower:
 
     def see_bars(self, bars: list[tuple[int, int, float, bytes]]) -> None:
         """Takes consecutive frames. One in the middle of a rising run adds only its time."""
-        last, timed = None, self._timed
+        last = None
+        timed = self._timed
         for bar, following in zip(bars, [*bars[1:], None], strict=True):
             done, total, elapsed, remaining = bar
             if (
@@ -154,29 +163,41 @@ class DictFollower:
         if self._bar:
             ingest = self._ingest
             ingest.launch = ingest.launch._replace(seconds=self._bar.elapsed)
-        records, self._records = self._records + self._steps.placed(final), []
+        records = self._records + self._steps.placed(final)
+        self._records = []
         if records:
             self._ingest.add(tabulate(records))
 
     def fork(self) -> DictFollower:
         """Returns a copy for trying an unfinished line. Its lists have only what it adds."""
         twin = copy.copy(self)
-        twin._ingest, twin._steps = self._ingest.fork(), self._steps.fork()
-        twin._crash, twin._stopwatch = copy.copy(self._crash), copy.copy(self._stopwatch)
-        twin._announced, twin._clock = dict(self._announced), self._clock.fork()
+        twin._ingest = self._ingest.fork()
+        twin._steps = self._steps.fork()
+        twin._crash = copy.copy(self._crash)
+        twin._stopwatch = copy.copy(self._stopwatch)
+        twin._announced = dict(self._announced)
+        twin._clock = self._clock.fork()
         twin._overflows = copy.copy(self._overflows)
-        twin._records, twin._redraws, twin._printed, twin._timed = [], [], [], []
+        twin._records = []
+        twin._redraws = []
+        twin._printed = []
+        twin._timed = []
         return twin
 
     def log(self, trial: DictFollower) -> Log:
         """Returns the log of `trial`, a fork that has seen the unfinished last line too."""
-        log, bar = trial._finish(), trial._bar
+        log = trial._finish()
+        bar = trial._bar
         redraws = BarSteps(self._redraws, len(self._redraws), tuple(trial._redraws))
         lacks_redraws = self._is_scrollback or (trial._undrawn > 0 and not trial.has_redraws)
-        drawing = LastBarFrame(bar.done, bar.total) if bar and bar.done and lacks_redraws else None
+        last_frame = (
+            LastBarFrame(bar.done, bar.total) if bar and bar.done and lacks_redraws else None
+        )
         unplaced = None
-        if trial.has_dicts and (drawing or (log.positional and bar is None)):
-            unplaced = UnplacedRecords(self._printed, len(self._printed), trial._printed, drawing)
+        if trial.has_dicts and (last_frame or (log.positional and bar is None)):
+            unplaced = UnplacedRecords(
+                self._printed, len(self._printed), trial._printed, last_frame
+            )
         has_redraws = redraws.length or redraws.unsure
         return dataclasses.replace(
             log, printout=Printout((), redraws if has_redraws else None, unplaced)
@@ -224,7 +245,8 @@ class DictFollower:
                 self._steps.pace = Pace(total / epochs)
 
     def _see_dict(self, record: PrintedValues) -> None:
-        other, trains = self._other_bar, "loss" in record
+        other = self._other_bar
+        trains = "loss" in record
         if trains and other and 0 < other.done < other.total and not self._erased:
             self._adopt(other)
         if self._dialect.closing_key in record:
@@ -237,22 +259,25 @@ class DictFollower:
         if not self.has_redraws:
             self._printed.append(record)
         if trains:
-            self._undrawn, self._is_drawn = self._undrawn + (-1 if self._is_drawn else 1), False
+            self._undrawn += -1 if self._is_drawn else 1
+            self._is_drawn = False
         self._steps.printed(record)
         self._records += self._steps.placed()
 
     def _see_bar(self, bar: Bar) -> None:
         """Takes a frame, which is the training bar's, a new launch's or an evaluation's."""
-        erased, self._erased, held = self._erased, False, self._bar
-        if held is None or self._expecting_bar:
+        erased = self._erased
+        self._erased = False
+        previous = self._bar
+        if previous is None or self._expecting_bar:
             self._adopt(bar)
-        elif bar.total != held.total or bar.done < held.done:
-            again = bar.total == held.total and not bar.done
-            prepared = held.done == held.total and not (self.has_dicts or self.has_redraws)
+        elif bar.total != previous.total or bar.done < previous.done:
+            again = bar.total == previous.total and not bar.done
+            prepared = previous.done == previous.total and not (self.has_dicts or self.has_redraws)
             if not (
                 (erased and bar.done)
                 or (again and not self._has_finished())
-                or (prepared and bar.total > held.total)
+                or (prepared and bar.total > previous.total)
                 or (self._crash.found and not bar.done)
             ):
                 self._other_bar = bar  # an evaluation, unless training turns out to log under it
@@ -275,7 +300,8 @@ class DictFollower:
         """Makes this the training bar. If it replaces another, a new launch begins."""
         if self._bar is not None and not self._expecting_bar:
             self._launch()
-        self._bar, self._expecting_bar = bar._replace(done=0), False
+        self._bar = bar._replace(done=0)
+        self._expecting_bar = False
         self._ingest.declare_total(bar.total)
         self._steps.bar_step = bar.done
 
@@ -285,7 +311,9 @@ class DictFollower:
         self._seconds_before += self._bar.elapsed if self._bar else 0.0
         self._ingest.carry_on()
         self._note_crash()
-        self._rewound, self._reached, self._undrawn = False, None, 0
+        self._rewound = False
+        self._reached = None
+        self._undrawn = 0
         self._printed.append(None)
         self._steps = self._step_finder()
 
@@ -300,10 +328,13 @@ class DictFollower:
 
     def _advance(self, bar: Bar, erased: bool) -> None:
         """Moves to a frame of the training bar. After an erasure, it places a dict."""
-        held, self._bar = self._bar or bar, bar
-        self._other_bar, self._steps.bar_step, self._is_drawn = None, bar.done, True
+        previous = self._bar or bar
+        self._bar = bar
+        self._other_bar = None
+        self._steps.bar_step = bar.done
+        self._is_drawn = True
         ingest, step = self._ingest, bar.done
-        if step > held.done:
+        if step > previous.done:
             # tqdm draws once more as it closes, after the traceback.
             self._advances_since_crash = self._advances_since_crash + 1 if self._crash.found else 0
             if self._advances_since_crash > 1:
@@ -331,4 +362,5 @@ class DictFollower:
         ingest = self._ingest
         if self.has_dicts and ingest.points.names and not only_evaluations(ingest.points.names):
             ingest.begin_launch(step)
-        ingest.points.launch_step, self._rewound = step, True
+        ingest.points.launch_step = step
+        self._rewound = True

@@ -54,8 +54,11 @@ class RecordPlacer:
         return self._replayed(log, unplaced, pace, 0)
 
     def _start(self, records: Sequence[Printed], pace: Pace, start: int) -> None:
-        self._records, self._pace = records, pace
-        self._first, self._done, self._starved = start, start, False
+        self._records = records
+        self._pace = pace
+        self._first = start
+        self._done = start
+        self._starved = False
         self._finder = StepFinder(pace, self._dialects.console.closing_key)
         self._ingest = Ingest(self._dialects)
 
@@ -102,7 +105,8 @@ class RecordPlacer:
                 ingest.add(tabulate(records))
                 ingest.carry_on()
                 self._starved |= finder.starved
-                records, finder = [], StepFinder(self._pace, self._dialects.console.closing_key)
+                records = []
+                finder = StepFinder(self._pace, self._dialects.console.closing_key)
             else:
                 finder.printed(dict(record))
                 records += finder.placed()
@@ -132,7 +136,7 @@ class _Fit(NamedTuple):
     has_whole_epochs: bool
 
 
-def fitted_pace(epochs: Sequence[float], bar: LastBarFrame, told: Pace) -> Pace | None:
+def fitted_pace(epochs: Sequence[float], bar: LastBarFrame, known_pace: Pace) -> Pace | None:
     """Finds the logging interval that fits the epochs of one launch and the bar's last frame.
 
     A terminal shows each dict at once, so the last is at the last multiple of the interval that the
@@ -140,10 +144,10 @@ def fitted_pace(epochs: Sequence[float], bar: LastBarFrame, told: Pace) -> Pace 
     """
     if not epochs or not all(0 <= epoch < 1e9 for epoch in (epochs[0], epochs[-1])):
         return None
-    for intervals in ([told.logging_steps or 0], _intervals(epochs, bar)):
+    for intervals in ([known_pace.logging_steps or 0], _intervals(epochs, bar)):
         fits = [fit for interval in intervals if interval and (fit := _fit(epochs, bar, interval))]
         if fits:
-            return max(fits, key=lambda fit: _likelihood(fit, told)).pace
+            return max(fits, key=lambda fit: _likelihood(fit, known_pace)).pace
     return None
 
 
@@ -162,7 +166,8 @@ def _intervals(epochs: Sequence[float], bar: LastBarFrame) -> range:
 
 def _fit(epochs: Sequence[float], bar: LastBarFrame, interval: int) -> _Fit | None:
     """Returns the pace for an interval, or None if the printed epochs contradict it."""
-    passed, count = bar.done // interval, len(epochs)
+    passed = bar.done // interval
+    count = len(epochs)
     # The bar reaches a step a moment before its dict is printed.
     for last in (passed, passed - 1) if bar.done % interval == 0 else (passed,):
         first = last - count + 1
@@ -181,11 +186,12 @@ def _fit(epochs: Sequence[float], bar: LastBarFrame, interval: int) -> _Fit | No
     return None
 
 
-def _likelihood(fit: _Fit, told: Pace) -> tuple[object, ...]:
+def _likelihood(fit: _Fit, known_pace: Pace) -> tuple[object, ...]:
     """Returns a key by which the likeliest of several fits is the greatest."""
     interval, first = fit.pace.logging_steps or 1, fit.pace.first_step or 1
     roundness = -next(index for index, n in enumerate(_ROUND_NUMBERS) if interval % n == 0)
-    known, own = told.steps_per_epoch, fit.pace.steps_per_epoch or 1.0
+    known = known_pace.steps_per_epoch
+    own = fit.pace.steps_per_epoch or 1.0
     agrees = known is None or abs(own / known - 1) < 0.05
     return (
         agrees,

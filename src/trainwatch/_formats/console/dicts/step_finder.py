@@ -44,7 +44,8 @@ class StepFinder:
     """
 
     def __init__(self, pace: Pace, closing_key: str) -> None:
-        self.pace, self._closing_key = pace, closing_key
+        self.pace = pace
+        self._closing_key = closing_key
         self.bar_step: int | None = None
         # Whether a dict found no redraw of its own, which may be only late.
         self.starved = False
@@ -65,7 +66,8 @@ class StepFinder:
 
     def fork(self) -> StepFinder:
         twin = copy.copy(self)
-        twin._redraws, twin._waiting = self._redraws.copy(), self._waiting.copy()
+        twin._redraws = self._redraws.copy()
+        twin._waiting = self._waiting.copy()
         return twin
 
     def erased(self) -> None:
@@ -74,7 +76,8 @@ class StepFinder:
 
     def redrawn(self, step: int) -> None:
         """Notes the step of a frame that follows an erasure."""
-        self._redrawn, self._erased = True, False
+        self._redrawn = True
+        self._erased = False
         self._redraws.append(step)
 
     def printed(self, record: PrintedValues) -> None:
@@ -88,7 +91,8 @@ class StepFinder:
 
     def withdraw(self) -> list[PrintedValues]:
         """Takes back the dicts that have no step yet."""
-        waiting, self._waiting = self._waiting, deque()
+        waiting = self._waiting
+        self._waiting = deque()
         return [record for record, _ in waiting]
 
     def placed(self, final: bool = False) -> list[PrintedValues]:
@@ -129,7 +133,8 @@ class StepFinder:
             return max(step, bar_step or 0) if self._closing_key in record else step
         per_epoch, logging_steps, _, first_step = self.pace
         if first_step and logging_steps and trains:
-            self._estimated, self._trained = True, self._trained + 1
+            self._estimated = True
+            self._trained += 1
             return first_step if self._trained == 1 else (step // logging_steps + 1) * logging_steps
         if per_epoch is None and self._redrawn and epoch > 0:
             per_epoch = step / epoch
@@ -144,7 +149,9 @@ class StepFinder:
         if not trains:
             return max(step, round(rough))
         if self._first_trained is None or now < epoch:
-            self._first_trained, self._trained, step = rough, 0, 0
+            self._first_trained = rough
+            self._trained = 0
+            step = 0
         measured = (rough - self._first_trained) / self._trained if self._trained else rough
         interval = logging_steps or max(round(measured), 1)
         self._trained += 1

@@ -17,7 +17,7 @@ _TIME = r"\d[\d:.]{0,15}s?"
 _RATE = r"[\d.?]{1,12}[kMG]? ?(?:[\w ]{1,20}/s|s/[\w ]{1,20})"
 _POSTFIX = r"(?:, (?P<postfix>(?:[^\[\]]|\[[^\[\]]*\])*))?(?:\]|$)"
 _LINES = r"[━─╸╺]{4,200}"
-# Each, and whether its values are means over the epoch so far.
+# Each pattern comes with whether its values are means over the epoch so far.
 _FORMS = (
     (
         rf"(?<![\d.])\d{{1,3}}% ?(?:\|[^|]{{0,400}}\|)? *{_COUNTS}(?: \w+)? "
@@ -68,7 +68,15 @@ def find_bar(text: str) -> FoundBar | None:
             assert done is not None
             pace = _field(found, "pace")
             pace = pace and pace._replace(scale=_SECONDS_IN[found["unit"]])
-            bar = BarAt(done, total, elapsed, remaining, pace, True, shows_means, CURSOR_UP in text)
+            bar = BarAt(
+                done,
+                total,
+                elapsed,
+                remaining,
+                step_seconds=pace,
+                shows_means=shows_means,
+                is_nested=CURSOR_UP in text,
+            )
             postfix = _field(found, "postfix") or Field(found.end(), found.end())
             words = taken(text[: postfix.end], found.start(), postfix.start)
             return FoundBar(bar, words, found.start(), found.end())

@@ -36,7 +36,7 @@ _NO_UNIT = r"(?!\d|\.\d|[:-]\d|e[-+]\d|%| ?(?:ms|s|secs?|seconds|min)\b(?! *[:=]
 _NAMED = re.compile(
     r"(?i)(?:(?<![\w/.-])|(?<=\d/))(?:(?:train|training|valid|time|trainer|cur|current)[_/])?"
     rf"(?P<word>{_WORD})"
-    r"(?P<side>\(\w+\))?(?: (?:no\.?|num(?:ber)?))?[\"']?[ \t:=#\[(\"']{0,16}"
+    r"(?P<split>\(\w+\))?(?: (?:no\.?|num(?:ber)?))?[\"']?[ \t:=#\[(\"']{0,16}"
     rf"(?P<count>{WHOLE}(?P<part>\.\d+)?)(?P<k>k\b)?{_OF}{_NO_UNIT}"
 )
 _SUFFIXED = re.compile(
@@ -99,7 +99,8 @@ def find_counters(text: str) -> Counters:
     if not epochs and len(steps) == 2 and steps[1][1].total and not steps[0][1].total:
         outer, counter = steps[0]
         if counter.word.startswith("iter"):  # as in `iteration:1 step:100/1044`
-            epochs, steps = [(outer, counter._replace(word="epoch"))], steps[1:]
+            epochs = [(outer, counter._replace(word="epoch"))]
+            steps = steps[1:]
     if not epochs and (unnamed := _UNNAMED_EPOCH.search(text) or _AFTER_SPLIT.search(text)):
         is_named = any(match.start() <= unnamed.start("count") < match.end() for match, _ in steps)
         epochs = [] if is_named else [(unnamed, _counter(unnamed, "epoch"))]
@@ -109,14 +110,15 @@ def find_counters(text: str) -> Counters:
     rest = text
     for match, _ in (*epochs, *steps):
         rest = taken(rest, *match.span())
-        if split := match.groupdict().get("side"):
-            rest = rest[: match.start("side")] + split + rest[match.end("side") :]
+        if split := match.groupdict().get("split"):
+            rest = rest[: match.start("split")] + split + rest[match.end("split") :]
         elif match.re is _AFTER_SPLIT:
             rest = text[: match.start("count")] + rest[match.start("count") :]
     epoch_match, epoch = epochs[0] if epochs else (None, None)
     starts = [match.start() for match, _ in (*epochs, *steps)]
     if unworded := _unworded(rest, text, epoch_match, step is None):
-        rest, starts = taken(rest, *unworded.span()), [*starts, unworded.start()]
+        rest = taken(rest, *unworded.span())
+        starts = [*starts, unworded.start()]
         step = step._replace(has_inner=True) if step else _counter(unworded, "")
     return Counters(epoch, step and _scoped(step, epoch), rest, min(starts, default=len(text)))
 

@@ -125,7 +125,7 @@ class Form(Enum):
     ERASURE = auto()
     RULE = auto()
     TEXT = auto()
-    # Has counters or a side, for the lines that follow.
+    # Has counters or a split, for the lines that follow.
     HEADING = auto()
     VALUES = auto()
     # `| name | 0.5 |`
@@ -169,8 +169,8 @@ class Layout:
     @cached_property
     def says_nothing(self) -> bool:
         """Whether it is plain text, with nothing that a follower could use."""
-        told = self.bar or self.values or self.totals or self.has_dict or self.may_be_notice
-        return self.form is Form.TEXT and not told
+        has_content = self.bar or self.values or self.totals or self.has_dict or self.may_be_notice
+        return self.form is Form.TEXT and not has_content
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -206,7 +206,8 @@ class Layout:
             return None
         counted = [(c.word, c.scope, c.has_inner, bool(c.total)) for c in counters]
         named = [(value.name, value.split, value.confidence) for value in self.values]
-        scales, timed = [at.scale for at in self.numbers], list(map(bool, self.times))
+        scales = [at.scale for at in self.numbers]
+        timed = list(map(bool, self.times))
         return sys.intern(repr((bool(self.step), counted, named, scales, timed, self.split)))
 
 

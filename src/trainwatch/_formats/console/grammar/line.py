@@ -147,11 +147,13 @@ def _counted_values(
             break
     epoch, step, rest, start = counters.find_counters(message)
     if "epoch" in declared:
-        epoch, start = CounterAt("epoch", declared.pop("epoch"), declared.pop("epochs", None)), 0
+        epoch = CounterAt("epoch", declared.pop("epoch"), declared.pop("epochs", None))
+        start = 0
     for name, scope in (("step", Scope.UNSURE), ("global_step", Scope.WHOLE_RUN)):
         if name in declared:
             total = declared.pop("steps", None)
-            step, start = CounterAt(name, declared.pop(name), total, scope), 0
+            step = CounterAt(name, declared.pop(name), total, scope)
+            start = 0
     own = (ValueAt(n, at, words.own_split(n), words.confidence_of(n)) for n, at in declared.items())
     values = (*own, *find_values(rest))
     split = words.last_split(rest[: values[0].at.start] if values else rest)

@@ -133,7 +133,9 @@ def find_ending(text: str) -> Form | None:
     """Returns the form of a line that announces the end of training, or None."""
     if _RECAP.search(text):
         return Form.RECAP
-    return Form.EARLY_STOP if _EARLY_STOP.search(text) else _FINISH.search(text) and Form.FINISH
+    if _EARLY_STOP.search(text):
+        return Form.EARLY_STOP
+    return Form.FINISH if _FINISH.search(text) else None
 
 
 def find_times(text: str, values: Sequence[ValueAt], time_of_day: Field | None) -> TimesAt:

@@ -44,7 +44,8 @@ class Grammar:
     """Gives the layout of each line, from a bounded cache of shapes."""
 
     def __init__(self, dialects: tuple[LineDialect, ...], notice: re.Pattern[str]) -> None:
-        self._dialects, self._notice = dialects, notice
+        self._dialects = dialects
+        self._notice = notice
         self._by_shape: dict[bytes, Layout | tuple[_DigitsOf, dict[object, Layout]]] = {}
         self._kept = 0
 
@@ -73,15 +74,15 @@ class Grammar:
 
     def layout(self, line: str, shape: bytes) -> Layout:
         """Returns the layout of a line, which is parsed only if its like has not been."""
-        held = self._by_shape.get(shape)
-        if held is None:
+        cached = self._by_shape.get(shape)
+        if cached is None:
             spans, text = digits_in_names(shape), shape.decode(errors="replace")
-            held = (itemgetter(*spans), {}) if spans else self.parse(line, text)
+            cached = (itemgetter(*spans), {}) if spans else self.parse(line, text)
             self._make_room(shape)
-            self._by_shape[shape] = held
-        if isinstance(held, Layout):
-            return held
-        digits_of, layouts = held
+            self._by_shape[shape] = cached
+        if isinstance(cached, Layout):
+            return cached
+        digits_of, layouts = cached
         if (layout := layouts.get(digits := digits_of(line))) is None:
             self._make_room(shape)
             layout = layouts[digits] = self.parse(line, shape.decode(errors="replace"))

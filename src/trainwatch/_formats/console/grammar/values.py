@@ -27,7 +27,7 @@ _VALUE = re.compile(
     r"(?<![\w.@/\\])(?<![\w.]-)(?:(?<!\d:)|(?<=[A-Za-z@_]\d:)|(?<=[A-Za-z@_-]\d\d:))"
     rf"(?:\d+/\d+ ?\( *(?P<share>[\d.]+\d|\d)%\)|(?P<number>{NUMBER})(?![\d/]|[:.-]\d)"
     rf"(?:(?P<unit>{_UNIT})|(?![A-Za-z_])|dB)"
-    rf"(?: ?\( *(?:(?P<mean>{NUMBER})\w?|(?P<side>[A-Za-z]{{3,10}})"
+    rf"(?: ?\( *(?:(?P<mean>{NUMBER})\w?|(?P<split>[A-Za-z]{{3,10}})"
     r"|[-+\d.,/ %]{1,30}z?|\+nanz)\))?)"
 )
 # Read from the number backwards: its wrapping, the sign that ties it to a name, and a unit.
@@ -53,8 +53,11 @@ _RATE_UNITS = {"ms": "step_time", "s/it": "step_time"}
 def find_values(text: str) -> tuple[ValueAt, ...]:
     """Returns the values in a line whose counters have been blanked out."""
     found: dict[str, ValueAt] = {}
-    # The side that a heading sets; that which a name such as `Val Loss` passes on, with its word.
-    heading, passed_on, latest, end, previous = Split.UNSAID, "", Split.UNSAID, 0, ""
+    heading = Split.UNSAID  # A word that stands apart, as in `Test:`, sets this split.
+    passed_on = ""  # A name such as `Val Loss` passes this word on to the names after it.
+    latest = Split.UNSAID  # This is the last split that any value had.
+    previous = ""  # This is the last name without its split, if it had one.
+    end = 0
     for value in _VALUE.finditer(text):
         gap = text[end : value.start()]
         before, name, unit = _name_and_unit(gap, value)
@@ -62,8 +65,9 @@ def find_values(text: str) -> tuple[ValueAt, ...]:
             continue
         end = value.end()
         if (said := words.last_split(before)) is not Split.UNSAID:
-            heading, passed_on = said, ""
-        split = suffix = words.last_split(value["side"] or "")
+            heading = said
+            passed_on = ""
+        split = suffix = words.last_split(value["split"] or "")
         name = "" if _NO_METRIC.fullmatch(name) else words.in_english(name.replace("'s ", " "))
         if previous and (words.SPLIT_WORD.fullmatch(name) or (not name and split != Split.UNSAID)):
             name = f"{name} {previous}".strip()  # as in `loss train: 1.8, val: 1.9`
@@ -77,7 +81,8 @@ def find_values(text: str) -> tuple[ValueAt, ...]:
             passed_on, split = spaced[0].replace(" ", "_"), words.split_of(spaced)
         elif suffix is Split.UNSAID and (split := words.own_split(name)) is Split.UNSAID:
             if passed_on and (words.confidence_of(name) >= MetricConfidence.SCORE or name in found):
-                name, split = f"{passed_on}_{name}", words.last_split(passed_on.replace("_", " "))
+                name = f"{passed_on}_{name}"
+                split = words.last_split(passed_on.replace("_", " "))
             else:
                 split = latest if name in found and latest.evaluates else heading
         latest = split if split is not Split.UNSAID else latest

@@ -47,7 +47,9 @@ def in_english(name: str) -> str:
 
 def split_of(found: re.Match[str]) -> Split:
     """Returns the split that a match of `SPLIT_WORD` names."""
-    return Split.TRAINING if found[1] else Split.TEST if found[2] else Split.VALIDATION
+    if found[1]:
+        return Split.TRAINING
+    return Split.TEST if found[2] else Split.VALIDATION
 
 
 def last_split(text: str) -> Split:

@@ -35,9 +35,9 @@ class ProgressBarTracker:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self.held: Entry | None = None
+        self.last_frame: Entry | None = None
         self._restarts = 0
-        # Those of the second epoch. In the first, any loss settles.
+        # These are the losses of the second epoch. In the first, any loss settles.
         self._losses: list[float] = []
         self._has_results = self._is_left = False
         self._shown: dict[str, str] = {}
@@ -46,26 +46,31 @@ class ProgressBarTracker:
 
     def see(self, entry: Entry, shows_means: bool, is_left: bool) -> None:
         """Takes a frame. `is_left` is true if it stays on screen, as a bar's last one does."""
-        recorder, count, held = self._recorder, entry.step, self.held
-        entry.is_drawn = True
+        recorder, count, previous = self._recorder, entry.step, self.last_frame
+        entry.is_frame = True
         if count is None or not count.is_bar:  # It counts epochs, or its label has the step.
-            recorder.take(self._news(entry))
+            recorder.take(self._changes(entry))
             return
-        if held and held.step and not self._is_own(entry, count, held.step):
-            if held.step.is_complete or count.is_complete:
+        if previous and previous.step and not self._is_own(entry, count, previous.step):
+            if previous.step.is_complete or count.is_complete:
                 self.see_evaluation(_as_evaluation(entry))
             return
-        if held and held.step:
-            self._follow(entry, held, count, held.step)
+        if previous and previous.step:
+            self._follow(entry, previous, count, previous.step)
         recorder.note_epoch(entry)
-        self.held, self._is_left = entry, is_left
+        self.last_frame = entry
+        self._is_left = is_left
         self._has_results |= entry.confidence >= MetricConfidence.SCORE
         if not recorder.lead.observe(entry) and not self.leads:
             return
         if not (shows_means or recorder.hints.bar_shows_means):
-            recorder.advance(news := self._news(entry))
-            if news.loss is not None and self._restarts == 1 and len(self._losses) < _MOST_LOSSES:
-                self._losses.append(news.loss)
+            recorder.advance(changes := self._changes(entry))
+            if (
+                changes.loss is not None
+                and self._restarts == 1
+                and len(self._losses) < _MOST_LOSSES
+            ):
+                self._losses.append(changes.loss)
             return
         self._mean = None if count.is_complete else entry
         recorder.advance(entry if count.is_complete else _without_values(entry))
@@ -92,28 +97,29 @@ class ProgressBarTracker:
 
     def keep_mean(self, is_final: bool = True) -> None:
         """Records the running mean of an epoch whose last frame was missed or is to come."""
-        mean, self._mean = self._mean, None
+        mean = self._mean
+        self._mean = None
         if not (mean and mean.step and self.leads):
             return
         is_steady = mean.step.value >= min(_BATCHES_FOR_MEAN, (mean.step.total or 1e9) / 2)
         if is_final or is_steady or not self._recorder.position.offset:
             self._recorder.points.put(self._recorder.step or 0, mean.trained)
 
-    def _is_own(self, entry: Entry, count: Count, held: Count) -> bool:
+    def _is_own(self, entry: Entry, count: Count, last: Count) -> bool:
         """Whether a frame belongs to the training bar, whose last count is given."""
         recorder = self._recorder
-        if count.total == held.total or recorder.has_reopened or recorder.crash.found:
+        if count.total == last.total or recorder.has_reopened or recorder.crash.found:
             return True
         if not self._has_results and (entry.confidence >= MetricConfidence.SCORE or entry.epoch):
             return True
-        if not (count.total and held.total):
+        if not (count.total and last.total):
             return False
-        is_alike = abs(count.total - held.total) <= _SAME_LENGTH * held.total
+        is_alike = abs(count.total - last.total) <= _SAME_LENGTH * last.total
         # A bar that prepares the data comes first, and is shorter or unlabelled.
-        is_first = not self._has_results and not self.has_restarted and count.total > held.total
-        return held.is_complete and (is_alike or is_first)
+        is_first = not self._has_results and not self.has_restarted and count.total > last.total
+        return last.is_complete and (is_alike or is_first)
 
-    def _follow(self, entry: Entry, held: Entry, count: Count, last: Count) -> None:
+    def _follow(self, entry: Entry, previous: Entry, count: Count, last: Count) -> None:
         """Compares a frame with the last, to notice a new bar, a new epoch or a recovery."""
         recorder = self._recorder
         is_after_last = self._is_left and last.is_complete and not (recorder.epoch or entry.epoch)
@@ -123,31 +129,37 @@ class ProgressBarTracker:
             self.keep_mean()
             self._restarts += 1
             if self._restarts == 2:
-                losses, self._losses = self._losses, []
+                losses = self._losses
+                self._losses = []
                 recorder.hints.learn(
                     bar_shows_means=recorder.hints.bar_shows_means or _settles(losses)
                 )
-        elif is_after_last and self.leads and repr(entry.trained) != repr(held.trained):
-            # Only each epoch's last drawing is there, as in a terminal's scrollback.
-            recorder.advance(Entry(step=count._replace(value=0), is_drawn=True))
+        elif is_after_last and self.leads and repr(entry.trained) != repr(previous.trained):
+            # Only each epoch's last frame is there, as in a terminal's scrollback.
+            recorder.advance(Entry(step=count._replace(value=0), is_frame=True))
         # tqdm draws once more as it closes, after the traceback.
         advanced = bool(recorder.crash.found) and count.value > last.value
         self._advances_since_crash = self._advances_since_crash + 1 if advanced else 0
         if self._advances_since_crash > 1:
             recorder.crash.clear()
 
-    def _news(self, entry: Entry) -> Entry:
+    def _changes(self, entry: Entry) -> Entry:
         """Returns the entry with only the values that differ from the last frame's."""
-        shown, self._shown = self._shown, {}
-        news = _without_values(entry)
-        news.confidence, news.evaluated_confidence = entry.confidence, entry.evaluated_confidence
-        for values, kept in ((entry.trained, news.trained), (entry.evaluated, news.evaluated)):
+        shown = self._shown
+        self._shown = {}
+        changes = _without_values(entry)
+        changes.confidence = entry.confidence
+        changes.evaluated_confidence = entry.evaluated_confidence
+        for values, kept in (
+            (entry.trained, changes.trained),
+            (entry.evaluated, changes.evaluated),
+        ):
             texts = {name: repr(value) for name, value in values.items()}
             self._shown |= texts
             kept.update((n, values[n]) for n, text in texts.items() if shown.get(n) != text)
         self._shown = self._shown or shown
-        news.loss = entry.loss if news.trained else None
-        return news
+        changes.loss = entry.loss if changes.trained else None
+        return changes
 
 
 def _settles(losses: list[float]) -> bool:
@@ -159,7 +171,7 @@ def _settles(losses: list[float]) -> bool:
 
 
 def _without_values(entry: Entry) -> Entry:
-    return Entry(entry.epoch, entry.step, entry.times, is_drawn=True)
+    return Entry(entry.epoch, entry.step, entry.times, is_frame=True)
 
 
 def _as_evaluation(entry: Entry) -> Entry:

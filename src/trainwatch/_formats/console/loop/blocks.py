@@ -29,11 +29,12 @@ class Blocks:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._open: Entry | None = None
-        self._in_rows, self._section = False, ""
-        # Of the lines to come, if they tell none.
+        self._in_rows = False
+        self._section = ""
+        # This is the split of the lines to come, if they name none.
         self._split = Split.UNSAID
         self._split_is_used = False
-        # By their width, and whether they have a counter.
+        # Headers are kept by their width, and by whether they have a counter.
         self._headers: dict[tuple[int, bool], tuple[str, ...]] = {}
 
     def see(self, line: str, layout: Layout) -> None:
@@ -59,7 +60,10 @@ class Blocks:
 
     def close(self) -> None:
         """Passes the open entry, if there is one, to the recorder."""
-        entry, self._open, self._in_rows, self._section = self._open, None, False, ""
+        entry = self._open
+        self._open = None
+        self._in_rows = False
+        self._section = ""
         if entry:
             self._recorder.take(entry)
         if self._split_is_used and not self._recorder.counts_steps:
@@ -67,7 +71,8 @@ class Blocks:
 
     def expect(self, split: Split) -> None:
         """Sets the split of the coming values that name none."""
-        self._split, self._split_is_used = split, False
+        self._split = split
+        self._split_is_used = False
 
     def see_header(self, layout: Layout) -> None:
         for names in layout.columns:
@@ -114,8 +119,8 @@ class Blocks:
     def _see_values(self, line: str, layout: Layout) -> None:
         """Takes a line that has values and no counter."""
         has_splits = any(value.split.evaluates for value in layout.values)
-        held = self._open
-        if held and (self._in_rows or held.repeats_in(layout, self._split_for(has_splits))):
+        current = self._open
+        if current and (self._in_rows or current.repeats_in(layout, self._split_for(has_splits))):
             self.close()
         is_scored = self._split.evaluates and self._open is not None
         least = MetricConfidence.MAYBE if is_scored else MetricConfidence.SCORE
@@ -133,13 +138,14 @@ class Blocks:
 
     def _see_pair(self, line: str, layout: Layout) -> None:
         """Takes a `| name | value |` row."""
-        held, section = self._open, self._section
-        repeats = held and held.repeats_in(layout, self._split, section)
-        if held and (repeats or (not self._in_rows and (held.trained or held.evaluated))):
+        current, section = self._open, self._section
+        repeats = current and current.repeats_in(layout, self._split, section)
+        if current and (repeats or (not self._in_rows and (current.trained or current.evaluated))):
             self.close()
         entry = self._open = self._open or Entry()
         self._in_rows = True
-        self._section = layout.columns[0][0] if layout.columns else self._section
+        if layout.columns:
+            self._section = layout.columns[0][0]
         entry.absorb(line, layout, self._split, self._section)
         entry.epoch = count_of(line, layout.epoch) or entry.epoch
         steps = filter(None, (entry.step, count_of(line, layout.step)))

@@ -103,13 +103,15 @@ class StepSource:
 
     def observe(self, entry: Entry) -> bool:
         """Counts an entry, and returns whether it leads. It may start the reading over."""
-        hints, stream = self._hints, _stream_of(entry)
+        hints = self._hints
+        stream = _stream_of(entry)
         if stream is None or stream in hints.deposed:
             return False
         self._sightings[stream] += 1
         if stream == hints.lead:
             return True
-        lead, seen = hints.lead, self._sightings[stream]
+        lead = hints.lead
+        seen = self._sightings[stream]
         enough = _FAR_DENSER * (max(hints.lead_sightings, self.sightings) + 1)
         is_shown = seen >= min(_SIGHTINGS_TO_LEAD, self.sightings)
         if lead is None or (stream.kind > lead.kind and is_shown):
@@ -130,7 +132,7 @@ class StepSource:
             or self._hints.lead_confidence is not MetricConfidence.LOSS
         )
         return (
-            is_as_sure and stream.kind >= LineKind.EPOCH_WITH_UNKNOWN_METRIC and not entry.is_drawn
+            is_as_sure and stream.kind >= LineKind.EPOCH_WITH_UNKNOWN_METRIC and not entry.is_frame
         )
 
 
@@ -151,11 +153,9 @@ def _stream_of(entry: Entry) -> Stream | None:
     if entry.confidence is MetricConfidence.MAYBE and step:
         has_rate = any(metrics.kind(name) == metrics.Kind.LEARNING_RATE for name in entry.trained)
         return Stream(LineKind.STEP_WITH_UNKNOWN_METRIC, step.word) if epoch or has_rate else None
-    return (
-        Stream(LineKind.EPOCH_WITH_UNKNOWN_METRIC)
-        if entry.confidence is MetricConfidence.MAYBE and epoch
-        else None
-    )
+    if entry.confidence is MetricConfidence.MAYBE and epoch:
+        return Stream(LineKind.EPOCH_WITH_UNKNOWN_METRIC)
+    return None
 
 
 # An epoch's last line may be missing, so it counts as ended within this many strides of its total.
@@ -230,14 +230,16 @@ class Position:
         """Takes the first epoch that any line names for that of the latest entry."""
         if epoch and self.count and self.epoch is None:
             from_one = epoch.value > 0 and (epoch.value < 2 or not self.counts_from_zero)
-            self.epoch, self._base = epoch, int(from_one)
+            self.epoch = epoch
+            self._base = int(from_one)
             self.offset = self.offset or self._offset_of(epoch, self.count)
 
     def move(self, count: Count, epoch: Count | None, is_relaunch: bool) -> None:
         """Moves to the counters of the next leading entry."""
         last, before, step = self.count, self.epoch, self.step
         if last is None:
-            self.count, self._first_count = count, count.value
+            self.count = count
+            self._first_count = count.value
             self.name_epoch(epoch)
             return
         count = self._unrounded(count, last)
@@ -246,32 +248,36 @@ class Position:
             if not self._enter(int(epoch.value) - int(before.value), count, last):
                 epoch = before
         elif epoch and before and int(epoch.value) < int(before.value):
-            self.offset, self._is_ahead = self._offset_of(epoch, count), False
+            self.offset = self._offset_of(epoch, count)
+            self._is_ahead = False
         elif count.value < last.value and not is_relaunch and self._has_wrapped(count, last):
             self._hints.learn(steps_restart=True)
-            self.offset, self._is_ahead = self.offset + self._length(last), True
+            self.offset = self.offset + self._length(last)
+            self._is_ahead = True
         elif count.value < last.value and epoch is None:
             self.offset = 0.0
-        self.count, self.epoch = count, epoch
+        self.count = count
+        self.epoch = epoch
         self._first_count = min(self._first_count, count.value)
         if epoch and self.restarts and not self._is_ahead:
             self._offsets[epoch.value] = self.offset
-        if count.value > last.value or (self.step > step and not self.stride):
-            self.stride = self.step - step if self.step > step else self.stride
+        if self.step > step and (count.value > last.value or not self.stride):
+            self.stride = self.step - step
 
     def total(self, announced: Mapping[str, int], epochs: float | None) -> float | None:
         """Returns the run's total of steps, from the counter or from what was announced."""
-        count, said = self.count, announced.get("steps")
-        if count is None or (said and count.total == said):
-            return said
+        count = self.count
+        announced_steps = announced.get("steps")
+        if count is None or (announced_steps and count.total == announced_steps):
+            return announced_steps
         if self.restarts and epochs and (length := count.total or self._guessed_length):
             return (epochs + self._extra_epoch(epochs)) * length
         if self.restarts or not count.total:
-            return said
+            return announced_steps
         # Until an epoch has ended, the total may be that epoch's.
         in_epochs = self.epoch is not None or (count.is_bar and (epochs or 1) > 1)
         is_sure = self._hints.steps_restart is False or count.scope is Scope.WHOLE_RUN
-        return count.total if is_sure or not in_epochs or epochs == 1 else said
+        return count.total if is_sure or not in_epochs or epochs == 1 else announced_steps
 
     def _unrounded(self, count: Count, last: Count) -> Count:
         """Estimates the count behind a rounded one like `2K`, so each line has its own step."""
@@ -299,7 +305,8 @@ class Position:
         elif count.value > last.value and self._hints.steps_restart is None:
             self._hints.learn(steps_restart=False)
         self._is_ahead = False
-        self.offset += epochs_on * self._length(last) if self.restarts else 0.0
+        if self.restarts:
+            self.offset += epochs_on * self._length(last)
         return True
 
     def _has_wrapped(self, count: Count, last: Count) -> bool:

@@ -70,11 +70,11 @@ class Entry:
     evaluated: dict[str, float] = field(default_factory=dict)
     # Running means, of values that were printed with one.
     means: dict[str, float] = field(default_factory=dict)
-    # Of the surest value on each side.
+    # These are the confidences of the surest training value and the surest evaluation.
     confidence: MetricConfidence = MetricConfidence.NONE
     evaluated_confidence: MetricConfidence = MetricConfidence.NONE
     loss: float | None = None
-    is_drawn: bool = False
+    is_frame: bool = False
 
     def add(self, name: str, value: float, split: Split, confidence: MetricConfidence) -> None:
         """Files one value under training or evaluation. A placeholder for a loss is dropped."""
@@ -84,10 +84,8 @@ class Entry:
         elif confidence is not MetricConfidence.LOSS or value != PLACEHOLDER:
             self.trained[name] = value
             if confidence > self.confidence:
-                self.confidence, self.loss = (
-                    confidence,
-                    value if confidence is MetricConfidence.LOSS else None,
-                )
+                self.confidence = confidence
+                self.loss = value if confidence is MetricConfidence.LOSS else None
 
     def absorb(
         self, line: str, layout: Layout, split: Split = Split.UNSAID, section: str = ""
@@ -97,7 +95,8 @@ class Entry:
             if section:
                 name, own_split = section + name, words.own_split(section + name)
             if own_split is Split.UNSAID and split.evaluates:
-                name, own_split = words.name_in_split(name, split), split
+                name = words.name_in_split(name, split)
+                own_split = split
             self.add(name, at.read(line), own_split, confidence)
             if mean:
                 self.means[name] = mean.read(line)
@@ -122,7 +121,8 @@ def count_of(line: str, counter: CounterAt | None) -> Count | None:
     if counter is None:
         return None
     word, at, total, scope, has_inner = counter
-    value, most = at.read(line), total.read(line) if total else None
+    value = at.read(line)
+    most = total.read(line) if total else None
     if not 0 <= value < LARGEST_COUNT:
         return None
     most = most if most and most < LARGEST_COUNT else None
@@ -163,7 +163,8 @@ class Streak:
     """
 
     def __init__(self, lines: Sequence[str], layouts: Sequence[Layout]) -> None:
-        self.lines, self.layouts = lines, layouts
+        self.lines = lines
+        self.layouts = layouts
         first = layouts[0]
         texts = (layout.number_texts(line) for line, layout in zip(lines, layouts, strict=True))
         numbers = " ".join(chain.from_iterable(texts)).replace(",", "").split()

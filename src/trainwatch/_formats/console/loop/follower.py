@@ -48,7 +48,7 @@ class LoopFollower:
     def __init__(self, hints: LoopHints, dialects: Dialects) -> None:
         self._recorder = Recorder(hints, Ingest(dialects))
         self._corrections = dialects.corrections
-        self._blocks, self._drawings = Blocks(self._recorder), ProgressBarTracker(self._recorder)
+        self._blocks, self._bars = Blocks(self._recorder), ProgressBarTracker(self._recorder)
         self._announced: dict[str, int] = {}
         # The lowest rank that has printed each set of names. It speaks for the others.
         self._speakers: dict[tuple[str, ...], float] = {}
@@ -60,9 +60,9 @@ class LoopFollower:
         """Whether enough entries have led. Vaguer kinds of entry need more."""
         hints = self._recorder.hints
         if hints.lead and hints.lead.kind is LineKind.UNCOUNTED and not hints.has_epochs:
-            least_entries = (
-                _LEAST_UNCOUNTED if hints.lead_confidence is MetricConfidence.LOSS else 2**62
-            )
+            if hints.lead_confidence is not MetricConfidence.LOSS:
+                return False
+            least_entries = _LEAST_UNCOUNTED
         elif hints.lead and hints.lead.kind < LineKind.UNCOUNTED:
             least_entries = max(least_entries, 2)
         return self._recorder.lead.sightings >= least_entries
@@ -70,8 +70,8 @@ class LoopFollower:
     @property
     def has_bar(self) -> bool:
         """Whether there is a bar with a total or an epoch. Others may only list files."""
-        held = self._drawings.held
-        return bool(held and (held.epoch or (held.step and held.step.total)))
+        frame = self._bars.last_frame
+        return bool(frame and (frame.epoch or (frame.step and frame.step.total)))
 
     @property
     def heeds_every_line(self) -> bool:
@@ -88,7 +88,8 @@ class LoopFollower:
         if layout.bar:
             self._see_bar(line, layout)
             return False
-        is_recap, self._awaits_recap = self._awaits_recap, form is Form.RECAP
+        is_recap = self._awaits_recap
+        self._awaits_recap = form is Form.RECAP
         if is_recap and layout.values:
             recorder.points.sum_up({f"best_{v.name}": v.at.read(line) for v in layout.values})
             return False
@@ -116,7 +117,8 @@ class LoopFollower:
         """Does what `see` would do for each of some lines that have one `streak_key`."""
         streak = Streak(lines, layouts)
         for stretch in streak.stretches():
-            index, last = stretch.start, stretch.stop - 1
+            index = stretch.start
+            last = stretch.stop - 1
             while index <= last:
                 self.see(lines[index], layouts[index])
                 # Within a stretch, the second line is the first to show its stride.
@@ -137,13 +139,13 @@ class LoopFollower:
     def close(self) -> None:
         """Places whatever was waiting for a later line, since the text ends here."""
         self._blocks.close()
-        self._drawings.keep_mean(is_final=False)
+        self._bars.keep_mean(is_final=False)
         self._recorder.finish()
 
     def log(self) -> Log:
         recorder = self._recorder
         ingest, watch = recorder.points.ingest, recorder.stopwatch
-        ingest.progress = progress = progress_of(recorder, self._drawings, self._announced)
+        ingest.progress = progress = progress_of(recorder, self._bars, self._announced)
         is_far = (progress.step or 0) >= _NEARLY_DONE * (progress.max_steps or 0)
         finished = recorder.has_ended and (is_far or self._stopped_early)
         ingest.ending = Ending.by(recorder.crash.found, finished)
@@ -178,15 +180,16 @@ class LoopFollower:
             row.step, entry = entry.step, row
         if layout.bar.may_be_training and (entry.trained or not layout.bar.is_nested):
             self._blocks.expect(layout.split)
-            self._drawings.see(entry, layout.bar.shows_means, is_left=line.endswith("\n"))
+            self._bars.see(entry, layout.bar.shows_means, is_left=line.endswith("\n"))
         elif layout.split.evaluates:
             self._blocks.expect(layout.split)
-            self._drawings.see_evaluation(entry)
+            self._bars.see_evaluation(entry)
 
     def _speaks(self, line: str, layout: Layout) -> bool:
         """Whether to keep a rank's line: it is the lowest rank, or has a NaN or an infinity."""
         assert layout.rank is not None
-        names, rank = layout.names, layout.rank.read(line)
+        names = layout.names
+        rank = layout.rank.read(line)
         for at in layout.losses:
             if line[at.start] == "-" and at.read(line) == -1:
                 # A placeholder does not silence the rank that has the loss.
@@ -205,7 +208,9 @@ class LoopFollower:
             if is_fit and len(text) >= _SHORTEST_OPENING:
                 self._opening = text.strip()
         elif self._recorder.has_trained and self._opening in line:
-            self._recorder.has_reopened, self._speakers, self.has_new_speakers = True, {}, True
+            self._recorder.has_reopened = True
+            self._speakers = {}
+            self.has_new_speakers = True
 
 
 _LARGEST_TOTAL = 2**53
@@ -214,7 +219,7 @@ _BEYOND_THE_EPOCH = 1.5
 
 
 def progress_of(
-    recorder: Recorder, drawings: ProgressBarTracker, announced: Mapping[str, int]
+    recorder: Recorder, bars: ProgressBarTracker, announced: Mapping[str, int]
 ) -> Progress:
     """Returns the step, the total and the time left, from the counters and the bar."""
     epoch, step, position = recorder.epoch, recorder.step, recorder.position
@@ -227,13 +232,15 @@ def progress_of(
     elif recorder.counts_steps:
         total, remaining = position.total(announced, epochs), _remaining(recorder)
         if step is None and epoch and epoch.total and not total:
-            step, total = int(epoch.value), epoch.total
-    bar = None if drawings.leads or drawings.has_restarted else drawings.held
+            step = int(epoch.value)
+            total = epoch.total
+    bar = None if bars.leads or bars.has_restarted else bars.last_frame
     if bar and bar.step and step is not None and not position.restarts:
         # A bar may count something else than the lines do, such as one epoch's batches.
         near = step + 2 * position.stride + 1 if position.stride else bar.step.value
         if step - 1 <= bar.step.value <= near and recorder.counts_steps:
-            step, total = int(bar.step.value), total or bar.step.total
+            step = int(bar.step.value)
+            total = total or bar.step.total
             remaining = bar.times.remaining
         elif recorder.counts_epochs and abs(step - bar.step.value) <= 1 < step and bar.step.total:
             total = total or bar.step.total - (recorder.first_epoch == 0)
@@ -245,13 +252,15 @@ def progress_of(
 
 def _remaining(recorder: Recorder) -> float | None:
     """Returns the printed time left, unless it may be only that of the current epoch."""
-    position, told = recorder.position, recorder.remaining
-    if not (told and position.restarts):
-        return told
+    position, printed = recorder.position, recorder.remaining
+    if not (printed and position.restarts):
+        return printed
     count, seconds = position.count, recorder.stopwatch.seconds_each_step
     if not (count and count.total and seconds) or count.is_bar:
         return None
-    return told if told > _BEYOND_THE_EPOCH * seconds * (count.total - count.value + 1) else None
+    return (
+        printed if printed > _BEYOND_THE_EPOCH * seconds * (count.total - count.value + 1) else None
+    )
 
 
 # A mean of all batches may differ from those that were printed by this share of their level.
@@ -268,7 +277,8 @@ def _step_word(recorder: Recorder) -> str:
 
 def _step_inference(recorder: Recorder, given: str | None) -> Inference:
     """Says what the step is, and why. `given` is the counter that the user named."""
-    word, position = _step_word(recorder), recorder.position
+    word = _step_word(recorder)
+    position = recorder.position
     if word == given:
         return given_step(word)
     if recorder.hints.pattern_reads_training and word:
@@ -317,12 +327,12 @@ def _epoch_loss_inferences(
 def _looks_like_means(summed: Series, batches: Series) -> bool:
     """Whether most of the latest values lie within the range of the batches before each."""
     steps = [batches.first.step - 1, *summed.steps.tolist()][-_EPOCHS_CHECKED - 1 :]
-    strays = 0
+    outliers = 0
     for before, step, value in zip(steps, steps[1:], summed.values[1 - len(steps) :], strict=False):
         # The last batch of the epoch before is included, since the first may not be printed.
         around = batches.between(before, step)
         around = around[np.isfinite(around)]
         if len(around) > 1:
             low, high = float(around.min()), float(around.max())
-            strays += not low - _NEAR * abs(low) <= value <= high + _NEAR * abs(high)
-    return strays * 2 < len(steps)
+            outliers += not low - _NEAR * abs(low) <= value <= high + _NEAR * abs(high)
+    return outliers * 2 < len(steps)

@@ -62,7 +62,8 @@ class Points:
         self.flush()
         self.ingest.add_counted(steps, columns)
         for name, (rows, values) in columns.items():
-            self._last_steps[name], self._last_values[name] = int(steps[rows[-1]]), values[-1]
+            self._last_steps[name] = int(steps[rows[-1]])
+            self._last_values[name] = values[-1]
 
     def put_beside(self, step: int, values: Mapping[str, float]) -> None:
         """Adds values at a step, but replaces a point only with one that is not finite."""
@@ -99,14 +100,16 @@ class Points:
         self.flush()
         self.ingest.note_ending(ending)
         self.ingest.begin_launch(step, is_announced)
-        self._unplaced, self._contested = {}, set()
+        self._unplaced = {}
+        self._contested = set()
         self._last_steps = {n: self.ingest.points.last_step_of(n) for n in self._last_steps}
 
     def flush(self) -> None:
         if self._rows:
             steps = np.array(self._steps, np.int64)
             self.ingest.add_counted(steps, tabulate(self._rows).columns)
-        self._steps, self._rows = [], []
+        self._steps = []
+        self._rows = []
         self.ingest.points.totals = dict(self._unplaced)
 
     def _lose_unplaced(self, names: list[str]) -> None:
@@ -140,7 +143,8 @@ class Stopwatch:
 
         `is_new_count` is true at a new epoch or launch, where elapsed times may start again.
         """
-        last, self._last = self._last or Times(times.time_of_day, elapsed=0.0), times
+        last = self._last or Times(times.time_of_day, elapsed=0.0)
+        self._last = times
         before = self.seconds
         if times.time_of_day is not None and last.time_of_day is not None:
             self.runs_on = True

@@ -44,10 +44,14 @@ class Recorder:
     """
 
     def __init__(self, hints: LoopHints, ingest: Ingest) -> None:
-        self.hints, self.lead, self.position = hints, StepSource(hints), Position(hints)
-        self.points, self.stopwatch, self.crash = Points(ingest), Stopwatch(), CrashWatch()
+        self.hints = hints
+        self.lead = StepSource(hints)
+        self.position = Position(hints)
+        self.points = Points(ingest)
+        self.stopwatch = Stopwatch()
+        self.crash = CrashWatch()
         self.overflows = Overflows()
-        # The latest that any line has named, and the first.
+        # These are the latest epoch that any line has named, and the first.
         self.epoch: Count | None = None
         self.first_epoch: float | None = None
         self.step: int | None = None
@@ -65,7 +69,7 @@ class Recorder:
         self._is_steady = False
         # An evaluation that is still under way, or whose own step is not plausible yet.
         self._waiting: Entry | None = None
-        # One from before training, whose step is known once the stride is.
+        # An evaluation from before training, whose step is known once the stride is.
         self._early: dict[str, float] = {}
 
     @property
@@ -99,7 +103,8 @@ class Recorder:
 
     def take(self, entry: Entry) -> None:
         """Records an entry, whether it leads or not."""
-        leads, before, offset = self.lead.observe(entry), self.step, self.position.offset
+        leads = self.lead.observe(entry)
+        before, offset = self.step, self.position.offset
         self._is_steady = False
         if leads or self._belongs_with_lead(entry):
             self.note_epoch(entry)
@@ -134,10 +139,11 @@ class Recorder:
             epochs = np.full(len(rows), epoch.value) if self.counts_steps else counts
             columns["epoch"] = Cells(rows, epochs)
         if any(streak.layouts[lines.start].times):
-            moves, seconds = np.diff(steps, prepend=self.step or 0).tolist(), {}
+            moves = np.diff(steps, prepend=self.step or 0).tolist()
+            seconds = {}
             for row, (index, steps_on) in enumerate(zip(lines, moves, strict=True)):
                 times = times_of(streak.lines[index], streak.layouts[index])
-                if (now := self._read_clock(times, steps_on, False)) is not None:
+                if (now := self._read_clock(times, steps_on, is_new_count=False)) is not None:
                     seconds[row] = now
             if seconds:
                 columns[CLOCK] = Cells(np.array(list(seconds)), np.array(list(seconds.values())))
@@ -158,8 +164,10 @@ class Recorder:
 
     def advance(self, entry: Entry) -> None:
         """Moves the step to that of a leading entry, and records its values."""
-        before, offset, is_relaunch = self.step, self.position.offset, self._is_relaunch(entry)
-        waiting, self._waiting = self._waiting, None
+        before, offset = self.step, self.position.offset
+        is_relaunch = self._is_relaunch(entry)
+        waiting = self._waiting
+        self._waiting = None
         beside = self._current_step() if waiting else 0
         step = self._step_of(entry, is_relaunch)
         if step is None:
@@ -169,7 +177,7 @@ class Recorder:
         if waiting and self._own_step(waiting, step) is None:
             self._place(waiting, beside)
             waiting = None
-        is_again = self.has_reopened or (step == before and not entry.is_drawn)
+        is_again = self.has_reopened or (step == before and not entry.is_frame)
         # A job that crashed early in an epoch starts again with no step to do twice.
         if went_back or (self.crash.found and before is not None and is_again):
             ending = Ending.by(self.crash.found, self.has_ended)
@@ -181,7 +189,8 @@ class Recorder:
         if self._early and before is not None and step > before:
             self._place_early(max(2 * before - step, 0))
         is_new_count = went_back or offset != self.position.offset
-        self._keep(entry, step, step - (step if before is None else before), is_new_count)
+        steps_on = 0 if before is None else step - before
+        self._keep(entry, step, steps_on, is_new_count)
 
     def put_aside(self, entry: Entry) -> None:
         """Places an entry that does not lead, or keeps it until its step is known."""
@@ -210,7 +219,9 @@ class Recorder:
         """Discards what a bar has counted so far, which proved not to be training."""
         if self.hints.lead is None or self.hints.lead.word == "bar":
             self.points.begin_launch(0, Ending(), is_announced=True)
-            self.position, self.stopwatch, self.step = Position(self.hints), Stopwatch(), None
+            self.position = Position(self.hints)
+            self.stopwatch = Stopwatch()
+            self.step = None
 
     def finish(self) -> None:
         """Places whatever has waited for a later line, since the text ends here."""
@@ -254,8 +265,8 @@ class Recorder:
         if self.counts_steps:
             assert entry.step is not None
             if not is_relaunch and self.position.is_straggler(entry.step, epoch):
-                held = self.points.recent(int(self.position.offset + entry.step.value))
-                self.points.count_lost(entry.trained | entry.evaluated, held)
+                kept = self.points.recent(int(self.position.offset + entry.step.value))
+                self.points.count_lost(entry.trained | entry.evaluated, kept)
                 return None
             self.position.move(entry.step, epoch, is_relaunch)
             return self.position.step
@@ -263,10 +274,11 @@ class Recorder:
             hints.learn(has_epochs=True)
         values = entry.trained or entry.evaluated
         if not self.counts_epochs:
-            return (self.step or 1) + self._is_taken(values)
+            position = self.step or 1
+            return position + 1 if self._is_taken(values) else position
         if epoch and epoch.value % 1:
             hints.learn(several_each_epoch=True)
-        if epoch and (entry.is_drawn or epoch.value != self.step or not self._is_taken(values)):
+        if epoch and (entry.is_frame or epoch.value != self.step or not self._is_taken(values)):
             return int(epoch.value)
         self._repeats += 1
         is_often = self._repeats > max(_REPEATS_ALLOWED, self.lead.sightings // 4)
@@ -281,30 +293,38 @@ class Recorder:
 
     def _keep(self, entry: Entry, step: int, steps_on: int, is_new_count: bool) -> None:
         """Stores a leading entry's values, with its epoch and its time."""
-        row, epoch = entry.trained | entry.evaluated, self._epoch_under_way
+        row = entry.trained | entry.evaluated
+        epoch = self._epoch_under_way
         if row or steps_on:
             self.has_ended = self.has_reopened = False
             self.points.go_on()
-        if not entry.is_drawn or is_new_count:
+        if not entry.is_frame or is_new_count:
             self.crash.clear()
         self._lead_names.update(row)
         if epoch:
-            self.first_epoch = epoch.value if self.first_epoch is None else self.first_epoch
+            if self.first_epoch is None:
+                self.first_epoch = epoch.value
             if row and _is_an_epoch(epoch):
                 row["epoch"] = epoch.value
         if entry.loss is not None:
-            self._losses = (self._losses or (entry.loss,))[0], entry.loss
+            first_loss = self._losses[0] if self._losses else entry.loss
+            self._losses = first_loss, entry.loss
             row = self.overflows.take() | row
-        if is_new_count and entry.is_drawn:
+        if is_new_count and entry.is_frame:
             self.stopwatch.restart_bar()
         times = entry.times
         if (seconds := self._read_clock(times, steps_on, is_new_count)) is not None:
             row[CLOCK] = seconds
-        self.remaining = times.remaining if steps_on or times.remaining else self.remaining
+        if steps_on or times.remaining:
+            self.remaining = times.remaining
         # Another kind of line for the same step, such as the epoch's average, replaces nothing.
-        is_other = not (steps_on or entry.is_drawn) and entry.trained.keys() != self._last.keys()
-        self._last = self._last if is_other and self._last else entry.trained
-        (self.points.put_beside if is_other else self.points.put)(step, row)
+        is_other = not (steps_on or entry.is_frame) and entry.trained.keys() != self._last.keys()
+        if not (is_other and self._last):
+            self._last = entry.trained
+        if is_other:
+            self.points.put_beside(step, row)
+        else:
+            self.points.put(step, row)
 
     def _read_clock(self, times: Times, steps_on: int, is_new_count: bool) -> float | None:
         if not self.counts_steps:
