@@ -1,1 +1,1 @@
-"""All that is known of Hugging Face's Trainer, and of the tools that are built on it."""
+"""This package holds all that is known of Hugging Face's Trainer, and of tools built on it."""

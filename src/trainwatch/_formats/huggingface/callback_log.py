@@ -1,4 +1,4 @@
-"""`trainwatch.jsonl`, which TrainwatchCallback writes. docs/sources.md gives the format."""
+"""Reads `trainwatch.jsonl`, which TrainwatchCallback writes. docs/sources.md gives the format."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ _TRAITS = IN_OUTPUT_FOLDER._replace(
 
 
 class CallbackReader(ObjectLineReader):
+    """Reads the metrics in `log` events, and the launch and the ending from the others."""
+
     format = "trainwatch"
     label = "trainwatch callback"
     _hints: IngestHints
@@ -66,6 +68,7 @@ class CallbackReader(ObjectLineReader):
         return [dataclasses.replace(log, config=config, problems=(*log.problems, *cut))]
 
     def _note(self, record: dict[str, Any]) -> None:
+        """Takes in any event but `log`."""
         ingest = self._ingest
         event, step = record.get("event"), whole_number(record.get("step"))
         time = number(record.get("time"))
@@ -86,6 +89,7 @@ class CallbackReader(ObjectLineReader):
                 ingest.points.put(step, {CLOCK: ingest.launch.last_wall_time})
 
     def _start(self, record: dict[str, Any], step: int) -> None:
+        """Begins a launch, which resumes from `step` unless that is 0."""
         ingest = self._ingest
         version = whole_number(record.get("trainwatch")) or 0
         if version > FORMAT_VERSION:

@@ -1,4 +1,4 @@
-"""How Trainer's logs look in the general formats: tables, events and the console."""
+"""Declares the traits of Trainer's logs, and how they look in tables, events and the console."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ _EVALUATION_TAGS = {"eval/runtime", "eval/samples_per_second"}
 
 
 def recorded_best(state: dict[str, Any]) -> RecordedBest | None:
+    """Returns the best metric and checkpoint that a trainer state names, if any."""
     value, path = number(state.get("best_metric")), state.get("best_model_checkpoint")
     path = path if isinstance(path, str) else None
     if value is None and path is None:
@@ -36,7 +37,7 @@ def recorded_best(state: dict[str, Any]) -> RecordedBest | None:
 
 
 def _closing_rows(table: Table) -> Flags:
-    """With token counting on, ordinary rows have `train_runtime` as well."""
+    """Flags the rows with a run's totals. With token counting, others have `train_runtime` too."""
     timed = table.has("train_runtime") & table.has("train_samples_per_second", "train_loss")
     counted = table.has("total_flos") & table.has("train_loss", "train_runtime")
     return (timed | counted) & ~table.has("loss")
@@ -47,11 +48,13 @@ def _wrote_events(tags: Set[str], settings: Mapping[str, object]) -> bool:
 
 
 def _name_of_tag(tag: str) -> str:
+    """Undoes Trainer's renaming: `train/loss` is `loss`, and `eval/loss` is `eval_loss`."""
     split, _, rest = tag.partition("/")
     return {"train": rest, "eval": f"eval_{rest}", "test": f"test_{rest}"}.get(split) or tag
 
 
 def _printed(record: Mapping[str, float]) -> bool:
+    """Whether a printed dict is one of Trainer's."""
     trains = "loss" in record and not record.keys().isdisjoint(("learning_rate", "grad_norm"))
     return (trains and "step" not in record) or any(name.endswith("_runtime") for name in record)
 

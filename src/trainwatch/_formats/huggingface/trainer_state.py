@@ -1,4 +1,7 @@
-"""`trainer_state.json`."""
+"""Reads `trainer_state.json`, of which an output folder has a copy in each checkpoint.
+
+`TrainerStateReader` parses one such file. `TrainerStateSource` chooses which of them to read.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +39,7 @@ _SETTINGS = ("num_train_epochs", "train_batch_size", "logging_steps", "eval_step
 
 
 class TrainerStateReader(Reader):
-    """One of these may be given each new save of a run in turn."""
+    """Reads a state. Given a run's next checkpoint, it parses only the new records."""
 
     format = "trainer_state"
     label = "trainer state"
@@ -57,7 +60,7 @@ class TrainerStateReader(Reader):
         return output_folder_of(self.path)
 
     def is_continued_by(self, content: Content) -> bool:
-        """Whether that file's history starts with all of the one held."""
+        """Whether that file's history starts with all that has been read."""
         start = find_list(content.text, _HISTORY) if self._history.length else None
         return start is not None and self._history.is_start_of(content.text, start)
 
@@ -109,6 +112,7 @@ def _without_history(content: Content) -> dict[str, Any]:
 
 
 def _requested(state: dict[str, Any]) -> Ending:
+    """Returns the ending of a run that a callback has stopped."""
     return Ending(
         finished=True, on_request="EarlyStoppingCallback" not in state["stateful_callbacks"]
     )
@@ -121,10 +125,25 @@ def _was_asked_to_stop(state: Any) -> bool:
 
 
 def state_source_key(path: str) -> str | None:
+    """Returns the same key for all the states of one output folder."""
     return os.path.join(output_folder_of(path), STATE) if os.path.basename(path) == STATE else None
 
 
 class TrainerStateSource(SourceOfFiles):
+    """Gives one log for all the states of an output folder, from the current one.
+
+    That is the newest state that can be read, unless a larger one continues its history:
+
+        what happens                                   the log comes from
+        checkpoint-100 is written                      checkpoint-100
+        checkpoint-200 has half of its state           checkpoint-100
+        checkpoint-200 is complete                     checkpoint-200
+        a copy gives checkpoint-100 the newest time    checkpoint-200, which continues it
+
+    If the current state is deleted, its log stays for a few seconds, since Trainer may be rotating
+    its checkpoints.
+    """
+
     def __init__(self, dialects: Dialects, key: str, root: str, context: ReadContext) -> None:
         self.folder = os.path.dirname(key)
         self._key = key
@@ -142,7 +161,7 @@ class TrainerStateSource(SourceOfFiles):
         self._stamps = {path: self._stamps.get(path) for path in files}
 
     def changed(self, thorough: bool) -> bool:
-        """Older saves seldom change, so only a thorough look takes them in."""
+        """Whether a state has changed. Only a thorough poll checks the older ones."""
         stamps = self._stamps
         current = self._log.provenance.path if self._log else self._key
         for path in stamps if thorough else {current, self._key, *self._failures.paths}:
@@ -183,7 +202,7 @@ class TrainerStateSource(SourceOfFiles):
         return self._log.provenance.modified if self._log else 0.0
 
     def _keeps_log(self, stamps: Mapping[str, Stamp]) -> bool:
-        """Whether what was read stays, though its file is damaged or gone."""
+        """Whether to keep the log, though its file is damaged or gone."""
         if self._log is None:
             return False
         if (path := self._log.provenance.path) in stamps:
@@ -194,7 +213,10 @@ class TrainerStateSource(SourceOfFiles):
         return self._rotated.lasts() or (self._log.ending.finished and bool(stamps))
 
     def _read_continuation(self, stamps: Mapping[str, Stamp]) -> list[str]:
-        """After `scp -r` the newest may be any of them, so one that continues it wins."""
+        """Reads a larger state that continues the log, and returns the paths tried.
+
+        After `scp -r`, any of the states may have the newest time.
+        """
         size = self._log_stamp.size if self._log_stamp else 0
         tried = []
         for path in sorted(stamps, key=lambda path: (-stamps[path].size, path)):
@@ -206,6 +228,7 @@ class TrainerStateSource(SourceOfFiles):
         return tried
 
     def _read(self, path: str, stamp: Stamp, only_if_longer: bool) -> bool:
+        """Reads one state, and returns whether the log now comes from it."""
         reader = self._reader
         if self._log and (path, stamp) == (self._log.provenance.path, self._log_stamp):
             return True

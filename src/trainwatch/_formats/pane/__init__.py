@@ -1,1 +1,1 @@
-"""A tmux pane as a console log."""
+"""This package reads a tmux pane as a console log."""

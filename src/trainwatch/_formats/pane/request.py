@@ -1,4 +1,4 @@
-"""Which pane to read, and whose it is."""
+"""Defines the request to read a pane. It is apart so that making one imports no reader."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from trainwatch._system.tmux import PaneAddress
 
 
 class PaneRequest(NamedTuple):
+    """Which pane to read, and which job prints to it."""
+
     key: str
     address: PaneAddress
     # Of the job, unless the user named the pane.

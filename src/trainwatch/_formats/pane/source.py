@@ -30,6 +30,7 @@ class _PaneReader(ConsoleReader):
 
 
 def pane_prints_metrics(request: PaneRequest, dialects: Dialects) -> bool:
+    """Whether the job that the request names has printed metrics to the pane."""
     capture = tmux.capture(request.address)
     start = _job_start_in(capture, request)
     # With no sign of where the job began, the metrics may be an earlier job's.
@@ -39,11 +40,17 @@ def pane_prints_metrics(request: PaneRequest, dialects: Dialects) -> bool:
 
 
 def _job_start_in(capture: Capture, request: PaneRequest) -> int | None:
+    """Returns the index of the line after the job's command, if that is still visible."""
     line = command_line_in(capture.lines, request.typed_names) if request.typed_names else None
     return None if line is None else line + 1
 
 
 class PaneSource:
+    """Captures a pane at each poll, and reads the stitched text as a console log.
+
+    It stops capturing once the job has exited, so that the next job's output is not mixed in.
+    """
+
     def __init__(self, dialects: Dialects, request: PaneRequest, context: ReadContext) -> None:
         self._request = request
         self._context = context
@@ -107,6 +114,7 @@ class PaneSource:
         return [*self._notes.values(), *self.problems()]
 
     def _poll(self) -> None:
+        """Captures the pane, and records any failure as a problem."""
         if self._is_over:
             return
         # Asked first, so that the last capture holds all that the job printed.
@@ -126,6 +134,7 @@ class PaneSource:
             self._trouble = Problem(self._path, str(error), ProblemKind.UNREADABLE)
 
     def _begin(self) -> None:
+        """Takes the first capture, with all the scrollback, and skips what preceded the job."""
         capture = tmux.capture(self._address)
         if self._request.terminal not in (None, capture.terminal):
             raise tmux.PaneGoneError(
@@ -146,6 +155,7 @@ class PaneSource:
         self._modified = stamp.modified if stamp else self._context.clock()
 
     def _follow(self) -> None:
+        """Captures the last rows, or all of them if those do not reach the known text."""
         capture = tmux.capture(self._address, _RECENT_ROWS)
         if capture.is_covered or capture.lines == self._recent:
             return

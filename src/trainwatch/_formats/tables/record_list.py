@@ -1,4 +1,9 @@
-"""A list of records inside a JSON document that is rewritten whole as the list grows."""
+"""Follows a list of records inside a JSON document that is rewritten whole as the list grows.
+
+`trainer_state.json` is such a document. Parsing all of it at each checkpoint would take ever
+longer. So the bytes of the known records are only verified by checksum, and the new records and the
+small document around the list are parsed.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +37,7 @@ def incomplete() -> IncompleteError:
 
 
 def find_list(content: Content, opening: re.Pattern[bytes]) -> int | None:
-    """The offset just inside the list that `opening` matches the start of."""
+    """Returns the offset just inside the list whose start `opening` matches, or None."""
     length = 4096
     while True:
         if found := opening.search(content.read(0, length)):
@@ -43,6 +48,8 @@ def find_list(content: Content, opening: re.Pattern[bytes]) -> int | None:
 
 
 class Rows(Protocol):
+    """Whatever takes the records, such as an `Ingest` or a `TableSplitter`."""
+
     def add(self, table: Table) -> None: ...
 
 
@@ -51,7 +58,7 @@ _Hints = TypeVar("_Hints")
 
 
 class RecordList(Generic[_Rows, _Hints]):
-    """Verifies the records it holds by checksum, and parses only the new ones."""
+    """Feeds a list's new records to `rows`, which is replaced if the old ones have changed."""
 
     def __init__(
         self, new_hints: Callable[[], _Hints], new_rows: Callable[[_Hints], _Rows]
@@ -63,11 +70,12 @@ class RecordList(Generic[_Rows, _Hints]):
         self.length = self._checksum = 0
 
     def is_start_of(self, content: Content, start: int) -> bool:
+        """Whether the list at this offset begins with the records that have been read."""
         fits = start + self.length < content.size
         return fits and content.checksum(start, self.length) == self._checksum
 
     def read(self, content: Content, start: int) -> Any:
-        """Returns the document around the list."""
+        """Brings `rows` up to date, and returns the document with that list left empty."""
         endings = (content.ending(length).rstrip(_PADDING) for length in (_LAST_FEW, PIECE))
         if not any(ending.endswith((b"}", b"]")) for ending in endings):
             raise incomplete()
@@ -101,6 +109,8 @@ def _add_all(rows: Rows, tables: Iterable[Table]) -> None:
 
 
 class _Scan:
+    """One pass over a list, which begins after the `length` bytes that are already known."""
+
     def __init__(self, content: Content, start: int, length: int, checksum: int) -> None:
         self._content = content
         self._start = start
@@ -108,6 +118,7 @@ class _Scan:
         self.checksum = checksum
 
     def tables(self) -> Iterator[Table]:
+        """Yields the remaining records, a piece of the file at a time."""
         size = BULK_PIECE
         ended = False
         while not ended:
@@ -130,6 +141,7 @@ class _Scan:
             self._content.reached(self._start + self.length)
 
     def document(self) -> Any:
+        """Parses what surrounds the list. `tables` must have been exhausted first."""
         after = self._content.read(self._start + self.length, MAX_RECORD).rstrip(_PADDING)
         try:
             return jsontext.loads(self._content.read(0, self._start) + after)
@@ -137,7 +149,7 @@ class _Scan:
             raise incomplete() from None
 
     def _whole_entries(self, data: bytes) -> tuple[Table, int, bool]:
-        """The entries at the start of `data`, their length, and whether the list then ends."""
+        """Returns the whole entries in `data`, their length, and whether the list ends."""
         end = len(data)
         for _ in range(16):
             end = data.rfind(b"}", 0, end)
@@ -169,7 +181,7 @@ class _Scan:
 
 
 def _walk(text: str) -> tuple[int, bool]:
-    """Finds the same by stepping over one entry at a time."""
+    """Returns the length of the whole entries and whether the list ends, an entry at a time."""
     decoder = json.JSONDecoder()
     used = 0
     while True:

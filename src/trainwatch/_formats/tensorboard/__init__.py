@@ -1,1 +1,1 @@
-"""TensorBoard's event files."""
+"""This package reads TensorBoard's event files, without TensorBoard."""

@@ -1,4 +1,4 @@
-"""What an event file's folder says: whose it is, and what its tags mean."""
+"""Works out from an event file's folder which run it belongs to, and what its tags mean."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _MOST_LEVELS = 5
 
 
 class Branch(NamedTuple):
-    """`add_scalars` writes each key of its dict to a folder of its own, all under one tag."""
+    """One key of an `add_scalars` call, which writes each key to a folder of its own."""
 
     writers_folder: str
     tag: str
@@ -27,6 +27,10 @@ class Branch(NamedTuple):
 
 
 def branch_of(path: str, root: str, tag: str) -> Branch | None:
+    """Returns the branch that a file is, if its folder is named after its tag.
+
+    The same writer must also have a file in the folder above.
+    """
     folder = above = os.path.dirname(path)
     writer = _writer_of(os.path.basename(path))
     for _ in range(_MOST_LEVELS):
@@ -44,17 +48,18 @@ def branch_of(path: str, root: str, tag: str) -> Branch | None:
 
 
 def _writer_of(file_name: str) -> str:
-    """The host and the process in it, without the time and the count of files."""
+    """Returns the host and the process in a file's name, without the time and the count."""
     return re.sub(rf"(?<={FILE_MARK})[.\d]*|\.\d+$", "", file_name)
 
 
 def split_of(folder: str) -> str | None:
-    """Keras writes training and validation to a folder each, under the same tags."""
+    """Returns the split that a folder is named after. Keras writes each to its own folder."""
     name = os.path.basename(folder)
     return name if name in SPLIT_WORDS else None
 
 
 def run_folder(folder: str, root: str, dialect: EventDialect) -> str:
+    """Returns the run's folder, which is above that of a split or of a launch."""
     # Only some trainers make a folder for each launch. Elsewhere each is a run of its own.
     launches = dialect.launch_folder
     is_part = launches.fullmatch(os.path.basename(folder)) if launches else split_of(folder)

@@ -1,4 +1,8 @@
-"""TensorBoard event files."""
+"""Reads a TensorBoard event file into a log.
+
+Scalars are read in bulk by `batch.py`. Of an image, a text or a histogram only the offset is kept,
+and it is fetched when it is shown.
+"""
 
 from __future__ import annotations
 
@@ -44,6 +48,8 @@ class _EventHints(IngestHints):
 
 
 class TensorBoardReader(AppendReader):
+    """Follows one event file. A session's start in it begins a new launch."""
+
     format = "tensorboard"
     label = "TensorBoard events"
     piece = 2 * 1024 * 1024
@@ -125,6 +131,7 @@ class TensorBoardReader(AppendReader):
             self._ingest.declare_total(total_steps(arguments.get("max_steps")))
 
     def _learn(self, tags: list[str]) -> None:
+        """Notes what new tags show of the writer, which may start the reading over."""
         hints = self._hints
         is_late = bool(self._ingest.points.names)
         if tags and not self._tags and hints.may_be_branch:
@@ -177,6 +184,7 @@ def _in_written_order(found: dict[str, TagPoints]) -> tuple[Table, Stamps]:
 
 
 def _fetch_sample(path: str, offset: int, tag: str) -> Sequence[SampleItem]:
+    """Loads the images, the texts or the histogram of one tag in the record at an offset."""
     with open_content(path) as content:
         length = wire.payload_length(content.read(offset, wire.HEADER), 0) or 0
         payload = wire.payload_of(content.read(offset, min(length, MAX_RECORD) + wire.FRAMING))

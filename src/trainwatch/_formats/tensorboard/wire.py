@@ -1,7 +1,7 @@
-"""This module parses TensorBoard's event records, one at a time.
+"""Parses TensorBoard's event records one at a time, and decodes the values in them.
 
 A record is an 8-byte length, that length's checksum, the payload, and the payload's checksum. The
-payload is a protobuf `Event`.
+payload is a protobuf `Event`, whose values hold numbers, images, text or histograms.
 """
 
 from __future__ import annotations

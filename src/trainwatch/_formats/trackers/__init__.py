@@ -1,1 +1,1 @@
-"""What W&B, MLflow and trackio keep on disk."""
+"""This package reads what W&B, MLflow and trackio keep on disk."""

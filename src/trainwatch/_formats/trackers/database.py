@@ -1,4 +1,8 @@
-"""A tracker's SQLite database, which holds any number of runs."""
+"""Follows a tracker's SQLite database, which holds any number of runs.
+
+What differs between trackers is in a `Schema`. This module fetches the new rows, routes them to
+their runs, and reads a single run again when its rows call for that.
+"""
 
 from __future__ import annotations
 
@@ -43,11 +47,13 @@ _TIME_GRAIN_SECONDS = 2.0
 
 
 def source_key(path: str) -> str | None:
-    """A commit may touch only the write-ahead log."""
+    """Maps a database and its write-ahead log to one key. A commit may touch only the log."""
     return own if FILE_NAMES.search(own := path.removesuffix("-wal")) else None
 
 
 class _StoredRun:
+    """What has been read of one run. Its `log` is None while that is out of date."""
+
     rows: RunRows
 
     def __init__(self, facts: RunFacts) -> None:
@@ -58,7 +64,7 @@ class _StoredRun:
 
 
 class _Reading:
-    """Of one database, for as long as it only grows."""
+    """The state of reading one database. It is dropped if the database does more than grow."""
 
     def __init__(self, schema: Schema, dialects: Dialects, context: ReadContext) -> None:
         self._schema = schema
@@ -69,6 +75,7 @@ class _Reading:
         self.unwanted: list[RunFacts] = []
 
     def catch_up(self, database: Database, is_outside: bool, wanted: Collection[str]) -> list[Log]:
+        """Reads the new rows, and returns the logs. If `is_outside`, it reads only `wanted`."""
         previous = self._runs
         self._runs = {}
         self.unwanted = []
@@ -85,6 +92,7 @@ class _Reading:
         return [run.log for run in self._runs.values() if run.log]
 
     def _update(self, database: Database, run_id: str, run: _StoredRun, facts: RunFacts) -> None:
+        """Applies a run's current facts, and reads it from its start if it needs that."""
         if run.history and facts == run.facts:
             return
         run.facts = facts
@@ -94,6 +102,7 @@ class _Reading:
             self._refill(database, run_id, run)
 
     def _follow(self, database: Database, cursor: TableCursor) -> None:
+        """Passes the new rows of one table to their runs."""
         stream = cursor.stream
         # The plus keeps SQLite on the table's end, and off an index of all of a run's rows.
         known = f"+{stream.run_column} IN (SELECT value FROM json_each(?))"
@@ -137,7 +146,7 @@ class _Reading:
         read_until_settled(read)
 
     def _sourced(self, run_id: str, log: Log, is_outside: bool) -> Log:
-        """The file's own time is that of its newest run. Each run is filed by itself."""
+        """Gives a log its own key, folder and time. The file's time is only the newest run's."""
         schema = self._schema
         began = log.tracking.began if log.tracking else None
         key, modified = f"{schema.path}#{run_id}", log.launch.last_wall_time or began or 0.0
@@ -153,6 +162,8 @@ class _Reading:
 
 
 class DatabaseSource(SourceOfFiles):
+    """Yields a log for each run in a database that one of the schemas recognises."""
+
     def __init__(
         self,
         schemas: Sequence[type[Schema]],
@@ -268,6 +279,7 @@ class DatabaseSource(SourceOfFiles):
         return kind(self._path, columns)
 
     def _is_young(self) -> bool:
+        """Whether the files were written so lately that their times may hide a commit."""
         stamps = filter(None, map(stamp_of, (self._path, f"{self._path}-wal")))
         return any(abs(time.time() - stamp.modified) < _TIME_GRAIN_SECONDS for stamp in stamps)
 

@@ -1,4 +1,9 @@
-"""One tracked run's points, settings and ending, whichever tracker holds them."""
+"""Builds the log of one tracked run, whichever tracker holds it.
+
+`TrackedHistory` takes the run's points, and `RunFacts` has the rest. `RowBatch` prepares the
+records of W&B and trackio, which log a dict at a time. `SystemMetrics` gives steps to the tracker's
+measurements of the machine.
+"""
 
 from __future__ import annotations
 
@@ -50,7 +55,11 @@ class _Readings:
 
 
 class SystemMetrics:
-    """Collects readings by time, and turns them into series by step."""
+    """Collects readings by time, and turns them into series by step.
+
+    If steps 10 and 20 were logged at 100 s and 200 s, readings at 130 s and 190 s both belong to
+    step 20, and the later one is kept. A reading at 210 s waits until another step is logged.
+    """
 
     def __init__(self) -> None:
         self._by_name: dict[str, _Readings] = {}
@@ -94,6 +103,7 @@ class RunFacts(NamedTuple):
 
     @property
     def with_output_folder(self) -> Tracking:
+        """The run's identity, with the output folder that its settings name."""
         named = (self.settings.values.get(name) for name in _OUTPUT_SETTINGS)
         folder = next((v for v in named if isinstance(v, str) and v and "\0" not in v), "")
         return self.tracking._replace(output_folder=folder)
@@ -109,6 +119,7 @@ class TrackedHistory:
         self._settings: Mapping[str, object] = {}
 
     def configure(self, settings: Mapping[str, object]) -> None:
+        """Takes the run's settings, which may reveal its trainer and start the reading over."""
         self._settings = settings
         self.ingest.learn_tags((), settings)
 
@@ -119,6 +130,7 @@ class TrackedHistory:
         return self.ingest.add_stamped(table, stamps, rows_are_whole=True)
 
     def log(self, facts: RunFacts, summary: Mapping[str, float]) -> Log:
+        """Returns the log so far. `summary` has results that are on no curve."""
         dialect, (settings, cut) = self.hints.tag_dialect, facts.settings
         records_exit = facts.ending is not None
         traits = (dialect.traits if dialect else Traits())._replace(
@@ -161,7 +173,11 @@ _T = TypeVar("_T")
 def by_name(
     names: Sequence[str], values: Sequence[_T], lengths: Sequence[int]
 ) -> Iterator[tuple[str, Ints, list[_T]]]:
-    """From all the fields of some records, one after another: each name's rows and values."""
+    """Groups the fields of some records by name, and yields each name's rows and values.
+
+    `names` and `values` have the fields of all the records in turn. `lengths` says how many belong
+    to each record.
+    """
     code_of = defaultdict[str, int](count().__next__)
     codes = np.fromiter(map(code_of.__getitem__, names), np.int64, len(names))
     if len(code_of) > MAX_METRICS:
@@ -184,6 +200,7 @@ class RowBatch:
         self.table[name] = join([self.table[name], cells]) if name in self.table else cells
 
     def add(self, name: str, rows: Ints, values: Sequence[object]) -> None:
+        """Adds a column of any values: numbers, nested dicts or media."""
         if set(map(type, values)) <= {float}:
             self.add_numbers(name, rows, values)
             return
@@ -205,7 +222,10 @@ class RowBatch:
         fetch: Callable[[int, str], Sequence[SampleItem]],
         places: Sequence[int],
     ) -> None:
-        """`counts` are the tracker's own steps. `places` has what `fetch` finds each row by."""
+        """Adds the batch to a history.
+
+        `counts` are the tracker's own steps. `places` has the key by which `fetch` finds each row.
+        """
         columns = {name: cells for name, cells in self.table.items() if not name.startswith("_")}
         steps = history.add(columns, Stamps(counts, times, counts_calls=True))
         history.ingest.declare_step(int(steps[-1]))

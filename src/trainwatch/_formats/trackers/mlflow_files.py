@@ -1,4 +1,9 @@
-"""One run in MLflow's `mlruns/`: a file for each metric, parameter and tag."""
+"""Reads a run in MLflow's `mlruns/`, which has a file for each metric, parameter and tag.
+
+mlruns/<experiment>/<run>/meta.yaml       the status and the start time
+mlruns/<experiment>/<run>/metrics/loss    a line for each point
+mlruns/<experiment>/<run>/params/lr       one value, as text
+"""
 
 from __future__ import annotations
 
@@ -60,7 +65,10 @@ def source_key(path: str) -> str | None:
 
 
 def store_in(names: Collection[str]) -> Store | None:
-    """A logged model's folder looks alike, and is no run either."""
+    """Recognises a run's folder by its entries, so that the walk takes only `meta.yaml`.
+
+    A logged model's folder looks alike, and has no runs beneath it either.
+    """
     is_run = all(name in names for name in (_META, "metrics", "params"))
     return Store([_META], has_runs_beneath=False) if is_run else None
 
@@ -86,7 +94,7 @@ STORES = StoreKind(_places, _newest_files, _experiments)
 
 
 class _MetricFile(LineReader):
-    """Its lines are `milliseconds value step`, and perhaps a dataset's name."""
+    """Follows one metric's lines: `milliseconds value step`, and perhaps a dataset's name."""
 
     format, label = "mlflow", "MLflow run"
     is_text = False
@@ -142,6 +150,8 @@ class _MetricFile(LineReader):
 
 
 class MlflowRunSource(SourceOfFiles):
+    """Follows one run's folder. Outside the user's paths, it reads points only if wanted."""
+
     def __init__(self, dialects: Dialects, path: str, root: str, context: ReadContext) -> None:
         self.folder = os.path.dirname(path)
         self._dialects = dialects.corrected(context.corrections)
@@ -214,7 +224,7 @@ class MlflowRunSource(SourceOfFiles):
         self._files: dict[str, _MetricFile] = {}
 
     def _read_facts(self, before: Mapping[str, Stamp | None]) -> RunFacts | None:
-        """None if it is deleted, or no run."""
+        """Reads the identity, settings and status. Returns None for a model or a deleted run."""
         for name in ("params", "tags"):
             folder = os.path.join(self.folder, name)
             self._stamps[folder] = stamp_of(folder)
@@ -306,7 +316,7 @@ class MlflowRunSource(SourceOfFiles):
         return new
 
     def _walk(self, top: str, within: str = "") -> Iterator[tuple[str, str]]:
-        """A slash in a name makes a folder."""
+        """Yields the name and path of each file under `top`. A slash in a name is a folder."""
         folder = os.path.normpath(os.path.join(self.folder, top, within))
         if folder not in self._stamps:
             self._stamps[folder] = stamp_of(folder)

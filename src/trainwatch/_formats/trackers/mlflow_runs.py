@@ -1,4 +1,4 @@
-"""What an MLflow run means, whether it is kept in files or in tables."""
+"""Interprets an MLflow run's status, parameters and points, whether from files or from tables."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def ending_of(status: str) -> Ending:
 
 
 def settings_of(parameters: Mapping[str, str]) -> FlatSettings:
-    """MLflow keeps each as text."""
+    """Restores the types of parameters, which MLflow keeps as text."""
     return flatten({name: _typed(text) for name, text in sorted(parameters.items())})
 
 
@@ -63,13 +63,24 @@ class _Metric:
 
 
 class MetricPoints:
-    """Each metric has steps of its own. Their times put them in one order."""
+    """Merges MLflow's metrics, each of which has steps of its own, into rows by time.
+
+    Scripts often log with no step, which MLflow stores as 0, or log an evaluation by its epoch.
+    These cases are repaired:
+
+        metric      logged steps         result
+        loss        100, 200, 300        They are kept.
+        val_loss    1, 2, 3              Each goes to the step that the loss had at that time.
+        lr          0, 0, 0              They become the positions 0, 1, 2.
+        accuracy    100, 200, 0          The last value goes to the summary, unless more follow.
+    """
 
     def __init__(self, history: TrackedHistory) -> None:
         self._history = history
         self._metrics = defaultdict[str, _Metric](_Metric)
 
     def add(self, metrics: Iterable[Points]) -> None:
+        """Adds the new points of several metrics. One out of order starts the reading over."""
         found: dict[str, Points] = {}
         for name, times, steps, values in metrics:
             order = np.lexsort((steps, times))
@@ -121,7 +132,7 @@ class MetricPoints:
     def _on_the_losses_steps(
         self, points: Points, loss: str | None, found: Mapping[str, Points]
     ) -> Points:
-        """An evaluation that counts epochs, or nothing, goes where the loss was at that time."""
+        """Moves an evaluation that counts epochs, or nothing, to the loss's steps."""
         name, times, steps, values = points
         stepless = self._history.hints.stepless
         is_adrift = name in stepless or loss in stepless
@@ -140,6 +151,7 @@ class MetricPoints:
         return name, times, np.where(is_moved, reached, steps), values
 
     def _add_rows(self, found: list[Points]) -> None:
+        """Makes a row of the points that share a time and a step, and adds the rows."""
         times, steps = (np.concatenate([one[field] for one in found]) for field in (1, 2))
         order = np.lexsort((steps, times))
         times, steps = times[order], steps[order]

@@ -1,4 +1,4 @@
-"""MLflow's SQLite database."""
+"""Declares the schema of MLflow's SQLite database."""
 
 from __future__ import annotations
 
@@ -42,6 +42,8 @@ STORES = StoreKind(_places, lambda place: [place] if os.path.isfile(place) else 
 
 
 class MlflowTables(Schema):
+    """Reads runs and parameters from MLflow's tables. `metrics` has a row for each point."""
+
     format = "mlflow"
     label = "MLflow database"
     tables = (

@@ -1,4 +1,4 @@
-"""trackio's databases, one for each project."""
+"""Declares the schema of trackio's databases, of which each project has one."""
 
 from __future__ import annotations
 
@@ -59,6 +59,8 @@ STORES = StoreKind(_places, _databases)
 
 
 class TrackioTables(Schema):
+    """Reads runs and settings from trackio's tables. `metrics` has a JSON record in each row."""
+
     format = "trackio"
     label = "trackio database"
     tables = ((_POINTS, "timestamp run_name step metrics"),)
@@ -94,6 +96,7 @@ class TrackioTables(Schema):
         return _TrackioRows(history, partial(_fetch, self.path))
 
     def _read_settings(self, database: Database) -> None:
+        """Parses the settings of the runs whose row in `configs` is new or has changed."""
         query = f"SELECT {self._id}, rowid, length(config), created_at FROM configs"
         for run_id, *version in database.rows(query) if self._has_settings else ():
             if run_id not in self._settings or self._settings[run_id][0] != version:
@@ -126,6 +129,7 @@ class _TrackioRows:
         return self._history.log(facts, {})
 
     def _records(self, texts: Sequence[bytes]) -> list[dict[str, Any]]:
+        """Parses a record for each row. A damaged one is left empty, to keep rows aligned."""
         records, damaged = jsontext.parse_lines(b"\n".join(texts), len(texts))
         if len(records) == len(texts) and not damaged:
             return records
@@ -156,6 +160,7 @@ def _seconds(text: Any) -> float:
 
 
 def _fetch(path: str, row_id: int, name: str) -> Sequence[SampleItem]:
+    """Loads the samples under one name in one row."""
     from trainwatch._formats.trackers.sqlite_view import Database
 
     with contextlib.closing(Database(path)) as database:

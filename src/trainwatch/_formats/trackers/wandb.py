@@ -1,4 +1,7 @@
-"""W&B runs: a folder for each launch, with its records, its console and its media."""
+"""Finds W&B runs, which have a folder for each launch with its records, console and media.
+
+`wandb_launch.py` does the reading. It is imported only once a run has been found.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +39,7 @@ _TORN = "ends in the middle of a record, or in a damaged one; that is left out"
 
 
 def source_key(path: str) -> str | None:
-    """The launches of one run have files of one name."""
+    """Returns the same key for all the launches of a run, whose files have the same name."""
     if not path.endswith(".wandb"):
         return None
     above, launch = os.path.split(os.path.dirname(path))
@@ -44,6 +47,7 @@ def source_key(path: str) -> str | None:
 
 
 def store_in(names: Collection[str]) -> Store | None:
+    """Recognises W&B's folders by their entries, so that the walk takes only `.wandb` files."""
     own = [name for name in names if FILE_NAMES.search(name)]
     if "files" in names and (own or ("logs" in names and "tmp" in names)):
         return Store(own, has_runs_beneath=False)
@@ -68,6 +72,11 @@ STORES = StoreKind(_places, _newest_files)
 
 
 class WandbSource(SourceOfFiles):
+    """Yields a log for each launch of one run.
+
+    Of a run outside the user's paths, only the opening is read until the run is wanted.
+    """
+
     def __init__(self, dialects: Dialects, key: str, root: str, context: ReadContext) -> None:
         self.folder = os.path.dirname(key)
         self._dialects = dialects.corrected(context.corrections)
@@ -143,6 +152,7 @@ class WandbSource(SourceOfFiles):
                 self._opening = opening and self._placed(opening)
 
     def _placed(self, tracking: Tracking) -> Tracking:
+        """Adds the job's working folder, which is taken to be the one that holds `wandb/`."""
         store = os.path.dirname(os.path.realpath(self.folder))
         return tracking._replace(working_folder=os.path.dirname(store))
 

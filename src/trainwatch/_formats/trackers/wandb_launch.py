@@ -85,12 +85,17 @@ class LaunchFiles:
 
 
 class OutputLogReader(ConsoleReader):
+    """Reads `output.log`, which is what a terminal of W&B's own shows of the output."""
+
     # W&B plays the output on a terminal of its own, and saves what that shows.
     is_scrollback = True
 
 
 def with_console(log: Log, console: Log) -> Log:
-    """The records have the points exactly, so printed ones count only where there are none."""
+    """Adds the console's progress, last lines and crash to the log of the records.
+
+    The records have the points exactly, so printed ones count only where there are none.
+    """
     ending = log.ending
     if console.ending.crash and not ending.finished:
         ending = ending._replace(crash=console.ending.crash, interrupted=False)

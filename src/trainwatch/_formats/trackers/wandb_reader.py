@@ -1,4 +1,4 @@
-"""One launch's `.wandb` file."""
+"""Reads the `.wandb` file of one launch into a log. `wandb_records.py` splits it into records."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ _TRAINING_NAMES = ("loss", "train/loss", "train_loss")
 
 
 class WandbReader(AppendReader):
+    """Follows a launch's history, settings, summary, system metrics, output and exit."""
+
     format = "wandb"
     label = "W&B run"
     is_text = False
@@ -85,6 +87,7 @@ class WandbReader(AppendReader):
         return [self._history.log(self._facts, echoed | self._summary)]
 
     def _take_facts(self, found: Any) -> None:
+        """Takes the run's identity, exit, settings and declared step from some records."""
         tracking, ending = self._facts.tracking, self._facts.ending
         for run in found.run:
             tracking = tracking._replace(
@@ -112,6 +115,7 @@ class WandbReader(AppendReader):
                 self._history.ingest.axis.declare(metric.step_metric)
 
     def _take_rows(self, rows: Sequence[bytes], span: range) -> None:
+        """Adds history rows. `span` is where they lie in the file, for fetching samples."""
         batch = RowBatch()
         for name, at, values in by_name(*_fields_of(rows)):
             try:
@@ -130,6 +134,7 @@ class WandbReader(AppendReader):
         batch.add_to(self._history, counts, table.dense(["_timestamp"]), fetch, range(len(rows)))
 
     def _take_summaries(self, summaries: Sequence[bytes]) -> None:
+        """Keeps the results that the job set itself apart from those that repeat a row."""
         parse = records.messages().Update.FromString
         echo = b""
         for summary in reversed(dict.fromkeys(reversed(summaries))):
@@ -141,6 +146,7 @@ class WandbReader(AppendReader):
 
 
 def _fields_of(rows: Iterable[bytes]) -> tuple[list[str], list[bytes], list[int]]:
+    """Returns the names and JSON texts of all the rows' fields, and how many each row has."""
     names, values, lengths = list[str](), list[bytes](), list[int]()
     parse = records.messages().FlatRow.FromString
     for row in rows:
@@ -171,6 +177,7 @@ def _ending_of(code: int, goes_on: bool) -> Ending:
 
 
 def _fetch(path: str, span: range, index: int, name: str) -> Sequence[SampleItem]:
+    """Loads the samples under one name in the row with this index within `span`."""
     with open_content(path) as content:
         payloads = records.frame(content.read(span.start, len(span)), span.start).payloads
     for row in records.parsed(payloads).history[index : index + 1]:
