@@ -26,7 +26,7 @@ class TableDialect(NamedTuple):
     marks: tuple[str, ...] = ()
     rename: Mapping[str, str] = MappingProxyType({})
     drop: tuple[str, ...] = ()
-    # Of the JSON Lines that it writes. A CSV with the same columns was made by someone else.
+    # These apply to its JSON Lines. A CSV with the same columns was made by someone else.
     traits: Traits = Traits()
     # If given, rows with none of these count epochs in their step column.
     training_columns: tuple[str, ...] = ()
@@ -35,7 +35,7 @@ class TableDialect(NamedTuple):
 class Closing(NamedTuple):
     """How the end of training shows in records, whichever format they were saved in."""
 
-    # Which rows are the totals of a whole run.
+    # This flags the rows that are the totals of a whole run.
     rows: Callable[[Table], Flags]
     # A record with this key repeats all the others, and is read only for the best that it names.
     recap_key: str
@@ -45,7 +45,7 @@ class Closing(NamedTuple):
 class EventDialect(NamedTuple):
     """How one trainer's tags are recognised and renamed, in TensorBoard or in a tracker."""
 
-    # Given the tags so far, and the settings that were logged as text.
+    # This is called with the tags so far, and the settings that were logged as text.
     recognises: Callable[[Set[str], Mapping[str, object]], bool]
     traits: Traits
     name_of: Callable[[str], str] = str
@@ -63,10 +63,10 @@ class ConsoleDialect(NamedTuple):
 
     traits: Traits
     printed: Callable[[Mapping[str, float]], bool]
-    # In the dict that it prints last.
+    # This key is in the dict that it prints last.
     closing_key: str
     launch_line: str
-    # What it announces as `LABEL = 12` after that line.
+    # It announces its totals after that line, as `LABEL = 12`.
     steps_label: str
     epochs_label: str
 

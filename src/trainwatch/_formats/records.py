@@ -61,9 +61,9 @@ MARK = "\0"
 # Set in rows that call themselves an evaluation, and name their metrics as training rows do.
 EVALUATING = f"{MARK}evaluating"
 EPOCH_TOTAL = f"{MARK}epochs"
-# Before a column's name: a code for its text; and that its value was of no use.
+# These prefix a column's name if it holds codes for text, or marks values of no use.
 TEXT, UNUSABLE = f"{MARK}text ", f"{MARK}unusable "
-# Between a column's name and the unit that its values were written with.
+# This separates a column's name from the unit that its values were written with.
 UNIT = "\x01"
 
 

@@ -45,7 +45,7 @@ from trainwatch._model.inference import ClosestLine
 from trainwatch._model.log import Log, Pace
 
 _CONSOLE_READER = "console.reader:ConsoleReader"
-# Chosen by a file's content, and tried in this order. Each is imported when it is first tried.
+# Readers are tried on a file's content in this order. Each is imported when it is first tried.
 READERS = (
     "tensorboard.reader:TensorBoardReader",
     "tables.own_report:OwnReportReader",
@@ -75,14 +75,14 @@ DIALECTS = Dialects(
     lines=_known_lines,
 )
 CHECKPOINT_LAYOUTS = (output_folder.LAYOUT, *layouts.LAYOUTS)
-# Worked out from a run's other metrics and its settings.
+# These are worked out from a run's other metrics and its settings.
 DERIVED_METRICS = (known_trainers.ultralytics_fitness,)
-# In rising order of authority.
+# A later kind of file overrides an earlier one.
 SETTINGS_FILES = (ADAPTER_SETTINGS, settings.YAML_FILES, settings.JSON_FILES, ARGUMENTS)
 PLAN_OF = plan_of
-# Chosen by a database's tables.
+# A schema is chosen by a database's tables.
 SCHEMAS = (mlflow_tables.MlflowTables, trackio.TrackioTables)
-# Where trackers write, which may be outside the user's paths.
+# These say where trackers write, which may be outside the user's paths.
 STORE_KINDS = (wandb.STORES, mlflow_files.STORES, mlflow_tables.STORES, trackio.STORES)
 
 FILE_RULES = FileRules(
@@ -110,7 +110,7 @@ _FILE_FORMATS = FileFormats(
     READERS, _CONSOLE_READER, DIALECTS, FILE_RULES.is_likely_log, closest_line
 )
 
-# Chosen by a file's path, and tried in this order.
+# These are tried on a file's path in this order.
 SOURCE_KINDS = (
     SourceKind(state_source_key, partial(TrainerStateSource, DIALECTS)),
     SourceKind(wandb.source_key, partial(wandb.WandbSource, DIALECTS)),

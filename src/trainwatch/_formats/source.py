@@ -92,9 +92,9 @@ class SourceOfFiles(ABC):
 class SourceKind(NamedTuple):
     """Says which files make up a source of one kind, and how to create that source."""
 
-    # From a file's path alone: the key of the source that it is part of, or None.
+    # This maps a file's path to the key of its source, or to None if it is of another kind.
     key_for: Callable[[str], str | None]
-    # Given that key, and the user's path that it lies beneath.
+    # This is called with that key, the user's path that it lies beneath, and the context.
     create: Callable[[str, str, ReadContext], Source]
 
 

@@ -30,10 +30,10 @@ class Overflows:
             return False
         later = None if "hysteresis" in line else _LATER_SCALE.search(line)
         try:
-            self._count = self._count + 1
             self._scale = float((later or found)[1].rstrip("."))
         except ValueError:
             return False
+        self._count += 1
         return True
 
     def take(self) -> dict[str, float]:

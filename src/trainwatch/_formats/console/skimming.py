@@ -24,7 +24,7 @@ _LONGEST_SHAPE = 16 * 1024
 class IdleShape(NamedTuple):
     """The lines of one shape that are known to change nothing."""
 
-    # What tells its lines apart, such as their rank; and those of them that are idle.
+    # A line's mark is its rank and the digits in its names. Lines with these marks are idle.
     mark_of: Callable[[str], object]
     marks: set[object]
     is_text: bool

@@ -90,7 +90,7 @@ def grammar_of(dialects: Dialects) -> Grammar:
 class Transcript:
     """The state of reading one console. `feed` takes its text, and `log` gives the result."""
 
-    # Without it every line is read the plain way.
+    # If this is false, no fast path is taken.
     skims = True
 
     def __init__(self, hints: LoopHints, dialects: Dialects, is_scrollback: bool = False) -> None:

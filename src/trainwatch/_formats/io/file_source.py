@@ -30,9 +30,9 @@ _NO_MATCH = "is no training log: no --pattern finds a number in it, and nothing 
 class FileFormats(NamedTuple):
     """What a `FileSource` needs from the registry."""
 
-    # In the order in which they are tried.
+    # The readers are tried in this order.
     readers: Sequence[str]
-    # For a job's output that none of them recognises yet.
+    # This reader takes a job's output that none of them recognises yet.
     job_output: str
     dialects: Dialects
     is_likely_log: Callable[[str], bool]
@@ -75,7 +75,7 @@ class FileSource(SourceOfFiles):
         self._claim = Claim(0)
         self._stamp: Stamp | None = None
         self._reader: Reader | None = None
-        # What the reader was chosen by, if that choice found metrics.
+        # This is the file's fingerprint when its reader was chosen, if that reader found metrics.
         self._chosen_by: object = None
         self._refused: _Refusal | None = None
         self._logs: Sequence[Log] = ()

@@ -13,7 +13,7 @@ class PaneRequest(NamedTuple):
 
     key: str
     address: PaneAddress
-    # Of the job, unless the user named the pane.
+    # These describe the job, unless the user named the pane.
     process: Process | None = None
     terminal: str | None = None
     typed_names: tuple[str, ...] = ()

@@ -24,6 +24,8 @@ _MISSED = "lines scrolled out of the pane between two looks; raise tmux's histor
 
 
 class _PaneReader(ConsoleReader):
+    """Reads a pane's text, in which only the last frame of each progress bar may be left."""
+
     format = "tmux"
     label = "tmux pane"
     is_scrollback = True

@@ -55,7 +55,7 @@ class Header(NamedTuple):
 
     names: tuple[str, ...]
     delimiter: str
-    # What it was recognised with, and so what a repeat of it is.
+    # It was recognised with these, and a repeated header is too.
     corrections: Corrections = NO_CORRECTIONS
 
     def split(self, line: str) -> list[str]:

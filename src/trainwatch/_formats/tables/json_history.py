@@ -47,7 +47,7 @@ class LongList(NamedTuple):
     """A long JSON list of numbers and nulls, kept as arrays."""
 
     length: int
-    # Without its nulls.
+    # The nulls are left out of these.
     cells: Cells
 
     def as_list(self) -> list[Any]:
@@ -241,6 +241,8 @@ def _by_count(node: dict[str, Any]) -> list[tuple[tuple[str, int], Any]]:
 
 
 class _Column(NamedTuple):
+    """One metric's values, in a history that is stored by column."""
+
     values: list[Any] | LongList
     # Its epochs or steps, if its keys give them.
     counts: tuple[tuple[str, int], ...] = ()

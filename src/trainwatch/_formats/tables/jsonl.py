@@ -148,10 +148,12 @@ class JsonSequenceReader(AppendReader):
 
 
 class _Objects(NamedTuple):
+    """The objects in some bytes, the number of damaged ones, and the bytes that they take."""
+
     records: list[dict[str, Any]]
     damaged: int
     used: int
-    # Where the first ends, if the data starts with a sound one.
+    # This is where the first object ends, or 0 if the data does not start with a sound one.
     first_end: int
 
 

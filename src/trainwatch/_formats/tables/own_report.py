@@ -13,6 +13,8 @@ _OPENING = re.compile(rb'\s*\{\s*"(schema"\s*:\s*\d+\s*,\s*"runs|problems)"\s*:\
 
 
 class OwnReportReader(Reader):
+    """Recognises a report, so that no later reader takes it."""
+
     format = "report"
     label = "trainwatch report"
 

@@ -43,6 +43,8 @@ Label = tuple[float, ...]
 
 @dataclass
 class LabelHints(Hints):
+    """Remembers which columns tell runs apart, for the next reading."""
+
     # Each column that tells runs apart, with the first label in it.
     in_use: tuple[tuple[str, float], ...] = ()
 

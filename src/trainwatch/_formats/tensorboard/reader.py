@@ -42,6 +42,8 @@ _PLACEHOLDER = "hp_metric"
 
 @dataclasses.dataclass
 class _EventHints(IngestHints):
+    """Adds what a reading has found out about the file's folder."""
+
     # Set if `add_scalars` wrote the file. A second tag in it proves that it did not.
     branch: layout.Branch | None = None
     may_be_branch: bool = True

@@ -106,6 +106,8 @@ class MlflowTables(Schema):
 
 
 class _MlflowRows:
+    """Groups one run's rows of `metrics` by name, and adds them as points."""
+
     def __init__(self, history: TrackedHistory) -> None:
         self._points = MetricPoints(history)
 

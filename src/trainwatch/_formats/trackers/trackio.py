@@ -106,6 +106,8 @@ class TrackioTables(Schema):
 
 
 class _TrackioRows:
+    """Adds one run's JSON records, as points or as measurements of the machine."""
+
     def __init__(
         self, history: TrackedHistory, fetch: Callable[[int, str], Sequence[SampleItem]]
     ) -> None:

@@ -84,7 +84,7 @@ class WandbSource(SourceOfFiles):
         self._context = context
         self._launches: list[LaunchFiles] = []
         self._is_outside = self._is_wanted = False
-        # Of a run outside the user's paths, until it is wanted.
+        # This describes a run outside the user's paths, until it is wanted.
         self._opening: Tracking | None = None
         self._failures = FailedReads(context)
 

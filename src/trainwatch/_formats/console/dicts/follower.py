@@ -57,7 +57,7 @@ class Bar(NamedTuple):
     done: int
     total: int
     elapsed: float
-    # As printed. Only the last is ever wanted.
+    # This stays as text, since only the last frame's is ever parsed.
     remaining: str
 
 
@@ -98,13 +98,13 @@ class DictFollower:
         # The bar's own step, time left and clock. Dicts lag behind it, and must not rewind them.
         self._reached: tuple[int, str] | None = None
         self._clock = Column(CLOCK)
-        # Steps and their times, on the way to the clock.
+        # These steps and their times have yet to be added to the clock.
         self._timed: list[tuple[int, float]] = []
         self._timed_until = NO_STEP
         self._redraws: list[int] = []
         # Each dict, or None where a launch began, for as long as no redraw has given them steps.
         self._printed: list[PrintedValues | None] = []
-        # Of this launch's dicts, how many more had no frame just before them than had one.
+        # This counts the launch's dicts with no frame just before them, less those with one.
         self._undrawn = 0
         self._is_drawn = False
 

@@ -132,6 +132,8 @@ _ROUND_NUMBERS = (500, 100, 50, 10, 25, 5, 2, 1)
 
 
 class _Fit(NamedTuple):
+    """A pace that fits the dicts, and whether it makes the bar's total a whole number of epochs."""
+
     pace: Pace
     has_whole_epochs: bool
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trainwatch._formats.console.grammar.layout import BarAt, Field, taken
 from trainwatch._model.metrics import MULTIPLES
 
-# In place of the escape that moves the cursor back up to an outer bar.
+# This stands for the escape that moves the cursor back up to an outer bar.
 CURSOR_UP = "\x01"
 
 _AMOUNT = r"\d{1,15}(?:\.\d{1,15})?[kMGT]?"

@@ -252,7 +252,7 @@ class Position:
             self._is_ahead = False
         elif count.value < last.value and not is_relaunch and self._has_wrapped(count, last):
             self._hints.learn(steps_restart=True)
-            self.offset = self.offset + self._length(last)
+            self.offset += self._length(last)
             self._is_ahead = True
         elif count.value < last.value and epoch is None:
             self.offset = 0.0

@@ -25,7 +25,7 @@ from trainwatch._formats.console.grammar.layout import (
 from trainwatch._model.series import Floats
 from trainwatch._text.durations import parse_duration
 
-# What the stages of a pipeline print that never see the loss.
+# The stages of a pipeline that never see the loss print this in its place.
 PLACEHOLDER = -1.0
 LARGEST_COUNT = 2**40
 

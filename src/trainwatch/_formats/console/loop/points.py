@@ -36,7 +36,7 @@ class Points:
         self._last_values: dict[str, float] = {}
         # Values that found their step taken. They are totals unless training goes on.
         self._unplaced: dict[str, float] = {}
-        # Those of them that differ from the point which has the step.
+        # These are the ones among them that differ from the point which has the step.
         self._contested: set[str] = set()
 
     def holds(self, step: int, name: str) -> bool:
