@@ -1,4 +1,8 @@
-"""The forms in which a trainer declares what it does differently, for the general readers."""
+"""Defines the dialects, in which a trainer declares its quirks to the general readers.
+
+A dialect is data, such as columns to rename or a pattern for a line. `registry.DIALECTS` collects
+them all.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Set
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from trainwatch._formats.tables.table import Table
+from trainwatch._formats.records import Table
 from trainwatch._model.corrections import NO_CORRECTIONS, Corrections
 from trainwatch._model.run import RecordedBest
 from trainwatch._model.series import Flags
@@ -15,12 +19,14 @@ from trainwatch._model.traits import Traits
 
 
 class TableDialect(NamedTuple):
+    """How one trainer's CSV or JSON Lines are recognised, and how its columns are renamed."""
+
     label: str = ""
     # Column names that, all together, give this trainer away.
     marks: tuple[str, ...] = ()
     rename: Mapping[str, str] = MappingProxyType({})
     drop: tuple[str, ...] = ()
-    # Of the JSON Lines that it writes. A CSV with the same columns was made by someone else.
+    # These apply to its JSON Lines. A CSV with the same columns was made by someone else.
     traits: Traits = Traits()
     # If given, rows with none of these count epochs in their step column.
     training_columns: tuple[str, ...] = ()
@@ -29,7 +35,7 @@ class TableDialect(NamedTuple):
 class Closing(NamedTuple):
     """How the end of training shows in records, whichever format they were saved in."""
 
-    # Which rows are the totals of a whole run.
+    # This flags the rows that are the totals of a whole run.
     rows: Callable[[Table], Flags]
     # A record with this key repeats all the others, and is read only for the best that it names.
     recap_key: str
@@ -37,7 +43,9 @@ class Closing(NamedTuple):
 
 
 class EventDialect(NamedTuple):
-    # Given the tags so far, and the settings that were logged as text.
+    """How one trainer's tags are recognised and renamed, in TensorBoard or in a tracker."""
+
+    # This is called with the tags so far, and the settings that were logged as text.
     recognises: Callable[[Set[str], Mapping[str, object]], bool]
     traits: Traits
     name_of: Callable[[str], str] = str
@@ -55,19 +63,19 @@ class ConsoleDialect(NamedTuple):
 
     traits: Traits
     printed: Callable[[Mapping[str, float]], bool]
-    # In the dict that it prints last.
+    # This key is in the dict that it prints last.
     closing_key: str
     launch_line: str
-    # What it announces as `LABEL = 12` after that line.
+    # It announces its totals after that line, as `LABEL = 12`.
     steps_label: str
     epochs_label: str
 
 
 class LineDialect(NamedTuple):
-    """Part of a printed line. The general grammar reads what it leaves.
+    """A pattern for part of a printed line. The general grammar reads the rest of the line.
 
-    Its groups are `step` or `global_step`, `epoch`, their totals `steps` and `epochs`, or the
-    names of metrics. It sees each digit as 0, except those in names.
+    Its groups are `step` or `global_step`, `epoch`, their totals `steps` and `epochs`, or the names
+    of metrics. It sees each digit as 0, except those in names.
     """
 
     pattern: re.Pattern[str]
@@ -76,7 +84,7 @@ class LineDialect(NamedTuple):
 
 
 class Dialects(NamedTuple):
-    """All that the general readers are told: by known trainers, and by the user."""
+    """Everything that the general readers know of particular trainers, and from the user."""
 
     tables: tuple[TableDialect, ...]
     # A JSON record that has only a step and this key has its metrics under that key.
@@ -93,4 +101,5 @@ class Dialects(NamedTuple):
         return self._replace(tables=(), corrections=NO_CORRECTIONS)
 
     def corrected(self, corrections: Corrections) -> Dialects:
+        """Returns these dialects with the user's corrections for one place."""
         return self if corrections == self.corrections else self._replace(corrections=corrections)

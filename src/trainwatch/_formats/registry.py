@@ -1,4 +1,22 @@
-"""Every format, dialect and layout. Adding one is a module, and a line here."""
+"""Lists every format that can be read, and says how to add one.
+
+Choose the smallest of these that does the job:
+
+- A trainer writes CSV, JSON Lines or events with its own names: add a `TableDialect` or an
+  `EventDialect` (see `dialects.py`) to `known_trainers.py`, and make sure that `DIALECTS` has it.
+- A trainer prints a line that the grammar misreads: add a `LineDialect` to
+  `console/known_lines.py`.
+- One file has a new format: subclass `Reader` (`io/reader.py`), or `AppendReader` or `LineReader`
+  (`io/appending.py`) if it grows at its end. Add its `module:Class` to `READERS`. The first reader
+  that recognises a file gets it, so put a specific one before the general ones.
+- A tracker has an SQLite database: subclass `Schema` (`trackers/schema.py`), and add it to
+  `SCHEMAS`.
+- A run is spread over several files: write a `SourceOfFiles` (`source.py`), and add it to
+  `SOURCE_KINDS` before the last entry, which takes any file.
+
+If the format's files have a typical name, add that to `FILE_RULES.logs` too. This module is
+imported at every start, so anything that is slow to import belongs inside a function.
+"""
 
 from __future__ import annotations
 
@@ -9,18 +27,17 @@ from functools import partial
 
 from trainwatch._discovery import path_rules
 from trainwatch._discovery.path_rules import FileRules
-from trainwatch._formats import mmengine, settings, ultralytics
+from trainwatch._formats import known_trainers, settings
 from trainwatch._formats.checkpoints import layouts
 from trainwatch._formats.dialects import Dialects, LineDialect
 from trainwatch._formats.huggingface import dialects as huggingface
 from trainwatch._formats.huggingface import output_folder
 from trainwatch._formats.huggingface.settings import ADAPTER_SETTINGS, ARGUMENTS, plan_of
-from trainwatch._formats.huggingface.state_source import TrainerStateSource, state_source_key
+from trainwatch._formats.huggingface.trainer_state import TrainerStateSource, state_source_key
 from trainwatch._formats.io.content import open_content
 from trainwatch._formats.io.file_source import FileFormats, FileSource
 from trainwatch._formats.pane.request import PaneRequest
 from trainwatch._formats.source import ReadContext, Source, SourceKind
-from trainwatch._formats.tables import known_trainers
 from trainwatch._formats.tensorboard import layout
 from trainwatch._formats.trackers import database, mlflow_files, mlflow_tables, trackio, wandb
 from trainwatch._hook import callback
@@ -28,7 +45,7 @@ from trainwatch._model.inference import ClosestLine
 from trainwatch._model.log import Log, Pace
 
 _CONSOLE_READER = "console.reader:ConsoleReader"
-# Chosen by a file's content, and tried in this order. Each is imported when it is first tried.
+# Readers are tried on a file's content in this order. Each is imported when it is first tried.
 READERS = (
     "tensorboard.reader:TensorBoardReader",
     "tables.own_report:OwnReportReader",
@@ -36,7 +53,7 @@ READERS = (
     "huggingface.trainer_state:TrainerStateReader",
     "tables.checkpoint_summary:CheckpointSummaryReader",
     "tables.jsonl:JsonLinesReader",
-    "tables.json_sequence:JsonSequenceReader",
+    "tables.jsonl:JsonSequenceReader",
     "tables.json_history:JsonHistoryReader",
     "tables.csv_reader:CsvReader",
     _CONSOLE_READER,
@@ -50,22 +67,22 @@ def _known_lines() -> tuple[LineDialect, ...]:
 
 
 DIALECTS = Dialects(
-    tables=(*huggingface.TABLES, *known_trainers.TABLES, mmengine.TABLE),
+    tables=(*huggingface.TABLES, *known_trainers.TABLES, known_trainers.MMENGINE_TABLE),
     envelope=known_trainers.VERL_ENVELOPE,
     closing=huggingface.CLOSING,
-    events=(huggingface.EVENT_TAGS, mmengine.EVENT_TAGS),
+    events=(huggingface.EVENT_TAGS, known_trainers.MMENGINE_EVENTS),
     console=huggingface.CONSOLE,
     lines=_known_lines,
 )
 CHECKPOINT_LAYOUTS = (output_folder.LAYOUT, *layouts.LAYOUTS)
-# Worked out from a run's other metrics and its settings.
-DERIVED_METRICS = (ultralytics.fitness,)
-# In rising order of authority.
+# These are worked out from a run's other metrics and its settings.
+DERIVED_METRICS = (known_trainers.ultralytics_fitness,)
+# A later kind of file overrides an earlier one.
 SETTINGS_FILES = (ADAPTER_SETTINGS, settings.YAML_FILES, settings.JSON_FILES, ARGUMENTS)
 PLAN_OF = plan_of
-# Chosen by a database's tables.
+# A schema is chosen by a database's tables.
 SCHEMAS = (mlflow_tables.MlflowTables, trackio.TrackioTables)
-# Where trackers write, which may be outside the user's paths.
+# These say where trackers write, which may be outside the user's paths.
 STORE_KINDS = (wandb.STORES, mlflow_files.STORES, mlflow_tables.STORES, trackio.STORES)
 
 FILE_RULES = FileRules(
@@ -93,7 +110,7 @@ _FILE_FORMATS = FileFormats(
     READERS, _CONSOLE_READER, DIALECTS, FILE_RULES.is_likely_log, closest_line
 )
 
-# Chosen by a file's path, and tried in this order.
+# These are tried on a file's path in this order.
 SOURCE_KINDS = (
     SourceKind(state_source_key, partial(TrainerStateSource, DIALECTS)),
     SourceKind(wandb.source_key, partial(wandb.WandbSource, DIALECTS)),
@@ -119,19 +136,21 @@ def record_placer() -> Callable[[Log, Pace], Log]:
 
 
 def pane_source(request: PaneRequest, context: ReadContext) -> Source:
+    """Returns a source that follows one tmux pane."""
     from trainwatch._formats.pane.source import PaneSource
 
     return PaneSource(DIALECTS.corrected(context.corrections), request, context)
 
 
 def pane_shows_training(request: PaneRequest) -> bool:
+    """Whether a job has printed training metrics to its pane."""
     from trainwatch._formats.pane.source import pane_prints_metrics
 
     return pane_prints_metrics(request, DIALECTS)
 
 
 def is_metrics_file(path: str) -> bool:
-    """By its name: whether a process that keeps it open is likely to train."""
+    """Whether a file's name suggests that a process which keeps it open is training."""
     name = os.path.basename(path)
     is_anyones = path_rules.OUTPUT_NAME.search(name) or database.FILE_NAMES.search(name)
     return FILE_RULES.is_likely_log(name) and not is_anyones

@@ -1,4 +1,4 @@
-"""A job's console output: its counters and values, its bars and its crashes."""
+"""Recognises and follows a file of console output. `Transcript` interprets its lines."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from trainwatch._discovery.path_rules import OUTPUT_NAME
-from trainwatch._formats.console.loop.lead import LoopHints
+from trainwatch._formats.console.loop.counters import LoopHints
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io.appending import AppendReader
 from trainwatch._formats.io.content import PIECE, Content
@@ -43,6 +43,7 @@ def _transcript(hints: LoopHints, dialects: Dialects, is_scrollback: bool = Fals
 
 
 def _deep_sample(content: Content) -> bytes:
+    """Returns as much of a file's text as is searched for signs of training."""
     text = content.text
     ending = text.ending(min(65536, max(text.size - _DEEP_SAMPLE, 0)))
     return text.read(0, _DEEP_SAMPLE) + b"\n" + ending
@@ -77,19 +78,24 @@ def shows_training(
 
 
 def _may_be_news(content: Content, grown_by: int, dialects: Dialects) -> bool:
-    """A single entry is reason enough to look at all of the file again."""
+    """Whether a refused file's new text has an entry or a crash, and so deserves a retry."""
     data = content.text.ending(min(grown_by + _CONTEXT_OF_NEWS, _DEEP_SAMPLE))
-    return bool(_CRASH_WORDS.search(data)) or shows_training(data, dialects, 1, True)
+    return bool(_CRASH_WORDS.search(data)) or shows_training(
+        data, dialects, least_entries=1, bar_is_enough=True
+    )
 
 
 def prints_metrics(content: Content, dialects: Dialects) -> bool:
+    """Whether a file of output has training metrics. A progress bar alone is not enough."""
     return shows_training(_deep_sample(content), dialects)
 
 
 class ConsoleReader(AppendReader):
+    """Reads a job's output: its counters and values, its progress bars and its crashes."""
+
     format = "console"
     label = "console log"
-    # The text is what a terminal shows, so a bar's earlier drawings are gone.
+    # The text is what a terminal shows, so a bar's earlier frames are gone.
     is_scrollback = False
     _hints: LoopHints
 
@@ -100,12 +106,14 @@ class ConsoleReader(AppendReader):
             return False
         if not (sample.named or named_like_one):
             is_other = sample.head.lstrip().startswith(_NOT_TEXT_LOGS)
-            return not is_other and shows_training(sample.head, sample.dialects, 2, True)
+            return not is_other and shows_training(
+                sample.head, sample.dialects, least_entries=2, bar_is_enough=True
+            )
         data = _deep_sample(sample.content)
         if named_like_one and _CRASH_WORDS.search(data):
             return True
         least_entries = 1 if sample.named or len(data) < 2048 else 2
-        return shows_training(data, sample.dialects, least_entries, True)
+        return shows_training(data, sample.dialects, least_entries, bar_is_enough=True)
 
     def read(self, content: Content) -> Sequence[Log]:
         self._text = content.text
@@ -115,12 +123,14 @@ class ConsoleReader(AppendReader):
             del self._text
 
     def glimpse(self, content: Content) -> Sequence[Log]:
-        """Its start is read too, since that tells how it counts."""
-        text, hints = content.text, LoopHints()
+        """Reads the end of a large file, after its start, which shows how it counts."""
+        text = content.text
+        hints = LoopHints()
         if text.size < _WORTH_A_GLIMPSE:
             return ()
         head, tail = text.read(0, _GLIMPSED), text.ending(_GLIMPSED)
-        head, tail = head[: _end_of_lines(head)], re.sub(rb"\A[^\r\n]*", b"", tail)
+        head = head[: _end_of_lines(head)]
+        tail = re.sub(rb"\A[^\r\n]*", b"", tail)
 
         def read() -> tuple[int | None, Log]:
             transcript = _transcript(hints, self.dialects)
@@ -151,7 +161,7 @@ class ConsoleReader(AppendReader):
         return end
 
     def result(self, rest: bytes) -> Sequence[Log]:
-        """What an unfinished line or block suggests is not kept, since it may prove wrong."""
+        """Returns the log. Hints from an unfinished line are not kept, as they may be wrong."""
         hints = copy.copy(self._hints)
 
         def read() -> Log:
@@ -162,12 +172,14 @@ class ConsoleReader(AppendReader):
         return [read_until_settled(read)]
 
     def _read_aside(self, size: int, hints: LoopHints) -> Transcript:
-        transcript, held = _transcript(hints, self.dialects, self.is_scrollback), b""
+        """Reads the first `size` bytes into a separate transcript, with other hints."""
+        transcript = _transcript(hints, self.dialects, self.is_scrollback)
+        pending = b""
         for start in range(0, size, PIECE):
-            held += self._text.read(start, min(PIECE, size - start))
-            end = _end_of_lines(held) if start + PIECE < size else len(held)
-            transcript.feed(held[:end])
-            held = held[end:]
+            pending += self._text.read(start, min(PIECE, size - start))
+            end = _end_of_lines(pending) if start + PIECE < size else len(pending)
+            transcript.feed(pending[:end])
+            pending = pending[end:]
         return transcript
 
 

@@ -1,4 +1,8 @@
-"""The fast ways through a console's bulk: a bar's drawings, warnings, and other ranks' copies."""
+"""Caches that let `Transcript` skim a console's bulk: bars, warnings and other ranks' copies.
+
+Each is keyed by a line's shape, which is the line with every digit as 0. Skimming never changes the
+result.
+"""
 
 from __future__ import annotations
 
@@ -18,14 +22,16 @@ _LONGEST_SHAPE = 16 * 1024
 
 
 class IdleShape(NamedTuple):
-    # What tells its lines apart, such as their rank; and those of them that are idle.
+    """The lines of one shape that are known to change nothing."""
+
+    # A line's mark is its rank and the digits in its names. Lines with these marks are idle.
     mark_of: Callable[[str], object]
     marks: set[object]
     is_text: bool
 
 
 class IdleLines:
-    """Those that were found to change nothing, and so will not when their like comes again."""
+    """Remembers lines that changed nothing, so that their like can be skipped."""
 
     def __init__(self) -> None:
         self.by_shape: dict[bytes, IdleShape] = {}
@@ -44,7 +50,7 @@ class IdleLines:
 
 
 class StreakKeys(dict[bytes, "str | None"]):
-    """The `streak_key` of each shape."""
+    """Caches the `streak_key` of each shape."""
 
     def __init__(self, grammar: Grammar) -> None:
         self._grammar = grammar
@@ -59,7 +65,10 @@ class StreakKeys(dict[bytes, "str | None"]):
 
 
 class BarFrame(NamedTuple):
-    """A bar, and any mere text up to the next carriage return. Its places count bytes."""
+    """The byte offsets of the numbers in one frame of a progress bar.
+
+    A frame runs to the next carriage return. Unless it `is_alone`, plain text follows the bar.
+    """
 
     done: slice
     total: slice
@@ -69,7 +78,7 @@ class BarFrame(NamedTuple):
 
 
 class BarFrameShapes(dict[bytes, "BarFrame | None"]):
-    """By shape. None for what has to be read line by line."""
+    """Caches the `BarFrame` of each shape, or None if it has to be read line by line."""
 
     def __init__(self, grammar: Grammar) -> None:
         self._grammar = grammar
@@ -79,14 +88,15 @@ class BarFrameShapes(dict[bytes, "BarFrame | None"]):
             return None
         if len(self) >= _MOST_SHAPES:
             self.clear()
-        self[shape] = drawing = self._drawing_of(shape)
-        return drawing
+        self[shape] = frame = self._frame_of(shape)
+        return frame
 
-    def _drawing_of(self, shape: bytes) -> BarFrame | None:
+    def _frame_of(self, shape: bytes) -> BarFrame | None:
         if not shape or "\ufffd" in shape.decode(errors="replace"):
             return None
         (line, first), *rest = self._grammar.lines(shape + b"\r")
-        bar, after = first.bar, [layout for _, layout in rest if layout.form is not Form.BLANK]
+        bar = first.bar
+        after = [layout for _, layout in rest if layout.form is not Form.BLANK]
         if not (bar and bar.may_be_training and not bar.is_nested) or any(
             layout.bar or layout.has_dict or layout.may_be_notice or layout.form is Form.ERASURE
             for layout in after
@@ -105,5 +115,5 @@ class BarFrameShapes(dict[bytes, "BarFrame | None"]):
 
 @lru_cache(maxsize=8)
 def seconds_to_minute(clock: bytes) -> float:
-    """Of a clock without its seconds."""
+    """Converts a clock without its seconds, such as the `1:05` of `1:05:30`, to seconds."""
     return parse_duration(f"{clock.decode()}:00") or 0.0

@@ -1,10 +1,16 @@
-"""Goes through console output in order, and tells which kind of job printed it."""
+"""Goes through console output in order, and passes each line to the followers.
+
+Both `DictFollower` and `LoopFollower` see the lines, until a trainer's dict shows that only the
+first is needed. Three fast paths give the same result as reading every line: frames of a bar are
+sliced without decoding, streaks of like lines are read in columns, and idle lines are skipped.
+"""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
 import re
+from collections import deque
 from itertools import groupby
 from typing import Any
 
@@ -12,6 +18,7 @@ from trainwatch._formats import crashes
 from trainwatch._formats.console import overflows
 from trainwatch._formats.console.corrected import Corrector
 from trainwatch._formats.console.dicts.follower import DictFollower
+from trainwatch._formats.console.grammar.bars import CURSOR_UP
 from trainwatch._formats.console.grammar.layout import Form, Layout
 from trainwatch._formats.console.grammar.shapes import (
     AS_ZEROS,
@@ -19,9 +26,9 @@ from trainwatch._formats.console.grammar.shapes import (
     grammar_for,
     without_escapes,
 )
-from trainwatch._formats.console.loop import streaks
+from trainwatch._formats.console.loop.counters import LoopHints
+from trainwatch._formats.console.loop.entries import SHORTEST_STREAK
 from trainwatch._formats.console.loop.follower import LoopFollower
-from trainwatch._formats.console.loop.lead import LoopHints
 from trainwatch._formats.console.skimming import (
     BarFrame,
     BarFrameShapes,
@@ -29,13 +36,50 @@ from trainwatch._formats.console.skimming import (
     StreakKeys,
     seconds_to_minute,
 )
-from trainwatch._formats.console.tail import Tail
 from trainwatch._formats.dialects import Dialects
 from trainwatch._model.log import Log
 from trainwatch._model.traits import Precedence
 
+_TAIL_LINES = 40
+# Well beyond what is shown, so that no secret is cut before it is masked.
+_TAIL_WIDTH = 4000
+
+
+class Tail:
+    """Keeps the last lines of a console, as a terminal would show them."""
+
+    def __init__(self) -> None:
+        # Lines; or, as bytes, what was skimmed and is split only if it stays.
+        self.pieces: deque[str | bytes] = deque(maxlen=_TAIL_LINES)
+        self.ends_in_bar = False
+
+    def copy(self) -> Tail:
+        twin = Tail()
+        twin.pieces = self.pieces.copy()
+        twin.ends_in_bar = self.ends_in_bar
+        return twin
+
+    def add_bar(self, piece: str | bytes, is_alone: bool = True) -> None:
+        """Adds a bar's frame, over the previous one. Unless it `is_alone`, text follows it."""
+        if self.ends_in_bar:
+            self.pieces.pop()
+        self.pieces.append(piece)
+        self.ends_in_bar = is_alone
+
+    def lines(self, grammar: Grammar) -> tuple[str, ...]:
+        lines: list[str] = []
+        for piece in reversed(self.pieces):
+            if isinstance(piece, str):
+                lines.append(piece)
+            elif len(lines) < _TAIL_LINES:
+                shown = (line for line, layout in grammar.lines(piece) if not layout.is_empty)
+                lines += reversed(list(shown))
+        last = reversed(lines[:_TAIL_LINES])
+        return tuple(line.rstrip("\r\n").replace(CURSOR_UP, "")[:_TAIL_WIDTH] for line in last)
+
 
 def grammar_of(dialects: Dialects) -> Grammar:
+    """Returns the shared grammar for these dialects, with its cache of parsed shapes."""
     own = dialects.console
     labels = map(re.escape, (own.launch_line, own.steps_label, own.epochs_label))
     return grammar_for(
@@ -44,16 +88,21 @@ def grammar_of(dialects: Dialects) -> Grammar:
 
 
 class Transcript:
-    # Without it every line is read the plain way.
+    """The state of reading one console. `feed` takes its text, and `log` gives the result."""
+
+    # If this is false, no fast path is taken.
     skims = True
 
     def __init__(self, hints: LoopHints, dialects: Dialects, is_scrollback: bool = False) -> None:
-        self.hints, self._grammar = hints, grammar_of(dialects)
-        self._loop, self._dicts = (
-            LoopFollower(hints, dialects),
-            DictFollower(dialects, is_scrollback),
+        self.hints = hints
+        self._grammar = grammar_of(dialects)
+        self._loop = LoopFollower(hints, dialects)
+        self._dicts = DictFollower(dialects, is_scrollback)
+        self._tail, self._idle, self._frame_shapes = (
+            Tail(),
+            IdleLines(),
+            BarFrameShapes(self._grammar),
         )
-        self._tail, self._idle, self._drawings = Tail(), IdleLines(), BarFrameShapes(self._grammar)
         self._streak_keys = StreakKeys(self._grammar)
         self._corrector: Corrector | None = None
         if dialects.corrections.patterns or dialects.corrections.results:
@@ -63,51 +112,57 @@ class Transcript:
         self._after_bar = False
 
     def feed(self, data: bytes) -> None:
-        """Whole lines, except that the last may be the whole of a bar."""
+        """Takes whole lines. The last may lack its ending if it is a whole frame of a bar."""
         data = without_escapes(data)
         if self._dicts.has_dicts and self.skims:
-            self._skim_drawings(data)
+            self._skim_frames(data)
         else:
             self._see_lines(data)
         self._loop.flush()
         self._dicts.flush()
 
-    def _skim_drawings(self, data: bytes) -> None:
-        drawings, texts = self._drawings, data.split(b"\r")
-        found = [drawings[text.translate(AS_ZEROS)] for text in texts[:-1]] + [None]
+    def _skim_frames(self, data: bytes) -> None:
+        """Splits text at carriage returns, and reads each run of plain frames in bulk."""
+        frames = self._frame_shapes
+        texts = data.split(b"\r")
+        found = [frames[text.translate(AS_ZEROS)] for text in texts[:-1]] + [None]
         if b"\r\n" in data:  # The LF belongs to the line before it.
             for index in (i for i, text in enumerate(texts) if text[:1] == b"\n"):
                 found[index] = found[index - 1] = None
         start = 0
-        for is_drawn, group in groupby(found, bool):
+        for are_frames, group in groupby(found, bool):
             row: list[Any] = list(group)
             end = start + len(row)
-            if is_drawn and not self._dicts.in_traceback:
-                self._see_drawings(texts[start:end], row)
+            if are_frames and not self._dicts.in_traceback:
+                self._see_frames(texts[start:end], row)
             else:
-                self._see_lines(b"\r".join(texts[start:end]) + b"\r" * (end < len(texts)))
+                ending = b"\r" if end < len(texts) else b""
+                self._see_lines(b"\r".join(texts[start:end]) + ending)
             start = end
 
-    def _see_drawings(self, texts: list[bytes], drawings: list[BarFrame]) -> None:
-        add_bar, bars = self._tail.add_bar, []
-        for text, (done, total, elapsed, remaining, is_alone) in zip(texts, drawings, strict=True):
+    def _see_frames(self, texts: list[bytes], frames: list[BarFrame]) -> None:
+        add_bar = self._tail.add_bar
+        bars = []
+        for text, (done, total, elapsed, remaining, is_alone) in zip(texts, frames, strict=True):
             add_bar(text, is_alone)
             clock = text[elapsed]
             seconds = seconds_to_minute(clock[:-3]) + int(clock[-2:])
             bars.append((int(text[done]), int(text[total]), seconds, text[remaining]))
         self._dicts.see_bars(bars)
-        self._bars, self._after_bar = self._bars + len(bars), False
+        self._bars += len(bars)
+        self._after_bar = False
 
     def _see_lines(self, data: bytes) -> None:
-        """Parts the lines into streaks, which are read in bulk, and the others."""
+        """Splits the lines into streaks, which are read in bulk, and the others."""
         raws = data.splitlines(keepends=True)
         shapes = data.translate(AS_ZEROS).splitlines(keepends=True)
         start = 0
-        if self.skims and len(raws) > streaks.SHORTEST and not self._dicts.has_dicts:
+        if self.skims and len(raws) > SHORTEST_STREAK and not self._dicts.has_dicts:
             end = 0
             for key, group in groupby(map(self._streak_keys.__getitem__, shapes)):
-                begin, end = end, end + len(list(group))
-                if key and end - begin > streaks.SHORTEST:
+                begin = end
+                end = end + len(list(group))
+                if key and end - begin > SHORTEST_STREAK:
                     self._see_each(raws[start:begin], shapes[start:begin])
                     self._see_streak(raws[begin:end], shapes[begin:end])
                     start = end
@@ -128,6 +183,7 @@ class Transcript:
         self._after_bar = lines[-1][-1] not in "\r\n"
 
     def _see_each(self, raws: list[bytes], shapes: list[bytes]) -> None:
+        """Reads lines one by one, skipping those known to be idle. This loop is hot."""
         idle, tail, parts = self._idle.by_shape.get, self._tail, self._grammar.parts
         loop, dicts, corrector = self._loop, self._dicts, self._corrector
         # Whether an idle line may be passed over; and whether text has ended all that was open.
@@ -156,10 +212,11 @@ class Transcript:
             self._after_bar = line[-1] not in "\r\n"
 
     def _see(self, line: str, layout: Layout) -> bool:
-        """Returns whether it is mere text, or only what another rank has said."""
+        """Reads one line. Returns whether it was idle: plain text, or another rank's copy."""
         dicts, tail = self._dicts, self._tail
         if layout.is_empty:
-            pads, self._after_bar = self._after_bar, False
+            pads = self._after_bar
+            self._after_bar = False
             if layout.form is Form.ERASURE and not pads and (tail.ends_in_bar or line[-1] == "\r"):
                 dicts.see(line, layout)
             return False
@@ -175,7 +232,7 @@ class Transcript:
         return layout.says_nothing or (is_copy and not (layout.has_dict or layout.may_be_notice))
 
     def ends_in_bar(self, last_line: bytes) -> bool:
-        """Whether it is all of a bar, so that nothing which follows can change what it says."""
+        """Whether an unfinished line is a whole frame, which nothing can add to."""
         if not last_line.endswith(b"]"):
             return False
         *_, (_, layout) = self._grammar.lines(last_line)
@@ -183,6 +240,7 @@ class Transcript:
         return bool(bar and bar.elapsed and last_line.count(b"[") == last_line.count(b"]"))
 
     def shows_training(self, least_entries: int, bar_is_enough: bool) -> bool:
+        """Whether the text so far is a training job's."""
         dicts = self._dicts
         has_bar = bar_is_enough and self._loop.has_bar
         return (
@@ -195,19 +253,26 @@ class Transcript:
 
     def fork(self, hints: LoopHints) -> Transcript:
         twin = copy.copy(self)
-        twin.hints, twin._tail, twin._dicts = hints, self._tail.copy(), self._dicts.fork()
-        twin._idle, twin._corrector = IdleLines(), copy.copy(self._corrector)
+        twin.hints = hints
+        twin._tail = self._tail.copy()
+        twin._dicts = self._dicts.fork()
+        twin._idle = IdleLines()
+        twin._corrector = copy.copy(self._corrector)
         if twin._corrector:
             twin._corrector.hints = hints
         twin._loop = self._loop if self._dicts.has_dicts else self._loop.fork(hints)
         return twin
 
     def close(self) -> None:
+        """Places whatever was waiting for a later line, since the text ends here."""
         if not self._dicts.has_dicts:
             self._loop.close()
 
     def log(self, rest: bytes, hints: LoopHints) -> Log:
-        """As if `rest` had been fed too. It may yet grow, so it goes into a copy, with `hints`."""
+        """Returns the log as if `rest` had been fed too.
+
+        That unfinished line may yet grow, so it goes into a fork, which uses `hints`.
+        """
         trial = self.fork(hints)
         trial.feed(rest)
         trial.close()

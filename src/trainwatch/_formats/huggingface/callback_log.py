@@ -1,4 +1,4 @@
-"""`trainwatch.jsonl`, which TrainwatchCallback writes. docs/sources.md gives the format."""
+"""Reads `trainwatch.jsonl`, which TrainwatchCallback writes. docs/sources.md gives the format."""
 
 from __future__ import annotations
 
@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from trainwatch._formats.crashes import crash_from_error
-from trainwatch._formats.huggingface.traits import IN_OUTPUT_FOLDER
+from trainwatch._formats.fields import number, tabulate, total_steps, whole_number
+from trainwatch._formats.huggingface.dialects import IN_OUTPUT_FOLDER
 from trainwatch._formats.ingest import Ingest, IngestHints
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.reader import Sample
 from trainwatch._formats.settings import FlatSettings, flatten
-from trainwatch._formats.tables.cells import tabulate
 from trainwatch._formats.tables.jsonl import ObjectLineReader
-from trainwatch._formats.tables.values import number, total_steps, whole_number
 from trainwatch._hook.callback import FORMAT_VERSION
 from trainwatch._model.curves import CLOCK, UnreadableError
 from trainwatch._model.launch_span import Ending
@@ -29,6 +28,8 @@ _TRAITS = IN_OUTPUT_FOLDER._replace(
 
 
 class CallbackReader(ObjectLineReader):
+    """Reads the metrics in `log` events, and the launch and the ending from the others."""
+
     format = "trainwatch"
     label = "trainwatch callback"
     _hints: IngestHints
@@ -67,6 +68,7 @@ class CallbackReader(ObjectLineReader):
         return [dataclasses.replace(log, config=config, problems=(*log.problems, *cut))]
 
     def _note(self, record: dict[str, Any]) -> None:
+        """Takes in any event but `log`."""
         ingest = self._ingest
         event, step = record.get("event"), whole_number(record.get("step"))
         time = number(record.get("time"))
@@ -87,7 +89,9 @@ class CallbackReader(ObjectLineReader):
                 ingest.points.put(step, {CLOCK: ingest.launch.last_wall_time})
 
     def _start(self, record: dict[str, Any], step: int) -> None:
-        ingest, version = self._ingest, whole_number(record.get("trainwatch")) or 0
+        """Begins a launch, which resumes from `step` unless that is 0."""
+        ingest = self._ingest
+        version = whole_number(record.get("trainwatch")) or 0
         if version > FORMAT_VERSION:
             raise UnreadableError(
                 f"is in format {version}, from a newer trainwatch; please upgrade"
@@ -96,7 +100,8 @@ class CallbackReader(ObjectLineReader):
         ingest.declare_total(total_steps(record.get("max_steps")))
         self._settings = flatten(record.get("config"))
         host, namespace = str(record.get("host")), str(record.get("pid_namespace", ""))
-        pid, started = whole_number(record.get("pid")), ingest.launch.last_wall_time or 0.0
+        pid = whole_number(record.get("pid"))
+        started = ingest.launch.last_wall_time or 0.0
         process = Process(host, namespace, pid, started) if pid else None
         ingest.launch = ingest.launch._replace(
             has_trained=True, process=process, checkpoint_step=step

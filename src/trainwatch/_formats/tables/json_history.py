@@ -1,4 +1,14 @@
-"""JSON histories: lists of records, records keyed by epoch, or columns, at the top or nested."""
+"""Reads a training history from one JSON document, at its top or nested within it.
+
+These three shapes all give the same curve:
+
+    [{"epoch": 1, "loss": 0.9}, {"epoch": 2, "loss": 0.8}]
+    {"epoch_1": {"loss": 0.9}, "epoch_2": {"loss": 0.8}}
+    {"epoch": [1, 2], "loss": [0.9, 0.8]}
+
+A list of records is followed as it grows, by `RecordList`. The other shapes are parsed whole at
+each change, with their long lists of numbers as arrays, which take a quarter of the memory.
+"""
 
 from __future__ import annotations
 
@@ -8,25 +18,86 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from trainwatch._formats.dialects import Dialects
+from trainwatch._formats.fields import MISSING, Record, measured, tabulate
 from trainwatch._formats.io import jsontext
-from trainwatch._formats.io.content import Content
+from trainwatch._formats.io.content import PIECE, Content
 from trainwatch._formats.io.reader import SAMPLE, NotALogError, Reader, Sample
+from trainwatch._formats.records import AXIS_KEYS, STEP_KEYS, TEXT_KEYS, Table
 from trainwatch._formats.rereading import read_until_settled
-from trainwatch._formats.tables.cells import Record, tabulate
-from trainwatch._formats.tables.columns import AXIS_KEYS, STEP_KEYS, TEXT_KEYS
-from trainwatch._formats.tables.long_lists import LongList, document_of
+from trainwatch._formats.tables.json_bulk import floats_in
 from trainwatch._formats.tables.record_list import RecordList, find_list, incomplete
 from trainwatch._formats.tables.sniffing import holds_training
 from trainwatch._formats.tables.splitting import SplitHints, TableSplitter
-from trainwatch._formats.tables.table import Table
-from trainwatch._formats.tables.values import MISSING, measured
 from trainwatch._model import metrics
 from trainwatch._model.corrections import NO_CORRECTIONS
-from trainwatch._model.curves import MAX_METRICS, too_many_metrics
+from trainwatch._model.curves import MAX_METRICS, Cells, too_many_metrics
 from trainwatch._model.log import Log
 from trainwatch._model.metrics import Kind
 from trainwatch._model.traits import Traits
+
+_LONG_LIST = re.compile(rb":\s*(\[[-+.,\s0-9eENaInfityul]{512,}\])")
+# Stands for a list that was taken out. Like it, it does no harm inside a string.
+_MARK = -1.2345678901234567e-300
+
+
+class LongList(NamedTuple):
+    """A long JSON list of numbers and nulls, kept as arrays."""
+
+    length: int
+    # The nulls are left out of these.
+    cells: Cells
+
+    def as_list(self) -> list[Any]:
+        values = np.full(self.length, None)
+        values[self.cells.rows] = self.cells.values
+        return list(values)
+
+
+def document_of(content: Content) -> Any:
+    """Parses a document, with a `LongList` for each long list. Raises ValueError if invalid.
+
+    Each such list is cut out and parsed apart. A marker with its index stands in for it meanwhile.
+    """
+    data = content.whole()
+    kept = []
+    lists = list[LongList]()
+    done = 0
+    for found in _LONG_LIST.finditer(data):
+        if numbers := _long_list(data, *found.span(1), content):
+            kept += [data[done : found.start(1)], f"[{_MARK},{len(lists)}]".encode()]
+            lists.append(numbers)
+            done = found.end()
+    document = jsontext.loads(b"".join([*kept, data[done:]]).rstrip(b"\0"))
+    waiting = [document] if lists else []
+    while waiting:
+        node = waiting.pop()
+        for key, value in node.items() if isinstance(node, dict) else enumerate(node):
+            if isinstance(value, list) and len(value) == 2 and value[0] == _MARK:
+                node[key] = lists[value[1]]
+            elif isinstance(value, dict | list):
+                waiting.append(value)
+    return document
+
+
+def _long_list(data: bytes, start: int, end: int, content: Content) -> LongList | None:
+    """Parses the list between two offsets in pieces, or returns None if it is not numeric."""
+    parts, nulls = [], []
+    while start < end - 1:
+        cut = comma if (comma := data.find(b",", start + PIECE, end)) >= 0 else end - 1
+        text = b"[" + data[start + 1 : cut] + b"]"
+        values = floats_in(bytearray(text.replace(b"null", b" 0 ")))
+        if values is None or not len(values):
+            return None
+        is_null = [b"u" in cell for cell in text.split(b",")] if b"u" in text else False
+        parts.append(values)
+        nulls.append(np.broadcast_to(is_null, len(values)))
+        content.reached(start := cut)
+    rows = np.flatnonzero(~np.concatenate(nulls))
+    return LongList(sum(map(len, parts)), Cells(rows, np.concatenate(parts)[rows]))
+
 
 # A key's value, or the first in its list: a bare word, or a string's start.
 _VALUE = r'([-\w.+]+|"[^"\\]{0,200})'
@@ -43,6 +114,8 @@ _NOT_A_HISTORY = re.compile(r"(?i)score|result|pred|eval|sample|example")
 
 
 class JsonHistoryReader(Reader):
+    """Finds every history in a document, and joins them into one log for each run."""
+
     format = "json_history"
     label = "JSON history"
 
@@ -114,7 +187,7 @@ class JsonHistoryReader(Reader):
 
 
 def _are_epochs(head: str, names: set[str], file_name: str) -> bool:
-    """Bare numbers for keys may as well be classes, examples, seeds or sizes."""
+    """Whether keys that are bare numbers count epochs, and not classes, examples or seeds."""
     counts = sorted({int(found[2]) for found in _FIRST_RECORD.finditer(head) if found[2]})
     gaps = {
         later - earlier for earlier, later in pairwise(counts[:-1] if len(counts) > 4 else counts)
@@ -125,17 +198,18 @@ def _are_epochs(head: str, names: set[str], file_name: str) -> bool:
 
 
 def _numeric(fields: Iterable[tuple[str, str]]) -> set[str]:
-    """The names of those that hold a number, or say that theirs is missing."""
+    """Returns the names of the fields that hold a number, or a word for a missing one."""
     pairs = ((name, value.lstrip('"')) for name, value in set(fields))
     return {name for name, text in pairs if measured(name, text) or text.lower() in MISSING[1:]}
 
 
 def _is_measured(name: str) -> bool:
+    """Whether a name is that of a loss or a score."""
     return metrics.is_training_metric(name) and metrics.kind(name) <= Kind.TASK
 
 
 def _histories(node: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, Table]]:
-    """Each history in a document, with the key that it is under."""
+    """Yields each history in a document, with the key that it is under."""
     if isinstance(node, dict) and (keyed := _by_count(node)):
         node = [dict([count]) | entry for count, entry in keyed if isinstance(entry, dict)] or node
     if isinstance(node, list):
@@ -155,7 +229,7 @@ def _histories(node: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, 
 
 
 def _by_count(node: dict[str, Any]) -> list[tuple[tuple[str, int], Any]]:
-    """In order, those of its values that are keyed by an epoch or a step, if most are."""
+    """Returns a dict's values in the order of their epochs or steps, if most keys are such."""
     keyed = [(found, node[key]) for key in node if (found := _COUNT_KEY.fullmatch(key))]
     keyed.sort(key=lambda entry: int(entry[0][2]))
     # Bare keys that skip numbers are steps.
@@ -167,6 +241,8 @@ def _by_count(node: dict[str, Any]) -> list[tuple[tuple[str, int], Any]]:
 
 
 class _Column(NamedTuple):
+    """One metric's values, in a history that is stored by column."""
+
     values: list[Any] | LongList
     # Its epochs or steps, if its keys give them.
     counts: tuple[tuple[str, int], ...] = ()
@@ -177,6 +253,7 @@ class _Column(NamedTuple):
 
 
 def _column(name: str, value: Any) -> _Column | None:
+    """Returns a value as a column, if it is a flat list of numbers or a dict of them by count."""
     if isinstance(value, LongList):
         return _Column(value) if len(value.cells.rows) else None
     counts: tuple[tuple[str, int], ...] = ()
@@ -192,7 +269,7 @@ def _column(name: str, value: Any) -> _Column | None:
 
 
 def _as_tables(columns: dict[str, _Column]) -> Iterator[Table]:
-    """Columns of one length make one table, unless their own keys tell them apart."""
+    """Yields a table for each set of columns that have the same length and the same keys."""
     if len(columns) > MAX_METRICS + len(STEP_KEYS):
         raise too_many_metrics()
     shapes: dict[tuple[int, tuple[tuple[str, int], ...]], dict[str, list[Any] | LongList]] = {}
@@ -210,15 +287,15 @@ def _as_tables(columns: dict[str, _Column]) -> Iterator[Table]:
         yield tabulate(rows)
 
 
-def _joined(held: Log | None, log: Log, key: str) -> Log:
-    """With the other's curves added. The key that they were under tells like names apart."""
-    series = dict(held.series) if held else {}
+def _joined(earlier_log: Log | None, log: Log, key: str) -> Log:
+    """Adds a log's curves to an earlier log's. `key` is prefixed to names that need it."""
+    series = dict(earlier_log.series) if earlier_log else {}
     for name, curve in log.series.items():
         unnamed = metrics.is_evaluation(key) and not metrics.is_evaluation(name)
         if name != "epoch" and (unnamed or name in series):
             curve = dataclasses.replace(curve, name=f"{key}/{name}")
         series.setdefault(curve.name, curve)
-    base = held or log
+    base = earlier_log or log
     last_step = max(base.curves.last_step, log.curves.last_step)
     return dataclasses.replace(
         base,

@@ -1,4 +1,4 @@
-"""The output of `trainwatch --json`, whose list of runs would pass for a history."""
+"""Refuses the output of `trainwatch --json`, whose list of runs would pass for a history."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ _OPENING = re.compile(rb'\s*\{\s*"(schema"\s*:\s*\d+\s*,\s*"runs|problems)"\s*:\
 
 
 class OwnReportReader(Reader):
+    """Recognises a report, so that no later reader takes it."""
+
     format = "report"
     label = "trainwatch report"
 

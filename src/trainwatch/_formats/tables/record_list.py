@@ -1,4 +1,9 @@
-"""A list of records inside a JSON document that is rewritten whole as the list grows."""
+"""Follows a list of records inside a JSON document that is rewritten whole as the list grows.
+
+`trainer_state.json` is such a document. Parsing all of it at each checkpoint would take ever
+longer. So the bytes of the known records are only verified by checksum, and the new records and the
+small document around the list are parsed.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +12,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, Protocol, TypeVar
 
+from trainwatch._formats.fields import tabulate
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import (
     MAX_RECORD,
@@ -16,10 +22,9 @@ from trainwatch._formats.io.content import (
     record_too_long,
 )
 from trainwatch._formats.io.reader import IncompleteError
+from trainwatch._formats.records import Dropped, Table
 from trainwatch._formats.rereading import fits_the_reading, read_until_settled
-from trainwatch._formats.tables.cells import tabulate
-from trainwatch._formats.tables.table import Dropped, Table
-from trainwatch._formats.tables.uniform import BETWEEN_ENTRIES, BULK_PIECE, uniform_table
+from trainwatch._formats.tables.json_bulk import BETWEEN_ENTRIES, BULK_PIECE, uniform_table
 
 _END_OF_ENTRY = re.compile(rb"\}\s*(?:,\s*\{|(?P<last>\]))")
 _GAP = re.compile(r"[ \t\r\n]*,?[ \t\r\n]*")
@@ -32,7 +37,7 @@ def incomplete() -> IncompleteError:
 
 
 def find_list(content: Content, opening: re.Pattern[bytes]) -> int | None:
-    """The offset just inside the list that `opening` matches the start of."""
+    """Returns the offset just inside the list whose start `opening` matches, or None."""
     length = 4096
     while True:
         if found := opening.search(content.read(0, length)):
@@ -43,6 +48,8 @@ def find_list(content: Content, opening: re.Pattern[bytes]) -> int | None:
 
 
 class Rows(Protocol):
+    """Whatever takes the records, such as an `Ingest` or a `TableSplitter`."""
+
     def add(self, table: Table) -> None: ...
 
 
@@ -51,22 +58,24 @@ _Hints = TypeVar("_Hints")
 
 
 class RecordList(Generic[_Rows, _Hints]):
-    """Verifies the records it holds by checksum, and parses only the new ones."""
+    """Feeds a list's new records to `rows`, which is replaced if the old ones have changed."""
 
     def __init__(
         self, new_hints: Callable[[], _Hints], new_rows: Callable[[_Hints], _Rows]
     ) -> None:
-        self._new_hints, self._new_rows = new_hints, new_rows
+        self._new_hints = new_hints
+        self._new_rows = new_rows
         self._hints = new_hints()
         self.rows = new_rows(self._hints)
         self.length = self._checksum = 0
 
     def is_start_of(self, content: Content, start: int) -> bool:
+        """Whether the list at this offset begins with the records that have been read."""
         fits = start + self.length < content.size
         return fits and content.checksum(start, self.length) == self._checksum
 
     def read(self, content: Content, start: int) -> Any:
-        """Returns the document around the list."""
+        """Brings `rows` up to date, and returns the document with that list left empty."""
         endings = (content.ending(length).rstrip(_PADDING) for length in (_LAST_FEW, PIECE))
         if not any(ending.endswith((b"}", b"]")) for ending in endings):
             raise incomplete()
@@ -77,7 +86,8 @@ class RecordList(Generic[_Rows, _Hints]):
             tables, document = list(scan.tables()), scan.document()
             self.length = 0  # Should adding fail half-way, the next read starts over.
             if fits_the_reading(lambda: _add_all(self.rows, tables)):
-                self.length, self._checksum = scan.length, scan.checksum
+                self.length = scan.length
+                self._checksum = scan.checksum
                 return document
             hints = self._hints
         return read_until_settled(lambda: self._read_afresh(content, start, hints))
@@ -86,8 +96,10 @@ class RecordList(Generic[_Rows, _Hints]):
         scan, rows = _Scan(content, start, 0, 0), self._new_rows(hints)
         _add_all(rows, scan.tables())
         document = scan.document()
-        self.rows, self._hints = rows, hints
-        self.length, self._checksum = scan.length, scan.checksum
+        self.rows = rows
+        self._hints = hints
+        self.length = scan.length
+        self._checksum = scan.checksum
         return document
 
 
@@ -97,17 +109,23 @@ def _add_all(rows: Rows, tables: Iterable[Table]) -> None:
 
 
 class _Scan:
+    """One pass over a list, which begins after the `length` bytes that are already known."""
+
     def __init__(self, content: Content, start: int, length: int, checksum: int) -> None:
-        self._content, self._start = content, start
-        self.length, self.checksum = length, checksum
+        self._content = content
+        self._start = start
+        self.length = length
+        self.checksum = checksum
 
     def tables(self) -> Iterator[Table]:
-        size, ended = BULK_PIECE, False
+        """Yields the remaining records, a piece of the file at a time."""
+        size = BULK_PIECE
+        ended = False
         while not ended:
             at = self._start + self.length
             # Each piece has a fixed cost, so a short last one goes with the one before.
             is_last = self._content.size - at < size + BULK_PIECE // 2
-            data = self._content.read(at, size + BULK_PIECE // 2 * is_last)
+            data = self._content.read(at, size + BULK_PIECE // 2 if is_last else size)
             table, used, ended = self._whole_entries(data)
             if not used and not ended:
                 if len(data) < size:
@@ -117,11 +135,13 @@ class _Scan:
                 size = min(size * 4, MAX_RECORD + BULK_PIECE)
                 continue
             self.checksum = extend_checksum(self.checksum, data[:used])
-            self.length, size = self.length + used, BULK_PIECE
+            self.length = self.length + used
+            size = BULK_PIECE
             yield table
             self._content.reached(self._start + self.length)
 
     def document(self) -> Any:
+        """Parses what surrounds the list. `tables` must have been exhausted first."""
         after = self._content.read(self._start + self.length, MAX_RECORD).rstrip(_PADDING)
         try:
             return jsontext.loads(self._content.read(0, self._start) + after)
@@ -129,7 +149,7 @@ class _Scan:
             raise incomplete() from None
 
     def _whole_entries(self, data: bytes) -> tuple[Table, int, bool]:
-        """The entries at the start of `data`, their length, and whether the list then ends."""
+        """Returns the whole entries in `data`, their length, and whether the list ends."""
         end = len(data)
         for _ in range(16):
             end = data.rfind(b"}", 0, end)
@@ -161,8 +181,9 @@ class _Scan:
 
 
 def _walk(text: str) -> tuple[int, bool]:
-    """Finds the same by stepping over one entry at a time."""
-    decoder, used = json.JSONDecoder(), 0
+    """Returns the length of the whole entries and whether the list ends, an entry at a time."""
+    decoder = json.JSONDecoder()
+    used = 0
     while True:
         gap = _GAP.match(text, used)
         start = gap.end() if gap else used

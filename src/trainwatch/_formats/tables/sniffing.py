@@ -1,12 +1,11 @@
-"""Tells a training log's records from a dataset's."""
+"""Tells a training log's records from a dataset's, which have the same formats."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
-from trainwatch._formats.tables.cells import Record
-from trainwatch._formats.tables.columns import AXIS_KEYS, TEXT_KEYS, UNIT
-from trainwatch._formats.tables.values import measured
+from trainwatch._formats.fields import Record, measured
+from trainwatch._formats.records import AXIS_KEYS, TEXT_KEYS, UNIT
 from trainwatch._model import metrics
 from trainwatch._model.corrections import Corrections
 
@@ -55,6 +54,7 @@ def holds_training(
 
 
 def _is_log_record(names: set[str], words: int, has_loss: bool) -> bool:
+    """Judges a record with no dataset text, by its numeric names and its count of words."""
     if AXIS_KEYS.isdisjoint(names):
         totals = any(name.endswith("_runtime") for name in names) and "loss" not in names
         return has_loss and not words and not totals and "id" not in names

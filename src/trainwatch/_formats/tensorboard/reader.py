@@ -1,4 +1,8 @@
-"""TensorBoard event files."""
+"""Reads a TensorBoard event file into a log.
+
+Scalars are read in bulk by `batch.py`. Of an image, a text or a histogram only the offset is kept,
+and it is fetched when it is shown.
+"""
 
 from __future__ import annotations
 
@@ -10,20 +14,23 @@ from functools import partial
 import numpy as np
 
 from trainwatch._formats.dialects import EventDialect
+from trainwatch._formats.fields import total_steps
 from trainwatch._formats.ingest import Ingest, IngestHints
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.appending import AppendReader
+from trainwatch._formats.io.content import MAX_RECORD, open_content
 from trainwatch._formats.io.reader import Sample
+from trainwatch._formats.records import Table
+from trainwatch._formats.samples.items import CHANGED, text_of
 from trainwatch._formats.settings import FlatSettings, flatten
 from trainwatch._formats.steps import Stamps
-from trainwatch._formats.tables.table import Table
-from trainwatch._formats.tables.values import total_steps
-from trainwatch._formats.tensorboard import layout, samples, wire
+from trainwatch._formats.tensorboard import layout, wire
 from trainwatch._formats.tensorboard.batch import Batch, TagPoints
-from trainwatch._model.curves import Cells, only_evaluations
+from trainwatch._formats.tensorboard.wire import histogram_in, images_in
+from trainwatch._model.curves import Cells, UnreadableError, only_evaluations
 from trainwatch._model.inference import Inference, Topic
 from trainwatch._model.log import Log
-from trainwatch._model.samples import SampleRef
+from trainwatch._model.samples import Picture, SampleItem, SampleRef
 
 _PLAIN = EventDialect(lambda tags, settings: True, layout.EVENTS)
 _TEXT_SUFFIX = "/text_summary"
@@ -35,12 +42,16 @@ _PLACEHOLDER = "hp_metric"
 
 @dataclasses.dataclass
 class _EventHints(IngestHints):
+    """Adds what a reading has found out about the file's folder."""
+
     # Set if `add_scalars` wrote the file. A second tag in it proves that it did not.
     branch: layout.Branch | None = None
     may_be_branch: bool = True
 
 
 class TensorBoardReader(AppendReader):
+    """Follows one event file. A session's start in it begins a new launch."""
+
     format = "tensorboard"
     label = "TensorBoard events"
     piece = 2 * 1024 * 1024
@@ -59,8 +70,9 @@ class TensorBoardReader(AppendReader):
     def begin(self, again: bool) -> None:
         if not again:
             self._hints = _EventHints()
-        self._ingest, self._settings = Ingest(self.dialects, self._hints), FlatSettings({}, ())
-        self._fetch = partial(samples.fetch, self.path)
+        self._ingest = Ingest(self.dialects, self._hints)
+        self._settings = FlatSettings({}, ())
+        self._fetch = partial(_fetch_sample, self.path)
         self._tags: set[str] = set()
         self._experiment = b""
 
@@ -85,7 +97,8 @@ class TensorBoardReader(AppendReader):
         ]
 
     def consume(self, data: bytes) -> int:
-        batch, ingest = Batch(data), self._ingest
+        batch = Batch(data)
+        ingest = self._ingest
         if batch.damaged:
             ingest.skips.add("a record fails its checksum", batch.damaged)
         self._take_settings(batch)
@@ -120,7 +133,9 @@ class TensorBoardReader(AppendReader):
             self._ingest.declare_total(total_steps(arguments.get("max_steps")))
 
     def _learn(self, tags: list[str]) -> None:
-        hints, is_late = self._hints, bool(self._ingest.points.names)
+        """Notes what new tags show of the writer, which may start the reading over."""
+        hints = self._hints
+        is_late = bool(self._ingest.points.names)
         if tags and not self._tags and hints.may_be_branch:
             hints.branch = layout.branch_of(self.path, self.root, tags[0])
         self._tags.update(tags)
@@ -142,7 +157,8 @@ class TensorBoardReader(AppendReader):
 
     def _add(self, batch: Batch, start: int, end: int) -> None:
         """Adds the scalars that lie between two offsets of the batch."""
-        split, found = layout.split_of(self._writers_folder), {}
+        split = layout.split_of(self._writers_folder)
+        found = {}
         for tag, points in batch.points.items():
             if batch.purges:
                 points = points.take(slice(*points.offsets.searchsorted((start, end))))
@@ -161,8 +177,26 @@ def _in_written_order(found: dict[str, TagPoints]) -> tuple[Table, Stamps]:
     times = np.concatenate([points.times for points in found.values()])[order]
     rows = np.empty(len(order), np.int64)
     rows[order] = np.arange(len(order))
-    columns, used = {}, 0
+    columns = {}
+    used = 0
     for name, points in found.items():
         columns[name] = Cells(rows[used : used + len(points.steps)], points.values)
         used += len(points.steps)
     return Table(len(order), columns), Stamps(steps, times)
+
+
+def _fetch_sample(path: str, offset: int, tag: str) -> Sequence[SampleItem]:
+    """Loads the images, the texts or the histogram of one tag in the record at an offset."""
+    with open_content(path) as content:
+        length = wire.payload_length(content.read(offset, wire.HEADER), 0) or 0
+        payload = wire.payload_of(content.read(offset, min(length, MAX_RECORD) + wire.FRAMING))
+    values = wire.messages().Event.FromString(payload or b"").summary.value
+    value = next((value for value in values if wire.tag_of(value) == tag), None)
+    if value is None:
+        raise UnreadableError(CHANGED)
+    if images := images_in(value):
+        return [Picture(tag, partial(bytes, data)) for data in images]
+    if texts := value.tensor.strings:
+        name = tag.removesuffix("/text_summary")
+        return [text_of(name, text.decode(errors="replace")) for text in texts]
+    return [histogram_in(value)]

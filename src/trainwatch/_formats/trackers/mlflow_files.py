@@ -1,4 +1,9 @@
-"""One run in MLflow's `mlruns/`: a file for each metric, parameter and tag."""
+"""Reads a run in MLflow's `mlruns/`, which has a file for each metric, parameter and tag.
+
+mlruns/<experiment>/<run>/meta.yaml       the status and the start time
+mlruns/<experiment>/<run>/metrics/loss    a line for each point
+mlruns/<experiment>/<run>/params/lr       one value, as text
+"""
 
 from __future__ import annotations
 
@@ -60,7 +65,10 @@ def source_key(path: str) -> str | None:
 
 
 def store_in(names: Collection[str]) -> Store | None:
-    """A logged model's folder looks alike, and is no run either."""
+    """Recognises a run's folder by its entries, so that the walk takes only `meta.yaml`.
+
+    A logged model's folder looks alike, and has no runs beneath it either.
+    """
     is_run = all(name in names for name in (_META, "metrics", "params"))
     return Store([_META], has_runs_beneath=False) if is_run else None
 
@@ -86,7 +94,7 @@ STORES = StoreKind(_places, _newest_files, _experiments)
 
 
 class _MetricFile(LineReader):
-    """Its lines are `milliseconds value step`, and perhaps a dataset's name."""
+    """Follows one metric's lines: `milliseconds value step`, and perhaps a dataset's name."""
 
     format, label = "mlflow", "MLflow run"
     is_text = False
@@ -97,9 +105,13 @@ class _MetricFile(LineReader):
         return False  # Only its place tells what it is.
 
     def begin(self, again: bool) -> None:
-        self.was_rewritten, self.has_begun = self.has_begun, True
-        self._times, self._values, self._steps = list[int](), list[float](), list[int]()
-        self.damaged, self.is_torn = 0, False
+        self.was_rewritten = self.has_begun
+        self.has_begun = True
+        self._times = list[int]()
+        self._values = list[float]()
+        self._steps = list[int]()
+        self.damaged = 0
+        self.is_torn = False
 
     def feed(self, block: bytes, count: int) -> None:
         if _PLAIN_LINES.fullmatch(block):
@@ -131,16 +143,22 @@ class _MetricFile(LineReader):
         """Returns the points that have come since the last call."""
         times, steps = np.array(self._times, np.int64), np.array(self._steps, np.int64)
         values = np.array(self._values, np.float64)
-        self._times, self._values, self._steps = [], [], []
+        self._times = []
+        self._values = []
+        self._steps = []
         return name, times, steps, values
 
 
 class MlflowRunSource(SourceOfFiles):
+    """Follows one run's folder. Outside the user's paths, it reads points only if wanted."""
+
     def __init__(self, dialects: Dialects, path: str, root: str, context: ReadContext) -> None:
         self.folder = os.path.dirname(path)
         self._dialects = dialects.corrected(context.corrections)
-        self._path, self._context = path, context
-        self._claim, self._is_wanted = Claim(0), False
+        self._path = path
+        self._context = context
+        self._claim = Claim(0)
+        self._is_wanted = False
         self._stamps: dict[str, Stamp | None] = {}
         self._facts: RunFacts | None = None
         self._parameters: dict[str, str] = {}
@@ -182,7 +200,8 @@ class MlflowRunSource(SourceOfFiles):
         return None if is_read else FileNote(self._path, False, "is of no run, or of a deleted one")
 
     def read(self) -> None:
-        before, self._stamps = self._stamps, {self._path: stamp_of(self._path)}
+        before = self._stamps
+        self._stamps = {self._path: stamp_of(self._path)}
         try:
             self._facts = self._read_facts(before) if self._claim else None
             self._failures.clear(self._path)
@@ -205,7 +224,7 @@ class MlflowRunSource(SourceOfFiles):
         self._files: dict[str, _MetricFile] = {}
 
     def _read_facts(self, before: Mapping[str, Stamp | None]) -> RunFacts | None:
-        """None if it is deleted, or no run."""
+        """Reads the identity, settings and status. Returns None for a model or a deleted run."""
         for name in ("params", "tags"):
             folder = os.path.join(self.folder, name)
             self._stamps[folder] = stamp_of(folder)
@@ -237,9 +256,9 @@ class MlflowRunSource(SourceOfFiles):
             script=script,
         )
         # One that was empty may have been caught between its making and its writing.
-        held = self._parameters
+        known = self._parameters
         self._parameters = {
-            name: held.get(name) or _value(path) for name, path in self._walk("params")
+            name: known.get(name) or _value(path) for name, path in self._walk("params")
         }
         status = meta.get("status", "")
         return RunFacts(
@@ -258,14 +277,20 @@ class MlflowRunSource(SourceOfFiles):
         self._points.add(new or ())
         log = self._points.log(facts)
         modified = log.launch.last_wall_time or facts.tracking.began or 0.0
-        whence = Provenance(
-            self._path, self.folder, self.folder, _MetricFile.format, _MetricFile.label, modified
+        provenance = Provenance(
+            key=self._path,
+            path=self.folder,
+            folder=self.folder,
+            format=_MetricFile.format,
+            label=_MetricFile.label,
+            modified=modified,
         )
-        self._log = sourced(log, whence._replace(is_outside=self._claim is Claim.NEARBY))
+        self._log = sourced(log, provenance._replace(is_outside=self._claim is Claim.NEARBY))
 
     def _new_points(self, before: Mapping[str, Stamp | None]) -> list[Points] | None:
         """Returns what the metrics' files have gained, or None if one has lost anything."""
-        files, new = dict(self._walk("metrics")), []
+        files = dict(self._walk("metrics"))
+        new = []
         if gone := self._files.keys() - set(files.values()):
             for path in gone:
                 self._failures.clear(path)
@@ -291,7 +316,7 @@ class MlflowRunSource(SourceOfFiles):
         return new
 
     def _walk(self, top: str, within: str = "") -> Iterator[tuple[str, str]]:
-        """A slash in a name makes a folder."""
+        """Yields the name and path of each file under `top`. A slash in a name is a folder."""
         folder = os.path.normpath(os.path.join(self.folder, top, within))
         if folder not in self._stamps:
             self._stamps[folder] = stamp_of(folder)

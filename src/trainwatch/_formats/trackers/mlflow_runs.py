@@ -1,4 +1,4 @@
-"""What an MLflow run means, whether it is kept in files or in tables."""
+"""Interprets an MLflow run's status, parameters and points, whether from files or from tables."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def ending_of(status: str) -> Ending:
 
 
 def settings_of(parameters: Mapping[str, str]) -> FlatSettings:
-    """MLflow keeps each as text."""
+    """Restores the types of parameters, which MLflow keeps as text."""
     return flatten({name: _typed(text) for name, text in sorted(parameters.items())})
 
 
@@ -52,23 +52,35 @@ class _Metric:
     """What is known of one metric's points so far."""
 
     def __init__(self) -> None:
-        self.count, self.course = 0, Course()
+        self.count = 0
+        self.course = Course()
         # Its latest point's milliseconds and step.
         self.latest = (-LARGEST_STEP, -LARGEST_STEP)
         # Its steps have been 0, 1, 2 or 1, 2, 3, as epochs are.
         self.is_counting = True
         # A last point with no step, after some that had one. It is a result, unless more follow.
-        self.held: tuple[Ints, Ints, Floats] | None = None
+        self.pending: tuple[Ints, Ints, Floats] | None = None
 
 
 class MetricPoints:
-    """Each metric has steps of its own. Their times put them in one order."""
+    """Merges MLflow's metrics, each of which has steps of its own, into rows by time.
+
+    Scripts often log with no step, which MLflow stores as 0, or log an evaluation by its epoch.
+    These cases are repaired:
+
+        metric      logged steps         result
+        loss        100, 200, 300        They are kept.
+        val_loss    1, 2, 3              Each goes to the step that the loss had at that time.
+        lr          0, 0, 0              They become the positions 0, 1, 2.
+        accuracy    100, 200, 0          The last value goes to the summary, unless more follow.
+    """
 
     def __init__(self, history: TrackedHistory) -> None:
         self._history = history
         self._metrics = defaultdict[str, _Metric](_Metric)
 
     def add(self, metrics: Iterable[Points]) -> None:
+        """Adds the new points of several metrics. One out of order starts the reading over."""
         found: dict[str, Points] = {}
         for name, times, steps, values in metrics:
             order = np.lexsort((steps, times))
@@ -84,26 +96,28 @@ class MetricPoints:
             self._add_rows([self._on_the_losses_steps(one, loss, found) for one in found.values()])
 
     def log(self, facts: RunFacts) -> Log:
-        results = {name: float(c.held[2][0]) for name, c in self._metrics.items() if c.held}
+        results = {name: float(c.pending[2][0]) for name, c in self._metrics.items() if c.pending}
         return self._history.log(facts, results)
 
     def _taken(self, name: str, times: Ints, steps: Ints, values: Floats) -> Points | None:
         """Returns the points to add, with positions for steps if their own are useless."""
-        metric, hints = self._metrics[name], self._history.hints
-        if metric.held:
-            times, steps = np.append(metric.held[0], times), np.append(metric.held[1], steps)
-            values = np.append(metric.held[2], values)
+        metric = self._metrics[name]
+        hints = self._history.hints
+        if metric.pending:
+            times, steps = np.append(metric.pending[0], times), np.append(metric.pending[1], steps)
+            values = np.append(metric.pending[2], values)
         if metric.count and (times[0], steps[0]) < metric.latest:
             hints.is_out_of_order = True  # Asynchronous logging delivers so.
             hints.read_again()
         before_last = steps[-2] if len(steps) > 1 else metric.latest[1]
-        metric.held = None
+        metric.pending = None
         if steps[-1] == 0 < before_last:
-            metric.held = times[-1:], steps[-1:], values[-1:]
+            metric.pending = times[-1:], steps[-1:], values[-1:]
             times, steps, values = times[:-1], steps[:-1], values[:-1]
         if not len(steps):
             return None
-        course, positions = metric.course, metric.count + np.arange(len(steps))
+        course = metric.course
+        positions = metric.count + np.arange(len(steps))
         course.follow(steps)
         is_trusted = hints.tag_dialect and hints.tag_dialect.traits.counts_training
         if course.loses_points and not is_trusted:
@@ -118,23 +132,26 @@ class MetricPoints:
     def _on_the_losses_steps(
         self, points: Points, loss: str | None, found: Mapping[str, Points]
     ) -> Points:
-        """An evaluation that counts epochs, or nothing, goes where the loss was at that time."""
+        """Moves an evaluation that counts epochs, or nothing, to the loss's steps."""
         name, times, steps, values = points
         stepless = self._history.hints.stepless
         is_adrift = name in stepless or loss in stepless
         if not (loss and is_evaluation(name) and (is_adrift or self._metrics[name].is_counting)):
             return points
-        clock, reached = self._history.ingest.points.curves().clock, np.full(len(times), -1)
-        earlier = [(clock.values, clock.steps)] if clock else []
-        for loss_times, loss_steps in earlier + [
-            (p[1] / 1000, p[2]) for p in [found.get(loss)] if p
-        ]:
+        clock = self._history.ingest.points.curves().clock
+        reached = np.full(len(times), -1)
+        timelines = [(clock.values, clock.steps)] if clock else []
+        if loss in found:
+            _, new_times, new_steps, _ = found[loss]
+            timelines.append((new_times / 1000, new_steps))
+        for loss_times, loss_steps in timelines:
             at = loss_times.searchsorted(times / 1000, "right") - 1
             reached = np.where(at >= 0, loss_steps[at], reached)
         is_moved = (reached >= 0) & (is_adrift | (_OWN_AXIS * steps < reached))
         return name, times, np.where(is_moved, reached, steps), values
 
     def _add_rows(self, found: list[Points]) -> None:
+        """Makes a row of the points that share a time and a step, and adds the rows."""
         times, steps = (np.concatenate([one[field] for one in found]) for field in (1, 2))
         order = np.lexsort((steps, times))
         times, steps = times[order], steps[order]

@@ -1,4 +1,4 @@
-"""trackio's databases, one for each project."""
+"""Declares the schema of trackio's databases, of which each project has one."""
 
 from __future__ import annotations
 
@@ -18,8 +18,7 @@ from trainwatch._formats.samples.items import CHANGED
 from trainwatch._formats.settings import flatten
 from trainwatch._formats.source import MOST_NEARBY, JobEnvironment, StoreKind
 from trainwatch._formats.trackers import media
-from trainwatch._formats.trackers.history import RunFacts, TrackedHistory
-from trainwatch._formats.trackers.rows import RowBatch, by_name
+from trainwatch._formats.trackers.history import RowBatch, RunFacts, TrackedHistory, by_name
 from trainwatch._formats.trackers.schema import GrowingTable, Row, Schema
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.log import Log
@@ -45,10 +44,10 @@ _RECORD = "timestamp, CAST(metrics AS BLOB)"
 
 
 def _places(job: JobEnvironment) -> Iterator[str]:
-    told = job.environment.get
-    cache = told("XDG_CACHE_HOME") or os.path.join(told("HOME", ""), ".cache")
-    home = told("HF_HOME") or os.path.join(cache, "huggingface")
-    yield os.path.join(job.folder, told("TRACKIO_DIR") or os.path.join(home, "trackio"))
+    variable = job.environment.get
+    cache = variable("XDG_CACHE_HOME") or os.path.join(variable("HOME", ""), ".cache")
+    home = variable("HF_HOME") or os.path.join(cache, "huggingface")
+    yield os.path.join(job.folder, variable("TRACKIO_DIR") or os.path.join(home, "trackio"))
     yield from (os.path.dirname(path) for path in job.open_files if path.endswith(".db-wal"))
 
 
@@ -60,6 +59,8 @@ STORES = StoreKind(_places, _databases)
 
 
 class TrackioTables(Schema):
+    """Reads runs and settings from trackio's tables. `metrics` has a JSON record in each row."""
+
     format = "trackio"
     label = "trackio database"
     tables = ((_POINTS, "timestamp run_name step metrics"),)
@@ -70,7 +71,8 @@ class TrackioTables(Schema):
         self._id = "run_id" if "run_id" in columns(_POINTS) else "run_name"
         self._has_settings = {self._id, "config"} <= set(columns("configs"))
         self.streams = [GrowingTable(_POINTS, self._id, f"{_RECORD}, step")]
-        self.streams += [GrowingTable(_SYSTEM, self._id, _RECORD)] * (self._id in columns(_SYSTEM))
+        if self._id in columns(_SYSTEM):
+            self.streams.append(GrowingTable(_SYSTEM, self._id, _RECORD))
         self._settings: dict[str, tuple[object, RunFacts]] = {}
 
     @classmethod
@@ -79,7 +81,8 @@ class TrackioTables(Schema):
 
     def runs(self, database: Database) -> Mapping[str, RunFacts]:
         self._read_settings(database)
-        project, found = os.path.splitext(os.path.basename(self.path))[0], {}
+        project = os.path.splitext(os.path.basename(self.path))[0]
+        found = {}
         for run_id, name, time in database.rows(_RUNS.format(id=self._id)):
             facts = self._settings.get(run_id, (None, RunFacts(Tracking(""))))[1]
             began = facts.tracking.began or _seconds(time)
@@ -93,6 +96,7 @@ class TrackioTables(Schema):
         return _TrackioRows(history, partial(_fetch, self.path))
 
     def _read_settings(self, database: Database) -> None:
+        """Parses the settings of the runs whose row in `configs` is new or has changed."""
         query = f"SELECT {self._id}, rowid, length(config), created_at FROM configs"
         for run_id, *version in database.rows(query) if self._has_settings else ():
             if run_id not in self._settings or self._settings[run_id][0] != version:
@@ -102,10 +106,13 @@ class TrackioTables(Schema):
 
 
 class _TrackioRows:
+    """Adds one run's JSON records, as points or as measurements of the machine."""
+
     def __init__(
         self, history: TrackedHistory, fetch: Callable[[int, str], Sequence[SampleItem]]
     ) -> None:
-        self._history, self._fetch = history, fetch
+        self._history = history
+        self._fetch = fetch
 
     def add(self, stream: GrowingTable, rows: Sequence[Row]) -> None:
         ids, _, times, texts, *steps = zip(*rows, strict=True)
@@ -124,6 +131,7 @@ class _TrackioRows:
         return self._history.log(facts, {})
 
     def _records(self, texts: Sequence[bytes]) -> list[dict[str, Any]]:
+        """Parses a record for each row. A damaged one is left empty, to keep rows aligned."""
         records, damaged = jsontext.parse_lines(b"\n".join(texts), len(texts))
         if len(records) == len(texts) and not damaged:
             return records
@@ -138,7 +146,8 @@ class _TrackioRows:
 def _facts_of(config: Mapping[str, object]) -> RunFacts:
     words = str(config.get("_Command") or "").split()
     script = next((word for word in words if word.endswith(".py")), "")
-    group, began = str(config.get("_Group") or ""), _seconds(config.get("_Created")) or None
+    group = str(config.get("_Group") or "")
+    began = _seconds(config.get("_Created")) or None
     own = {name: value for name, value in config.items() if not name.startswith("_")}
     return RunFacts(
         Tracking("", group=group, began=began, script=script, command=tuple(words)), flatten(own)
@@ -153,6 +162,7 @@ def _seconds(text: Any) -> float:
 
 
 def _fetch(path: str, row_id: int, name: str) -> Sequence[SampleItem]:
+    """Loads the samples under one name in one row."""
     from trainwatch._formats.trackers.sqlite_view import Database
 
     with contextlib.closing(Database(path)) as database:

@@ -1,4 +1,7 @@
-"""W&B runs: a folder for each launch, with its records, its console and its media."""
+"""Finds W&B runs, which have a folder for each launch with its records, console and media.
+
+`wandb_launch.py` does the reading. It is imported only once a run has been found.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +39,7 @@ _TORN = "ends in the middle of a record, or in a damaged one; that is left out"
 
 
 def source_key(path: str) -> str | None:
-    """The launches of one run have files of one name."""
+    """Returns the same key for all the launches of a run, whose files have the same name."""
     if not path.endswith(".wandb"):
         return None
     above, launch = os.path.split(os.path.dirname(path))
@@ -44,6 +47,7 @@ def source_key(path: str) -> str | None:
 
 
 def store_in(names: Collection[str]) -> Store | None:
+    """Recognises W&B's folders by their entries, so that the walk takes only `.wandb` files."""
     own = [name for name in names if FILE_NAMES.search(name)]
     if "files" in names and (own or ("logs" in names and "tmp" in names)):
         return Store(own, has_runs_beneath=False)
@@ -68,25 +72,31 @@ STORES = StoreKind(_places, _newest_files)
 
 
 class WandbSource(SourceOfFiles):
+    """Yields a log for each launch of one run.
+
+    Of a run outside the user's paths, only the opening is read until the run is wanted.
+    """
+
     def __init__(self, dialects: Dialects, key: str, root: str, context: ReadContext) -> None:
         self.folder = os.path.dirname(key)
         self._dialects = dialects.corrected(context.corrections)
-        self._key, self._context = key, context
+        self._key = key
+        self._context = context
         self._launches: list[LaunchFiles] = []
         self._is_outside = self._is_wanted = False
-        # Of a run outside the user's paths, until it is wanted.
+        # This describes a run outside the user's paths, until it is wanted.
         self._opening: Tracking | None = None
         self._failures = FailedReads(context)
 
     def set_files(self, files: Mapping[str, Claim]) -> None:
         from trainwatch._formats.trackers.wandb_launch import LaunchFiles
 
-        held = {launch.path: launch for launch in self._launches}
+        known = {launch.path: launch for launch in self._launches}
         paths = sorted(files, key=lambda path: path.replace("offline-run-", "run-"))
-        self._launches = [held.get(path) or LaunchFiles(path, self._dialects) for path in paths]
+        self._launches = [known.get(path) or LaunchFiles(path, self._dialects) for path in paths]
         self._is_outside = set(files.values()) == {Claim.NEARBY}
         self.folder = os.path.dirname(paths[0]) if paths else self.folder
-        for path in held.keys() - files.keys():
+        for path in known.keys() - files.keys():
             self._failures.clear(path)
 
     def changed(self, thorough: bool) -> bool:
@@ -112,7 +122,8 @@ class WandbSource(SourceOfFiles):
         return [self._opening] if self._opening else []
 
     def want(self, ids: Collection[str]) -> None:
-        self._is_wanted, self._opening = True, None
+        self._is_wanted = True
+        self._opening = None
 
     def read(self) -> None:
         if self._is_outside and not self._is_wanted:
@@ -141,14 +152,21 @@ class WandbSource(SourceOfFiles):
                 self._opening = opening and self._placed(opening)
 
     def _placed(self, tracking: Tracking) -> Tracking:
+        """Adds the job's working folder, which is taken to be the one that holds `wandb/`."""
         store = os.path.dirname(os.path.realpath(self.folder))
         return tracking._replace(working_folder=os.path.dirname(store))
 
     def _sourced(self, launch: LaunchFiles, log: Log) -> Log:
-        stamp, reader = launch.stamps[0], launch.reader
+        stamp = launch.stamps[0]
+        reader = launch.reader
         modified = stamp.modified if stamp else 0.0
-        whence = Provenance(
-            launch.path, launch.path, self.folder, reader.format, reader.label, modified
+        provenance = Provenance(
+            key=launch.path,
+            path=launch.path,
+            folder=self.folder,
+            format=reader.format,
+            label=reader.label,
+            modified=modified,
         )
         log = dataclasses.replace(log, tracking=log.tracking and self._placed(log.tracking))
-        return sourced(log, whence._replace(is_outside=self._is_outside))
+        return sourced(log, provenance._replace(is_outside=self._is_outside))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 
 from trainwatch._discovery.stamps import Stamp, stamp_of
@@ -11,9 +12,9 @@ from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io.content import Content, open_content
 from trainwatch._formats.io.failures import READ_ERRORS
 from trainwatch._formats.source import ReadContext
-from trainwatch._formats.trackers.wandb_console import OutputLogReader, with_console
 from trainwatch._formats.trackers.wandb_reader import WandbReader
-from trainwatch._model.log import Log
+from trainwatch._model.launch_span import Ending
+from trainwatch._model.log import Log, Printout
 from trainwatch._model.run import Tracking
 
 # A run's name and settings are logged as it starts, so they are within this many bytes.
@@ -24,7 +25,8 @@ class LaunchFiles:
     """The `.wandb` file of one launch and its `output.log`, which `read` merges into `log`."""
 
     def __init__(self, path: str, dialects: Dialects) -> None:
-        self.path, self._dialects = path, dialects
+        self.path = path
+        self._dialects = dialects
         self.output = os.path.join(os.path.dirname(path), "files", "output.log")
         self.reader = WandbReader(path, "", dialects)
         self.stamps: tuple[Stamp | None, ...] = ()
@@ -49,9 +51,11 @@ class LaunchFiles:
     def read(self, context: ReadContext, counted_before: int) -> None:
         """Brings `log` up to date. It starts over if `counted_before` has changed."""
         if counted_before != self.reader.counted_before:
-            self.reader, self._records_log = WandbReader(self.path, "", self._dialects), None
+            self.reader = WandbReader(self.path, "", self._dialects)
+            self._records_log = None
             self.reader.counted_before = counted_before
-        before, self.stamps = self.stamps, self.stamps_now()
+        before = self.stamps
+        self.stamps = self.stamps_now()
         if self.stamps[1] is not None:  # With an output.log, the printed records are not needed.
             self.reader.keeps_printed = False
         if self._records_log is None or before[:1] != self.stamps[:1]:
@@ -78,3 +82,35 @@ class LaunchFiles:
         self._console = self._console or ConsoleReader(self.path, "", self._dialects)
         text = Content(lambda at, count: bytes(printed[at : at + count]), len(printed), 0, None)
         return self._console.read(text)[0]
+
+
+class OutputLogReader(ConsoleReader):
+    """Reads `output.log`, which is what a terminal of W&B's own shows of the output."""
+
+    # W&B plays the output on a terminal of its own, and saves what that shows.
+    is_scrollback = True
+
+
+def with_console(log: Log, console: Log) -> Log:
+    """Adds the console's progress, last lines and crash to the log of the records.
+
+    The records have the points exactly, so printed ones count only where there are none.
+    """
+    ending = log.ending
+    if console.ending.crash and not ending.finished:
+        ending = ending._replace(crash=console.ending.crash, interrupted=False)
+    if console.series and not console.positional and not log.series and log.ending != Ending():
+        log = dataclasses.replace(log, curves=console.curves)
+    progress, (step, total) = log.progress, (console.step or 0, console.progress.max_steps)
+    if console.traits.counts_training or (
+        log.traits.counts_training and total == progress.max_steps
+    ):
+        progress = console.progress._replace(max_steps=total or progress.max_steps)
+    elif log.step is not None and total and log.step - 1 <= step <= max(total - 1, log.step + 1):
+        progress = progress._replace(max_steps=progress.max_steps or total)
+    return dataclasses.replace(
+        log,
+        ending=ending,
+        progress=progress._replace(pulse=console.progress.pulse),
+        printout=Printout(console.printout.tail),
+    )

@@ -1,4 +1,4 @@
-"""One launch's `.wandb` file."""
+"""Reads the `.wandb` file of one launch into a log. `wandb_records.py` splits it into records."""
 
 from __future__ import annotations
 
@@ -15,13 +15,12 @@ from trainwatch._formats.ingest import IngestHints
 from trainwatch._formats.io.appending import AppendReader
 from trainwatch._formats.io.content import open_content
 from trainwatch._formats.io.reader import Sample
+from trainwatch._formats.records import Table, filled
 from trainwatch._formats.samples.items import CHANGED
 from trainwatch._formats.settings import flatten
-from trainwatch._formats.tables.table import Table, filled
 from trainwatch._formats.trackers import media
 from trainwatch._formats.trackers import wandb_records as records
-from trainwatch._formats.trackers.history import RunFacts, TrackedHistory
-from trainwatch._formats.trackers.rows import RowBatch, by_name
+from trainwatch._formats.trackers.history import RowBatch, RunFacts, TrackedHistory, by_name
 from trainwatch._model.curves import UnreadableError
 from trainwatch._model.launch_span import Cause, Crash, Ending
 from trainwatch._model.log import Log
@@ -36,6 +35,8 @@ _TRAINING_NAMES = ("loss", "train/loss", "train_loss")
 
 
 class WandbReader(AppendReader):
+    """Follows a launch's history, settings, summary, system metrics, output and exit."""
+
     format = "wandb"
     label = "W&B run"
     is_text = False
@@ -57,7 +58,8 @@ class WandbReader(AppendReader):
         self._echoed: dict[str, float] = {}
         self._logged: set[str] = set()
         self._shift: int | None = None
-        self.next_count, self.is_torn = self.counted_before, False
+        self.next_count = self.counted_before
+        self.is_torn = False
         self.printed = bytearray()
 
     def consume(self, data: bytes) -> int:
@@ -85,6 +87,7 @@ class WandbReader(AppendReader):
         return [self._history.log(self._facts, echoed | self._summary)]
 
     def _take_facts(self, found: Any) -> None:
+        """Takes the run's identity, exit, settings and declared step from some records."""
         tracking, ending = self._facts.tracking, self._facts.ending
         for run in found.run:
             tracking = tracking._replace(
@@ -112,6 +115,7 @@ class WandbReader(AppendReader):
                 self._history.ingest.axis.declare(metric.step_metric)
 
     def _take_rows(self, rows: Sequence[bytes], span: range) -> None:
+        """Adds history rows. `span` is where they lie in the file, for fetching samples."""
         batch = RowBatch()
         for name, at, values in by_name(*_fields_of(rows)):
             try:
@@ -120,8 +124,8 @@ class WandbReader(AppendReader):
                 batch.add(name, at, list(map(records.value_of, values)))
         table = Table(len(rows), batch.table)
         self._logged.update(batch.table)
-        told = filled(table.dense(["_step"]), self.next_count - (self._shift or 0))
-        counts = told.clip(-_LARGEST_COUNT, _LARGEST_COUNT).astype(np.int64)
+        logged = filled(table.dense(["_step"]), self.next_count - (self._shift or 0))
+        counts = logged.clip(-_LARGEST_COUNT, _LARGEST_COUNT).astype(np.int64)
         if self._shift is None:
             self._shift = 0 if counts[0] else self.counted_before
         counts += self._shift
@@ -130,7 +134,9 @@ class WandbReader(AppendReader):
         batch.add_to(self._history, counts, table.dense(["_timestamp"]), fetch, range(len(rows)))
 
     def _take_summaries(self, summaries: Sequence[bytes]) -> None:
-        parse, echo = records.messages().Update.FromString, b""
+        """Keeps the results that the job set itself apart from those that repeat a row."""
+        parse = records.messages().Update.FromString
+        echo = b""
         for summary in reversed(dict.fromkeys(reversed(summaries))):
             if _ECHO in summary:
                 echo = summary
@@ -140,6 +146,7 @@ class WandbReader(AppendReader):
 
 
 def _fields_of(rows: Iterable[bytes]) -> tuple[list[str], list[bytes], list[int]]:
+    """Returns the names and JSON texts of all the rows' fields, and how many each row has."""
     names, values, lengths = list[str](), list[bytes](), list[int]()
     parse = records.messages().FlatRow.FromString
     for row in rows:
@@ -147,7 +154,8 @@ def _fields_of(rows: Iterable[bytes]) -> tuple[list[str], list[bytes], list[int]
         keys, nested, texts = fields.key[:], fields.nested_key[:], fields.value_json[:]
         if (keys and nested) or len(keys := keys or nested) != len(texts):
             record = records.values_of(records.messages().Update.FromString(row).item)
-            keys, texts = list(record), [json.dumps(value).encode() for value in record.values()]
+            keys = list(record)
+            texts = [json.dumps(value).encode() for value in record.values()]
         names += keys
         values += texts
         lengths.append(len(keys))
@@ -169,6 +177,7 @@ def _ending_of(code: int, goes_on: bool) -> Ending:
 
 
 def _fetch(path: str, span: range, index: int, name: str) -> Sequence[SampleItem]:
+    """Loads the samples under one name in the row with this index within `span`."""
     with open_content(path) as content:
         payloads = records.frame(content.read(span.start, len(span)), span.start).payloads
     for row in records.parsed(payloads).history[index : index + 1]:

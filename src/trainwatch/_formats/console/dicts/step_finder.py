@@ -14,6 +14,7 @@ PrintedValues = dict[str, float]
 
 
 def step_reason(numbering: Numbering) -> Inference:
+    """Explains to the user where the steps of printed dicts came from."""
     if numbering is Numbering.EXACT:
         conclusion, evidence = "The step is the progress bar's", "it is redrawn around each record"
     elif numbering is Numbering.ESTIMATED:
@@ -27,15 +28,24 @@ def step_reason(numbering: Numbering) -> Inference:
 
 
 class StepFinder:
-    """For one launch.
+    """Gives steps to the dicts of one launch.
 
     tqdm erases and redraws its bar around each print, on stderr, at once. So the n-th redraw has
-    the step of the n-th dict, however long stdout held the dict back. Without redraws, the step
-    is estimated from the epoch, or else taken from the bar last seen.
+    the step of the n-th dict, however long stdout's buffer held the dict back:
+
+        call                                     what `placed` then returns
+        redrawn(10), redrawn(20)                 nothing
+        printed({"loss": 0.9, "epoch": 0.1})     that dict, with step 10
+        printed({"loss": 0.8, "epoch": 0.2})     that dict, with step 20
+        printed({"loss": 0.7, "epoch": 0.3})     that dict, with step 30, estimated from its epoch
+
+    With no redraws at all, a step is that of the bar last seen, or is estimated from the epoch and
+    the pace. If neither is known, the dicts are counted.
     """
 
     def __init__(self, pace: Pace, closing_key: str) -> None:
-        self.pace, self._closing_key = pace, closing_key
+        self.pace = pace
+        self._closing_key = closing_key
         self.bar_step: int | None = None
         # Whether a dict found no redraw of its own, which may be only late.
         self.starved = False
@@ -56,17 +66,22 @@ class StepFinder:
 
     def fork(self) -> StepFinder:
         twin = copy.copy(self)
-        twin._redraws, twin._waiting = self._redraws.copy(), self._waiting.copy()
+        twin._redraws = self._redraws.copy()
+        twin._waiting = self._waiting.copy()
         return twin
 
     def erased(self) -> None:
+        """Notes that the bar was erased, so that a redraw is about to follow."""
         self._erased = True
 
     def redrawn(self, step: int) -> None:
-        self._redrawn, self._erased = True, False
+        """Notes the step of a frame that follows an erasure."""
+        self._redrawn = True
+        self._erased = False
         self._redraws.append(step)
 
     def printed(self, record: PrintedValues) -> None:
+        """Queues a dict, with any new redraws that another log has seen."""
         self._waiting.append((record, self.bar_step))
         if redraws := self.pace.redraws:
             unsure = redraws.unsure[max(self._borrowed - redraws.length, 0) :]
@@ -76,11 +91,12 @@ class StepFinder:
 
     def withdraw(self) -> list[PrintedValues]:
         """Takes back the dicts that have no step yet."""
-        waiting, self._waiting = self._waiting, deque()
+        waiting = self._waiting
+        self._waiting = deque()
         return [record for record, _ in waiting]
 
     def placed(self, final: bool = False) -> list[PrintedValues]:
-        """The dicts whose steps can be told by now."""
+        """Returns the queued dicts whose steps are known, with those steps. `final` takes all."""
         ready = []
         while self._waiting:
             record, bar_step = self._waiting[0]
@@ -96,6 +112,7 @@ class StepFinder:
         return ready
 
     def _from_redraws(self, record: PrintedValues) -> int | None:
+        """Returns the step of a dict's own redraw, or None if none is queued."""
         step, epoch = self._last
         now = record.get("epoch", math.nan)
         # Other prints redraw the bar too. The epoch tells which redraws are too early.
@@ -108,6 +125,7 @@ class StepFinder:
         return self._redraws.popleft() if self._redraws else None
 
     def _estimate(self, record: PrintedValues, bar_step: int | None) -> int:
+        """Estimates the step of a dict that has no redraw."""
         step, epoch = self._last
         now = record.get("epoch", math.nan)
         trains = "loss" in record
@@ -115,7 +133,8 @@ class StepFinder:
             return max(step, bar_step or 0) if self._closing_key in record else step
         per_epoch, logging_steps, _, first_step = self.pace
         if first_step and logging_steps and trains:
-            self._estimated, self._trained = True, self._trained + 1
+            self._estimated = True
+            self._trained += 1
             return first_step if self._trained == 1 else (step // logging_steps + 1) * logging_steps
         if per_epoch is None and self._redrawn and epoch > 0:
             per_epoch = step / epoch
@@ -130,7 +149,9 @@ class StepFinder:
         if not trains:
             return max(step, round(rough))
         if self._first_trained is None or now < epoch:
-            self._first_trained, self._trained, step = rough, 0, 0
+            self._first_trained = rough
+            self._trained = 0
+            step = 0
         measured = (rough - self._first_trained) / self._trained if self._trained else rough
         interval = logging_steps or max(round(measured), 1)
         self._trained += 1
@@ -143,5 +164,5 @@ class StepFinder:
 
 
 def rounding(epoch: float) -> float:
-    """Epochs are printed to two decimals, or to four digits."""
+    """Returns the error of a printed epoch, which has two decimals or four digits."""
     return max(0.005, epoch * 0.0005)

@@ -1,4 +1,4 @@
-"""Progress bars: tqdm's, Keras's, Rich's and their imitations."""
+"""Finds a progress bar in a line: tqdm's, Keras's, Rich's or an imitation."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trainwatch._formats.console.grammar.layout import BarAt, Field, taken
 from trainwatch._model.metrics import MULTIPLES
 
-# In place of the escape that moves the cursor back up to an outer bar.
+# This stands for the escape that moves the cursor back up to an outer bar.
 CURSOR_UP = "\x01"
 
 _AMOUNT = r"\d{1,15}(?:\.\d{1,15})?[kMGT]?"
@@ -17,7 +17,7 @@ _TIME = r"\d[\d:.]{0,15}s?"
 _RATE = r"[\d.?]{1,12}[kMG]? ?(?:[\w ]{1,20}/s|s/[\w ]{1,20})"
 _POSTFIX = r"(?:, (?P<postfix>(?:[^\[\]]|\[[^\[\]]*\])*))?(?:\]|$)"
 _LINES = r"[━─╸╺]{4,200}"
-# Each, and whether its values are means over the epoch so far.
+# Each pattern comes with whether its values are means over the epoch so far.
 _FORMS = (
     (
         rf"(?<![\d.])\d{{1,3}}% ?(?:\|[^|]{{0,400}}\|)? *{_COUNTS}(?: \w+)? "
@@ -48,6 +48,8 @@ _MAY_HAVE_ONE = re.compile(r"\d/(?:\d|Unk)|\d:\d\d, ")
 
 
 class FoundBar(NamedTuple):
+    """A bar, the words around it, and its span in the line."""
+
     bar: BarAt
     # The label and the postfix, where they stood.
     words: str
@@ -56,6 +58,7 @@ class FoundBar(NamedTuple):
 
 
 def find_bar(text: str) -> FoundBar | None:
+    """Returns the bar of the first known form that the text has, or None."""
     if not _MAY_HAVE_ONE.search(text):
         return None
     for pattern, shows_means in _PATTERNS:
@@ -65,7 +68,15 @@ def find_bar(text: str) -> FoundBar | None:
             assert done is not None
             pace = _field(found, "pace")
             pace = pace and pace._replace(scale=_SECONDS_IN[found["unit"]])
-            bar = BarAt(done, total, elapsed, remaining, pace, True, shows_means, CURSOR_UP in text)
+            bar = BarAt(
+                done,
+                total,
+                elapsed,
+                remaining,
+                step_seconds=pace,
+                shows_means=shows_means,
+                is_nested=CURSOR_UP in text,
+            )
             postfix = _field(found, "postfix") or Field(found.end(), found.end())
             words = taken(text[: postfix.end], found.start(), postfix.start)
             return FoundBar(bar, words, found.start(), found.end())

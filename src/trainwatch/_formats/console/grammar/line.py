@@ -1,4 +1,9 @@
-"""The general grammar: from a line's shape to its layout."""
+"""Parses a line's shape into its layout.
+
+A progress bar and a logger's prefix are taken out first. What remains is tried as a rule, as part
+of a table, and then as counters with values. Each stage blanks out what it has read, so every
+offset stays valid for the original line.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +11,7 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from trainwatch._formats.console.grammar import counters, notices, tables, words
+from trainwatch._formats.console.grammar import counters, tables, words
 from trainwatch._formats.console.grammar.bars import CURSOR_UP, FoundBar, find_bar
 from trainwatch._formats.console.grammar.layout import (
     CounterAt,
@@ -19,7 +24,12 @@ from trainwatch._formats.console.grammar.layout import (
     ValueAt,
     taken,
 )
-from trainwatch._formats.console.grammar.prefix import split_prefix
+from trainwatch._formats.console.grammar.metadata import (
+    find_ending,
+    find_times,
+    find_totals,
+    split_prefix,
+)
 from trainwatch._formats.console.grammar.values import find_values
 from trainwatch._formats.dialects import LineDialect
 
@@ -38,6 +48,7 @@ _ESTIMATE = re.compile(r"(?i)\bestimated .*")
 
 
 def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
+    """Parses one line, whose digits are zeros except within names."""
     text = text.rstrip("\r\n")
     if not text.strip(f" \t{CURSOR_UP}"):
         return Layout(Form.ERASURE if text.count(" ") >= _SHORTEST_ERASURE else Form.BLANK)
@@ -55,7 +66,7 @@ def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
     return dataclasses.replace(
         layout,
         rank=rank,
-        times=notices.find_times(message, layout.values, time_of_day),
+        times=find_times(message, layout.values, time_of_day),
         glued_at=bar.end if bar and is_glued else 0,
         has_dict="{'" in own and not bar,
         has_non_finite=_NON_FINITE.search(message) is not None,
@@ -63,6 +74,7 @@ def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
 
 
 def _of_bar(found: FoundBar, message: str, dialects: Sequence[LineDialect]) -> Layout:
+    """Parses the words around a bar, and judges whether the bar may count training."""
     before = message[: found.start]
     label = " ".join(_WORD.findall(before)).lower()
     if cells := tables.find_cells(before):
@@ -92,9 +104,10 @@ def _of_bar(found: FoundBar, message: str, dialects: Sequence[LineDialect]) -> L
 
 
 def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Layout:
+    """Parses a line with no bar. `message` is `text` with its prefix blanked out."""
     if _RULE.fullmatch(message):
         return Layout(Form.RULE)
-    totals = notices.find_totals(message)
+    totals = find_totals(message)
     if row := tables.as_pair_row(text, message):
         return row if row.step else dataclasses.replace(row, totals=totals)
     if cells := tables.find_cells(message):
@@ -105,7 +118,7 @@ def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Lay
     results = [value for value in layout.values if value.confidence >= MetricConfidence.SCORE]
     first = min(start, results[0].at.start if results else len(rest))
     is_remark = words.REMARK.search(message, 0, first) or words.SETTINGS.search(message)
-    if not results and (ending := notices.find_ending(message)):
+    if not results and (ending := find_ending(message)):
         return Layout(ending, totals=totals)
     if is_remark or (totals and not results and not layout.epoch):
         return Layout(totals=totals)
@@ -122,7 +135,10 @@ def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Lay
 def _counted_values(
     message: str, dialects: Sequence[LineDialect], whole: str = ""
 ) -> tuple[Layout, int, str]:
-    """With where its first counter stood, and its text without counters."""
+    """Reads counters and values, with the first dialect that matches.
+
+    It returns the layout, where the first counter stood, and the text without its counters.
+    """
     declared: dict[str, Field] = {}
     for dialect in dialects:
         if found := dialect.pattern.search(whole or message):
@@ -131,11 +147,13 @@ def _counted_values(
             break
     epoch, step, rest, start = counters.find_counters(message)
     if "epoch" in declared:
-        epoch, start = CounterAt("epoch", declared.pop("epoch"), declared.pop("epochs", None)), 0
+        epoch = CounterAt("epoch", declared.pop("epoch"), declared.pop("epochs", None))
+        start = 0
     for name, scope in (("step", Scope.UNSURE), ("global_step", Scope.WHOLE_RUN)):
         if name in declared:
             total = declared.pop("steps", None)
-            step, start = CounterAt(name, declared.pop(name), total, scope), 0
+            step = CounterAt(name, declared.pop(name), total, scope)
+            start = 0
     own = (ValueAt(n, at, words.own_split(n), words.confidence_of(n)) for n, at in declared.items())
     values = (*own, *find_values(rest))
     split = words.last_split(rest[: values[0].at.start] if values else rest)

@@ -1,10 +1,10 @@
-"""Joins what spans lines: a heading and its values, and the rows of a table."""
+"""Turns lines into entries, joining those that belong together."""
 
 from __future__ import annotations
 
 from trainwatch._formats.console.grammar import counters, tables, words
 from trainwatch._formats.console.grammar.layout import Form, Layout, MetricConfidence, Split
-from trainwatch._formats.console.loop.entry import Entry, count_of, entry_of, times_of
+from trainwatch._formats.console.loop.entries import Entry, count_of, entry_of, times_of
 from trainwatch._formats.console.loop.recorder import Recorder
 from trainwatch._model import metrics
 
@@ -12,17 +12,33 @@ _KEPT_ALONE = (metrics.Kind.LEARNING_RATE, metrics.Kind.GRAD_NORM)
 
 
 class Blocks:
+    """Joins a heading with its values, and a table's header with its rows.
+
+    An entry stays open until a line repeats one of its names, or is of another kind. It then goes
+    to the recorder. For example:
+
+        Epoch 1/5           This opens an entry.
+        train loss: 0.9     This is added to it.
+        val loss: 1.1       So is this.
+        Epoch 2/5           The entry is recorded with both values, and another opens.
+
+    A heading such as `Validation` gives its split to the values after it. A header such as `epoch
+    loss acc` is remembered, and names the cells of later rows of the same width.
+    """
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._open: Entry | None = None
-        self._in_rows, self._section = False, ""
-        # Of the lines to come, if they tell none.
+        self._in_rows = False
+        self._section = ""
+        # This is the split of the lines to come, if they name none.
         self._split = Split.UNSAID
         self._split_is_used = False
-        # By their width, and whether they have a counter.
+        # Headers are kept by their width, and by whether they have a counter.
         self._headers: dict[tuple[int, bool], tuple[str, ...]] = {}
 
     def see(self, line: str, layout: Layout) -> None:
+        """Takes the next line that is not a progress bar."""
         form = layout.form
         if form is Form.VALUES and not (layout.epoch or layout.step):
             self._see_values(line, layout)
@@ -43,21 +59,31 @@ class Blocks:
                 self._split = Split.UNSAID  # It was only said of the data.
 
     def close(self) -> None:
-        entry, self._open, self._in_rows, self._section = self._open, None, False, ""
+        """Passes the open entry, if there is one, to the recorder."""
+        entry = self._open
+        self._open = None
+        self._in_rows = False
+        self._section = ""
         if entry:
             self._recorder.take(entry)
         if self._split_is_used and not self._recorder.counts_steps:
             self.expect(Split.UNSAID)
 
     def expect(self, split: Split) -> None:
-        self._split, self._split_is_used = split, False
+        """Sets the split of the coming values that name none."""
+        self._split = split
+        self._split_is_used = False
 
     def see_header(self, layout: Layout) -> None:
         for names in layout.columns:
             self._headers[len(names), tables.has_counter(names)] = names
 
     def row(self, line: str, layout: Layout) -> Entry | None:
-        """Scores have one row: the first beneath their header, or that for `all` classes."""
+        """Reads a row of cells by the header of its width, or returns None if there is none.
+
+        A header with no counter is that of scores, and serves for one row: the first beneath it, or
+        that for `all` classes.
+        """
         width = len(layout.cells)
         names = self._headers.pop((width, False), None) if not layout.bar else None
         is_scores = names is not None
@@ -79,6 +105,7 @@ class Blocks:
         return entry
 
     def _see_counted(self, line: str, layout: Layout) -> None:
+        """Takes a heading or a line with a counter. It stays open if it has no result yet."""
         entry = entry_of(line, layout)
         is_whole = max(entry.confidence, entry.evaluated_confidence) >= MetricConfidence.SCORE
         # The last of an evaluation's batches is followed by its result.
@@ -90,9 +117,10 @@ class Blocks:
             self._open = entry
 
     def _see_values(self, line: str, layout: Layout) -> None:
+        """Takes a line that has values and no counter."""
         has_splits = any(value.split.evaluates for value in layout.values)
-        held = self._open
-        if held and (self._in_rows or held.repeats_in(layout, self._split_for(has_splits))):
+        current = self._open
+        if current and (self._in_rows or current.repeats_in(layout, self._split_for(has_splits))):
             self.close()
         is_scored = self._split.evaluates and self._open is not None
         least = MetricConfidence.MAYBE if is_scored else MetricConfidence.SCORE
@@ -109,13 +137,15 @@ class Blocks:
         return Split.UNSAID if has_splits else self._split
 
     def _see_pair(self, line: str, layout: Layout) -> None:
-        held, section = self._open, self._section
-        repeats = held and held.repeats_in(layout, self._split, section)
-        if held and (repeats or (not self._in_rows and (held.trained or held.evaluated))):
+        """Takes a `| name | value |` row."""
+        current, section = self._open, self._section
+        repeats = current and current.repeats_in(layout, self._split, section)
+        if current and (repeats or (not self._in_rows and (current.trained or current.evaluated))):
             self.close()
         entry = self._open = self._open or Entry()
         self._in_rows = True
-        self._section = layout.columns[0][0] if layout.columns else self._section
+        if layout.columns:
+            self._section = layout.columns[0][0]
         entry.absorb(line, layout, self._split, self._section)
         entry.epoch = count_of(line, layout.epoch) or entry.epoch
         steps = filter(None, (entry.step, count_of(line, layout.step)))

@@ -1,25 +1,34 @@
-"""Follows a loop's output, line by line."""
+"""Follows a training loop's output line by line, and builds its log.
+
+After `LoopFollower` come the functions that work out the log's progress, and those that explain how
+it was read.
+"""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
 
 from trainwatch._formats.console.grammar.layout import Form, Layout, MetricConfidence
-from trainwatch._formats.console.loop import reasons, streaks
+from trainwatch._formats.console.loop.bars import ProgressBarTracker
 from trainwatch._formats.console.loop.blocks import Blocks
-from trainwatch._formats.console.loop.drawings import ProgressBarTracker
-from trainwatch._formats.console.loop.entry import entry_of
-from trainwatch._formats.console.loop.lead import LineKind, LoopHints
+from trainwatch._formats.console.loop.counters import LineKind, LoopHints
+from trainwatch._formats.console.loop.entries import SHORTEST_STREAK, Streak, entry_of
 from trainwatch._formats.console.loop.points import RECENT_STEPS
-from trainwatch._formats.console.loop.progress import progress_of
 from trainwatch._formats.console.loop.recorder import Recorder
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.ingest import Ingest
+from trainwatch._formats.steps import given_step
+from trainwatch._model import metrics, roles
+from trainwatch._model.corrections import Corrections
 from trainwatch._model.curves import Numbering
+from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.launch_span import Ending
-from trainwatch._model.log import Launch, Log
+from trainwatch._model.log import Launch, Log, Progress
+from trainwatch._model.series import Series
 from trainwatch._model.traits import Traits
 
 _SHORTEST_OPENING = 12
@@ -30,10 +39,16 @@ _ENDINGS = (Form.FINISH, Form.EARLY_STOP, Form.RECAP)
 
 
 class LoopFollower:
+    """Routes each line to the blocks or the bar tracker, and handles the rest itself.
+
+    The rest is crashes, announced totals, endings, the opening line of a new launch, and the copies
+    of a line that several ranks print.
+    """
+
     def __init__(self, hints: LoopHints, dialects: Dialects) -> None:
         self._recorder = Recorder(hints, Ingest(dialects))
         self._corrections = dialects.corrections
-        self._blocks, self._drawings = Blocks(self._recorder), ProgressBarTracker(self._recorder)
+        self._blocks, self._bars = Blocks(self._recorder), ProgressBarTracker(self._recorder)
         self._announced: dict[str, int] = {}
         # The lowest rank that has printed each set of names. It speaks for the others.
         self._speakers: dict[tuple[str, ...], float] = {}
@@ -42,36 +57,39 @@ class LoopFollower:
         self._stopped_early = self._awaits_recap = False
 
     def shows_training(self, least_entries: int) -> bool:
+        """Whether enough entries have led. Vaguer kinds of entry need more."""
         hints = self._recorder.hints
         if hints.lead and hints.lead.kind is LineKind.UNCOUNTED and not hints.has_epochs:
-            least_entries = (
-                _LEAST_UNCOUNTED if hints.lead_confidence is MetricConfidence.LOSS else 2**62
-            )
+            if hints.lead_confidence is not MetricConfidence.LOSS:
+                return False
+            least_entries = _LEAST_UNCOUNTED
         elif hints.lead and hints.lead.kind < LineKind.UNCOUNTED:
             least_entries = max(least_entries, 2)
         return self._recorder.lead.sightings >= least_entries
 
     @property
     def has_bar(self) -> bool:
-        """One that counts to no end, as when files are listed, tells of no training."""
-        held = self._drawings.held
-        return bool(held and (held.epoch or (held.step and held.step.total)))
+        """Whether there is a bar with a total or an epoch. Others may only list files."""
+        frame = self._bars.last_frame
+        return bool(frame and (frame.epoch or (frame.step and frame.step.total)))
 
     @property
     def heeds_every_line(self) -> bool:
+        """Whether even plain text matters now, so that none may be skipped."""
         return self._recorder.crash.in_traceback or self._awaits_recap
 
     def has_no_use_for(self, text: str) -> bool:
-        """Whether it can never be the line that tells of a new launch."""
+        """Whether this plain text cannot be the opening line of a launch."""
         return self._recorder.has_trained if self._opening is None else self._opening not in text
 
     def see(self, line: str, layout: Layout) -> bool:
-        """Returns whether it is another rank's copy, as all of its shape and rank will be."""
+        """Takes a line. Returns whether all lines of its shape and rank are mere copies."""
         recorder, form = self._recorder, layout.form
         if layout.bar:
             self._see_bar(line, layout)
             return False
-        is_recap, self._awaits_recap = self._awaits_recap, form is Form.RECAP
+        is_recap = self._awaits_recap
+        self._awaits_recap = form is Form.RECAP
         if is_recap and layout.values:
             recorder.points.sum_up({f"best_{v.name}": v.at.read(line) for v in layout.values})
             return False
@@ -97,13 +115,14 @@ class LoopFollower:
 
     def see_streak(self, lines: Sequence[str], layouts: Sequence[Layout]) -> None:
         """Does what `see` would do for each of some lines that have one `streak_key`."""
-        streak = streaks.Streak(lines, layouts)
+        streak = Streak(lines, layouts)
         for stretch in streak.stretches():
-            index, last = stretch.start, stretch.stop - 1
+            index = stretch.start
+            last = stretch.stop - 1
             while index <= last:
                 self.see(lines[index], layouts[index])
                 # Within a stretch, the second line is the first to show its stride.
-                is_worth_it = index > stretch.start and last - index > streaks.SHORTEST
+                is_worth_it = index > stretch.start and last - index > SHORTEST_STREAK
                 if is_worth_it and self._recorder.takes_streak(streak, index):
                     self._recorder.take_streak(streak, range(index + 1, last - RECENT_STEPS + 1))
                     index = last - RECENT_STEPS
@@ -113,19 +132,20 @@ class LoopFollower:
         self._recorder.points.flush()
 
     def fork(self, hints: LoopHints) -> LoopFollower:
+        """Returns a copy on which an unfinished line can be tried."""
         ingest = self._recorder.points.ingest
         return copy.deepcopy(self, {id(ingest): ingest.fork(), id(self._recorder.hints): hints})
 
     def close(self) -> None:
-        """The text ends here."""
+        """Places whatever was waiting for a later line, since the text ends here."""
         self._blocks.close()
-        self._drawings.keep_mean(is_final=False)
+        self._bars.keep_mean(is_final=False)
         self._recorder.finish()
 
     def log(self) -> Log:
         recorder = self._recorder
         ingest, watch = recorder.points.ingest, recorder.stopwatch
-        ingest.progress = progress = progress_of(recorder, self._drawings, self._announced)
+        ingest.progress = progress = progress_of(recorder, self._bars, self._announced)
         is_far = (progress.step or 0) >= _NEARLY_DONE * (progress.max_steps or 0)
         finished = recorder.has_ended and (is_far or self._stopped_early)
         ingest.ending = Ending.by(recorder.crash.found, finished)
@@ -138,13 +158,13 @@ class LoopFollower:
         elif recorder.position.is_estimated:
             ingest.points.numbering = Numbering.ESTIMATED
         given = self._corrections.step
-        log = ingest.log(Traits(), reasons.of_step(recorder, given))
-        is_met = given is not None and given == reasons.step_word(recorder)
+        log = ingest.log(Traits(), _step_inference(recorder, given))
+        is_met = given is not None and given == _step_word(recorder)
         return dataclasses.replace(
             log,
             inferences=(
                 *log.inferences,
-                *reasons.of_epoch_values(recorder, log, self._corrections),
+                *_epoch_loss_inferences(recorder, log, self._corrections),
             ),
             met_corrections=log.met_corrections | ({given} if given and is_met else set()),
         )
@@ -160,15 +180,16 @@ class LoopFollower:
             row.step, entry = entry.step, row
         if layout.bar.may_be_training and (entry.trained or not layout.bar.is_nested):
             self._blocks.expect(layout.split)
-            self._drawings.see(entry, layout.bar.shows_means, is_left=line.endswith("\n"))
+            self._bars.see(entry, layout.bar.shows_means, is_left=line.endswith("\n"))
         elif layout.split.evaluates:
             self._blocks.expect(layout.split)
-            self._drawings.see_evaluation(entry)
+            self._bars.see_evaluation(entry)
 
     def _speaks(self, line: str, layout: Layout) -> bool:
-        """Any rank may tell of a value that is not finite."""
+        """Whether to keep a rank's line: it is the lowest rank, or has a NaN or an infinity."""
         assert layout.rank is not None
-        names, rank = layout.names, layout.rank.read(line)
+        names = layout.names
+        rank = layout.rank.read(line)
         for at in layout.losses:
             if line[at.start] == "-" and at.read(line) == -1:
                 # A placeholder does not silence the rank that has the loss.
@@ -179,7 +200,7 @@ class LoopFollower:
         return True
 
     def _see_opening(self, line: str, layout: Layout) -> None:
-        """A job that is launched again prints the same first line."""
+        """Remembers the job's first line of text, whose return marks a new launch."""
         time = layout.times.time_of_day
         if self._opening is None:
             is_fit = layout.form is Form.TEXT and not self._recorder.has_trained
@@ -187,4 +208,131 @@ class LoopFollower:
             if is_fit and len(text) >= _SHORTEST_OPENING:
                 self._opening = text.strip()
         elif self._recorder.has_trained and self._opening in line:
-            self._recorder.has_reopened, self._speakers, self.has_new_speakers = True, {}, True
+            self._recorder.has_reopened = True
+            self._speakers = {}
+            self.has_new_speakers = True
+
+
+_LARGEST_TOTAL = 2**53
+# An ETA this much longer than the rest of the epoch is that of the whole run.
+_BEYOND_THE_EPOCH = 1.5
+
+
+def progress_of(
+    recorder: Recorder, bars: ProgressBarTracker, announced: Mapping[str, int]
+) -> Progress:
+    """Returns the step, the total and the time left, from the counters and the bar."""
+    epoch, step, position = recorder.epoch, recorder.step, recorder.position
+    epochs = (epoch and epoch.total) or announced.get("epochs")
+    total, remaining = None, None
+    if recorder.counts_epochs:
+        # Counted from 0, the last is one short of the total, unless it turns out not to be.
+        total = epochs and epochs - (recorder.first_epoch == 0 and (step or 0) < epochs)
+        remaining = recorder.remaining
+    elif recorder.counts_steps:
+        total, remaining = position.total(announced, epochs), _remaining(recorder)
+        if step is None and epoch and epoch.total and not total:
+            step = int(epoch.value)
+            total = epoch.total
+    bar = None if bars.leads or bars.has_restarted else bars.last_frame
+    if bar and bar.step and step is not None and not position.restarts:
+        # A bar may count something else than the lines do, such as one epoch's batches.
+        near = step + 2 * position.stride + 1 if position.stride else bar.step.value
+        if step - 1 <= bar.step.value <= near and recorder.counts_steps:
+            step = int(bar.step.value)
+            total = total or bar.step.total
+            remaining = bar.times.remaining
+        elif recorder.counts_epochs and abs(step - bar.step.value) <= 1 < step and bar.step.total:
+            total = total or bar.step.total - (recorder.first_epoch == 0)
+    if total and step is not None and step + 1 == total and position.counts_from_zero:
+        step += 1
+    fits = total and 0 < total < _LARGEST_TOTAL
+    return Progress(step, None, int(total) if total and fits else None, remaining)
+
+
+def _remaining(recorder: Recorder) -> float | None:
+    """Returns the printed time left, unless it may be only that of the current epoch."""
+    position, printed = recorder.position, recorder.remaining
+    if not (printed and position.restarts):
+        return printed
+    count, seconds = position.count, recorder.stopwatch.seconds_each_step
+    if not (count and count.total and seconds) or count.is_bar:
+        return None
+    return (
+        printed if printed > _BEYOND_THE_EPOCH * seconds * (count.total - count.value + 1) else None
+    )
+
+
+# A mean of all batches may differ from those that were printed by this share of their level.
+_NEAR = 0.05
+_EPOCHS_CHECKED = 20
+
+
+def _step_word(recorder: Recorder) -> str:
+    """Returns what the leading lines call their counter, or nothing if they have none."""
+    if recorder.counts_epochs:
+        return "epoch"
+    return recorder.hints.lead.word if recorder.hints.lead else ""
+
+
+def _step_inference(recorder: Recorder, given: str | None) -> Inference:
+    """Says what the step is, and why. `given` is the counter that the user named."""
+    word = _step_word(recorder)
+    position = recorder.position
+    if word == given:
+        return given_step(word)
+    if recorder.hints.pattern_reads_training and word:
+        conclusion = f"The step is the group {word}"
+        return Inference(Topic.STEP, conclusion, "your pattern says so", Certainty.STATED)
+    if recorder.counts_epochs:
+        return Inference(
+            Topic.STEP, "The step is the epoch", "its results are printed once in each"
+        )
+    if not recorder.counts_steps:
+        evidence = "no counter on its lines gives each a step of its own"
+        return Inference(Topic.STEP, "The step is the position of each line", evidence)
+    counter = {"bar": "the progress bar's count", "": "the unnamed count"}.get(word)
+    conclusion = f"The step is {counter or f'the count after {word!r}'}"
+    if position.offset:
+        conclusion += ", added up over the epochs"
+        return Inference(Topic.STEP, conclusion, "it starts again with each epoch")
+    return Inference(Topic.STEP, conclusion, "it stands beside the results that are printed most")
+
+
+def _epoch_loss_inferences(
+    recorder: Recorder, log: Log, corrections: Corrections
+) -> Iterator[Inference]:
+    """Judges a loss that is printed for each epoch, on a line that names no split.
+
+    It is filed as training. That is only a guess if it does not look like the mean of the batches
+    before it, and the log has no other validation loss.
+    """
+    name = roles.main_loss(tuple(recorder.summed_up)) or ""
+    batches, summed = log.series.get(name), log.series.get(f"epoch_{name}")
+    if not (batches and summed) or metrics.names_a_split(name):
+        return
+    conclusion = f"{summed.name} is taken for the training loss of each epoch"
+    if any(role in ("loss", "eval_loss") for role, _ in corrections.roles):
+        return
+    if any(metrics.kind(other) is metrics.Kind.EVAL_LOSS for other in log.series):
+        yield Inference(Topic.SPLIT, conclusion, "other lines give the validation loss")
+    elif _looks_like_means(summed, batches):
+        yield Inference(Topic.SPLIT, conclusion, "it stays among the losses of its batches")
+    else:
+        evidence = "its lines name no split; but it is unlike the losses of its batches"
+        hint = f"--role eval_loss={summed.name} if it is validation, else --role loss={name}"
+        yield Inference(Topic.SPLIT, conclusion, evidence, Certainty.GUESSED, hint)
+
+
+def _looks_like_means(summed: Series, batches: Series) -> bool:
+    """Whether most of the latest values lie within the range of the batches before each."""
+    steps = [batches.first.step - 1, *summed.steps.tolist()][-_EPOCHS_CHECKED - 1 :]
+    outliers = 0
+    for before, step, value in zip(steps, steps[1:], summed.values[1 - len(steps) :], strict=False):
+        # The last batch of the epoch before is included, since the first may not be printed.
+        around = batches.between(before, step)
+        around = around[np.isfinite(around)]
+        if len(around) > 1:
+            low, high = float(around.min()), float(around.max())
+            outliers += not low - _NEAR * abs(low) <= value <= high + _NEAR * abs(high)
+    return outliers * 2 < len(steps)

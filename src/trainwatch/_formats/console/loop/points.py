@@ -1,15 +1,17 @@
-"""Rows of values on their way into a log, in batches."""
+"""Stores what the recorder has placed: the values at each step, and the time of each step."""
 
 from __future__ import annotations
 
 import math
 from collections import deque
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
+from trainwatch._formats.console.loop.entries import Times
+from trainwatch._formats.fields import tabulate
 from trainwatch._formats.ingest import Ingest
-from trainwatch._formats.tables.cells import tabulate
 from trainwatch._model.curves import PASSIVE, Cells
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.series import NO_STEP, Ints
@@ -19,6 +21,12 @@ RECENT_STEPS = 3
 
 
 class Points:
+    """Buffers rows of values, and passes them to an ingest in batches.
+
+    It also handles a value whose step already has a point of that name. If training ends there, the
+    value is one of the run's totals. If training goes on, it is counted as lost.
+    """
+
     def __init__(self, ingest: Ingest) -> None:
         self.ingest = ingest
         self._steps: list[int] = []
@@ -28,13 +36,15 @@ class Points:
         self._last_values: dict[str, float] = {}
         # Values that found their step taken. They are totals unless training goes on.
         self._unplaced: dict[str, float] = {}
-        # Those of them that differ from the point which has the step.
+        # These are the ones among them that differ from the point which has the step.
         self._contested: set[str] = set()
 
     def holds(self, step: int, name: str) -> bool:
+        """Whether a metric has a point at this step or a later one."""
         return self._last_steps.get(name, NO_STEP) >= step
 
     def put(self, step: int, values: Mapping[str, float]) -> None:
+        """Adds values at a step, replacing any that are there."""
         self._steps.append(step)
         self._rows.append(values)
         self._last_steps.update(dict.fromkeys(values, step))
@@ -52,10 +62,11 @@ class Points:
         self.flush()
         self.ingest.add_counted(steps, columns)
         for name, (rows, values) in columns.items():
-            self._last_steps[name], self._last_values[name] = int(steps[rows[-1]]), values[-1]
+            self._last_steps[name] = int(steps[rows[-1]])
+            self._last_values[name] = values[-1]
 
     def put_beside(self, step: int, values: Mapping[str, float]) -> None:
-        """Replaces no point, except with a value that is not finite."""
+        """Adds values at a step, but replaces a point only with one that is not finite."""
         taken = {name: value for name, value in values.items() if self.holds(step, name)}
         broken = {
             n for n, v in taken.items() if not math.isfinite(v) and self._last_steps[n] == step
@@ -79,7 +90,7 @@ class Points:
         self._unplaced |= values
 
     def go_on(self) -> None:
-        """Training goes on, so the values that found their step taken were no totals."""
+        """Notes that training goes on, so the values that found their step taken were no totals."""
         if self._unplaced:
             self._lose_unplaced(list(self._contested))
             self._unplaced = {}
@@ -89,17 +100,70 @@ class Points:
         self.flush()
         self.ingest.note_ending(ending)
         self.ingest.begin_launch(step, is_announced)
-        self._unplaced, self._contested = {}, set()
+        self._unplaced = {}
+        self._contested = set()
         self._last_steps = {n: self.ingest.points.last_step_of(n) for n in self._last_steps}
 
     def flush(self) -> None:
         if self._rows:
             steps = np.array(self._steps, np.int64)
             self.ingest.add_counted(steps, tabulate(self._rows).columns)
-        self._steps, self._rows = [], []
+        self._steps = []
+        self._rows = []
         self.ingest.points.totals = dict(self._unplaced)
 
     def _lose_unplaced(self, names: list[str]) -> None:
         for name in self._contested.intersection(names):
             self.ingest.points.count_replaced(name)
             self._contested.remove(name)
+
+
+_DAY = 86400.0
+_LONGEST_STEP = 1e6
+
+
+@dataclass
+class Stopwatch:
+    """Adds up the seconds of training, from whichever times the entries carry.
+
+    It prefers the time of day, then the elapsed time, and then the time of one step.
+    """
+
+    seconds: float = 0.0
+    # Where the present launch began.
+    launched: float = 0.0
+    seconds_each_step: float | None = None
+    # It goes by the time of day, so it also counts the time between launches.
+    runs_on: bool = False
+    _last: Times | None = None
+    _elapsed_falls: bool = False
+
+    def read(self, times: Times, steps_on: int, is_new_count: bool) -> float | None:
+        """Returns the seconds so far, `steps_on` steps after the last call, or None if unknown.
+
+        `is_new_count` is true at a new epoch or launch, where elapsed times may start again.
+        """
+        last = self._last or Times(times.time_of_day, elapsed=0.0)
+        self._last = times
+        before = self.seconds
+        if times.time_of_day is not None and last.time_of_day is not None:
+            self.runs_on = True
+            # Zones and the order of day and month are unknown, so the date is left aside.
+            passed = (times.time_of_day - last.time_of_day) % _DAY
+            self.seconds += passed if passed < _DAY - 60 else 0.0
+        elif times.elapsed is not None and not self._elapsed_falls:
+            passed = times.elapsed - (last.elapsed or 0.0)
+            self._elapsed_falls = passed < 0 and not is_new_count and steps_on > 0
+            self.seconds += passed if passed >= 0 else times.elapsed
+        elif times.each_step is not None and 0 <= times.each_step < _LONGEST_STEP:
+            self.seconds += times.each_step * max(steps_on, 0)
+        else:
+            return None
+        if steps_on > 0:
+            self.seconds_each_step = (self.seconds - before) / steps_on
+        return self.seconds
+
+    def restart_bar(self) -> None:
+        """Notes that a new bar has begun, whose elapsed time counts from zero."""
+        if self._last:
+            self._last = self._last._replace(elapsed=0.0)

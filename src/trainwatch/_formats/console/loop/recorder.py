@@ -8,12 +8,9 @@ import numpy as np
 
 from trainwatch._formats.console.grammar import words
 from trainwatch._formats.console.grammar.layout import MetricConfidence
-from trainwatch._formats.console.loop.entry import Count, Entry, Times, times_of
-from trainwatch._formats.console.loop.lead import LineKind, LoopHints, StepSource
-from trainwatch._formats.console.loop.points import Points
-from trainwatch._formats.console.loop.position import Position
-from trainwatch._formats.console.loop.stopwatch import Stopwatch
-from trainwatch._formats.console.loop.streaks import Streak
+from trainwatch._formats.console.loop.counters import LineKind, LoopHints, Position, StepSource
+from trainwatch._formats.console.loop.entries import Count, Entry, Streak, Times, times_of
+from trainwatch._formats.console.loop.points import Points, Stopwatch
 from trainwatch._formats.console.overflows import Overflows
 from trainwatch._formats.crashes import CrashWatch
 from trainwatch._formats.ingest import Ingest
@@ -29,11 +26,32 @@ _LEAST_NAMES_WITHOUT_LOSS = 2
 
 
 class Recorder:
+    """Places each entry on the run's steps, and notices new launches.
+
+    An entry that leads moves the step (`advance`). Any other result is placed beside the leading
+    entries (`put_aside`):
+
+        step 10 loss 0.9     This leads, so the step is 10.
+        step 20 loss 0.8     The step is 20.
+        val_loss 0.85        This has no counter, and is placed at step 20.
+        step 30 loss 0.7
+        step 40 loss 0.6
+        step 30 loss 0.75    The step went back, so a launch begins. It replaces steps 30 and 40.
+
+    Two kinds of evaluation have to wait. One from before training is placed once the stride is
+    known. One whose own counter is far from the step waits for the next leading entry, which shows
+    whether that counter is the run's or only counts the evaluation's batches.
+    """
+
     def __init__(self, hints: LoopHints, ingest: Ingest) -> None:
-        self.hints, self.lead, self.position = hints, StepSource(hints), Position(hints)
-        self.points, self.stopwatch, self.crash = Points(ingest), Stopwatch(), CrashWatch()
+        self.hints = hints
+        self.lead = StepSource(hints)
+        self.position = Position(hints)
+        self.points = Points(ingest)
+        self.stopwatch = Stopwatch()
+        self.crash = CrashWatch()
         self.overflows = Overflows()
-        # The latest that any line has named, and the first.
+        # These are the latest epoch that any line has named, and the first.
         self.epoch: Count | None = None
         self.first_epoch: float | None = None
         self.step: int | None = None
@@ -51,7 +69,7 @@ class Recorder:
         self._is_steady = False
         # An evaluation that is still under way, or whose own step is not plausible yet.
         self._waiting: Entry | None = None
-        # One from before training, whose step is known once the stride is.
+        # An evaluation from before training, whose step is known once the stride is.
         self._early: dict[str, float] = {}
 
     @property
@@ -72,6 +90,7 @@ class Recorder:
 
     @property
     def _epoch_under_way(self) -> Count | None:
+        """The current epoch, even in a log that names each only after its results."""
         first, named = self.hints.first_named_after, self.epoch
         if first is None or not self._is_uncounted:
             return named
@@ -79,10 +98,13 @@ class Recorder:
 
     @property
     def _least_evaluation(self) -> MetricConfidence:
+        """The confidence that an evaluation needs to be kept."""
         return MetricConfidence.MAYBE if self.has_trained else MetricConfidence.SCORE
 
     def take(self, entry: Entry) -> None:
-        leads, before, offset = self.lead.observe(entry), self.step, self.position.offset
+        """Records an entry, whether it leads or not."""
+        leads = self.lead.observe(entry)
+        before, offset = self.step, self.position.offset
         self._is_steady = False
         if leads or self._belongs_with_lead(entry):
             self.note_epoch(entry)
@@ -117,10 +139,11 @@ class Recorder:
             epochs = np.full(len(rows), epoch.value) if self.counts_steps else counts
             columns["epoch"] = Cells(rows, epochs)
         if any(streak.layouts[lines.start].times):
-            moves, seconds = np.diff(steps, prepend=self.step or 0).tolist(), {}
+            moves = np.diff(steps, prepend=self.step or 0).tolist()
+            seconds = {}
             for row, (index, steps_on) in enumerate(zip(lines, moves, strict=True)):
                 times = times_of(streak.lines[index], streak.layouts[index])
-                if (now := self._read_clock(times, steps_on, False)) is not None:
+                if (now := self._read_clock(times, steps_on, is_new_count=False)) is not None:
                     seconds[row] = now
             if seconds:
                 columns[CLOCK] = Cells(np.array(list(seconds)), np.array(list(seconds.values())))
@@ -131,6 +154,7 @@ class Recorder:
             self.position.count = self.position.count._replace(value=float(counts[-1]))
 
     def note_epoch(self, entry: Entry) -> None:
+        """Remembers the epoch that an entry names, keeping any total that was seen before."""
         if epoch := entry.epoch:
             if self.epoch is None and self._is_uncounted and self.lead.sightings:
                 self.hints.learn(first_named_after=epoch.value if entry.evaluated else None)
@@ -139,9 +163,11 @@ class Recorder:
             self.position.name_epoch(self.epoch)
 
     def advance(self, entry: Entry) -> None:
-        """With an entry that leads."""
-        before, offset, is_relaunch = self.step, self.position.offset, self._is_relaunch(entry)
-        waiting, self._waiting = self._waiting, None
+        """Moves the step to that of a leading entry, and records its values."""
+        before, offset = self.step, self.position.offset
+        is_relaunch = self._is_relaunch(entry)
+        waiting = self._waiting
+        self._waiting = None
         beside = self._current_step() if waiting else 0
         step = self._step_of(entry, is_relaunch)
         if step is None:
@@ -151,7 +177,7 @@ class Recorder:
         if waiting and self._own_step(waiting, step) is None:
             self._place(waiting, beside)
             waiting = None
-        is_again = self.has_reopened or (step == before and not entry.is_drawn)
+        is_again = self.has_reopened or (step == before and not entry.is_frame)
         # A job that crashed early in an epoch starts again with no step to do twice.
         if went_back or (self.crash.found and before is not None and is_again):
             ending = Ending.by(self.crash.found, self.has_ended)
@@ -163,9 +189,11 @@ class Recorder:
         if self._early and before is not None and step > before:
             self._place_early(max(2 * before - step, 0))
         is_new_count = went_back or offset != self.position.offset
-        self._keep(entry, step, step - (step if before is None else before), is_new_count)
+        steps_on = 0 if before is None else step - before
+        self._keep(entry, step, steps_on, is_new_count)
 
     def put_aside(self, entry: Entry) -> None:
+        """Places an entry that does not lead, or keeps it until its step is known."""
         count = entry.step
         if count and self._own_step(entry, self.step) is None:
             if not count.is_complete:
@@ -188,13 +216,15 @@ class Recorder:
             self._place(entry, self._current_step() if own is None else own)
 
     def start_over(self) -> None:
-        """What was counted so far was not training."""
+        """Discards what a bar has counted so far, which proved not to be training."""
         if self.hints.lead is None or self.hints.lead.word == "bar":
             self.points.begin_launch(0, Ending(), is_announced=True)
-            self.position, self.stopwatch, self.step = Position(self.hints), Stopwatch(), None
+            self.position = Position(self.hints)
+            self.stopwatch = Stopwatch()
+            self.step = None
 
     def finish(self) -> None:
-        """The text ends here, so whatever has waited for a later line is placed."""
+        """Places whatever has waited for a later line, since the text ends here."""
         if self.step is not None:
             if (waiting := self._waiting) and waiting.step and not waiting.step.total:
                 self._place(waiting, self._current_step())
@@ -202,7 +232,7 @@ class Recorder:
         self.points.flush()
 
     def _belongs_with_lead(self, entry: Entry) -> bool:
-        """It has lost its loss, or adds to the step that has just been printed."""
+        """Whether an entry is a leading one without its loss, or adds to the last step."""
         lead, count, last = self.hints.lead, entry.step, self.position.count
         if not (lead and count and last and count.word == lead.word and entry.trained):
             return False
@@ -220,6 +250,7 @@ class Recorder:
         return is_known and len(entry.trained) >= _LEAST_NAMES_WITHOUT_LOSS
 
     def _is_relaunch(self, entry: Entry) -> bool:
+        """Whether the job has started again, by its opening line, a crash or its loss."""
         if self.has_reopened or self.crash.found:
             return True
         if entry.loss is None or self._losses is None:
@@ -229,13 +260,13 @@ class Recorder:
         return has_learned and abs(entry.loss - first) < _LEARNED * (first - last)
 
     def _step_of(self, entry: Entry, is_relaunch: bool) -> int | None:
-        """None if it is to be passed over."""
+        """Returns the step of a leading entry, or None if it is to be skipped."""
         hints, epoch = self.hints, self._epoch_under_way
         if self.counts_steps:
             assert entry.step is not None
             if not is_relaunch and self.position.is_straggler(entry.step, epoch):
-                held = self.points.recent(int(self.position.offset + entry.step.value))
-                self.points.count_lost(entry.trained | entry.evaluated, held)
+                kept = self.points.recent(int(self.position.offset + entry.step.value))
+                self.points.count_lost(entry.trained | entry.evaluated, kept)
                 return None
             self.position.move(entry.step, epoch, is_relaunch)
             return self.position.step
@@ -243,10 +274,11 @@ class Recorder:
             hints.learn(has_epochs=True)
         values = entry.trained or entry.evaluated
         if not self.counts_epochs:
-            return (self.step or 1) + self._is_taken(values)
+            position = self.step or 1
+            return position + 1 if self._is_taken(values) else position
         if epoch and epoch.value % 1:
             hints.learn(several_each_epoch=True)
-        if epoch and (entry.is_drawn or epoch.value != self.step or not self._is_taken(values)):
+        if epoch and (entry.is_frame or epoch.value != self.step or not self._is_taken(values)):
             return int(epoch.value)
         self._repeats += 1
         is_often = self._repeats > max(_REPEATS_ALLOWED, self.lead.sightings // 4)
@@ -256,33 +288,43 @@ class Recorder:
         return None
 
     def _is_taken(self, values: Mapping[str, float]) -> bool:
+        """Whether any of these metrics already has a point at the current step."""
         return any(self.points.holds(self.step or 0, name) for name in values)
 
     def _keep(self, entry: Entry, step: int, steps_on: int, is_new_count: bool) -> None:
-        row, epoch = entry.trained | entry.evaluated, self._epoch_under_way
+        """Stores a leading entry's values, with its epoch and its time."""
+        row = entry.trained | entry.evaluated
+        epoch = self._epoch_under_way
         if row or steps_on:
             self.has_ended = self.has_reopened = False
             self.points.go_on()
-        if not entry.is_drawn or is_new_count:
+        if not entry.is_frame or is_new_count:
             self.crash.clear()
         self._lead_names.update(row)
         if epoch:
-            self.first_epoch = epoch.value if self.first_epoch is None else self.first_epoch
+            if self.first_epoch is None:
+                self.first_epoch = epoch.value
             if row and _is_an_epoch(epoch):
                 row["epoch"] = epoch.value
         if entry.loss is not None:
-            self._losses = (self._losses or (entry.loss,))[0], entry.loss
+            first_loss = self._losses[0] if self._losses else entry.loss
+            self._losses = first_loss, entry.loss
             row = self.overflows.take() | row
-        if is_new_count and entry.is_drawn:
+        if is_new_count and entry.is_frame:
             self.stopwatch.restart_bar()
         times = entry.times
         if (seconds := self._read_clock(times, steps_on, is_new_count)) is not None:
             row[CLOCK] = seconds
-        self.remaining = times.remaining if steps_on or times.remaining else self.remaining
+        if steps_on or times.remaining:
+            self.remaining = times.remaining
         # Another kind of line for the same step, such as the epoch's average, replaces nothing.
-        is_other = not (steps_on or entry.is_drawn) and entry.trained.keys() != self._last.keys()
-        self._last = self._last if is_other and self._last else entry.trained
-        (self.points.put_beside if is_other else self.points.put)(step, row)
+        is_other = not (steps_on or entry.is_frame) and entry.trained.keys() != self._last.keys()
+        if not (is_other and self._last):
+            self._last = entry.trained
+        if is_other:
+            self.points.put_beside(step, row)
+        else:
+            self.points.put(step, row)
 
     def _read_clock(self, times: Times, steps_on: int, is_new_count: bool) -> float | None:
         if not self.counts_steps:
@@ -290,12 +332,13 @@ class Recorder:
         return self.stopwatch.read(times, steps_on, is_new_count)
 
     def _current_step(self) -> int:
+        """Returns the step for an entry that has none of its own."""
         if self.counts_epochs and self.epoch:
             return int(self.epoch.value)
         return self.position.end_of_epoch or self.step or 0
 
     def _own_step(self, entry: Entry, now: int | None) -> int | None:
-        """If its counter is the run's, and not that of an evaluation's batches."""
+        """Returns the step that an entry's counter gives, if that is the run's and near `now`."""
         count, lead = entry.step, self.position.count
         if count is None or not self.counts_steps or count.is_bar:
             return None
@@ -309,6 +352,7 @@ class Recorder:
         return min(near, key=lambda step: abs(step - now), default=None)
 
     def _place(self, entry: Entry, step: int) -> None:
+        """Stores an entry that does not lead. Its `loss` is `epoch_loss` if the lead has one."""
         self._place_early(0)
         values = _averaged(entry, entry.evaluated)
         if not self.has_trained and self.hints.lead and self.hints.lead.kind < LineKind.UNCOUNTED:
@@ -330,10 +374,10 @@ class Recorder:
 
 
 def _is_an_epoch(count: Count) -> bool:
-    """An episode or a round counts like an epoch, but is not charted as one."""
+    """Whether a count is charted as the epoch. An episode or a round only counts like one."""
     return count.word.startswith("ep") and not count.word.startswith("epi")
 
 
 def _averaged(entry: Entry, values: Mapping[str, float]) -> dict[str, float]:
-    """Of a line that sums up, the running mean is the result."""
+    """Replaces each value with its running mean, which is the result on a line that sums up."""
     return {name: entry.means.get(name, value) for name, value in values.items()}

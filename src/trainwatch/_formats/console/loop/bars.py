@@ -1,4 +1,4 @@
-"""Tells a loop's own bar from other bars, and its new values from those that linger."""
+"""Tells a loop's own progress bar from other bars, and its new values from those that linger."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import itertools
 
 from trainwatch._formats.console.grammar import words
 from trainwatch._formats.console.grammar.layout import MetricConfidence, Split
-from trainwatch._formats.console.loop.entry import Count, Entry
+from trainwatch._formats.console.loop.entries import Count, Entry
 from trainwatch._formats.console.loop.recorder import Recorder
 
 # The last batch may be dropped in some epochs.
@@ -20,11 +20,24 @@ _LEAST_MOVES, _MOST_LOSSES = 4, 2000
 
 
 class ProgressBarTracker:
+    """Decides what each frame of a progress bar adds to the log.
+
+    A bar is redrawn by the clock, and shows its values until they are next set. So only a value
+    that has changed is a point:
+
+        Epoch 1:  10%|#   | 1/10 [00:01<00:09, 1.0it/s, loss=0.9]     A point at step 1.
+        Epoch 1:  20%|#   | 2/10 [00:02<00:08, 1.0it/s, loss=0.9]     Only the step moves.
+        Epoch 1:  30%|##  | 3/10 [00:03<00:07, 1.0it/s, loss=0.7]     A point at step 3.
+
+    A bar of another length is taken for an evaluation. Some bars, such as Keras's, show the mean
+    over the epoch so far. Of those, only each epoch's last frame is a point.
+    """
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self.held: Entry | None = None
+        self.last_frame: Entry | None = None
         self._restarts = 0
-        # Those of the second epoch. In the first, any loss settles.
+        # These are the losses of the second epoch. In the first, any loss settles.
         self._losses: list[float] = []
         self._has_results = self._is_left = False
         self._shown: dict[str, str] = {}
@@ -32,27 +45,32 @@ class ProgressBarTracker:
         self._advances_since_crash = 0
 
     def see(self, entry: Entry, shows_means: bool, is_left: bool) -> None:
-        """`is_left` is true if the drawing stays on the screen, as a bar's last one does."""
-        recorder, count, held = self._recorder, entry.step, self.held
-        entry.is_drawn = True
+        """Takes a frame. `is_left` is true if it stays on screen, as a bar's last one does."""
+        recorder, count, previous = self._recorder, entry.step, self.last_frame
+        entry.is_frame = True
         if count is None or not count.is_bar:  # It counts epochs, or its label has the step.
-            recorder.take(self._news(entry))
+            recorder.take(self._changes(entry))
             return
-        if held and held.step and not self._is_own(entry, count, held.step):
-            if held.step.is_complete or count.is_complete:
+        if previous and previous.step and not self._is_own(entry, count, previous.step):
+            if previous.step.is_complete or count.is_complete:
                 self.see_evaluation(_as_evaluation(entry))
             return
-        if held and held.step:
-            self._follow(entry, held, count, held.step)
+        if previous and previous.step:
+            self._follow(entry, previous, count, previous.step)
         recorder.note_epoch(entry)
-        self.held, self._is_left = entry, is_left
+        self.last_frame = entry
+        self._is_left = is_left
         self._has_results |= entry.confidence >= MetricConfidence.SCORE
         if not recorder.lead.observe(entry) and not self.leads:
             return
         if not (shows_means or recorder.hints.bar_shows_means):
-            recorder.advance(news := self._news(entry))
-            if news.loss is not None and self._restarts == 1 and len(self._losses) < _MOST_LOSSES:
-                self._losses.append(news.loss)
+            recorder.advance(changes := self._changes(entry))
+            if (
+                changes.loss is not None
+                and self._restarts == 1
+                and len(self._losses) < _MOST_LOSSES
+            ):
+                self._losses.append(changes.loss)
             return
         self._mean = None if count.is_complete else entry
         recorder.advance(entry if count.is_complete else _without_values(entry))
@@ -63,10 +81,12 @@ class ProgressBarTracker:
 
     @property
     def leads(self) -> bool:
+        """Whether the bar sets the steps, or nothing does yet."""
         lead = self._recorder.hints.lead
         return lead is None or lead.word == "bar"
 
     def see_evaluation(self, entry: Entry) -> None:
+        """Takes a frame of an evaluation's bar."""
         # Its result may be the same as the last, and is news all the same.
         self._shown = {
             n: text for n, text in self._shown.items() if not words.own_split(n).evaluates
@@ -76,28 +96,31 @@ class ProgressBarTracker:
             self._recorder.put_aside(entry)
 
     def keep_mean(self, is_final: bool = True) -> None:
-        """That of an epoch whose last drawing was missed, or is yet to come."""
-        mean, self._mean = self._mean, None
+        """Records the running mean of an epoch whose last frame was missed or is to come."""
+        mean = self._mean
+        self._mean = None
         if not (mean and mean.step and self.leads):
             return
         is_steady = mean.step.value >= min(_BATCHES_FOR_MEAN, (mean.step.total or 1e9) / 2)
         if is_final or is_steady or not self._recorder.position.offset:
             self._recorder.points.put(self._recorder.step or 0, mean.trained)
 
-    def _is_own(self, entry: Entry, count: Count, held: Count) -> bool:
+    def _is_own(self, entry: Entry, count: Count, last: Count) -> bool:
+        """Whether a frame belongs to the training bar, whose last count is given."""
         recorder = self._recorder
-        if count.total == held.total or recorder.has_reopened or recorder.crash.found:
+        if count.total == last.total or recorder.has_reopened or recorder.crash.found:
             return True
         if not self._has_results and (entry.confidence >= MetricConfidence.SCORE or entry.epoch):
             return True
-        if not (count.total and held.total):
+        if not (count.total and last.total):
             return False
-        is_alike = abs(count.total - held.total) <= _SAME_LENGTH * held.total
+        is_alike = abs(count.total - last.total) <= _SAME_LENGTH * last.total
         # A bar that prepares the data comes first, and is shorter or unlabelled.
-        is_first = not self._has_results and not self.has_restarted and count.total > held.total
-        return held.is_complete and (is_alike or is_first)
+        is_first = not self._has_results and not self.has_restarted and count.total > last.total
+        return last.is_complete and (is_alike or is_first)
 
-    def _follow(self, entry: Entry, held: Entry, count: Count, last: Count) -> None:
+    def _follow(self, entry: Entry, previous: Entry, count: Count, last: Count) -> None:
+        """Compares a frame with the last, to notice a new bar, a new epoch or a recovery."""
         recorder = self._recorder
         is_after_last = self._is_left and last.is_complete and not (recorder.epoch or entry.epoch)
         if count.total != last.total and not self._has_results and not self.has_restarted:
@@ -106,35 +129,41 @@ class ProgressBarTracker:
             self.keep_mean()
             self._restarts += 1
             if self._restarts == 2:
-                losses, self._losses = self._losses, []
+                losses = self._losses
+                self._losses = []
                 recorder.hints.learn(
                     bar_shows_means=recorder.hints.bar_shows_means or _settles(losses)
                 )
-        elif is_after_last and self.leads and repr(entry.trained) != repr(held.trained):
-            # Only each epoch's last drawing is there, as in a terminal's scrollback.
-            recorder.advance(Entry(step=count._replace(value=0), is_drawn=True))
+        elif is_after_last and self.leads and repr(entry.trained) != repr(previous.trained):
+            # Only each epoch's last frame is there, as in a terminal's scrollback.
+            recorder.advance(Entry(step=count._replace(value=0), is_frame=True))
         # tqdm draws once more as it closes, after the traceback.
         advanced = bool(recorder.crash.found) and count.value > last.value
         self._advances_since_crash = self._advances_since_crash + 1 if advanced else 0
         if self._advances_since_crash > 1:
             recorder.crash.clear()
 
-    def _news(self, entry: Entry) -> Entry:
-        """Values are set after the step that they belong to, and linger into the next."""
-        shown, self._shown = self._shown, {}
-        news = _without_values(entry)
-        news.confidence, news.evaluated_confidence = entry.confidence, entry.evaluated_confidence
-        for values, kept in ((entry.trained, news.trained), (entry.evaluated, news.evaluated)):
+    def _changes(self, entry: Entry) -> Entry:
+        """Returns the entry with only the values that differ from the last frame's."""
+        shown = self._shown
+        self._shown = {}
+        changes = _without_values(entry)
+        changes.confidence = entry.confidence
+        changes.evaluated_confidence = entry.evaluated_confidence
+        for values, kept in (
+            (entry.trained, changes.trained),
+            (entry.evaluated, changes.evaluated),
+        ):
             texts = {name: repr(value) for name, value in values.items()}
             self._shown |= texts
             kept.update((n, values[n]) for n, text in texts.items() if shown.get(n) != text)
         self._shown = self._shown or shown
-        news.loss = entry.loss if news.trained else None
-        return news
+        changes.loss = entry.loss if changes.trained else None
+        return changes
 
 
 def _settles(losses: list[float]) -> bool:
-    """Whether they move ever less, as a mean over the epoch so far does."""
+    """Whether these losses move ever less, as a mean over the epoch so far does."""
     moves = [abs(after - before) for before, after in itertools.pairwise(losses)]
     quarter = len(moves) // 4
     first, last = sum(moves[:quarter]), sum(moves[len(moves) - quarter :])
@@ -142,10 +171,11 @@ def _settles(losses: list[float]) -> bool:
 
 
 def _without_values(entry: Entry) -> Entry:
-    return Entry(entry.epoch, entry.step, entry.times, is_drawn=True)
+    return Entry(entry.epoch, entry.step, entry.times, is_frame=True)
 
 
 def _as_evaluation(entry: Entry) -> Entry:
+    """Returns the entry with its training values renamed and filed as validation."""
     named = {
         words.name_in_split(name, Split.VALIDATION): value for name, value in entry.trained.items()
     }

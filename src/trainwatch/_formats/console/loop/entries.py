@@ -1,9 +1,17 @@
-"""What a line, or a block of lines, reports."""
+"""Reads the numbers out of lines whose layouts are known.
+
+An `Entry` has what one line, or one block of lines, reports. A `Streak` has the numbers of many
+like lines in columns, for the fast path.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain, pairwise
 from typing import NamedTuple
+
+import numpy as np
 
 from trainwatch._formats.console.grammar import words
 from trainwatch._formats.console.grammar.layout import (
@@ -14,14 +22,17 @@ from trainwatch._formats.console.grammar.layout import (
     Scope,
     Split,
 )
+from trainwatch._model.series import Floats
 from trainwatch._text.durations import parse_duration
 
-# What the stages of a pipeline print that never see the loss.
+# The stages of a pipeline that never see the loss print this in its place.
 PLACEHOLDER = -1.0
 LARGEST_COUNT = 2**40
 
 
 class Count(NamedTuple):
+    """The value of a step or an epoch, with its total and the word that names it."""
+
     word: str
     value: float
     total: float | None = None
@@ -40,7 +51,7 @@ class Count(NamedTuple):
 
 
 class Times(NamedTuple):
-    """In seconds."""
+    """The times that an entry gives, in seconds."""
 
     time_of_day: float | None = None
     each_step: float | None = None
@@ -50,6 +61,8 @@ class Times(NamedTuple):
 
 @dataclass(slots=True)
 class Entry:
+    """The counters and times of one report, and its training and evaluation values."""
+
     epoch: Count | None = None
     step: Count | None = None
     times: Times = Times()  # noqa: RUF009
@@ -57,38 +70,39 @@ class Entry:
     evaluated: dict[str, float] = field(default_factory=dict)
     # Running means, of values that were printed with one.
     means: dict[str, float] = field(default_factory=dict)
-    # Of the surest value on each side.
+    # These are the confidences of the surest training value and the surest evaluation.
     confidence: MetricConfidence = MetricConfidence.NONE
     evaluated_confidence: MetricConfidence = MetricConfidence.NONE
     loss: float | None = None
-    is_drawn: bool = False
+    is_frame: bool = False
 
     def add(self, name: str, value: float, split: Split, confidence: MetricConfidence) -> None:
+        """Files one value under training or evaluation. A placeholder for a loss is dropped."""
         if split.evaluates:
             self.evaluated[name] = value
             self.evaluated_confidence = max(self.evaluated_confidence, confidence)
         elif confidence is not MetricConfidence.LOSS or value != PLACEHOLDER:
             self.trained[name] = value
             if confidence > self.confidence:
-                self.confidence, self.loss = (
-                    confidence,
-                    value if confidence is MetricConfidence.LOSS else None,
-                )
+                self.confidence = confidence
+                self.loss = value if confidence is MetricConfidence.LOSS else None
 
     def absorb(
         self, line: str, layout: Layout, split: Split = Split.UNSAID, section: str = ""
     ) -> None:
-        """`split` is for the values that tell none, and `section` goes before each name."""
+        """Adds a line's values. `split` is for those with none, and `section` prefixes names."""
         for name, at, own_split, confidence, mean, _ in layout.values:
             if section:
                 name, own_split = section + name, words.own_split(section + name)
             if own_split is Split.UNSAID and split.evaluates:
-                name, own_split = words.name_in_split(name, split), split
+                name = words.name_in_split(name, split)
+                own_split = split
             self.add(name, at.read(line), own_split, confidence)
             if mean:
                 self.means[name] = mean.read(line)
 
     def repeats_in(self, layout: Layout, split: Split, section: str = "") -> bool:
+        """Whether a line has a name that is already here, and so begins another entry."""
         return any(
             name in self.trained or name in self.evaluated
             for value in layout.values
@@ -103,10 +117,12 @@ def entry_of(line: str, layout: Layout, split: Split = Split.UNSAID) -> Entry:
 
 
 def count_of(line: str, counter: CounterAt | None) -> Count | None:
+    """Reads a counter from a line. Returns None if it is absent or out of range."""
     if counter is None:
         return None
     word, at, total, scope, has_inner = counter
-    value, most = at.read(line), total.read(line) if total else None
+    value = at.read(line)
+    most = total.read(line) if total else None
     if not 0 <= value < LARGEST_COUNT:
         return None
     most = most if most and most < LARGEST_COUNT else None
@@ -114,6 +130,7 @@ def count_of(line: str, counter: CounterAt | None) -> Count | None:
 
 
 def times_of(line: str, layout: Layout) -> Times:
+    """Reads a line's times, preferring those of its progress bar."""
     time_of_day, each_step, rate, elapsed, remaining = layout.times
     if bar := layout.bar:
         each_step, elapsed, remaining = bar.step_seconds, bar.elapsed, bar.remaining
@@ -130,3 +147,43 @@ def times_of(line: str, layout: Layout) -> Times:
 
 def seconds_in(line: str, at: Field) -> float | None:
     return parse_duration(at.text(line))
+
+
+# A shorter stretch is read more quickly line by line.
+SHORTEST_STREAK = 16
+
+
+class Streak:
+    """Lines whose layouts have one `streak_key`, with their numbers in columns.
+
+    The commonest hand-written log is `step 1 loss 2.30`, `step 2 loss 2.29`, and so on. While
+    nothing but the numbers changes, and the counter rises, the recorder would do the same for every
+    line. So the middle of such a streak is read a column at a time. Its first and last lines go the
+    ordinary way, and leave the recorder just as all of them would have.
+    """
+
+    def __init__(self, lines: Sequence[str], layouts: Sequence[Layout]) -> None:
+        self.lines = lines
+        self.layouts = layouts
+        first = layouts[0]
+        texts = (layout.number_texts(line) for line, layout in zip(lines, layouts, strict=True))
+        numbers = " ".join(chain.from_iterable(texts)).replace(",", "").split()
+        table = np.fromiter(map(float, numbers), np.float64, len(numbers)).reshape(len(lines), -1)
+        columns = (table * [at.scale for at in first.numbers]).T
+        count = len(first.values)
+        self.values: dict[str, Floats] = dict(zip(first.names, columns[:count], strict=True))
+        # The counter that gives the step comes first, and then the others and their totals.
+        self.counts: Floats = columns[count]
+        follows = np.diff(self.counts) > 0
+        follows &= (columns[count + 1 :, 1:] == columns[count + 1 :, :-1]).all(axis=0)
+        is_plain = (self.counts % 1 == 0) & (self.counts < LARGEST_COUNT)
+        for value, column in zip(first.values, columns, strict=False):
+            if value.confidence is MetricConfidence.LOSS:
+                is_plain &= column != PLACEHOLDER
+        # The lines that do not simply go on from the one before.
+        self._breaks = np.flatnonzero(~(follows & is_plain[1:] & is_plain[:-1])) + 1
+
+    def stretches(self) -> list[range]:
+        """Splits the lines into ranges, within each of which only values and the count move."""
+        bounds = [0, *self._breaks.tolist(), len(self.lines)]
+        return [range(start, end) for start, end in pairwise(bounds)]

@@ -1,22 +1,70 @@
-"""The fast way through JSON records that differ only in their numbers.
+"""The fast path for JSON records that differ only in their numbers.
 
 The text between the numbers is verified and blanked out, which leaves one flat list. That spares
-making a dict for each record, and taking it apart again.
+making a dict for each record, and taking it apart again:
+
+    {"step": 1, "loss": 0.9}, {"step": 2, "loss": 0.8}
+    [        1,         0.9,           2,         0.8]
+
+Wherever the text is not just as expected, the result is None and the caller parses it as usual.
 """
 
 from __future__ import annotations
 
+import math
 import re
+import struct
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
+import orjson
 
+from trainwatch._formats.fields import Record, tabulate
 from trainwatch._formats.io import jsontext
-from trainwatch._formats.tables.cells import Record, tabulate
-from trainwatch._formats.tables.number_lists import floats_in
-from trainwatch._formats.tables.table import Table, join
+from trainwatch._formats.records import Table, join
 from trainwatch._model.curves import Cells
-from trainwatch._model.series import Ints
+from trainwatch._model.series import Floats, Ints
+
+_NOT_FINITE = {b"NaN": math.nan, b"Infinity": math.inf}
+
+
+def floats_in(text: bytearray) -> Floats | None:
+    """Parses a JSON list of numbers, NaN and Infinity included, or else returns None.
+
+    It overwrites parts of `text`.
+    """
+    not_finite = [found for word in _NOT_FINITE for found in _take_out(word, text)]
+    if any(text.find(mark, 1) >= 0 for mark in b'"[{tfn'):
+        return None
+    try:
+        parsed = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return None
+    values = np.empty(len(parsed))
+    struct.pack_into(f"{len(parsed)}d", values.data, 0, *parsed)  # twice as fast as numpy's ways
+    for index, value in not_finite:
+        values[index] = value
+    return values
+
+
+def _take_out(word: bytes, text: bytearray) -> Iterator[tuple[int, float]]:
+    """Replaces each NaN or Infinity with 0, and yields its index in the list and its value.
+
+    Spaces keep the 0 apart from whatever the word may be glued to.
+    """
+    index = counted = 0
+    while (start := text.find(word[0], counted)) >= 0 and text.startswith(word, start):
+        value = _NOT_FINITE[word]
+        end = start + len(word)
+        if math.isinf(value) and text[start - 1] == ord("-"):
+            value = -value
+            start = start - 1
+        index += int(np.count_nonzero(np.frombuffer(text, np.uint8)[counted:start] == ord(",")))
+        text[start:end] = b" 0".ljust(end - start)
+        counted = end
+        yield index, value
+
 
 BETWEEN_LINES, BETWEEN_ENTRIES = re.compile(rb"\n"), re.compile(rb"\s*,\s*")
 _KEY = re.compile(rb'(?:\A\{|(?<=.),)\s*"([^"\\:{}\x00-\x1f\x7f-\xff]*)":')
@@ -29,10 +77,10 @@ _MOST_ODD = 0.25
 
 
 def uniform_table(data: bytes, between: re.Pattern[bytes]) -> Table | None:
-    """`data` runs from the first record's `{` to the last one's `}`.
+    """Parses records that hold only numbers and are mostly alike, or else returns None.
 
-    None unless all hold only numbers, and most are alike. The others, such as evaluations, are
-    parsed the plain way.
+    `data` runs from the first record's `{` to the last one's `}`, and `between` matches what
+    separates two records. The odd ones, such as evaluations, are parsed in the usual way.
     """
     colons = (np.frombuffer(data, np.uint8) == ord(":")).nonzero()[0]
     if len(colons) < _FEWEST_RECORDS:
@@ -41,12 +89,14 @@ def uniform_table(data: bytes, between: re.Pattern[bytes]) -> Table | None:
 
 
 def _mostly_alike(data: bytes, colons: Ints, between: re.Pattern[bytes]) -> Table | None:
+    """Cuts out the odd records, parses the rest in bulk, and puts the rows back in order."""
     # Only a guess at each key, from its last letter. `_all_alike` verifies it.
     letters = np.frombuffer(data, np.uint8).take(colons - 2).tobytes()
     usual_keys = _usual_keys(data, colons, letters)
     if not usual_keys:
         return None
-    skip_usual, width = re.compile(b"(?:%b)*" % re.escape(usual_keys)).match, len(usual_keys)
+    skip_usual = re.compile(b"(?:%b)*" % re.escape(usual_keys)).match
+    width = len(usual_keys)
     odd: dict[int, Record] = {}
     kept, kept_colons = [], []
     done = place = removed = row = 0
@@ -61,7 +111,10 @@ def _mostly_alike(data: bytes, colons: Ints, between: re.Pattern[bytes]) -> Tabl
         kept_colons.append(colons[place:first] - removed)
         row += (first - place) // width
         odd[row] = jsontext.parse_object(record + brace) or {"": None}
-        done, place, removed, row = end, after, removed + end - start, row + 1
+        done = end
+        place = after
+        removed = removed + end - start
+        row = row + 1
     rest = b"".join([*kept, memoryview(data)[done:]])
     if done == len(data):
         rest, brace, gap = rest.rpartition(b"}")
@@ -78,13 +131,13 @@ def _mostly_alike(data: bytes, colons: Ints, between: re.Pattern[bytes]) -> Tabl
 
 
 def _record_around(data: bytes, place: int) -> tuple[int, int]:
-    """From its brace to the next record's."""
+    """Returns the span from the brace of the record at an offset to that of the next."""
     following = data.find(b"{", place)
     return data.rfind(b"{", 0, place), following if following >= 0 else len(data)
 
 
 def _usual_keys(data: bytes, colons: Ints, letters: bytes) -> bytes:
-    """The commonest letters, among records from all over."""
+    """Returns the last letters of the keys that most of a sample of records have."""
     sampled = colons[:: len(colons) // _SAMPLED_RECORDS + 1].tolist()
     spans = (colons.searchsorted(_record_around(data, place)).tolist() for place in sampled)
     found = [letters[first:after] for first, after in spans]
@@ -92,6 +145,7 @@ def _usual_keys(data: bytes, colons: Ints, letters: bytes) -> bytes:
 
 
 def _interleaved(height: int, *tables: tuple[Table, Ints]) -> Table:
+    """Merges tables, each of which comes with the rows that it takes in the result."""
     parts: defaultdict[str, list[Cells]] = defaultdict(list)
     placed = (
         (name, Cells(rows[cells.rows], cells.values))
@@ -104,6 +158,7 @@ def _interleaved(height: int, *tables: tuple[Table, Ints]) -> Table:
 
 
 def _all_alike(data: bytes, colons: Ints, between: re.Pattern[bytes]) -> Table | None:
+    """Parses records that all have the keys and the spacing of the first."""
     first = data[: data.find(b"}")].rstrip()
     keys, ending = list(_KEY.finditer(first)), _ENDING.match(data, len(first))
     names = [key[1].decode() for key in keys]

@@ -1,0 +1,162 @@
+"""Finds what a line says besides its counters and values.
+
+That is the prefix of a logger or a launcher, such as `[rank0]: 12:00:01 INFO`, and a job's notices
+of its length, its pace and its end, such as `max_steps: 1000`, `eta: 0:10:00` or `Training
+finished`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trainwatch._formats.console.grammar.layout import WHOLE, Field, Form, TimesAt, ValueAt, taken
+from trainwatch._model.metrics import SPLIT_WORDS
+
+_CLOCK = r"(?P<clock>\d\d?:\d\d:\d\d(?:\.\d+)?)(?:[,:]\d{3,6})?(?: ?[AP]M)?(?:Z|[-+]\d\d:?\d\d)?"
+_DATE = (
+    r"(?:\d{2,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d[-/]\d\d|[IWEF]\d{4}|\d{8}"
+    r"|(?:[A-Z][a-z]{2},? +)?(?:[A-Z][a-z]{2} +\d\d?|\d\d? [A-Z][a-z]{2})(?:,? \d{4})?)"
+)
+_STAMP = re.compile(rf"(?<![\w:.])(?P<date>{_DATE}(?:[ T_-]|, | - ) *)?{_CLOCK}(?: \d{{4}}(?=\W))?")
+_LEVEL = re.compile(r"\b(?:INFO|DEBUG|WARN(?:ING)?|NOTICE|CRITICAL|SUCCESS)\b|\[(?i:info)\]")
+_RANK = re.compile(
+    r"(?i)^ *(\d{1,4}): (?= *[^\d\s])|[\[( ](?:rank|default|gpu)[ :=]?(\d{1,5})[\])/:]"
+)
+_ORIGIN = re.compile(
+    r"\([^()]{0,80}pid=\d+[^()]{0,60}\)"
+    r"|[\w./\\-]{0,200}\.(?:py|cpp|cc|log)\b(?:[:\[( ,]{1,3}(?i:line)?[: ]?\d+(?::\w+)?[\])]?)?"
+    r"|[\[(](?i:line)[: ]+\d+[\])]|\((?!(?i:epoch|step|iter|loss))[a-z_]+:\d+\)"
+)
+_HOST = re.compile(
+    r"[a-z][\w.-]{0,60}[\d-][\w.-]{0,60}: |\[[\w.-]{1,60}:\d+/\d+\]|\w+(?:\.\w+)+ - "
+)
+_SEPARATOR = re.compile(r"[\]:| ]*(?:- )?")
+# The logger's name, just after its level.
+_NAME = re.compile(r"[\]: |-]{0,5}(?:(?<=:)[\w.]+:(?! *[\d.-])|[\w.]+ +- +(?=\D))")
+_SPLIT_TAG = re.compile(rf"\[({'|'.join(sorted(SPLIT_WORDS))})\]")
+_SAYS_SOMETHING = re.compile(r"(?i)(?<![\w.-])(epoch|step|iter|loss|eta|time|elapsed)[^a-z_.]")
+_LONGEST_PREFIX = 160
+
+
+class Prefix(NamedTuple):
+    """A line without its prefix, and where that prefix has a time and a rank."""
+
+    # The line, with its prefix taken.
+    message: str
+    time_of_day: Field | None
+    rank: Field | None
+
+
+def split_prefix(text: str) -> Prefix:
+    """Blanks out a line's time, level, logger, host, rank and source file."""
+    rank = _RANK.search(text, 0, _LONGEST_PREFIX)
+    stamp = _STAMP.search(text, 0, _LONGEST_PREFIX)
+    if stamp and not stamp["date"] and _SAYS_SOMETHING.search(text, 0, stamp.start()):
+        stamp = None  # as in `step 5, eta: 0:10:00`
+    end = 0
+    for found in (stamp, level := _LEVEL.search(text, 0, _LONGEST_PREFIX)):
+        if found and _SAYS_SOMETHING.search(text, 0, found.start()):
+            text = taken(text, *found.span())
+        elif found:
+            end = max(end, found.end())
+    name = _NAME.match(text, end) if level and end == level.end() else None
+    if name and name[0].strip("]: |-").lower() not in SPLIT_WORDS:
+        end = name.end()
+    if not end and (host := _HOST.match(text)) and not _SAYS_SOMETHING.match(host[0]):
+        end = host.end()
+    if end and (separator := _SEPARATOR.match(text, end)):
+        end = separator.end()
+    # fairseq's loggers are called `train` and `valid`, but so are scripts, whose metrics vary.
+    tag = _SPLIT_TAG.search(text, 0, end)
+    message = taken(text, 0, end)
+    if tag and tag[1].startswith("valid"):
+        message = message[: tag.start()] + tag[0] + message[tag.end() :]
+    for found in (rank, *_ORIGIN.finditer(text, 0, _LONGEST_PREFIX + 100)):
+        message = taken(message, *found.span()) if found else message
+    return Prefix(
+        message,
+        Field(*stamp.span("clock")) if stamp else None,
+        Field(*rank.span(rank.lastindex or 0)) if rank else None,
+    )
+
+
+_SETTING = rf"[\"']?(?: *[:=|] *| \.+ | )(?P<count>{WHOLE})(?![\d./]\d|\d)"
+_STEPS = r"(?:steps|iters?|iterations|updates?|timesteps)"
+_TOTALS = (
+    (
+        "steps",
+        r"(?<![\w.])(?:(?:max|total|num|train)(?:[_ -](?:train|training|optimization))?"
+        rf"[_ -]{_STEPS}|training\.*, iters){_SETTING}",
+    ),
+    (
+        "epochs",
+        rf"(?<![\w.])(?:(?:(?:max|total|num|n)[_ -](?:train_)?)?epochs|max_epoch){_SETTING}",
+    ),
+    ("epochs", rf"train(?:ing)? for (?P<count>{WHOLE}) epochs"),
+    ("steps", rf"train(?:ing)? for (?P<count>{WHOLE}) {_STEPS}"),
+)
+_TOTAL_PATTERNS = [(unit, re.compile(pattern, re.IGNORECASE)) for unit, pattern in _TOTALS]
+_OF_SOMETHING_ELSE = re.compile(r"(?i)(warm.?up|decay|eval|val|number of|freeze|save)\W*$")
+_FINISH = re.compile(
+    r"(?i)(?<!epoch )\btraining (is |has )?(complete|finished|done)(?!.*epoch)"
+    r"|\b(finished|done) training(?!.*epoch)|\d epochs completed|\W training time \d+:"
+    r"|Trainer\.fit` stopped"
+)
+_EARLY_STOP = re.compile(
+    r"(?i)early.?stop(ping|ped)( (triggered|at|after|activated)\b|[.!]*\s*$)"
+    r"|stopping (training )?early"
+)
+_RECAP = re.compile(r"(?i)best (iteration|epoch|step|round)( is| was)?:\s*$")
+_DURATION = r"(?:\d+ days?, )?\d+:\d\d(?::\d\d)?|(?:[\d.]+ ?(?:d|h|m|s|min|sec)\b ?){1,3}"
+_REMAINING = re.compile(rf"(?i)\b(?:eta|remaining(?: time)?|time left)[:= ] *({_DURATION})")
+_ELAPSED = re.compile(rf"(?i)\b(?:elapsed(?:[ _]time)?|total[ _]time)[:= ] *({_DURATION})")
+_STEP_TIME = re.compile(
+    r"(?i)(iter|step|batch)_?(time|cost)|dt|step_avg|timing(_s)?/step|.*time_per_(iteration|step)"
+    r"|(ms|s|sec)/(batch|step|it|iter)"
+)
+_STEP_RATE = re.compile(r"(?i)(it|iter|steps?)(/|_per_)s(ec|econd)?|ups|global_step/sec")
+
+
+def find_totals(text: str) -> tuple[tuple[str, Field], ...]:
+    """Finds the totals that a line announces, each under `steps` or `epochs`."""
+    return tuple(
+        (unit, Field(*found.span("count")))
+        for unit, pattern in _TOTAL_PATTERNS
+        for found in pattern.finditer(text)
+        if not _OF_SOMETHING_ELSE.search(text, max(found.start() - 12, 0), found.start())
+    )
+
+
+def find_ending(text: str) -> Form | None:
+    """Returns the form of a line that announces the end of training, or None."""
+    if _RECAP.search(text):
+        return Form.RECAP
+    if _EARLY_STOP.search(text):
+        return Form.EARLY_STOP
+    return Form.FINISH if _FINISH.search(text) else None
+
+
+def find_times(text: str, values: Sequence[ValueAt], time_of_day: Field | None) -> TimesAt:
+    """Finds the time of a step, the rate of steps, and the time elapsed and remaining."""
+    remaining, elapsed = (pattern.search(text) for pattern in (_REMAINING, _ELAPSED))
+    beside_data = any(value.name.lower() in ("data", "data_time") for value in values)
+    seconds = (
+        (value.mean or value.at)._replace(scale=1e-3 if _in_milliseconds(value) else 1.0)
+        for value in values
+        if _STEP_TIME.fullmatch(value.name)
+        # A bare time may be that of a step, of all since the last line, or of all so far.
+        or (value.name.lower() == "time" and (value.unit == "ms" or beside_data))
+    )
+    return TimesAt(
+        time_of_day,
+        next(seconds, None),
+        next((value.at for value in values if _STEP_RATE.fullmatch(value.name)), None),
+        Field(*elapsed.span(1)) if elapsed else None,
+        Field(*remaining.span(1)) if remaining else None,
+    )
+
+
+def _in_milliseconds(value: ValueAt) -> bool:
+    return value.unit == "ms" or value.name.startswith("ms/")

@@ -1,0 +1,344 @@
+"""Works out a loop's step from the counters that it prints.
+
+`StepSource` chooses the kind of entry that leads. `Position` turns the counters of those entries
+into one step for the whole run.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+from trainwatch._formats.console.grammar.layout import MetricConfidence, Scope
+from trainwatch._formats.console.loop.entries import Count, Entry
+from trainwatch._formats.rereading import Hints
+from trainwatch._model import metrics
+
+# One line of a better kind may be a closing remark.
+_SIGHTINGS_TO_LEAD = 2
+_FAR_DENSER = 2
+
+
+class LineKind(IntEnum):
+    """The kinds of entry. Each leads in preference to those before it."""
+
+    EVALUATED_EPOCHS = auto()
+    EVALUATED_STEPS = auto()
+    EPOCH_WITH_UNKNOWN_METRIC = auto()
+    STEP_WITH_UNKNOWN_METRIC = auto()
+    UNCOUNTED = auto()
+    EPOCHS = auto()
+    BAR = auto()
+    STEPS = auto()
+
+
+_WITH_STEPS = (
+    LineKind.EVALUATED_STEPS,
+    LineKind.STEP_WITH_UNKNOWN_METRIC,
+    LineKind.BAR,
+    LineKind.STEPS,
+)
+
+
+class Stream(NamedTuple):
+    """The entries of one kind that call their step by one word."""
+
+    kind: LineKind
+    # What its entries call their step.
+    word: str = ""
+    has_inner: bool = False
+
+    @property
+    def counts_steps(self) -> bool:
+        return self.kind in _WITH_STEPS
+
+
+@dataclass
+class LoopHints(Hints):
+    """What a reading found out late. It outlives that reading, for the next to start with."""
+
+    lead: Stream | None = None
+    lead_confidence: MetricConfidence = MetricConfidence.NONE
+    lead_sightings: int = 0
+    deposed: frozenset[Stream] = frozenset()
+    has_epochs: bool = False
+    # The first epoch's number, if each is named only after its results.
+    first_named_after: float | None = None
+    several_each_epoch: bool = False
+    steps_restart: bool | None = None
+    bar_shows_means: bool = False
+    # One of the user's patterns reads the training lines; and those that took too long.
+    pattern_reads_training: bool = False
+    runaway_patterns: frozenset[str] = frozenset()
+
+
+class StepSource:
+    """Chooses the stream that leads, and keeps the choice in the hints.
+
+    The first stream leads until one of a better kind has been seen twice, or a far more frequent
+    one turns up. Each change of lead starts the reading over. For example:
+
+        Epoch 1 loss 0.9      Epochs lead.
+        Epoch 2 loss 0.8
+        step 30 loss 0.7      One such line may be a closing remark, so epochs still lead.
+        step 40 loss 0.6      Steps lead, and the text is read again.
+    """
+
+    def __init__(self, hints: LoopHints) -> None:
+        self._hints = hints
+        self._sightings: Counter[Stream] = Counter()
+
+    @property
+    def sightings(self) -> int:
+        """How many entries of the leading stream this reading has seen."""
+        return self._sightings[self._hints.lead] if self._hints.lead else 0
+
+    def count_more(self, sightings: int) -> None:
+        """Counts lines of the leading kind that were read in bulk."""
+        assert self._hints.lead is not None
+        self._sightings[self._hints.lead] += sightings
+
+    def observe(self, entry: Entry) -> bool:
+        """Counts an entry, and returns whether it leads. It may start the reading over."""
+        hints = self._hints
+        stream = _stream_of(entry)
+        if stream is None or stream in hints.deposed:
+            return False
+        self._sightings[stream] += 1
+        if stream == hints.lead:
+            return True
+        lead = hints.lead
+        seen = self._sightings[stream]
+        enough = _FAR_DENSER * (max(hints.lead_sightings, self.sightings) + 1)
+        is_shown = seen >= min(_SIGHTINGS_TO_LEAD, self.sightings)
+        if lead is None or (stream.kind > lead.kind and is_shown):
+            hints.several_each_epoch = False
+        elif seen > enough and self._may_outnumber(entry, stream):
+            hints.deposed |= {lead}
+        else:
+            return False
+        hints.learn(
+            lead=stream, lead_confidence=entry.confidence, lead_sightings=seen, steps_restart=None
+        )
+        return False
+
+    def _may_outnumber(self, entry: Entry, stream: Stream) -> bool:
+        """Whether a stream may lead by being frequent. A bar redraws by time, so may not."""
+        is_as_sure = (
+            entry.confidence is MetricConfidence.LOSS
+            or self._hints.lead_confidence is not MetricConfidence.LOSS
+        )
+        return (
+            is_as_sure and stream.kind >= LineKind.EPOCH_WITH_UNKNOWN_METRIC and not entry.is_frame
+        )
+
+
+def _stream_of(entry: Entry) -> Stream | None:
+    """Classifies an entry, or returns None if it could never lead."""
+    step, epoch = entry.step, entry.epoch
+    if entry.confidence >= MetricConfidence.SCORE:
+        if step:
+            return Stream(
+                LineKind.BAR if step.is_bar else LineKind.STEPS, step.word, step.has_inner
+            )
+        return Stream(LineKind.EPOCHS if epoch else LineKind.UNCOUNTED)
+    if entry.evaluated_confidence >= MetricConfidence.SCORE:
+        # A total on an evaluation's line is that of its batches.
+        if step and not step.total:
+            return Stream(LineKind.EVALUATED_STEPS, step.word)
+        return Stream(LineKind.EVALUATED_EPOCHS) if epoch and not step else None
+    if entry.confidence is MetricConfidence.MAYBE and step:
+        has_rate = any(metrics.kind(name) == metrics.Kind.LEARNING_RATE for name in entry.trained)
+        return Stream(LineKind.STEP_WITH_UNKNOWN_METRIC, step.word) if epoch or has_rate else None
+    if entry.confidence is MetricConfidence.MAYBE and epoch:
+        return Stream(LineKind.EPOCH_WITH_UNKNOWN_METRIC)
+    return None
+
+
+# An epoch's last line may be missing, so it counts as ended within this many strides of its total.
+_STRIDES_FROM_END = 2
+_LARGEST_STEP = 2.0**52
+
+
+class Position:
+    """Turns the counters of the leading entries into one step for the whole run.
+
+    The step is `offset` plus the count. If the count starts again with each epoch, the offset grows
+    by the length of the epoch:
+
+        line                               offset    step
+        Epoch 1 step 50/100 loss 0.9            0      50
+        Epoch 1 step 100/100 loss 0.8           0     100
+        Epoch 2 step 50/100 loss 0.7          100     150
+
+    With no total, the length is guessed from the epoch's last count. A count that falls in the
+    middle of an epoch moves the step back, which the recorder takes for a new launch.
+    """
+
+    def __init__(self, hints: LoopHints) -> None:
+        self._hints = hints
+        self.count: Count | None = None
+        self.epoch: Count | None = None
+        # The steps before this epoch, and the usual number between two entries.
+        self.offset = self.stride = 0.0
+        # Whether an epoch's length, or a rounded count, had to be guessed.
+        self.is_estimated = False
+        self._first_count = self._base = self._guessed_length = 0.0
+        self._offsets: dict[float, float] = {}
+        # The count started again before the epoch's number changed.
+        self._is_ahead = False
+        self._repeats = False
+
+    @property
+    def step(self) -> int:
+        return int(min(self.offset + self.count.value, _LARGEST_STEP)) if self.count else 0
+
+    @property
+    def restarts(self) -> bool:
+        """Whether the count starts again with each epoch."""
+        known, count = self._hints.steps_restart, self.count
+        looks_so = count is not None and count.scope is Scope.EPOCH and self.epoch is not None
+        return looks_so if known is None else known
+
+    @property
+    def counts_from_zero(self) -> bool:
+        """Whether the last step will be one short of the total. A bar's never is."""
+        count, stride = self.count, self.stride
+        is_one_short = count is not None and stride > 2 and (count.value + 1) % stride == 0
+        return count is not None and not count.is_bar and (self._first_count == 0 or is_one_short)
+
+    @property
+    def end_of_epoch(self) -> int | None:
+        """The step at which this epoch ends, if no other entry is due before then."""
+        count = self.count
+        if not (count and count.total and self.restarts) or count.value > count.total:
+            return None
+        is_last = count.total - count.value < self.stride + self.counts_from_zero
+        return int(min(self.offset + count.total, _LARGEST_STEP)) if is_last else None
+
+    def is_straggler(self, count: Count, epoch: Count | None) -> bool:
+        """Whether a count is another process's late copy of a step that has passed."""
+        last = self.count
+        if not (last and self._repeats) or count.is_bar or _number(epoch) != _number(self.epoch):
+            return False
+        return self._first_count < count.value < last.value <= count.value + 2 * self.stride
+
+    def name_epoch(self, epoch: Count | None) -> None:
+        """Takes the first epoch that any line names for that of the latest entry."""
+        if epoch and self.count and self.epoch is None:
+            from_one = epoch.value > 0 and (epoch.value < 2 or not self.counts_from_zero)
+            self.epoch = epoch
+            self._base = int(from_one)
+            self.offset = self.offset or self._offset_of(epoch, self.count)
+
+    def move(self, count: Count, epoch: Count | None, is_relaunch: bool) -> None:
+        """Moves to the counters of the next leading entry."""
+        last, before, step = self.count, self.epoch, self.step
+        if last is None:
+            self.count = count
+            self._first_count = count.value
+            self.name_epoch(epoch)
+            return
+        count = self._unrounded(count, last)
+        self._repeats |= count.value == last.value and _number(epoch) == _number(before)
+        if epoch and before and int(epoch.value) > int(before.value):
+            if not self._enter(int(epoch.value) - int(before.value), count, last):
+                epoch = before
+        elif epoch and before and int(epoch.value) < int(before.value):
+            self.offset = self._offset_of(epoch, count)
+            self._is_ahead = False
+        elif count.value < last.value and not is_relaunch and self._has_wrapped(count, last):
+            self._hints.learn(steps_restart=True)
+            self.offset += self._length(last)
+            self._is_ahead = True
+        elif count.value < last.value and epoch is None:
+            self.offset = 0.0
+        self.count = count
+        self.epoch = epoch
+        self._first_count = min(self._first_count, count.value)
+        if epoch and self.restarts and not self._is_ahead:
+            self._offsets[epoch.value] = self.offset
+        if self.step > step and (count.value > last.value or not self.stride):
+            self.stride = self.step - step
+
+    def total(self, announced: Mapping[str, int], epochs: float | None) -> float | None:
+        """Returns the run's total of steps, from the counter or from what was announced."""
+        count = self.count
+        announced_steps = announced.get("steps")
+        if count is None or (announced_steps and count.total == announced_steps):
+            return announced_steps
+        if self.restarts and epochs and (length := count.total or self._guessed_length):
+            return (epochs + self._extra_epoch(epochs)) * length
+        if self.restarts or not count.total:
+            return announced_steps
+        # Until an epoch has ended, the total may be that epoch's.
+        in_epochs = self.epoch is not None or (count.is_bar and (epochs or 1) > 1)
+        is_sure = self._hints.steps_restart is False or count.scope is Scope.WHOLE_RUN
+        return count.total if is_sure or not in_epochs or epochs == 1 else announced_steps
+
+    def _unrounded(self, count: Count, last: Count) -> Count:
+        """Estimates the count behind a rounded one like `2K`, so each line has its own step."""
+        if count.grain == 1:
+            return count
+        self.is_estimated = True
+        for value in (last.value + self.stride, last.value + 1):
+            is_new = value > last.value and (self.stride or count.value <= last.value)
+            if is_new and abs(value - count.value) <= count.grain / 2:
+                return count._replace(value=value)
+        return count
+
+    def _extra_epoch(self, epochs: float) -> int:
+        """Returns 1 if epochs count from 0 up to and including their total, as in `9/9`."""
+        return int(self._base == 0 and self.epoch is not None and self.epoch.value >= epochs)
+
+    def _enter(self, epochs_on: int, count: Count, last: Count) -> bool:
+        """Enters a later epoch. Returns False for a repeated frame of the last epoch's bar."""
+        if self._is_ahead and count.value >= last.value:
+            epochs_on -= 1
+        elif count.value == last.value and count.is_bar and not count.is_complete:
+            return False
+        elif count.value < last.value or (count.value == last.value and count.total):
+            self._hints.learn(steps_restart=True)
+        elif count.value > last.value and self._hints.steps_restart is None:
+            self._hints.learn(steps_restart=False)
+        self._is_ahead = False
+        if self.restarts:
+            self.offset += epochs_on * self._length(last)
+        return True
+
+    def _has_wrapped(self, count: Count, last: Count) -> bool:
+        """Whether a count has fallen because an epoch ended."""
+        if last.scope is Scope.WHOLE_RUN or self._hints.steps_restart is False:
+            return False
+        if last.total:
+            return last.total - last.value <= _STRIDES_FROM_END * self.stride
+        return count.value <= self._first_count and (self.epoch is None or self._is_inner(count))
+
+    def _is_inner(self, count: Count) -> bool:
+        return count.scope is Scope.EPOCH or self.restarts
+
+    def _length(self, last: Count) -> float:
+        """Returns the number of steps in the epoch that ended with this count."""
+        if last.total:
+            return last.total
+        length = last.value + (max(self.stride, 1) if self._first_count == 0 else 0)
+        if self.epoch is None or self.epoch.word == "epoch":  # Episodes differ in length.
+            self.is_estimated |= self.stride > 1
+            self._guessed_length = length
+        return length
+
+    def _offset_of(self, epoch: Count | None, count: Count) -> float:
+        """Returns the number of steps before an epoch that was reached by a jump."""
+        if epoch is None or not self.restarts:
+            return 0.0
+        if count.total:
+            return max(int(epoch.value) - self._base, 0) * count.total
+        self.is_estimated |= epoch.value > 1 and epoch.value not in self._offsets
+        return self._offsets.get(epoch.value, 0.0)
+
+
+def _number(epoch: Count | None) -> int | None:
+    return int(epoch.value) if epoch else None
