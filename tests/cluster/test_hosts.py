@@ -321,5 +321,5 @@ def test_corrections_and_explanations_reach_a_host(server, tmp_path, monkeypatch
     [run] = json.loads(command(place, "--json", "--role", "eval_loss=b").stdout)["runs"]
     assert (run["step"], run["best"]["metric"], run["problems"]) == (29, "b", [])
     text = " ".join(command(place, "--explain").stdout.split())
-    assert "plot.png is called like" in text and "your pattern says so" in text
+    assert "plot.png has a name that" in text and "your pattern says so" in text
     assert command(tmp_path / "run", "--json").returncode == 2  # The project is the host's alone.

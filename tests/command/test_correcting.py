@@ -59,7 +59,7 @@ def test_explain_accounts_for_each_file_and_each_conclusion(tmp_path):
         "+ out/checkpoint-100 is a checkpoint, of step 100",
         "+ out/hparams.yaml is read as settings",
         "- people.csv is no training log",
-        "- a.png, like 1 more, is called like weights, media",
+        "- a.png, like 1 more, has a name that marks it as no log",
         "- .git is hidden",
         "It belongs to the folder out, because it agrees with trainer_state.json: both have",
         "The step is the progress bar's",

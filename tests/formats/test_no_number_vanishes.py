@@ -12,7 +12,7 @@ from trainwatch._formats.tables.csv_reader import CsvReader
 from trainwatch._model.problem import ProblemKind
 
 from support import events, trackers
-from support.runs import NOW, append, following, jsonl, read_one, write
+from support.runs import NOW, append, following, jsonl, read, read_one, write
 
 _NAMES = (("loss",), ("loss", "lr"), ("loss", "lr"), ("val_loss",), ("lr",), ("loss", "val_loss"))
 _RECORDS = st.lists(
@@ -33,6 +33,11 @@ def numbered(moves):
 
 def values_of(record):
     return [(name, value) for name, value in record.items() if name != "step"]
+
+
+def counted_in(run):
+    lossy = (ProblemKind.REPLACED, ProblemKind.SKIPPED)
+    return sum(problem.repeats + 1 for problem in run.problems if problem.kind in lossy)
 
 
 def as_jsonl(folder, records):
@@ -98,9 +103,35 @@ def test_no_number_vanishes(tmp_path_factory, writer, moves):
         for name, value in values_of(record)
         if value not in shown and not is_superseded(index, name)
     ]
-    lossy = (ProblemKind.REPLACED, ProblemKind.SKIPPED)
-    counted = sum(problem.repeats + 1 for problem in run.problems if problem.kind in lossy)
-    assert len(missing) <= counted <= sum(len(values_of(r)) for r in records) - len(shown)
+    assert len(missing) <= counted_in(run) <= sum(len(values_of(r)) for r in records) - len(shown)
+
+
+_LINES = (
+    "step {step} loss {value}",
+    "epoch {epoch} step {step} loss {value}",
+    "Epoch {epoch} loss: {value}",
+    "Epoch {epoch} val_loss: {value}",
+    "step {step} val_loss {value}",
+    "val_loss: {value}",
+    "loss: {value}",
+    "accuracy: {value}",
+)
+
+
+@given(st.lists(st.tuples(st.sampled_from(_LINES), st.integers(1, 4)), min_size=2, max_size=12))
+@settings(max_examples=200)
+def test_no_result_vanishes_from_a_console_with_many_kinds_of_line(tmp_path_factory, stretches):
+    forms = [form for form, count in stretches for _ in range(count)]
+    values = [0.25 + index / 1024 for index in range(len(forms))]
+    lines = (
+        form.format(step=index + 1, epoch=index // 3 + 1, value=values[index]) + "\n"
+        for index, form in enumerate(forms)
+    )
+    path = write(tmp_path_factory.mktemp("run") / "train.log", "".join(lines))
+    for run in read(path).runs:
+        shown = {value for series in run.series.values() for value in series.values.tolist()}
+        missing = set(values) - shown - set(run.summary.values())
+        assert len(missing) <= counted_in(run)
 
 
 @given(moves=_RECORDS)

@@ -53,7 +53,7 @@ def test_logs_that_share_a_start_and_then_differ_are_two_runs(tmp_path, name, te
     ends = [run.series["loss"].last.value for run in runs]
     assert ends == pytest.approx([curve[1000] for curve in curves], abs=1e-4)
     [reason] = joins(runs[0]) + joins(runs[1])
-    assert "not of one run with" in reason and "both start with the same loss" in reason
+    assert "not in the same run as" in reason and "both start with the same loss" in reason
 
 
 def test_a_console_that_crashed_is_still_of_the_run_that_was_resumed(tmp_path):

@@ -52,5 +52,5 @@ async def test_a_guess_is_marked_on_the_overview_and_explained_in_details(tmp_pa
         assert "--role step=METRIC" in screen.text and "✓" not in screen.text
         await screen.press("7")
         text = await screen.show()
-        assert "The step is step, because it is called like one." in text
-        assert "- plot.png is called like weights, media, code or settings" in text
+        assert "The step is the column `step`, because that is a usual name for it." in text
+        assert "- plot.png has a name that marks it as no log" in text

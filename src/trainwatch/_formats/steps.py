@@ -199,7 +199,9 @@ class StepAxis:
             evidence = why_not if passed_over else "no column is called like a step"
             return Inference(Topic.STEP, "The step is the epoch", evidence)
         if self.columns:
-            return Inference(Topic.STEP, f"The step is {name}", "it is called like one")
+            return Inference(
+                Topic.STEP, f"The step is the column `{name}`", "that is a usual name for it"
+            )
         if not self._has_stamps:
             evidence = why_not if passed_over else "it has no step and no epoch"
             return Inference(Topic.STEP, "The step is the position of each record", evidence)

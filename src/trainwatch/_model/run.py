@@ -572,7 +572,7 @@ class Snapshot(NamedTuple):
     @property
     def closest_file(self) -> FileNote | None:
         """The file that was passed over, but has the most lines that a pattern could read."""
-        hinted = (note for note in self.files if note.hint and note.fitting_lines > 1)
+        hinted = (note for note in self.files if note.fitting_lines)
         return max(hinted, key=lambda note: note.fitting_lines, default=None)
 
     def gpus_of(self, run: Run) -> tuple[Gpu, ...]:

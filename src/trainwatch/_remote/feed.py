@@ -192,6 +192,6 @@ class Feed:
             raise UnreadableError(f"did not come from {self.host} in time") from None
         finally:
             del self._asked[number]
-        if "error" in header:
-            raise UnreadableError(str(header["error"]))
+        if "items" not in header:
+            raise UnreadableError(str(header.get("error", f"was not sent by {self.host}")))
         return unpacked(header["items"], body)

@@ -94,7 +94,7 @@ class _Launches:
 
 def _conclusion(later: Log, cut: int) -> str:
     since = f" from step {cut:,}" if NO_STEP < cut < END_OF_STEPS else ""
-    return f"The launch in {later.file_name} takes over from it{since}"
+    return f"It is superseded by {later.file_name}{since}"
 
 
 def newest_first(parts: list[LogSlice]) -> list[LogSlice]:

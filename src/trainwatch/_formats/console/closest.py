@@ -2,7 +2,7 @@
 
 Given a file of lines such as `#120 >> 0.5312`, this offers
 
-    --pattern '\\#(?P<step>\\d+).*?>>\\ (?P<loss>[-+.\\deE]+|nan|inf)'
+    --pattern '\\#(?P<step>\\d+).*?\\s+>>\\s+(?P<loss>[-+.\\deE]+|nan|inf)'
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def _pattern_for(lines: list[str]) -> str | None:
             rises = len(texts) > 1 and all(int(a) < int(b) for a, b in pairwise(texts))
             if rises and "step" not in groups:
                 groups["step"] = rf"{lead}(?P<step>\d+)"
-        elif (len(set(texts)) > 1 or len(texts) == 1) and len(groups) <= _MOST_METRICS:
+        elif len(set(texts)) > 1 and len(groups) <= _MOST_METRICS:
             name = _name_for(before[1], groups)
             groups[name] = f"{lead}(?P<{name}>{_VALUE})"
     return ".*?".join(groups.values()) if groups.keys() - {"step"} else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
+from trainwatch._discovery.path_rules import is_within
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.run import Tracking
 from trainwatch._runs.jobs.binder import JobBinder
@@ -54,7 +55,7 @@ def _fit(job: RunningJob, run: TrackedRun) -> int:
         return -1
     folder = os.path.realpath(os.path.join(job.folder, tracking.output_folder))
     if tracking.output_folder and job.command.output_folders and folder not in job.command.folders:
-        is_inside = any(folder.startswith(own) for own in job.command.output_folders)
+        is_inside = any(is_within(folder, own) for own in job.command.output_folders)
         return 0 if is_inside else -1
     typed = read_command(tracking.command, job.folder) if tracking.command else None
     # It is recorded with no quotes, so only the flags' names can be trusted.

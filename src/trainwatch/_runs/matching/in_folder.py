@@ -67,7 +67,7 @@ class _Group:
         elif log.loss and (not self.last_console or log.written > self.last_console.written):
             self.last_console = log
         if evidence:
-            conclusion = f"It is of one run with {evidence.member.file_name}"
+            conclusion = f"It is in the same run as {evidence.member.file_name}"
             hint = None
             if evidence.certainty is Certainty.GUESSED:
                 hint = f"--log {log.file_name} if it is this run's; else name the run's own log"
@@ -203,7 +203,7 @@ def _why_apart(log: Log, others: Iterable[Log]) -> list[Inference]:
     """Explains the split that would surprise a user most: that of two logs which start alike."""
     for other in others:
         if (found := values.compare(log, other)).shares_start and not found.is_same:
-            conclusion = f"It is not of one run with {other.file_name}"
+            conclusion = f"It is not in the same run as {other.file_name}"
             return [Inference(Topic.JOIN, conclusion, found.evidence, path=log.provenance.path)]
     return []
 

@@ -74,8 +74,9 @@ class Points:
         for name, value in taken.items():
             if name in PASSIVE:
                 continue
-            if name not in broken and value != self._last_values[name]:
+            if value != self._unplaced.get(name):
                 self._lose_unplaced([name])
+            if name not in broken and value != self._last_values[name]:
                 self._contested.add(name)
             self._unplaced[name] = value
         self.put(step, {n: v for n, v in values.items() if n not in taken or n in broken})

@@ -194,24 +194,22 @@ class Recorder:
 
     def put_aside(self, entry: Entry) -> None:
         """Places an entry that does not lead, or keeps it until its step is known."""
-        count = entry.step
-        if count and self._own_step(entry, self.step) is None:
-            if not count.is_complete:
-                # With a total, the lines are batches of one evaluation, and the last sums it up.
-                if self._waiting and not count.total:
-                    self.points.count_lost(self._waiting.evaluated, entry.evaluated)
-                self._waiting = entry
-                return
-            self._waiting = None
-        if waiting := self._waiting:
-            self._waiting = None
-            if waiting.step and not waiting.step.total:
-                repeated = {n: v for n, v in waiting.evaluated.items() if n in entry.evaluated}
-                self.points.count_lost(repeated, entry.evaluated)
-            entry.evaluated = {**_averaged(waiting, waiting.evaluated), **entry.evaluated}
+        count, waiting, self._waiting = entry.step, self._waiting, None
+        is_unplaced = count is not None and self._own_step(entry, self.step) is None
+        lost = waiting.trained | waiting.evaluated if waiting else {}
+        if waiting and not is_unplaced:
+            entry.evaluated = _averaged(waiting, waiting.evaluated) | entry.evaluated
+        # With a total, the lines are batches of one evaluation, which the last of them sums up.
+        if waiting and waiting.step and not waiting.step.total:
+            self.points.count_lost(_results(lost), entry.trained | entry.evaluated)
+        if count and is_unplaced and not count.is_complete:
+            self._waiting = entry
+            return
         own = self._own_step(entry, self.step)
         if own is None and self.step is None and not (self.counts_epochs and self.epoch):
-            self._early = _averaged(entry, entry.evaluated) | self._early
+            early = _averaged(entry, entry.evaluated)
+            self._early = early | self._early
+            self.points.count_lost(early | _results(entry.trained), self._early)
         else:
             self._place(entry, self._current_step() if own is None else own)
 
@@ -356,6 +354,7 @@ class Recorder:
         self._place_early(0)
         values = _averaged(entry, entry.evaluated)
         if not self.has_trained and self.hints.lead and self.hints.lead.kind < LineKind.UNCOUNTED:
+            self.points.count_lost(_results(values | entry.trained), {})
             return
         for name, value in _averaged(entry, entry.trained).items():
             if name not in self._lead_names:
@@ -376,6 +375,11 @@ class Recorder:
 def _is_an_epoch(count: Count) -> bool:
     """Whether a count is charted as the epoch. An episode or a round only counts like one."""
     return count.word.startswith("ep") and not count.word.startswith("epi")
+
+
+def _results(values: Mapping[str, float]) -> dict[str, float]:
+    """Returns the losses and scores among the numbers of a line."""
+    return {n: v for n, v in values.items() if words.confidence_of(n) >= MetricConfidence.SCORE}
 
 
 def _averaged(entry: Entry, values: Mapping[str, float]) -> dict[str, float]:
