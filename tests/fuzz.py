@@ -24,7 +24,9 @@ import atheris
 with atheris.instrument_imports(include=["trainwatch"], enable_loader_override=False):
     from trainwatch._formats.pane.stitching import Stitcher
     from trainwatch._formats.tensorboard import wire
+    from trainwatch._model.corrections import Corrections, Project
     from trainwatch._reports import json_report
+    from trainwatch._reports.explanation import explained
     from trainwatch._reports.summary import summary
     from trainwatch._system import jobs
     from trainwatch._tui.sample_panes import PaneSize, pane_of
@@ -142,6 +144,11 @@ WANDB = [
 ]
 
 # The file's name, what turns an input into its content, and the first inputs.
+UNKNOWN_LINES = "".join(f"#{n}/9 >> 0.{n}5 {7 * n}\n" for n in range(1, 6))
+CORRECTIONS = Corrections(
+    patterns=(r"#(?P<step>\S+)/(?P<steps>\S+) >> (?P<loss>\S+) (?P<seen>\S+)",),
+    roles=(("step", "seen"), ("eval_loss", "held")),
+)
 TARGETS = {
     "state": (
         "trainer_state.json",
@@ -186,6 +193,10 @@ TARGETS = {
         ],
     ),
     "loop": ("a.log", bytes, [log.read_bytes() for log in HERE.glob("fixtures/consoles/*")]),
+    "streak": ("a.log", bytes, ["".join(f"epoch 1 step {n} loss 0.{n}\n" for n in range(1, 60))]),
+    "refused": ("a.log", bytes, [UNKNOWN_LINES]),
+    "corrected": ("a.log", bytes, [UNKNOWN_LINES + "step 3 seen=9 held=0.5\n"]),
+    "corrected_table": ("a.csv", bytes, ["step,seen,loss,held\n1,5,2.5,\n2,9,2.0,1.5\n"]),
     "pane": (
         "a.log",
         as_stitched,
@@ -250,15 +261,17 @@ def fuzz(target, seconds):
         runs.write(folder / "a.csv", "epoch,loss\n1,2\n")
     if target == "mlruns":
         trackers.mlflow_folder(folder)
+    projects = (Project(None, CORRECTIONS),) if target.startswith("corrected") else ()
     warnings.simplefilter("error", RuntimeWarning)
     jobs.JobFinder.scan = lambda self: None  # slow, and no parser
 
     def read(data):
-        content, pipeline = content_of(data), runs.following(folder)
+        content, pipeline = content_of(data), runs.following(folder, projects=projects)
         for part in (content[: len(content) // 2], content):
             runs.write(folder / name, part)
             snapshot = pipeline.refresh()
         json_report.dumps(json_report.report(snapshot, runs.NOW))
+        list(explained(snapshot, runs.NOW, 80))
         if snapshot.runs:
             list(summary(snapshot, runs.NOW, 80))
         for series in (series for run in snapshot.runs for series in run.series.values()):

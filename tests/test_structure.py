@@ -57,9 +57,8 @@ def test_the_format_that_the_architecture_page_adds_is_read(tmp_path, monkeypatc
     monkeypatch.setattr(registry, "SOURCE_KINDS", (files,))
     run = read_one(write(tmp_path / "a.dat", "PAIRS\n10 0.53\nbroken\n20 0.41\n").parent)
     assert points(run) == {"loss": ([10, 20], ["0.53", "0.41"])}
-    assert [problem.cause for problem in run.problems] == [
-        "line 3 is not a step and a loss; skipped"
-    ]
+    causes = [problem.cause for problem in run.problems]
+    assert causes == ["line 3 is not a step and a loss; skipped"]
 
 
 def test_each_role_is_in_the_manual():

@@ -174,6 +174,16 @@ def test_under_torchrun_the_first_cause_counts(tmp_path, ending, status, cause):
     assert (run.status, run.crash and run.crash.message) == (status, cause)
 
 
+def test_a_notice_whose_scale_is_no_number_skips_no_step(tmp_path):
+    notices = [
+        "OVERFLOW! Skipping step. Loss scale: 1024\n",
+        "OVERFLOW! Skipping step, scale 1.2.3\n",
+    ]
+    lines = (f"{notice}step {step} loss 1.{step}\n" for step, notice in enumerate(notices, 1))
+    run = read_one(write(tmp_path / "train.log", "".join(lines)))
+    assert run.series["skipped_steps"].values.tolist() == [1, 0]
+
+
 def test_printed_overflows_show_a_loss_scale_at_its_floor(tmp_path):
     text = bar(0, 1000)
     for record in history(100, every=10):

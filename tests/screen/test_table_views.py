@@ -88,7 +88,7 @@ async def test_an_alert_opens_at_its_step(run):
 
 
 async def test_details_filters_settings_and_tells_how_to_go_live(sweep):
-    async with opened(sweep, (100, 30)) as screen:
+    async with opened(sweep, (100, 70)) as screen:
         text = await screen.press("7")
         assert all(
             shown in text

@@ -146,7 +146,8 @@ class PaneSource:
         self.folder = capture.folder
         self._recent = []
         start = _job_start_in(capture, self._request)
-        self._stitcher.pass_over(capture.lines[: start or 0])
+        # Where the history has overflowed, its first line may be only the end of a wrapped one.
+        self._stitcher.pass_over(capture.lines[: start or int(capture.has_overflowed)])
         if start is None and (
             capture.has_overflowed or (capture.runs_shell and self._request.process)
         ):

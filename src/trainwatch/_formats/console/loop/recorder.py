@@ -14,6 +14,7 @@ from trainwatch._formats.console.loop.points import Points, Stopwatch
 from trainwatch._formats.console.overflows import Overflows
 from trainwatch._formats.crashes import CrashWatch
 from trainwatch._formats.ingest import Ingest
+from trainwatch._model import metrics
 from trainwatch._model.curves import CLOCK, Cells
 from trainwatch._model.launch_span import Ending
 
@@ -378,8 +379,9 @@ def _is_an_epoch(count: Count) -> bool:
 
 
 def _results(values: Mapping[str, float]) -> dict[str, float]:
-    """Returns the losses and scores among the numbers of a line."""
-    return {n: v for n, v in values.items() if words.confidence_of(n) >= MetricConfidence.SCORE}
+    """Returns the numbers of a line that are surely results, and so no printed settings."""
+    likely = (name for name in values if words.confidence_of(name) >= MetricConfidence.SCORE)
+    return {name: values[name] for name in likely if metrics.is_training_metric(name)}
 
 
 def _averaged(entry: Entry, values: Mapping[str, float]) -> dict[str, float]:
