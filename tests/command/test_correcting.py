@@ -6,6 +6,8 @@ import shlex
 
 import pytest
 
+from trainwatch._model.corrections import Corrections, Project
+
 from support import events, trackers
 from support.runs import (
     NOW,
@@ -14,6 +16,7 @@ from support.runs import (
     history,
     jsonl,
     loss_at,
+    read_one,
     save,
     write,
     write_state,
@@ -61,7 +64,7 @@ def test_explain_accounts_for_each_file_and_each_conclusion(tmp_path):
         "- people.csv is no training log",
         "- a.png, like 1 more, has a name that marks it as no log",
         "- .git is hidden",
-        "It belongs to the folder out, because it agrees with trainer_state.json: both have",
+        "/out, because it agrees with trainer_state.json: both have",
         "The step is the progress bar's",
         "loss=loss, eval_loss=eval_loss",
         "It was launched once",
@@ -87,6 +90,8 @@ def test_explain_masks_secrets_and_shows_no_escapes(tmp_path):
         "#{step} >> {loss:.4f}",
         "2026-05-04 10:00:01,123 [{step:6}]   J = {loss:.3e}  (12 workers)",
         "{step};{loss:.4f};it's ok",
+        "2026-12-31 05:00:39 {step} {loss:.4f} 0.001",
+        "token=hf_a1B2a1B2a1B2a1B2a1B2a1B2 {step} -> {loss:.4f}",
     ],
 )
 @pytest.mark.parametrize("is_named", [True, False])
@@ -99,6 +104,53 @@ def test_a_refusal_offers_a_pattern_that_reads_the_log(tmp_path, line, is_named)
     loss = run["metrics"]["loss"]
     assert (run["step"], loss["count"], run["problems"]) == (390, 39, [])
     assert loss["last"] == pytest.approx(loss_at(390), rel=1e-3)
+
+
+def hint_for(path):
+    return shlex.split(re.search(r"\(hint: (.*)\)", command(path, "--json").stderr)[1])
+
+
+def test_the_offered_pattern_reads_thousands(tmp_path):
+    write(tmp_path / "a.log", "".join(f"{250 * n:,} seen -> {loss_at(n)}\n" for n in range(1, 40)))
+    [run] = runs(tmp_path, *hint_for(tmp_path))
+    assert (run["step"], run["metrics"]["loss"]["count"]) == (9750, 39)
+
+
+def test_a_refused_table_is_offered_roles(tmp_path):
+    _as_csv(tmp_path)
+    assert hint_for(tmp_path) == ["--role", "step=seen", "--role", "loss=J"]
+
+
+@pytest.mark.parametrize("word", ["nan", "NaN", "-nan", "inf", "-Infinity"])
+@pytest.mark.parametrize("value", [r"\d+\.\d+", r"[\d.]+", r"\S+"])
+def test_a_pattern_for_numbers_does_not_hide_a_loss_that_is_none(tmp_path, word, value):
+    path = write(tmp_path / "train.log", ODD + f"#400 >> {word} | 1e-3\n")
+    pattern = rf"#(?P<step>\d+) >> (?P<loss>{value}) \|"
+    run = read_one(path, projects=(Project(None, Corrections((pattern,))),))
+    assert (run.step, run.worst_alert.rule) == (400, "non_finite")
+
+
+def test_with_another_step_no_checkpoint_is_spare_and_the_best_is_a_guess(tmp_path):
+    held_out = [1.5, 1.2, 0.9, 0.7, 0.8, 0.85, 0.9, 0.95]
+    records = [
+        {"step": 100 * n, "updates": 100 * n - 100, "loss": loss_at(n), "val_loss": value}
+        for n, value in enumerate(held_out, 1)
+    ]
+    now = write(tmp_path / "log.jsonl", jsonl(records)).stat().st_mtime
+    for n in range(1, 9):
+        write(tmp_path / f"step_{100 * n}.pt", bytes(1000), now - 10 + n)
+    for role, has_spare in (("step=step", True), ("step=updates", False)):
+        assert bool(command(tmp_path, "--role", role, "--print", "spare").stdout) is has_spare
+        best = command(tmp_path, "--role", role, "--print", "best")
+        assert ("is a guess" in best.stderr) is not has_spare
+    mistyped = command(tmp_path, "--role", "eval_loss=val_los", "--print", "best")
+    assert "is not applied" in mistyped.stderr
+
+
+def test_a_later_correction_takes_a_metric_from_its_earlier_role():
+    project = Corrections(roles=(("eval_loss", "a"), ("reward", "b")))
+    combined = project.overridden_by(Corrections(roles=(("loss", "a"),)))
+    assert dict(combined.roles) == {"loss": "a", "reward": "b"}
 
 
 def test_patterns_may_be_repeated_and_count_epochs(tmp_path):
@@ -221,12 +273,12 @@ def test_trainers_own_steps_stay_since_its_checkpoints_go_by_them(tmp_path):
     assert (run["step"], kinds(run)) == (50, ["unmet_correction"])
 
 
-def _with_epoch_lines(folder, shift):
+def _with_epoch_lines(folder, shift, batches=20):
     text = ""
     for epoch in range(10):
         steps = range(20 * epoch + 1, 20 * epoch + 21)
         text += "".join(f"Epoch {epoch} step {s} Loss: {loss_at(s)}\n" for s in steps)
-        text += f"Epoch {epoch} Loss: {sum(map(loss_at, steps)) / 20 + shift:.4f}\n"
+        text += f"Epoch {epoch} Loss: {sum(map(loss_at, steps)) / batches + shift:.4f}\n"
     write(folder / "train.log", text)
 
 
@@ -240,15 +292,19 @@ def test_a_guess_withholds_the_tick_until_it_is_settled(tmp_path):
         assert settled["problems"] == [] and settled["verdict"].startswith("No trouble found")
 
 
-def test_an_inference_that_the_evidence_settles_is_only_explained(tmp_path):
-    _with_epoch_lines(tmp_path, shift=0.0)
+@pytest.mark.parametrize("batches", [20, 1], ids=["mean", "sum"])
+def test_an_inference_that_the_evidence_settles_is_only_explained(tmp_path, batches):
+    _with_epoch_lines(tmp_path, 0.0, batches)
     assert runs(tmp_path)[0]["problems"] == []
-    assert "because it stays among the losses of its batches" in explanation(tmp_path)
+    assert "because it is like the mean or the sum" in explanation(tmp_path)
 
 
-@pytest.mark.parametrize(("slope", "expected"), [(-1, []), (1, ["guess"])])
-def test_the_choice_among_like_losses_is_a_guess_where_they_disagree(tmp_path, slope, expected):
-    records = ({"step": s, "a_loss": 99 - s, "b_loss": 99 + slope * s} for s in range(1, 40))
+@pytest.mark.parametrize(
+    ("other", "slope", "expected"),
+    [("b_loss", -1, []), ("b_loss", 1, ["guess"]), ("kl_loss", 1, [])],
+)
+def test_the_main_loss_is_a_guess_where_a_like_one_disagrees(tmp_path, other, slope, expected):
+    records = ({"step": s, "a_loss": 99 - s, other: 99 + slope * s} for s in range(1, 40))
     write(tmp_path / "log.jsonl", jsonl(records))
     assert kinds(runs(tmp_path)[0]) == expected
 

@@ -63,6 +63,13 @@ def test_jobs_are_found_with_and_without_an_output_folder(tmp_path, start):
     assert found == {str(tmp_path / "out"): (50, "running"), str(tmp_path): (3, "running")}
 
 
+def test_a_script_that_is_handed_a_runs_folder_does_not_replace_its_curves(tmp_path, start):
+    write(tmp_path / "run" / "train.log", "".join(f"step {s} loss {9 / s}\n" for s in range(1, 30)))
+    start("compare.py", PRINTS, "run", output=tmp_path / "a.txt")
+    runs = following(tmp_path / "run", clock=time.time).refresh().runs
+    assert sorted(run.step for run in runs) == [3, 29]
+
+
 def test_ranks_and_workers_are_one_job(tmp_path, start):
     job = start("train.py", WITH_WORKERS, readies=3)
     [run] = jobs_in(tmp_path)

@@ -62,7 +62,7 @@ def test_a_console_that_crashed_is_still_of_the_run_that_was_resumed(tmp_path):
     write(tmp_path / "log.csv", as_csv(losses(1000, branch=801)), NOW)
     run = read_one(tmp_path)
     assert run.series["loss"].at(850) == losses(1000, branch=801)[850]
-    assert ["train.log was cut off and the job resumed" in text for text in joins(run)] == [True]
+    assert ["train.log was cut off" in text for text in joins(run)] == [True]
 
 
 @pytest.mark.parametrize(("shift", "count"), [(0.0004, 1), (0.002, 2)])
@@ -71,6 +71,26 @@ def test_values_are_equal_to_the_digits_of_the_rougher_log(tmp_path, shift, coun
     write(tmp_path / "train.log", as_console(printed, 3))
     write(tmp_path / "log.csv", as_csv({step: loss + shift for step, loss in printed.items()}))
     assert len(read(tmp_path).runs) == count
+
+
+@pytest.mark.parametrize(("printed", "count"), [(1.0, 1), (100.0, 1), (1.2, 2)])
+def test_jobs_with_one_seed_are_told_apart_by_their_evaluations(tmp_path, printed, count):
+    records = [{"step": s, "loss": x, "val_acc": 1 / (1 + s * s)} for s, x in losses(8).items()]
+    write(tmp_path / "a.jsonl", jsonl(records))
+    lines = (
+        f"step {r['step']} loss {r['loss']} val_acc {r['val_acc'] * printed:.4f}\n" for r in records
+    )
+    write(tmp_path / "b.out", "".join(lines))
+    assert len(read(tmp_path).runs) == count
+
+
+def test_a_result_that_only_a_console_on_other_steps_has_is_reported(tmp_path):
+    curve = losses(10)
+    write(tmp_path / "log.csv", as_csv({100 * epoch: loss for epoch, loss in curve.items()}))
+    lines = (f"epoch {epoch} loss {loss} val_acc 0.{epoch + 10}\n" for epoch, loss in curve.items())
+    write(tmp_path / "train.log", "".join(lines))
+    [problem] = read_one(tmp_path).problems
+    assert "its val_acc cannot be shown" in problem.message
 
 
 def logs_in(folder):

@@ -41,7 +41,7 @@ def parser() -> argparse.ArgumentParser:
         "paths",
         nargs="*",
         metavar="PATH",
-        help="a run, a folder of runs, a checkpoint or a file, here or as HOST:PATH "
+        help="a run, a folder of runs, a Trainer checkpoint or a log, here or as HOST:PATH "
         "(default: ., or else your jobs)",
     )
     add(

@@ -47,6 +47,9 @@ def print_checkpoints(snapshot: Snapshot, which: str, options: Options, output: 
             lacking = "has a score" if which == "best" else "is sound and can be resumed from"
             raise UsageError(f"there is no complete checkpoint that {lacking}")
         for run, saved in chosen:
+            for problem in run.problems:
+                if problem.kind in (ProblemKind.GUESS, ProblemKind.UNMET_CORRECTION):
+                    output.warn(str(problem))
             if saved.guess:
                 output.warn(f"{run.located(saved.path)}: is a guess. {explanation(saved.guess)}")
         paths = [run.located(path) for run, saved in chosen for path in saved.paths]

@@ -88,7 +88,7 @@ def why_passed_over(entry: os.DirEntry[str], names: set[str], root: str, rules: 
     if not os.path.isfile(entry.path):
         return "is no regular file"
     if not rules.may_be_log(entry.name):
-        return "has a name that marks it as no log, such as that of weights, media or code"
+        return "has a name that marks it as no log, such as that of weights, code or final results"
     return "is one of too many files here that are not called like logs; name it to have it read"
 
 

@@ -306,7 +306,7 @@ class Ingest:
                 Inference(
                     Topic.LAUNCH,
                     "Only its last start is shown, as if the job had been launched afresh",
-                    "its steps start again, and nothing in it tells of a crash or of another run",
+                    "its steps start again, with no crash or end on record before that",
                     Certainty.GUESSED,
                     hint="--role step=METRIC if another counter goes on; "
                     "if these are several runs, give each a file or a `run` column",

@@ -37,7 +37,8 @@ class Corrections(NamedTuple):
 
     def overridden_by(self, other: Corrections) -> Corrections:
         """Returns these corrections with the other's patterns, roles and best laid over them."""
-        roles = dict(self.roles) | dict(other.roles)
+        recast = {metric for _, metric in other.roles}
+        roles = {role: name for role, name in self.roles if name not in recast} | dict(other.roles)
         return Corrections(
             other.patterns or self.patterns, tuple(roles.items()), other.best or self.best
         )

@@ -73,6 +73,8 @@ class JobNote(NamedTuple):
     # Which process it is, and where it prints.
     whereabouts: str
     settings: Mapping[str, object]
+    # Its command gives an output folder. Otherwise it may only have been handed the run's folder.
+    names_output: bool = True
 
 
 class Launch(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 
 from trainwatch._model.checkpoint import Checkpoint, Integrity
 from trainwatch._model.inference import Certainty, FileNote, Inference, Topic
@@ -111,7 +112,7 @@ def _paragraphs(run: Run, inferences: Iterable[Inference]) -> list[tuple[str, In
         names[:2] = [_log_name(run, path) for path in names[:2]]
         text = f"{inference.text}."
         if names and (len(run.sources) > 1 or inference.topic is Topic.JOIN):
-            text = f"{listing(names, 2)}: {text}"
+            text = f"{'Each of ' if len(names) > 1 else ''}{listing(names, 2)}: {text}"
         if inference.certainty is Certainty.GUESSED:
             text = f"A guess. {text}"
         found.append((text, inference))
@@ -185,7 +186,7 @@ def _findings(checkpoint: Checkpoint) -> Iterator[tuple[str, str]]:
         yield "on record only", "a log names what is not on disk"
         return
     if checkpoint.is_estimated:
-        yield "placed by epoch, score or time", "the name gives no step"
+        yield "placed by its number, score or time", "the name does not say that it is a step"
     else:
         yield "placed exactly", "the name, or a log, gives the step"
     yield _INTEGRITY[checkpoint.integrity]
@@ -201,15 +202,18 @@ def _of_status(run: Run, now: float) -> Inference:
         evidence += f": {run.crash.message}"
     if run.timing.patience and not run.ended:
         evidence += f"; a silence of up to {duration(run.timing.patience)} is normal for it"
+    elif run.status == "running":
+        evidence += "; its pace is unknown, so a silence counts only after a day"
     if run.pids:
         evidence += f"; its process is {min(run.pids)}"
     return Inference(Topic.STATUS, f"It is {run.status}", evidence)
 
 
 def _common_folder(paths: Sequence[str]) -> str:
-    """Returns the folder that all the local paths are in, or nothing if they share none."""
-    folders = [os.path.dirname(path) for path in paths if os.path.isabs(path)]
-    return os.path.commonpath(folders).rstrip(os.sep) if folders else ""
+    """Returns the folder that all the files are in, on one machine, or nothing if there is none."""
+    folders = [path.split(os.sep)[:-1] for path in paths if os.sep in path]
+    shared = takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))
+    return os.sep.join(names[0] for names in shared)
 
 
 def _near(path: str, folder: str) -> str:

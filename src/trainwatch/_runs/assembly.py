@@ -7,14 +7,15 @@ other field of the run is then taken from the log that knows it best.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from trainwatch._formats import registry
 from trainwatch._model.corrections import Corrections
 from trainwatch._model.launch_span import Crash
 from trainwatch._model.log import Log
-from trainwatch._model.metrics import is_score
+from trainwatch._model.metrics import Kind, is_score, kind
+from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import ObservedRun, RecordedBest, SourceNote
 from trainwatch._model.series import NO_STEP
 from trainwatch._runs import reasons, samples
@@ -29,6 +30,7 @@ from trainwatch._runs.launches import (
 from trainwatch._runs.matching.facts import MatchedRun
 from trainwatch._runs.merging import Merger
 from trainwatch._runs.printed_steps import Placers, on_one_axis
+from trainwatch._text.formatting import listing
 
 
 class RunBuilder:
@@ -99,10 +101,24 @@ class RunBuilder:
             title=_title(logs, path),
             crash=crash,
             tail=next(filter(None, tails), ()),
-            problems=reasons.problems_of(run, parts, inferences, crash),
+            problems=(
+                *reasons.problems_of(run, parts, inferences, crash),
+                *_unmerged(run, logs, parts),
+            ),
             inferences=inferences,
         )
         return run, parts
+
+
+def _unmerged(run: ObservedRun, logs: Sequence[Log], parts: list[LogSlice]) -> Iterator[Problem]:
+    """Reports the results that only one log has, if its steps cannot be matched with the run's."""
+    current = {part.log.key for part in parts if part.current and part.cut != NO_STEP}
+    for log in logs:
+        results = (name for name in log.series if kind(name) <= Kind.TASK and log.key in current)
+        if lost := [name for name in results if len(log.series[name]) > 1 and not run.find(name)]:
+            cause = f"its steps do not match the run's, so its {listing(lost)} cannot be shown"
+            hint = "give this file as PATH to see it alone"
+            yield Problem(log.provenance.path, cause, ProblemKind.REPLACED, hint=hint)
 
 
 def _unmerged_log(run: ObservedRun, logs: Sequence[Log]) -> str | None:

@@ -42,7 +42,9 @@ def on_one_axis(logs: Sequence[Log]) -> list[Log]:
     for log in logs:
         others = (other for other in files if _counts_otherwise(log, other))
         if log.traits.is_console and (other := next(others, None)):
-            evidence = f"{other.file_name} has the run's curves, and counts its steps otherwise"
+            evidence = (
+                f"{other.file_name} has the run's curves, and the two do not agree step by step"
+            )
             reason = Inference(
                 Topic.STEP, "Its points are not used", evidence, path=log.provenance.path
             )

@@ -28,6 +28,8 @@ _INEXACT = {
     Numbering.POSITIONAL: "its lines carry no step, so their positions stand in for steps",
 }
 _TREND_POINTS = 5
+# Such a term is traded against the main loss, so it rises in a healthy run.
+_PENALTIES = metrics.word_set("kl kld reg regularization aux penalty l1 l2 commit commitment vq")
 _TO_COUNT = (
     "--pattern with a (?P<step>\\d+) group, or --role step=METRIC, if its lines have a count"
 )
@@ -55,6 +57,7 @@ def of_roles(run: ObservedRun) -> Iterator[Inference]:
         return
     # Other kinds of training are judged by a reward or a score, and not by one of their losses.
     rivals = rival_losses(run.series, main.name) if run.training is Training.SUPERVISED else []
+    rivals = [name for name in rivals if _PENALTIES.isdisjoint(metrics.words_of(name))]
     conclusion = f"{main.name} is taken as the loss"
     if contrary := [name for name in rivals if _trend(run.series[name]) * _trend(main) < 0]:
         evidence = f"it comes first; but {contrary[0]} has as good a name, and goes the other way"

@@ -24,6 +24,7 @@ COUNTER_GROUPS = ("step", "steps", "epoch", "epochs")
 # up to the limit, so neither one endless line nor a million slow ones can hold up other runs.
 _SECONDS_EACH, _MOST_SECONDS = 2e-4, 0.25
 _LONGEST_LINE = 16_384
+_NOT_FINITE = regex.compile(r"(?i)[-+]?(?<![a-z])(?:nan|inf(?:inity)?)(?![a-z])")
 
 
 @lru_cache(maxsize=64)
@@ -58,12 +59,26 @@ class Patterns:
         self._seconds_left = dict.fromkeys(texts, _MOST_SECONDS)
 
     def match(self, line: str) -> Match | None:
-        """Returns what the first fitting pattern finds in a line. May raise RunawayError."""
+        """Returns what the first fitting pattern finds in a line. May raise RunawayError.
+
+        A pattern such as `[\\d.]+` would pass over the very line in which a loss turns NaN. So a
+        line that no pattern fits is tried again, with a number in the place of each such word.
+        """
         line = line[:_LONGEST_LINE].rstrip("\r\n")
+        in_digits = _NOT_FINITE.sub(lambda word: "0.".ljust(len(word[0]), "0"), line)
+        found = self._search(line, line)
+        if in_digits != line:
+            other = self._search(in_digits, line)
+            if other and (found is None or len(other.numbers) > len(found.numbers)):
+                return other
+        return found
+
+    def _search(self, searched: str, line: str) -> Match | None:
+        """Looks for the groups in one text, and reads them from another of the same length."""
         for text, left in self._seconds_left.items():
             pattern, began = compiled(text), time.thread_time()
             try:
-                found = pattern.search(line, timeout=_MOST_SECONDS, concurrent=True)
+                found = pattern.search(searched, timeout=_MOST_SECONDS, concurrent=True)
             except TimeoutError:
                 raise RunawayError(text) from None
             left += _SECONDS_EACH - (time.thread_time() - began)

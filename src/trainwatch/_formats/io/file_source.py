@@ -24,6 +24,7 @@ from trainwatch._model.problem import Problem, ProblemKind
 _RECENT_SECONDS = 3600.0
 _GROWTH_FOR_A_FULL_CHECK = 1.25
 _UNKNOWN = "is no training log: no record in it has a number beside a step or an epoch"
+_BINARY = "is no training log, but binary data; for a checkpoint, give the folder of its run"
 _NO_MATCH = "is no training log: no --pattern finds a number in it, and nothing else does"
 
 
@@ -220,6 +221,8 @@ class FileSource(SourceOfFiles):
         """Describes a file that no reader recognises, with the line that came closest."""
         if not content.size:
             return FileNote(self._path, False, "is empty")
+        if b"\0" in content.text.read(0, SAMPLE).rstrip(b"\0"):
+            return FileNote(self._path, False, _BINARY)
         cause = _NO_MATCH if self._dialects.corrections.patterns else _UNKNOWN
         closest = self._formats.closest_line(content.text.ending(PIECE))
         if closest is None:

@@ -20,6 +20,7 @@ from trainwatch._formats.checkpoints.layouts import (
 from trainwatch._formats.io.folders import entries_of
 from trainwatch._model.checkpoint import Checkpoint, Ground, Reason, name_in
 from trainwatch._model.log import Log
+from trainwatch._model.metrics import words_of
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import NO_STEP
 from trainwatch._runs.checkpoints.grouping import CheckpointSeries, FolderContext, series_of
@@ -143,6 +144,11 @@ class CheckpointIndex:
         shared = series.doubt
         if not shared and placement.is_thinned:
             shared = Ground(Reason.THINNED)
+        # The job numbered its checkpoints by a counter of its own, which the user's may not be.
+        given = set(words_of(run.corrections.step or ""))
+        may_count_otherwise = not given <= set(words_of(series.members[0].checkpoint.series))
+        if may_count_otherwise and not (shared and shared.reason is Reason.EARLIER_JOB):
+            shared = Ground(Reason.STEP_UNCERTAIN)
         if not shared and not placement.is_certain:
             shared = Ground(Reason.STEP_UNCERTAIN)
         doubts = doubts_of(run, series, placement.steps, written)

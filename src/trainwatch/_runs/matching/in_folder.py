@@ -225,7 +225,7 @@ def _stands_alone(console: Log, has_company: bool) -> bool:
 
 def _why_member(log: Log, run: _Group, lookalikes: Collection[Log]) -> _Evidence | None:
     """Looks for evidence that a log belongs to a run, from the strongest kind to the weakest."""
-    if log.provenance.attached:
+    if log.provenance.attached and not _may_be_a_bystander(log, run):
         return _Evidence("it is the output of the job that has this folder", run.first)
     if log.job and log.launch.process in run.processes:
         return _Evidence("one process writes both", run.first)
@@ -248,6 +248,19 @@ def _why_member(log: Log, run: _Group, lookalikes: Collection[Log]) -> _Evidence
         text = "it goes on from where that one stopped, at the same level"
         return _Evidence(text, run.last_console)
     return _why_another_launch(log, run, same_total)
+
+
+def _may_be_a_bystander(console: Log, run: _Group) -> bool:
+    """A script that is handed a run's folder may print losses of its own, as to compare them."""
+    if console.job is None or console.job.names_output or console.traits.framework:
+        return False
+    compared = (values.compare(console, member) for member in run.logs)
+    found = [one for one in compared if one.agrees]
+    return bool(found) and not any(any(one.agrees) for one in found) and not _is_resume(console)
+
+
+def _is_resume(console: Log) -> bool:
+    return bool(console.loss and len(console.loss) > 1 and not console.loss.is_from_scratch)
 
 
 def _why_another_launch(log: Log, run: _Group, same_total: bool) -> _Evidence | None:

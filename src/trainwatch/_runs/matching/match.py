@@ -122,7 +122,12 @@ def _with_job(log: Log, binding: Binding) -> Log:
         log,
         provenance=source,
         launch=log.launch._replace(process=job.process),
-        job=JobNote(job.command.name, where_it_prints(job), job.command.settings),
+        job=JobNote(
+            job.command.name,
+            where_it_prints(job),
+            job.command.settings,
+            bool(job.command.output_folders),
+        ),
     )
 
 
@@ -137,7 +142,7 @@ def _grouped(folder: str, placed: tuple[tuple[Log, str | None], ...]) -> Matched
         runs = runs_in_folder([log for log in logs if not log.is_blank])
     except Exception as error:  # A source may yield anything, and other folders must carry on.
         return MatchedFolder(logs, (), problem_of(folder, error))
-    conclusion = f"It belongs to the folder {os.path.basename(folder)}"
+    conclusion = f"It belongs to the folder {os.sep.join(folder.split(os.sep)[-2:])}"
     moved = {
         log.key: Inference(
             Topic.JOIN, conclusion, why, Certainty.INFERRED, path=log.provenance.path

@@ -3,8 +3,9 @@
 Two values are equal if they differ by no more than the rounding of the less exact log. So a
 console's 0.523 equals a table's 0.52314, but two tables with 0.52314 and 0.52315 differ.
 
-Two logs are compared at up to 16 of the steps that both have, which always include the last two.
-They are the same if most of those agree and the end does too. Logs that agree at first and differ
+Two logs are compared at 16 or so of the points that both have, which always include the last two.
+They are the same if most of those agree, and one of the last two does.
+Logs that agree at first and differ
 at the end only share a start, as a cooldown does with the run that it branched from.
 """
 
@@ -14,6 +15,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from decimal import Decimal
+from itertools import starmap
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -30,6 +32,8 @@ _POINTS_COMPARED, _METRICS_COMPARED = 16, 4
 _LEAST_DIGITS = 3
 # Of the last digit. It is over a half, since a value may have been rounded twice.
 _ROUNDING, _FLOAT32 = 0.55, 2e-7
+# The most by which the roughest log may be off.
+_NEAR_SHARE, _NEAR = 6e-3, 6e-4
 _RECORDED_PRECISION = (4, 17)
 # A console may miss a line, or print one more, than a file has.
 _SLIP = 3
@@ -99,8 +103,8 @@ def why_printed(console: Log, other: Log) -> str | None:
     """Returns the evidence that a console prints another log's values, whatever its steps count."""
     if not console.traits.is_console or other.traits.is_console or console.traits.framework:
         return None
-    theirs = _by_quantity(other)
-    for quantity, series in _by_quantity(console).items():
+    ours, theirs = _by_quantity(console), _by_quantity(other)
+    for quantity, series in ours.items():
         twin = theirs.get(quantity)
         if twin is None or not are_near(series.values[0], twin.values[0]):
             continue
@@ -108,9 +112,34 @@ def why_printed(console: Log, other: Log) -> str | None:
         found = _by_position(series, twin)
         # A constant could be any run's.
         is_telling = opening[0] != opening[-1] and all(found.agrees[: len(opening)])
-        if is_telling and (evidence := _as_evidence(found, console, other)):
-            return evidence
+        if is_telling and not _evaluations_differ(ours, theirs):
+            if found.is_same:
+                return f"the console prints the file's {series.name}, in the same order"
+            return _as_evidence(found, console, other)
     return None
+
+
+def _evaluations_differ(printed: dict[str, Series], logged: dict[str, Series]) -> bool:
+    """Jobs with one seed may have the same training loss, and still evaluate different weights."""
+    shared = [
+        (series.values, logged[quantity].values)
+        for quantity, series in printed.items()
+        if quantity in logged and metrics.is_score(series.name)
+    ]
+    return bool(shared) and not any(starmap(_are_mostly_near, shared))
+
+
+def _are_mostly_near(ours: Floats, theirs: Floats) -> bool:
+    """Either may have an evaluation before training that the other lacks, or be in percent."""
+    for first, second in ((ours, theirs), (ours[1:], theirs), (ours, theirs[1:])):
+        count = min(len(first), len(second), _POINTS_COMPARED)
+        for scale in (1, 100, 0.01):
+            with np.errstate(all="ignore"):
+                near = np.isclose(first[:count], second[:count] * scale, _NEAR_SHARE, _NEAR, True)
+            # With nothing left to compare, there is no contradiction.
+            if not count or near.mean() > 0.5:
+                return True
+    return False
 
 
 def is_value_of(series: Series, ours: float, recorded: float) -> bool:
@@ -121,7 +150,7 @@ def is_value_of(series: Series, ours: float, recorded: float) -> bool:
 
 def are_near(first: float, second: float) -> bool:
     """Whether two values could be equal in any two logs. It rules out most pairs cheaply."""
-    return math.isclose(first, second, rel_tol=6e-3, abs_tol=6e-4)
+    return math.isclose(first, second, rel_tol=_NEAR_SHARE, abs_tol=_NEAR)
 
 
 def _as_evidence(found: Comparison, first: Log, second: Log) -> str | None:
@@ -133,7 +162,10 @@ def _as_evidence(found: Comparison, first: Log, second: Log) -> str | None:
     are_two_loggers = first.provenance.format != second.provenance.format
     is_resumed = are_two_loggers and earlier.written < later.written and _was_cut_off(earlier)
     if found.shares_start and is_resumed:
-        return f"{found.evidence}, where {earlier.file_name} was cut off and the job resumed"
+        return (
+            f"both start with the same {found.metric}, and {earlier.file_name} was cut off, "
+            "so the resumed job did its last steps again"
+        )
     return None
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -266,6 +267,8 @@ def _remaining(recorder: Recorder) -> float | None:
 # A mean of all batches may differ from those that were printed by this share of their level.
 _NEAR = 0.05
 _EPOCHS_CHECKED = 20
+# A validation loss is seldom this many times the training loss from its first epoch on.
+_FEWEST_BATCHES = 4
 
 
 def _step_word(recorder: Recorder) -> str:
@@ -316,12 +319,23 @@ def _epoch_loss_inferences(
         return
     if any(metrics.kind(other) is metrics.Kind.EVAL_LOSS for other in log.series):
         yield Inference(Topic.SPLIT, conclusion, "other lines give the validation loss")
-    elif _looks_like_means(summed, batches):
-        yield Inference(Topic.SPLIT, conclusion, "it stays among the losses of its batches")
+    elif _looks_like_means(summed, batches) or _looks_like_sums(summed, batches):
+        yield Inference(Topic.SPLIT, conclusion, "it is like the mean or the sum of its batches")
     else:
         evidence = "its lines name no split; but it is unlike the losses of its batches"
         hint = f"--role eval_loss={summed.name} if it is validation, else --role loss={name}"
         yield Inference(Topic.SPLIT, conclusion, evidence, Certainty.GUESSED, hint)
+
+
+def _looks_like_sums(summed: Series, batches: Series) -> bool:
+    """Whether the latest values are several times the mean of the batches before each."""
+    steps = [batches.first.step - 1, *summed.steps.tolist()][-_EPOCHS_CHECKED - 1 :]
+    epochs = [batches.between(before + 1, step) for before, step in pairwise(steps)]
+    if not all(map(len, epochs)):
+        return False
+    with np.errstate(all="ignore"):
+        ratios = summed.values[-len(epochs) :] / [losses.mean() for losses in epochs]
+    return bool(ratios.min() > _FEWEST_BATCHES and ratios.max() < 2 * ratios.min())
 
 
 def _looks_like_means(summed: Series, batches: Series) -> bool:
