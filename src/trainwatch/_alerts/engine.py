@@ -58,7 +58,7 @@ class Engine:
         muted: Collection[str] = (),
         criterion: Criterion | None = None,
     ) -> None:
-        self._curve_rules = (*BEFORE_BEST, *(limit.rule() for limit in thresholds))
+        self._curve_rules = BEFORE_BEST + tuple(limit.rule() for limit in thresholds)
         self._muted = muted
         self._default_criterion = criterion
         self._detectors: Detectors = {}

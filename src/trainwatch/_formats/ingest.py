@@ -69,6 +69,7 @@ from trainwatch._model.traits import Traits
 from trainwatch._text.formatting import listing
 
 _NOT_METRICS = frozenset((*TOTAL_STEP_NAMES, *ELAPSED_KEYS, *REMAINING_KEYS))
+_NONE = frozenset[str]()
 _UNIX_TIMES = (1e9, 1e10)
 # Past this many topics, the rest are counted under one.
 _MOST_TOPICS = 20
@@ -126,7 +127,7 @@ class Ingest:
         self._dialects = dialects
         self._inferences: tuple[Inference, ...] = ()
         self._units: dict[str, str] = {}
-        self._tags: frozenset[str] = frozenset()
+        self._tags = _NONE
         # What a trainer logs as it ends. They are shown only if it does end.
         self._closing_totals: Mapping[str, float] = {}
         self._elapsed_before = 0.0
@@ -293,7 +294,7 @@ class Ingest:
             problems=(*self.skips.problems(), *self._lost_values(lost)),
             samples=self.samples.tracks(),
             inferences=inferences if curves.series else (),
-            met_corrections=frozenset([given] if given and is_met else []),
+            met_corrections=frozenset([given]) if given and is_met else _NONE,
         )
 
     def _launch_reasons(self, traits: Traits) -> list[Inference]:

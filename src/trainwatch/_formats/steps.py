@@ -220,7 +220,8 @@ class StepAxis:
     def _choose(self, table: Table, following: Flags) -> None:
         hints = self.hints
         if new := table.columns.keys() - hints.names:
-            hints.names |= {n for n in new if not np.isnan(_counts(table, (n,))).all()}
+            counters = new & {*AXIS_KEYS, *hints.declared, self.given or ""}
+            hints.names |= new - {n for n in counters if np.isnan(_counts(table, (n,))).all()}
         while (columns := self._best_columns()) and not self._are_steps(columns, table, following):
             hints.ruled_out |= set(columns)
         if columns != self.columns and self.rows:

@@ -42,7 +42,7 @@ _EXPLORE_SECONDS = 0.5
 _TURN_SECONDS = 0.05
 # A matching goes through all logs. While many are waiting to be read, it is repeated only after
 # this many times as long as the last one took.
-_READING_PER_MATCHING = 20
+_READING_PER_MATCHING = 30
 
 
 class RunIndex:

@@ -6,7 +6,6 @@ rhythm gives its patience, which is the longest silence that is still normal for
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -30,6 +29,7 @@ _FINEST_TICK = 1e-9
 # Checkpoints written closer together than this were copied, not trained.
 _COPIED_WITHIN = 1.0
 # A file server's clock may be skewed, so a run that was just found gets up to this long to move.
+_MOST_ARRIVALS = 500
 _LONGEST_DOUBT = 60.0
 
 
@@ -82,7 +82,7 @@ class Liveness:
 
     def __init__(self, context: ReadContext, stall_after: float | None) -> None:
         self._context, self._stall_after = context, stall_after
-        self._arrivals: deque[tuple[int, float]] = deque(maxlen=500)
+        self._arrivals: list[tuple[int, float]] = []
         self._first_seen = context.clock()
 
     def evidence(self, run: ObservedRun, parts: list[LogSlice]) -> StatusEvidence:
@@ -135,6 +135,7 @@ class Liveness:
             self._arrivals.clear()
         if arrived and run.step and (not self._arrivals or run.step > self._arrivals[-1][0]):
             self._arrivals.append((run.step, arrived))
+            del self._arrivals[:-_MOST_ARRIVALS]
         launch = run.resumes[-1] if run.resumes else NO_STEP
         found = rhythm_of(run.clock, launch)
         if found.steps_per_second is None:

@@ -236,7 +236,9 @@ class SourceTable:
         Should that fail, its problem is shown in `folder`. It is read with the corrections that the
         user has made for the path `home`.
         """
-        context = self._context._replace(corrections=self._corrections_for(home))
+        context = self._context
+        if (corrections := self._corrections_for(home)) != context.corrections:
+            context = context._replace(corrections=corrections)
         self.by_key[key] = FollowedSource(key, partial(create, context), folder, context)
         self.due[key] = None
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -65,7 +64,7 @@ class CheckpointIndex:
         self._subfolders: dict[str, Stamp | None] = {}
         # Every poll checks the entries that may still be being written, and a few of the rest.
         self._unsettled: list[str] = []
-        self._round_robin = deque[str]()
+        self._round_robin = list[str]()
         self._context: FolderContext | None = None
         self._model_sizes: frozenset[int] = frozenset()
         self._series: list[CheckpointSeries] = []
@@ -220,7 +219,7 @@ class CheckpointIndex:
             self._round_robin.extend(self._entries)
         files = 0
         while self._round_robin and files < _FILES_PER_POLL:
-            if entry := self._entries.get(path := self._round_robin.popleft()):
+            if entry := self._entries.get(path := self._round_robin.pop()):
                 # Listing a folder costs as much as looking at several files.
                 files += _FILES_PER_POLL if entry.layout.is_folder else 1
                 yield path

@@ -144,6 +144,8 @@ def _are_mostly_near(ours: Floats, theirs: Floats) -> bool:
 
 def is_value_of(series: Series, ours: float, recorded: float) -> bool:
     """Whether one of a series's values equals one that a trainer recorded to four places."""
+    if ours == recorded:
+        return True
     precision = np.minimum(_precision(series), _RECORDED_PRECISION)
     return bool(_are_equal(np.array([ours]), np.array([recorded]), precision)[0])
 
