@@ -29,8 +29,8 @@ _FINEST_TICK = 1e-9
 # Checkpoints written closer together than this were copied, not trained.
 _COPIED_WITHIN = 1.0
 # A file server's clock may be skewed, so a run that was just found gets up to this long to move.
-_MOST_ARRIVALS = 500
 _LONGEST_DOUBT = 60.0
+_MOST_ARRIVALS = 500
 
 
 class Rhythm(NamedTuple):
