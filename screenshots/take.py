@@ -29,7 +29,7 @@ SHOTS = {
     "steps": (WIDE, "n 3 : '1101' enter"),
     "checkpoints": (WIDE, "n n 4"),
     "alerts": (WIDE, "n n n 5"),
-    "details": ((140, 24), "p p 7"),
+    "details": (WIDE, "p p 7"),
     "samples": ((140, 24), "/ 'sdxl' enter 8 : '400' enter enter"),
     "help": (WIDE, "?"),
 }

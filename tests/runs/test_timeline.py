@@ -121,6 +121,19 @@ def test_a_crash_that_was_watched_is_listed_once_after_the_resume(tmp_path):
     assert [(a.active, a.severity) for a in crashes] == [(False, "critical")]
 
 
+@pytest.mark.parametrize(("later", "crashes"), [(1, 1), (3600, 2)])
+def test_a_traceback_beside_the_callbacks_crash_is_the_same_crash(tmp_path, later, crashes):
+    lines = [
+        {"trainwatch": 1, "event": "start", "step": 0, "max_steps": 1000, "time": NOW - 50},
+        {"event": "log", "step": 40, "metrics": {"loss": 1.0}, "time": NOW - 10},
+        {"event": "crash", "error": OOM, "time": NOW},
+    ]
+    write(tmp_path / "trainwatch.jsonl", jsonl(lines), NOW)
+    write(tmp_path / "train.log", TRACEBACK, NOW + later)
+    run = read_one(tmp_path, now=NOW + later)
+    assert [moment.event for moment in timeline_of(run)] == ["start", *["crash"] * crashes]
+
+
 def test_a_loop_that_crashed_between_epochs_has_that_on_record(tmp_path):
     def launch(epochs):
         return "Loading the data set\n" + "".join(f"Epoch {e}/9 loss {1 / e:.3f}\n" for e in epochs)

@@ -60,6 +60,7 @@ class Job:
         if self.fault == "crash" and self.step == self.fault_step:
             self.ended = True
             (folder / "train.log").write_text(_TRACEBACK)
+            os.utime(folder / "train.log", (time, time))
             return [{"event": "crash", "error": _TRACEBACK.splitlines()[-1]}]
         for logs in self._logs():
             self._history.append({**logs, "step": self.step})

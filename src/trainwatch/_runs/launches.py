@@ -211,7 +211,7 @@ def _with_false_starts(launches: list[LaunchSpan], logs: Sequence[Log]) -> list[
     failed = (log for log in logs if log.step is None and log.ending.crash)
     for log in sorted(failed, key=lambda log: log.written):
         ends = [abs((launch.ended or 0) - log.written) for launch in launches]
-        if ends and any(other is not log and stem_of(other) == stem_of(log) for other in logs):
+        if ends and any(_is_stderr_of(log, other) for other in logs if other is not log):
             nearest = ends.index(min(ends))
             launches[nearest] = _joined(launches[nearest], LaunchSpan(ending=log.ending))
         else:
@@ -221,6 +221,16 @@ def _with_false_starts(launches: list[LaunchSpan], logs: Sequence[Log]) -> list[
                 LaunchSpan(began=log.written, ended=log.written, ending=log.ending, seconds=0.0),
             )
     return launches
+
+
+def _is_stderr_of(failed: Log, other: Log) -> bool:
+    """Whether a log with a crash and no step tells of a launch that the other log records too."""
+    if stem_of(other) == stem_of(failed):
+        return True
+    # Another console would have a traceback of its own only if it were of another launch.
+    if other.traits.is_console or other.step is None or other.ending.finished:
+        return False
+    return bool(other.ending.crash) and abs(other.written - failed.written) <= TOGETHER_SECONDS
 
 
 def _fullness(account: list[LaunchSpan]) -> tuple[int, int, int]:

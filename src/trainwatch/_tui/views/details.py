@@ -67,8 +67,6 @@ class DetailsView(TextView):
             else [],
             "GPUs": gpu_panel.details(gpus, run, width) if (gpus := snapshot.gpus_of(run)) else [],
             "Timeline": timeline_lines(run, width, _MOST_MOMENTS) if run.launches else [],
-            "How it was read": reason_lines(run, self.session.clock(), width, _MOST_REASONS),
-            "Files": self._files(width),
             "Closing totals": _pairs(
                 [(name, number(value, 6)) for name, value in run.summary.items()], width
             ),
@@ -76,6 +74,8 @@ class DetailsView(TextView):
                 [(line, "dim")]
                 for line in run.tail[-(len(run.tail) if run.crash else _TAIL_LINES) :]
             ],
+            "How it was read": reason_lines(run, self.session.clock(), width, _MOST_REASONS),
+            "Files": self._files(width),
             "Settings": self._settings(width),
         }
 
