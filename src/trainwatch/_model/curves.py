@@ -115,7 +115,7 @@ class CurveBuilder:
         self._resumes: tuple[int, ...] = ()
         self._columns: dict[str, Column] = {}
         self._out_of_turn: dict[str, Point] = {}
-        self._replaced = Counter[str]()
+        self._replaced: Counter[str] = Counter()
         # Values lost to a metric that went back alone, and the frontier at that time. If training
         # goes back too before the frontier moves, they may be superseded after all.
         self._in_doubt: tuple[_Lost, ...] = ()

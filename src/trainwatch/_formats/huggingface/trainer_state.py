@@ -9,6 +9,7 @@ import dataclasses
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from trainwatch._discovery.stamps import Stamp, stamp_of
@@ -99,7 +100,7 @@ class TrainerStateReader(Reader):
 
 
 def _no_history(dialects: Dialects) -> RecordList[Ingest, IngestHints]:
-    return RecordList(IngestHints, lambda hints: Ingest(dialects.of_a_known_trainer(), hints))
+    return RecordList(IngestHints, partial(Ingest, dialects.of_a_known_trainer()))
 
 
 def _without_history(content: Content) -> dict[str, Any]:
