@@ -71,6 +71,8 @@ class RunIndex:
         # For each device that has been asked about: a folder on it, and the bytes free there.
         self._disks: dict[int | None, tuple[str, int | None]] = {}
         self._hidden: Mapping[str, str] = {}
+        # The folders that a poll has visited, and whose statuses it could not update yet.
+        self._statuses_due: set[str] = set()
         self._explored = self._next_matching = 0.0
         self._poll_due = True
         self._matching_due = self._binding_due = False
@@ -249,6 +251,8 @@ class RunIndex:
         }
         self._folders.take(matching.folders, sources, output_folders)
         self._hidden = matching.hidden
+        # A read that found nothing new makes no folder stale, though its process may have gone.
+        self._update_statuses()
         self._matching_due = False
         self._binding_due = True
         now = time.monotonic()
@@ -268,11 +272,19 @@ class RunIndex:
         self._nearby.poll(binder.evidence.environment_of(job) for job, _ in binder.candidate_jobs)
         for source in self._nearby.sources():
             self._want_previewed(source)
-        visited = self._polls.poll()
+        self._statuses_due.update(folder.path for folder in self._polls.poll())
         self._measure_disks()
-        due = self._sources.unread
-        for folder in visited:
-            if (not due or due.isdisjoint(folder.source_keys)) and folder.update_statuses():
+        self._update_statuses()
+
+    def _update_statuses(self) -> None:
+        """Updates the statuses that are due, except those that must wait for a read."""
+        unread, paths = self._sources.unread, self._statuses_due
+        self._statuses_due = set()
+        for folder in filter(None, map(self._folders.by_path.get, paths)):
+            if unread and not unread.isdisjoint(folder.source_keys):
+                self._statuses_due.add(folder.path)
+            # A stale folder's statuses are updated when it is rebuilt.
+            elif folder.path not in self._folders.stale and folder.update_statuses():
                 self.version += 1
 
     def _add_root(self, path: str) -> bool:
