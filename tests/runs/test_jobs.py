@@ -64,11 +64,15 @@ def test_jobs_are_found_with_and_without_an_output_folder(tmp_path, start):
     assert found == {str(tmp_path / "out"): (50, "running"), str(tmp_path): (3, "running")}
 
 
-def test_a_script_that_is_handed_a_runs_folder_does_not_replace_its_curves(tmp_path, start):
-    write(tmp_path / "run" / "train.log", "".join(f"step {s} loss {9 / s}\n" for s in range(1, 30)))
+@pytest.mark.parametrize(("first", "name"), [(1, "loss"), (10, "loss"), (1, "train_loss")])
+def test_a_script_that_is_handed_a_runs_folder_does_not_replace_its_curves(
+    tmp_path, start, first, name
+):
     start("compare.py", PRINTS, "run", output=tmp_path / "a.txt")
+    lines = "".join(f"step {s} {name} {9 / s}\n" for s in range(first, 30))
+    write(tmp_path / "run" / "train.log", lines, time.time() + 2)
     runs = following(tmp_path / "run", clock=time.time).refresh().runs
-    assert sorted(run.step for run in runs) == [3, 29]
+    assert sorted((run.step, len(run.series)) for run in runs) == [(3, 1), (29, 1)]
 
 
 @pytest.mark.parametrize("words", [["decode_all.py", "run"], ["finetune.py", "--init_from", "run"]])

@@ -78,6 +78,7 @@ class JobNote(NamedTuple):
     settings: Mapping[str, object]
     # Its command gives an output folder. Otherwise it may only have been handed the run's folder.
     names_output: bool = True
+    says_training: bool = True
 
 
 class Launch(NamedTuple):

@@ -321,6 +321,8 @@ def _may_be_a_bystander(console: Log, run: _Group) -> bool:
     """A script that is handed a run's folder may print losses of its own, as to compare them."""
     if console.job is None or console.job.names_output or console.traits.framework:
         return False
+    if console.series and not console.job.says_training:
+        return any(member.series for member in run.logs)
     compared = (values.compare(console, member) for member in run.logs)
     found = [one for one in compared if one.agrees]
     return bool(found) and not any(any(one.agrees) for one in found) and not _is_resume(console)

@@ -160,6 +160,7 @@ def _with_job(log: Log, binding: Binding) -> Log:
             where_it_prints(job),
             job.command.settings,
             bool(job.command.output_folders),
+            job.command.says_training,
         ),
     )
 
