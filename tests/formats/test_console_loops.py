@@ -90,6 +90,15 @@ def test_epochs_that_no_line_names_are_counted(tmp_path, count):
     assert reported(run)["best"]["epoch"] == 4
 
 
+@pytest.mark.parametrize("count", COUNTS)
+@pytest.mark.parametrize(
+    "opening", ["Train: 188 | Val: 21", "Training from epoch 0 to 5", "Target Episodes: 10"]
+)
+def test_a_number_before_training_that_looks_like_an_epoch_shifts_none(tmp_path, count, opening):
+    text = f"{opening}\n" + Loop(count, "closing").text(SIX)
+    assert_read_rightly(read(write(tmp_path / "train.log", text, at=NOW)).runs, [USUAL])
+
+
 def test_an_epoch_that_is_named_with_each_evaluation_stays_the_same(tmp_path):
     text = "".join(
         f"step {n}/100 loss {2 / epoch + n % 7 / 100:.3f}\n"

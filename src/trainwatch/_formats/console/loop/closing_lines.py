@@ -30,12 +30,14 @@ class ClosingLines:
         self.applies = hints.first_closed is not None and not hints.has_several_loops
         # The epochs are named in advance, by a heading or by the leading lines themselves.
         self._are_announced = False
+        # The epoch of the heading before the first step, for as long as no other has come.
+        self._only_heading: float | None = None
         # The last count, the highest, and whether any has been higher than the one before it.
         self._last: Count | None = None
         self._furthest, self._has_risen = 0.0, False
         # The epoch of the last step, which is counted from 0 until the first is known.
         self.epoch = hints.first_closed or 0.0
-        self._has_closed = False
+        self._has_stepped = self._has_closed = False
         # What has come since the last step: an epoch's name, a result, and both.
         self._named: Count | None = None
         self._has_result = self._is_closed = False
@@ -57,7 +59,8 @@ class ClosingLines:
         """Takes a leading entry."""
         count, last = entry.step, self._last
         if entry.epoch:
-            self._are_announced, self.applies = True, False
+            self._are_announced, self.applies, self._only_heading = True, False, None
+        self._has_stepped = True
         if count is None or self._are_announced:
             return
         is_plain = last and last.value < count.value and last.total == count.total
@@ -81,8 +84,7 @@ class ClosingLines:
         self._has_result |= has_result
         if entry.epoch and not entry.step:
             self._named = entry.epoch
-            if self._last is None and not has_result:
-                self._are_announced, self.applies = True, False
+            self._check_headings(entry.epoch.value, has_result)
             # A later epoch's name may be a heading, in a text that has lost its start.
             is_first = not self._has_closed and entry.epoch.value <= 1
             self._results_come_first |= is_first and self._has_result and not has_result
@@ -90,6 +92,20 @@ class ClosingLines:
         if closes and self._named and self._last and not (self._are_announced or self._is_closed):
             return self._close(self._named.value)
         return None
+
+    def _check_headings(self, epoch: float, has_result: bool) -> None:
+        """Takes an epoch that is named before the first step for a heading, until that is refuted.
+
+        It is refuted by results of another epoch that has had no heading. Results may number their
+        epochs one higher than the headings do.
+        """
+        heading = self._only_heading
+        if not (self._has_stepped or has_result or self._hints.has_false_heading):
+            self._are_announced, self.applies, self._only_heading = True, False, epoch
+        elif not has_result:
+            self._only_heading = None
+        elif self._has_stepped and heading is not None and not 0 <= epoch - heading <= 1:
+            self._hints.learn(has_false_heading=True, steps_restart=None)
 
     def _goes_back(self, count: Count) -> bool:
         return self._starts_again(count) or bool(self._last and count.value < self._last.value)

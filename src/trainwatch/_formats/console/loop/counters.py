@@ -73,6 +73,8 @@ class LoopHints(Hints):
     epoch_jumps: frozenset[tuple[int, float]] = frozenset()
     # Such a log names an epoch with each evaluation, and not only at its end.
     names_epochs_midway: bool = False
+    # What looks like an epoch before its first step, such as `Train: 188`, is no heading.
+    has_false_heading: bool = False
     several_each_epoch: bool = False
     steps_restart: bool | None = None
     bar_shows_means: bool = False
