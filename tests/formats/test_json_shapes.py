@@ -24,6 +24,7 @@ def runs_of(folder, document, name="a.json"):
         {"loss": [[step, loss] for step, loss in LOSSES.items()]},
         {"loss": [{"step": step, "value": loss} for step, loss in LOSSES.items()]},
         {"raw": RECORDS, "series": {"loss": RECORDS}, "train_loss": RECORDS},
+        {"columns": ["step", "loss"], "index": [0, 1, 2], "data": list(LOSSES.items())},
     ],
 )
 def test_one_metric_under_its_name(tmp_path, document):
@@ -57,6 +58,8 @@ def history(offset):
     [
         ({"cnn": history(0), "mlp": history(1)}, ["cnn", "mlp"]),
         ({"folds": {str(n): {"history": history(n)} for n in (0, 1)}}, ["0", "1"]),
+        ({"cnn": history(0), "mlp": history(1) | {"acc": VALUES}}, ["cnn", "mlp"]),
+        ({f"m{n}": history(n) | {"more": {"acc": VALUES}} for n in (0, 1)}, ["m0", "m1"]),
         ([{"seed": n, **history(n)} for n in (0, 1)], ["seed=0", "seed=1"]),
         ([{"best_loss": 1, "history": history(n)} for n in (0, 1)], ["run=1", "run=2"]),
     ],
@@ -65,6 +68,60 @@ def test_histories_side_by_side_are_runs(tmp_path, document, names):
     runs = runs_of(tmp_path, document)
     assert [run.name for run in runs] == [f"a.json/{name}" for name in names]
     assert [curve(run, "val_loss")[3] for run in runs] == [2.25, 3.25]
+
+
+def test_a_file_of_results_gives_its_history_and_its_settings(tmp_path):
+    document = {
+        "config": {"lr": 0.1, "hub_token": "hf_" + "a" * 34},
+        "history": {"train_losses": VALUES, "val_accs": [0.5, 0.7, 0.6]},
+        "per_class_accuracy": [0.9, 0.2],
+    }
+    [run] = runs_of(tmp_path, document, "training_results.json")
+    assert list(run.series) == ["train_losses", "val_accs"]
+    assert (run.best.metric, run.best.step, run.config["lr"]) == ("val_accs", 2, 0.1)
+    assert "aaaa" not in run.config["hub_token"]
+
+
+def test_each_run_of_a_document_has_its_own_settings(tmp_path):
+    document = {f"m{n}": {"args": {"seed": n}, "history": history(n)} for n in (0, 1)}
+    assert [run.config for run in runs_of(tmp_path, document)] == [{"seed": 0}, {"seed": 1}]
+    [run] = runs_of(tmp_path, {"args": {"seed": 3}, "history": RECORDS})
+    assert run.config == {"seed": 3}
+
+
+def test_a_loss_is_found_beyond_a_long_list_of_something_else(tmp_path):
+    counts = range(1, 4001)
+    [run] = runs_of(tmp_path, {"epsilon": [1 / n for n in counts], "loss": [*counts]})
+    assert len(run.series["loss"]) == 4000
+
+
+def test_rewards_are_a_history_unless_they_are_of_a_trajectory_or_an_evaluation(tmp_path):
+    rewards = [n / 4 for n in range(30)]
+    [run] = runs_of(tmp_path, {"rewards": rewards, "evaluation": {"rewards": rewards[:10]}})
+    assert list(run.series) == ["rewards"]
+    assert not runs_of(tmp_path, {"rewards": rewards, "actions": [1] * 30})
+
+
+def test_losses_beside_longer_lists_that_count_something_else_are_a_guess(tmp_path):
+    document = {"rewards": [*range(30)], "metrics": {"update": [1, 2, 3], "value_loss": VALUES}}
+    [run] = runs_of(tmp_path, document)
+    assert [problem.kind.value for problem in run.problems] == ["guess"]
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"accuracy": [0.8, 0.7, 0.9], "f1": [0.7, 0.6, 0.8]},
+        {f"m{n}": {"final_train_loss": 1 / n, "final_val_loss": 2 / n} for n in (1, 2, 3, 4)},
+    ],
+)
+def test_final_results_are_no_run(tmp_path, document):
+    assert not runs_of(tmp_path, document, "cv_results.json")
+
+
+def test_an_indented_document_is_not_read_as_printed_lines(tmp_path):
+    document = {f"m{n}": {"train_loss": 1 / n, "val_loss": 2 / n} for n in (1, 2, 3, 4)}
+    assert not read(write(tmp_path / "log.json", json.dumps(document, indent=1))).runs
 
 
 def test_splits_side_by_side_are_one_run(tmp_path):

@@ -72,6 +72,7 @@ READERS = (
     "tables.jsonl:JsonLinesReader",
     "tables.jsonl:JsonSequenceReader",
     "tables.json_history:JsonHistoryReader",
+    "tables.number_lists:NumberListsReader",
     "tables.csv_reader:CsvReader",
     "scores.tables:ScoreTableReader",
     _CONSOLE_READER,

@@ -82,6 +82,9 @@ _OTHER_SPELLINGS = {
     **dict.fromkeys(("trn", "trian"), "train"),
     "testing": "test",
     **dict.fromkeys(("accurancy", "accuarcy", "acurracy", "accy"), "accuracy"),
+    # A script calls the list of a metric's values by its plural.
+    **{f"{name}s": name for name in word_set("acc f1 auc auroc iou dice mae mse rmse ppl psnr lr")},
+    "perplexities": "perplexity",
 }
 # These are a split only at either end of a result's name. `v_loss` is the loss of a value function.
 _SHORT_SPLITS = {"va": "val", "vl": "val", "cv": "val", "te": "test", "tst": "test"}

@@ -48,7 +48,7 @@ class Merger:
     def series(self, parts: Sequence[LogSlice]) -> dict[str, Series]:
         """Returns the merged series by name. `parts` are in order of precedence."""
         placed = [part for part in parts if part.log.series and not part.log.positional]
-        parts = placed or [part for part in parts if part.log.series][:1]
+        parts = placed or _counted_alike([part for part in parts if part.log.series])
         names = dict.fromkeys(name for part in parts for name in part.log.series)
         self._held = {n: held for n, held in self._held.items() if n in names or n == CLOCK}
         has_ranks = any(part.place and part.place.rank for part in parts)
@@ -89,6 +89,17 @@ class Merger:
             column.extend(series.steps[start:end], series.values[start:end])
         self._held[name] = (layout, column)
         return column.series()
+
+
+def _counted_alike(parts: Sequence[LogSlice]) -> Sequence[LogSlice]:
+    """Positions in two logs count the same thing only if each has other metrics of one writer."""
+    kept = list(parts[:1])
+    for part in parts[1:]:
+        log, family = part.log, kept[0].log.traits.family
+        is_other = all(one.log.series.keys().isdisjoint(log.series) for one in kept)
+        if family and log.traits.family == family and is_other:
+            kept.append(part)
+    return kept
 
 
 def _worst_rank_first(name: str, parts: Sequence[LogSlice]) -> Sequence[LogSlice]:

@@ -33,6 +33,8 @@ _ENDING, _PROBE, _PROBES = 64 * 1024, 16 * 1024, 16
 _CONTEXT_OF_NEWS = 4096
 _CRASH_WORDS = re.compile(rb"Traceback \(most|slurmstepd|oom.kill")
 _NOT_TEXT_LOGS = (b'{"', b"{\n", b"[\n", b"[{", b"<", b"#!")
+# Indented JSON has a name and a value on each line, as printed results do.
+_JSON_DOCUMENT = re.compile(rb'(\s*[\[{]){1,3}\s*\n\s*"')
 _LONGEST_BAR = 1000
 _GLIMPSED, _WORTH_A_GLIMPSE = 128 * 1024, 2 * 1024 * 1024
 
@@ -112,6 +114,8 @@ class ConsoleReader(AppendReader):
     def recognises(cls, sample: Sample) -> bool:
         named_like_one = OUTPUT_NAME.search(sample.path.name)
         if sample.grown_by and not _may_be_news(sample.content, sample.grown_by, sample.dialects):
+            return False
+        if sample.path.suffix == ".json" and _JSON_DOCUMENT.match(sample.head):
             return False
         if not (sample.named or named_like_one):
             is_other = sample.head.lstrip().startswith(_NOT_TEXT_LOGS)

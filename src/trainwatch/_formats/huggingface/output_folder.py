@@ -21,7 +21,7 @@ STATE = "trainer_state.json"
 CHECKPOINT = re.compile(r"(tmp-)?checkpoint-(\d{1,15})|last-checkpoint")
 LOGS = re.compile(r"^trainer_(log|state).*\.jsonl?$")
 NOT_LOGS = re.compile(
-    r"(.*_results|tokenizer|vocab|special_tokens_map|added_tokens|.*\.index)\.json"
+    r"((all|train|eval|test|predict)_results|tokenizer|vocab|special_tokens_map|added_tokens|.*\.index)\.json"
     r"|(merges|vocab)\.txt"
 )
 _UNFINISHED = "checkpoint-is-incomplete.txt"

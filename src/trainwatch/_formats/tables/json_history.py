@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -29,16 +29,20 @@ from trainwatch._formats.tables.json_shapes import (
     COUNT,
     History,
     LongList,
+    are_episodes_rewards,
+    are_runs,
     by_run,
     histories,
     is_measured,
 )
-from trainwatch._formats.tables.record_list import RecordList, find_list, incomplete
+from trainwatch._formats.tables.opening_settings import settings_in
+from trainwatch._formats.tables.record_list import RecordList, find_list, first_records, incomplete
 from trainwatch._formats.tables.sniffing import are_counted_results
 from trainwatch._formats.tables.splitting import SplitHints, TableSplitter
+from trainwatch._formats.tables.trial_tables import are_trials
 from trainwatch._model import metrics
 from trainwatch._model.curves import MAX_RUNS, Cells, UnreadableError
-from trainwatch._model.inference import Certainty
+from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.log import Log
 from trainwatch._model.metrics import Kind
 from trainwatch._model.series import Series
@@ -116,8 +120,19 @@ _CURVE = re.compile(
 _STEPS_FIRST = re.compile(r"\{\s*" + _KEY + r'\{\s*"steps"\s*:\s*\[\s*\d')
 # A time of day, a step and a value, as TensorBoard's download has them.
 _TRIPLES = re.compile(r"\[\s*\[\s*1\d{9}(\.\d+)?\s*,\s*-?\d+\s*,[^],]+\]")
+_COLUMN_NAMES = re.compile(r'\{\s*"columns"\s*:\s*\[([^\]]*)\]')
+_LONG_OPENING = re.compile(rb"(:\s*\[\s*[-+.\w]{1,30}),[-+.,\s0-9eENaInfityul]{512,}\]?")
+_FURTHEST_OUTLINED = 4 * 1024 * 1024
 _ROWS_AT_ONCE = 50_000
+_OF_TRAINING = metrics.word_set("train training epoch epochs history reward rewards")
 _NOT_A_HISTORY = re.compile(r"(?i)score|result|pred|eval|sample|example")
+_OTHER_COUNTS = Inference(
+    Topic.STEP,
+    "Its losses and its longer lists are drawn on one axis, though they may count other things",
+    "nothing says at which of the losses' steps those values were taken",
+    Certainty.GUESSED,
+    "log each value with the step that training has reached",
+)
 
 
 class JsonHistoryReader(Reader):
@@ -132,10 +147,10 @@ class JsonHistoryReader(Reader):
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
-        head = sample.head[_start_of(sample.head) :].lstrip().decode(errors="replace")
+        head = _outline(sample)
         if _TRIPLES.match(head):
             return sample.named or chart_exports.chart_name(str(sample.path)).metric != "value"
-        if not re.match(r'\{\s*"|\[\s*\{', head) or sample.path.name.endswith("_results.json"):
+        if not re.match(r'\{\s*"|\[\s*\{', head):
             return False
         first, _, rest = head.partition("\n")
         if rest.strip() and jsontext.parse_object(first.encode()) is not None:
@@ -147,10 +162,12 @@ class JsonHistoryReader(Reader):
         columns = _numeric(_COLUMN.findall(head))
         if are_counted_results(columns):
             return True
-        if any(map(is_measured, columns)) or (columns and head.count('"') < 20 < len(head) // 500):
-            return any(
-                is_measured(n) or is_axis(n) or metrics.is_training_metric(n) for n in columns
-            )
+        has_results = any(map(is_measured, columns)) or are_episodes_rewards(columns)
+        if has_results and _may_be_curves(columns, sample):
+            return True
+        if named := _COLUMN_NAMES.match(head):
+            names = set(re.findall(r'"([^"]+)"', named[1]))
+            return any(map(is_measured, names)) and any(map(is_counter, names))
         if (start := _FIRST_RECORD.search(head)) is None:
             return False
         fields = _FIELD.findall(head, start.start())
@@ -175,20 +192,21 @@ class JsonHistoryReader(Reader):
     def read(self, content: Content) -> Sequence[Log]:
         content = content.text
         start = find_list(content, _RECORDS) if _RECORDS.match(content.read(0, 4096)) else None
-        # Under a name such as `val` or `loss`, the records need that name.
-        if start is not None and not _is_telling(content.read(0, start)):
+        if start is not None and _is_plain_list(content, start):
             around = self._records.read(content, start)
             logs = self._records.rows.logs(Traits())
-            # Records with no step, and with lists in them, may each be a run.
-            is_flat = not logs[0].positional or b"[" not in content.read(start, SAMPLE)
-            if any(log.series for log in logs) and is_flat and not any(histories(around)):
-                return logs
+            if any(log.series for log in logs) and not any(histories(around)):
+                return _with_settings(logs, settings_in(around))
         try:
             document = document_of(content)
         except ValueError:
             raise incomplete() from None
         if _TRIPLES.match(content.read(0, SAMPLE).lstrip().decode(errors="replace")):
             return self._chart(document, content)
+        return self.logs_in(document, content)
+
+    def logs_in(self, document: Any, content: Content) -> list[Log]:
+        """Returns the runs in a parsed document."""
         runs = by_run(list(histories(document)))
         if len(runs) > MAX_RUNS:
             raise UnreadableError(f"holds more than {MAX_RUNS:,} runs, the limit")
@@ -200,8 +218,8 @@ class JsonHistoryReader(Reader):
     def _run(self, name: str | None, found: list[History], content: Content) -> list[Log]:
         """Joins the histories of one run. A column of labels in them may part it further."""
         by_id: dict[str | None, Log] = {}
-        for keys, table in found:
-            for log in self._logs_of(table, content):
+        for keys, table, settings in found:
+            for log in _with_settings(self._logs_of(table, content), settings):
                 run_id = ",".join(filter(None, (name, log.run_id))) or None
                 log = dataclasses.replace(log, run_id=run_id)
                 by_id[run_id] = _joined(by_id.get(run_id), log, "".join(keys[-1:]))
@@ -229,9 +247,35 @@ class JsonHistoryReader(Reader):
         return read_until_settled(read)
 
 
-def _is_telling(opening: bytes) -> bool:
-    key = "".join(re.findall(_KEY, opening.decode(errors="replace"))[-1:])
-    return is_measured(key) or metrics.is_evaluation(key)
+def _with_settings(logs: Sequence[Log], settings: Mapping[str, object]) -> list[Log]:
+    return [dataclasses.replace(log, config={**settings, **log.config}) for log in logs]
+
+
+def _outline(sample: Sample) -> str:
+    """Returns the start of a document with its long lists cut short, so as to show more keys."""
+    head = sample.head
+    if len(head) < sample.content.size and _LONG_OPENING.search(head):
+        head = _LONG_OPENING.sub(rb"\1]", sample.content.text_head(_FURTHEST_OUTLINED))[:SAMPLE]
+    return head[_start_of(head) :].lstrip().decode(errors="replace")
+
+
+def _is_plain_list(content: Content, start: int) -> bool:
+    """Whether the records at this offset are the points of one history, and need nothing else."""
+    key = "".join(re.findall(_KEY, content.read(0, start).decode(errors="replace"))[-1:])
+    # Under a name such as `val` or `loss`, the records need that name.
+    if is_measured(key) or metrics.is_evaluation(key):
+        return False
+    records = first_records(content, start)
+    return bool(records) and not (are_trials(records) or are_runs(records))
+
+
+def _may_be_curves(columns: set[str], sample: Sample) -> bool:
+    """In a file of results, lists of scores alone are those of folds, seeds or examples."""
+    words = {word for name in columns for word in metrics.words_of(name)}
+    is_of_training = not words.isdisjoint(_OF_TRAINING) or any(
+        metrics.is_loss(name) or is_counter(name) for name in columns
+    )
+    return is_of_training or sample.named or not _NOT_A_HISTORY.search(sample.path.name)
 
 
 def _are_epochs(head: str, names: set[str], file_name: str) -> bool:
@@ -269,10 +313,14 @@ def _joined(earlier: Log | None, log: Log, key: str) -> Log:
             name = f"{key}/{name}"
         series.setdefault(name, dataclasses.replace(curve, name=name))
     base, other = (log, earlier or log) if is_further or earlier is None else (earlier, log)
-    guesses = (one for one in other.inferences if one.certainty is Certainty.GUESSED)
+    guesses = [one for one in other.inferences if one.certainty is Certainty.GUESSED]
+    is_shorter = 2 * other.curves.last_step < base.curves.last_step
+    if base.positional and not base.loss and other.loss and is_shorter:
+        guesses.append(_OTHER_COUNTS)
     return dataclasses.replace(
         base,
         curves=base.curves._replace(series=series),
+        config={**other.config, **base.config},
         problems=tuple(dict.fromkeys((*base.problems, *other.problems))),
         inferences=tuple(dict.fromkeys((*base.inferences, *guesses))),
     )

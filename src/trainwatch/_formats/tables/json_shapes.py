@@ -8,13 +8,14 @@ These all give the same curve:
     {"loss": {"steps": [1, 2], "values": [0.9, 0.8]}}
     {"loss": [{"step": 1, "value": 0.9}, {"step": 2, "value": 0.8}]}
     {"loss": [[1, 0.9], [2, 0.8]]}
+    {"columns": ["step", "loss"], "data": [[1, 0.9], [2, 0.8]]}
 """
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ import numpy as np
 from trainwatch._formats.column_names import is_counter, is_label
 from trainwatch._formats.fields import Record, measured, number, tabulate
 from trainwatch._formats.records import MARK, NAMING_KEYS, STEP_KEYS, Table
+from trainwatch._formats.tables.opening_settings import settings_in
 from trainwatch._formats.tables.sniffing import are_counted_results, holds_training
 from trainwatch._model import metrics
 from trainwatch._model.corrections import NO_CORRECTIONS
@@ -31,6 +33,13 @@ from trainwatch._model.metrics import Kind
 COUNT = r"(?i:(epoch|step|iter(?:ation)?|round|episode)[ _-]?)?(\d{1,15})"
 _COUNT_KEY = re.compile(COUNT)
 _DEEPEST = 4
+# Under these keys, a list has a value for each class or fold, or the two ends of a range.
+_NOT_OVER_TIME = re.compile(
+    r"(?i)per.?class|class.?wise|confusion|(?<![a-z])(range|ci|interval)\d*$"
+    r"|(?<![a-z])(fold|cv)_(scores|acc\w*|f1\w*|auc\w*)$"
+)
+_LEAST_EPISODES = 6
+_OF_A_TRAJECTORY = metrics.word_set("observations obs states actions dones terminals")
 _VALUE_KEYS = ("values", "value", "y")
 # Keys with these words part one run's history by how often it was logged, or by its networks.
 _PART_WORDS = metrics.SPLIT_WORDS | metrics.word_set(
@@ -57,6 +66,8 @@ class History(NamedTuple):
 
     keys: tuple[str, ...]
     table: Table
+    # The settings that stand beside it, or beside an object that it is in.
+    settings: Mapping[str, object] = {}
 
 
 def is_measured(name: str) -> bool:
@@ -64,8 +75,28 @@ def is_measured(name: str) -> bool:
     return metrics.is_training_metric(name) and metrics.kind(name) <= Kind.TASK
 
 
+def are_episodes_rewards(names: Collection[str]) -> bool:
+    """Whether some lists have rewards, and are no trajectory, which has one for each action."""
+    words = {word for name in names for word in metrics.words_of(name)}
+    return "rewards" in words and words.isdisjoint(_OF_A_TRAJECTORY)
+
+
 def histories(node: Any, keys: tuple[str, ...] = ()) -> Iterator[History]:
     """Yields each history in a document."""
+    for history in _histories(_as_records(node), keys):
+        yield history._replace(settings={**settings_in(node), **history.settings})
+
+
+def _as_records(node: Any) -> Any:
+    """Turns a table of `columns` and `data`, as pandas and W&B write it, into records."""
+    names, rows = (node.get("columns"), node.get("data")) if isinstance(node, dict) else (0, 0)
+    if not (isinstance(names, list) and isinstance(rows, list)):
+        return node
+    whole = (row for row in rows if isinstance(row, list) and len(row) == len(names))
+    return [dict(zip(map(str, names), row, strict=True)) for row in whole]
+
+
+def _histories(node: Any, keys: tuple[str, ...]) -> Iterator[History]:
     if isinstance(node, dict) and (keyed := _by_count(node)):
         entries = [(count, entry) for count, entry in keyed if isinstance(entry, dict)]
         if not any(
@@ -77,33 +108,47 @@ def histories(node: Any, keys: tuple[str, ...] = ()) -> Iterator[History]:
     if isinstance(node, list):
         yield from _in_list([entry for entry in node if isinstance(entry, dict)], keys)
     elif isinstance(node, dict):
-        columns = {name: found for name, value in node.items() if (found := _column(name, value))}
+        listed = ((name, value) for name, value in node.items() if not _NOT_OVER_TIME.search(name))
+        columns = {name: found for name, value in listed if (found := _column(name, value))}
         longest = max((column.length for column in columns.values()), default=0)
         # Beside longer columns, a list of one value is a total.
         columns = {n: c for n, c in columns.items() if c.length > 1 or longest == 1}
         is_log = any(is_measured(name) or column.has_steps for name, column in columns.items())
+        # Under a key such as `evaluation`, rewards are those of one policy.
+        is_scored = any(map(metrics.is_evaluation, keys))
+        is_log |= longest >= _LEAST_EPISODES and not is_scored and are_episodes_rewards(columns)
         if is_log or (columns and are_counted_results(columns)):
             yield from (History(keys, table) for table in _as_tables(columns))
         for name, value in node.items():
-            if name not in columns:
+            if name not in columns and not _NOT_OVER_TIME.search(name):
                 yield from histories(value, (*keys, name))
 
 
 def by_run(found: Sequence[History]) -> dict[str | None, list[History]]:
-    """Sorts histories into runs. Those with the same metrics, under keys of their own, are runs.
+    """Sorts histories into runs. Those with the same loss, under keys of their own, are runs.
 
     That is so of `{"fold_1": {"loss": [...]}, "fold_2": {"loss": [...]}}`, but not if the keys
     are `train` and `val`.
     """
-    groups = defaultdict[tuple[str, ...], list[History]](list)
-    for history in found:
-        groups[tuple(filter(_may_name_a_run, history.keys))].append(history)
-    contents = {_content_of(group) for group in groups.values()}
-    is_alike = len({names for names, _ in contents}) == len(set(map(len, groups))) == 1
-    if len(contents) < 2 or not is_alike:
-        return {None: list(found)}
-    telling = [place for place, keys in enumerate(zip(*groups, strict=True)) if len(set(keys)) > 1]
-    return {",".join(keys[place] for place in telling): group for keys, group in groups.items()}
+    paths = [tuple(filter(_may_name_a_run, history.keys)) for history in found]
+    # A run may keep its histories at several depths, so the longest paths are cut short in turn.
+    for depth in range(max(map(len, paths), default=0), 0, -1):
+        groups = defaultdict[tuple[str, ...], list[History]](list)
+        for path, history in zip(paths, found, strict=True):
+            groups[path[:depth]].append(history)
+        if len(set(map(len, groups))) == 1 and _are_alike(groups.values()):
+            columns = enumerate(zip(*groups, strict=True))
+            telling = [place for place, keys in columns if len(set(keys)) > 1]
+            return {",".join(keys[at] for at in telling): group for keys, group in groups.items()}
+    return {None: list(found)}
+
+
+def _are_alike(groups: Iterable[Sequence[History]]) -> bool:
+    """Whether some groups have other values of the same metrics, or at least of the same loss."""
+    contents = set(map(_content_of, groups))
+    first, *others = {names for names, _ in contents}
+    shared = first.intersection(*others)
+    return len(contents) > 1 and (not others or any(map(metrics.is_loss, shared)))
 
 
 def _may_name_a_run(key: str) -> bool:
@@ -113,15 +158,21 @@ def _may_name_a_run(key: str) -> bool:
 
 def _content_of(group: Sequence[History]) -> tuple[frozenset[str], bytes]:
     """Returns the names of the metrics in some histories, and their first values."""
-    columns = [item for one in group for item in one.table.columns.items() if is_measured(item[0])]
+    every = (item for one in group for item in one.table.columns.items())
+    columns = [(n, cells) for n, cells in every if is_measured(n) or are_episodes_rewards([n])]
     names = frozenset(name for name, _ in columns if not name.startswith(MARK))
     return names, b"".join(cells.values[:8].tobytes() for _, cells in columns)
 
 
+def are_runs(records: Sequence[Record], keys: tuple[str, ...] = ()) -> bool:
+    """Whether each of these records has a history of its own, and so is no point of one."""
+    are_points = any(is_counter(name) and name != "epochs" for name in _scalars(records[:1]))
+    return bool(records) and not are_points and any(histories(records[0], (*keys, "")))
+
+
 def _in_list(records: list[dict[str, Any]], keys: tuple[str, ...]) -> Iterator[History]:
     """Yields the history that these records are, or else the history that each of them has."""
-    are_points = any(is_counter(name) and name != "epochs" for name in _scalars(records[:1]))
-    if records and not are_points and any(histories(records[0], (*keys, ""))):
+    if are_runs(records, keys):
         for place, record in enumerate(records[: MAX_RUNS + 1], 1):
             yield from histories(record, (*keys, _label_of(record, records) or f"run={place}"))
     elif holds_training(records, NO_CORRECTIONS):

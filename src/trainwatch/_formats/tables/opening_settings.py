@@ -1,4 +1,4 @@
-"""Takes a log's first JSON record for the job's settings, if it holds those and no result."""
+"""Finds the settings that a JSON log holds: in its first record, or under a key of their own."""
 
 from __future__ import annotations
 
@@ -15,7 +15,17 @@ from trainwatch._model.log import Log
 
 _LEAST_USUAL = 3
 _DEEPEST = 20
-_WRAPPERS = ("config", "cfg", "args", "hparams", "hyperparameters", "params", "settings")
+_WRAPPERS = (
+    *("config", "configuration", "cfg", "args", "hparams", "hyperparameters", "hyperparams"),
+    *("params", "settings"),
+)
+
+
+def settings_in(document: object) -> Mapping[str, object]:
+    """Returns what a JSON object has under a key such as `config`."""
+    found = (document.get(key) for key in _WRAPPERS) if isinstance(document, dict) else ()
+    wrapped = next((value for value in found if isinstance(value, dict)), None)
+    return flatten(wrapped).values if wrapped else {}
 
 
 class OpeningSettings:
@@ -30,8 +40,7 @@ class OpeningSettings:
 
     def see(self, record: dict[str, Any]) -> dict[str, Any]:
         """Takes the first record, and returns what is to be read of it."""
-        wrapped = (record[key] for key in _WRAPPERS if isinstance(record.get(key), dict))
-        settings = flatten(next(wrapped, record)).values
+        settings = settings_in(record) or flatten(record).values
         is_result = any(is_axis(name) or metrics.kind(name) <= metrics.Kind.TASK for name in record)
         if is_result or count_usual_settings(settings) < _LEAST_USUAL:
             return record

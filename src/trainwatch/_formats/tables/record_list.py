@@ -21,7 +21,7 @@ from trainwatch._formats.io.content import (
     extend_checksum,
     record_too_long,
 )
-from trainwatch._formats.io.reader import IncompleteError
+from trainwatch._formats.io.reader import SAMPLE, IncompleteError
 from trainwatch._formats.records import Dropped, Table
 from trainwatch._formats.rereading import fits_the_reading, read_until_settled
 from trainwatch._formats.tables.json_bulk import BETWEEN_ENTRIES, BULK_PIECE, uniform_table
@@ -45,6 +45,16 @@ def find_list(content: Content, opening: re.Pattern[bytes]) -> int | None:
         if length >= min(content.size, MAX_RECORD):
             return None
         length *= 16
+
+
+def first_records(content: Content, start: int) -> list[dict[str, Any]]:
+    """Returns the whole records in the first 16 kB of the list at this offset."""
+    data = content.read(start, SAMPLE)
+    try:
+        entries = jsontext.loads(b"[" + data[: _walk(data.decode("latin-1"))[0]] + b"]")
+    except ValueError:
+        return []
+    return [entry for entry in entries if isinstance(entry, dict)]
 
 
 class Rows(Protocol):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from itertools import tee
 
 from trainwatch._formats.column_names import (
     is_axis,
@@ -13,6 +14,7 @@ from trainwatch._formats.column_names import (
 )
 from trainwatch._formats.fields import Record, measured, with_its_metric_named
 from trainwatch._formats.records import AXIS_KEYS, PHASE_KEYS, TEXT_KEYS, UNIT
+from trainwatch._formats.tables.trial_tables import are_trials
 from trainwatch._model import metrics, roles
 from trainwatch._model.corrections import Corrections
 
@@ -31,6 +33,9 @@ def holds_training(
     have given a role.
     """
     given = {metric for _, metric in corrections.roles} - AXIS_KEYS
+    records, ahead = tee(records)
+    if not given and are_trials(ahead):
+        return False
     places_of_losses = set()
     for count, record in enumerate(map(with_its_metric_named, records), 1):
         found = {key: measured(key, value) for key, value in record.items()}

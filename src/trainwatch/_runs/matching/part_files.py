@@ -89,7 +89,7 @@ def _named_after_its_metric(log: Log) -> tuple[frozenset[str], Log] | None:
     if len(log.series) > 2 or traits.family or traits.is_console or log.tracking or log.run_id:
         return None
     names = [name for name in log.series if name != "epoch"]
-    if len(names) != 1 or log.positional:
+    if len(names) != 1:
         return None
     stem, own = os.path.splitext(log.file_name)[0], set(metrics.words_of(names[0]))
     in_stem = metrics.words_of(stem)
@@ -117,6 +117,9 @@ def _are_one_run(logs: Sequence[Log]) -> bool:
     ends = [log.step or 0 for log in logs]
     newest = max(logs, key=lambda log: log.written)
     if any(is_left_over(log, log.step or 0, newest) for log in logs):
+        return False
+    # Positions may count batches in one file, and epochs in another.
+    if any(log.positional for log in logs) and max(ends) - min(ends) > 1:
         return False
     return len(logs) > 1 and len(set(names)) == len(names) and 2 * min(ends) >= max(ends)
 

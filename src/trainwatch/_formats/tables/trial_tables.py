@@ -1,0 +1,71 @@
+"""Tells a table with a row for each trial from a history, whose rows follow each other in time.
+
+Both may have losses and no counter. But these rows are four trainings, and no curve:
+
+    hidden_size,lr,val_loss
+    8,0.01,0.72
+    8,0.001,0.81
+    16,0.01,0.64
+    16,0.001,0.69
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import islice, pairwise
+
+from trainwatch._formats.column_names import is_counter, is_label
+from trainwatch._formats.fields import Record, numbers
+from trainwatch._formats.records import MARK
+from trainwatch._model import metrics
+
+# No schedule changes these while a model trains.
+_FIXED_SETTING = re.compile(r"(?i)(?<![a-z])(batch.?size|hidden|layers|neurons|seed|depth|width)")
+_SCHEDULED = ("weight_decay", "dropout")
+_OUTCOME_WORDS = metrics.word_set("final best")
+_LEAST_ROWS, _MOST_ROWS = 3, 20
+
+
+def are_trials(records: Iterable[Record]) -> bool:
+    """Whether each of these records is of another training."""
+    rows = list[Record]()
+    for row in map(_flat, islice(records, _MOST_ROWS)):
+        # A plural, such as `epochs`, may be how long each trial took.
+        if any(is_counter(name) and not name.endswith("s") for name in row):
+            return False
+        rows.append(row)
+    names = [name for name in rows[0] if all(name in row for row in rows)] if rows else []
+    if len(rows) < 2 or any(_rises(rows, name) for name in filter(is_counter, names)):
+        return False
+    results = [name for name in names if metrics.kind(name) <= metrics.Kind.TASK]
+    if results and all(_OUTCOME_WORDS & {*metrics.words_of(name)} for name in results):
+        return True
+    settings = [name for name in names if _is_a_setting(name, rows)]
+    distinct = {repr([row[name] for name in settings]) for row in rows}
+    return len(distinct) == len(rows) >= _LEAST_ROWS
+
+
+def _flat(record: Record) -> Record:
+    """Returns a record's numbers and texts, with those that are nested."""
+    texts = {name: value for name, value in record.items() if isinstance(value, str)}
+    found = (pair for name, value in record.items() for pair in numbers(name, value))
+    return texts | {name: value for name, value in found if not name.startswith(MARK)}
+
+
+def _is_a_setting(name: str, rows: Sequence[Record]) -> bool:
+    """A setting that may have a schedule counts only if it turns more often than schedules do."""
+    own = name.rpartition("/")[2]
+    if metrics.kind(own) is metrics.Kind.LEARNING_RATE or own.startswith(_SCHEDULED):
+        rises = [move > 0 for move in _moves(rows, name) if move]
+        return sum(a != b for a, b in pairwise(rises)) > max(len(rows) / 3, 1)
+    return is_label(own) or (_FIXED_SETTING.search(own) is not None and not metrics.is_loss(own))
+
+
+def _rises(rows: Sequence[Record], name: str) -> bool:
+    return all(move > 0 for move in _moves(rows, name))
+
+
+def _moves(rows: Sequence[Record], name: str) -> list[float]:
+    values = [value for row in rows if isinstance(value := row[name], int | float)]
+    return [later - earlier for earlier, later in pairwise(values)]
