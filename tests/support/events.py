@@ -27,6 +27,13 @@ def scalars(rows, start=NOW, seconds=1.0):
         yield record(step, start + seconds * index, tag=tag, simple_value=value)
 
 
+def write_timed(folder, rows, pid):
+    """Writes a file with a record for each (tag, step, value, time)."""
+    data = b"".join(record(step, time, tag=tag, simple_value=v) for tag, step, v, time in rows)
+    name = f"events.out.tfevents.{int(rows[0][3])}.node.{pid}.0"
+    return write(folder / name, data, at=rows[-1][3])
+
+
 def write_scalars(folder, rows, start=NOW, seconds=1.0, pid=7):
     name = f"events.out.tfevents.{int(start)}.node.{pid}.0"
     return write(folder / name, b"".join(scalars(rows, start, seconds)), at=start)

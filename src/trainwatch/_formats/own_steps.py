@@ -138,10 +138,9 @@ class _Trail:
         self.counts_by_one |= bool((moves == 1).any())
         return True
 
-    @property
-    def is_telling(self) -> bool:
+    def is_telling(self, loss_began: float) -> bool:
         """One point alone may be an evaluation of an earlier checkpoint, at its true step."""
-        return self.behind > (self.first > 1)
+        return self.behind > (self.first > 1 and _FAR_BEHIND * self.first > loss_began)
 
 
 @dataclass
@@ -154,6 +153,8 @@ class EpochCounts:
     _settled: set[str] = field(default_factory=set)
     _pacers: set[str] = field(default_factory=set)
     _furthest: int = 0
+    # The first step of the loss, and its latest.
+    _began: float = np.inf
     _reached: float = np.nan
     _paced: int = 0
 
@@ -164,6 +165,8 @@ class EpochCounts:
         """
         is_pacing, paced_before = self._pacing_rows(steps, table), self._paced
         self._paced += int(np.count_nonzero(is_pacing))
+        if not paced_before and is_pacing.any():
+            self._began = float(steps[is_pacing.argmax()])
         names = [n for n in table.columns if n not in self._settled and not n.startswith(MARK)]
         if not names:
             if is_pacing.any():
@@ -217,7 +220,8 @@ class EpochCounts:
                 self._settled.add(name)
                 del self._trails[name]
         unmoved = hints.moved & self._settled
-        moved = hints.moved - unmoved | {n for n, t in self._trails.items() if t.is_telling}
+        telling = {name for name, trail in self._trails.items() if trail.is_telling(self._began)}
+        moved = hints.moved - unmoved | telling
         has_epochs = hints.has_epochs or not table.columns.keys().isdisjoint(EPOCH_KEYS)
         givers = (n for n, t in self._trails.items() if t.counts_by_one and n not in hints.stepless)
         giver = hints.epoch_giver if hints.epoch_giver in moved else None

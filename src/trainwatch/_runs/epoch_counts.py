@@ -39,10 +39,10 @@ def on_the_losses_steps(logs: Sequence[Log]) -> list[Log]:
     pacer = max(paced, key=lambda log: log.loss.last.step if log.loss else 0, default=None)
     if pacer is None or pacer.traits.counts_training:
         return list(logs)
-    return [log if log.traits.is_console else _moved(log, pacer, paced) for log in logs]
+    return [log if log.traits.is_console else _moved(log, pacer, paced, logs) for log in logs]
 
 
-def _moved(log: Log, pacer: Log, paced: Sequence[Log]) -> Log:
+def _moved(log: Log, pacer: Log, paced: Sequence[Log], logs: Sequence[Log]) -> Log:
     loss = pacer.loss
     assert loss is not None
     # A log with the same loss is of another launch, or of another rank.
@@ -53,7 +53,10 @@ def _moved(log: Log, pacer: Log, paced: Sequence[Log]) -> Log:
     for name, series in log.series.items():
         if _BEHIND * series.last.step > loss.last.step or len(series) >= len(loss):
             continue
-        placing = None if log is pacer else _by_time(series, log, paced)
+        reached = None if log is pacer else _reached_by_then(series, log, paced)
+        if reached is not None and _BEHIND * series.last.step > reached[-1]:
+            continue  # It kept up with the loss of an earlier launch.
+        placing = None if reached is None else _by_time(series, reached, logs)
         if _counts_by_one(series):
             placing = placing or _by_epoch(series, pacer) or _evenly(series, log, loss)
         if placing and (np.diff(placing.steps) > 0).all():
@@ -92,7 +95,8 @@ def _counts_by_one(series: Series) -> bool:
     return first in (0, 1) and len(series) > 1 and last - first == len(series) - 1
 
 
-def _by_time(series: Series, log: Log, paced: Sequence[Log]) -> _Placing | None:
+def _reached_by_then(series: Series, log: Log, paced: Sequence[Log]) -> Ints | None:
+    """Returns the step of the loss as each value was written, if times of day tell that."""
     own = log.curves.clock
     timed = (n for n in paced if n is not log and n.launch.last_wall_time is not None)
     clocks = [
@@ -105,15 +109,25 @@ def _by_time(series: Series, log: Log, paced: Sequence[Log]) -> _Placing | None:
     written = own.values[np.maximum(own.steps.searchsorted(series.steps, "right") - 1, 0)]
     places = times[order].searchsorted(written, "right") - 1
     steps = np.concatenate([clock.steps for clock in clocks])[order][places]
-    steps = np.where(places < 0, series.steps, steps)
+    return np.where(places < 0, series.steps, steps) if places[-1] >= 0 else None
+
+
+def _by_time(series: Series, steps: Ints, logs: Sequence[Log]) -> _Placing | None:
     is_counting = series.steps <= np.arange(1, len(series) + 1)
     is_behind = series.steps * np.where(is_counting, _BEHIND, _FAR_BEHIND) <= steps
     # One point alone may be an evaluation of an earlier checkpoint, at its true step.
-    is_telling = len(series) > 1 or series.first.step <= 1
-    fits = is_behind[1:].all() and (is_behind[0] or series.first.step <= 1) and places[-1] >= 0
+    is_telling = len(series) > 1 or series.first.step <= 1 or _counts_on(series, logs)
+    fits = is_behind[1:].all() and (is_behind[0] or series.first.step <= 1)
     if is_telling and fits and (np.diff(steps) > 0).all():
         return _Placing(steps, "the loss had reached that step when the value was written")
     return None
+
+
+def _counts_on(series: Series, logs: Sequence[Log]) -> bool:
+    """Whether another log has the count just before this one's first, as an earlier launch does."""
+    before = series.first.step - 1
+    others = (log.series[series.name] for log in logs if series.name in log.series)
+    return any(len(other.between(before, before)) for other in others)
 
 
 def _by_epoch(series: Series, pacer: Log) -> _Placing | None:

@@ -9,17 +9,18 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from trainwatch._model import metrics
 from trainwatch._model.curves import Numbering, times_from
 from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.launch_span import Ending, LaunchSpan
 from trainwatch._model.log import Log
-from trainwatch._model.series import END_OF_STEPS, NO_STEP
-from trainwatch._runs.matching.values import compare
+from trainwatch._model.series import END_OF_STEPS, NO_STEP, Series
+from trainwatch._runs.matching.values import compare, differ
 from trainwatch._runs.same_launch import Place, places_of
 
 # The logs of one launch stop being written within this long of each other.
@@ -62,15 +63,21 @@ def cut_superseded_logs(logs: Sequence[Log]) -> list[LogSlice]:
     if len(logs) == 1:
         return [LogSlice(logs[0], END_OF_STEPS, current=True)]
     launches = _Launches(logs)
+    followers = {log: found for log in logs if (found := launches.earliest_after(log))}
+    followers = _evaluations_beside(followers, logs) | followers
+    has_ranks = any(place.rank for place in launches.places.values())
+    disputed = _disputed_score([n for n in logs if n not in followers]) if has_ranks else None
     parts = []
     for log in logs:
-        later, why = launches.earliest_after(log) or (None, "")
+        later, why = followers.get(log, (None, ""))
         place = launches.places.get(log)
-        cut, reason = END_OF_STEPS, _as_a_rank(log, place)
+        cut, reason = END_OF_STEPS, _as_a_rank(log, place, disputed)
         if later:
             cut = _first_step_of(later)
             reason = Inference(Topic.LAUNCH, _conclusion(later, cut), why, path=log.provenance.path)
         if (log.loss and cut <= log.loss.first.step) or _is_totals(log, logs):
+            cut = NO_STEP
+        if not (later or place) and _scores_again(log, logs):
             cut = NO_STEP
         parts.append(LogSlice(log, cut, later is None, reason, place))
     # Whichever rank happened to write last, it is always the first that is shown.
@@ -84,6 +91,43 @@ def cut_superseded_logs(logs: Sequence[Log]) -> list[LogSlice]:
         return -log.traits.precedence, -ended, place.rank if place else 0, -log.written
 
     return sorted(_with_folds_doubted(parts), key=turn)
+
+
+def _evaluations_beside(
+    followers: Mapping[Log, tuple[Log, str]], logs: Sequence[Log]
+) -> dict[Log, tuple[Log, str]]:
+    """Returns what supersedes each file of evaluations, which is what supersedes its training."""
+    timed = [log for log in logs if log.evaluation_only and log.launch.last_wall_time]
+    found: dict[Log, tuple[Log, str]] = {}
+    for old, (new, _) in followers.items() if timed else ():
+        began, followed = _began(old), _began(new)
+        if old.evaluation_only or began is None or followed is None:
+            continue
+        for log in timed:
+            # The new launch may evaluate before it trains, so the nearer of the two has the file.
+            is_beside = began <= log.written and (_began(log) or 0) < (old.written + followed) / 2
+            if is_beside and log.written < followed and log.traits.family == old.traits.family:
+                rivals = [found[log]] if log in found else []
+                own = new, f"that began after it, and supersedes {old.file_name}"
+                found[log] = min([*rivals, own], key=lambda one: _first_step_of(one[0]))
+    return found
+
+
+def _scores_again(log: Log, logs: Sequence[Log]) -> bool:
+    """Whether a later script has scored a model once, at a step that has its score already."""
+    if not (log.evaluation_only and log.launch.last_wall_time and log.traits.family):
+        return False
+    if any(len(series) > 1 for series in log.series.values()):
+        return False
+    trained = max((other.written for other in logs if other.loss), default=log.written)
+    began = max((_began(other) or 0 for other in logs if other.loss), default=0)
+    earlier = [other for other in logs if began <= other.written < log.written]
+    return trained < log.written and any(
+        len(other.series[name].between(series.last.step, series.last.step))
+        for name, series in log.series.items()
+        for other in earlier
+        if name in other.series
+    )
 
 
 def _with_folds_doubted(parts: list[LogSlice]) -> list[LogSlice]:
@@ -107,17 +151,30 @@ def _with_folds_doubted(parts: list[LogSlice]) -> list[LogSlice]:
     ]
 
 
-def _as_a_rank(log: Log, place: Place | None) -> Inference | None:
+def _as_a_rank(log: Log, place: Place | None, disputed: str | None) -> Inference | None:
     if not (place and place.rank):
         return None
     conclusion = "It is taken for another rank's, and is shown only where a value is not finite"
     evidence = "it has the same metrics as another file, and was written at the same time"
-    if place.is_sure:
+    if disputed:
+        evidence += f"; but the files differ in {disputed}, as those of several seeds would"
+    elif place.is_sure:
         return Inference(Topic.LAUNCH, conclusion, evidence, path=log.provenance.path)
     hint = "if it is another job's, give this file as PATH"
     return Inference(
         Topic.LAUNCH, conclusion, evidence, Certainty.GUESSED, hint, log.provenance.path
     )
+
+
+def _disputed_score(logs: Sequence[Log]) -> str | None:
+    """Returns an evaluation on which the logs differ. Ranks train one model, and so score alike."""
+    first: dict[tuple[str, str], Series] = {}
+    for log in logs:
+        for name in filter(metrics.is_score, log.series):
+            series = log.series[name]
+            if differ(series, first.setdefault((log.provenance.format, name), series)):
+                return name
+    return None
 
 
 class _Launches:

@@ -49,6 +49,14 @@ _MAY_BE_A_FOLD = Inference(
     Certainty.GUESSED,
     hint="give each run a folder, or give one file as PATH",
 )
+_MAY_BE_RESUMED = Inference(
+    Topic.LAUNCH,
+    "Only its last start is shown, though that may carry on from the one before",
+    "the steps start again in a new file, with the loss at the level that it had reached",
+    Certainty.GUESSED,
+    hint="if this is one training, log a step that keeps counting",
+)
+_LEVEL_POINTS = 5
 
 
 class _Start(NamedTuple):
@@ -137,9 +145,17 @@ def _goes_on(new: Series, old: Series) -> bool:
     return abs(new.first.value - old.last.value) < abs(new.first.value - old.first.value) / 4
 
 
+def _has_fallen(curve: Series) -> bool:
+    """Whether all of a curve's last values are below its first, by more than their spread."""
+    last = curve.values[1:][-_LEVEL_POINTS:]
+    return len(last) > 1 and bool(curve.first.value - last.max() > last.max() - last.min())
+
+
 def _doubts(starts: Sequence[_Start]) -> tuple[Inference, ...]:
     """A start that the last has outrun was cut short. Any other may have run to its end."""
     *earlier, last = (start.main for start in starts)
+    if earlier and _has_fallen(earlier[-1]) and _goes_on(last, earlier[-1]):
+        return (_MAY_BE_RESUMED,)
     may_be_whole = any(
         main.is_from_scratch and main.last.step >= last.last.step for main in earlier
     )

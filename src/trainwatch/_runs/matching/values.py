@@ -94,6 +94,11 @@ def compare(first: Log, second: Log, from_step: int = NO_STEP) -> Comparison:
     )
 
 
+def differ(first: Series, second: Series) -> bool:
+    """Whether two series have other values at the last steps that both have."""
+    return _by_step(first, second, NO_STEP).ends_differ
+
+
 def why_same_job(first: Log, second: Log) -> str | None:
     """Returns the evidence that one job wrote both logs, or None if their values do not show it."""
     return _as_evidence(compare(first, second), first, second)
