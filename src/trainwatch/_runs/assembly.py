@@ -21,6 +21,7 @@ from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import ObservedRun, RecordedBest, SourceNote
 from trainwatch._model.series import NO_STEP
 from trainwatch._runs import reasons, samples
+from trainwatch._runs.common_axis import with_loggers_aligned
 from trainwatch._runs.endings import crash_of
 from trainwatch._runs.epoch_counts import on_the_losses_steps
 from trainwatch._runs.launches import (
@@ -58,8 +59,10 @@ class RunBuilder:
         settings = {**jobs[-1].settings, **settings} if jobs else settings
         interval = registry.PLAN_OF(settings).log_interval
         placed = on_one_axis(self._placers.with_steps(logs, interval))
-        placed = on_the_losses_steps(placed)
+        placed = on_the_losses_steps(with_loggers_aligned(placed))
         parts = cut_superseded_logs(placed)
+        # A log whose points are not used is judged by the curves that it had.
+        offered = [new if new.series else old for old, new in zip(logs, placed, strict=True)]
         current = [part for part in parts if part.current]
         leading = leading_parts(current)
         series, guesses = without_placeholders(self._merger.series(parts))
@@ -99,7 +102,7 @@ class RunBuilder:
             plan=registry.PLAN_OF(config),
             resumes=_resumes(run, parts),
             launches=launches_of(placed, run.stride),
-            unmerged_log=_unmerged_log(run, logs),
+            unmerged_log=_unmerged_log(run, offered),
             recorded_best=_recorded_best(parts),
             samples=samples.of_logs(parts),
             tracking=next(filter(None, (part.log.tracking for part in newest_first(parts))), None),
@@ -110,7 +113,7 @@ class RunBuilder:
             outputs=_outputs(logs, path),
             problems=(
                 *reasons.problems_of(run, parts, inferences, crash),
-                *_unmerged(run, logs, parts),
+                *_unmerged(run, offered, parts),
             ),
             inferences=inferences,
         )

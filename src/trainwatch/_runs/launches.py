@@ -20,7 +20,7 @@ from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.launch_span import Ending, LaunchSpan
 from trainwatch._model.log import Log
 from trainwatch._model.series import END_OF_STEPS, NO_STEP, Series
-from trainwatch._runs.matching.values import compare, differ
+from trainwatch._runs.matching.values import compare, compare_series
 from trainwatch._runs.same_launch import Place, places_of
 
 # The logs of one launch stop being written within this long of each other.
@@ -172,7 +172,8 @@ def _disputed_score(logs: Sequence[Log]) -> str | None:
     for log in logs:
         for name in filter(metrics.is_score, log.series):
             series = log.series[name]
-            if differ(series, first.setdefault((log.provenance.format, name), series)):
+            other = first.setdefault((log.provenance.format, name), series)
+            if compare_series(series, other).ends_differ:
                 return name
     return None
 
@@ -250,6 +251,8 @@ def _why_follows(new: Log, old: Log) -> str | None:
         found = compare(new, old, _first_step_of(new))
         if found.ends_differ:
             return f"that was written later, with another {found.metric} at the same steps"
+    if _has_gone_back_on(new, old):
+        return "that has gone back to an earlier step since this log was written"
     began = _began(new)
     # Beside finer times, one in whole seconds may be up to a second early.
     is_rounded = began is not None and old.written % 1 == 0 < began % 1
@@ -262,6 +265,13 @@ def _why_follows(new: Log, old: Log) -> str | None:
         ended = old.ending != Ending()
         is_later = (old.step or 0) > (new.step or 0) or (ended and not new.ending.finished)
     return "that began after this log was last written" if is_later else None
+
+
+def _has_gone_back_on(new: Log, old: Log) -> bool:
+    """Whether a log has resumed from the step at which another logger of its job still stands."""
+    if not new.curves.earlier_launches or new.written < old.written + TOGETHER_SECONDS:
+        return False
+    return (new.step or 0) < (old.step or 0) <= (new.curves.earlier_launches[-1].last_step or 0)
 
 
 def _same_kind(new: Log, old: Log) -> bool:

@@ -5,10 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from trainwatch._formats import registry
 from trainwatch._model.curves import Curves
 from trainwatch._model.inference import Inference, Topic
 from trainwatch._model.log import Log, Pace, Progress
+from trainwatch._runs.launches import TOGETHER_SECONDS
+from trainwatch._runs.matching.overlaps import overlap_of
 from trainwatch._runs.matching.values import compare, why_printed
 
 _FAR_APART = 2
@@ -35,23 +39,51 @@ class Placers:
 def on_one_axis(logs: Sequence[Log]) -> list[Log]:
     """Drops the curves of a console that counts its steps otherwise than the run's files do.
 
-    For example, the console may count batches while a file counts epochs.
+    For example, the console may count batches while a file counts epochs. If the job has resumed,
+    and the file does not show that yet, it is the file's curves that are dropped.
     """
     files = [log for log in logs if not log.traits.is_console]
-    found = []
-    for log in logs:
-        others = (other for other in files if _counts_otherwise(log, other))
-        if log.traits.is_console and (other := next(others, None)):
-            evidence = (
-                f"{other.file_name} has the run's curves, and the two do not agree step by step"
-            )
-            reason = Inference(
-                Topic.STEP, "Its points are not used", evidence, path=log.provenance.path
-            )
-            progress = _what_still_holds(log, logs)
-            log = dataclasses.replace(log, curves=Curves(), progress=progress, inferences=(reason,))
-        found.append(log)
-    return found
+    consoles = [log for log in logs if log.traits.is_console and log.series]
+    pairs = [(one, file) for one in consoles for file in files if _counts_otherwise(one, file)]
+    if not pairs:
+        return list(logs)
+    # The consoles of a job's other launches count as this one does.
+    names = {console.loss.name for console, _ in pairs if console.loss}
+    alike = {
+        one for one in consoles if one.loss and one.loss.name in names and not _agrees(one, files)
+    }
+    alike |= {console for console, _ in pairs}
+    newest, others = max(alike, key=lambda log: log.written), {file for _, file in pairs}
+    if all(_is_left_behind(file, newest) for file in others):
+        evidence = f"{newest.file_name} has resumed from an earlier epoch since it was written"
+        return [_unused(log, evidence, Progress()) if log in others else log for log in logs]
+    evidence = (
+        f"{pairs[0][1].file_name} has the run's curves, and the two do not agree step by step"
+    )
+    return [
+        _unused(log, evidence, _what_still_holds(log, logs)) if log in alike else log
+        for log in logs
+    ]
+
+
+def _unused(log: Log, evidence: str, progress: Progress) -> Log:
+    reason = Inference(Topic.STEP, "Its points are not used", evidence, path=log.provenance.path)
+    return dataclasses.replace(log, curves=Curves(), progress=progress, inferences=(reason,))
+
+
+def _agrees(console: Log, files: Sequence[Log]) -> bool:
+    return any(compare(console, file).is_same for file in files)
+
+
+def _is_left_behind(file: Log, console: Log) -> bool:
+    """Whether a file still ends with epochs that the job has gone back on."""
+    epochs, loss = console.series.get("epoch"), console.loss
+    if not (epochs and loss) or console.written < file.written + TOGETHER_SECONDS:
+        return False
+    reached = file.series["epoch"].last.value if "epoch" in file.series else file.step or 0
+    is_in_epochs = "epoch" in file.series or reached < (console.step or 0) / _FAR_APART
+    has_resumed = bool(console.curves.resumes) or not loss.is_from_scratch
+    return has_resumed and is_in_epochs and epochs.last.value < reached
 
 
 def _what_still_holds(console: Log, logs: Sequence[Log]) -> Progress:
@@ -70,6 +102,9 @@ def _counts_otherwise(console: Log, other: Log) -> bool:
     process = console.launch.process
     if console.traits.framework or other.traits.is_console or not (console.series and other.series):
         return False
+    found = None if other.positional else overlap_of(console, other)
+    if found and not np.array_equal(found.our_steps, found.their_steps):
+        return True
     is_printed = why_printed(console, other) is not None
     if not (is_printed or (process and other.written >= process.started)):
         return False  # It may be of an earlier launch.

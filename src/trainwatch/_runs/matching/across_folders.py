@@ -23,6 +23,7 @@ from trainwatch._model.log import Log, Pace
 from trainwatch._runs.launches import stem_of
 from trainwatch._runs.matching import values
 from trainwatch._runs.matching.facts import Memo, Move
+from trainwatch._runs.matching.overlaps import why_same_results
 from trainwatch._runs.matching.validation_logs import (
     is_in_evaluations_folder,
     is_validation_log,
@@ -36,6 +37,8 @@ _TWIN_LEVELS = 3
 _TWIN_SECONDS = 600.0
 # Of runs that repeat each other's values, a console is that of the one written with it.
 _IN_STEP_SECONDS = 5.0
+
+_MOST_LONE = 16
 
 _ByFolder = Mapping[str, list[Log]]
 
@@ -149,14 +152,21 @@ def _loggers_moved(
         return
     least_exact = min(stray.traits.precedence for stray in strays)
     by_opening = defaultdict[object, list[Log]](list)
+    # The tables of folders that have no second logger yet.
+    lone = list[Log]()
     for logs in by_folder.values():
         for log in logs:
             is_plain = not (log.traits.framework or log.traits.is_console)
             if is_plain and log.traits.precedence > least_exact and log.loss:
                 by_opening[memo(opening_of, log)].append(log)
+                if not any(one.traits.precedence == least_exact for one in logs):
+                    lone.append(log)
+    lone = sorted(lone, key=lambda log: -log.written)[:_MOST_LONE]
     twins, candidates = dict[Log, dict[Log, str]](), defaultdict[Log, list[Log]](list)
     for stray in strays if by_opening else ():
-        for other in by_opening.get(memo(opening_of, stray), ()):
+        # A logger with names of its own opens otherwise, but may have the same evaluations.
+        timely = (log for log in lone if _apart(log, stray) < _TWIN_SECONDS)
+        for other in dict.fromkeys([*by_opening.get(memo(opening_of, stray), ()), *timely]):
             if why := memo(_why_second_logger, stray, other):
                 twins.setdefault(stray, {})[other] = why
                 candidates[other].append(stray)
@@ -186,7 +196,10 @@ def _why_second_logger(stray: Log, other: Log) -> str | None:
         return None
     shared = os.path.commonpath(folders).count(os.sep)
     is_near = all(folder.count(os.sep) - shared <= _TWIN_LEVELS for folder in folders)
-    return why_twins(stray, other) if is_near else None
+    if not is_near:
+        return None
+    is_timely = _apart(stray, other) < _TWIN_SECONDS
+    return why_twins(stray, other) or (why_same_results(stray, other) if is_timely else None)
 
 
 def why_twins(timed: Log, other: Log) -> str | None:

@@ -21,14 +21,20 @@ from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.log import Log, Process
 from trainwatch._model.series import goes_on_at_its_level
 from trainwatch._runs.launches import TOGETHER_SECONDS, stem_of
-from trainwatch._runs.matching import values
+from trainwatch._runs.matching import overlaps, values
 from trainwatch._runs.matching.facts import MatchedRun
-from trainwatch._runs.matching.validation_logs import is_validation_log, joined
+from trainwatch._runs.matching.validation_logs import is_validation_log, job_words, joined
 
 # A bare traceback is the job's own only in a file that is called like its output.
 _JOB_OUTPUT = re.compile(
     r"(?i)^(slurm|nohup|train|std|out|err|job|debug|log\b)|\.(out|err|[oe]\d+)$"
 )
+# A number that follows a setting's name, as in `lr0.1` or `seed_2`, is not one.
+_COUNT_IN_A_NAME = re.compile(
+    r"(?i)[-_.]?(\d{4}[-_]?\d\d[-_]?\d\d[-_T\d:]*|\d{6,}|resumed?[-_]?\d*|part[-_]?\d+)"
+    r"|(?:(?<=log)|(?<=metrics)|(?<=history))[-_.]?\d+"
+)
+_MOST_TRIED = 8
 _ONE_FAMILY = "their writer keeps the logs of one run in one folder"
 
 
@@ -50,9 +56,9 @@ class _Group:
         self.totals: set[int] = set()
         self.processes: set[Process | None] = set()
         self.stems: dict[object, Log] = {}
-        # Those that are no consoles; and the last console that has a loss.
+        # Those that are no consoles; and the last of each format that has a loss.
         self.files: list[Log] = []
-        self.last_console: Log | None = None
+        self.last_with_loss: dict[str, Log] = {}
         self.has_past = False
         self.fold = ""
 
@@ -67,8 +73,9 @@ class _Group:
             self.processes.add(log.launch.process)
         if not log.traits.is_console:
             self.files.append(log)
-        elif log.loss and (not self.last_console or log.written > self.last_console.written):
-            self.last_console = log
+        last = self.last_with_loss.get(log.provenance.format)
+        if log.loss and (not last or log.written > last.written):
+            self.last_with_loss[log.provenance.format] = log
         if evidence:
             conclusion = f"It is in the same run as {evidence.member.file_name}"
             hint = None
@@ -90,8 +97,8 @@ class _Runs:
         self._by_stem = defaultdict[object, set[_Group]](set)
         self._by_family = defaultdict[str, set[_Group]](set)
         self._with_files: set[_Group] = set()
-        # The first step of the earliest console loss. No log that starts there continues another.
-        self._earliest_step = np.inf
+        # The first step of each format's earliest loss. No log that starts there continues another.
+        self._earliest_steps: dict[str, int] = {}
 
     def start(self, log: Log) -> _Group:
         self.groups.append(group := _Group(log, next(self._numbers)))
@@ -105,16 +112,25 @@ class _Runs:
         self._by_family[log.traits.family].add(group)
         if not log.traits.is_console:
             self._with_files.add(group)
-        elif log.loss:
-            self._earliest_step = min(self._earliest_step, log.loss.first.step)
+        if log.loss:
+            kind, step = log.provenance.format, log.loss.first.step
+            self._earliest_steps[kind] = min(self._earliest_steps.get(kind, step), step)
+
+    def absorb(self, group: _Group, other: _Group, evidence: _Evidence) -> None:
+        """Makes one run of two."""
+        self.groups.remove(other)
+        for index in (*self._by_stem.values(), *self._by_family.values(), self._with_files):
+            index.discard(other)
+        group.reasons += other.reasons
+        for log in other.logs:
+            self.add(group, log, evidence if log is other.first else None)
 
     def offered(self, log: Log, lookalikes: Iterable[Log]) -> list[_Group]:
         """Returns the runs that a log might join: those named like it, and then the newest."""
         found = {self.of_log[other] for other in lookalikes if other in self.of_log}
         alike = self._by_stem.get(stem_of(log), set())
-        may_continue = (
-            log.traits.is_console and log.loss and log.loss.first.step > self._earliest_step
-        )
+        earliest = self._earliest_steps.get(log.provenance.format, np.inf)
+        may_continue = log.loss and log.loss.first.step > earliest
         if log.provenance.attached or log.job or may_continue:
             found.update(self.groups)
         if log.traits.framework:
@@ -152,8 +168,11 @@ def runs_in_folder(logs: Sequence[Log], resumed: Collection[Log] = ()) -> list[M
     for launches in tracked.values():
         _place_tracked(launches, runs)
     lookalikes = values.lookalikes([log for log in loose if log.series], [*runs.of_log, *loose])
-    for log in sorted(loose, key=_turn_of):
-        _place(log, runs, lookalikes.get(log, ()))
+    overlapping = overlaps.candidates([*runs.of_log, *loose])
+    tables = {job_words(log.file_name) for log in loose if _is_a_training_table(log)}
+    for log in sorted(loose, key=lambda log: _turn_of(log, tables)):
+        alike = lookalikes.get(log, ())
+        _place(log, runs, {*alike, *overlapping[log]} if log in overlapping else alike)
     for log in resumed:
         own = (group for group in runs.groups if group.files and group.first.loss)
         runs.add(next(own, runs.groups[0]), log, None)
@@ -176,14 +195,22 @@ def _folds(logs: Sequence[Log]) -> Iterator[MatchedRun]:
             yield from folds_among(files)
 
 
-def _turn_of(log: Log) -> tuple[object, ...]:
-    """Validation comes after training, and consoles in the order of their launches."""
+def _is_a_training_table(log: Log) -> bool:
+    return log.loss is not None and not (log.traits.is_console or is_validation_log(log))
+
+
+def _turn_of(log: Log, tables: Collection[frozenset[str]]) -> tuple[object, ...]:
+    """Validation comes after its training, and logs in the order of their launches.
+
+    `tables` has the job's words in the name of each table of training.
+    """
     is_console = log.traits.is_console
-    written = log.written if is_console else 0.0
+    order = log.written if is_console else log.loss.first.step if log.loss else 0
     is_second = is_validation_log(log) or log.traits.is_side_log
+    is_last = is_second and (is_console or job_words(log.file_name) not in tables)
     # A folder's own console names its run, rather than a part of one that several jobs share.
     shared = (bool(log.run_id) and is_console, log.traits.is_past)
-    return not log.series, is_second, is_console, shared, log.positional, written
+    return not log.series, is_last, is_console, is_second, shared, log.positional, order
 
 
 def _is_in_output_folder(log: Log) -> bool:
@@ -232,14 +259,32 @@ def _place(log: Log, runs: _Runs, lookalikes: Collection[Log]) -> None:
     for group in runs.offered(log, lookalikes):
         if evidence := _why_member(log, group, lookalikes):
             runs.add(group, log, evidence)
+            _join_by_way_of(log, runs)
             return
     if is_validation_log(log) and (found := joined(log, [group.logs for group in runs.groups])):
         training, renamed = found
         text = "it holds validation results, and its name and its steps fit"
         runs.add(runs.of_log[training], renamed, _Evidence(text, training))
+        _join_by_way_of(renamed, runs)
     elif log.series or not log.traits.is_console or _stands_alone(log, bool(runs.groups)):
         apart = _why_apart(log, (other for other in lookalikes if other in runs.of_log))
         runs.start(log).reasons.extend(apart)
+
+
+def _join_by_way_of(log: Log, runs: _Runs) -> None:
+    """Joins two runs that only this log ties together, as a resume's console may."""
+    own = runs.of_log[log]
+    formats = {member.provenance.format for member in own.logs}
+    for group in list(runs.groups) if len(runs.groups) <= _MOST_TRIED else ():
+        if group is own or group.has_past or own.has_past or group.first.run_id:
+            continue
+        last = group.last_with_loss.get(log.provenance.format)
+        if last and not group.files and _continues(log, last):
+            runs.absorb(own, group, _Evidence("that one goes on from where it stopped", log))
+        elif formats.isdisjoint(member.provenance.format for member in group.logs):
+            found = (overlaps.why_same_results(log, member) for member in group.logs[:_MOST_TRIED])
+            if text := next(filter(None, found), None):
+                runs.absorb(own, group, _Evidence(text, log))
 
 
 def _host_of(groups: Sequence[_Group]) -> _Group | None:
@@ -295,9 +340,12 @@ def _why_member(log: Log, run: _Group, lookalikes: Collection[Log]) -> _Evidence
     for member in members:
         if text := values.why_same_job(log, member):
             return _Evidence(text, member)
-    if run.last_console and _continues(log, run.last_console):
-        text = "it goes on from where that one stopped, at the same level"
-        return _Evidence(text, run.last_console)
+    for member in run.logs if len(run.logs) <= _MOST_TRIED else members:
+        if text := overlaps.why_same_results(log, member):
+            return _Evidence(text, member)
+    last = run.last_with_loss.get(log.provenance.format)
+    if last and _continues(log, last):
+        return _Evidence("it goes on from where that one stopped, at the same level", last)
     return _why_another_launch(log, run, same_total)
 
 
@@ -343,19 +391,25 @@ def _why_another_launch(log: Log, run: _Group, same_total: bool) -> _Evidence | 
     return None
 
 
-def _continues(console: Log, last: Log) -> bool:
+def _continues(log: Log, last: Log) -> bool:
     """As the log of the next Slurm job does: the same lines, from where the last had come to."""
-    new, old = console.loss, last.loss
-    if not (console.traits.is_console and new and old) or console.positional:
+    new, old = log.loss, last.loss
+    if not (new and old and (log.traits.is_console or _is_next_table(log, last))) or log.positional:
         return False
-    if last.written > console.written or last.ending.finished or old.name != new.name:
+    if last.written > log.written or last.ending.finished or old.name != new.name:
         return False
     if not old.first.step < new.first.step:
         return False
     stride = int(np.diff(old.steps[-2:]).sum()) or 1
-    totals = {console.progress.max_steps, last.progress.max_steps} - {None}
+    totals = {log.progress.max_steps, last.progress.max_steps} - {None}
     resumes = old.first.step + stride < new.first.step <= (last.step or 0) + 2 * stride
     return len(totals) <= 1 and resumes and goes_on_at_its_level(new, old)
+
+
+def _is_next_table(log: Log, last: Log) -> bool:
+    """Whether two tables have the same columns, and names that differ only in a time or a count."""
+    names = {_COUNT_IN_A_NAME.sub("", one.file_name) for one in (log, last)}
+    return len(names) == 1 and log.series.keys() == last.series.keys() and not log.run_id
 
 
 def _why_its_console(console: Log, run: _Group, same_total: bool) -> _Evidence | None:

@@ -69,9 +69,9 @@ def joined(log: Log, runs: Sequence[Sequence[Log]]) -> tuple[Log, Log] | None:
 
     Returns that, and the validation log with the run's names and steps.
     """
-    firsts = (next((member for member in run if member.loss), None) for run in runs)
-    partners = [own for own in firsts if own and not own.run_id]
     words = job_words(log.file_name)
+    firsts = (_training_log_in(run, words) for run in runs)
+    partners = [own for own in firsts if own and not own.run_id]
     alike = [own for own in partners if job_words(own.file_name) == words]
     # In such a folder, each file is called after the data that it scores.
     is_of_a_set = is_in_evaluations_folder(log) and not alike and words
@@ -108,6 +108,13 @@ def joined(log: Log, runs: Sequence[Sequence[Log]]) -> tuple[Log, Log] | None:
         ending=Ending(),
         provenance=origin,
     )
+
+
+def _training_log_in(run: Sequence[Log], words: frozenset[str]) -> Log | None:
+    """Returns a run's first log with a loss, or rather the first with these words in its name."""
+    trainings = [member for member in run if member.loss]
+    alike = (member for member in trainings if job_words(member.file_name) == words)
+    return next(alike, trainings[0] if trainings else None)
 
 
 def is_left_over(log: Log, last_step: int, other: Log) -> bool:

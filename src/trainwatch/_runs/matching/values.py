@@ -4,9 +4,8 @@ Two values are equal if they differ by no more than the rounding of the less exa
 console's 0.523 equals a table's 0.52314, but two tables with 0.52314 and 0.52315 differ.
 
 Two logs are compared at 16 or so of the points that both have, which always include the last two.
-They are the same if most of those agree, and one of the last two does.
-Logs that agree at first and differ
-at the end only share a start, as a cooldown does with the run that it branched from.
+They are the same if most of those agree, and one of the last two does. Logs that agree at first and
+differ at the end only share a start, as a cooldown does with the run that it branched from.
 """
 
 from __future__ import annotations
@@ -94,9 +93,15 @@ def compare(first: Log, second: Log, from_step: int = NO_STEP) -> Comparison:
     )
 
 
-def differ(first: Series, second: Series) -> bool:
-    """Whether two series have other values at the last steps that both have."""
-    return _by_step(first, second, NO_STEP).ends_differ
+def compare_series(first: Series, second: Series) -> Comparison:
+    """Compares two series at the steps that both have, whatever their names."""
+    return _by_step(first, second, NO_STEP)
+
+
+def are_in_turn(ours: Series, here: int, theirs: Series, there: int, length: int) -> bool:
+    """Whether two series have the same values from these indices on, for this many points."""
+    sample = np.unique(np.linspace(0, length - 1, _POINTS_COMPARED).astype(np.int64))
+    return all(_compared(ours, here + sample, theirs, there + sample).agrees)
 
 
 def why_same_job(first: Log, second: Log) -> str | None:
@@ -158,6 +163,12 @@ def is_value_of(series: Series, ours: float, recorded: float) -> bool:
 def are_near(first: float, second: float) -> bool:
     """Whether two values could be equal in any two logs. It rules out most pairs cheaply."""
     return math.isclose(first, second, rel_tol=_NEAR_SHARE, abs_tol=_NEAR)
+
+
+def all_near(many: Floats, value: float) -> Flags:
+    """Does for many values what `are_near` does for one."""
+    with np.errstate(all="ignore"):
+        return np.abs(many - value) <= max(_NEAR_SHARE * abs(value), _NEAR)
 
 
 def _as_evidence(found: Comparison, first: Log, second: Log) -> str | None:

@@ -1,0 +1,114 @@
+"""One job with two loggers, which name and count its results in their own ways."""
+
+import itertools
+import json
+
+import pytest
+
+from support.folder_jobs import FolderJob
+from support.runs import following, points, read, read_one, reported, write
+
+CONSOLES = ("steps_printed", "epochs_printed")
+TABLES = ("table", "table_for_each_launch", "records", "history")
+EVENTS = ("events_by_step", "events_by_epoch")
+PAIRS = [
+    *itertools.product(CONSOLES, TABLES + EVENTS),
+    *itertools.product(TABLES, EVENTS),
+    ("table_for_each_launch",),
+]
+# The epochs of each launch, and the batches after which it crashes.
+STORIES = {
+    "one launch": [(range(1, 7), None)],
+    "a resume": [(range(1, 5), 20), (range(4, 7), None)],
+    "an earlier checkpoint": [(range(1, 7), 20), (range(3, 8), None)],
+    "a resume that is still behind": [(range(1, 9), 20), (range(4, 6), None)],
+}
+
+
+def scores_of(run):
+    return run.series[run.roles.eval_loss].values.tolist()
+
+
+@pytest.mark.parametrize("loggers", PAIRS, ids=" and ".join)
+def test_they_are_one_run_with_each_evaluation_once(tmp_path, loggers):
+    for name, launches in STORIES.items():
+        job = FolderJob(tmp_path / name, *loggers)
+        for launch in launches:
+            job.launch(*launch)
+        [run] = read(job.folder).runs
+        last = launches[-1][0][-1]
+        assert scores_of(run) == pytest.approx([job.scores[n + 1] for n in range(last)]), name
+        assert run.status != "failed", name
+
+
+def test_a_table_of_epochs_is_put_on_the_steps_of_the_events(tmp_path):
+    FolderJob(tmp_path, "table", "events_by_step").launch(range(1, 7))
+    run = read_one(tmp_path)
+    assert {name: len(one) for name, one in run.series.items()} == {
+        "loss": 48,
+        "train_loss": 6,
+        "val_loss": 6,
+        "epoch": 6,
+    }
+    best = reported(run)["best"]
+    assert (run.step, best["step"], best["epoch"], run.problems) == (240, 160, 4, ())
+
+
+def test_a_curve_under_two_names_is_shown_once(tmp_path):
+    FolderJob(tmp_path, "table", "events_by_epoch").launch(range(1, 7))
+    run = read_one(tmp_path)
+    assert (sorted(run.series), run.problems) == (["epoch", "train_loss", "val_loss"], ())
+
+
+def test_a_mean_does_not_replace_the_batches_of_its_name(tmp_path):
+    FolderJob(tmp_path, "table", "events_by_step").launch(range(1, 7))
+    table = tmp_path / "log.csv"
+    write(table, table.read_text().replace("train_loss", "loss"), at=table.stat().st_mtime)
+    series = read_one(tmp_path).series
+    assert (len(series["loss"]), len(series["epoch_loss"])) == (48, 6)
+
+
+@pytest.mark.parametrize(("hours_later", "runs"), [(0, 1), (5, 2)])
+def test_events_in_a_folder_of_their_own_join_a_table_of_their_time(tmp_path, hours_later, runs):
+    FolderJob(tmp_path, "table", "events_by_step", events="runs/Jan01_box").launch(range(1, 7))
+    table = tmp_path / "log.csv"
+    write(table, table.read_text(), at=table.stat().st_mtime + 3600 * hours_later)
+    assert len(read(tmp_path).runs) == runs
+
+
+@pytest.mark.parametrize(
+    "loggers",
+    [("steps_printed", "table"), ("table", "events_by_step"), ("records", "events_by_epoch")],
+)
+def test_a_logger_that_has_not_seen_a_resume_yet_shows_no_superseded_epoch(tmp_path, loggers):
+    job = FolderJob(tmp_path, *loggers)
+    job.launch(range(1, 9), 20)
+    written = {path: (path.read_bytes(), path.stat().st_mtime) for path in tmp_path.glob("*.csv")}
+    job.launch([4], 20)
+    for path, (data, time) in written.items():
+        write(path, data, at=time)
+    run = read_one(tmp_path)
+    assert (run.step, len(scores_of(run))) == (140, 3)
+
+
+def test_following_gives_what_reading_afterwards_does(tmp_path):
+    job, pipeline = FolderJob(tmp_path, "table", "events_by_step"), following(tmp_path)
+    for epoch in (1, 3, 5):
+        job.launch([epoch, epoch + 1])
+        pipeline.refresh()
+    assert list(map(points, pipeline.refresh().runs)) == [points(read_one(tmp_path))]
+
+
+def test_jobs_that_score_alike_only_before_training_stay_apart(tmp_path):
+    write(tmp_path / "a.csv", "epoch,loss,val_loss\n0,,2.3026\n1,1.5,1.41\n2,1.2,1.13\n")
+    write(tmp_path / "b.json", json.dumps({"tr_loss": [2, 1, 0.5], "va_loss": [2.3026, 1.3, 1.1]}))
+    assert len(read(tmp_path).runs) == 2
+
+
+def test_tables_that_are_named_after_a_setting_are_no_launches_of_one_job(tmp_path):
+    FolderJob(tmp_path, "table_for_each_launch").launch(range(1, 4))
+    second = FolderJob(tmp_path / "b", "table")
+    second.launch(range(4, 7))
+    next(tmp_path.glob("log_*.csv")).rename(tmp_path / "lr_1.csv")
+    (second.folder / "log.csv").rename(tmp_path / "lr_2.csv")
+    assert len(read(tmp_path).runs) == 2
