@@ -549,7 +549,10 @@ class TestEveryLogWasRead:
             ("val_scores.txt", "first: 0.31\nsecond: 0.92\n"),
             ("eval/results.csv", "epoch,f1\n1,0.3\n2,0.9\n3,0.5\n"),
             ("eval/epoch_2.json", '{"acc": 0.9}'),
-            ("history.json", json.dumps({"val_loss": VALIDATION, "val_f1": [1, 9, 2, 3, 4, 5]})),
+            (
+                "history.json",
+                json.dumps({"val_loss": VALIDATION[::-1], "val_f1": [1, 9, 2, 3, 4, 5]}),
+            ),
             ("test_results.json", json.dumps({f"epoch_{n}.pt": n % 3 for n in range(1, 7)})),
             ("fid_scores.txt", "epoch_1.pt 31\nepoch_2.pt 12\n"),
             ("runs/a/log.csv", "epoch,loss,val_f1\n1,2.0,0.3\n2,1.0,0.9\n"),
@@ -561,6 +564,13 @@ class TestEveryLogWasRead:
         write_saves(tmp_path, "epoch_{epoch}.pt")
         write(tmp_path / name, text, at=NOW)
         assert Outcome(tmp_path).reasons["epoch_2.pt"] is Reason.LOG_UNREAD
+
+    def test_a_history_with_the_runs_evaluations_adds_its_other_scores(self, tmp_path):
+        write_log(tmp_path / "log.csv")
+        write_saves(tmp_path, "epoch_{epoch}.pt")
+        history = {"val_loss": VALIDATION, "val_f1": [1, 9, 2, 3, 4, 5]}
+        write(tmp_path / "history.json", json.dumps(history), at=NOW)
+        assert Outcome(tmp_path).reasons["epoch_2.pt"] is Reason.BEST_BY_OTHER_METRIC
 
     def test_so_does_a_log_that_was_named_and_is_not_there(self, tmp_path):
         trainer(tmp_path)

@@ -208,6 +208,15 @@ def test_a_score_from_before_training_alone_is_no_best(tmp_path):
     assert read_one(write(tmp_path / "train.log", text + "val_acc 0.1\n", at=NOW)).best.step == 0
 
 
+def test_a_loss_that_is_rounded_away_does_not_choose_the_best(tmp_path):
+    text = "".join(
+        f"Epoch {n} loss {1 / n:.3f} val_loss 0.000 val_acc {1 - validation_loss(n):.2f}\n"
+        for n in SIX
+    )
+    run = read_one(write(tmp_path / "train.log", text, at=NOW))
+    assert (run.best.metric, run.best.step, run.roles.preference_accuracy) == ("val_acc", 4, None)
+
+
 def test_two_evaluations_of_one_length_around_an_epochs_name_are_no_training(tmp_path):
     scoring = bar("", 10, lambda n: 0.5 + n / 1000)
     text = "".join(

@@ -21,6 +21,8 @@ def curves(folder, form, encoding="utf-8", ending="\n", header=""):
     "form",
     [
         "loss at step {n}: {v}",
+        "loss: epoch {n}: {v}",
+        "ステップ {n}: 損失={v}",
         "loss after {n} epochs: {v}",
         "loss (for one batch) at step {n}: {v}",
         "loss (epoch {n}): {v}",

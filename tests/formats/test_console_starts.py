@@ -54,6 +54,14 @@ def test_a_start_of_another_model_is_a_run_that_is_not_said_to_have_finished(
     }
 
 
+def test_a_run_is_not_named_after_the_one_that_was_saved_before_it(tmp_path):
+    text = "".join(
+        f"TRAINING: {name}\n" + epochs(20) + f"Results saved: {name}\n"
+        for name in ("RNN", "LSTM", "GRU")
+    )
+    assert set(runs_of(tmp_path, text)) == {"model=RNN", "model=LSTM", "model=GRU"}
+
+
 @pytest.mark.parametrize(
     ("first", "between"),
     [

@@ -41,6 +41,19 @@ def test_they_are_one_run_with_each_evaluation_once(tmp_path, loggers):
         assert run.status != "failed", name
 
 
+@pytest.mark.parametrize("launches", STORIES.values(), ids=STORIES)
+@pytest.mark.parametrize("loggers", [["events_by_epoch"], ["table"], ["table", "events_by_step"]])
+@pytest.mark.parametrize(
+    ("saver", "name"),
+    [("checkpoints_from_one", "epoch_4.pt"), ("checkpoints_from_zero", "epoch_3.pt")],
+)
+def test_the_best_checkpoint_is_found_however_it_counts(tmp_path, launches, loggers, saver, name):
+    job = FolderJob(tmp_path, *loggers, saver)
+    for launch in launches:
+        job.launch(*launch)
+    assert read_one(tmp_path).best.checkpoint.path == str(tmp_path / name)
+
+
 def test_a_table_of_epochs_is_put_on_the_steps_of_the_events(tmp_path):
     FolderJob(tmp_path, "table", "events_by_step").launch(range(1, 7))
     run = read_one(tmp_path)

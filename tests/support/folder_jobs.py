@@ -74,6 +74,14 @@ class FolderJob:
         lists = {name: [r[key] for r in self._history] for name, key in names.items()}
         write(self.folder / "history.json", json.dumps(lists), at=self._time)
 
+    def checkpoints_from_one(self, rows, ends, first=1):
+        for row in ends:
+            path = self.folder / f"epoch_{row['epoch'] - 1 + first}.pt"
+            write(path, b"weights" * 300, at=row["time"] + 0.5)
+
+    def checkpoints_from_zero(self, rows, ends):
+        self.checkpoints_from_one(rows, ends, first=0)
+
     def events_by_step(self, rows, ends):
         tags = {"loss": "loss", "val": "valid/loss"}
         found = [

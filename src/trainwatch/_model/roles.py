@@ -190,6 +190,7 @@ _ONLY_BESIDE = {
     "eval_reconstruction": (*_PLAYERS, "latent_kl"),
     "latent_kl": ("reconstruction",),
     "correctness": ("reward",),
+    "preference_accuracy": ("chosen", "rejected", "margin", "chosen_log_probability"),
 }
 # Words that leave a loss the whole loss, from the most to the least wanted.
 _WHOLE_LOSS = (

@@ -301,20 +301,24 @@ class ObservedRun(WithCache):
     def selection_metric(self) -> str | None:
         """What its checkpoints are chosen by, unless the user or the trainer says otherwise.
 
-        That is its objective, or else a score. Validation data comes before test data.
+        That is its objective, or else a score. Validation data comes before test data. One that has
+        never moved, as a loss that is printed as 0.000 has not, comes after any that has.
         """
         if self.objective and (
             self.training is Training.REINFORCEMENT
             or self.trial
             or self.given_role(self.objective)
-            or not is_test(self.objective)
+            or not (is_test(self.objective) or self._is_constant(self.objective))
         ):
             return self.objective
         scores = [
             name for name in self.metric_names if self.is_score(name) and not self.is_loss(name)
         ]
         names = [*filter(None, [self.objective]), *sorted(scores, key=_plainest_score)]
-        return min(names, key=is_test, default=None)
+        return min(names, key=lambda name: (self._is_constant(name), is_test(name)), default=None)
+
+    def _is_constant(self, name: str) -> bool:
+        return name in self.series and self.series[name].is_constant
 
     @cached_property
     def evaluation_losses(self) -> list[str]:

@@ -34,7 +34,7 @@ _TELLTALES = (
         b"poca",
         b"g  ",
     ),
-    *("损失".encode(), "损失".encode("gbk"), "轮".encode()),
+    *("损失".encode(), "損失".encode(), b"compens", "损失".encode("gbk"), "轮".encode()),
 )
 
 

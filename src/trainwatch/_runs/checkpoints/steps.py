@@ -27,6 +27,8 @@ _SAVED_BEFORE_LOGGING_SECONDS = 5.0
 # A file time confirms a step if it is within this share of an interval of that step's record.
 _CLOSE_TO_ITS_RECORD = 0.25
 _LEAST_TO_CONFIRM = 3
+# Copying a folder may mix up its file times by this much.
+_LEFT_OVER_SECONDS = 300.0
 # Up to this many checkpoints that were kept for their scores may be evenly spaced by chance.
 _EVEN_BY_CHANCE = {Rotation.UNKNOWN: 3, Rotation.BY_SCORE: 5}
 
@@ -200,6 +202,8 @@ def _by_count(
     - an offset with which the series reaches both ends of the log;
     - the trainer's usual offset, or else the first that is possible.
     """
+    every, counts = counts, counts[: _count_before_leftovers(series, counts, counter)]
+    series = series._replace(members=series.members[: len(counts)])
     layout, interval = series.layout, _interval(counts)
     offsets = {0: (0, -1), 1: (0, 1)}.get(counter.first, (0, 1, -1))
 
@@ -212,10 +216,8 @@ def _by_count(
         return counts[0] + offset >= min(counter.first, 1) and counts[-1] + offset <= counter.begun
 
     fitting = [offset for offset in offsets if len(counts) > 1 and fits_both_ends(offset)]
-    placings = {
-        offset: counter.steps_of([count + offset for count in counts]) for offset in offsets
-    }
-    confirmed = [offset for offset, steps in placings.items() if _is_confirmed(run, series, steps)]
+    placings = {offset: counter.steps_of([count + offset for count in every]) for offset in offsets}
+    confirmed = [n for n in offsets if _is_confirmed(run, series, placings[n][: len(counts)])]
     usual = None if layout.first_epoch is None else min(counter.first, 1) - layout.first_epoch
     other_steps = None
     if layout.has_unique_names and counter.epochs:
@@ -233,10 +235,24 @@ def _by_count(
         others = [steps for other, steps in placings.items() if other != offset]
         is_certain = interval > 1 and len(others) == 1
         other_steps = others[0] if is_certain else None
-    moved = [count + offset for count in counts]
-    is_certain = is_certain and len(set(counts)) == len(counts) and _rises(counter.epochs)
+    moved = [count + offset for count in every]
+    is_certain = is_certain and len(set(every)) == len(every) and _rises(counter.epochs)
     is_thinned = _is_thinned(run, moved, counter, layout)
     return SeriesSteps(counter.steps_of(moved), is_certain, is_thinned, other_steps)
+
+
+def _count_before_leftovers(
+    series: CheckpointSeries, counts: Sequence[int], counter: _Counter
+) -> int:
+    """Returns how many members come before those that a resumed job has not reached again."""
+    times = [member.checkpoint.modified or 0.0 for member in series.members]
+    newest = max(range(len(times)), key=times.__getitem__)
+    later = times[newest + 1 :]
+    is_behind = (
+        bool(later) and counts[newest + 1] >= counter.finished and counts[-1] > counter.begun
+    )
+    is_left = is_behind and max(later) < times[newest] - _LEFT_OVER_SECONDS
+    return newest + 1 if is_left else len(counts)
 
 
 def _is_confirmed(run: ObservedRun, series: CheckpointSeries, steps: Sequence[int | None]) -> bool:

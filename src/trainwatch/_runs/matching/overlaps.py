@@ -55,8 +55,8 @@ def why_same_results(log: Log, other: Log) -> str | None:
     # A branch has its parent's evaluations too. A resume alone explains other losses after them.
     earlier, later = sorted((log, other), key=lambda one: one.written)
     is_resumed = bool(later.curves.resumes) and not earlier.ending.finished
-    has_parted = values.compare(log, other)
-    if has_parted.shares_start and has_parted.ends_differ and not is_resumed:
+    by_step = values.compare(log, other)
+    if by_step.shares_start and not all(by_step.agrees[-2:]) and not is_resumed:
         return None
     return found.evidence
 

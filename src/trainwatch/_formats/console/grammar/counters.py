@@ -37,6 +37,7 @@ _SAME_AS = {
         ("迭代", "迭代次数", "次迭代", "训练次数", "n iter", "iteración", "итерация"), "iteration"
     ),
     **dict.fromkeys(("步", "步数", "шаг", "krok", "schritt", "paso", "passo", "스텝"), "step"),
+    "ステップ": "step",
     **dict.fromkeys(("episodio", "episódio"), "episode"),
     **dict.fromkeys(("批次", "批", "lote", "батч", "배치"), "batch"),
 }

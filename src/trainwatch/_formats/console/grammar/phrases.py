@@ -49,14 +49,14 @@ _AROUND_A_COUNTER = re.compile(
     rf"{_NAME}(?: \([a-z ]{{1,30}}\))?"
     r"(?: (?:on|for|of)(?: the)? \w{3,10}(?: set| data)?)?"
     r"(?: (?:(?:at|after|for|in|on|of|during|over)(?: the)?(?: end of)?|@))?"
-    rf" ?[(\[]?\|{{3}}[| ,]{{0,60}}?[)\]]?{_SIGN}"
+    rf":? ?[(\[]?\|{{3}}[| ,]{{0,60}}?[)\]]?{_SIGN}"
 )
 _OF_SOME_DATA = re.compile(
     rf"{_NAME}(?P<data> (?:of|on|for|in|over|across) [\w ,'-]{{16,80}}?){_SIGN}"
 )
 # This is far quicker to search for than either of them.
 _MAY_BE_APART = re.compile(
-    r"[\w@)] ?[(\[]?\|\|\|| (?:of|on|for|in|over|across) [\w ,'-]{16,80}(?:[:=]| is | was |->)"
+    r"[\w@)]:? ?[(\[]?\|\|\|| (?:of|on|for|in|over|across) [\w ,'-]{16,80}(?:[:=]| is | was |->)"
 )
 _ONE_MODEL = re.compile(r"\b(?:network|model)\b")
 

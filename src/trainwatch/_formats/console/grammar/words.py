@@ -48,7 +48,7 @@ _IN_OTHER_LANGUAGES = {
     "accuracy": "准确|準確|正确|正確|正解|精度|정확도|precisión|acurácia"
     "|genauigkeit|doğruluk|точность",
     "error": "误差|错误率",
-    "reward": "奖励",
+    "reward": "奖励|報酬|보상|recompensa|récompense|belohnung",
     "avg": "平均",
     "lr": "学习率|學習率|学習率|학습률",
     "best": "最佳|最好|最优|最高",

@@ -29,6 +29,8 @@ _INCIDENTAL = metrics.word_set(
     "pid port date id job host hostname node dir path file name timestamp info warning rank "
     "epoch step iter iteration started start"
 )
+# What follows one of these is said of the run before, as in `Results saved: LSTM`.
+_OF_THE_PAST = metrics.word_set("saved finished completed done trained best")
 _UNROUNDED = re.compile(r"-?(?:0\.0*[1-9]\d\d|[1-9]\d*\.\d\d)")
 _MOST_SETTINGS_IN_NAME = 2
 _LONGEST_VALUE = 30
@@ -177,7 +179,9 @@ def _telling_settings(names: list[str], settings: Sequence[Mapping[str, object]]
 def _may_name(key: str) -> bool:
     words = metrics.words_of(key)
     is_measured = metrics.kind(key) <= metrics.Kind.TASK or "time" in words
-    return not is_measured and ("model" in words or _INCIDENTAL.isdisjoint(words))
+    if is_measured or not _OF_THE_PAST.isdisjoint(words):
+        return False
+    return "model" in words or _INCIDENTAL.isdisjoint(words)
 
 
 def _looks_measured(key: str, values: Sequence[str]) -> bool:

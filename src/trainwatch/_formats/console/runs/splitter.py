@@ -164,7 +164,9 @@ class ConsoleSplitter:
         labels = labels_in([*head, self._text.beginning_of(first)])
         is_federated = naming.speaks_of_federation(head)
         tag = tag_of(self._text.beginning_of(first), grammar_of(self._dialects))
-        settings = naming.settings_in(head) | subjects_in(head) | ({"model": tag} if tag else {})
+        subjects = subjects_in(head) | ({"model": tag} if tag else {})
+        # What is trained comes first, since the first settings that vary name the run.
+        settings = subjects | naming.settings_in(head) | subjects
         return Part(log, labels, settings, is_federated=is_federated)
 
     def _aside(self, end: int, hints: LoopHints) -> Transcript:
