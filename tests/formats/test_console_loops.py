@@ -208,6 +208,29 @@ def test_a_score_from_before_training_alone_is_no_best(tmp_path):
     assert read_one(write(tmp_path / "train.log", text + "val_acc 0.1\n", at=NOW)).best.step == 0
 
 
+@pytest.mark.parametrize("evaluates_first", [True, False])
+@pytest.mark.parametrize("resumed", [3, 5])
+def test_a_resume_keeps_its_own_first_evaluation(tmp_path, evaluates_first, resumed):
+    def text(epochs, noise):
+        lines = (
+            (f"Epoch {n} train loss {2 / n:.3f}\n", f"Epoch {n} val loss {n / 10 + noise:.2f}\n")
+            for n in epochs
+        )
+        return "".join(b + a if evaluates_first else a + b for a, b in lines)
+
+    both = text(range(1, 6), 0) + CRASH + text(range(resumed, 7), 0.01)
+    scores = read_one(write(tmp_path / "train.log", both, at=NOW)).series["val_loss"]
+    assert scores.values.tolist() == [round(n / 10 + 0.01 * (n >= resumed), 2) for n in SIX]
+
+
+def test_one_closing_loss_does_not_outrank_a_curve_with_a_longer_name(tmp_path):
+    rounds = (
+        f"[{n}]\ttrain-logloss:{1 / n:.3f}\tvalid-logloss:{validation_loss(n)}\n" for n in SIX
+    )
+    run = read_one(write(tmp_path / "train.log", "".join(rounds) + "Val loss: 0.5\n", at=NOW))
+    assert (run.best.metric, run.best.step) == ("valid-logloss", 4)
+
+
 def test_a_loss_that_is_rounded_away_does_not_choose_the_best(tmp_path):
     text = "".join(
         f"Epoch {n} loss {1 / n:.3f} val_loss 0.000 val_acc {1 - validation_loss(n):.2f}\n"

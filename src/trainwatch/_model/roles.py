@@ -198,6 +198,7 @@ _WHOLE_LOSS = (
     *("avg", "avr", "average", "mean", "epoch"),
 )
 _FAR_DENSER = 2
+_LEAST_CURVE = 2
 _SCORE = re.compile(f"(train(ing)?_)?{_MEAN}(score|return)s?{_MEAN}")
 _EVAL_SCORE = re.compile(f"{_HELD_OUT}{_MEAN}scores?{_MEAN}")
 _OF_EPISODES = re.compile(
@@ -316,6 +317,10 @@ def _by_name_and_length(series: Mapping[str, Sized], counts_episodes: bool) -> R
     if known.policy_loss and known.eval_loss and _is_value_loss(known.eval_loss, known, series):
         others = tuple(name for name in series if name != known.eval_loss)
         known = known._replace(value_loss=known.eval_loss, eval_loss=_by_name(others).eval_loss)
+    if known.eval_loss and len(series[known.eval_loss]) == 1:
+        # A closing line may have a plainer name than the curve does.
+        curves = tuple(name for name in series if len(series[name]) > _LEAST_CURVE)
+        known = known._replace(eval_loss=_by_name(curves).eval_loss or known.eval_loss)
     if not (known.reward or known.eval_loss):
         score, evaluated = _scores_of_episodes(tuple(series), counts_episodes)
         return known._replace(reward=score, eval_reward=known.eval_reward or evaluated)

@@ -10,7 +10,7 @@ from trainwatch._formats.console.grammar import words
 from trainwatch._formats.console.grammar.layout import MetricConfidence
 from trainwatch._formats.console.loop.batches import Batches, CountedBatches
 from trainwatch._formats.console.loop.counters import LineKind
-from trainwatch._formats.console.loop.entries import Entry, result_names
+from trainwatch._formats.console.loop.entries import Entry, place_of, result_names
 from trainwatch._model import metrics
 
 if TYPE_CHECKING:
@@ -42,6 +42,8 @@ class Asides:
         # Whether a second bar that says that it trains was left out.
         self.has_left_out_bar = False
         self.taken = 0
+        # An evaluation that may be a new launch's first, if the step has not moved since.
+        self._latest: Entry | None = None
         # An evaluation that is still under way, or whose own step is not plausible yet.
         self._waiting: Entry | None = None
         # The steps before the epoch in which the last entry was printed.
@@ -66,6 +68,10 @@ class Asides:
         recorder = self._recorder
         points = recorder.points
         self.taken += 1
+        if entry.evaluated and (entry.step or entry.epoch):
+            is_back = place_of(entry.epoch, entry.step) < recorder.last_place
+            is_anew = is_back or recorder.has_reopened or recorder.crash.found
+            self._latest = entry if is_anew else None
         self._offset = recorder.position.offset
         count, waiting, self._waiting = entry.step, self._waiting, None
         own = self._own_step(entry, recorder.step)
@@ -134,6 +140,13 @@ class Asides:
         """Places an entry that names no split as validation, which is then reported as a guess."""
         self.take(self._presumed(entry))
 
+    def evaluated_before(self, lead: Entry) -> dict[str, float]:
+        """Returns an evaluation that came just before a leading entry, with the same counters."""
+        latest = self._latest
+        if latest is None or place_of(latest.epoch, latest.step) != place_of(lead.epoch, lead.step):
+            return {}
+        return dict(latest.evaluated)
+
     def before_moving(self, beside: int, step: int) -> None:
         """Places a waiting entry at the step `beside`, unless its count fits the coming `step`."""
         if (waiting := self._waiting) and self._own_step(waiting, step) is None:
@@ -145,7 +158,7 @@ class Asides:
 
     def after_moving(self, before: int | None, step: int) -> None:
         """Places whatever has waited for the step to move."""
-        self._is_late = False
+        self._is_late, self._latest = False, None
         if waiting := self._waiting:
             self._waiting = None
             self._place(waiting, self._own_step(waiting, step) or 0)

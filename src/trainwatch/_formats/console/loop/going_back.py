@@ -127,6 +127,9 @@ def begin_launch(recorder: Recorder, entry: Entry, step: int, is_afresh: bool) -
     elif recorder.position.restarts and recorder.restarts.has_other_length(entry.step):
         step = min(step, int(recorder.position.offset) + 1)  # The whole epoch is done again.
     recorder.points.begin_launch(step, ending, is_announced)
+    # A loop that evaluates before it trains has already printed the new launch's first evaluation.
+    if not is_afresh:
+        kept |= recorder.asides.evaluated_before(entry)
     if kept:
         recorder.points.put(step, kept)
     recorder.restarts.forget_losses()
