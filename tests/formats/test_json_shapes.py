@@ -75,6 +75,7 @@ def test_a_file_of_results_gives_its_history_and_its_settings(tmp_path):
         "config": {"lr": 0.1, "hub_token": "hf_" + "a" * 34},
         "history": {"train_losses": VALUES, "val_accs": [0.5, 0.7, 0.6]},
         "per_class_accuracy": [0.9, 0.2],
+        "predictions": [3, 1, 4, 1, 5],
     }
     [run] = runs_of(tmp_path, document, "training_results.json")
     assert list(run.series) == ["train_losses", "val_accs"]

@@ -28,6 +28,7 @@ def saved_by_numpy(values):
         saved_by_numpy,
         lambda values: str(np.array(values)),
         lambda values: str([np.float32(value) for value in values]),
+        lambda values: str([f"{value:.4f}" for value in values]),
         lambda values: ",".join(map(str, values)),
         lambda values: "\ufeff" + "\r\n".join(map(str, values)),
         lambda values: saved_by_numpy(list(enumerate(values, 1))),
@@ -41,10 +42,22 @@ def test_files_that_are_named_after_their_metrics_are_one_run(tmp_path, written)
     assert (run.best.metric, run.best.step, run.problems) == ("val_loss", 4, ())
 
 
-def test_lists_of_batches_and_of_epochs_are_not_put_on_one_axis(tmp_path):
-    write(tmp_path / "train_loss.txt", str(LOSSES * 2))
+def test_a_list_of_evaluations_is_spread_over_a_list_of_batches(tmp_path):
+    write(tmp_path / "train_loss.txt", str(LOSSES * 3))
     write(tmp_path / "val_loss.txt", str(HELD_OUT))
+    assert list(curve(read_one(tmp_path), "val_loss")) == [3, 6, 9, 12, 15, 18]
+
+
+def test_lists_of_training_that_differ_in_length_are_not_put_on_one_axis(tmp_path):
+    write(tmp_path / "train_loss.txt", str(LOSSES * 3))
+    write(tmp_path / "train_acc.txt", str(HELD_OUT))
     assert len(read(tmp_path).runs) == 2
+
+
+def test_columns_that_name_only_a_split_are_losses_if_they_fall(tmp_path):
+    rows = [{"epoch": n, "train": a, "val": HELD_OUT[n]} for n, a in enumerate(LOSSES)]
+    run = read_one(write(tmp_path / "losses.csv", as_csv(rows)))
+    assert (run.best.metric, run.best.step) == ("val_loss", 3)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ safetensors bin pt pth ckpt gguf ggml onnx h5 keras msgpack pb pkl pickle npy np
 index engine tflite arrow parquet tfrecord lock tmp part png jpg jpeg gif webp svg bmp
 tif tiff pdf wav mp3 flac ogg mp4 avi zip tar gz tgz bz2 xz zst whl so o a py pyc pyi sh
 sbatch c h cc cpp cu rs go js ts css html xml md rst tex toml yaml yml cfg ini jinja patch diff
+hpp cuh cxx java kt scala cs swift lua jl rb php jsx tsx vue sql proto cmake bat ps1
 """
 _NOTHING = re.compile("(?!)")
 _NEVER_LOGS = frozenset(_OTHER_SUFFIXES.split())

@@ -15,7 +15,7 @@ from trainwatch._formats import registry
 from trainwatch._model.corrections import Corrections
 from trainwatch._model.inference import Inference, Topic
 from trainwatch._model.log import Log
-from trainwatch._model.metrics import Kind, is_score, kind
+from trainwatch._model.metrics import Kind, is_score, kind, words_of
 from trainwatch._model.output import Output
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import ObservedRun, RecordedBest, SourceNote
@@ -143,7 +143,8 @@ def _unmerged(run: ObservedRun, logs: Sequence[Log], parts: list[LogSlice]) -> I
     current = {part.log.key for part in parts if part.current and part.cut != NO_STEP}
     for log in logs:
         results = (name for name in log.series if kind(name) <= Kind.TASK and log.key in current)
-        if lost := [name for name in results if len(log.series[name]) > 1 and not run.find(name)]:
+        missing = (name for name in results if len(log.series[name]) > 1 and not run.find(name))
+        if lost := [name for name in missing if words_of(name) not in map(words_of, run.series)]:
             cause = f"its steps do not match the run's, so its {listing(lost)} cannot be shown"
             hint = "give this file as PATH to see it alone"
             yield Problem(log.provenance.path, cause, ProblemKind.REPLACED, hint=hint)

@@ -33,10 +33,11 @@ from trainwatch._model.metrics import Kind
 COUNT = r"(?i:(epoch|step|iter(?:ation)?|round|episode)[ _-]?)?(\d{1,15})"
 _COUNT_KEY = re.compile(COUNT)
 _DEEPEST = 4
-# Under these keys, a list has a value for each class or fold, or the two ends of a range.
+# Under these keys, a list has a value for each class, fold or example, or the two ends of a range.
 _NOT_OVER_TIME = re.compile(
     r"(?i)per.?class|class.?wise|confusion|(?<![a-z])(range|ci|interval)\d*$"
     r"|(?<![a-z])(fold|cv)_(scores|acc\w*|f1\w*|auc\w*)$"
+    r"|(?<![a-z])(predictions|preds|labels|targets|ground_truth|y_true|y_pred|probs)$"
 )
 _LEAST_EPISODES = 6
 _OF_A_TRAJECTORY = metrics.word_set("observations obs states actions dones terminals")

@@ -27,7 +27,7 @@ from trainwatch._model.log import Log
 _NAMED_LIST = re.compile(r"""[\s{,]*['"]?([^\W\d][\w /.-]{0,60}?)['"]? ?[:=]\s*\[([^\[\]]*)\]?""")
 _JSON = re.compile(r'\s*\{\s*"')
 _NUMBER = re.compile(NUMBER)
-_CELL = re.compile(r"[^\s,]+")
+_CELL = re.compile(r"[^\s,'\"]+")
 # With fewer, the numbers may as well be those of folds or classes.
 _LEAST_UNNAMED = 6
 # A column of steps rises in this share of its rows, and falls only at a resume.

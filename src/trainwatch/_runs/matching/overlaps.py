@@ -41,10 +41,10 @@ class Overlap(NamedTuple):
 
 
 def overlap_of(first: Log, second: Log) -> Overlap | None:
-    """Returns where the evaluations of two logs overlap, or their losses if either has none."""
+    """Returns where the evaluations of two logs overlap, or other results if either has none."""
     ours, theirs = _evaluations(first), _evaluations(second)
     if not (ours and theirs):
-        ours, theirs = ([log.loss] if log.loss else [] for log in (first, second))
+        ours, theirs = _of_training(first), _of_training(second)
     return next(filter(None, (_overlap(*pair) for pair in product(ours, theirs))), None)
 
 
@@ -93,6 +93,13 @@ def _starting_within(
 def _evaluations(log: Log) -> list[Series]:
     names = sorted(filter(metrics.is_score, log.series), key=metrics.kind)
     return [log.series[name] for name in names[:_RESULTS_TRIED]]
+
+
+def _of_training(log: Log) -> list[Series]:
+    """Returns a log's loss, and its first few rewards or accuracies."""
+    names = (name for name in log.series if metrics.kind(name) is metrics.Kind.TASK)
+    curves = [log.series[name] for name in names if not metrics.is_evaluation(name)]
+    return [*filter(None, [log.loss]), *curves][:_RESULTS_TRIED]
 
 
 def _overlap(ours: Series, theirs: Series) -> Overlap | None:

@@ -118,10 +118,17 @@ def _are_one_run(logs: Sequence[Log]) -> bool:
     newest = max(logs, key=lambda log: log.written)
     if any(is_left_over(log, log.step or 0, newest) for log in logs):
         return False
-    # Positions may count batches in one file, and epochs in another.
-    if any(log.positional for log in logs) and max(ends) - min(ends) > 1:
-        return False
-    return len(logs) > 1 and len(set(names)) == len(names) and 2 * min(ends) >= max(ends)
+    if any(log.positional for log in logs):
+        fits = all(log.positional and _fits_by_position(log, max(ends)) for log in logs)
+    else:
+        fits = 2 * min(ends) >= max(ends)
+    return len(logs) > 1 and len(set(names)) == len(names) and fits
+
+
+def _fits_by_position(log: Log, longest: int) -> bool:
+    """A list is as long as the longest, or else has an evaluation for every so many of those."""
+    length = log.step or 0
+    return longest - length <= 1 or (log.evaluation_only and 2 * length <= longest)
 
 
 def _as_part(log: Log, family: str) -> Log:
