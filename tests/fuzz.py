@@ -201,6 +201,20 @@ TARGETS = {
     ),
     "summary": ("a.json", bytes, [json.dumps({"best_epoch": 1, "all_losses": LISTED})]),
     "history": ("a.json", bytes, [json.dumps(RECORDS), '{"h": {"loss": [1, 2], "acc": {"0": 1}}}']),
+    "results": (
+        "a.json",
+        bytes,
+        [
+            '{"config": {"lr": 1}, "a": {"loss": [2, 1]}, "b": {"loss": [3, 1], "per_class": [1]}}',
+            '{"columns": ["step", "loss"], "data": [[1, 2], [2, 1]]}',
+            '[{"lr": 1, "seed": 1, "loss": 2}, {"lr": 2, "seed": 2, "loss": 1}]',
+        ],
+    ),
+    "lists": (
+        "loss.txt",
+        bytes,
+        ["{'loss': [2, 1], 'val acc': [tensor(1.), nan]}", "6\n5\n4\n3\n2\n1\n", "1 2\n" * 6],
+    ),
     "scores": (
         "evals.csv",
         bytes,

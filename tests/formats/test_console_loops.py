@@ -231,6 +231,34 @@ def test_one_closing_loss_does_not_outrank_a_curve_with_a_longer_name(tmp_path):
     assert (run.best.metric, run.best.step) == ("valid-logloss", 4)
 
 
+def test_a_bare_count_that_outruns_its_last_round_was_started_afresh(tmp_path):
+    text = "".join(
+        f"Iter {n} reward_mean={800 + n % 7}.5\n"
+        for last in (10, 10, 40)
+        for n in range(1, last + 1)
+    )
+    runs = read(write(tmp_path / "train.log", text, at=NOW)).runs
+    assert [run.step for run in runs] == [10, 10, 40]
+
+
+def test_a_first_epoch_that_is_trained_again_is_no_closing_total(tmp_path):
+    text = "Epoch 1: loss 2.5, val_loss 2.1\nEpoch 1: loss 2.4, val_loss 1.9\n"
+    run = read_one(write(tmp_path / "train.log", text, at=NOW))
+    assert (dict(run.summary), [problem.kind.value for problem in run.problems]) == (
+        {},
+        ["replaced"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "slope", "kinds"), [("test.log", 0, ["guess"]), ("test.log", 1, []), ("a.log", 0, [])]
+)
+def test_a_level_loss_in_a_file_that_is_called_like_a_test_may_be_one(tmp_path, name, slope, kinds):
+    text = "".join(f"Batch {n}, loss = {3 + n % 3 / 9 - slope * n / 20:.3f}\n" for n in range(40))
+    run = read_one(write(tmp_path / name, text, at=NOW))
+    assert [problem.kind.value for problem in run.problems] == kinds
+
+
 def test_a_loss_that_is_rounded_away_does_not_choose_the_best(tmp_path):
     text = "".join(
         f"Epoch {n} loss {1 / n:.3f} val_loss 0.000 val_acc {1 - validation_loss(n):.2f}\n"

@@ -22,6 +22,8 @@ def curves(folder, form, encoding="utf-8", ending="\n", header=""):
     [
         "loss at step {n}: {v}",
         "loss: epoch {n}: {v}",
+        "n_batch:{n},loss:{v}",
+        "{n} - loss: {v}",
         "ステップ {n}: 損失={v}",
         "loss after {n} epochs: {v}",
         "loss (for one batch) at step {n}: {v}",

@@ -36,6 +36,14 @@ _PENALTIES = metrics.word_set("kl kld reg regularization aux penalty l1 l2 commi
 _TO_COUNT = (
     "--pattern with a (?P<step>\\d+) group, or --role step=METRIC, if its lines have a count"
 )
+_OF_TRAINING = (metrics.Kind.LEARNING_RATE, metrics.Kind.GRAD_NORM)
+_MAY_EVALUATE = Inference(
+    Topic.SPLIT,
+    "Its lines are taken for training, though they may be the batches of a test",
+    "the file is called like a test's, and its loss does not fall",
+    Certainty.GUESSED,
+    "if it trains, print the epoch or the learning rate too",
+)
 
 
 def of_logs(parts: Sequence[LogSlice]) -> Iterator[Inference]:
@@ -46,8 +54,21 @@ def of_logs(parts: Sequence[LogSlice]) -> Iterator[Inference]:
             if inference.certainty is Certainty.GUESSED and part.log in redundant:
                 inference = inference._replace(certainty=Certainty.INFERRED, hint=None)
             yield inference
+        if _may_only_evaluate(part.log) and part.log not in redundant:
+            yield _MAY_EVALUATE._replace(path=part.log.provenance.path)
         if part.reason:
             yield part.reason
+
+
+def _may_only_evaluate(log: Log) -> bool:
+    """Whether a console is called like a test's, and has no sign that anything is learnt."""
+    if not (log.traits.is_console and log.loss and metrics.is_evaluation(log.file_name)):
+        return False
+    signs = (
+        name == "epoch" or metrics.names_a_split(name) or metrics.kind(name) in _OF_TRAINING
+        for name in log.series
+    )
+    return len(log.loss) >= 2 * _TREND_POINTS and _trend(log.loss) >= 0 and not any(signs)
 
 
 def of_roles(run: ObservedRun) -> Iterator[Inference]:

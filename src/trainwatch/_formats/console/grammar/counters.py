@@ -20,6 +20,7 @@ _STEP_WORDS = (
         "batch",
         "batch idx",
         "batch id",
+        "n batch",
         "minibatch",
         "update",
         "timestep",
@@ -101,7 +102,7 @@ _SECOND_OF_PAIR = re.compile(rf"(?:,| :|(?= +\d+/)) +(?P<count>{WHOLE}){_OF}\]")
 _LEADING = re.compile(
     rf"[\s|:\]-]*(?:\[ *(?=[\d,/ ]+\])|\((?=[\d ]+/)|(?=\d+ ?/ *\d+[\s:,|])|#|count ?[:=] *"
     r"|(?:[A-Za-z\[][^\d]{0,40}?[\s\]:])?i ?[:=] *"
-    r"|(?=\d+[ \t]+\[?[A-Za-z]))"
+    r"|(?=\d+[ \t]+(?:- )?\[?[A-Za-z]))"
     rf"(?P<count>{WHOLE}){_OF}"
 )
 # A line of nothing but `3/50 - 6%`, `【3/50】` or `--- 3 ---`.

@@ -77,6 +77,8 @@ class LoopHints(Hints):
     has_false_heading: bool = False
     several_each_epoch: bool = False
     steps_restart: bool | None = None
+    # A count that names no epoch went further after it had started again, so its rounds are none.
+    has_uneven_rounds: bool = False
     bar_shows_means: bool = False
     # Lines of the leading kind come from several workers or jobs.
     has_several_loops: bool = False
@@ -203,6 +205,7 @@ def stream_of(entry: Entry) -> Stream | None:
 # An epoch's last line may be missing, so it counts as ended within this many strides of its total.
 _STRIDES_FROM_END = 2
 _EPOCHS_TO_TRUST = 2
+_OUTRUNS = 1.5
 _LARGEST_STEP = 2.0**52
 
 
@@ -315,6 +318,7 @@ class Position:
             self._plain_epochs = 0
         elif count.value < last.value and epoch is None:
             self.offset = 0.0
+        self._check_rounds(count, epoch)
         self._lengths_differ |= bool(count.total and last.total and count.total != last.total)
         self.count = count
         self.epoch = epoch
@@ -344,6 +348,12 @@ class Position:
         in_epochs = self.epoch is not None or (count.is_bar and (epochs or 1) > 1)
         is_sure = self._hints.steps_restart is False or count.scope is Scope.WHOLE_RUN
         return count.total if is_sure or not in_epochs or epochs == 1 else announced_steps
+
+    def _check_rounds(self, count: Count, epoch: Count | None) -> None:
+        """Epochs are equally long. A count that outruns its last round has been started afresh."""
+        is_bare = epoch is None and not (count.total or count.is_bar or "batch" in count.word)
+        if is_bare and self._guessed_length and count.value > _OUTRUNS * self._guessed_length:
+            self._hints.learn(has_uneven_rounds=True, steps_restart=None)
 
     def _unrounded(self, count: Count, last: Count) -> Count:
         """Estimates the count behind a rounded one like `2K`, so each line has its own step."""
@@ -389,7 +399,8 @@ class Position:
             return False  # The line itself says that the epoch is still the same.
         if last.total:
             return last.total - last.value <= _STRIDES_FROM_END * self.stride
-        return count.value <= self._first_count and (self.epoch is None or self._is_inner(count))
+        may_wrap = self._is_inner(count) if self.epoch else not self._hints.has_uneven_rounds
+        return count.value <= self._first_count and may_wrap
 
     def _is_inner(self, count: Count) -> bool:
         return count.scope is Scope.EPOCH or self.restarts

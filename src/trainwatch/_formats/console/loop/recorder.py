@@ -410,7 +410,8 @@ class Recorder:
         is_often = self._repeats > max(_REPEATS_ALLOWED, self.lead.sightings // 4)
         hints.learn(several_each_epoch=is_often)
         # A further training of one epoch is no closing total.
-        if epoch and not (entry.epoch and entry.epoch.total == 1):
+        is_alone = entry.epoch and (entry.epoch.total == 1 or entry.epoch.value == self.first_epoch)
+        if epoch and not is_alone:
             self.points.put_beside(int(epoch.value), entry.trained | entry.evaluated)
         else:
             self.points.count_lost(entry.trained | entry.evaluated, {})
