@@ -113,6 +113,8 @@ def test_losses_beside_longer_lists_that_count_something_else_are_a_guess(tmp_pa
     "document",
     [
         {"accuracy": [0.8, 0.7, 0.9], "f1": [0.7, 0.6, 0.8]},
+        {"train_loss": [0.8, 0.7, 0.9], "val_loss": [0.7, 0.6, 0.8]},
+        [{"id": n, "label": 1, "loss": n / 7} for n in range(5)],
         {f"m{n}": {"final_train_loss": 1 / n, "final_val_loss": 2 / n} for n in (1, 2, 3, 4)},
     ],
 )

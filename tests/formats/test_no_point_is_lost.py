@@ -133,11 +133,14 @@ def test_evaluations_apart_from_the_training_rows_go_by_their_epochs(tmp_path, t
     assert (steps(run, "val_loss"), run.problems) == ([100, 200, 300, 400], ())
 
 
-@pytest.mark.parametrize(("count", "guesses"), [(12, 0), (13, 1)])
+@pytest.mark.parametrize(("count", "guesses"), [(18, 0), (19, 1), (15, 1)])
 def test_a_short_list_is_spread_over_a_long_one(tmp_path, count, guesses):
     document = {"loss": [1.0] * count, "val_loss": [3, 2, 1]}
     run = read_one(write(tmp_path / "a.json", json.dumps(document)))
-    assert (steps(run, "val_loss"), len(run.guesses)) == ([4, 8, count], guesses)
+    assert (steps(run, "val_loss"), len(run.guesses)) == (
+        [count // 3, 2 * count // 3, count],
+        guesses,
+    )
 
 
 def test_evaluations_that_lag_far_behind_keep_their_steps(tmp_path):

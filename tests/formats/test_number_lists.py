@@ -45,7 +45,9 @@ def test_files_that_are_named_after_their_metrics_are_one_run(tmp_path, written)
 def test_a_list_of_evaluations_is_spread_over_a_list_of_batches(tmp_path):
     write(tmp_path / "train_loss.txt", str(LOSSES * 3))
     write(tmp_path / "val_loss.txt", str(HELD_OUT))
-    assert list(curve(read_one(tmp_path), "val_loss")) == [3, 6, 9, 12, 15, 18]
+    run = read_one(tmp_path)
+    assert list(curve(run, "val_loss")) == [3, 6, 9, 12, 15, 18]
+    assert any("the last of them" in problem.message for problem in run.problems)
 
 
 def test_lists_of_training_that_differ_in_length_are_not_put_on_one_axis(tmp_path):
@@ -54,10 +56,23 @@ def test_lists_of_training_that_differ_in_length_are_not_put_on_one_axis(tmp_pat
     assert len(read(tmp_path).runs) == 2
 
 
-def test_columns_that_name_only_a_split_are_losses_if_they_fall(tmp_path):
+@pytest.mark.parametrize(("name", "best"), [("losses", ("val_loss", 3)), ("acc", ("val_acc", 0))])
+def test_columns_that_name_only_a_split_take_the_metric_in_their_files_name(tmp_path, name, best):
     rows = [{"epoch": n, "train": a, "val": HELD_OUT[n]} for n, a in enumerate(LOSSES)]
-    run = read_one(write(tmp_path / "losses.csv", as_csv(rows)))
-    assert (run.best.metric, run.best.step) == ("val_loss", 3)
+    run = read_one(write(tmp_path / f"{name}.csv", as_csv(rows)))
+    assert (run.best.metric, run.best.step) == best
+
+
+def test_a_list_that_goes_on_across_a_restart_is_a_guess(tmp_path):
+    run = read_one(write(tmp_path / "train_loss.txt", str(LOSSES[:4] + LOSSES)))
+    assert [problem.kind.value for problem in run.problems] == ["guess"]
+
+
+@pytest.mark.parametrize("name", ["test_losses.txt", "loss.txt", "val_loss_per_sample.txt"])
+def test_the_losses_of_examples_are_read_only_on_request(tmp_path, name):
+    values = np.random.default_rng(1).exponential(size=200)
+    log = write(tmp_path / name, saved_by_numpy(values))
+    assert (len(read(tmp_path).runs), read_one(log).step) == (0, 200)
 
 
 @pytest.mark.parametrize(
@@ -117,6 +132,7 @@ def as_lines(rows):
         ("model", list("abcdef"), False),
         ("lr", [0.1, 0.003, 0.02, 0.001, 0.05, 0.004], False),
         ("lr", [0.01, 0.1, 0.08, 0.05, 0.02, 0.001], True),
+        ("depth_rmse", [0.9, 0.8, 0.7, 0.6, 0.5, 0.4], True),
         ("batch_size", [8, 8, 8, 16, 16, 16], True),
     ],
 )

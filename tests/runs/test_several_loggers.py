@@ -32,6 +32,8 @@ def scores_of(run):
 @pytest.mark.parametrize("loggers", PAIRS, ids=" and ".join)
 def test_they_are_one_run_with_each_evaluation_once(tmp_path, loggers):
     for name, launches in STORIES.items():
+        if "table_for_each_launch" in loggers and name not in ("one launch", "a resume"):
+            continue  # Such a table may be a branch's.
         job = FolderJob(tmp_path / name, *loggers)
         for launch in launches:
             job.launch(*launch)
@@ -118,10 +120,50 @@ def test_jobs_that_score_alike_only_before_training_stay_apart(tmp_path):
     assert len(read(tmp_path).runs) == 2
 
 
-def test_tables_that_are_named_after_a_setting_are_no_launches_of_one_job(tmp_path):
-    FolderJob(tmp_path, "table_for_each_launch").launch(range(1, 4))
-    second = FolderJob(tmp_path / "b", "table")
-    second.launch(range(4, 7))
-    next(tmp_path.glob("log_*.csv")).rename(tmp_path / "lr_1.csv")
-    (second.folder / "log.csv").rename(tmp_path / "lr_2.csv")
-    assert len(read(tmp_path).runs) == 2
+@pytest.mark.parametrize(
+    ("names", "resumed", "runs"),
+    [
+        (("log_1.csv", "log_2.csv"), 7, 1),
+        (("log_1.csv", "log_2.csv"), 3, 2),
+        (("lr_1.csv", "lr_2.csv"), 7, 2),
+        (("log_lr0.000100.csv", "log_lr0.000010.csv"), 7, 2),
+    ],
+)
+def test_a_branch_or_another_setting_is_no_later_launch(tmp_path, names, resumed, runs):
+    job = FolderJob(tmp_path, "table_for_each_launch")
+    job.launch(range(1, 7))
+    job.launch(range(resumed, 10))
+    for table, name in zip(sorted(tmp_path.iterdir()), names, strict=True):
+        table.rename(tmp_path / name)
+    assert len(read(tmp_path).runs) == runs
+
+
+def two_jobs(folder, name, first, second):
+    rows = (f"{n},{2 / n},{value}\n" for n, value in enumerate(first, 1))
+    write(folder / "a.csv", f"epoch,loss,{name}\n" + "".join(rows))
+    records = ({"epoch": n, "loss": 3 / n, name: value} for n, value in enumerate(second, 1))
+    write(folder / "b.jsonl", "".join(json.dumps(record) + "\n" for record in records))
+    return read(folder).runs
+
+
+def test_a_job_that_begins_where_another_collapsed_to_stays_apart(tmp_path):
+    collapsed, learning = [0.6, 0.4, 0.5, 0.694, 0.693], [0.6942, 0.6928, 0.61, 0.55, 0.52]
+    assert len(two_jobs(tmp_path, "val_loss", collapsed, learning)) == 2
+
+
+def test_a_few_equal_accuracies_join_no_jobs(tmp_path):
+    assert len(two_jobs(tmp_path, "val_acc", [0.5, 0.7, 0.9], [0.3, 0.5, 0.7, 0.9])) == 2
+
+
+def test_steps_beyond_those_of_the_events_are_a_guess(tmp_path):
+    job = FolderJob(tmp_path, "table", "events_by_step")
+    job.launch(range(1, 4))
+    job.launch(range(4, 9))
+    max((tmp_path / "tb").iterdir()).unlink()
+    assert [problem.kind.value for problem in read_one(tmp_path).problems] == ["guess"]
+
+
+def test_a_history_that_is_moved_to_steps_still_finds_its_checkpoints(tmp_path):
+    FolderJob(tmp_path, "history", "events_by_step", "checkpoints_from_one").launch(range(1, 7))
+    best = read_one(tmp_path).best
+    assert (best.step, best.epoch, best.checkpoint.path) == (160, 4, str(tmp_path / "epoch_4.pt"))

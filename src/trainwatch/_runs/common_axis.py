@@ -16,7 +16,7 @@ import numpy as np
 
 from trainwatch._model import metrics
 from trainwatch._model.curves import Numbering
-from trainwatch._model.inference import Inference, Topic
+from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.log import Log
 from trainwatch._model.series import NO_STEP, Ints, Series
 from trainwatch._runs.epoch_counts import on_the_losses_steps
@@ -26,6 +26,8 @@ from trainwatch._runs.matching.overlaps import Overlap, overlap_of
 # The logs of one format, with the newest first.
 _Logger = list[Log]
 _LOGS_TRIED, _CURVES_TRIED = 4, 16
+# One logger may be this far ahead of another that is only waiting for a flush.
+_EVALUATIONS_AHEAD = 2
 
 
 def with_loggers_aligned(logs: Sequence[Log]) -> list[Log]:
@@ -50,9 +52,19 @@ def with_loggers_aligned(logs: Sequence[Log]) -> list[Log]:
 
 
 def _overlap(ours: _Logger, theirs: _Logger) -> Overlap | None:
+    """Returns the overlaps of all their launches together. A later launch has the last word."""
     pairs = product(ours[:_LOGS_TRIED], theirs[:_LOGS_TRIED])
-    found = filter(None, (overlap_of(*pair) for pair in pairs))
-    return max(found, key=lambda one: len(one.our_steps), default=None)
+    found = None
+    for one in filter(None, (overlap_of(*pair) for pair in pairs)):
+        if found is None:
+            found = one
+            continue
+        is_before = (one.our_steps < found.our_steps[0]) & (one.their_steps < found.their_steps[0])
+        found = found._replace(
+            our_steps=np.append(one.our_steps[is_before], found.our_steps),
+            their_steps=np.append(one.their_steps[is_before], found.their_steps),
+        )
+    return found
 
 
 def _is_finer(ours: _Logger, theirs: _Logger, found: Overlap) -> bool:
@@ -68,14 +80,40 @@ def _on_steps_of(finest: _Logger, logger: _Logger) -> _Logger:
     is_same = np.array_equal(found.our_steps, found.their_steps)
     if (is_same and not logger[0].positional) or _is_finer(logger, finest, found):
         return logger
-    moved = [_moved(log, found, finest[0]) for log in logger]
+    if not any("epoch" in log.series for log in (*finest, *logger)):
+        logger = list(map(_with_epochs, logger))
+    moved = [_explained(_moved(log, found), found, finest) for log in logger]
     # Another curve may be denser than the one that both have, and would then lose points.
     if not all((np.diff(one.steps) > 0).all() for log in moved for one in log.series.values()):
         return logger
     return [_apart_from(finest, log) for log in moved]
 
 
-def _moved(log: Log, found: Overlap, finest: Log) -> Log:
+def _with_epochs(log: Log) -> Log:
+    """Keeps a count of 1, 2, 3 as the epochs, since checkpoints may be numbered by it."""
+    longest = max(log.series.values(), key=len)
+    if longest.last.step - longest.first.step != len(longest) - 1:
+        return log
+    epochs = Series("epoch", longest.steps, longest.steps.astype(np.float64), longest.lineage)
+    return dataclasses.replace(
+        log, curves=log.curves._replace(series={**log.series, "epoch": epochs})
+    )
+
+
+def _explained(log: Log, found: Overlap, finest: _Logger) -> Log:
+    conclusion = f"Its points are moved to the steps of {finest[0].file_name}"
+    reason = Inference(Topic.STEP, conclusion, found.evidence, path=log.provenance.path)
+    reached, interval = max(one.curves.last_step for one in finest), np.diff(found.their_steps)[-1]
+    if log.curves.last_step > reached + _EVALUATIONS_AHEAD * interval:
+        reason = reason._replace(
+            evidence=f"{found.evidence}; but its later steps are extrapolated",
+            certainty=Certainty.GUESSED,
+            hint="log the step with each row",
+        )
+    return dataclasses.replace(log, inferences=(*log.inferences, reason))
+
+
+def _moved(log: Log, found: Overlap) -> Log:
     """Moves a log to other steps. Beyond the overlap, its steps are as far apart as at its ends."""
     old, new = found.our_steps, found.their_steps
     slopes = np.diff(new) / np.diff(old)
@@ -121,11 +159,7 @@ def _moved(log: Log, found: Overlap, finest: Log) -> Log:
         step=_unless_none(step_of, progress.step),
         max_steps=_unless_none(step_of, progress.max_steps),
     )
-    conclusion = f"Its points are moved to the steps of {finest.file_name}"
-    reason = Inference(Topic.STEP, conclusion, found.evidence, path=log.provenance.path)
-    return dataclasses.replace(
-        log, curves=curves, progress=progress, inferences=(*log.inferences, reason)
-    )
+    return dataclasses.replace(log, curves=curves, progress=progress)
 
 
 def _unless_none(moved: Callable[[int], int], step: int | None) -> int | None:

@@ -25,6 +25,7 @@ from trainwatch._text.formatting import listing
 
 # How many times short of the loss's step a count of epochs is, if it skips no number or if it does.
 _BEHIND, _FAR_BEHIND = 2, 10
+_ROUND_INTERVAL = 5
 
 
 class _Placing(NamedTuple):
@@ -150,7 +151,13 @@ def _by_epoch(series: Series, pacer: Log) -> _Placing | None:
 
 def _evenly(series: Series, log: Log, loss: Series) -> _Placing:
     places = np.arange(1, len(series) + 1) * len(loss) // len(series) - 1
-    if log.positional and len(loss) % len(series) == 0:
-        return _Placing(loss.steps[places], f"{loss.name} has a whole number of points for each")
+    each, rest = divmod(len(loss), len(series))
+    if log.positional and not rest:
+        evidence = f"{loss.name} has {each:,} points for each"
+        # People evaluate at such intervals, and `epoch % 5 == 0` does so at the start of each.
+        if each < _ROUND_INTERVAL or each % _ROUND_INTERVAL == 0:
+            evidence += ", and it is taken to follow the last of them, and not the first"
+            return _Placing(loss.steps[places], evidence, Certainty.GUESSED)
+        return _Placing(loss.steps[places], evidence)
     evidence = "it counts 1, 2, 3, and its epochs are taken to be equally long and all done"
     return _Placing(loss.steps[places], evidence, Certainty.GUESSED)

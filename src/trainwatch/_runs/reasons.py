@@ -44,6 +44,16 @@ _MAY_EVALUATE = Inference(
     Certainty.GUESSED,
     "if it trains, print the epoch or the learning rate too",
 )
+_MAY_START_AGAIN = Inference(
+    Topic.LAUNCH,
+    "Its rows are taken for one training, though a new one may begin among them",
+    "they have no steps, and the loss jumps back to where it began",
+    Certainty.GUESSED,
+    "log the epoch with each value",
+)
+# A loss that has fallen by this share has learnt, and steadily if this share of its moves are down.
+_LEARNED, _STEADY = 0.3, 0.75
+_MOST_EPOCHS = 2000
 
 
 def of_logs(parts: Sequence[LogSlice]) -> Iterator[Inference]:
@@ -56,6 +66,8 @@ def of_logs(parts: Sequence[LogSlice]) -> Iterator[Inference]:
             yield inference
         if _may_only_evaluate(part.log) and part.log not in redundant:
             yield _MAY_EVALUATE._replace(path=part.log.provenance.path)
+        if _may_start_again(part.log) and part.log not in redundant:
+            yield _MAY_START_AGAIN._replace(path=part.log.provenance.path)
         if part.reason:
             yield part.reason
 
@@ -69,6 +81,22 @@ def _may_only_evaluate(log: Log) -> bool:
         for name in log.series
     )
     return len(log.loss) >= 2 * _TREND_POINTS and _trend(log.loss) >= 0 and not any(signs)
+
+
+def _may_start_again(log: Log) -> bool:
+    """Whether a table with no steps has a loss that fell steadily, and then did so once more."""
+    if not (log.positional and log.loss) or log.traits.is_console:
+        return False
+    values = log.loss.values[:_MOST_EPOCHS]
+    before, after, later = values[1:-2], values[2:-1], values[3:]
+    with np.errstate(all="ignore"):
+        fallen = values[0] - before
+        falls = np.cumsum(np.diff(values) < 0)[: len(before)]
+        is_steady = falls >= _STEADY * np.arange(1, len(before) + 1)
+        is_back = (fallen > _LEARNED * abs(values[0])) & (
+            abs(after - values[0]) < _LEARNED * fallen
+        )
+        return bool((is_steady & is_back & (before < later) & (later < after))[1:].any())
 
 
 def of_roles(run: ObservedRun) -> Iterator[Inference]:

@@ -42,10 +42,10 @@ from trainwatch._formats.console.skimming import (
     StreakKeys,
     seconds_to_minute,
 )
+from trainwatch._formats.console.unnamed_metrics import with_metrics_named
 from trainwatch._formats.console.unread_results import UnreadResults
 from trainwatch._formats.console.wrapped_bars import WrappedBars
 from trainwatch._formats.dialects import Dialects
-from trainwatch._formats.unnamed_metrics import with_metrics_named
 from trainwatch._model.log import Log
 from trainwatch._model.traits import Precedence
 

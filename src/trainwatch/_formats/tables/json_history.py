@@ -125,6 +125,7 @@ _LONG_OPENING = re.compile(rb"(:\s*\[\s*[-+.\w]{1,30}),[-+.,\s0-9eENaInfityul]{5
 _FURTHEST_OUTLINED = 4 * 1024 * 1024
 _ROWS_AT_ONCE = 50_000
 _OF_TRAINING = metrics.word_set("train training epoch epochs history reward rewards")
+_OF_TRIALS = re.compile(r"(?i)(?<![a-z])(cv|k.?fold|cross.?val|sweep|grid|search|trials)")
 _NOT_A_HISTORY = re.compile(r"(?i)score|result|pred|eval|sample|example")
 _OTHER_COUNTS = Inference(
     Topic.STEP,
@@ -163,7 +164,7 @@ class JsonHistoryReader(Reader):
         if are_counted_results(columns):
             return True
         has_results = any(map(is_measured, columns)) or are_episodes_rewards(columns)
-        if has_results and _may_be_curves(columns, sample):
+        if has_results and _may_be_curves(columns, head, sample):
             return True
         if named := _COLUMN_NAMES.match(head):
             names = set(re.findall(r'"([^"]+)"', named[1]))
@@ -266,11 +267,16 @@ def _is_plain_list(content: Content, start: int) -> bool:
     if is_measured(key) or metrics.is_evaluation(key):
         return False
     records = first_records(content, start)
-    return bool(records) and not (are_trials(records) or are_runs(records))
+    if not records or are_trials(records) or are_runs(records):
+        return False
+    return any(map(is_counter, records[0])) or "id" not in records[0]
 
 
-def _may_be_curves(columns: set[str], sample: Sample) -> bool:
+def _may_be_curves(columns: set[str], head: str, sample: Sample) -> bool:
     """In a file of results, lists of scores alone are those of folds, seeds or examples."""
+    is_nested = head.partition("[")[0].count("{") > 1
+    if _OF_TRIALS.search(sample.path.name) and not (is_nested or sample.named):
+        return any(map(is_counter, columns))
     words = {word for name in columns for word in metrics.words_of(name)}
     is_of_training = not words.isdisjoint(_OF_TRAINING) or any(
         metrics.is_loss(name) or is_counter(name) for name in columns

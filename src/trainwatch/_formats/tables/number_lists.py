@@ -15,6 +15,8 @@ from itertools import pairwise
 from pathlib import PurePath
 from typing import Any
 
+import numpy as np
+
 from trainwatch._formats.dialects import NUMBER
 from trainwatch._formats.fields import WRAPPED
 from trainwatch._formats.io.content import Content, decode
@@ -32,6 +34,10 @@ _CELL = re.compile(r"[^\s,'\"]+")
 _LEAST_UNNAMED = 6
 # A column of steps rises in this share of its rows, and falls only at a resume.
 _MOSTLY = 0.75
+# In standard errors.
+_BEYOND_CHANCE = 3
+# A file with one of these in its name has a value for each class or example, or a sensor's axis.
+_NOT_OVER_TIME = metrics.word_set("class classes sample samples example image images cv x y z")
 
 
 class NumberListsReader(JsonHistoryReader):
@@ -47,7 +53,13 @@ class NumberListsReader(JsonHistoryReader):
             return False
         if sample.content.size > SAMPLE:
             text = text[: max(text.rfind(","), text.rfind("\n"))]
-        return bool(_lists_in(text, str(sample.path)))
+        lists = _lists_in(text, str(sample.path))
+        if sample.named or not lists:
+            return bool(lists)
+        if not _NOT_OVER_TIME.isdisjoint(metrics.words_of(sample.path.stem)):
+            return False
+        is_of_training = (metrics.names_a_split(n) and not metrics.is_test(n) for n in lists)
+        return any(is_of_training) or any(map(_is_in_order_of_time, lists.values()))
 
     def read(self, content: Content) -> Sequence[Log]:
         text = decode(content.text.whole().rstrip(b"\0"))
@@ -56,6 +68,20 @@ class NumberListsReader(JsonHistoryReader):
         if not (lists := _lists_in(text, self.path)):
             raise NotALogError("holds more than lists of numbers")
         return self.logs_in(lists, content)
+
+
+def _is_in_order_of_time(points: list[Any]) -> bool:
+    """Whether values have a trend, or are like their neighbours. Those of examples are neither."""
+    values = np.array(points)
+    if values.ndim > 1 or not np.isfinite(values).all():
+        return True
+    if len(values) < _LEAST_UNNAMED:
+        return False
+    third = len(values) // 3
+    with np.errstate(all="ignore"):
+        noise = np.diff(values).std() / np.sqrt(2)
+        trend = abs(values[:third].mean() - values[-third:].mean())
+        return bool(trend > _BEYOND_CHANCE * noise * np.sqrt(2 / third) or 2 * noise < values.std())
 
 
 def _lists_in(text: str, path: str) -> dict[str, Any]:

@@ -24,7 +24,6 @@ from trainwatch._formats.records import (
 from trainwatch._formats.skips import Skips
 from trainwatch._formats.tables.labels import Label, LabelHints, Labeller
 from trainwatch._formats.tables.row_order import OrderedRows
-from trainwatch._formats.unnamed_metrics import with_losses_named
 from trainwatch._model.curves import MAX_RUNS, UnreadableError
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Log
@@ -119,7 +118,7 @@ class TableSplitter:
             name = _run_id(run.labels) if len(self._runs) > 1 or names_one_run else None
             logs += [
                 dataclasses.replace(
-                    with_losses_named(one),
+                    one,
                     config={**one.config, **labels},
                     problems=(*problems, *one.problems),
                     run_id=",".join(filter(None, (name, one.run_id))) or None,

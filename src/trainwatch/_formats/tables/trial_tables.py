@@ -59,7 +59,8 @@ def _is_a_setting(name: str, rows: Sequence[Record]) -> bool:
     if metrics.kind(own) is metrics.Kind.LEARNING_RATE or own.startswith(_SCHEDULED):
         rises = [move > 0 for move in _moves(rows, name) if move]
         return sum(a != b for a, b in pairwise(rises)) > max(len(rows) / 3, 1)
-    return is_label(own) or (_FIXED_SETTING.search(own) is not None and not metrics.is_loss(own))
+    is_whole = all(move % 1 == 0 for move in _moves(rows, name))
+    return is_label(own) or (is_whole and _FIXED_SETTING.search(own) is not None)
 
 
 def _rises(rows: Sequence[Record], name: str) -> bool:

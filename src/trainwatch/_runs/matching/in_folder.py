@@ -31,10 +31,10 @@ _JOB_OUTPUT = re.compile(
 )
 # A number that follows a setting's name, as in `lr0.1` or `seed_2`, is not one.
 _COUNT_IN_A_NAME = re.compile(
-    r"(?i)[-_.]?(\d{4}[-_]?\d\d[-_]?\d\d[-_T\d:]*|\d{6,}|resumed?[-_]?\d*|part[-_]?\d+)"
+    r"(?i)[-_.]?(?<!\d\.)(?<!\d)(\d{4}[-_]?\d\d[-_]?\d\d[-_T\d:]*|\d{6,}|resumed?[-_]?\d*|part[-_]?\d+)"
     r"|(?:(?<=log)|(?<=metrics)|(?<=history))[-_.]?\d+"
 )
-_MOST_TRIED = 8
+_MOST_TRIED, _MOST_REDONE = 8, 2
 _ONE_FAMILY = "their writer keeps the logs of one run in one folder"
 
 
@@ -408,6 +408,13 @@ def _continues(log: Log, last: Log) -> bool:
 
 def _is_next_table(log: Log, last: Log) -> bool:
     """Whether two tables have the same columns, and names that differ only in a time or a count."""
+    # One that goes further back may be a branch, which must not replace what it branched from.
+    if (
+        log.loss
+        and last.loss
+        and len(last.loss) - last.loss.count_before(log.loss.first.step) > _MOST_REDONE
+    ):
+        return False
     names = {_COUNT_IN_A_NAME.sub("", one.file_name) for one in (log, last)}
     return len(names) == 1 and log.series.keys() == last.series.keys() and not log.run_id
 

@@ -19,13 +19,14 @@ import numpy as np
 
 from trainwatch._model import metrics
 from trainwatch._model.log import Log
+from trainwatch._model.metrics import Kind
 from trainwatch._model.series import Ints, Series
 from trainwatch._runs.matching import values
 
 _RESULTS_TRIED, _STARTS_TRIED = 3, 4
-# How many different values prove an overlap. Two jobs may score alike before they train, and two
-# accuracies may be equal by chance.
-_LEAST_EVAL_LOSSES, _LEAST_OTHERS = 2, 3
+# How many different values an overlap needs. Two jobs may score alike before they train, and on a
+# small data set several accuracies may be equal by chance.
+_LEAST_VALUES = {Kind.EVAL_LOSS: 2, Kind.TRAIN_LOSS: 3, Kind.TASK: 5}
 
 
 class Overlap(NamedTuple):
@@ -45,14 +46,28 @@ def overlap_of(first: Log, second: Log) -> Overlap | None:
     ours, theirs = _evaluations(first), _evaluations(second)
     if not (ours and theirs):
         ours, theirs = _of_training(first), _of_training(second)
-    return next(filter(None, (_overlap(*pair) for pair in product(ours, theirs))), None)
+    pairs = list(product(ours, theirs))
+    # Scores that agree prove nothing against evaluation losses that differ.
+    losses = [
+        (a, b) for a, b in pairs if metrics.kind(a.name) is metrics.kind(b.name) is Kind.EVAL_LOSS
+    ]
+    found = filter(None, (_overlap(*pair) for pair in losses or pairs))
+    is_counted = not (first.positional or second.positional)
+    return next((one for one in found if not (is_counted and _is_shifted(one))), None)
+
+
+def _is_shifted(found: Overlap) -> bool:
+    """Whether two logs count alike, and yet have the values further apart than 0 is from 1."""
+    shifts = found.our_steps - found.their_steps
+    return bool(shifts[0] == shifts[-1] and abs(shifts[0]) > 1)
 
 
 def why_same_results(log: Log, other: Log) -> str | None:
     """Returns the evidence that two loggers of one job wrote these logs, if there is any."""
     if log.provenance.format == other.provenance.format or not (found := overlap_of(log, other)):
         return None
-    # A branch has its parent's evaluations too. A resume alone explains other losses after them.
+    # A branch from a checkpoint has its parent's evaluations too, and then other losses. So has a
+    # resume, but the later log then shows that it went back.
     earlier, later = sorted((log, other), key=lambda one: one.written)
     is_resumed = bool(later.curves.resumes) and not earlier.ending.finished
     by_step = values.compare(log, other)
@@ -97,22 +112,22 @@ def _evaluations(log: Log) -> list[Series]:
 
 def _of_training(log: Log) -> list[Series]:
     """Returns a log's loss, and its first few rewards or accuracies."""
-    names = (name for name in log.series if metrics.kind(name) is metrics.Kind.TASK)
+    names = (name for name in log.series if metrics.kind(name) is Kind.TASK)
     curves = [log.series[name] for name in names if not metrics.is_evaluation(name)]
     return [*filter(None, [log.loss]), *curves][:_RESULTS_TRIED]
 
 
 def _overlap(ours: Series, theirs: Series) -> Overlap | None:
-    """One of the two begins where the overlap does, and one ends where it ends."""
-    is_eval_loss = metrics.kind(ours.name) is metrics.Kind.EVAL_LOSS
-    least = _LEAST_EVAL_LOSSES if is_eval_loss else _LEAST_OTHERS
+    """Finds all of one series within the other, apart from a last point that is still to come."""
+    least = max(_LEAST_VALUES[metrics.kind(one.name)] for one in (ours, theirs))
     starts = [(0, there) for there in _places_of_start(ours, theirs)]
     starts += [(here, 0) for here in _places_of_start(theirs, ours)]
     for here, there in starts:
         length = min(len(ours) - here, len(theirs) - there)
         common = ours.values[here : here + length]
         is_telling = len(np.unique(common[np.isfinite(common)][:100])) >= least
-        if is_telling and values.are_in_turn(ours, here, theirs, there, length):
+        is_within = len(theirs if here else ours) - length <= 1 or here == there
+        if is_telling and is_within and values.are_in_turn(ours, here, theirs, there, length):
             steps = ours.steps[here : here + length], theirs.steps[there : there + length]
             return Overlap(ours.name, *steps)
     return None

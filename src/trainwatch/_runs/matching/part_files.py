@@ -33,6 +33,8 @@ def with_parts_named(logs: Sequence[Log], memo: Memo) -> tuple[list[Log], dict[s
     named, least_rank = list[Log](), dict[str, int]()
     ranks: dict[Log, int] = {}
     for log in logs:
+        if "train" in log.series and not log.traits.is_console:
+            log = memo(_with_splits_named, log)
         if declared := _declared(log.provenance.path) if log.series else None:
             log = memo(_as_declared, log)
             ranks[log], folder = declared[1], log.provenance.folder
@@ -44,6 +46,18 @@ def with_parts_named(logs: Sequence[Log], memo: Memo) -> tuple[list[Log], dict[s
         if rank > least_rank[log.provenance.folder]
     }
     return named, copies
+
+
+def _with_splits_named(log: Log) -> Log:
+    """Completes the columns `train` and `val` with the metric that their file is called after."""
+    words = list(filter(_names_a_metric, metrics.words_of(os.path.splitext(log.file_name)[0])))
+    if len(words) != 1:
+        return log
+    word = "loss" if metrics.is_loss(words[0]) else words[0]
+    full = {name: f"{name}_{word}" for name in metrics.SPLIT_WORDS}
+    if not log.series.keys().isdisjoint(full.values()):
+        return log
+    return _renamed(log, lambda name: full.get(name, name))
 
 
 @lru_cache(maxsize=16384)

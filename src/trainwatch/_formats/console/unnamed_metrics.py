@@ -1,11 +1,11 @@
-"""Names the curves whose names say only which split they are for, by the way that they go.
+"""Names the curves whose lines say only which split they are for, by the way that they go.
 
 CatBoost prints `learn: 0.68 test: 0.69`, and never the metric's name. It is read as a loss. But
 boosting lowers a loss on the training data with every tree, so one that has risen is a score, such
 as accuracy, and its best is its highest.
 
-Other scripts print `train 3.57 val 3.60`, or have columns of those names. Those are losses if the
-first has fallen. A lone `val` is one if it has fallen to about where the training loss is.
+Other scripts print `train 3.57 val 3.60`. Those are losses if the first has fallen. A lone `val` is
+one if it has fallen to about where the training loss is.
 """
 
 from __future__ import annotations
@@ -32,10 +32,6 @@ def with_metrics_named(log: Log) -> Log:
     learned = log.series.get("learn_loss")
     if learned and learned.first.value < learned.last.value <= 1:
         return _renamed(log, _AS_SCORES, _RISES)
-    return with_losses_named(log)
-
-
-def with_losses_named(log: Log) -> Log:
     if losses := _unnamed_losses(log):
         return _renamed(log, {name: f"{name}_loss" for name in losses}, _FALLS)
     return log
