@@ -183,12 +183,13 @@ def _best_at(run: Run, metric: str, direction: Direction, point: Point) -> Best:
 def _checkpoint_at(run: Run, step: int) -> Checkpoint | None:
     """Picks one of a step's checkpoints.
 
-    A complete one is preferred. `last` is avoided, since it gets overwritten. Among equals, the
-    newest is the most likely to belong to this log.
+    A complete one is preferred. `last` is avoided, since it gets overwritten, and so is a guess.
+    Among equals, the newest is the most likely to belong to this log.
     """
 
-    def rank(one: Checkpoint) -> tuple[bool, bool, bool, float]:
-        return not one.complete, one.label == "last", one.label != "best", -(one.modified or 0.0)
+    def rank(one: Checkpoint) -> tuple[object, ...]:
+        is_last, is_guess = one.label == "last", one.guess is not None
+        return not one.complete, is_last, is_guess, one.label != "best", -(one.modified or 0.0)
 
     candidates = [one for one in run.checkpoints if one.step == step and not one.stale]
     return min(candidates, key=rank, default=None)

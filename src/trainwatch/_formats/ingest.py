@@ -82,6 +82,13 @@ _SCORED = Inference(
     "Its last record is a scoring after training, and no resume",
     "it goes back, and is unlike the training records",
 )
+_MAY_BE_OF_THE_NEXT = Inference(
+    Topic.STEP,
+    "Each evaluation is taken to be of the epoch in the row above it",
+    "it names none; but one comes before the first epoch's row, and none after the last",
+    Certainty.GUESSED,
+    "log the epoch with each evaluation",
+)
 
 
 @dataclass
@@ -120,6 +127,8 @@ class Ingest:
         self._evaluated_at = NO_STEP
         # How the declared total has moved. One that keeps rising counts the steps so far.
         self._totals = Course()
+        # The first row was an evaluation with no counter, and so was the last.
+        self._opens_uncounted = self._ends_uncounted = False
 
     @property
     def step(self) -> int:
@@ -130,6 +139,10 @@ class Ingest:
     @property
     def table_dialect(self) -> TableDialect:
         return self.hints.table_dialect or TableDialect()
+
+    @property
+    def _counts_last_row(self) -> bool:
+        return self.axis.counts_epochs and not self._ends_uncounted
 
     @property
     def _appends_launches(self) -> bool:
@@ -162,6 +175,7 @@ class Ingest:
             self.explain(_BY_PHASE)
         steps, table = self._mended(steps, table)
         self.points.numbering = self.axis.numbering
+        self._note_uncounted(table)
         if self.axis.columns and (strays := self._stray_rows(steps, table)).any():
             reason = "a row with no step or epoch of its own would replace the value before it"
             self.skips.add(reason, int(strays.sum()), topic="strays")
@@ -294,6 +308,7 @@ class Ingest:
             *_lost_timings(timings),
             *self._inferences,
             *self._launch_reasons(traits),
+            *[_MAY_BE_OF_THE_NEXT] * (self._opens_uncounted and self._counts_last_row),
         )
         return Log(
             curves=curves,
@@ -463,6 +478,13 @@ class Ingest:
         }
 
     # Rows of a table, with the times and totals among their fields.
+
+    def _note_uncounted(self, table: Table) -> None:
+        is_uncounted = ~table.has(*AXIS_KEYS, *self.axis.columns)
+        is_uncounted &= table.has(*filter(metrics.is_score, table.columns))
+        if not self.points.names:
+            self._opens_uncounted = bool(is_uncounted[0])
+        self._ends_uncounted = bool(is_uncounted[-1])
 
     def _stray_rows(self, steps: Ints, table: Table) -> Flags:
         """Finds results with no step of their own, such as a mean beneath a table."""

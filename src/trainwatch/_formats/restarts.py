@@ -69,6 +69,8 @@ class EpochCarry:
     _sums: list[float] = field(default_factory=lambda: [0.0])
     _count: float = math.nan
     _epoch: float = math.nan
+    # The count skips numbers, so an epoch may have gone on after its last row.
+    skips: bool = False
 
     @property
     def is_used(self) -> bool:
@@ -81,6 +83,7 @@ class EpochCarry:
         if (missing := np.isnan(counts)).any():
             of_counts[1:] = filled(np.where(missing, np.nan, epochs), self._epoch)
         self._count, self._epoch = known[-1], of_counts[-1]
+        self.skips |= bool((counts > known[:-1] + 1).any())
         begins = np.flatnonzero((counts < known[:-1]) & (np.diff(of_counts) == 1)).tolist()
         if not (begins or self.is_used):
             return counts

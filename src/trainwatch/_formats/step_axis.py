@@ -64,7 +64,9 @@ class StepAxis:
     @property
     def numbering(self) -> Numbering:
         is_positional = self.rows and not (self.columns or self.choice.has_stamps)
-        return Numbering.POSITIONAL if is_positional else Numbering.EXACT
+        if is_positional:
+            return Numbering.POSITIONAL
+        return Numbering.ESTIMATED if self._carry.is_used and self._carry.skips else Numbering.EXACT
 
     @property
     def counts_epochs(self) -> bool:

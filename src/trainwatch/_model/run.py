@@ -200,6 +200,8 @@ class ObservedRun(WithCache):
     checkpoints: tuple[Checkpoint, ...] = ()
     # A log of its own whose scores could not be put on its steps.
     unmerged_log: str | None = None
+    # Its steps may fall behind the job's own, since the length of its epochs was estimated.
+    has_estimated_steps: bool = False
     # The metrics that a later script measured, each with its direction if the script states one.
     late_metrics: Mapping[str, Direction | None] = field(default_factory=dict)
     recorded_best: RecordedBest | None = None

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from trainwatch._formats import registry
 from trainwatch._model.corrections import Corrections
+from trainwatch._model.curves import Numbering
 from trainwatch._model.inference import Inference, Topic
 from trainwatch._model.log import Log
 from trainwatch._model.metrics import Kind, is_score, kind, words_of
@@ -20,7 +21,7 @@ from trainwatch._model.output import Output
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import ObservedRun, RecordedBest, SourceNote
 from trainwatch._model.series import NO_STEP
-from trainwatch._runs import reasons, samples
+from trainwatch._runs import doubts, reasons, samples
 from trainwatch._runs.common_axis import with_loggers_aligned
 from trainwatch._runs.endings import crash_of
 from trainwatch._runs.epoch_counts import on_the_losses_steps
@@ -90,7 +91,13 @@ class RunBuilder:
             total = None  # It counts something other than these steps.
         tails = (part.log.printout.tail for part in newest_first(parts))
         crash = crash_of(current)
-        inferences = (*matched.reasons, *reasons.of_logs(parts), *guesses, *reasons.of_roles(run))
+        inferences = (
+            *matched.reasons,
+            *reasons.of_logs(parts),
+            *guesses,
+            *reasons.of_roles(run),
+            *doubts.of_the_last_score(run, parts),
+        )
         run = dataclasses.replace(
             run,
             max_steps=total or _total_in_epochs(run, config),
@@ -103,6 +110,7 @@ class RunBuilder:
             resumes=_resumes(run, parts),
             launches=launches_of(placed, run.stride),
             unmerged_log=_unmerged_log(run, offered),
+            has_estimated_steps=any(map(_has_estimated_steps, leading)),
             recorded_best=_recorded_best(parts),
             samples=samples.of_logs(parts),
             tracking=next(filter(None, (part.log.tracking for part in newest_first(parts))), None),
@@ -118,6 +126,11 @@ class RunBuilder:
             inferences=inferences,
         )
         return run, parts
+
+
+def _has_estimated_steps(part: LogSlice) -> bool:
+    """A trainer's checkpoints are compared with its log, so an estimate there is checked."""
+    return part.log.curves.numbering is Numbering.ESTIMATED and not part.log.traits.counts_training
 
 
 def _without_details(logs: Sequence[Log]) -> Sequence[Log]:

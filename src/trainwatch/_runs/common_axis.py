@@ -80,7 +80,11 @@ def _on_steps_of(finest: _Logger, logger: _Logger) -> _Logger:
     is_same = np.array_equal(found.our_steps, found.their_steps)
     if (is_same and not logger[0].positional) or _is_finer(logger, finest, found):
         return logger
-    if not any("epoch" in log.series for log in (*finest, *logger)):
+    interval = np.diff(found.their_steps)[0] / np.diff(found.our_steps)[0]
+    # A list may have begun at a resume, and its positions are then no epochs.
+    is_from_the_start = found.their_steps[0] <= (found.our_steps[0] + 1) * interval
+    has_epochs = any("epoch" in log.series for log in (*finest, *logger))
+    if interval > 1 and is_from_the_start and not has_epochs:
         logger = list(map(_with_epochs, logger))
     moved = [_explained(_moved(log, found), found, finest) for log in logger]
     # Another curve may be denser than the one that both have, and would then lose points.

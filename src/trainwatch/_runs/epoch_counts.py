@@ -26,6 +26,7 @@ from trainwatch._text.formatting import listing
 # How many times short of the loss's step a count of epochs is, if it skips no number or if it does.
 _BEHIND, _FAR_BEHIND = 2, 10
 _ROUND_INTERVAL = 5
+_HAS_A_BASELINE = "it has one value more, of which the first is taken to be from before training"
 
 
 class _Placing(NamedTuple):
@@ -52,6 +53,9 @@ def _moved(log: Log, pacer: Log, paced: Sequence[Log], logs: Sequence[Log]) -> L
     moved: dict[str, Series] = {}
     reasons: dict[tuple[str, Certainty], list[str]] = {}
     for name, series in log.series.items():
+        if log.positional and metrics.is_evaluation(name) and len(series) == len(loss) + 1 > 2:
+            moved[name] = Series(name, series.steps - 1, series.values)
+            reasons.setdefault((_HAS_A_BASELINE, Certainty.GUESSED), []).append(name)
         if _BEHIND * series.last.step > loss.last.step or len(series) >= len(loss):
             continue
         reached = None if log is pacer else _reached_by_then(series, log, paced)

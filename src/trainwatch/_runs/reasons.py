@@ -22,81 +22,32 @@ from trainwatch._model.log import Log
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.roles import Roles, rival_losses
 from trainwatch._model.run import ObservedRun
-from trainwatch._model.series import NO_STEP, Series
+from trainwatch._model.series import NO_STEP
 from trainwatch._model.training import Training
+from trainwatch._runs import doubts
 from trainwatch._runs.launches import LogSlice
 
 _INEXACT = {
     Numbering.ESTIMATED: "its lines carry no exact step, so their steps are estimated",
     Numbering.POSITIONAL: "its lines carry no step, so their positions stand in for steps",
 }
-_TREND_POINTS = 5
 # Such a term is traded against the main loss, so it rises in a healthy run.
 _PENALTIES = metrics.word_set("kl kld reg regularization aux penalty l1 l2 commit commitment vq")
 _TO_COUNT = (
     "--pattern with a (?P<step>\\d+) group, or --role step=METRIC, if its lines have a count"
 )
-_OF_TRAINING = (metrics.Kind.LEARNING_RATE, metrics.Kind.GRAD_NORM)
-_MAY_EVALUATE = Inference(
-    Topic.SPLIT,
-    "Its lines are taken for training, though they may be the batches of a test",
-    "the file is called like a test's, and its loss does not fall",
-    Certainty.GUESSED,
-    "if it trains, print the epoch or the learning rate too",
-)
-_MAY_START_AGAIN = Inference(
-    Topic.LAUNCH,
-    "Its rows are taken for one training, though a new one may begin among them",
-    "they have no steps, and the loss jumps back to where it began",
-    Certainty.GUESSED,
-    "log the epoch with each value",
-)
-# A loss that has fallen by this share has learnt, and steadily if this share of its moves are down.
-_LEARNED, _STEADY = 0.3, 0.75
-_MOST_EPOCHS = 2000
 
 
 def of_logs(parts: Sequence[LogSlice]) -> Iterator[Inference]:
     """Yields how each log was read, and where a later launch cut it."""
     redundant = _redundant(parts)
     for part in parts:
-        for inference in part.log.inferences:
+        for inference in (*part.log.inferences, *doubts.of_log(part.log)):
             if inference.certainty is Certainty.GUESSED and part.log in redundant:
                 inference = inference._replace(certainty=Certainty.INFERRED, hint=None)
             yield inference
-        if _may_only_evaluate(part.log) and part.log not in redundant:
-            yield _MAY_EVALUATE._replace(path=part.log.provenance.path)
-        if _may_start_again(part.log) and part.log not in redundant:
-            yield _MAY_START_AGAIN._replace(path=part.log.provenance.path)
         if part.reason:
             yield part.reason
-
-
-def _may_only_evaluate(log: Log) -> bool:
-    """Whether a console is called like a test's, and has no sign that anything is learnt."""
-    if not (log.traits.is_console and log.loss and metrics.is_evaluation(log.file_name)):
-        return False
-    signs = (
-        name == "epoch" or metrics.names_a_split(name) or metrics.kind(name) in _OF_TRAINING
-        for name in log.series
-    )
-    return len(log.loss) >= 2 * _TREND_POINTS and _trend(log.loss) >= 0 and not any(signs)
-
-
-def _may_start_again(log: Log) -> bool:
-    """Whether a table with no steps has a loss that fell steadily, and then did so once more."""
-    if not (log.positional and log.loss) or log.traits.is_console:
-        return False
-    values = log.loss.values[:_MOST_EPOCHS]
-    before, after, later = values[1:-2], values[2:-1], values[3:]
-    with np.errstate(all="ignore"):
-        fallen = values[0] - before
-        falls = np.cumsum(np.diff(values) < 0)[: len(before)]
-        is_steady = falls >= _STEADY * np.arange(1, len(before) + 1)
-        is_back = (fallen > _LEARNED * abs(values[0])) & (
-            abs(after - values[0]) < _LEARNED * fallen
-        )
-        return bool((is_steady & is_back & (before < later) & (later < after))[1:].any())
 
 
 def of_roles(run: ObservedRun) -> Iterator[Inference]:
@@ -129,20 +80,14 @@ def _of_the_main_loss(run: ObservedRun) -> Iterator[Inference]:
     rivals = rival_losses(run.series, main.name) if run.training is Training.SUPERVISED else []
     rivals = [name for name in rivals if _PENALTIES.isdisjoint(metrics.words_of(name))]
     conclusion = f"{main.name} is taken as the loss"
-    if contrary := [name for name in rivals if _trend(run.series[name]) * _trend(main) < 0]:
+    if contrary := [
+        name for name in rivals if doubts.trend_of(run.series[name]) * doubts.trend_of(main) < 0
+    ]:
         evidence = f"it comes first; but {contrary[0]} has as good a name, and goes the other way"
         hint = f"--role loss={main.name}, or another"
         yield Inference(Topic.ROLE, conclusion, evidence, Certainty.GUESSED, hint)
     elif rivals:
         yield Inference(Topic.ROLE, conclusion, "it comes first among those with as good a name")
-
-
-def _trend(series: Series) -> int:
-    """Returns 1 if all its last values are above all its first, -1 if below, and otherwise 0."""
-    if len(series) < 2 * _TREND_POINTS:
-        return 0
-    first, last = series.values[:_TREND_POINTS], series.values[-_TREND_POINTS:]
-    return int(last.min() > first.max()) - int(last.max() < first.min())
 
 
 def problems_of(

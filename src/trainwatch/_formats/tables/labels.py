@@ -112,10 +112,12 @@ class Labeller:
             if not trained.any():
                 return trained, trained
             self._start = epochs[trained.argmax()], steps[trained.argmax()]
-        ahead = np.where(trained, np.abs(steps - self._start[1]), np.nan)
+        with np.errstate(all="ignore"):
+            ahead = np.where(trained, np.abs(steps - self._start[1]), np.nan)
+            has_other_epoch = np.abs(epochs - self._start[0]) > 0
         furthest = np.fmax.accumulate(np.fmax(ahead, self._furthest))
         self._furthest = furthest[-1]
-        moved = (np.abs(epochs - self._start[0]) > 0) | (ahead > _NEAR_THE_START * furthest)
+        moved = has_other_epoch | (ahead > _NEAR_THE_START * furthest)
         return trained & ~moved, trained & moved
 
     def _starts_afresh(self, key: str, labels: Floats, at_start: Flags, later: Flags) -> bool:

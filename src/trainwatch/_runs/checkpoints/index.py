@@ -27,7 +27,7 @@ from trainwatch._model.series import NO_STEP
 from trainwatch._model.sharing import shared_set
 from trainwatch._runs.checkpoints.grouping import CheckpointSeries, FolderContext, series_of
 from trainwatch._runs.checkpoints.outer import Ownership, ownership
-from trainwatch._runs.checkpoints.provenance import by_job, doubts_of
+from trainwatch._runs.checkpoints.provenance import by_job, doubts_of, with_bests_checked
 from trainwatch._runs.checkpoints.steps import place, times_of_day
 from trainwatch._runs.surroundings import Lifetime, OuterFolder
 
@@ -159,6 +159,7 @@ class CheckpointIndex:
             self._unsettled = self._find_unsettled()
         of_jobs = (one for series in self._series for one in by_job(series, written))
         found = [c for series in of_jobs for c in self._place(run, series, listed, written)]
+        found = with_bests_checked(found)
         if earlier or owners:
             found = [_doubted(checkpoint, earlier, owners) for checkpoint in found]
         paths = {path for checkpoint in found for path in checkpoint.paths} if listed else ()
@@ -175,8 +176,6 @@ class CheckpointIndex:
         """Gives each member of a series its step, its epoch and its doubt."""
         placement = place(run, series, {path: one.step for path, one in listed.items()}, written)
         shared = series.doubt
-        if not shared and placement.is_thinned:
-            shared = Ground(Reason.THINNED)
         # The job numbered its checkpoints by a counter of its own, which the user's may not be.
         given = set(words_of(run.corrections.step or ""))
         may_count_otherwise = not given <= set(words_of(series.members[0].checkpoint.series))
@@ -184,6 +183,8 @@ class CheckpointIndex:
             shared = Ground(Reason.STEP_UNCERTAIN)
         if not shared and not placement.is_certain:
             shared = Ground(Reason.STEP_UNCERTAIN)
+        if not shared and placement.is_thinned:
+            shared = Ground(Reason.THINNED)
         doubts = doubts_of(run, series, placement.steps, written)
         epochs = _epochs_at(run, placement.steps)
         inputs, key = (placement, shared, doubts, epochs), series.members[0].checkpoint.path

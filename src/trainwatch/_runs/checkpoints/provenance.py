@@ -13,7 +13,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from trainwatch._model.checkpoint import Ground, Reason
+from trainwatch._model.checkpoint import Checkpoint, Ground, Reason
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import Floats
 from trainwatch._runs.checkpoints.grouping import CheckpointSeries, Member
@@ -30,6 +30,7 @@ _USUAL_PAUSES, _LONG_PAUSE_SECONDS = 5, 3600.0
 # A job may go on testing for this long after its last checkpoint.
 _CLOSING_SECONDS = 1200.0
 _RECORDS_OFF = 3
+_FAR_SOONER = 0.1
 _EARLIER_JOB, _AHEAD = Ground(Reason.EARLIER_JOB), Ground(Reason.NEWER_THAN_LOG)
 _MISFIT = Ground(Reason.TIMES_DO_NOT_FIT)
 
@@ -65,6 +66,34 @@ def doubts_of(
     if not members[0].name.numbers:
         return [None] * len(members)
     return _by_times(run, [member.checkpoint.modified or 0.0 for member in members], steps, written)
+
+
+def with_bests_checked(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
+    """Doubts the step of a `best.pt` if its file time is out of turn among the numbered files.
+
+    The job may choose its best by another metric, or forget its best score at a resume.
+    """
+    timed = [
+        (one.step, one.modified)
+        for one in checkpoints
+        if one.modified and not (one.label or one.doubt)
+    ]
+    newest = max((time for _, time in timed), default=0.0)
+
+    def is_out_of_turn(best: Checkpoint) -> bool:
+        saved = best.modified or newest
+        # Some trainers write it once more as they end.
+        return saved < newest - _SAME_MOMENT_SECONDS and any(
+            abs(time - saved) > _SAME_MOMENT_SECONDS and (step - best.step) * (time - saved) < 0
+            for step, time in timed
+        )
+
+    return [
+        one._replace(doubt=_MISFIT)
+        if one.label == "best" and not (one.stale or one.guess) and is_out_of_turn(one)
+        else one
+        for one in checkpoints
+    ]
 
 
 def _by_losses(run: ObservedRun, member: Member, step: int | None, written: float) -> Ground | None:
@@ -129,6 +158,15 @@ def _fit_the_log(
     if times[-2] > written + _SAVING_SECONDS:
         return False
     if lags is not None and lags.min() < -_SAVING_SECONDS:
+        return False
+    # At its usual pace, the job could not have come from the last one to the log's end so soon.
+    usual = np.median(np.diff(times) / np.maximum(np.diff(steps), 1))
+    needed = usual * ((run.step or 0) - steps[-1])
+    if (
+        len(steps) > 2
+        and needed > _SAVING_SECONDS
+        and abs(written - times[-1]) < _FAR_SOONER * needed
+    ):
         return False
     pace = (times[-1] - times[0]) / max(steps[-1] - steps[0], 1)
     expected = pace * ((run.step or 0) - steps[-2])

@@ -109,7 +109,17 @@ def place(
         return _by_count(run, series, counts, by_epoch)
     if _interval(counts) == 1 and not layout.steps_ahead and (by_step := _step_counter(run)):
         return _by_count(run, series, counts, by_step)
-    return _by_step(run, [count - layout.steps_ahead for count in counts], layout)
+    placed = _by_step(run, [count - layout.steps_ahead for count in counts], layout)
+    return placed._replace(is_certain=placed.is_certain and _counts_like_the_log(run, counts))
+
+
+def _counts_like_the_log(run: ObservedRun, steps: Sequence[int]) -> bool:
+    """Estimated steps are borne out if most checkpoints fall on evaluations."""
+    scores = run.get(run.selection_metric)
+    if not (run.has_estimated_steps and scores):
+        return not run.has_estimated_steps
+    nearest = (abs(scores.nearest(step).step - step) for step in steps)
+    return 2 * sum(distance <= 1 for distance in nearest) > len(steps)
 
 
 def _by_step(run: ObservedRun, steps: Sequence[int], layout: CheckpointLayout) -> SeriesSteps:

@@ -25,6 +25,7 @@ from trainwatch._runs.matching.validation_logs import is_left_over, job_words
 _FAMILY = "parts"
 # A file with a column of one of these names says what it holds only by its own name.
 _UNNAMED = metrics.word_set("value values y val")
+_MOST_SPLITS = 3
 _SPLITS = {"learn": "train"}
 
 
@@ -100,10 +101,16 @@ def with_namesakes_joined(logs: Sequence[Log]) -> list[Log]:
 def _named_after_its_metric(log: Log) -> tuple[frozenset[str], Log] | None:
     """Returns the other words in the file's name, and the log with its metric's full name."""
     traits = log.traits
-    if len(log.series) > 2 or traits.family or traits.is_console or log.tracking or log.run_id:
+    if (
+        len(log.series) > 1 + _MOST_SPLITS
+        or traits.family
+        or traits.is_console
+        or log.tracking
+        or log.run_id
+    ):
         return None
     names = [name for name in log.series if name != "epoch"]
-    if len(names) != 1:
+    if len({frozenset(metrics.words_of(name)) - metrics.SPLIT_WORDS for name in names}) != 1:
         return None
     stem, own = os.path.splitext(log.file_name)[0], set(metrics.words_of(names[0]))
     in_stem = metrics.words_of(stem)
@@ -111,7 +118,7 @@ def _named_after_its_metric(log: Log) -> tuple[frozenset[str], Log] | None:
     if not of_metric or not (own <= _UNNAMED or own & of_metric):
         return None
     name = "_".join(word for word in in_stem if word in of_metric or word in metrics.SPLIT_WORDS)
-    is_fuller = own <= _UNNAMED or own < set(metrics.words_of(name))
+    is_fuller = len(names) == 1 and (own <= _UNNAMED or own < set(metrics.words_of(name)))
     renamed = _renamed(log, lambda _: name) if is_fuller else log
     return job_words(log.file_name) - {*_pieces(of_metric)}, renamed
 

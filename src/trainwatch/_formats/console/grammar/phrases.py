@@ -35,6 +35,10 @@ _BRACES = re.compile(rf"\{{({NUMBER}(?:/\d+)?)\}}")
 _WHEN_BEST = re.compile(
     r"(?i)(\d\.\d.{0,60}?\bbest(?: |[^|;]{0,40}?(?:@ ?| at | in )))((?:epoch|step|iter)[ :=]*\d+)"
 )
+# A count of right answers before their share, as in `Got 90 / 100 correct (90.0)`.
+_CORRECT = re.compile(
+    r"(?i)\d+ ?/ ?\d+ correct \((?=\d+\.\d)|\bcorrect[:\s]+\d+ ?/ ?\d+ ?[=(](?= ?\d+\.\d)"
+)
 # The space in `Top 5 accuracy`.
 _TOP = re.compile(r"(?i)(?<=\btop) (?=\d\d? (?:acc|err))")
 # A sweep's settings before each record, as in `Config: {'lr': 0.1}, Epoch 1/30, ...`.
@@ -70,6 +74,7 @@ def without_packing(text: str) -> str:
     for packing in (_PADDLES_TENSOR, _WINDOW, _ORDINAL, _WORKING, _SETTINGS_BEFORE_RECORD):
         text = packing.sub(_blank, text)
     text = _TOP.sub("_", text)
+    text = _CORRECT.sub(lambda found: "acc".ljust(len(found[0])), text)
     text = _WHEN_BEST.sub(lambda found: found[1] + " " * len(found[2]), text)
     return _BRACES.sub(r" \1 ", text) if "{" in text else text
 

@@ -182,6 +182,7 @@ class LoopFollower:
         log = ingest.log(
             Traits(counts_episodes=counts_episodes), reasons.step_inference(recorder, given)
         )
+        log = recorder.results_above.applied_to(log, finished)
         is_met = given is not None and given == reasons.step_word(recorder)
         return dataclasses.replace(
             log,

@@ -27,6 +27,7 @@ from trainwatch._formats.console.loop.lengths import Lengths
 from trainwatch._formats.console.loop.phases import PhaseWatch
 from trainwatch._formats.console.loop.points import Points, Stopwatch
 from trainwatch._formats.console.loop.restarts import Restarts
+from trainwatch._formats.console.loop.results_above import ResultsAbove
 from trainwatch._formats.console.loop.workers import Workers
 from trainwatch._formats.console.overflows import Overflows
 from trainwatch._formats.console.runs.starts import Sign, StartWatch
@@ -60,6 +61,7 @@ class Recorder:
         self._phases = PhaseWatch(starts)
         self._lengths = Lengths(hints)
         self._closing_lines = ClosingLines(hints)
+        self.results_above = ResultsAbove()
         self.workers = Workers(hints)
         self.lead = StepSource(hints)
         self.position = Position(hints)
@@ -162,6 +164,8 @@ class Recorder:
         ):
             self.note_epoch(entry)
             self._see_closing(entry)
+            if entry.evaluated and self.counts_epochs:
+                self.results_above.see_evaluation(entry)
             self.asides.take(entry)
         elif not (entry.step and entry.trained):  # A library's own lines may count otherwise.
             self.note_epoch(entry)
@@ -242,6 +246,8 @@ class Recorder:
             going_back.begin_launch(self, entry, step, is_afresh)
         elif self.counts_epochs and before is not None and step > before:
             self._fill_skipped_epoch(before, step)
+        if self.counts_epochs and step != before:
+            self.results_above.see_epoch(entry, step)
         self.step = step
         self.asides.after_moving(before, step)
         is_new_count = went_back or offset != self.position.offset

@@ -1,0 +1,104 @@
+"""Doubts a reading by the shape of its curves, where no reader could have noticed anything."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from trainwatch._model import metrics
+from trainwatch._model.inference import Certainty, Inference, Topic
+from trainwatch._model.log import Log
+from trainwatch._model.problem import ProblemKind
+from trainwatch._model.run import ObservedRun
+from trainwatch._model.series import Series
+from trainwatch._runs.launches import LogSlice
+
+_TREND_POINTS = 5
+_OF_TRAINING = (metrics.Kind.LEARNING_RATE, metrics.Kind.GRAD_NORM)
+_MAY_EVALUATE = Inference(
+    Topic.SPLIT,
+    "Its lines are taken for training, though they may be the batches of a test",
+    "the file is called like a test's, and its loss does not fall",
+    Certainty.GUESSED,
+    "if it trains, print the epoch or the learning rate too",
+)
+_MAY_START_AGAIN = Inference(
+    Topic.LAUNCH,
+    "Its rows are taken for one training, though a new one may begin among them",
+    "they have no steps, and the loss jumps back to where it began",
+    Certainty.GUESSED,
+    "log the epoch with each value",
+)
+# A loss that has fallen by this share has learnt, and steadily if this share of its moves are down.
+_LEARNED, _STEADY = 0.3, 0.75
+_MOST_EPOCHS = 2000
+_LEAST_SCORES = 3
+# An evaluation is out of turn if it comes before this share of the usual interval has passed.
+_OUT_OF_TURN = 0.9
+
+
+def of_log(log: Log) -> Iterator[Inference]:
+    if _may_only_evaluate(log):
+        yield _MAY_EVALUATE._replace(path=log.provenance.path)
+    if _may_start_again(log):
+        yield _MAY_START_AGAIN._replace(path=log.provenance.path)
+
+
+def of_the_last_score(run: ObservedRun, parts: Sequence[LogSlice]) -> Iterator[Inference]:
+    """Doubts a last evaluation that is out of turn, and suddenly the best.
+
+    A script may load its best checkpoint after training, and evaluate that once more.
+    """
+    logs, scores = [part.log for part in parts if part.current], run.get(run.selection_metric)
+    if not scores or len(scores) < _LEAST_SCORES or not run.is_evaluation(scores.name):
+        return
+    direction = metrics.direction(scores.name)
+    if direction is None or any(log.traits.counts_training or log.trial for log in logs):
+        return
+    values = scores.values if direction == "min" else -scores.values
+    has_leapt = values[-1] < values[:-2].min() < values[-2]
+    before, last = np.diff(scores.steps[-3:]).tolist()
+    replaces = any(p.kind is ProblemKind.REPLACED for log in logs for p in log.problems)
+    if has_leapt and scores.last.step == run.step and (last < _OUT_OF_TURN * before or replaces):
+        conclusion = f"The last {scores.name} is taken to be that of the last step"
+        evidence = (
+            "it comes there; but it is out of turn, as that of a reloaded best model would be"
+        )
+        hint = "log a closing evaluation under a name of its own"
+        yield Inference(Topic.STEP, conclusion, evidence, Certainty.GUESSED, hint)
+
+
+def trend_of(series: Series) -> int:
+    """Returns 1 if all its last values are above all its first, -1 if below, and otherwise 0."""
+    if len(series) < 2 * _TREND_POINTS:
+        return 0
+    first, last = series.values[:_TREND_POINTS], series.values[-_TREND_POINTS:]
+    return int(last.min() > first.max()) - int(last.max() < first.min())
+
+
+def _may_only_evaluate(log: Log) -> bool:
+    """Whether a console is called like a test's, and has no sign that anything is learnt."""
+    if not (log.traits.is_console and log.loss and metrics.is_evaluation(log.file_name)):
+        return False
+    signs = (
+        name == "epoch" or metrics.names_a_split(name) or metrics.kind(name) in _OF_TRAINING
+        for name in log.series
+    )
+    return len(log.loss) >= 2 * _TREND_POINTS and trend_of(log.loss) >= 0 and not any(signs)
+
+
+def _may_start_again(log: Log) -> bool:
+    """Whether a table with no steps has a loss that fell steadily, and then did so once more."""
+    if not (log.positional and log.loss) or log.traits.is_console:
+        return False
+    values = log.loss.values[:_MOST_EPOCHS]
+    before, after, later = values[1:-2], values[2:-1], values[3:]
+    with np.errstate(all="ignore"):
+        fallen = values[0] - before
+        falls = np.cumsum(np.diff(values) < 0)[: len(before)]
+        is_steady = falls >= _STEADY * np.arange(1, len(before) + 1)
+        is_back = (fallen > _LEARNED * abs(values[0])) & (
+            abs(after - values[0]) < _LEARNED * fallen
+        )
+        return bool((is_steady & is_back & (before < later) & (later < after))[1:].any())
