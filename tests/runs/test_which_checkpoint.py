@@ -134,6 +134,27 @@ def test_a_best_file_that_was_written_in_a_later_epoch_is_not_chosen(tmp_path, s
     assert best_saved(read_one(tmp_path)).path == str(tmp_path / name)
 
 
+@pytest.mark.parametrize(
+    ("name", "peak", "has_numbered", "step", "is_guess"),
+    [
+        ("best.pt", 4, False, 4, False),
+        ("best.pt", 7, False, 4, True),
+        ("best.pt", 7, True, 4, False),
+        ("best_acc.pt", 7, False, 7, False),
+    ],
+)
+def test_a_best_file_is_a_guess_if_either_metric_may_have_chosen_it(
+    tmp_path, name, peak, has_numbered, step, is_guess
+):
+    rows = "".join(f"{n},{2 / n},{validation_loss(n)},{90 - abs(n - peak)}\n" for n in EPOCHS)
+    logged(tmp_path, "a.csv", f"epoch,loss,val_loss,val_acc\n{rows}")
+    for n in EPOCHS if has_numbered else ():
+        save(tmp_path, f"epoch_{n}.pt", n)
+    save(tmp_path, name, step)
+    [best] = [one for one in read_one(tmp_path).checkpoints if one.label == "best"]
+    assert (best.step, best.guess is not None) == (step, is_guess)
+
+
 def test_a_series_that_lacks_its_last_epoch_may_count_either_way(tmp_path):
     table(tmp_path, lambda epoch: epoch - 1)
     for n in EPOCHS[:-1]:

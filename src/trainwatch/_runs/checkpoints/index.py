@@ -28,7 +28,7 @@ from trainwatch._model.sharing import shared_set
 from trainwatch._runs.checkpoints.grouping import CheckpointSeries, FolderContext, series_of
 from trainwatch._runs.checkpoints.outer import Ownership, ownership
 from trainwatch._runs.checkpoints.provenance import by_job, doubts_of, with_bests_checked
-from trainwatch._runs.checkpoints.steps import place, times_of_day
+from trainwatch._runs.checkpoints.steps import may_be_another_best, place, times_of_day
 from trainwatch._runs.surroundings import Lifetime, OuterFolder
 
 _DAY = 86400.0
@@ -159,7 +159,9 @@ class CheckpointIndex:
             self._unsettled = self._find_unsettled()
         of_jobs = (one for series in self._series for one in by_job(series, written))
         found = [c for series in of_jobs for c in self._place(run, series, listed, written)]
-        found = with_bests_checked(found)
+        members = (member for series in self._series for member in series.members)
+        disputed = {one.checkpoint.path for one in members if may_be_another_best(run, one)}
+        found = with_bests_checked(found, disputed - listed.keys())
         if earlier or owners:
             found = [_doubted(checkpoint, earlier, owners) for checkpoint in found]
         paths = {path for checkpoint in found for path in checkpoint.paths} if listed else ()

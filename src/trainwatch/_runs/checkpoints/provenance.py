@@ -8,7 +8,7 @@ In this module, `written` is the time that the run's logs were last written to.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -68,10 +68,14 @@ def doubts_of(
     return _by_times(run, [member.checkpoint.modified or 0.0 for member in members], steps, written)
 
 
-def with_bests_checked(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
+def with_bests_checked(
+    checkpoints: Sequence[Checkpoint], disputed: Collection[str]
+) -> list[Checkpoint]:
     """Doubts the step of a `best.pt` if its file time is out of turn among the numbered files.
 
-    The job may choose its best by another metric, or forget its best score at a resume.
+    The job may choose its best by another metric, or forget its best score at a resume. The
+    `disputed` paths are those that another metric would put elsewhere. Such a file is doubted
+    unless it was written along with the numbered files of its own step, and with no others.
     """
     timed = [
         (one.step, one.modified)
@@ -88,10 +92,17 @@ def with_bests_checked(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
             for step, time in timed
         )
 
+    def checked(best: Checkpoint) -> Checkpoint:
+        if is_out_of_turn(best):
+            return best._replace(doubt=_MISFIT)
+        saved = best.modified or 0.0
+        beside = {step for step, time in timed if abs(time - saved) <= _SAME_MOMENT_SECONDS}
+        if best.path in disputed and beside != {best.step}:
+            return best._replace(doubt=Ground(Reason.STEP_UNCERTAIN))
+        return best
+
     return [
-        one._replace(doubt=_MISFIT)
-        if one.label == "best" and not (one.stale or one.guess) and is_out_of_turn(one)
-        else one
+        checked(one) if one.label == "best" and not (one.stale or one.guess) else one
         for one in checkpoints
     ]
 

@@ -16,7 +16,7 @@ import numpy as np
 from trainwatch._formats.checkpoints.layouts import CheckpointLayout, Rotation
 from trainwatch._model import metrics
 from trainwatch._model.run import ObservedRun
-from trainwatch._model.series import Series
+from trainwatch._model.series import Point, Series
 from trainwatch._runs.checkpoints.grouping import CheckpointSeries, Member
 
 # A smaller clock value counts from some start, and is no time of day.
@@ -377,10 +377,32 @@ def _step_by_label(run: ObservedRun, member: Member) -> int | None:
         return None
     if label != "best":
         return run.step if by_time is None else by_time
-    # Any file from after the last record would seem to be of the last step.
-    if clock and by_time is not None and by_time < clock.last.step and not run.roles.fitness:
-        return by_time
-    return _best_step(run, member) if _chosen_by(run, member) else by_time
+    is_by_metric = _chosen_by(run, member) and not _is_dated(run, member)
+    return _best_step(run, member) if is_by_metric else by_time
+
+
+def _is_dated(run: ObservedRun, member: Member) -> bool:
+    """Whether its time tells its step. Any file from after the last record seems to be of that."""
+    clock, by_time = times_of_day(run), _step_at_its_time(run, member)
+    return bool(
+        clock and by_time is not None and by_time < clock.last.step and not run.roles.fitness
+    )
+
+
+def may_be_another_best(run: ObservedRun, member: Member) -> bool:
+    """Whether nothing says what a `best.pt` was chosen by, and the evaluations disagree."""
+    if member.name.label != "best" or member.name.numbers or _is_dated(run, member):
+        return False
+    if run.roles.fitness or _curve_named_in(run, member.name.template):
+        return False
+    step = _best_step(run, member)
+    curves = (run.series[name] for name in run.metric_names if run.is_score(name))
+    for curve in curves:
+        best = _best_point(run, curve)
+        is_rival = len(curve) > 1 and metrics.direction(curve.name)
+        if is_rival and best and step is not None and curve.at(step) != best.value:
+            return True
+    return False
 
 
 def _chosen_by(run: ObservedRun, member: Member) -> Series | None:
@@ -388,12 +410,15 @@ def _chosen_by(run: ObservedRun, member: Member) -> Series | None:
 
 
 def _best_step(run: ObservedRun, member: Member) -> int | None:
-    if (curve := _chosen_by(run, member)) is None:
-        return None
+    curve = _chosen_by(run, member)
+    best = _best_point(run, curve) if curve else None
+    return best.step if best else None
+
+
+def _best_point(run: ObservedRun, curve: Series) -> Point | None:
     lowest, highest, _ = curve.extremes
     direction = run.given_direction(curve.name) or metrics.direction(curve.name)
-    best = highest if direction == "max" else lowest
-    return best.step if best else None
+    return highest if direction == "max" else lowest
 
 
 def _curve_named_in(run: ObservedRun, template: str) -> Series | None:
