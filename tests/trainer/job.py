@@ -1,6 +1,7 @@
 """A real Trainer job with a tiny model, which waits at one step until it is told to go on."""
 
 import argparse
+import gc
 import os
 import time
 
@@ -67,3 +68,8 @@ trainer = Trainer(
 )
 trainer.train(resume_from_checkpoint=options.resume)
 trainer.save_state()
+if torch.distributed.is_initialized():
+    # Gloo's threads may abort the process as Python exits. They end once nothing holds their group.
+    del trainer
+    gc.collect()
+    torch.distributed.destroy_process_group()
