@@ -151,15 +151,11 @@ def best_point(run: Run, series: Series, direction: Direction) -> Point | None:
     """Returns a curve's finite extreme. A complete trial counts by the value that it returned."""
     objective = run.trial.objective(series.name) if run.trial else None
     if objective is None or objective.value is None:
-        return extreme(series, direction)
+        return series.extremes.best(direction)
     if not math.isfinite(objective.value):
         return None
     reached = series.steps[series.values == objective.value]
     return Point(int(reached[-1]) if len(reached) else series.last.step, objective.value)
-
-
-def extreme(series: Series, direction: Direction) -> Point | None:
-    return series.extremes.lowest if direction == "min" else series.extremes.highest
 
 
 def _at_checkpoints(run: Run, series: Series) -> Series | None:
@@ -212,7 +208,7 @@ def _as_recorded(run: Run, recorded: RecordedBest) -> Best | None:
     if history_tells:
         direction = "min" if is_lowest else "max"
     # An evaluation since the state was written may have done better still.
-    overall = extreme(series, direction)
+    overall = series.extremes.best(direction)
     if overall and overall.step > recorded.as_of:
         point = overall
     is_given = history_tells or _given_direction(run, series.name) is not None

@@ -141,8 +141,9 @@ class Ingest:
         return self.hints.table_dialect or TableDialect()
 
     @property
-    def _counts_last_row(self) -> bool:
-        return self.axis.counts_epochs and not self._ends_uncounted
+    def _may_evaluate_above(self) -> bool:
+        """Whether each evaluation may belong to the epoch in the row beneath it."""
+        return self._opens_uncounted and self.axis.counts_epochs and not self._ends_uncounted
 
     @property
     def _appends_launches(self) -> bool:
@@ -308,7 +309,7 @@ class Ingest:
             *_lost_timings(timings),
             *self._inferences,
             *self._launch_reasons(traits),
-            *[_MAY_BE_OF_THE_NEXT] * (self._opens_uncounted and self._counts_last_row),
+            *([_MAY_BE_OF_THE_NEXT] if self._may_evaluate_above else []),
         )
         return Log(
             curves=curves,

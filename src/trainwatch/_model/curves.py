@@ -18,6 +18,7 @@ import copy
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from enum import Enum, auto
 from types import MappingProxyType
 from typing import NamedTuple
@@ -76,6 +77,11 @@ class Curves(NamedTuple):
     resumes: tuple[int, ...] = ()
     numbering: Numbering = Numbering.EXACT
     earlier_launches: tuple[LaunchSpan, ...] = ()
+
+    def renamed(self, names: Mapping[str, str]) -> Curves:
+        """Returns the same curves, with a new name for each series that `names` has one for."""
+        every = (replace(one, name=names.get(name, name)) for name, one in self.series.items())
+        return self._replace(series={one.name: one for one in every})
 
 
 def only_evaluations(names: Collection[str]) -> bool:

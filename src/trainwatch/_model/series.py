@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from trainwatch._model.metrics import Direction
+
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -36,6 +38,9 @@ class Extremes(NamedTuple):
     lowest: Point | None
     highest: Point | None
     non_finite: int
+
+    def best(self, direction: Direction) -> Point | None:
+        return self.lowest if direction == "min" else self.highest
 
 
 @dataclass(frozen=True, eq=False)

@@ -207,10 +207,4 @@ def _own_results(log: Log, other: Log) -> list[Series]:
 
 
 def _renamed(log: Log, names: Mapping[str, str]) -> Log:
-    if not names:
-        return log
-    renamed = (
-        dataclasses.replace(one, name=names.get(name, name)) for name, one in log.series.items()
-    )
-    curves = log.curves._replace(series={one.name: one for one in renamed})
-    return dataclasses.replace(log, curves=curves)
+    return dataclasses.replace(log, curves=log.curves.renamed(names)) if names else log

@@ -54,8 +54,5 @@ def _unnamed_losses(log: Log) -> list[str]:
 
 
 def _renamed(log: Log, names: Mapping[str, str], reason: Inference) -> Log:
-    renamed = (
-        dataclasses.replace(one, name=names.get(one.name, one.name)) for one in log.series.values()
-    )
-    curves = log.curves._replace(series={one.name: one for one in renamed})
+    curves = log.curves.renamed(names)
     return dataclasses.replace(log, curves=curves, inferences=(*log.inferences, reason))

@@ -416,9 +416,8 @@ def _best_step(run: ObservedRun, member: Member) -> int | None:
 
 
 def _best_point(run: ObservedRun, curve: Series) -> Point | None:
-    lowest, highest, _ = curve.extremes
     direction = run.given_direction(curve.name) or metrics.direction(curve.name)
-    return highest if direction == "max" else lowest
+    return curve.extremes.best(direction or "min")
 
 
 def _curve_named_in(run: ObservedRun, template: str) -> Series | None:

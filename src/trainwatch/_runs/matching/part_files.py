@@ -18,7 +18,6 @@ from trainwatch._formats.frameworks import PART_FILES
 from trainwatch._model import metrics
 from trainwatch._model.curves import only_evaluations
 from trainwatch._model.log import Log
-from trainwatch._model.series import Series
 from trainwatch._runs.matching.facts import Memo, Move
 from trainwatch._runs.matching.validation_logs import is_left_over, job_words
 
@@ -157,9 +156,6 @@ def _as_part(log: Log, family: str) -> Log:
 
 
 def _renamed(log: Log, name_of: Callable[[str], str]) -> Log:
-    series = {}
-    for name, curve in log.series.items():
-        name = name if name == "epoch" else name_of(name)
-        series[name] = Series(name, curve.steps, curve.values, curve.lineage)
-    launch = log.launch._replace(has_trained=not only_evaluations(series))
-    return dataclasses.replace(log, curves=log.curves._replace(series=series), launch=launch)
+    curves = log.curves.renamed({name: name_of(name) for name in log.series if name != "epoch"})
+    launch = log.launch._replace(has_trained=not only_evaluations(curves.series))
+    return dataclasses.replace(log, curves=curves, launch=launch)
