@@ -6,7 +6,7 @@ import json
 import pytest
 
 from support.folder_jobs import FolderJob
-from support.runs import following, points, read, read_one, reported, write
+from support.runs import NOW, following, points, read, read_one, reported, write
 
 CONSOLES = ("steps_printed", "epochs_printed")
 TABLES = ("table", "table_for_each_launch", "records", "history")
@@ -167,3 +167,23 @@ def test_a_history_that_is_moved_to_steps_still_finds_its_checkpoints(tmp_path):
     FolderJob(tmp_path, "history", "events_by_step", "checkpoints_from_one").launch(range(1, 7))
     best = read_one(tmp_path).best
     assert (best.step, best.epoch, best.checkpoint.path) == (160, 4, str(tmp_path / "epoch_4.pt"))
+
+
+@pytest.mark.parametrize("lag", [-1, 1])
+def test_a_console_with_every_tenth_line_hides_none_of_the_others(tmp_path, lag):
+    lines = [f"Epoch {e}: loss = {2 / e:.4f}\n" for e in range(1, 51)]
+    write(tmp_path / "train.log", "".join(lines), at=NOW - 5)
+    write(tmp_path / "slurm-7.out", "".join([lines[0], *lines[9::10]]), at=NOW - 5 + lag)
+    assert len(read_one(tmp_path).series["loss"]) == 50
+
+
+def test_a_validation_file_loses_what_a_resume_has_gone_back_on(tmp_path):
+    def rows(*steps, gap=0.0):
+        return "step,loss\n" + "".join(f"{step},{200 / step + gap:.4f}\n" for step in steps)
+
+    write(tmp_path / "train.csv", rows(*range(10, 810, 10), 410, 420), at=NOW)
+    write(tmp_path / "val.csv", rows(*range(100, 900, 100), gap=0.1), at=NOW - 300)
+    assert read_one(tmp_path).series["val_loss"].steps.tolist() == [100, 200, 300, 400]
+    write(tmp_path / "train.csv", rows(*range(10, 810, 10), *range(410, 520, 10)), at=NOW)
+    write(tmp_path / "val.csv", rows(*range(100, 900, 100), 500, gap=0.1), at=NOW)
+    assert read_one(tmp_path).series["val_loss"].last.step == 500

@@ -14,6 +14,9 @@ from trainwatch._model.metrics import Kind, kind
 from trainwatch._model.series import END_OF_STEPS, NO_STEP, Series
 from trainwatch._runs.launches import LogSlice
 
+# A job writes only a few logs at once. Any further ones are of other launches.
+_MOST_COMPARED = 8
+
 
 class _Stretch(NamedTuple):
     """The points of a series from the index `start` up to `end`."""
@@ -52,10 +55,8 @@ class Merger:
         names = dict.fromkeys(name for part in parts for name in part.log.series)
         self._held = {n: held for n, held in self._held.items() if n in names or n == CLOCK}
         has_ranks = any(part.place and part.place.rank for part in parts)
-        merged = (
-            (name, self._merge(name, _worst_rank_first(name, parts) if has_ranks else parts))
-            for name in names
-        )
+        in_order = _worst_rank_first if has_ranks else _fullest_first
+        merged = ((name, self._merge(name, in_order(name, parts))) for name in names)
         return {name: series for name, series in merged if series}
 
     def clock(self, parts: Sequence[LogSlice]) -> Series | None:
@@ -100,6 +101,28 @@ def _counted_alike(parts: Sequence[LogSlice]) -> Sequence[LogSlice]:
         if family and log.traits.family == family and is_other:
             kept.append(part)
     return kept
+
+
+def _fullest_first(name: str, parts: Sequence[LogSlice]) -> Sequence[LogSlice]:
+    """Of equally exact logs, one that has only some of another's points must not hide the rest.
+
+    A job may print every tenth of the lines that it writes to its log file.
+    """
+    whole = [p for p in parts[:_MOST_COMPARED] if p.cut == END_OF_STEPS and name in p.log.series]
+    if len(whole) < 2:
+        return parts
+    fullest = whole[0]
+    for part in whole[1:]:
+        is_as_exact = part.log.traits.precedence == fullest.log.traits.precedence
+        if is_as_exact and _is_fuller(part.log.series[name], fullest.log.series[name]):
+            fullest = part
+    places = {id(whole[0]): fullest, id(fullest): whole[0]}
+    return [places.get(id(part), part) for part in parts]
+
+
+def _is_fuller(series: Series, other: Series) -> bool:
+    """Whether a series has more points between the other's first step and its last."""
+    return len(series.between(other.first.step, other.last.step)) > len(other)
 
 
 def _worst_rank_first(name: str, parts: Sequence[LogSlice]) -> Sequence[LogSlice]:

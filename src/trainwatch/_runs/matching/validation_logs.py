@@ -18,7 +18,7 @@ from trainwatch._model.curves import Curves, Numbering
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Launch, Log, Progress
 from trainwatch._model.metrics import Kind
-from trainwatch._model.series import Ints, Series
+from trainwatch._model.series import END_OF_STEPS, Ints, Series
 
 _LOG_WORDS = metrics.word_set(
     "log logs metric metrics history result results scores stats progress loss losses"
@@ -79,9 +79,15 @@ def joined(log: Log, runs: Sequence[Sequence[Log]]) -> tuple[Log, Log] | None:
     if len(partners) != 1:
         return None
     [training] = partners
-    series = {}
-    for name, curve in log.series.items():
-        if name != "epoch":
+    series, cut = {}, _superseded_from(log, training)
+    for name, whole in log.series.items():
+        count = whole.count_before(cut)
+        curve = (
+            whole
+            if count == len(whole)
+            else Series(name, whole.steps[:count], whole.values[:count])
+        )
+        if name != "epoch" and curve:
             if (steps := _on_its_steps(curve, log, training)) is None:
                 return None
             renamed = name if metrics.is_evaluation(name) else f"{_split_of(log)}_{name}"
@@ -108,6 +114,16 @@ def joined(log: Log, runs: Sequence[Sequence[Log]]) -> tuple[Log, Log] | None:
         ending=Ending(),
         provenance=origin,
     )
+
+
+def _superseded_from(log: Log, training: Log) -> int:
+    """Returns the step from which a validation log is still that of the launch before a resume."""
+    earlier, resumed = training.curves.earlier_launches, training.curves.launch_step
+    counts_alike = _counts_epochs(log) == _counts_epochs(training)
+    if not (earlier and resumed and counts_alike) or (log.curves.launch_step or 0) >= resumed:
+        return END_OF_STEPS
+    is_ahead = (training.step or 0) < log.curves.last_step <= (earlier[-1].last_step or 0)
+    return resumed if is_ahead else END_OF_STEPS
 
 
 def _training_log_in(run: Sequence[Log], words: frozenset[str]) -> Log | None:
