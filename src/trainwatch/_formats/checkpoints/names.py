@@ -21,6 +21,11 @@ _SUFFIX = deferred(rf"(\.weights)?\.({WEIGHTS_SUFFIX}|pkl|zip)$")
 # This matches a whole number that is neither part of a fraction nor a count such as `10k`.
 _WHOLE = r"(\d{1,15})(?!\d|\.\d|[km](?![a-z]))"
 _STEP = deferred(rf"(?i)(?:step|iter(?:ation)?|update)s?[-_=]?{_WHOLE}")
+# A count in thousands, as in `step_35k` or `model_35k`. Others, as in `in21k`, name data.
+_THOUSANDS = deferred(
+    r"(?i)(?:(?:step|iter(?:ation)?|update)s?[-_=]?|(?:^|(?<![a-z])(?:model|ckpt|checkpoint))[-_]?)"
+    r"(?P<count>\d{1,9}(?:\.\d)?k)$"
+)
 _STEP_FIRST = deferred(r"(?i)(?<![a-z\d.])(\d{1,15})[-_]?steps$")
 # These are tried in order. A lone `e` is last, since it also occurs in `1e-4`, in hashes and in the
 # names of models.
@@ -58,6 +63,8 @@ class CheckpointName(NamedTuple):
     # This is "best", "last", "final" or empty.
     label: str = ""
     scores: tuple[tuple[str, float], ...] = ()
+    # It counts in thousands, so the true count may be somewhat higher.
+    is_rounded: bool = False
 
     @property
     def numbers(self) -> tuple[int, ...]:
@@ -82,6 +89,9 @@ def parse_name(name: str) -> CheckpointName | None:
     if _is_data(stem, suffix):
         return None
     stem, scores = _without_scores(stem)
+    if thousands := _THOUSANDS.search(stem):
+        count = round(1000 * float(thousands["count"][:-1]))
+        stem = f"{stem[: thousands.start('count')]}{count}"
     stem, step = _take(_STEP_FIRST if _STEP_FIRST.search(stem) else _STEP, stem)
     epoch = number = None
     for pattern in _EPOCHS if step is None else _EPOCHS[:2]:
@@ -97,7 +107,9 @@ def parse_name(name: str) -> CheckpointName | None:
         is_plain = suffix in _OF_A_WHOLE_MODEL and words.MODEL.issuperset(own_words)
         return CheckpointName(name, "") if is_plain and stem.replace("_", "").isalpha() else None
     series = _without_part_words(stem, own_words)
-    return CheckpointName(stem + suffix, series, step, epoch, number, label, scores)
+    return CheckpointName(
+        stem + suffix, series, step, epoch, number, label, scores, bool(thousands)
+    )
 
 
 def _is_data(stem: str, suffix: str) -> bool:

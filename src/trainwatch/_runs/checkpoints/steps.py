@@ -7,6 +7,7 @@ taken at face value, but are not certain.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -109,8 +110,53 @@ def place(
         return _by_count(run, series, counts, by_epoch)
     if _interval(counts) == 1 and not layout.steps_ahead and (by_step := _step_counter(run)):
         return _by_count(run, series, counts, by_step)
-    placed = _by_step(run, [count - layout.steps_ahead for count in counts], layout)
-    return placed._replace(is_certain=placed.is_certain and _counts_like_the_log(run, counts))
+    if by_epoch and (at_ends := _at_ends_of_epochs(run, series, counts, by_epoch)):
+        return at_ends
+    ahead = layout.steps_ahead or _ahead_of_the_log(run, counts)
+    placed = _by_step(run, [count - ahead for count in counts], layout)
+    is_exact = not name.is_rounded or _are_multiples(counts)
+    is_certain = placed.is_certain and is_exact and _counts_like_the_log(run, counts)
+    return placed._replace(is_certain=is_certain)
+
+
+def _ahead_of_the_log(run: ObservedRun, counts: Sequence[int]) -> int:
+    """Returns 1 if the names count the steps that are done and the log from 0, or -1 if reversed.
+
+    Then the checkpoints are one step away from the evaluations, and hardly ever on one.
+    """
+    scores = run.get(run.selection_metric)
+    if scores is None or not run.is_evaluation(scores.name):
+        return 0
+    logged = [count for count in counts if 0 < count <= scores.last.step + 1]
+    met = {n: sum(scores.at(count - n) is not None for count in logged) for n in (0, 1, -1)}
+    fits = [ahead for ahead in met if 2 * met[ahead] > min(len(logged), len(scores))]
+    return fits[0] if len(fits) == 1 else 0
+
+
+def _are_multiples(counts: Sequence[int]) -> bool:
+    """Whether there are several, and all are multiples of the least gap, as no rounded ones are."""
+    gap = min((b - a for a, b in pairwise(counts)), default=0)
+    return len(counts) >= _LEAST_TO_CONFIRM and gap > 0 and not any(n % gap for n in counts)
+
+
+def _at_ends_of_epochs(
+    run: ObservedRun, series: CheckpointSeries, counts: Sequence[int], by_epoch: _Counter
+) -> SeriesSteps | None:
+    """Places names that count steps beside a log that counts only epochs.
+
+    They are taken for the ends of epochs if they are multiples of one length, which the last has
+    once for each epoch so far. That is only a guess, unless file times or scores confirm it.
+    """
+    last = by_epoch.epochs.last if by_epoch.epochs else None
+    if last is None or last.step != last.value or counts[0] <= by_epoch.begun + 1:
+        return None
+    length = math.gcd(*counts)
+    epochs = [count // length - 1 + by_epoch.first for count in counts]
+    if len(counts) < _LEAST_TO_CONFIRM or not 0 <= by_epoch.finished - epochs[-1] <= 1:
+        return None
+    steps = by_epoch.steps_of(epochs)
+    is_thinned = _is_thinned(run, epochs, by_epoch, series.layout)
+    return SeriesSteps(steps, _is_confirmed(run, series, steps), is_thinned)
 
 
 def _counts_like_the_log(run: ObservedRun, steps: Sequence[int]) -> bool:
