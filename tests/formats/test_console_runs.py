@@ -237,3 +237,15 @@ def test_a_training_with_longer_epochs_than_the_last_is_a_run_too(tmp_path):
 def test_trainings_whose_epochs_are_headed_by_a_bare_fraction(tmp_path):
     one = "".join(f"{e}/5 - {20 * e}.00%\n[train] loss: {loss(e, 0)}\n" for e in range(1, 6))
     assert [run.step for run in runs_of(tmp_path, one * 3).values()] == [5, 5, 5]
+
+
+def test_a_crash_after_the_closing_results_does_not_let_the_next_job_replace_them(tmp_path):
+    first = f"{epochs(8, 1, total='')}Test accuracy: 0.91\n$ python plot.py\n{CRASH}"
+    runs = runs_of(tmp_path, f"{first}$ python train.py\n{epochs(4, 2, total='')}")
+    assert [run.step for run in runs.values()] == [8, 4]
+
+
+def test_a_training_after_a_summary_of_folds_is_not_named_after_one(tmp_path):
+    folds = "".join(f"Fold {k}/2\n{epochs(6, k)}" for k in (1, 2))
+    summary = "Fold 1: 91.5%\nFold 2: 90.5%\nBest fold: 1\nTraining on all data\n"
+    assert list(runs_of(tmp_path, folds + summary + epochs(3, 5))) == ["fold=1", "fold=2", "run=3"]

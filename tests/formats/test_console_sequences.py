@@ -336,3 +336,54 @@ def test_an_unknown_metric_is_summed_up_with_the_rest_of_its_evaluation(tmp_path
     lines = [f"{line}, Pk: 0.25" for line in evaluated_in_lines([0.25, 0.75] * 10)]
     run = run_of(tmp_path, [line.replace("val_loss", "Val: loss") for line in lines])
     assert points(run)["val_Pk"] == ([10, 20, 30], ["0.25"] * 3)
+
+
+def six_epochs():
+    return [
+        f"Epoch {e}/6 loss {falling(e)} val_loss {falling(e) + (e > 4):.4f}" for e in range(1, 7)
+    ]
+
+
+@pytest.mark.parametrize("again", [[0], [3], [4, 2, 1]])
+def test_a_closing_report_that_repeats_earlier_epochs_is_no_resume(tmp_path, again):
+    lines = six_epochs()
+    run = run_of(tmp_path, [*lines, "The top epochs", *(lines[index] for index in again)])
+    assert (run.step, len(run.series["loss"]), run.best.epoch) == (6, 6, 4)
+    assert "resume" not in events(run)
+
+
+def test_a_resume_that_repeats_its_values_is_a_resume(tmp_path):
+    lines = six_epochs()
+    run = run_of(tmp_path, [*lines[:5], *lines[2:4]])
+    assert (run.step, events(run).count("resume")) == (4, 1)
+
+
+def test_the_scores_of_a_closing_report_do_not_undo_early_stopping(tmp_path):
+    bar = "Training: 100%|##########| 9/9 [00:01<00:00,  9.00it/s]"
+    epochs = [
+        line
+        for e in range(1, 6)
+        for line in (f"Epoch {e}/20", bar, f"Train Loss: {falling(e)}, Val Loss: {falling(e / 2)}")
+    ]
+    run = run_of(tmp_path, [*epochs, "Early stopping", "Category 1:", "  Accuracy: 94.20%"])
+    assert run.status == "finished"
+
+
+def test_one_evaluation_after_training_does_not_choose_the_best(tmp_path):
+    lines = [f"Epoch {e} loss {falling(e)} test_acc 0.{a}" for e, a in enumerate((71, 88, 84), 1)]
+    run = run_of(tmp_path, [*lines, "Evaluation Results: Accuracy: 0.84"])
+    assert (run.best.metric, run.best.step) == ("test_acc", 2)
+
+
+def test_arrow_keys_that_the_terminal_echoed_hide_no_line(tmp_path):
+    lines = six_epochs()
+    pressed = [lines[0], f"^[[B^[[A{lines[1]}", f"^[[5~^[OA{lines[2]}", *lines[3:]]
+    assert points(run_of(tmp_path / "pressed", pressed)) == points(run_of(tmp_path / "not", lines))
+
+
+def test_the_evaluations_of_td3_choose_its_best(tmp_path):
+    lines = []
+    for episode, tested in enumerate((120.5, 450.25, 300.75), 1):
+        lines.append(f"Total T: {episode}000 Episode Num: {episode} Reward: {episode * 13.5}")
+        lines.append(f"Evaluation over 10 episodes: {tested}")
+    assert run_of(tmp_path, lines).best[:4] == ("eval_reward", "max", 450.25, 2)

@@ -58,6 +58,7 @@ class Progress(NamedTuple):
     remaining_seconds: float | None = None
     # Counts signs of life that add no point, such as an evaluation's progress bar.
     pulse: int = 0
+    max_epochs: int | None = None
 
 
 class Process(NamedTuple):

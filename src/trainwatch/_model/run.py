@@ -187,6 +187,8 @@ class ObservedRun(WithCache):
     step: int | None = None
     max_steps: int | None = None
     epoch: float | None = None
+    # The epochs that its log or its settings say it will train.
+    max_epochs: int | None = None
     # Seconds on some real clock at each step. Only differences mean anything.
     clock: Series | None = None
     timing: Timing = field(default_factory=Timing)
@@ -303,24 +305,29 @@ class ObservedRun(WithCache):
     def selection_metric(self) -> str | None:
         """What its checkpoints are chosen by, unless the user or the trainer says otherwise.
 
-        That is its objective, or else a score. Validation data comes before test data. One that has
-        never moved, as a loss that is printed as 0.000 has not, comes after any that has.
+        That is its objective, or else a score. Validation data comes before test data. One that
+        cannot tell checkpoints apart comes after any that can.
         """
         if self.objective and (
             self.training is Training.REINFORCEMENT
             or self.trial
             or self.given_role(self.objective)
-            or not (is_test(self.objective) or self._is_constant(self.objective))
+            or not (is_test(self.objective) or self._ranks_nothing(self.objective))
         ):
             return self.objective
         scores = [
             name for name in self.metric_names if self.is_score(name) and not self.is_loss(name)
         ]
         names = [*filter(None, [self.objective]), *sorted(scores, key=_plainest_score)]
-        return min(names, key=lambda name: (self._is_constant(name), is_test(name)), default=None)
+        return min(names, key=lambda name: (self._ranks_nothing(name), is_test(name)), default=None)
 
-    def _is_constant(self, name: str) -> bool:
-        return name in self.series and self.series[name].is_constant
+    def _ranks_nothing(self, name: str) -> bool:
+        """Whether a score has never moved, or was measured only once and after all training."""
+        series, curve = self.series.get(name), self.get(self.roles.loss)
+        if series is None or series.is_constant:
+            return series is not None
+        is_last = curve is not None and len(series) == 1 and series.last.step >= curve.last.step
+        return is_last and any(len(self.series[n]) > 2 for n in self.series if self.is_score(n))
 
     @cached_property
     def evaluation_losses(self) -> list[str]:

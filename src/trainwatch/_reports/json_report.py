@@ -111,6 +111,7 @@ def _essentials(run: Run, now: float) -> dict[str, Any]:
         "step": run.step,
         "max_steps": run.max_steps,
         "epoch": run.epoch,
+        "max_epochs": run.max_epochs,
         "eta_seconds": run.eta(now),
         "steps_per_second": run.timing.steps_per_second,
         "data_age_seconds": None if run.timing.is_undated else max(now - run.timing.updated, 0.0),

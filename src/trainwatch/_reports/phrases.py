@@ -50,7 +50,7 @@ def progress_text(run: Run) -> str:
 
 
 def epoch_text(run: Run) -> str:
-    """Formats the epoch. The planned total is added only if it agrees with the run's progress."""
+    """Formats the epoch, and the planned total unless that contradicts the run's progress."""
     if run.epoch is None:
         return ""
     text = f"epoch {number(run.epoch, 3 if run.epoch < 100 else 5)}"
@@ -59,6 +59,8 @@ def epoch_text(run: Run) -> str:
         agrees = abs(run.epoch / total - run.progress) < 0.1 + 1 / total
         if agrees and run.epoch <= total + 0.01:
             text += f"/{number(total)}"
+    elif run.progress is None and run.max_epochs and run.epoch <= run.max_epochs:
+        text += f"/{run.max_epochs:,}"  # Nothing else says how far the run is.
     return text
 
 

@@ -16,13 +16,14 @@ from trainwatch._model.corrections import Corrections
 from trainwatch._model.curves import Numbering
 from trainwatch._model.inference import Inference, Topic
 from trainwatch._model.log import Log
-from trainwatch._model.metrics import Kind, is_score, kind, words_of
+from trainwatch._model.metrics import TOTAL_EPOCH_NAMES, Kind, is_score, kind, words_of
 from trainwatch._model.output import Output
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import ObservedRun, RecordedBest, SourceNote
 from trainwatch._model.series import NO_STEP
 from trainwatch._runs import doubts, reasons, samples
 from trainwatch._runs.common_axis import with_loggers_aligned
+from trainwatch._runs.completion import count_among
 from trainwatch._runs.endings import crash_of
 from trainwatch._runs.epoch_counts import on_the_losses_steps
 from trainwatch._runs.launches import (
@@ -102,6 +103,7 @@ class RunBuilder:
             run,
             max_steps=total or _total_in_epochs(run, config),
             epoch=_epoch(run, leading),
+            max_epochs=_planned_epochs(leading, config),
             clock=self._merger.clock(parts),
             sources=tuple(_note(part.log) for part in parts),
             summary=_summary(parts),
@@ -243,6 +245,11 @@ def _epoch(run: ObservedRun, leading: list[LogSlice]) -> float | None:
             return part.log.progress.epoch
     epochs = run.get("epoch")
     return epochs.last.value if epochs else None
+
+
+def _planned_epochs(leading: list[LogSlice], config: Mapping[str, object]) -> int | None:
+    printed = (part.log.progress.max_epochs for part in newest_first(leading))
+    return next(filter(None, printed), None) or count_among(config, TOTAL_EPOCH_NAMES)
 
 
 def _total_in_epochs(run: ObservedRun, config: dict[str, object]) -> int | None:

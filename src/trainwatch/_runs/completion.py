@@ -5,7 +5,7 @@ Many training loops never record their end, so this is all that tells a finish f
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -73,7 +73,7 @@ def seems_complete(run: ObservedRun) -> bool:
         return not _is_short_of_total(run) or may_have_stopped_early(run)
     if run.max_steps:
         return False
-    if total := _setting(run, _TOTAL_STEPS):
+    if total := count_among(run.config, _TOTAL_STEPS):
         return _NEARLY_ALL * total <= run.step + 1 <= total + 1
     return _has_done_all_epochs(run)
 
@@ -86,18 +86,18 @@ def would_show_end(run: ObservedRun, logs: Sequence[Log]) -> bool:
         return False
     if run.max_steps:
         return _is_short_of_total(run)
-    planned = _setting(run, metrics.TOTAL_EPOCH_NAMES) if run.epoch is not None else None
+    planned = run.max_epochs if run.epoch is not None else None
     # Early stopping, like any other clean end, leaves a checkpoint of the last step.
     saved_last = [c.step for c in run.finished_checkpoints if c.label == "last"]
     is_saved = any(c.step >= (run.step or 0) for c in run.finished_checkpoints)
-    return not is_saved and bool(planned or saved_last or _setting(run, _TOTAL_STEPS))
+    return not is_saved and bool(planned or saved_last or count_among(run.config, _TOTAL_STEPS))
 
 
 def is_short_of_plan(run: ObservedRun) -> bool:
     """Whether a run is known to be well short of its total steps or epochs."""
     if run.max_steps:
         return _is_short_of_total(run) and (run.progress or 0) < _NEARLY_ALL
-    epochs = _setting(run, metrics.TOTAL_EPOCH_NAMES)
+    epochs = run.max_epochs
     return bool(epochs and run.epoch is not None and run.epoch + 1 < epochs)
 
 
@@ -108,7 +108,7 @@ def may_have_stopped_early(run: ObservedRun) -> bool:
         return False
     if (run.epoch or 0) > (run.epoch_at(score.last.step) or 0):
         return False  # It has begun another epoch.
-    patience = _setting(run, _PATIENCE_NAMES) or _LEAST_PATIENCE
+    patience = count_among(run.config, _PATIENCE_NAMES) or _LEAST_PATIENCE
     watched = filter(None, map(run.get, (score.name, run.roles.eval_loss, run.main_score)))
     return any(_has_run_out_of(patience, series) for series in watched)
 
@@ -140,15 +140,15 @@ def _was_tested_at_the_end(run: ObservedRun) -> bool:
     return validates and any(len(t) == 1 and t.last.step >= (run.step or 0) for t in tests)
 
 
-def _setting(run: ObservedRun, names: tuple[str, ...]) -> int | None:
+def count_among(settings: Mapping[str, object], names: tuple[str, ...]) -> int | None:
     """Returns the first positive whole number among the settings with one of these names."""
-    values = (value for name, value in run.config.items() if name.rpartition(".")[2] in names)
+    values = (value for name, value in settings.items() if name.rpartition(".")[2] in names)
     return next((value for value in values if type(value) is int and value > 0), None)
 
 
 def _has_done_all_epochs(run: ObservedRun) -> bool:
     """Whether the run is in its last epoch, and that is as long as the one before."""
-    total, epochs = _setting(run, metrics.TOTAL_EPOCH_NAMES), run.get("epoch")
+    total, epochs = run.max_epochs, run.get("epoch")
     if not (total and epochs):
         return False
     last = epochs.last.value

@@ -124,6 +124,7 @@ _BOTH_NAMED = re.compile(
 _UNNAMED_EPOCHS = (_UNNAMED_EPOCH, _AFTER_SPLIT, _EPOCH_OF_SPLIT, _BEFORE_A_COUNT)
 # In `loss for this epoch: 0.53`, that is no count.
 _RESULT_OF = re.compile(r"(?i)(?:loss|acc|accuracy) (?:of|for|in) (?:the|this) $")
+_LENGTH_OF_EPOCH = re.compile(rf"(?i)\b(?:\d|one) epoch ?= ?{WHOLE} (?:batches|steps|iter)")
 _FIRST_VALUE = re.compile(r"\d\.\d")
 
 
@@ -239,6 +240,8 @@ def _is_counter(found: re.Match[str]) -> bool:
     is_setting = word == "epochs" and not found["total"] and found.re is not _AFTER_SO_MANY
     if found.string.endswith((" per ", " Per "), 0, found.start()):
         return False  # as in `125 iterations per epoch. 12500 in all`
+    if _LENGTH_OF_EPOCH.search(found.string, max(found.start() - 4, 0), found.end() + 12):
+        return False
     if has_part and _RESULT_OF.search(found.string, 0, found.start()):
         return False
     return not is_setting and (not has_part or word == "epoch")

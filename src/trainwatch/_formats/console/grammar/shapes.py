@@ -22,6 +22,8 @@ AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\(B)|[\0\b]+")
 # Copied text often loses the escape character, and keeps the rest.
 _WITHOUT_ESC = re.compile(rb"(?<![^\r\n])\[K(?= )|\[(?:1|[39]\d)m([^\[\r\n]{0,200})\[0m")
+# A terminal echoes an arrow key that is pressed while a job runs.
+_ECHOED_KEYS = re.compile(rb"\^\[(?:\[[\d;]{0,8}[A-Z~]|O[A-Z])")
 _IN_NAME = re.compile(
     r"(?=[.:0])(?:(?<=@)[.:0]*0"
     # A number among the words of a row's name, as in `| mean 100 episode reward | 25.8 |`.
@@ -54,7 +56,7 @@ def without_escapes(data: bytes) -> bytes:
         data = _ESCAPES.sub(b"", data.replace(b"\x1b[A", CURSOR_UP.encode()))
     if b"[K " in data or b"[0m" in data:
         data = _WITHOUT_ESC.sub(lambda found: found[1] or b"", data)
-    return data
+    return _ECHOED_KEYS.sub(b"", data) if b"^" in data else data
 
 
 def _as_utf8(line: bytes) -> bytes:

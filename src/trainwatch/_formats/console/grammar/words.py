@@ -51,7 +51,7 @@ _IN_OTHER_LANGUAGES = {
     "reward": "奖励|報酬|보상|recompensa|récompense|belohnung",
     "avg": "平均",
     "lr": "学习率|學習率|学習率|학습률",
-    "best": "最佳|最好|最优|最高",
+    "best": "最佳|最好|最优|最高|\\bmejor\\b|\\bmelhor\\b|meilleure?|najlepsz\\w+|лучш\\w+",
     "": "当前|整体|上的|的|为",
 }
 _TRANSLATIONS = [
@@ -60,6 +60,7 @@ _TRANSLATIONS = [
 ]
 _FOREIGN = re.compile(
     r"(?i)[^\x00-\x7f\u2000-\u2bff]|entrenamiento|trein[oa]|\bper(?:da|te)\b|verlust|genauigkeit"
+    r"|mejor|melhor|meilleur|najlepsz"
 )
 _TIMING = re.compile(r"(?i)time|sec|/s\b|tps|wps|fps|ips|mem|data|cost|took|eta|%")
 

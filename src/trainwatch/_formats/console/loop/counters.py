@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from trainwatch._formats.console.grammar.layout import MetricConfidence, Scope
 from trainwatch._formats.console.loop.entries import Count, Entry, Place
+from trainwatch._formats.console.loop.epoch_length import EpochLength
 from trainwatch._formats.rereading import Hints
 from trainwatch._model import metrics
 
@@ -79,6 +80,8 @@ class LoopHints(Hints):
     steps_restart: bool | None = None
     # A count that names no epoch went further after it had started again, so its rounds are none.
     has_uneven_rounds: bool = False
+    # A launch has printed the same values as an earlier one, so such a line is no mere recap.
+    launches_repeat_values: bool = False
     bar_shows_means: bool = False
     # Lines of the leading kind come from several workers or jobs.
     has_several_loops: bool = False
@@ -245,6 +248,8 @@ class Position:
         self._plain_epochs = 0
         # An epoch has had more than one pass of the count.
         self.has_doubled_epoch = False
+        # It is None if the text has lost its start, and so does not show how epochs are numbered.
+        self._epoch_length: EpochLength | None = None
 
     @property
     def step(self) -> int:
@@ -294,6 +299,7 @@ class Position:
             if self._hints.steps_restart is None and _is_far_behind(self.count, epoch):
                 self._hints.learn(steps_restart=True)
             self.offset = self.offset or self._offset_of(epoch, self.count)
+            self._epoch_length = EpochLength() if epoch.value <= 1 else None
 
     def move(self, count: Count, epoch: Count | None, is_relaunch: bool, names_epoch: bool) -> None:
         """Moves to the counters of the next leading entry. `names_epoch` if its own line does."""
@@ -302,6 +308,7 @@ class Position:
             self.count = count
             self._first_count = count.value
             self.name_epoch(epoch)
+            self._measure_epochs(count, count)
             return
         count = self._unrounded(count, last)
         self._repeats |= count.value == last.value and _number(epoch) == _number(before)
@@ -329,6 +336,7 @@ class Position:
             self._offsets[epoch.value] = self.offset
         if self.step > step and (count.value > last.value or not self.stride):
             self.stride = self.step - step
+        self._measure_epochs(count, last)
 
     def total(self, announced: Mapping[str, int], epochs: float | None) -> float | None:
         """Returns the run's total of steps, from the counter or from what was announced."""
@@ -343,11 +351,29 @@ class Position:
                 return self.offset + (epochs - done) * length
             return epochs * length
         if self.restarts or not count.total:
-            return announced_steps
+            return announced_steps or self._total_of_all(epochs)
         # Until an epoch has ended, the total may be that epoch's.
         in_epochs = self.epoch is not None or (count.is_bar and (epochs or 1) > 1)
         is_sure = self._hints.steps_restart is False or count.scope is Scope.WHOLE_RUN
         return count.total if is_sure or not in_epochs or epochs == 1 else announced_steps
+
+    def _measure_epochs(self, count: Count, last: Count) -> None:
+        if self._epoch_length is None or self.epoch is None or self.restarts:
+            return
+        if count.value < last.value:  # Another launch may have another batch size.
+            self._epoch_length = EpochLength()
+        # Only a count that shows every step tells whether it began at 0 or at 1.
+        is_exact = self.stride == 1 and self.epoch.value % 1 == 0
+        steps = count.value + (is_exact and self._first_count == 0)
+        self._epoch_length.see(int(max(self.epoch.value - self._base, 0)), steps, is_exact)
+
+    def _total_of_all(self, epochs: float | None) -> float | None:
+        """Returns the steps in all epochs, if the count runs on and shows how long each is."""
+        length = self._epoch_length and self._epoch_length.steps
+        is_plain = self.epoch and self.epoch.is_an_epoch and not self.is_estimated
+        if not (epochs and length and is_plain) or self.restarts:
+            return None
+        return (epochs + self._extra_epoch(epochs)) * length
 
     def _check_rounds(self, count: Count, epoch: Count | None) -> None:
         """Epochs are equally long. A count that outruns its last round has been started afresh."""

@@ -54,6 +54,11 @@ class Count(NamedTuple):
         return self.word == "bar"
 
     @property
+    def is_an_epoch(self) -> bool:
+        """Whether it is charted as the epoch. An episode or a round only counts like one."""
+        return self.word.startswith("ep") and not self.word.startswith("epi")
+
+    @property
     def is_complete(self) -> bool:
         return self.total is not None and self.value >= self.total
 

@@ -39,6 +39,10 @@ _SHORTEST_OPENING = 12
 _UP_TO_A_TIME = re.compile(r"^.{0,160}?\d:\d\d:\d\d[\d.,]*")
 # Short of this share of a known total, "Training finished" is said of something else.
 _NEARLY_DONE = 0.9
+# It is believed all the same if it is worded so, and no earlier epoch has said it.
+_PLAIN_FINISH = re.compile(
+    r"(?i)\W*(?:(?:model )?training (?:complete|finished)|finished training)"
+)
 _LEAST_UNCOUNTED = 3
 _ENDINGS = (Form.FINISH, Form.EARLY_STOP, Form.RECAP)
 
@@ -60,7 +64,7 @@ class LoopFollower:
         self._speakers: dict[tuple[str, ...], float] = {}
         self.has_new_speakers = False
         self._opening: str | None = None
-        self._stopped_early = self._awaits_recap = False
+        self._stopped_early = self._awaits_recap = self._has_said_finished = False
         self._awaited: ValueAt | None = None
 
     def shows_training(self, least_entries: int) -> bool:
@@ -120,10 +124,7 @@ class LoopFollower:
             counts = {unit: int(at.read(line)) for unit, at in layout.totals}
             recorder.restarts.announced |= {unit: n for unit, n in counts.items() if n}
         if form in _ENDINGS:
-            recorder.has_ended = recorder.has_trained
-            self._stopped_early = form is not Form.FINISH or (
-                self._stopped_early and recorder.has_ended
-            )
+            self._see_ending(line, layout)
         elif not layout.values or not (layout.epoch or layout.step):
             self._see_opening(line, layout)
         return False
@@ -192,6 +193,15 @@ class LoopFollower:
             ),
             met_corrections=log.met_corrections | ({given} if given and is_met else set()),
         )
+
+    def _see_ending(self, line: str, layout: Layout) -> None:
+        recorder = self._recorder
+        is_early = layout.form is not Form.FINISH
+        if not (is_early or self._has_said_finished) and recorder.epoch:
+            is_plain = _PLAIN_FINISH.match(line, layout.text_start) is not None
+            is_early = is_plain and recorder.restarts.has_come_far
+        self._stopped_early = is_early or (self._stopped_early and recorder.has_ended)
+        self._has_said_finished = recorder.has_ended = recorder.has_trained
 
     def _named_by(self, awaited: ValueAt, line: str, layout: Layout) -> Layout:
         """Gives a line's bare numbers the name that stood alone above it, as `Loss:` does."""

@@ -1,7 +1,8 @@
 """Tells what an entry means whose counters go back.
 
 It may begin a new launch or a new run. But it may also score a saved epoch, evaluate the epoch that
-has just been trained, or come from another worker. The recorder asks before it moves the step.
+has just been trained, repeat an earlier line, or come from another worker. The recorder asks before
+it moves the step.
 """
 
 from __future__ import annotations
@@ -81,6 +82,17 @@ def is_evaluation_pass(recorder: Recorder, entry: Entry) -> bool:
         return False
     recorder.hints.learn(headings_name_splits=True)
     return True
+
+
+def is_recap(recorder: Recorder, entry: Entry) -> bool:
+    """Whether an entry of the leading kind only repeats an earlier one, and is no launch."""
+    if recorder.step is None or entry.is_frame or recorder.has_reopened or recorder.crash.found:
+        return False
+    if recorder.counts_epochs:
+        counter = entry.epoch
+    else:
+        counter = entry.step if recorder.counts_steps and not recorder.position.restarts else None
+    return counter is not None and recorder.recaps.is_one(entry, int(counter.value), recorder.step)
 
 
 def is_of_another_loop(recorder: Recorder, entry: Entry) -> bool:

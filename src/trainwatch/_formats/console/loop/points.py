@@ -56,6 +56,11 @@ class Points:
     def last_value(self, name: str) -> float | None:
         return self._last_values.get(name)
 
+    def value_at(self, step: int, name: str) -> float | None:
+        self.flush()
+        series = self.ingest.points.curves().series.get(name)
+        return series.at(step) if series else None
+
     def last_step_in(self, epoch: float) -> int | None:
         """Returns the step of the last point of an epoch, if it has any."""
         self.flush()

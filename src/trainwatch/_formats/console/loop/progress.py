@@ -50,6 +50,7 @@ def progress_of(
         epoch.value if epoch and is_ahead else None,
         int(total) if total and fits else None,
         remaining,
+        max_epochs=int(epochs) if epochs and epoch and epoch.is_an_epoch else None,
     )
 
 

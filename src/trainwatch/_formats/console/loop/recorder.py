@@ -26,6 +26,7 @@ from trainwatch._formats.console.loop.entries import (
 from trainwatch._formats.console.loop.lengths import Lengths
 from trainwatch._formats.console.loop.phases import PhaseWatch
 from trainwatch._formats.console.loop.points import Points, Stopwatch
+from trainwatch._formats.console.loop.recaps import Recaps
 from trainwatch._formats.console.loop.restarts import Restarts
 from trainwatch._formats.console.loop.results_above import ResultsAbove
 from trainwatch._formats.console.loop.workers import Workers
@@ -67,6 +68,7 @@ class Recorder:
         self.position = Position(hints)
         self.points = Points(ingest)
         self.asides = Asides(self)
+        self.recaps = Recaps(hints, self.points)
         self.stopwatch = Stopwatch()
         self.crash = CrashWatch()
         self.overflows = Overflows()
@@ -150,6 +152,8 @@ class Recorder:
         leads = self.observe(entry) and not going_back.is_scoring(self, entry)
         before, offset = self.step, self.position.offset
         self._is_steady = False
+        if leads and going_back.is_recap(self, entry):
+            return
         if leads and going_back.is_of_another_loop(self, entry):
             self.asides.set_apart(entry)
         elif leads or self._belongs_with_lead(entry):
@@ -185,7 +189,7 @@ class Recorder:
         counts = streak.counts[part]
         steps = (counts + self.position.offset).astype(np.int64)
         columns = {name: Cells(rows, values[part]) for name, values in streak.values.items()}
-        if (epoch := self.epoch_under_way) and _is_an_epoch(epoch):
+        if (epoch := self.epoch_under_way) and epoch.is_an_epoch:
             epochs = np.full(len(rows), epoch.value) if self.counts_steps else counts
             columns["epoch"] = Cells(rows, epochs)
         if any(streak.layouts[lines.start].times):
@@ -257,7 +261,7 @@ class Recorder:
     def epoch_ahead(self, entry: Entry, step: int) -> dict[str, float]:
         """Returns the point of the epoch for a result that lies beyond the last leading entry."""
         epoch = self.position.epoch
-        if not (epoch and _is_an_epoch(epoch) and self.step is not None and step > self.step):
+        if not (epoch and epoch.is_an_epoch and self.step is not None and step > self.step):
             return {}
         is_named = entry.epoch is not None and entry.epoch.value == epoch.value
         return {"epoch": epoch.value} if is_named or step == self.position.end_of_epoch else {}
@@ -432,7 +436,8 @@ class Recorder:
         """Stores a leading entry's values, with its epoch and its time."""
         row = entry.trained | entry.evaluated
         epoch = self.epoch_under_way
-        if row or steps_on:
+        # A closing report may have lines like those of training, with scores alone.
+        if steps_on or (row and not (self.has_ended and entry.loss is None)):
             self.has_ended = self.has_reopened = False
             self.points.go_on()
         if not entry.is_frame or is_new_count:
@@ -447,7 +452,7 @@ class Recorder:
         if epoch:
             if self.first_epoch is None:
                 self.first_epoch = epoch.value
-            if row and _is_an_epoch(epoch):
+            if row and epoch.is_an_epoch:
                 row["epoch"] = epoch.value
         if (measure := entry.measure) is not None:
             self.restarts.see_loss(measure)
@@ -484,8 +489,3 @@ def _with_last_epoch(epoch: Count) -> Count:
     if epoch.total and epoch.total % 10 == 9 and not epoch.is_from_zero:
         return epoch._replace(total=epoch.total + 1)
     return epoch
-
-
-def _is_an_epoch(count: Count) -> bool:
-    """Whether a count is charted as the epoch. An episode or a round only counts like one."""
-    return count.word.startswith("ep") and not count.word.startswith("epi")

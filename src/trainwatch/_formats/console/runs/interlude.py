@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 from trainwatch._formats.console.grammar.layout import Form, Layout, MetricConfidence, ValueAt
 from trainwatch._formats.console.grammar.shapes import AS_ZEROS, Grammar, without_escapes
@@ -17,8 +18,11 @@ LOOP_WORDS = (
     *("subject", "task", "split", "fold", "stage", "phase"),
 )
 _LABEL = re.compile(
-    rf"(?i)(?<![\w/.-])(?:(?:random|manual|cur|current|cv|k)[_-]?)?({'|'.join(LOOP_WORDS)})"
-    r"(?:[ _]?(?:no\.?|number|num|id|idx|index|n°))?[\s:=#\[('\"_]{0,6}(\d{1,9})(?![\w-]|[.:]\d)"
+    # `Best fold: 2` and `Fold 2: 0.91` sum up what is over.
+    r"(?i)(?<![\w/.-])(?<!best )"
+    rf"(?:(?:random|manual|cur|current|cv|k)[_-]?)?({'|'.join(LOOP_WORDS)})"
+    r"(?:[ _]?(?:no\.?|number|num|id|idx|index|n°))?[\s:=#\[('\"_]{0,6}(\d{1,9})"
+    r"(?![\w-]|[.:]\d|: +\d+\.\d+%?(?:\s*$|\n))"
     r"|(?<![\w.])(\d{1,3})(?:st|nd|rd|th)[ -](fold|run|trial|split)\b"
 )
 # What is trained, or on what: `model: vgg16`, or `Training ResNet18`.
@@ -120,6 +124,11 @@ class Interlude:
         """Whether the earlier start printed a last word, such as the result of a test."""
         return any(_CLOSING.search(line[:200]) for line in self.novel_lines(self.cut()))
 
+    def closes_before_crash(self) -> bool:
+        """Whether it did so before any sign of trouble, which is then another command's."""
+        calm = takewhile(self._is_no_notice, self.novel_lines())
+        return any(_CLOSING.search(line[:200]) for line in calm)
+
     def has_novel_results(self) -> bool:
         """Whether the earlier start ends with a kind of result that it had not printed before."""
         return any(map(self._has_results, self.novel_lines(self.cut())))
@@ -172,6 +181,9 @@ class Interlude:
             or any(_is_measured(value, text) for value in layout.values)
             for text, layout in self._grammar.lines(line[-2000:])
         )
+
+    def _is_no_notice(self, line: bytes) -> bool:
+        return not any(layout.may_be_notice for layout in self._layouts(line))
 
     def _layouts(self, line: bytes) -> list[Layout]:
         return [layout for _, layout in self._grammar.lines(line[-2000:])]

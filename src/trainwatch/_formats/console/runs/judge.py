@@ -118,11 +118,13 @@ class Judge:
             return "lines of another kind take over, in a new phase" if is_phase else None
         if ending.finished:
             return "it ran to its end before training started again"
-        if ending != Ending():
-            is_other = self._is_one_process
-            return "it ended before the present process began" if is_other else None
+        if ending != Ending() and self._is_one_process:
+            return "it ended before the present process began"
         if restart.before.entries < _LEAST_TO_COMPARE:
             return None
+        if ending != Ending():
+            is_closed = interlude.closes_before_crash() and not restart.had_barely_begun
+            return "it printed its closing results before anything failed" if is_closed else None
         if self._is_as_long_as_a_run(restart) and not restart.planned_epochs:
             return _AS_FAR
         if names_a_phase(interlude.novel_lines()):

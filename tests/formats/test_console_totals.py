@@ -1,0 +1,75 @@
+"""How far a run is, where its lines give a total only for its epochs."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trainwatch._formats.console.loop.epoch_length import EpochLength
+from trainwatch._reports.phrases import epoch_text
+
+from support.runs import NOW, loss_at, read_one, reported, write
+
+
+def log_of(folder, last, every=1, length=35, first_step=1, first_epoch=1, at=NOW):
+    lines = (
+        f"Epoch {(done - 1) // length + first_epoch}/10, Step {done - 1 + first_step}: "
+        f"Loss = {loss_at(done)}\n"
+        for done in range(every, last + 1, every)
+    )
+    return write(folder / "train.log", "".join(lines), at=at)
+
+
+@pytest.mark.parametrize("first_step", [0, 1])
+@pytest.mark.parametrize("first_epoch", [0, 1])
+def test_a_count_that_runs_on_gives_the_total_once_an_epoch_is_over(
+    tmp_path, first_step, first_epoch
+):
+    counting = {"first_step": first_step, "first_epoch": first_epoch}
+    assert read_one(log_of(tmp_path, 30, **counting)).max_steps is None
+    assert read_one(log_of(tmp_path, 90, **counting)).max_steps == 350
+
+
+def test_one_line_at_the_end_of_each_epoch_gives_the_total(tmp_path):
+    assert read_one(log_of(tmp_path, 140, every=35)).max_steps == 350
+
+
+def test_while_several_lengths_fit_only_the_epochs_are_given(tmp_path):
+    run = read_one(log_of(tmp_path, 60, every=10))
+    assert (run.max_steps, reported(run)["max_epochs"]) == (None, 10)
+    assert epoch_text(run) == "epoch 2/10"
+
+
+def test_a_run_that_falls_silent_in_an_early_epoch_has_not_finished(tmp_path):
+    lines = [
+        f"12:{step // 10:02d}:00 Epoch {step // 35 + 1}/10, Step {step}: Loss = {loss_at(step)}\n"
+        for step in range(10, 100, 10)
+    ]
+    write(tmp_path / "train.log", "".join(lines), at=NOW - 7200)
+    assert read_one(tmp_path).status == "stalled"
+
+
+def test_the_length_of_an_epoch_is_no_epoch(tmp_path):
+    lines = "".join(f"step {n} | loss: {loss_at(n)}\n" for n in range(0, 50, 10))
+    run = read_one(write(tmp_path / "train.log", f"1 epoch = 41 batches\n{lines}", at=NOW))
+    assert (run.epoch, list(run.series)) == (None, ["loss"])
+
+
+@given(st.integers(2, 300), st.integers(1, 40), st.integers(1, 2000))
+def test_a_length_is_never_given_wrongly_if_each_epoch_has_several_lines(length, every, last):
+    every, found = min(every, length // 2), EpochLength()
+    for step in range(every, last + 1, every):
+        found.see((step - 1) // length, step, is_exact=every == 1)
+    assert found.steps in (None, length)
+
+
+@pytest.mark.parametrize(
+    ("each_epoch", "last", "status"),
+    [
+        ("", "Model training complete.", "finished"),
+        ("", "Discriminator training complete.", "running"),
+        ("Training complete.\n", "", "running"),
+    ],
+)
+def test_a_job_may_say_that_it_is_complete_short_of_its_total(tmp_path, each_epoch, last, status):
+    lines = "".join(f"Epoch {e}/100 loss {loss_at(e)}\n{each_epoch}" for e in range(1, 18))
+    assert read_one(write(tmp_path / "train.log", f"{lines}{last}\n", at=NOW)).status == status
