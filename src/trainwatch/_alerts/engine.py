@@ -26,7 +26,7 @@ from trainwatch._alerts.rule import (
 from trainwatch._alerts.rules import AFTER_BEST, BEFORE_BEST, threshold
 from trainwatch._alerts.rules.threshold import Threshold
 from trainwatch._alerts.schedule import changes_of
-from trainwatch._analysis.best import Criterion, best_of, criterion_for, direction_guess
+from trainwatch._analysis.best import Criterion, best_of, criterion_for, guess_behind_best
 from trainwatch._model.alert import Alert
 from trainwatch._model.metrics import Kind
 from trainwatch._model.run import Failure, Run
@@ -105,7 +105,7 @@ class Engine:
         )
         criterion = criterion_for(run, self._default_criterion)
         run = run.amended(best=None if run.is_glimpsed else best_of(run, criterion))
-        guess = direction_guess(run)
+        guess = guess_behind_best(run)
         if guess and guess not in run.problems:
             run = run.amended(problems=(*run.problems, guess))
         return _JudgedCurves((given, gpus), run, raised)

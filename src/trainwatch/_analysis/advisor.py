@@ -262,6 +262,8 @@ def _caveats(run: Run, best: Best, keep: Checkpoint | None) -> list[str]:
         lines.append("This is a training loss: it shows fit to the training data, not quality.")
     if keep and keep.guess:
         lines.append(f"It is only a guess that this job saved {name_of(keep)} at that step.")
+    if best.is_presumed:
+        lines.append(f"It is only a guess that {best.metric} is measured on held-out data.")
     if best.is_guess:
         lines.append(f"That lower is better is a guess: if not, give --best {best.metric}:max.")
     if run.training is Training.REINFORCEMENT and run.is_loss(best.metric):

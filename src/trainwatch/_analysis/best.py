@@ -69,11 +69,15 @@ def direction_of(run: Run, name: str) -> Direction:
     return known_direction(run, name) or "min"
 
 
-def direction_guess(run: Run) -> Problem | None:
-    """Returns the problem to report if the run's best point rests on a guessed direction."""
-    if run.best is None or not run.best.is_guess:
+def guess_behind_best(run: Run) -> Problem | None:
+    """Returns the problem to report if the best point's metric or direction is a guess."""
+    if run.best is None or not (run.best.is_guess or run.best.is_presumed):
         return None
     metric = run.best.metric
+    if run.best.is_presumed:
+        cause = f"{metric} chooses the best, although its name does not say that it is validation"
+        hint = "--best " + shlex.quote(metric)
+        return Problem(str(run.path), cause, ProblemKind.GUESS, hint=hint)
     assumed, other = ("lower", "max") if run.best.direction == "min" else ("higher", "min")
     cause = f"{assumed} {metric} is taken to be better, although its name does not say so"
     hint = "--best " + shlex.quote(f"{metric}:{other}")
@@ -110,7 +114,37 @@ def best_of(run: Run, wanted: Criterion | None) -> Best | None:
     if best and not (run.training is Training.REINFORCEMENT and run.is_loss(best.metric)):
         return best
     metric = run.selection_metric
+    if metric is None and best is None:
+        return _by_the_jobs_own_score(run) or _by_a_presumed_score(run)
     return best_by(run, Criterion(metric)) if metric and not _is_baseline(run, metric) else best
+
+
+def _by_the_jobs_own_score(run: Run) -> Best | None:
+    """Returns the best by a score that names no split, but whose best so far the job logs too."""
+    scores = {metrics.words_of(n): n for n in run.series if run.kind_of(n) is metrics.Kind.TASK}
+    for name in run.series:
+        words = metrics.words_of(name)
+        if words[:1] == ("best",) and (score := scores.get(words[1:])):
+            best = best_by(run, Criterion(score))
+            if best and best.value == run.series[name].last.value:
+                return best
+    return None
+
+
+def _by_a_presumed_score(run: Run) -> Best | None:
+    """Returns the best by a score that names no split, but is logged as an evaluation would be.
+
+    That is far less often than the loss, and not together with a loss of its own, which would be
+    the mean over an epoch of training.
+    """
+    lengths = {len(curve) for name, curve in run.series.items() if run.is_loss(name)}
+    for name in run.metric_names:
+        count = len(run.series[name])
+        is_apart = count not in lengths and 1 < count <= max(lengths, default=0) / 2
+        if is_apart and metrics.needs_a_pass(name) and not metrics.names_a_split(name):
+            best = best_by(run, Criterion(name))
+            return best and best._replace(is_presumed=True)
+    return None
 
 
 def _is_baseline(run: Run, metric: str) -> bool:

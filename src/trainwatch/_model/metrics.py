@@ -31,7 +31,10 @@ EVALUATION_WORDS = word_set("eval evaluation val valid validation dev test")
 _EVAL_PREFIXES = ("metrics/", "coco/", "bbox/", "segm/", "accuracy/top")
 # What a column, or a setting, calls the length of a run.
 TOTAL_STEP_NAMES = ("total_steps", "max_steps", "max_iters", "max_train_steps")
-TOTAL_EPOCH_NAMES = ("max_epochs", "epochs", "num_epochs", "n_epochs", "max_train_epochs")
+TOTAL_EPOCH_NAMES = (
+    *("max_epochs", "epochs", "num_epochs", "n_epochs", "max_train_epochs"),
+    *("train_epochs", "total_epochs", "max_epoch", "num_epoch", "n_epoch"),
+)
 # The letters that may follow a number, as in `2.5k`.
 MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9, "T": 1e12}
 # The prefix of the metrics that a tracker measures of the machine.
@@ -44,13 +47,15 @@ _BOOKKEEPING = word_set(
 )
 _NOT_A_LOSS = word_set("scale scaler weight weights coef lambda best")
 _LOSS_WORDS = word_set("loss losses xent logloss mlogloss bce crossentropy")
+# BasicSR and its relatives write `l` for a loss.
+_SHORT_LOSS = re.compile(r"l_(?:[gd]_)?(?:pix|total|percep)")
 _LOWER = re.compile(
     "|".join(_LOSS_WORDS)
     + r"|wer|cer|m?err(or)?|perplexity|ppl|bp[bc]|r?mse|mae|s?mape|nll|nme|fid(\d+k?)?|lpips|brier"
     + r"|nloglik|deviance|mphe|rmsle|kldiv|xentropy|xentlambda"
 )
 _HIGHER = re.compile(
-    r"(m|a|b)?acc(uracy|uracies)?\d*|f1|f1score|(sacre)?bleu\d*|rouge\w*|m?ap\d*|auc|aucpr|auroc|m?iou"
+    r"(m|a|b)?acc(uracy|uracies)?\d*|f1|f1score|(sacre)?bleu\d*|rouge\w*|m?ap\d*|(roc|pr)?auc|aucpr|auroc|m?iou"
     r"|precision|recall|reward|score|top\d|pearson|spearmanr?|matthews|mcc|match|em|m?dice|psnr"
     r"|ssim|meteor|chrf|ndcg|mrr|r2|pck|kappa|bertscore|auprc|jaccard|fitness"
 )
@@ -64,6 +69,7 @@ _PERHAPS_HIGHER = word_set(
     "cider spice comet bleurt corr correlation pass pass1 win success dsc qwk pq ar recalls "
     "precisions pesq stoi sdr sisdr snr"
 )
+_OF_A_PASS = word_set("dice mdice iou miou psnr ssim bleu map wer cer auc auroc ndcg mrr")
 _BENCHMARKS = word_set(
     "mmlu gsm8k hellaswag winogrande humaneval mbpp piqa truthfulqa ifeval gpqa bbh boolq"
 )
@@ -96,7 +102,7 @@ def words_of(name: str) -> tuple[str, ...]:
 
     The words for a split are put in their usual spelling, so `te_acc` gives `test` and `acc`.
     """
-    spaced = re.sub(r"(?<=[a-z])(?=Loss|Acc[a-z])|(?<=[Ll]oss)(?=\d)", " ", name)
+    spaced = re.sub(r"(?<=[a-z])(?=Loss|Acc[a-z])|(?<=[Ll]oss)(?=[A-Z\d])", " ", name)
     spaced = re.sub(r"(?i)(?<=cross)[ _-](?=entropy)", "", spaced)
     words = re.findall(r"[a-z0-9]+", _GLUED.sub(r"\1 ", spaced.lower()))
     is_result = len(words) > 1 and any(map(_RESULT.fullmatch, words))
@@ -176,7 +182,8 @@ def kind(name: str) -> Kind:
     words = words_of(name)
     if name.startswith(SYSTEM):
         return Kind.BOOKKEEPING
-    if not _LOSS_WORDS.isdisjoint(words) and _NOT_A_LOSS.isdisjoint(words):
+    is_called_loss = not _LOSS_WORDS.isdisjoint(words) or _SHORT_LOSS.fullmatch(name)
+    if is_called_loss and _NOT_A_LOSS.isdisjoint(words):
         return Kind.EVAL_LOSS if is_evaluation(name) else Kind.TRAIN_LOSS
     if "lr" in words or "learningrate" in "".join(words):
         return Kind.LEARNING_RATE
@@ -195,6 +202,11 @@ def is_score(name: str) -> bool:
     """Whether it is an evaluation that a model could be chosen by."""
     is_result = kind(name) in (Kind.EVAL_LOSS, Kind.TASK) and is_evaluation(name)
     return is_result and _ONE_SIDE.isdisjoint(words_of(name))
+
+
+def needs_a_pass(name: str) -> bool:
+    """Whether it is a score that is costly, or means little on one batch, unlike an accuracy."""
+    return kind(name) is Kind.TASK and not _OF_A_PASS.isdisjoint(words_of(name))
 
 
 def is_benchmark(name: str) -> bool:

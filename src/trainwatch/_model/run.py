@@ -140,6 +140,8 @@ class Best(NamedTuple):
     is_asked_for: bool = False
     # The user or the trainer gave its direction, so that does not rest on the metric's name.
     is_direction_given: bool = False
+    # Its metric names no split, and is only presumed to be measured on held-out data.
+    is_presumed: bool = False
 
 
 class Plan(NamedTuple):
@@ -164,9 +166,14 @@ class Failure(NamedTuple):
     step: int
 
 
-def _plainest_score(name: str) -> tuple[bool, int]:
-    """`eval_f1` comes before `eval_has_answer_f1`, and both before a recall."""
-    return is_precision_or_recall(name), len(words_of(name))
+def _plainest_score(name: str) -> tuple[bool, bool, int]:
+    """`eval_f1` comes before `eval_has_answer_f1`, and both before a recall.
+
+    Where there is a mean IoU or Dice, an accuracy is that of pixels, and is mostly background.
+    """
+    words = words_of(name)
+    is_overlap = words[-1] in ("miou", "mdice") or words[-2:] in (("mean", "iou"), ("mean", "dice"))
+    return not is_overlap, is_precision_or_recall(name), len(words)
 
 
 class WithCache:

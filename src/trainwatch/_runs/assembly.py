@@ -249,7 +249,10 @@ def _epoch(run: ObservedRun, leading: list[LogSlice]) -> float | None:
 
 def _planned_epochs(leading: list[LogSlice], config: Mapping[str, object]) -> int | None:
     printed = (part.log.progress.max_epochs for part in newest_first(leading))
-    return next(filter(None, printed), None) or count_among(config, TOTAL_EPOCH_NAMES)
+    planned = count_among(config, TOTAL_EPOCH_NAMES)
+    # CycleGAN and its relatives train some epochs more, while the learning rate falls.
+    more = count_among(config, ("n_epochs_decay",)) or 0
+    return next(filter(None, printed), None) or (planned and planned + more)
 
 
 def _total_in_epochs(run: ObservedRun, config: dict[str, object]) -> int | None:

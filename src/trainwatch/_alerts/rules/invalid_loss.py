@@ -20,7 +20,7 @@ from trainwatch._alerts.rule import (
     deduplicate_findings,
 )
 from trainwatch._model.alert import Severity
-from trainwatch._model.metrics import Kind
+from trainwatch._model.metrics import Kind, direction
 from trainwatch._model.series import Flags, Floats, Series
 from trainwatch._text.formatting import number
 
@@ -83,6 +83,9 @@ _NAN_EVAL_LOSS = Symptom(
     "{name} is {first} at step {began}.",
     "Look for evaluation examples whose labels were all truncated away.",
 )
+_NAN_RESULT = Symptom(
+    partial(Streak, _is_not_finite), "warning", "{name} is {first} at step {began}.", _NAN_ADVICE
+)
 
 
 def _check_non_finite(context: RuleContext) -> list[Finding]:
@@ -101,8 +104,26 @@ def _check_non_finite(context: RuleContext) -> list[Finding]:
     for component in components[:_MAX_LOSS_COMPONENTS]:
         findings += context.find(component, _NAN_COMPONENT)
     findings += context.find(context.eval_loss, _NAN_EVAL_LOSS)
+    for result in _results_for_lack_of_losses(context):
+        findings += context.find(result, _NAN_RESULT)
     findings += context.find(norm, _SKIPPED_STEP)
     return deduplicate_findings(run, findings)
+
+
+def _results_for_lack_of_losses(context: RuleContext) -> list[Series]:
+    """Returns the curves that would be all to show a NaN, in a run with no loss or no eval loss.
+
+    A score such as precision is left out, since it is often undefined for a while.
+    """
+    run = context.run
+    if run.training_curve is None:
+        results = (
+            name for name in run.metric_names if run.kind_of(name) in (Kind.TASK, Kind.OTHER)
+        )
+    else:
+        results = (name for name in [run.selection_metric] if name and not context.eval_loss)
+    errors = [run.series[name] for name in results if direction(name) != "max"]
+    return [curve for curve in errors if math.isfinite(curve.first.value)][:_MAX_LOSS_COMPONENTS]
 
 
 def _nan_in_training_loss(context: RuleContext) -> Iterator[Finding]:

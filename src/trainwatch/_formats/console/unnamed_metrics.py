@@ -5,7 +5,8 @@ boosting lowers a loss on the training data with every tree, so one that has ris
 as accuracy, and its best is its highest.
 
 Other scripts print `train 3.57 val 3.60`. Those are losses if the first has fallen. A lone `val` is
-one if it has fallen to about where the training loss is.
+one if it has fallen to about where the training loss is. `Train: 93.1 Valid: 75.1` are scores if
+they rise from the start, or if the first has risen while a loss has fallen.
 """
 
 from __future__ import annotations
@@ -20,10 +21,11 @@ from trainwatch._model.log import Log
 
 _AS_SCORES = {"learn_loss": "learn_score", "test_loss": "test_score"}
 _RISES = Inference(
-    Topic.ROLE, "Its unnamed metric is a score, and no loss", "it rises on the training data"
+    Topic.ROLE, "Its unnamed metric is a score, and no loss", "it rises as training goes on"
 )
 _FALLS = Inference(Topic.ROLE, "Its unnamed metric is a loss", "it falls as training goes on")
 _LEAST_POINTS = 3
+_LARGEST_SCORE = 100.0
 # A mean of the training loss is within this share of a batch's.
 _ALIKE = 0.3
 
@@ -34,7 +36,26 @@ def with_metrics_named(log: Log) -> Log:
         return _renamed(log, _AS_SCORES, _RISES)
     if losses := _unnamed_losses(log):
         return _renamed(log, {name: f"{name}_loss" for name in losses}, _FALLS)
+    if scores := _unnamed_scores(log):
+        return _renamed(log, {name: f"{name}_score" for name in scores}, _RISES)
     return log
+
+
+def _unnamed_scores(log: Log) -> list[str]:
+    """Returns the curves that are named only by a split, if they rise as scores do."""
+    bare = [name for name in log.series if name.lower() in metrics.SPLIT_WORDS]
+    curves, loss = [log.series[name] for name in bare], log.loss
+    if len(bare) < 2 or (loss and loss.last.value >= loss.first.value):
+        return []
+    # The loss on held-out data may rise too, but it falls at first.
+    largest = _LARGEST_SCORE if loss else 1.0
+    trained = [curve for curve in curves if not metrics.is_evaluation(curve.name)]
+    rise = all(
+        len(curve) >= _LEAST_POINTS and curve.first.value < curve.last.value <= largest
+        for curve in trained or curves
+    )
+    early = (curve.values[0] < curve.values[1:_LEAST_POINTS] for curve in curves)
+    return bare if rise and ((trained and loss) or all(map(all, early))) else []
 
 
 def _unnamed_losses(log: Log) -> list[str]:

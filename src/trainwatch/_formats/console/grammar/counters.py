@@ -27,7 +27,7 @@ _STEP_WORDS = (
         "total steps",
     ),
     *("steps", "iters", "iterations", "batches", "updates", "timesteps", "global steps"),
-    *("num timesteps", "timesteps so far", "tick"),
+    *("num timesteps", "timesteps so far", "tick", "itrs"),
 )
 # Other spellings, and other languages.
 _SAME_AS = {
@@ -89,7 +89,8 @@ _UNNAMED_EPOCH = re.compile(
     rf"\[ *(?P<count>{WHOLE}){_OF}(?=\] {{0,2}}\[ *\d|(?:,| :) +\d+(?:/ *\d+)?\]| +\d+/\d+\])"
 )
 _AFTER_SPLIT = re.compile(
-    rf"(?i)(?<![\w/.-])(?:train|test|val|valid)[: ] *(?P<count>{WHOLE}){_OF}(?=,| +\[| +\|)"
+    rf"(?i)(?<![\w/.-])(?:train|test|val|valid)[: ] *(?P<count>{WHOLE}){_OF}"
+    r"(?=,| +\[| +\|| \( *\d+%\) \[)"
 )
 # `[ Valid | 003/100 ]` has an epoch, and `[Valid 20/79]` may have a batch.
 _SPLITS = r"(?i:train(?:ing)?|test|val|valid|validation|eval|dev)"
@@ -102,7 +103,7 @@ _SECOND_OF_PAIR = re.compile(rf"(?:,| :|(?= +\d+/)) +(?P<count>{WHOLE}){_OF}\]")
 _LEADING = re.compile(
     rf"[\s|:\]-]*(?:\[ *(?=[\d,/ ]+\])|\((?=[\d ]+/)|(?=\d+ ?/ *\d+[\s:,|])|#|count ?[:=] *"
     r"|(?:[A-Za-z\[][^\d]{0,40}?[\s\]:])?i ?[:=] *"
-    r"|(?=\d+[ \t]+(?:- )?\[?[A-Za-z]))"
+    r"|(?=\d+[ \t]+(?:[-|] )?\[?[A-Za-z]))"
     rf"(?P<count>{WHOLE}){_OF}"
 )
 # A line of nothing but `3/50 - 6%`, `【3/50】` or `--- 3 ---`.
@@ -125,7 +126,7 @@ _UNNAMED_EPOCHS = (_UNNAMED_EPOCH, _AFTER_SPLIT, _EPOCH_OF_SPLIT, _BEFORE_A_COUN
 # In `loss for this epoch: 0.53`, that is no count.
 _RESULT_OF = re.compile(r"(?i)(?:loss|acc|accuracy) (?:of|for|in) (?:the|this) $")
 _LENGTH_OF_EPOCH = re.compile(rf"(?i)\b(?:\d|one) epoch ?= ?{WHOLE} (?:batches|steps|iter)")
-_FIRST_VALUE = re.compile(r"\d\.\d")
+_FIRST_VALUE = re.compile(r"\d\.\d|(?i:\b(?:nan|inf)\b)")
 
 
 class Counters(NamedTuple):

@@ -69,9 +69,13 @@ _EXCEPTION = re.compile(
     r"|[\w.]{1,100}(?:Error|Exception): (?! *-?\d*\.\d| *nan))"
 )
 # This holds for the whole line, wherever it stands.
-_SPLIT_FIELD = re.compile(r"(?i)\b(?:split|phase|mode|stage|set)['\"]?[=:] ?['\"]?(\w+)")
+_SPLIT_FIELD = re.compile(
+    r"(?i)\b(?:split|phase|mode|stage|set|_type)['\"]?[=:] ?['\"]?(\w+?)(?:_epoch|_iter)?\b"
+)
 # The scores on such a line are not the model's.
-_OF_ONE_CLASS = re.compile(r"(?i)(?!.*loss)\W*(?:(?:test|val\w*) )?class[ _:#]{0,3}\d+\b")
+_OF_ONE_CLASS = re.compile(
+    r"(?i)(?!.*loss)\W*(?:(?:test|e?val\w*)\W{1,20})?class[ _:#\[]{0,3}\d+\b"
+)
 _NEW_BEST = re.compile(r"(?i)\s*[\[(*]+ ?new best!? ?[\])*]+")
 _ESTIMATE = re.compile(r"(?i)\bestimated .*")
 

@@ -23,6 +23,7 @@ _PADDLES_TENSOR = re.compile(r"Tensor\(shape=.{0,120}?stop_gradient=\w+,")
 _WINDOW = re.compile(
     r"(?i)(?<=[a-z])(?: ?\((?:(?:over )?(?:the )?last )?\d+(?: ?[a-z]{1,10})?\)"
     r"| (?:(?:over|of|for|in) )?(?:the )?(?:last|past) \d+(?: [a-z]{1,10})?"
+    r"| over (?:the )?epoch"
     r"| (?:over|of|on|across) \d+ (?:batches|samples|images|examples|episodes|games))(?= ?[:=])"
 )
 # A number between a loss and its value, as in `Validation loss 2000: 0.53`.

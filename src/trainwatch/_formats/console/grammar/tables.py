@@ -25,7 +25,7 @@ _CELL = re.compile(
 _CELLS = re.compile(r"[^\s|│▼▲~]+")
 _AMONG_COMMAS = re.compile(r"[^\s|,]+(?: [^\s|,]+)*")
 # What makes a comment of a header, as in `%Iter` or `# epoch`.
-_COMMENT = re.compile(r"^[\s|]*[%~#]+ ?(?=(?i:epoch|iter|step))")
+_COMMENT = re.compile(r"^[\s|]*[%~#]+ {0,8}(?=(?i:epoch|iter|step))")
 # What singles out a row, such as the best so far.
 _MARK = re.compile(r"(?i)[*★☆✓✔←<(\[](?:[*★<= -]{0,5}(?:new )?(?:best|saved))?[*)\]!-]{0,3} *$")
 _WIDE_CELLS = re.compile(r"[^\s|│]+(?: [^\s|│]+)*")

@@ -21,7 +21,7 @@ _UNIT = (
     r"(?![\w/])(?! ?[:=])(?! [\d.]+ *(?:$|[,|]))|[smhkKMGB](?![\w/])| s(?![\w/:=])"
 )
 _VALUE = re.compile(
-    r"(?:(?<![\w.@/\\])|(?<=[为是])|(?:(?<=[Ll]oss)|(?<=[Aa]cc))(?=\d+\.\d\d))"
+    r"(?:(?<![\w.@/\\])|(?<=[为是])|(?:(?<=[Ll]oss)|(?<=[Aa]cc))(?=\d+\.\d\d|nan\b))"
     r"(?<![\w.]-)(?:(?<!\d:)|(?<=[A-Za-z@_]\d:)|(?<=[A-Za-z@_-]\d\d:)|(?<=@\d\.\d:))"
     # Of `0.51/0.62` the first is read. `0,5312` has a decimal comma, and is not read at all.
     rf"(?:\d+/\d+ ?\( *(?P<share>[\d.]+\d|\d)%\)"
@@ -190,7 +190,12 @@ def _is_only_a_word(gap: str, name: str, value: re.Match[str]) -> bool:
     """Whether a `nan` or an `inf` is prose, as in `number of nan iterations`."""
     is_spelled = (value["number"] or "")[-1:].isalpha()
     is_linked = gap.rstrip(" '\"([").endswith((":", "=", "tensor")) or gap.endswith(" is ")
-    return is_spelled and not is_linked and metrics.kind(name) > metrics.Kind.GRAD_NORM
+    is_result = words.confidence_of(name) >= MetricConfidence.SCORE or words.SPLIT_WORD.fullmatch(
+        name
+    )
+    return (
+        is_spelled and not (is_linked or is_result) and metrics.kind(name) > metrics.Kind.GRAD_NORM
+    )
 
 
 def _spellings(name: str) -> Iterator[str]:

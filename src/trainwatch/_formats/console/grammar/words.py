@@ -35,7 +35,7 @@ _NO_SETTING = re.compile(
 _RESULT = re.compile(
     r"(?i)(?<![a-z])(rew|rewards|returns?|prec|elbo|l1|l2|objective|fitness|(?-i:EpRet)"
     r"|[cdg]iou|mean.?iu|nmi|hd95|eer|cider|pesq|stoi|rank-?\d{1,2}(?!\d)"
-    r"|b?ce|cross.?entropy|dsc|kld|sensitivity|specificity|l_(pix|total|g_pix))(?![a-z])|[a-z]@\d"
+    r"|b?ce|cross.?entropy|dsc|kld|sensitivity|specificity)(?![a-z])|[a-z]@\d"
     r"|loss|^((train|avg|average|mean|test|val)_)?cost$"
 )
 _IN_OTHER_LANGUAGES = {

@@ -37,6 +37,8 @@ class Asides:
         self.summed_up: set[str] = set()
         # The names given to values that are only presumed to be validation.
         self.presumed: set[str] = set()
+        # The results that stand for a whole evaluation, though they are of its first few batches.
+        self.partial: set[str] = set()
         # How many lines of other workers or jobs were left out.
         self.left_out = 0
         # Whether a second bar that says that it trains was left out.
@@ -86,7 +88,8 @@ class Asides:
         if waiting and not is_unplaced:
             waiting.evaluated = _not_averaged_in(entry, waiting.evaluated)
         lost = waiting.trained | waiting.evaluated if waiting else {}
-        if waiting and not is_unplaced:
+        if waiting and not is_unplaced and not (_is_partial(waiting) and _results(entry.evaluated)):
+            self._note_partial(waiting)
             entry.evaluated = _averaged(waiting, waiting.evaluated) | entry.evaluated
         # With a total, the lines are batches of one evaluation, which the last of them sums up.
         if waiting and waiting.step and not waiting.step.total:
@@ -145,7 +148,10 @@ class Asides:
         latest = self._latest
         if latest is None or place_of(latest.epoch, latest.step) != place_of(lead.epoch, lead.step):
             return {}
-        return dict(latest.evaluated)
+        counts_its_batches = (
+            latest.step and lead.step and latest.step.total not in (None, lead.step.total)
+        )
+        return {} if counts_its_batches else dict(latest.evaluated)
 
     def before_moving(self, beside: int, step: int) -> None:
         """Places a waiting entry at the step `beside`, unless its count fits the coming `step`."""
@@ -182,6 +188,10 @@ class Asides:
         if recorder.counts_epochs and recorder.epoch:
             return int(recorder.epoch.value)
         return recorder.position.end_of_epoch or recorder.step or 0
+
+    def _note_partial(self, batch: Entry) -> None:
+        if _is_partial(batch):
+            self.partial.update(result_names(batch.evaluated))
 
     def _is_placed_in_turn(self, entry: Entry) -> bool:
         """Whether it is one of several counted evaluations, in a log that has only positions."""
@@ -233,6 +243,8 @@ class Asides:
         """Stores an entry. Its `loss` is `epoch_loss` if the leading lines have one too."""
         recorder = self._recorder
         self._place_early(0)
+        if entry.evaluated and self._own_step(entry, step) is None:
+            self._note_partial(entry)
         if self._repeats_the_epoch(entry) and self._may_presume(entry):
             entry = self._presumed(entry)
         values, lead = self._evaluated(entry, step), recorder.hints.lead
@@ -317,6 +329,12 @@ def _is_rounded(one: float, other: float) -> bool:
     """Whether two values are the same, but for the number of digits that were printed."""
     is_same = one == other or (math.isnan(one) and math.isnan(other))
     return is_same or any(round(one, n) == other or round(other, n) == one for n in _USUAL_DECIMALS)
+
+
+def _is_partial(batch: Entry) -> bool:
+    """Whether the last line that an evaluation printed is of less than half its batches."""
+    count = batch.step
+    return bool(count and count.total and not count.is_bar and 2 * (count.value + 1) < count.total)
 
 
 def _goes_on(last: Entry, entry: Entry) -> bool:

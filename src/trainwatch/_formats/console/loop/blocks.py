@@ -147,12 +147,18 @@ class Blocks:
         if is_unsaid and self._split.evaluates and is_evaluation_pass(self._recorder, entry):
             entry = entry.as_evaluation(self._split)
             self._split_is_used = entry.step is None or entry.step.is_complete
-        else:
+        elif is_whole or layout.split is not Split.UNSAID or not self._names_its_epoch(entry):
             self.expect(layout.split if goes_on else Split.UNSAID)
         if is_whole:
             self._recorder.take(entry)
         elif entry.epoch or entry.step:
             self._open = self._opened(entry)
+
+    def _names_its_epoch(self, heading: Entry) -> bool:
+        """Whether a heading only says which epoch the evaluation above it is of."""
+        trained = self._recorder.epoch
+        is_same = heading.epoch and trained and heading.epoch.value == trained.value
+        return bool(is_same and not heading.step and self.awaits_evaluation)
 
     def _see_values(self, line: str, layout: Layout) -> None:
         """Takes a line that has values and no counter."""

@@ -127,6 +127,7 @@ class StepSource:
         self._hints = hints
         self._sightings: Counter[Stream] = Counter()
         self._places: dict[Stream, Place] = {}
+        self._has_bar_a_loss = False
 
     @property
     def sightings(self) -> int:
@@ -148,15 +149,18 @@ class StepSource:
         is_stuck = stream.kind is LineKind.STEPS and self._places.get(stream) == place
         self._places[stream] = place
         self._sightings[stream] += not is_stuck
+        self._has_bar_a_loss |= stream.kind is LineKind.BAR and entry.loss is not None
         if stream == hints.lead:
             return True
         lead = hints.lead
         seen = self._sightings[stream]
         enough = _FAR_DENSER * (max(hints.lead_sightings, self.sightings) + 1)
         is_shown = seen >= min(_SIGHTINGS_TO_LEAD, self.sightings)
+        has_loss = entry.confidence is MetricConfidence.LOSS
         if stream.kind is LineKind.UNCOUNTED:  # A few such lines may be a closing report.
-            has_loss = entry.confidence is MetricConfidence.LOSS
             is_shown &= has_loss and seen * _FAR_SPARSER >= self.sightings
+        elif lead and lead.kind is LineKind.BAR and self._has_bar_a_loss:
+            is_shown &= has_loss  # A bar that does not lead gives no values.
         if lead is None or (stream.kind > lead.kind and is_shown):
             hints.several_each_epoch = False
         elif seen > enough and self._may_outnumber(entry, stream):
@@ -405,7 +409,7 @@ class Position:
         are_whole = count.is_complete and last.is_complete
         if self._is_ahead and count.value >= last.value:
             epochs_on -= 1
-        elif count.value == last.value and count.is_bar and not count.is_complete:
+        elif count.value == last.value and count.is_bar and count.value < (count.total or 0):
             return False
         elif count.value < last.value or (count.value == last.value and is_at_end) or are_whole:
             self._hints.learn(steps_restart=True)
@@ -424,7 +428,10 @@ class Position:
         if self._plain_epochs >= _EPOCHS_TO_TRUST and names_epoch:
             return False  # The line itself says that the epoch is still the same.
         if last.total:
-            return last.total - last.value <= _STRIDES_FROM_END * self.stride
+            near = _STRIDES_FROM_END * self.stride
+            # With no epoch to say otherwise, a count that goes only part of the way back resumes.
+            is_at_start = count.is_bar or self.epoch or count.value <= self._first_count + near
+            return bool(is_at_start) and last.total - last.value <= near
         may_wrap = self._is_inner(count) if self.epoch else not self._hints.has_uneven_rounds
         return count.value <= self._first_count and may_wrap
 

@@ -109,6 +109,11 @@ def doubts(
         evidence = "their values drop further than a running mean can, and no line sums them up"
         hint = "print the result of each evaluation once"
         yield Inference(Topic.SPLIT, conclusion, evidence, Certainty.GUESSED, hint)
+    if names := _by_kind(asides.partial & log.series.keys()):
+        conclusion = f"{names[0]} is taken for the result of each evaluation"
+        evidence = "no line sums it up; but it is printed for less than half of the batches"
+        hint = "print the result of each evaluation once"
+        yield Inference(Topic.SPLIT, conclusion, evidence, Certainty.GUESSED, hint)
     if name := _score_that_joins_the_bar(recorder, log):
         conclusion = f"{name} is taken for a score on the training data"
         evidence = "it names no split; but it joins the bar only after the first epoch"
