@@ -20,6 +20,7 @@ import zipfile
 from pathlib import Path
 
 import atheris
+import numpy as np
 
 with atheris.instrument_imports(include=["trainwatch"], enable_loader_override=False):
     from trainwatch._formats import registry
@@ -137,6 +138,11 @@ def fill_mlflow(link, lines):
     link.executemany("INSERT OR IGNORE INTO metrics VALUES (?, ?, ?, 'a', ?, 0)", rows)
 
 
+def archive_of_evaluations():
+    np.savez(data := io.BytesIO(), timesteps=[5, 10], results=[[1.0, 2.0], [3.0, 4.0]])
+    return data.getvalue()
+
+
 def captures(lines):
     return "\f".join("\n".join([*lines[n : n + 6], runs.bar(5 * n + 30, 90)[1:]]) for n in (0, 2))
 
@@ -220,6 +226,7 @@ TARGETS = {
         bytes,
         ["checkpoint,step,task,acc\nout/checkpoint-5,5,arc,0.5\n,2,,1\n"],
     ),
+    "npz": ("evaluations.npz", bytes, [archive_of_evaluations()]),
     "lm_eval": (
         "a.json",
         bytes,

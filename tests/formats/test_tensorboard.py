@@ -170,6 +170,16 @@ def test_tensorboardx_keeps_its_dicts_of_scalars_and_its_results_in_the_run(tmp_
     assert run.series["loss/val"].values.tolist() == [3, 2.5, 2]
 
 
+def test_both_keys_of_a_dict_of_each_epoch_move_to_the_steps_of_the_batches(tmp_path):
+    with SummaryWriter(str(tmp_path)) as writer:
+        for step in range(1, 61):
+            writer.add_scalar("Loss/train", 60 / step, step, walltime=NOW + step)
+            if step % 20 == 0:
+                losses = {"Training": 70 / step, "Validation": 80 / step}
+                writer.add_scalars("Epoch Loss", losses, step // 20, walltime=NOW + step + 0.5)
+    assert read_one(tmp_path).series["Epoch_Loss/Validation"].steps.tolist() == [20, 40, 60]
+
+
 def test_runs_that_are_only_called_after_their_one_tag_stay_apart(tmp_path):
     for name in ("loss_focal", "loss_dice"):
         with SummaryWriter(str(tmp_path / name)) as writer:

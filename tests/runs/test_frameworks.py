@@ -348,6 +348,12 @@ def test_dvclives_files_are_one_run(tmp_path):
     assert run.series["train/loss"].values.tolist() == FALLING
 
 
+def test_dvclives_training_score_is_not_taken_for_a_later_scripts(tmp_path):
+    for name, values in {"train/loss": FALLING, "train/acc": RISING}.items():
+        column(tmp_path / f"dvclive/plots/metrics/{name}.tsv", f"step\t{name[6:]}", values)
+    assert set(read_one(tmp_path).series) == {"train/loss", "train/acc"}
+
+
 def test_catboosts_tables_are_one_run_without_its_timings(tmp_path):
     column(tmp_path / "learn_error.tsv", "iter\tRMSE", FALLING)
     column(tmp_path / "test_error.tsv", "iter\tRMSE", [1, 0.8, 0.7, 0.75, 0.8])

@@ -5,8 +5,9 @@ import json
 
 import pytest
 
+from support.events import write_timed
 from support.folder_jobs import FolderJob
-from support.runs import NOW, following, points, read, read_one, reported, write
+from support.runs import NOW, following, history, points, read, read_one, reported, write
 
 CONSOLES = ("steps_printed", "epochs_printed")
 TABLES = ("table", "table_for_each_launch", "records", "history")
@@ -187,3 +188,18 @@ def test_a_validation_file_loses_what_a_resume_has_gone_back_on(tmp_path):
     write(tmp_path / "train.csv", rows(*range(10, 810, 10), *range(410, 520, 10)), at=NOW)
     write(tmp_path / "val.csv", rows(*range(100, 900, 100), 500, gap=0.1), at=NOW)
     assert read_one(tmp_path).series["val_loss"].last.step == 500
+
+
+def test_events_in_a_tree_of_their_own_join_the_console_of_their_name(tmp_path):
+    for seed, name in enumerate(("x2", "x4")):
+        records = history(100, evaluate_every=20, seed=seed)
+        lines = (
+            f"iter {r['step']} " + " ".join(f"{n}: {r[n]:.4f}" for n in r if "loss" in n) + "\n"
+            for r in records
+        )
+        write(tmp_path / "experiments" / name / "train.log", "".join(lines), at=NOW)
+        rows = [
+            (n, r["step"], r[n], NOW - 100 + r["step"]) for r in records for n in r if "loss" in n
+        ]
+        write_timed(tmp_path / "tb_logger" / name, rows, pid=7)
+    assert [run.name for run in read(tmp_path).runs] == ["experiments/x2", "experiments/x4"]

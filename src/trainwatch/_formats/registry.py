@@ -114,6 +114,7 @@ FILE_RULES = FileRules(
         output_folder.LOGS,
         wandb.FILE_NAMES,
         database.FILE_NAMES,
+        *(names for one in FRAMEWORKS for names in one.logs),
         re.compile(layout.FILE_MARK),
         re.compile(f"^{re.escape(callback.FILE_NAME)}$"),
     ),

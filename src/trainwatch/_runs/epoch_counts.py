@@ -58,7 +58,8 @@ def _moved(log: Log, pacer: Log, paced: Sequence[Log], logs: Sequence[Log]) -> L
             reasons.setdefault((_HAS_A_BASELINE, Certainty.GUESSED), []).append(name)
         if _BEHIND * series.last.step > loss.last.step or len(series) >= len(loss):
             continue
-        reached = None if log is pacer else _reached_by_then(series, log, paced)
+        launches = [other for other in paced if loss.name in other.series]
+        reached = None if log is pacer else _reached_by_then(series, log, launches)
         if reached is not None and _BEHIND * series.last.step > reached[-1]:
             continue  # It kept up with the loss of an earlier launch.
         placing = None if reached is None else _by_time(series, reached, logs)

@@ -106,6 +106,13 @@ def is_launch_folder(path: str) -> bool:
     return any(names.fullmatch(name) for names in _LAUNCH_FOLDERS)
 
 
+def is_of_one_environment(file_name: str) -> bool:
+    """Whether a file has the episodes of one of an agent's environments, which step in turn."""
+    return any(
+        one.environment_file and one.environment_file.fullmatch(file_name) for one in FRAMEWORKS
+    )
+
+
 def launch_named_in(printed: str) -> str | None:
     """Returns the name of the launch's folder that some console output tells, if it tells one."""
     names = (one.launch_in_console(printed) for one in FRAMEWORKS if one.launch_in_console)

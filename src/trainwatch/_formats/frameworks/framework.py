@@ -59,7 +59,11 @@ class Framework(NamedTuple):
     launch_folder: re.Pattern[str] | None = None
     # This returns the name of that folder, if a piece of its console output tells it.
     launch_in_console: Callable[[str], str | None] | None = None
+    # The names of the files that each have the episodes of one of several environments.
+    environment_file: re.Pattern[str] | None = None
     # Readers of its own, as `registry.READERS` lists them.
     readers: tuple[str, ...] = ()
+    # The names of its logs, if their suffix would otherwise keep them from being opened.
+    logs: tuple[re.Pattern[str], ...] = ()
     # Metrics that it goes by, but does not log.
     derived: tuple[DerivedMetric, ...] = ()

@@ -6,6 +6,8 @@ one environment to `monitor.csv`, with the reward, the length and the seconds as
 
 from __future__ import annotations
 
+import re
+
 from trainwatch._formats.checkpoints.layouts import CheckpointLayout, ending
 from trainwatch._formats.dialects import TableDialect
 from trainwatch._formats.frameworks.framework import Framework
@@ -30,4 +32,10 @@ _MONITOR = TableDialect(
 # `CheckpointCallback` writes the first of these names, and `EvalCallback` the second.
 _ARCHIVE = CheckpointLayout(ending(r"(_\d+_steps|/(best|final)_model)\.zip"))
 
-FRAMEWORK = Framework(tables=(_PROGRESS, _MONITOR), checkpoints=(_ARCHIVE,))
+FRAMEWORK = Framework(
+    tables=(_PROGRESS, _MONITOR),
+    checkpoints=(_ARCHIVE,),
+    environment_file=re.compile(r"\d+\.monitor\.csv"),
+    readers=("frameworks.stable_baselines_npz:EvaluationsReader",),
+    logs=(re.compile(r"^evaluations\.npz$"),),
+)

@@ -100,6 +100,8 @@ def _may_be_scores(names: Sequence[str], place: str) -> bool:
     has_steps = any(map(_STEP.fullmatch, names))
     if metrics.names_a_split(file_name) and not metrics.is_evaluation(file_name):
         return False
+    if folder_words in ({"train"}, {"training"}) and not is_called_so:
+        return False
     # A training log may name the checkpoint that it has just saved.
     may_have_loss = is_called_so or (names_checkpoints and not has_steps and "epoch" not in names)
     measured = [name for name in names if not _is_about_the_row(name)]

@@ -16,6 +16,7 @@ EVENTS = Traits(Precedence.FLOAT32, family="tensorboard")
 FILE_MARK = "tfevents"
 # A tag and a key may each hold slashes, which make folders.
 _MOST_LEVELS = 5
+_UNUSUAL = re.compile(r"[^-/\w.]")
 
 
 class Branch(NamedTuple):
@@ -38,12 +39,11 @@ def branch_of(path: str, root: str, tag: str) -> Branch | None:
             break
         above = os.path.dirname(above)
         within = os.path.relpath(folder, above)
-        # PyTorch's way, and tensorboardX's.
+        # PyTorch's way, and tensorboardX's, which puts `_` for a space in the tag alone.
         for start in (tag.replace("/", "_") + "_", tag + os.sep):
-            if within.startswith(start) and writer in (
-                _writer_of(e.name) for e in entries_of(above)
-            ):
-                return Branch(above, tag, within.removeprefix(start))
+            is_named_so = within.startswith(start) or _UNUSUAL.sub("_", within).startswith(start)
+            if is_named_so and writer in (_writer_of(e.name) for e in entries_of(above)):
+                return Branch(above, tag, within[len(start) :])
     return None
 
 

@@ -1,9 +1,11 @@
 """Finds logs that lie in one folder, but belong to a run in another, by the values in both.
 
-There are four such cases:
+These are the cases:
 
 - A console lies above its job's output folder, as `nohup.out` does beside `out/`.
 - One job has two loggers, each with a folder, as in `csv_logs/version_0` and `tb_logs/version_0`.
+- A job's events lie in a tree of their own, as `tb/exp_1` does beside `experiments/exp_1`.
+- A file that only adds details lies apart from the job's main log (`side_logs.py`).
 - A run's final results have a folder of their own, just inside that of its curves.
 - A run's evaluations have a folder of their own, such as `eval`. There the steps have to fit.
 
@@ -24,6 +26,7 @@ from trainwatch._runs.launches import stem_of
 from trainwatch._runs.matching import values
 from trainwatch._runs.matching.facts import Memo, Move
 from trainwatch._runs.matching.overlaps import why_same_results
+from trainwatch._runs.matching.side_logs import side_logs_moved
 from trainwatch._runs.matching.validation_logs import (
     is_in_evaluations_folder,
     is_validation_log,
@@ -57,6 +60,8 @@ def moves_by_values(logs: Sequence[Log], memo: Memo) -> dict[str, Move]:
         loggers = [log for log in strays if not (log.traits.framework or log.traits.is_console)]
         moves.update(_consoles_moved(loose, by_folder, memo))
         moves.update(_loggers_moved(loggers, by_folder, memo))
+        moves = dict(_namesakes_moved(loggers, by_folder, memo)) | moves
+    moves |= dict(side_logs_moved(logs))
     return moves | _results_moved(logs, moves) | dict(_evaluations_moved(logs, memo))
 
 
@@ -181,6 +186,29 @@ def _loggers_moved(
                 log for log in by_folder[stray.provenance.folder] if log.provenance.format == kind
             )
             yield from ((log.key, move) for log in alike)
+
+
+def _namesakes_moved(
+    strays: list[Log], by_folder: _ByFolder, memo: Memo
+) -> Iterator[tuple[str, Move]]:
+    """Moves events to a folder of the same name as theirs, whose console prints their values."""
+    by_name = defaultdict[str, list[Log]](list)
+    for folder, logs in by_folder.items() if strays else ():
+        if all(log.traits.is_console for log in logs):
+            by_name[os.path.basename(folder)] += (log for log in logs if log.series)
+    for stray in strays:
+        folder = stray.provenance.folder
+        consoles = by_name.get(os.path.basename(folder), [])[:_MOST_LONE]
+        timely = (log for log in consoles if _apart(log, stray) < _TWIN_SECONDS)
+        found = {log: why for log in timely if (why := memo(_why_its_events, log, stray))}
+        if len(found) == 1 and not any(log.traits.is_console for log in by_folder[folder]):
+            [(console, why)] = found.items()
+            move = Move(console.provenance.folder, f"it agrees with {console.file_name}: {why}")
+            yield from ((log.key, move) for log in by_folder[folder])
+
+
+def _why_its_events(console: Log, events: Log) -> str | None:
+    return values.why_printed(console, events) or why_same_results(console, events)
 
 
 def opening_of(log: Log) -> object:

@@ -248,7 +248,7 @@ def _why_also_tracked(run: _Group, launches: list[Log]) -> _Evidence | None:
 
 def _place(log: Log, runs: _Runs, lookalikes: Collection[Log]) -> None:
     """Adds a log to the run that it belongs to, or starts a run with it, or passes over it."""
-    if log.traits.is_side_log and (host := _host_of(runs.groups)):
+    if log.traits.is_side_log and (host := _host_of(log, runs.groups)):
         runs.add(
             host, log, _Evidence("it adds details of the job that has this folder", host.first)
         )
@@ -287,9 +287,11 @@ def _join_by_way_of(log: Log, runs: _Runs) -> None:
                 runs.absorb(own, group, _Evidence(text, log))
 
 
-def _host_of(groups: Sequence[_Group]) -> _Group | None:
-    """Returns the folder's only run, apart from those that other side logs have started."""
+def _host_of(log: Log, groups: Sequence[_Group]) -> _Group | None:
+    """Returns the folder's only run. One that a side log has started must have other metrics."""
     hosts = [group for group in groups if not group.first.traits.is_side_log]
+    if not hosts and all(log.series.keys().isdisjoint(group.first.series) for group in groups):
+        hosts = list(groups)
     return hosts[0] if len(hosts) == 1 else None
 
 

@@ -11,7 +11,8 @@ these moves it, with the first taking precedence:
 3. a log in another folder has the same values (`across_folders.py`);
 4. it is a tracker's run with an output folder, or a console that prints one (`trackers.py`).
 
-Before that, a file that holds only a part of a run is given its run's folder (`part_files.py`).
+Before that, a file that holds only a part of a run is given its run's folder (`part_files.py`),
+and the episodes of an agent's environments are made one log (`side_logs.py`).
 After it, a launch's folder is joined to that of the launch which resumed it (`resumes.py`).
 
 Then the logs of each folder are grouped into runs (`in_folder.py`). Every comparison of values,
@@ -43,6 +44,7 @@ from trainwatch._runs.matching.in_folder import runs_in_folder
 from trainwatch._runs.matching.named_launches import consoles_of_launches
 from trainwatch._runs.matching.part_files import with_namesakes_joined, with_parts_named
 from trainwatch._runs.matching.resumes import LaunchSettings, resumed_folders
+from trainwatch._runs.matching.side_logs import with_environments_joined
 from trainwatch._runs.matching.trackers import Neighbours, moves_of_printers, moves_of_tracked
 from trainwatch._runs.matching.trials import printed_trials
 from trainwatch._system.jobs import RunningJob
@@ -64,6 +66,8 @@ def match(
     """Sorts logs into runs. `jobs` and `stores` go by the key of the log that they tell of."""
     memo = memo or Memo()
     logs, copies = with_parts_named(logs, memo)
+    logs, joined = with_environments_joined(logs, memo)
+    copies |= joined
     by_key = {log.key: log for log in sorted(logs, key=lambda log: log.key)}
     consoles = {key: job for key, job in jobs.items() if key in by_key and not by_key[key].tracking}
     by_key |= {key: memo(_with_job, by_key[key], job) for key, job in consoles.items()}

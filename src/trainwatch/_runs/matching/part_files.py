@@ -48,6 +48,10 @@ def with_parts_named(logs: Sequence[Log], memo: Memo) -> tuple[list[Log], dict[s
     return named, copies
 
 
+def is_declared_part(log: Log) -> bool:
+    return _declared(log.provenance.path) is not None
+
+
 def _with_splits_named(log: Log) -> Log:
     """Completes the columns `train` and `val` with the metric that their file is called after."""
     words = list(filter(_names_a_metric, metrics.words_of(os.path.splitext(log.file_name)[0])))

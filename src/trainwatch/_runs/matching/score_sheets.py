@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 
 from trainwatch._model.log import Log
 from trainwatch._runs.matching import values
+from trainwatch._runs.matching.part_files import is_declared_part
 from trainwatch._runs.matching.validation_logs import is_validation_log, job_words, joined
 
 # A table of steps belongs to a run at most this many folders above it.
@@ -40,7 +41,7 @@ def _is_late(log: Log, by_folder: Mapping[str, list[Log]], folder_names: set[str
     if log.is_blank:
         return True
     is_a_trainers = log.traits.framework or (log.traits.family and not log.traits.is_export)
-    if log.provenance.attached or is_a_trainers:
+    if log.provenance.attached or is_a_trainers or is_declared_part(log):
         return False
     folder = os.path.dirname(log.provenance.path)
     hosts = by_folder.get(folder, [])

@@ -1,0 +1,105 @@
+"""Brings together the files that only add details of a job, such as those of its environments.
+
+An agent's environments step in turn, and each may write its episodes to a file of its own:
+
+    0.monitor.csv    episodes end at its steps 20 and 50
+    1.monitor.csv    an episode ends at its step 30
+
+The agent has then taken 40, 60 and 100 steps as those three end.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from trainwatch._formats.frameworks import is_of_one_environment
+from trainwatch._model.curves import Curves
+from trainwatch._model.inference import Inference, Topic
+from trainwatch._model.log import Log
+from trainwatch._model.series import Series
+from trainwatch._runs.launches import TOGETHER_SECONDS
+from trainwatch._runs.matching.facts import Memo, Move
+
+# The last episode or evaluation ends within this share of the job's steps.
+_NEAR_THE_END = 0.25
+_MOST_LEVELS, _MOST_COMPARED = 3, 24
+
+
+def with_environments_joined(logs: Sequence[Log], memo: Memo) -> tuple[list[Log], dict[str, Move]]:
+    """Returns the logs, with all of a folder's episodes in its first, and hides the others."""
+    by_folder = defaultdict[str, list[Log]](list)
+    for log in logs:
+        if log.traits.is_side_log and is_of_one_environment(log.file_name):
+            by_folder[os.path.dirname(log.provenance.path)].append(log)
+    joined, hidden = dict[Log, Log](), dict[str, Move]()
+    for files in by_folder.values():
+        # An earlier job may have had more environments, and have left their files.
+        newest = max(files, key=lambda log: log.written)
+        began = newest.written - (newest.curves.clock.last.value if newest.curves.clock else 0.0)
+        own = (log for log in files if log.written >= began - TOGETHER_SECONDS)
+        first, *others = sorted(own, key=lambda log: (not log.series, log.key))
+        if others and first.series:
+            joined[first] = memo(_of_all, first, *others)
+            evidence = f"its episodes are shown with those of {first.file_name}"
+            hidden |= {log.key: Move(None, evidence) for log in others}
+    return [joined.get(log, log) for log in logs], hidden
+
+
+def _of_all(*logs: Log) -> Log:
+    first, count = logs[0], len(logs)
+    series = {
+        name: _merged([log.series[name] for log in logs if name in log.series], count)
+        for name in first.series
+    }
+    clock = first.curves.clock and _merged([first.curves.clock], count)
+    last_step = max(one.last.step for one in series.values())
+    conclusion = f"Its steps are those of {count} environments"
+    reason = Inference(Topic.STEP, conclusion, "each has a file of episodes, and they step in turn")
+    return dataclasses.replace(
+        first,
+        curves=Curves(series, clock, last_step, first.curves.launch_step),
+        provenance=first.provenance._replace(modified=max(n.provenance.modified for n in logs)),
+        problems=tuple(problem for log in logs for problem in log.problems),
+        inferences=(*first.inferences, reason),
+    )
+
+
+def _merged(curves: Sequence[Series], count: int) -> Series:
+    """Episodes that end at the same step give one point, which is their mean."""
+    steps, places = np.unique(np.concatenate([one.steps for one in curves]), return_inverse=True)
+    sums = np.bincount(places, np.concatenate([one.values for one in curves]))
+    return Series(curves[0].name, steps * count, sums / np.bincount(places))
+
+
+def side_logs_moved(logs: Sequence[Log]) -> Iterator[tuple[str, Move]]:
+    """Moves a side log with no run in its folder to the one nearby that kept step with it."""
+    sides = [log for log in logs if log.traits.is_side_log and log.series]
+    mains = [log for log in logs if log.series and not log.traits.is_side_log] if sides else []
+    taken = {log.provenance.folder for log in mains}
+    strays = [log for log in sides if log.provenance.folder not in taken]
+    for stray in strays if len(strays) <= _MOST_COMPARED else ():
+        # Evaluations go to the episodes, if those are all that there is.
+        episodes = (log for log in strays if stray.evaluation_only and not log.evaluation_only)
+        hosts = [log for log in mains if _kept_step(stray, log)] or [
+            log for log in episodes if _kept_step(stray, log)
+        ]
+        if len({log.provenance.folder for log in hosts}) == 1:
+            evidence = f"it was written with {hosts[0].file_name}, and has come about as far"
+            yield stray.key, Move(hosts[0].provenance.folder, evidence)
+
+
+def _kept_step(stray: Log, other: Log) -> bool:
+    ours, theirs = stray.step or 0, other.step or 0
+    if abs(stray.written - other.written) > TOGETHER_SECONDS or other.positional:
+        return False
+    folders = stray.provenance.folder, other.provenance.folder
+    shared = os.path.commonpath(folders).count(os.sep) if all(map(os.path.isabs, folders)) else 0
+    is_near = all(folder.count(os.sep) - shared <= _MOST_LEVELS for folder in folders)
+    # Runs of one sweep lie side by side, and each has logs of its own.
+    is_sibling = os.path.dirname(folders[0]) == os.path.dirname(folders[1])
+    return is_near and not is_sibling and abs(ours - theirs) <= _NEAR_THE_END * theirs

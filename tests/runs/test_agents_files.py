@@ -1,0 +1,84 @@
+"""The files that Stable-Baselines3 writes beside its logger's: episodes and evaluations."""
+
+import io
+
+import numpy as np
+import pytest
+
+from support.checkpoints import Outcome
+from support.runs import NOW, following, only, points, read, read_one, write
+
+STEPS, RETURNS = [200, 400, 600], [[10.0, 20.0], [90.0, 110.0], [40.0, 60.0]]
+
+
+def write_episodes(path, *lengths, at=NOW):
+    rows = (f"{length}.0,{length},{second}.5\n" for second, length in enumerate(lengths))
+    return write(path, '#{"t_start": 1.0, "env_id": "CartPole-v1"}\nr,l,t\n' + "".join(rows), at=at)
+
+
+def archive(**arrays):
+    np.savez(data := io.BytesIO(), **arrays)
+    return data.getvalue()
+
+
+def write_evaluations(folder):
+    return write(folder / "evaluations.npz", archive(timesteps=STEPS, results=RETURNS), at=NOW)
+
+
+def test_the_episodes_of_all_environments_are_one_run_at_the_agents_steps(tmp_path):
+    write_episodes(tmp_path / "0.monitor.csv", 20, 30, 40)
+    write_episodes(tmp_path / "1.monitor.csv", 30, 20, 10)
+    steps, rewards = points(read_one(tmp_path))["episode_reward"]
+    assert (steps, rewards) == ([40, 60, 100, 120, 180], ["20.0", "30.0", "25.0", "10.0", "40.0"])
+
+
+def test_an_environment_that_an_earlier_job_left_is_not_counted(tmp_path):
+    write_episodes(tmp_path / "0.monitor.csv", 20, 30, 40)
+    write_episodes(tmp_path / "1.monitor.csv", 30, 20, 10)
+    write_episodes(tmp_path / "2.monitor.csv", 11, 12, 13, at=NOW - 5000)
+    assert sorted(run.step for run in read(tmp_path).runs) == [36, 180]
+
+
+def test_the_evaluations_choose_the_best_beside_the_episodes(tmp_path):
+    write_episodes(tmp_path / "0.monitor.csv", 100, 200, 290)
+    write_evaluations(tmp_path)
+    write(tmp_path / "best_model.zip", bytes(40_000), at=NOW - 9)
+    outcome = Outcome(tmp_path)
+    [run] = outcome.runs
+    assert (run.best.step, run.best.value, outcome.best) == (400, 100.0, ["best_model.zip"])
+    assert len(run.series["episode_reward"]) == 3
+
+
+def test_episodes_that_lie_apart_join_the_logger_that_kept_step(tmp_path):
+    write_episodes(tmp_path / "logs" / "monitor.csv", 100, 200, 290)
+    for step in STEPS:
+        saved = tmp_path / "logs" / "checkpoints" / f"rl_model_{step}_steps.zip"
+        write(saved, bytes(40_000), at=NOW - 600 + step)
+    rows = "".join(f"{step},{step / 9}\n" for step in STEPS)
+    header = "time/total_timesteps,rollout/ep_rew_mean\n"
+    write(tmp_path / "tb" / "PPO_1" / "progress.csv", header + rows, at=NOW)
+    checkpoints = read_one(tmp_path).checkpoints
+    assert [(one.step, one.doubt is not None) for one in checkpoints] == [(n, True) for n in STEPS]
+
+
+def test_a_half_written_archive_loses_nothing(tmp_path):
+    path, monitor = write_evaluations(tmp_path), following(tmp_path)
+    before = points(only(monitor.refresh()))
+    write(path, path.read_bytes()[:100], at=NOW + 1)
+    assert points(only(monitor.refresh())) == before
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
+@pytest.mark.parametrize("results", ["a pickle", [1.0, 2.0, 3.0], None])
+def test_an_archive_of_other_things_is_no_run_and_is_never_unpickled(tmp_path, results):
+    trap = np.array([[Trap(tmp_path / "ran")]] * 3, object)
+    arrays = {"results": trap if results == "a pickle" else results} if results else {}
+    write(tmp_path / "evaluations.npz", archive(timesteps=STEPS, **arrays), at=NOW)
+    assert (read(tmp_path).runs, (tmp_path / "ran").exists()) == ((), False)
