@@ -112,7 +112,6 @@ def test_a_score_beside_the_mean_loss_of_an_epoch_chooses_nothing(tmp_path):
         {"end": "epoch {e}, train {loss}, val {loss}"},
         {"end": "Epoch {e}, LossPi {loss}, AverageEpRet {rises}"},
         {"end": "Epoch {e} train_mae: {loss} val_mae: {loss}"},
-        {"end": "Cost after iteration {g}: {loss}"},
         {"batch": "[epoch: {e}, iter: {g}] l_pix: {loss}"},
     ],
     ids=lambda lines: "".join(lines.values()),

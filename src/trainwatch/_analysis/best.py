@@ -115,33 +115,40 @@ def best_of(run: Run, wanted: Criterion | None) -> Best | None:
         return best
     metric = run.selection_metric
     if metric is None and best is None:
-        return _by_the_jobs_own_score(run) or _by_a_presumed_score(run)
-    return best_by(run, Criterion(metric)) if metric and not _is_baseline(run, metric) else best
+        return _by_a_presumed_score(run)
+    if metric and not _is_baseline(run, metric):
+        best = best_by(run, Criterion(metric))
+    is_kept = best is None or best.checkpoint is not None
+    return best if is_kept else _by_the_score_in_names(run) or best
 
 
-def _by_the_jobs_own_score(run: Run) -> Best | None:
-    """Returns the best by a score that names no split, but whose best so far the job logs too."""
-    scores = {metrics.words_of(n): n for n in run.series if run.kind_of(n) is metrics.Kind.TASK}
-    for name in run.series:
-        words = metrics.words_of(name)
-        if words[:1] == ("best",) and (score := scores.get(words[1:])):
-            best = best_by(run, Criterion(score))
-            if best and best.value == run.series[name].last.value:
-                return best
-    return None
+def _by_the_score_in_names(run: Run) -> Best | None:
+    """Returns the best by the score in the checkpoints' names, if that one has been kept.
+
+    A job that keeps only its best few has then chosen them by that score.
+    """
+    named = [one for one in run.usable_checkpoints if len(one.named_scores) == 1]
+    if not named or run.own_criterion:
+        return None
+    metric = run.metric_with([one.step for one in named], [one.named_scores[0][1] for one in named])
+    best = best_by(run, Criterion(metric)) if metric and run.is_score(metric) else None
+    return best if best and best.checkpoint else None
 
 
 def _by_a_presumed_score(run: Run) -> Best | None:
     """Returns the best by a score that names no split, but is logged as an evaluation would be.
 
-    That is far less often than the loss, and not together with a loss of its own, which would be
-    the mean over an epoch of training.
+    Either the loss says that it is of training while the score does not, or the score is logged far
+    less often. It must then not come with a loss of its own, which would be an epoch's mean.
     """
     lengths = {len(curve) for name, curve in run.series.items() if run.is_loss(name)}
+    is_training_named = metrics.names_a_split(run.roles.loss or "") and run.roles.reward is None
     for name in run.metric_names:
         count = len(run.series[name])
-        is_apart = count not in lengths and 1 < count <= max(lengths, default=0) / 2
-        if is_apart and metrics.needs_a_pass(name) and not metrics.names_a_split(name):
+        if run.kind_of(name) is not metrics.Kind.TASK or metrics.names_a_split(name) or count < 2:
+            continue
+        is_apart = count not in lengths and count <= max(lengths, default=0) / 2
+        if is_training_named or (is_apart and metrics.needs_a_pass(name)):
             best = best_by(run, Criterion(name))
             return best and best._replace(is_presumed=True)
     return None

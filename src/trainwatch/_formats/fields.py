@@ -157,6 +157,10 @@ def code_of(text: str) -> float:
     return _FIRST_CODE + zlib.crc32(text.encode(errors="replace"))
 
 
+# COCO's evaluation gives this many scores, of which the first is the one that people quote.
+_COCO_SCORES = 12
+
+
 def numbers(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, float]]:
     """Yields each name and number in one field, marks included. A slash joins nested names."""
     if depth > MAX_DEPTH:
@@ -173,6 +177,8 @@ def numbers(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, flo
     elif isinstance(value, list | tuple) and value and not isinstance(value[0], dict):
         if len(value) == 1:
             yield from numbers(name, value[0], depth + 1)
+        elif len(value) == _COCO_SCORES and "coco" in name:
+            yield from numbers(f"{name}_AP", value[0], depth + 1)
         elif metrics.is_training_metric(name) or metrics.is_evaluation(name):
             yield UNUSABLE + name, 0.0
 

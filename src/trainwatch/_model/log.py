@@ -142,6 +142,8 @@ class Printout(NamedTuple):
     tail: tuple[str, ...] = ()
     redraws: BarSteps | None = None
     unplaced: UnplacedRecords | None = None
+    # For each kind of line that gives a best value so far, the last few of those values.
+    bests: tuple[tuple[float, ...], ...] = ()
     # This loads any page of the whole text.
     pages: Callable[[PageRequest], Page] | None = None
 

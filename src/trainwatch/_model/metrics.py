@@ -206,7 +206,7 @@ def is_score(name: str) -> bool:
 
 def needs_a_pass(name: str) -> bool:
     """Whether it is a score that is costly, or means little on one batch, unlike an accuracy."""
-    return kind(name) is Kind.TASK and not _OF_A_PASS.isdisjoint(words_of(name))
+    return not _OF_A_PASS.isdisjoint(words_of(name))
 
 
 def is_benchmark(name: str) -> bool:

@@ -135,7 +135,10 @@ _SPELLINGS = {
     "margin": ("rewards?_(train_)?margins?", "margin"),
     "preference_accuracy": ("rewards?_(train_)?accurac(y|ies)", "acc(uracy)?"),
     "box_loss": (".*box.*loss.*|.*loss.*box.*",),
-    "fitness": ("metrics_fitness", "(coco_)?bbox_m?ap|metrics_map_?(0_5_0_95|50_95(_b)?)"),
+    "fitness": (
+        "metrics_fitness",
+        "((test_)?coco_(eval_)?)?bbox_m?ap|metrics_map_?(0_5_0_95|50_95(_b)?)",
+    ),
     "word_errors": ("(eval|val|valid|validation|dev|test)_(.*_)?wer|wer(_val)?", "(.*_)?cer"),
     "discriminator_loss": (
         _loss_of(f"{_DISCRIMINATOR}(_total)?"),

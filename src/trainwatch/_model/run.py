@@ -214,6 +214,8 @@ class ObservedRun(WithCache):
     # The metrics that a later script measured, each with its direction if the script states one.
     late_metrics: Mapping[str, Direction | None] = field(default_factory=dict)
     recorded_best: RecordedBest | None = None
+    # The score by which its job says that it keeps its best model.
+    own_criterion: str | None = None
     device: int | None = None
     crash: Crash | None = None
     process_gone: bool = False
@@ -312,9 +314,11 @@ class ObservedRun(WithCache):
     def selection_metric(self) -> str | None:
         """What its checkpoints are chosen by, unless the user or the trainer says otherwise.
 
-        That is its objective, or else a score. Validation data comes before test data. One that
-        cannot tell checkpoints apart comes after any that can.
+        That is the job's own criterion, or its objective, or else a score. Validation data comes
+        before test data. One that cannot tell checkpoints apart comes after any that can.
         """
+        if self.own_criterion and not (self.trial or self.given_role(self.objective or "")):
+            return self.own_criterion
         if self.objective and (
             self.training is Training.REINFORCEMENT
             or self.trial

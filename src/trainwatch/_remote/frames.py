@@ -37,7 +37,7 @@ _LENGTHS = struct.Struct("<II")
 # The rules are applied on the local side, and points and samples go their own way.
 _SENT = (
     "name status step max_steps epoch timing sources summary config plan resumes launches "
-    "late_metrics max_epochs "
+    "late_metrics max_epochs own_criterion "
     "checkpoints recorded_best device crash process_gone pids tail problems tracking title "
     "processes job aliases unmerged_log status_reason corrections inferences trial"
 )

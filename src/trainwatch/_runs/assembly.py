@@ -24,6 +24,7 @@ from trainwatch._model.series import NO_STEP
 from trainwatch._runs import doubts, reasons, samples
 from trainwatch._runs.common_axis import with_loggers_aligned
 from trainwatch._runs.completion import count_among
+from trainwatch._runs.criterion import own_criterion
 from trainwatch._runs.endings import crash_of
 from trainwatch._runs.epoch_counts import on_the_losses_steps
 from trainwatch._runs.launches import (
@@ -127,6 +128,8 @@ class RunBuilder:
             ),
             inferences=inferences,
         )
+        if criterion := own_criterion(run, [part.log for part in current]):
+            run = dataclasses.replace(run, own_criterion=criterion)
         return run, parts
 
 
@@ -141,13 +144,14 @@ def _without_details(logs: Sequence[Log]) -> Sequence[Log]:
     if main is None:
         return logs
     reason = Inference(Topic.STEP, "Its points are not used", f"{main.file_name} sums them up")
+    is_scored = any(is_score(n) for log in logs if not log.traits.is_side_log for n in log.series)
     return [
         Log(
             traits=log.traits,
             provenance=log.provenance,
             inferences=(reason._replace(path=log.provenance.path),),
         )
-        if log.traits.is_side_log and log.series
+        if log.traits.is_side_log and log.series and (is_scored or not log.evaluation_only)
         else log
         for log in logs
     ]

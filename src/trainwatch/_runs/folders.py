@@ -13,6 +13,7 @@ from trainwatch._model.log import Log
 from trainwatch._model.problem import Problem
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.sharing import shared_set
+from trainwatch._runs.checkpoints.labels import label_of
 from trainwatch._runs.followed_run import FolderListings, FollowedRun, RunInputs
 from trainwatch._runs.matching.facts import MatchedFolder, MatchedRun
 from trainwatch._runs.presence import SeenProcesses
@@ -22,6 +23,8 @@ from trainwatch._system.jobs import RunningJob
 from trainwatch._system.writers import Writers
 
 _NO_LOGS = MatchedFolder((), ())
+# In a folder with more runs than this, the checkpoints are not searched for each one's label.
+_MOST_LABELLED = 64
 
 
 class RunSettings(NamedTuple):
@@ -113,6 +116,8 @@ class RunFolder:
         folds = {
             run.fold: lifetime_of(self.path, run.logs) for run in self.matched.runs if run.fold
         }
+        labelled = self.matched.runs if 1 < len(self.matched.runs) <= _MOST_LABELLED else ()
+        labels = frozenset(filter(None, (label_of(run.logs) for run in labelled)))
         for matched in self.matched.runs:
             key = next((key for key in sorted(log.key for log in matched.logs) if key in held), "")
             one = held.pop(key, None)
@@ -129,7 +134,9 @@ class RunFolder:
             corrections = self._settings.corrections_for(path)
             above = surroundings.outer_folders(self.path, matched)
             rivals = tuple(life for fold, life in folds.items() if fold != matched.fold)
-            inputs = RunInputs(matched, path, problems, names, corrections, above, rivals)
+            inputs = RunInputs(
+                matched, path, problems, names, corrections, above, rivals, labels, surroundings
+            )
             one.update(inputs, listings, disk_changed)
             followed.append(one)
         self.followed = followed

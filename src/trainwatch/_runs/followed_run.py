@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._discovery.stamps import Stamp, stamp_of
 from trainwatch._formats.checkpoints import final_model
+from trainwatch._formats.checkpoints.layouts import is_checkpoints_folder
 from trainwatch._formats.frameworks import is_launch_folder
 from trainwatch._formats.io.folders import entries_of
 from trainwatch._formats.source import ReadContext
@@ -23,6 +24,7 @@ from trainwatch._model.status import StatusReason, Timing
 from trainwatch._runs.assembly import RunBuilder
 from trainwatch._runs.checkpoints import outer
 from trainwatch._runs.checkpoints.index import CheckpointIndex, Neighbourhood
+from trainwatch._runs.checkpoints.labels import Label, label_of
 from trainwatch._runs.liveness import Liveness, limits_by_age
 from trainwatch._runs.matching.facts import MatchedRun
 from trainwatch._runs.presence import JobWatch, SeenProcesses
@@ -47,6 +49,10 @@ class RunInputs(NamedTuple):
     outer_folders: Sequence[OuterFolder] = ()
     # When the other folds in its folder ran.
     other_folds: tuple[Lifetime, ...] = ()
+    # The folds, seeds or trials that the runs in its folder are of.
+    labels: frozenset[Label] = frozenset()
+    # The folders that hold other runs.
+    taken: Container[str] = ()
 
 
 class FolderListings:
@@ -72,6 +78,7 @@ class FollowedRun:
     # Whether its checkpoints are searched for in folders that other runs may share.
     looks_above = False
     _outer_stamps: tuple[tuple[str, Stamp | None], ...] = ()
+    _guessed_folders: Collection[str] = ()
 
     def __init__(
         self, folder: str, context: ReadContext, stall_after: float | None, writers: Writers
@@ -118,6 +125,9 @@ class FollowedRun:
                 lifetime,
                 inputs.outer_folders,
                 inputs.other_folds,
+                inputs.labels,
+                self._guessed_folders,
+                self._side_folders(logs),
             )
 
         run = dataclasses.replace(
@@ -171,8 +181,20 @@ class FollowedRun:
 
     def _folders_of(self, logs: Sequence[Log]) -> list[str]:
         """A job with two loggers has a folder for each, and may save in either."""
-        own = (log.provenance.folder for log in logs if not log.traits.is_console)
+        own = (
+            log.provenance.folder
+            for log in logs
+            if not (log.traits.is_console or log.traits.is_side_log)
+        )
         return [self._folder, *sorted({f for f in own if not is_within(self._folder, f)})]
+
+    def _side_folders(self, logs: Sequence[Log]) -> list[str]:
+        """Returns the other folders in which its side logs lie."""
+        folders = {os.path.dirname(log.provenance.path) for log in logs if log.traits.is_side_log}
+        own = self._folders_of(logs) if folders else ()
+        return sorted(
+            f for f in folders if not any(is_within(f, one) or is_within(one, f) for one in own)
+        )
 
     def _beside(self, logs: Sequence[Log]) -> list[str]:
         """Returns the folders within the run's in which its logs lie."""
@@ -182,13 +204,14 @@ class FollowedRun:
     def _scan_disk(self, inputs: RunInputs, listings: FolderListings, changed: bool) -> None:
         """Finds the checkpoints, settings and samples again, if they may have changed."""
         logs = inputs.matched.logs
-        folders = self._folders_of(logs)
+        folders = self._folders_of(logs) + self._side_folders(logs)
         checkpoint_folders = [
             os.path.dirname(log.provenance.path) for log in logs if log.traits.only_at_checkpoints
         ]
         frameworks = shared_set(log.traits.framework for log in logs)
-        # Of several runs in one file, none can claim the folder's checkpoints.
-        saved_in = [] if logs[0].run_id or logs[0].provenance.owner_pid else folders
+        # Of several runs in one file, each can claim only the checkpoints that have its label.
+        is_unlabelled = logs[0].run_id and not (len(inputs.labels) > 1 and label_of(logs))
+        saved_in = [] if is_unlabelled or logs[0].provenance.owner_pid else folders
         media = sorted({folder for log in logs for folder in log.sample_folders})
         above = [(one.path, bool(one.rivals)) for one in inputs.outer_folders]
         wanted = (folders, checkpoint_folders, frameworks, saved_in, media, above)
@@ -201,31 +224,42 @@ class FollowedRun:
                 {*self._beside(logs)}.difference(entries, checkpoint_folders) if saved_in else ()
             )
             own = [*chain(*entries.values(), *map(listings.of, sorted(beside)))]
-            self._find_checkpoints(
-                own, frameworks, inputs.outer_folders if saved_in else (), listings
-            )
+            self._checkpoints.look(own, frameworks)
+            self.looks_above, self._guessed_folders = False, ()
+            if saved_in and not self._checkpoints.has_any:
+                self._look_further(own, frameworks, inputs, listings)
             self._model_saved = final_model.when_saved(own) if checkpoint_folders else None
             # A closing state may have been saved without the settings that each checkpoint has.
             newest = self._checkpoints.newest() if checkpoint_folders else ()
             self._find_settings([*checkpoint_folders, *folders, *newest], inputs, listings)
-            self._samples.refresh(entries, media)
+            self._samples.refresh({} if logs[0].run_id else entries, media)
 
-    def _find_checkpoints(
+    def _look_further(
         self,
         own: Sequence[os.DirEntry[str]],
         frameworks: Collection[str],
-        above: Sequence[OuterFolder],
+        inputs: RunInputs,
         listings: FolderListings,
     ) -> None:
-        """Searches the run's folders, and if they have no checkpoint, those above them."""
-        self._checkpoints.look(own, frameworks)
-        self.looks_above = bool(above) and not self._checkpoints.has_any
-        if self.looks_above:
-            entries = [entry for folder in above for entry in listings.of(folder.path)]
+        """Searches a run's other subfolders and the folders above, since it has no checkpoint."""
+        above, logs = inputs.outer_folders, inputs.matched.logs
+        unsearched = [entry for entry in own if not is_checkpoints_folder(entry.name)]
+        self._guessed_folders = outer.folders_of_any_name(unsearched, inputs.taken)
+        self.looks_above, more = bool(above), [*self._guessed_folders]
+        run_id = next((log.tracking.id for log in logs if log.tracking), "")
+        for folder in above:
+            entries = listings.of(folder.path)
+            own = [*own, *entries]
             # Such a folder is a logger's alone, and the job may save under any name.
-            any_name = is_launch_folder(self._folder)
-            more = [f for one in above for f in outer.folders_in(listings.of(one.path), any_name)]
-            self._checkpoints.look([*own, *entries], frameworks, more)
+            more += outer.folders_in(entries, any_name=is_launch_folder(self._folder))
+            mirrors = outer.mirrors_of(self._folder, folder.path, entries, run_id)
+            more += [
+                path
+                for path in mirrors
+                if os.path.dirname(path) not in inputs.taken and path not in inputs.taken
+            ]
+        if more or above:
+            self._checkpoints.look(own, frameworks, more)
 
     def _find_settings(
         self, folders: list[str], inputs: RunInputs, listings: FolderListings

@@ -51,11 +51,12 @@ def start_of(logs: Sequence[Log]) -> float | None:
 
 def lifetime_of(folder: str, logs: Sequence[Log]) -> Lifetime:
     stems = (os.path.splitext(log.file_name)[0] for log in logs)
+    ids = (log.tracking.id for log in logs if log.tracking)
     return Lifetime(
         start_of(logs),
         max(log.written for log in logs),
         max(max(log.written, log.provenance.modified) for log in logs),
-        frozenset((os.path.basename(folder), *stems)),
+        frozenset((os.path.basename(folder), *stems, *ids)),
     )
 
 
@@ -86,6 +87,10 @@ class Surroundings:
             if min(len(shared[above]), len(held.get(above, ()))) <= _MOST_RUNS
             for path in shared[above]
         }
+
+    def __contains__(self, folder: object) -> bool:
+        """Whether a folder has logs of its own, or lies above one that has."""
+        return folder in self._matched or folder in self._beneath
 
     def neighbours_of(self, path: str) -> Iterator[str]:
         for above in self._searched_above(path):

@@ -116,13 +116,10 @@ def _results_for_lack_of_losses(context: RuleContext) -> list[Series]:
     A score such as precision is left out, since it is often undefined for a while.
     """
     run = context.run
-    if run.training_curve is None:
-        results = (
-            name for name in run.metric_names if run.kind_of(name) in (Kind.TASK, Kind.OTHER)
-        )
-    else:
-        results = (name for name in [run.selection_metric] if name and not context.eval_loss)
-    errors = [run.series[name] for name in results if direction(name) != "max"]
+    names = run.metric_names if run.training_curve is None else []
+    if not (names or context.eval_loss) and run.selection_metric:
+        names = [run.selection_metric]
+    errors = [run.series[name] for name in names if direction(name) == "min"]
     return [curve for curve in errors if math.isfinite(curve.first.value)][:_MAX_LOSS_COMPONENTS]
 
 

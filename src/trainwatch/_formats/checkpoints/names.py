@@ -37,6 +37,7 @@ _EPOCHS = (
 # kohya pads its epochs to six digits.
 _PADDED_EPOCH = deferred(r"-(\d{6})(?:\.safetensors|-state)$")
 _NUMBER = deferred(r"(?:^|([A-Za-z]+)[-_.=]?)(\d{1,15})(?=[-_]|\.\D|$)")
+_LAST_NUMBER = deferred(r"(?<=[A-Za-z\d][-_])\d{1,9}$")
 # PyTorch's tutorial saves `model_20261231_020000_3`.
 _DATE = deferred(r"20[12]\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])")
 _AFTER_A_DATE = deferred(rf"(?<!\d){_DATE.pattern}(?:[-_T]?\d{{6}})?[-_](\d{{1,5}})$")
@@ -65,6 +66,8 @@ class CheckpointName(NamedTuple):
     scores: tuple[tuple[str, float], ...] = ()
     # It counts in thousands, so the true count may be somewhat higher.
     is_rounded: bool = False
+    # Only its suffix suggests a checkpoint, as in `mnist_cnn.pt` or `cnn_5.pt`.
+    is_vague: bool = False
 
     @property
     def numbers(self) -> tuple[int, ...]:
@@ -104,12 +107,24 @@ def parse_name(name: str) -> CheckpointName | None:
             stem, number = _take_bare_number(stem)
     label = found[1].lower().replace("latest", "last") if (found := _LABEL.search(stem)) else ""
     if step is None and epoch is None and number is None and not label:
-        is_plain = suffix in _OF_A_WHOLE_MODEL and words.MODEL.issuperset(own_words)
-        return CheckpointName(name, "") if is_plain and stem.replace("_", "").isalpha() else None
+        return _of_any_model(stem, suffix) if suffix in _OF_A_WHOLE_MODEL else None
     series = _without_part_words(stem, own_words)
     return CheckpointName(
         stem + suffix, series, step, epoch, number, label, scores, bool(thousands)
     )
+
+
+def _of_any_model(stem: str, suffix: str) -> CheckpointName:
+    """Parses a name that has neither a label nor a word to say that its number counts."""
+    own_words = words_in(stem)
+    if words.MODEL.issuperset(own_words) and stem.replace("_", "").isalpha():
+        return CheckpointName(stem + suffix, "")
+    last = _LAST_NUMBER.search(stem)
+    if last is None or (own_words and own_words[-1] in words.VARIANT | words.SHARD):
+        return CheckpointName(stem + suffix, _without_part_words(stem, own_words), is_vague=True)
+    stem = f"{stem[: last.start()]}#"
+    series = _without_part_words(stem, own_words)
+    return CheckpointName(stem + suffix, series, number=int(last[0]), is_vague=True)
 
 
 def _is_data(stem: str, suffix: str) -> bool:
@@ -145,16 +160,20 @@ def _take(pattern: re.Pattern[str], stem: str) -> tuple[str, int | None]:
 def _take_bare_number(stem: str) -> tuple[str, int | None]:
     """Takes a number that begins the name or follows a word such as `model`.
 
-    So `model_3` has one, and `resnet50` has none.
+    So `model_3` has one, and `resnet50` has none. A number before a score is taken too.
     """
     if dated := _AFTER_A_DATE.search(stem):
         return f"{stem[: dated.start(1)]}#", int(dated[1])
     for found in reversed(list(_NUMBER.finditer(stem))):
         before = words_in(found[1] or "")
         is_shard = _SHARD_COUNT.match(stem, found.start(2))
-        if not (is_shard or _DATE.fullmatch(found[2])) and (
-            not before or before[-1] in _PART_WORDS
-        ):
+        is_scored = stem.startswith(("-#", "_#"), found.end(2))
+        is_count = (
+            not before
+            or before[-1] in _PART_WORDS
+            or (is_scored and before[-1] not in words.VARIANT)
+        )
+        if is_count and not (is_shard or _DATE.fullmatch(found[2])):
             return f"{stem[: found.start(2)]}#{stem[found.end(2) :]}", int(found[2])
     return stem, None
 

@@ -10,7 +10,7 @@ from trainwatch._model.metrics import word_set
 # Any checkpoint may have these in its name.
 MODEL = word_set(
     "model models ckpt checkpoint checkpoints weights snapshot net network pytorch dict state "
-    "states params"
+    "states params cp"
 )
 # These are networks that one job may train together. The main ones come first.
 NETWORKS = (
@@ -22,7 +22,8 @@ NETWORKS = (
 OPTIMIZER = word_set("optim optimizer optimizers optimiser opt pdopt")
 # A trainer stores these beside the weights and the optimizer, in order to resume exactly.
 TRAINER_STATE = word_set(
-    "sched scheduler schedulers rng random scaler sampler dataloader dl extra args meta common"
+    "sched scheduler schedulers rng random scaler sampler dataloader dl extra args meta common "
+    "criterion"
 )
 # The number that follows one of these counts shards, and not steps.
 SHARD = word_set("rank shard part mp tp pp dp of size world zero fsdp")
@@ -36,6 +37,8 @@ DATA = word_set(
 )
 COUNTER = word_set("epoch epochs ep e step steps iter iters iteration iterations update updates")
 LABEL = word_set("best last latest final")
+# The number that follows one of these tells jobs or models apart.
+VARIANT = word_set("fold seed trial split run exp v version task client layer class lr bs size")
 # These name the weights that a job starts from.
 STARTING_POINT = word_set("pretrained init initial")
 

@@ -1,4 +1,4 @@
-"""Makes a log of remarks, for a console that prints its results nowhere else.
+"""Keeps a console's remarks, and makes a log of them if it prints its results nowhere else.
 
 `Saved model at epoch 3 with loss: 0.5` usually repeats a result that has its own line. But some
 scripts print nothing more, and neither does Lightning without its bar.
@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import re
 from collections import Counter
 
-from trainwatch._formats.console.grammar.layout import Layout
+from trainwatch._formats.console.grammar.layout import Field, Layout
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.fields import tabulate
 from trainwatch._formats.ingest import Ingest, IngestHints
@@ -20,6 +21,8 @@ from trainwatch._model.log import Log
 from trainwatch._model.traits import Traits
 
 _LEAST_REMARKS = 3
+_WORD = re.compile(r"[A-Za-z]{3,}")
+_WORDS_OF_A_KIND, _MOST_KINDS = 3, 8
 _GUESS = Inference(
     Topic.STEP,
     "Its curve is made of remarks on saving or improving, and may lack the worse results",
@@ -36,6 +39,8 @@ class Remarks:
         self._dialects = dialects
         self._records: list[dict[str, float]] = []
         self._kinds: Counter[tuple[str, ...]] = Counter()
+        # The last few best values, by the words that come before them.
+        self._bests: dict[str, tuple[float, ...]] = {}
 
     @property
     def show_training(self) -> bool:
@@ -48,15 +53,23 @@ class Remarks:
         self._records.append(record)
         self._kinds[tuple(record)] += 1
 
+    def see_best(self, line: str, at: Field) -> None:
+        words = " ".join(_WORD.findall(line, 0, at.start)[-_WORDS_OF_A_KIND:])
+        if words in self._bests or len(self._bests) < _MOST_KINDS:
+            earlier = self._bests.get(words, ())
+            self._bests[words] = (*earlier, at.read(line))[-_LEAST_REMARKS:]
+
     def fork(self) -> Remarks:
         twin = copy.copy(self)
         twin._records, twin._kinds = list(self._records), self._kinds.copy()
+        twin._bests = self._bests.copy()
         return twin
 
     def added_to(self, log: Log) -> Log:
         """Returns the console's log, or one of the commonest remarks if that has no curve."""
         if log.series.keys() - {"epoch"} or not self.show_training:
-            return log
+            printout = log.printout._replace(bests=tuple(self._bests.values()))
+            return dataclasses.replace(log, printout=printout)
         [(kind, _)] = self._kinds.most_common(1)
         records = [record for record in self._records if tuple(record) == kind]
         hints = IngestHints()

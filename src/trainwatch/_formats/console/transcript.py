@@ -305,6 +305,8 @@ class Transcript:
         """Takes a loop's line. Returns whether all lines of its shape and rank are mere copies."""
         if layout.remark:
             self._remarks.see(line, layout.remark)
+        if layout.best:
+            self._remarks.see_best(line, layout.best)
         if layout.unread:
             self._unread.see(line, layout.unread, layout.text_start)
         return self._loop.see(line, layout) and not layout.unread

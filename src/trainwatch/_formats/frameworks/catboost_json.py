@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -40,7 +41,10 @@ class CatBoostReader(Reader):
         if total := whole_number(meta.get("iteration_count")):
             ingest.declare_total(max(total, 0) or None)
             ingest.ending = ingest.ending._replace(finished=ingest.step + 1 == total)
-        return [ingest.log(Traits())]
+        # The metric that it keeps its best iteration by comes first.
+        tested = _list_of(dict, meta.get("test_metrics"))
+        config = {"eval_metric": str(tested[0].get("name"))} if tested else {}
+        return [dataclasses.replace(ingest.log(Traits()), config=config)]
 
 
 def _names_by_set(meta: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:

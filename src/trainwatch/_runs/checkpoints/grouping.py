@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from trainwatch._discovery.path_rules import is_within
@@ -33,6 +34,7 @@ from trainwatch._runs.checkpoints.integrity import (
 from trainwatch._runs.matching.validation_logs import job_words
 
 _LONGEST_ABBREVIATION = 3
+_LEAST_PERIODIC = 3
 # The parts of one checkpoint are written within this long of each other.
 _LONGEST_SAVE_SECONDS = 600.0
 
@@ -49,6 +51,8 @@ class FolderContext(NamedTuple):
     model_sizes: frozenset[int] = frozenset()
     # The folders of its earlier launches. Their checkpoints are no rivals to those of the latest.
     earlier_folders: tuple[str, ...] = ()
+    # The files with vague names that were written while the run is known to have been at work.
+    timely: frozenset[str] = frozenset()
 
 
 class Member(NamedTuple):
@@ -92,9 +96,7 @@ def series_of(entries: Iterable[CheckpointEntry], context: FolderContext) -> lis
     run's is kept with a doubt: it is older than the run, it is one of several anonymous series, or
     it may be data.
     """
-    entries = list(entries)
-    # Beside others, `model.pt` may be a base model or an export, and is nothing to choose.
-    entries = [entry for entry in entries if not entry.name.is_plain] or entries
+    entries = _likeliest(list(entries), context)
     by_key = defaultdict[_SeriesKey, list[CheckpointEntry]](list)
     for alike in _by_template(entries):
         if len(alike) > 1 or not _is_starting_point(alike[0], context):
@@ -122,9 +124,54 @@ def series_of(entries: Iterable[CheckpointEntry], context: FolderContext) -> lis
     grouped = {key: _by_count(found) for key, found in by_key.items() if any(map(_is_main, found))}
     main_parts = [parts[0] for groups in grouped.values() for parts in groups]
     for key, groups in grouped.items():
-        if not owners[key] and _may_be_data(groups[-1][0], context):
+        last = groups[-1][0]
+        if not owners[key] and (
+            _may_be_data(last, context) or (last.name.is_vague and last.name.numbers)
+        ):
             doubts.setdefault(key, Ground(Reason.MAY_BE_DATA))
     return [_series(groups, main_parts, doubts.get(key)) for key, groups in grouped.items()]
+
+
+def _likeliest(entries: list[CheckpointEntry], context: FolderContext) -> list[CheckpointEntry]:
+    """Leaves out the files whose names say little, if there are others.
+
+    Beside those, `model.pt` may be a base model or an export, and is nothing to choose. But
+    `checkpoint.pt` is what a job overwrites at each save.
+    """
+    vague = [entry for entry in entries if entry.name.is_vague]
+    clear = [entry for entry in entries if not entry.name.is_vague]
+    counted = [entry for entry in clear if not entry.name.is_plain]
+    if not any(entry.name.numbers for entry in counted):
+        counted += [
+            entry for alike in _by_template(vague) if _are_periodic(alike) for entry in alike
+        ]
+    if counted:
+        return counted + [_as_last(entry) for entry in clear if _is_overwritten(entry, counted)]
+    named = [entry for entry in vague if _owner_by_name(entry.name.series, context)]
+    timely = [_as_plain(entry) for entry in vague if entry.path in context.timely]
+    return (named if context.other_logs else []) or clear or named or timely
+
+
+def _are_periodic(entries: Sequence[CheckpointEntry]) -> bool:
+    """Whether some numbers are evenly spaced, as those of `resnet_18` and `resnet_50` are not."""
+    numbers = sorted(entry.name.number or 0 for entry in entries)
+    return len(numbers) >= _LEAST_PERIODIC and len({b - a for a, b in pairwise(numbers)}) == 1
+
+
+def _is_overwritten(entry: CheckpointEntry, others: Sequence[CheckpointEntry]) -> bool:
+    is_named_so = entry.name.is_plain and words_in(entry.name.template)[0] in ("checkpoint", "ckpt")
+    return (
+        is_named_so
+        and entry.modified >= max(one.modified for one in others) - _LONGEST_SAVE_SECONDS
+    )
+
+
+def _as_last(entry: CheckpointEntry) -> CheckpointEntry:
+    return entry._replace(name=entry.name._replace(series="last", label="last"))
+
+
+def _as_plain(entry: CheckpointEntry) -> CheckpointEntry:
+    return entry._replace(name=CheckpointName(os.path.basename(entry.path), entry.name.series))
 
 
 def _by_template(entries: Iterable[CheckpointEntry]) -> Iterable[list[CheckpointEntry]]:

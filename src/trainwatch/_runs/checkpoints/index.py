@@ -26,7 +26,8 @@ from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import NO_STEP
 from trainwatch._model.sharing import shared_set
 from trainwatch._runs.checkpoints.grouping import CheckpointSeries, FolderContext, series_of
-from trainwatch._runs.checkpoints.outer import Ownership, ownership
+from trainwatch._runs.checkpoints.labels import Label, label_of, own_entries
+from trainwatch._runs.checkpoints.outer import Ownership, may_have_saved, ownership
 from trainwatch._runs.checkpoints.provenance import by_job, doubts_of, with_bests_checked
 from trainwatch._runs.checkpoints.steps import may_be_another_best, place, times_of_day
 from trainwatch._runs.surroundings import Lifetime, OuterFolder
@@ -38,6 +39,7 @@ _LONGEST_RUN = 30 * _DAY
 _FILES_PER_POLL = 8
 # A job may finish a checkpoint this long after its last record.
 _SAVING_SECONDS = 120.0
+_SAVED_BEFORE_LOGGING_SECONDS = 5.0
 
 
 class _Entry(NamedTuple):
@@ -66,6 +68,12 @@ class Neighbourhood(NamedTuple):
     outer_folders: Sequence[OuterFolder]
     # When the folds ran that share its own folder.
     other_folds: tuple[Lifetime, ...]
+    # The folds, seeds or trials that the runs in its folder are of.
+    labels: frozenset[Label]
+    # The folders in its own that were searched though their names do not suggest checkpoints.
+    guessed_folders: Collection[str]
+    # The other folders of its side logs, which only their times and steps tie to it.
+    side_folders: Collection[str]
 
 
 class CheckpointIndex:
@@ -131,7 +139,7 @@ class CheckpointIndex:
 
     @property
     def has_any(self) -> bool:
-        return any(not measured.name.is_plain for measured in self._measured())
+        return any(not (one.name.is_plain or one.name.is_vague) for one in self._measured())
 
     def of(
         self, run: ObservedRun, logs: Sequence[Log], around: Callable[[], Neighbourhood]
@@ -150,11 +158,15 @@ class CheckpointIndex:
             _not_before(run, written),
             self._model_sizes,
             tuple(earlier),
+            shared_set(self._timely(neighbourhood.lifetime)),
         )
         owners = self._owners(neighbourhood, written)
-        if (context, owners) != self._context:
-            self._context, self._placed = (context, owners), {}
-            own = (e for e in self._measured() if owners.get(e.path) is not Ownership.OTHERS)
+        if (context, owners, neighbourhood.labels) != self._context:
+            self._context, self._placed = (context, owners, neighbourhood.labels), {}
+            own = [e for e in self._measured() if owners.get(e.path) is not Ownership.OTHERS]
+            if len(neighbourhood.labels) > 1 and (label := label_of(logs)):
+                labelled, others = own_entries(own, label, neighbourhood.labels)
+                own = labelled if labelled or logs[0].run_id else others
             self._series = series_of(own, context)
             self._unsettled = self._find_unsettled()
         of_jobs = (one for series in self._series for one in by_job(series, written))
@@ -162,6 +174,8 @@ class CheckpointIndex:
         members = (member for series in self._series for member in series.members)
         disputed = {one.checkpoint.path for one in members if may_be_another_best(run, one)}
         found = with_bests_checked(found, disputed - listed.keys())
+        if logs[0].run_id:  # Only their names tie them to one of a file's several runs.
+            owners = {path: Ownership.OWN for one in found for path in one.paths} | owners
         if earlier or owners:
             found = [_doubted(checkpoint, earlier, owners) for checkpoint in found]
         paths = {path for checkpoint in found for path in checkpoint.paths} if listed else ()
@@ -222,6 +236,12 @@ class CheckpointIndex:
             for entry in (self._measured() if around.other_logs else ())
             if not entry.name.numbers and entry.modified > written + _SAVING_SECONDS
         }
+        for folder in around.side_folders:
+            found |= {path: Ownership.OWN for path in self._entries if is_within(path, folder)}
+        for entry in self._measured() if around.guessed_folders else ():
+            if os.path.dirname(entry.path) in around.guessed_folders:
+                likely = may_have_saved(around.lifetime, entry.modified)
+                found[entry.path] = Ownership.LIKELY if likely else Ownership.OTHERS
         for entry in self._measured() if around.other_folds else ():
             shared = OuterFolder(self._folder, around.other_folds)
             found[entry.path] = ownership(entry.path, entry.modified, around.lifetime, shared)
@@ -232,13 +252,23 @@ class CheckpointIndex:
                 found[entry.path] = ownership(entry.path, entry.modified, around.lifetime, above)
         return found
 
+    def _timely(self, life: Lifetime) -> Iterator[str]:
+        """Yields the files with vague names that were written as the run logged, or as it ended."""
+        earliest = life.began or life.modified - _SAVED_BEFORE_LOGGING_SECONDS
+        for entry in self._measured():
+            if (
+                entry.name.is_vague
+                and earliest <= entry.modified <= life.modified + _SAVING_SECONDS
+            ):
+                yield entry.path
+
     def _measured(self) -> Iterator[CheckpointEntry]:
         return (entry.measured for entry in self._entries.values() if entry.measured)
 
     def _sizes_of_plain_models(self) -> Iterator[int]:
         """Yields the sizes of the files of weights that have no number, such as `model.pt`."""
         for path, entry in self._entries.items():
-            if entry.measured:
+            if entry.measured and not entry.measured.name.is_vague:
                 is_plain = not entry.measured.name.numbers
             else:
                 is_plain = not words.MODEL.isdisjoint(words.words_in(os.path.basename(path)))

@@ -6,11 +6,12 @@ None of them is ever spare, since a job that logs elsewhere may have saved there
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from enum import Enum, auto
 
 from trainwatch._discovery.path_rules import is_skipped_folder
 from trainwatch._formats.checkpoints.layouts import is_checkpoints_folder
+from trainwatch._formats.checkpoints.words import STARTING_POINT, words_in
 from trainwatch._formats.io.folders import entries_of
 from trainwatch._runs.surroundings import Lifetime, OuterFolder
 
@@ -19,6 +20,8 @@ _SAVING_SECONDS = 120.0
 _SAME_MOMENT_SECONDS = 2.0
 # Of a folder that is not named like one of checkpoints, only this many entries are looked at.
 _FEW_ENTRIES = 200
+_FEW_FOLDERS = 12
+_INPUTS = STARTING_POINT | {"data", "dataset", "datasets", "cache", "base", "teacher", "eval"}
 
 
 class Ownership(Enum):
@@ -46,16 +49,56 @@ def folders_in(entries: Sequence[os.DirEntry[str]], any_name: bool) -> Iterator[
             yield entry.path
 
 
+def folders_of_any_name(entries: Sequence[os.DirEntry[str]], taken: Container[str]) -> list[str]:
+    """Returns a run's few small subfolders, apart from those of data and those that are `taken`."""
+    folders = [
+        entry.path
+        for entry in entries[: None if len(entries) <= _FEW_ENTRIES else 0]
+        if entry.path not in taken and _may_hold_saves(entry.name) and os.path.isdir(entry.path)
+    ]
+    if len(folders) > _FEW_FOLDERS:
+        return []
+    return [path for path in folders if len(entries_of(path, _FEW_ENTRIES)) < _FEW_ENTRIES]
+
+
+def mirrors_of(
+    folder: str, above: str, entries: Sequence[os.DirEntry[str]], run_id: str
+) -> list[str]:
+    """Returns where a tree beside a run's would have that run, as `models/a/1` has `logs/a/1`.
+
+    `entries` are those of the folder `above`. Lightning calls such a folder by the tracker's id.
+    """
+    own, _, tail = os.path.relpath(folder, above).partition(os.sep)
+    trees = [
+        entry.path
+        for entry in entries[:_FEW_ENTRIES]
+        if entry.name != own and _may_hold_saves(entry.name)
+    ]
+    trees = [path for path in trees if os.path.isdir(path)] if tail else []
+    mirrors = [
+        os.path.join(tree, run_id or tail)
+        for tree in trees[: None if len(trees) <= _FEW_FOLDERS else 0]
+    ]
+    return [path for mirror in mirrors for path in (mirror, os.path.join(mirror, "checkpoints"))]
+
+
+def _may_hold_saves(name: str) -> bool:
+    own_words = set(words_in(name))
+    is_of_inputs = not own_words.isdisjoint(_INPUTS)
+    return not (is_of_inputs or is_skipped_folder(name) or "." in name)
+
+
 def ownership(path: str, saved: float, own: Lifetime, outer: OuterFolder) -> Ownership:
     """Judges a checkpoint that lies in an outer folder, and was written at the time `saved`."""
     rivals = outer.rivals
     # As in `checkpoints/exp_a/` beside `logs/exp_a/`.
-    folder = os.path.basename(os.path.dirname(path))
+    folders = os.path.relpath(path, outer.path).split(os.sep)[-3:-1]
+    folder = next((name for name in reversed(folders) if not is_checkpoints_folder(name)), "")
     if namesakes := [life for life in (own, *rivals) if folder in life.names]:
         if own not in namesakes:
             return Ownership.OTHERS
         rivals = tuple(life for life in namesakes if life is not own)
-    if not _may_have_saved(own, saved):
+    if not may_have_saved(own, saved):
         return Ownership.OTHERS
     found = _by_time(saved, own, rivals)
     # A folder among the checkpoints that has a name of its own may be that of an unseen job.
@@ -64,7 +107,7 @@ def ownership(path: str, saved: float, own: Lifetime, outer: OuterFolder) -> Own
 
 
 def _by_time(saved: float, own: Lifetime, rivals: Sequence[Lifetime]) -> Ownership:
-    possible = [life for life in rivals if _may_have_saved(life, saved)]
+    possible = [life for life in rivals if may_have_saved(life, saved)]
     is_logging = own.began is not None and saved <= own.ended + _SAME_MOMENT_SECONDS
     if is_logging and not any(saved <= life.modified + _SAME_MOMENT_SECONDS for life in possible):
         return Ownership.OWN
@@ -77,7 +120,7 @@ def _by_time(saved: float, own: Lifetime, rivals: Sequence[Lifetime]) -> Ownersh
     return Ownership.LIKELY if _unlikeliness(own, saved) <= likeliest else Ownership.OTHERS
 
 
-def _may_have_saved(life: Lifetime, saved: float) -> bool:
+def may_have_saved(life: Lifetime, saved: float) -> bool:
     return (life.began or 0.0) - _SAME_MOMENT_SECONDS <= saved <= life.modified + _SAVING_SECONDS
 
 

@@ -105,7 +105,11 @@ def place(
         if counter:
             return _by_count(run, series, counts, counter)
         by_time = [_step_at_its_time(run, member) for member in members]
-        return SeriesSteps(by_time if len(set(by_time)) == len(by_time) else [None] * len(counts))
+        if None not in by_time and len(set(by_time)) == len(by_time):
+            return SeriesSteps(by_time)
+        return _by_evaluations(run, series, counts) or SeriesSteps([None] * len(counts))
+    if name.step is None and not by_epoch and (tallied := _by_evaluations(run, series, counts)):
+        return tallied
     if name.step is None and by_epoch and counts[len(counts) // 2] <= by_epoch.begun + 1:
         return _by_count(run, series, counts, by_epoch)
     if _interval(counts) == 1 and not layout.steps_ahead and (by_step := _step_counter(run)):
@@ -117,6 +121,23 @@ def place(
     is_exact = not name.is_rounded or _are_multiples(counts)
     is_certain = placed.is_certain and is_exact and _counts_like_the_log(run, counts)
     return placed._replace(is_certain=is_certain)
+
+
+def _by_evaluations(
+    run: ObservedRun, series: CheckpointSeries, counts: Sequence[int]
+) -> SeriesSteps | None:
+    """Places numbers that are too low for steps, as if each evaluation ended an epoch.
+
+    That is only a guess, unless file times or scores confirm it.
+    """
+    scores = run.get(run.selection_metric)
+    if scores is None or len(scores) < max(counts[-1], 2) or 2 * counts[-1] >= scores.last.step:
+        return None
+    if any(scores.at(count) is not None for count in counts if count):
+        return None
+    epochs = Series("epoch", scores.steps, np.arange(1.0, len(scores) + 1))
+    placed = _by_count(run, series, counts, _Counter(epochs, 1, len(scores), len(scores)))
+    return SeriesSteps(placed.steps, _is_confirmed(run, series, placed.steps), placed.is_thinned)
 
 
 def _ahead_of_the_log(run: ObservedRun, counts: Sequence[int]) -> int:
@@ -286,7 +307,10 @@ def _by_count(
         offset, is_certain = fitting[0], not is_bare and (not confirmed or fitting[0] in confirmed)
     else:
         likely = offsets if usual is None else (usual, *offsets)
-        offset = next(filter(is_possible, likely), 1 if counts[0] < counter.first == 1 else 0)
+        # With one more file than epochs, the first has the weights from before training.
+        has_initial = counts[0] == 0 == counter.first and counts[-1] == counter.finished + 1
+        fallback = -1 if has_initial else int(counts[0] < counter.first == 1)
+        offset = next(filter(is_possible, likely), fallback)
         # If they are several epochs apart, a metric would choose few of them in either case.
         others = [steps for other, steps in placings.items() if other != offset]
         is_certain = interval > 1 and len(others) == 1
@@ -439,7 +463,7 @@ def may_be_another_best(run: ObservedRun, member: Member) -> bool:
     """Whether nothing says what a `best.pt` was chosen by, and the evaluations disagree."""
     if member.name.label != "best" or member.name.numbers or _is_dated(run, member):
         return False
-    if run.roles.fitness or _curve_named_in(run, member.name.template):
+    if run.roles.fitness or run.own_criterion or _curve_named_in(run, member.name.template):
         return False
     step = _best_step(run, member)
     curves = (run.series[name] for name in run.metric_names if run.is_score(name))

@@ -215,6 +215,8 @@ class Layout:
     listing: ListingAt | None = None
     # The result that it mentions in passing.
     remark: Layout | None = None
+    # The best value so far, on a line that says so and has no loss.
+    best: Field | None = None
     # What looks like a result, and is none of its values.
     unread: Field | None = None
     # The result that it only names, as `Validation loss:` does. The next line may have the number.
@@ -235,7 +237,7 @@ class Layout:
     def says_nothing(self) -> bool:
         """Whether it is plain text, with nothing that a follower could use."""
         has_content = self.bar or self.values or self.totals or self.has_dict or self.may_be_notice
-        is_more = self.may_open_listing or self.remark or self.records_at
+        is_more = self.may_open_listing or self.remark or self.best or self.records_at
         return self.form is Form.TEXT and not (
             has_content or is_more or self.unread or self.awaited
         )
@@ -273,6 +275,7 @@ class Layout:
             or is_more
             or self.listing
             or self.unread
+            or self.best
             or not (counters and self.values)
         ):
             return None

@@ -38,7 +38,7 @@ from trainwatch._formats.console.grammar.metadata import (
     split_prefix,
 )
 from trainwatch._formats.console.grammar.phrases import without_packing
-from trainwatch._formats.console.grammar.remarks import remark_in
+from trainwatch._formats.console.grammar.remarks import best_in, remark_in
 from trainwatch._formats.console.grammar.unread import find_unread
 from trainwatch._formats.console.grammar.values import find_values
 from trainwatch._formats.dialects import LineDialect
@@ -100,8 +100,9 @@ def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
     start = listings.text_start(own, message)
     is_record = bar or layout.cells or (layout.step and layout.step.total)
     unread = None if bar or _OF_ONE_CLASS.match(message) else find_unread(message, layout)
-    if unread and _known(text, dialects):
-        unread = None  # A dialect has said which of its numbers matter.
+    best = None if bar or layout.losses else best_in(message)
+    if (unread or best) and _known(text, dialects):
+        unread = best = None  # A dialect has said which of its numbers matter.
     return dataclasses.replace(
         layout,
         rank=rank,
@@ -110,6 +111,7 @@ def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
         times=find_times(message, layout.values, time_of_day, date),
         glued_at=bar.end if bar and is_glued else 0,
         unread=unread,
+        best=best,
         awaited=None if bar or layout.values else _awaited(message),
         has_dict="{'" in own and not bar,
         has_non_finite=_NON_FINITE.search(message) is not None,

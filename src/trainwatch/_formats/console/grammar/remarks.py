@@ -14,6 +14,16 @@ _CHANGE = re.compile(
     rf"(?P<value>{NUMBER})"
 )
 _KEEPS_A_MODEL = re.compile(r"(?i)\bsav(e|ed|ing)\b|\bnew best\b")
+_BEST = re.compile(
+    r"(?i)(?:\bimproved from \S+ to|(?<![a-z])best(?![a-z])[^|]{0,60}?)"
+    r"[ :=(\[]+(?P<value>-?\d+\.\d+)(?![\d.]*[A-Za-z_/]|\.\d)"
+)
+
+
+def best_in(message: str) -> Field | None:
+    """Finds the value in a line such as `Saved best model with F1 0.73`."""
+    found = _BEST.search(message, 0, 400)
+    return Field(*found.span("value")) if found else None
 
 
 def remark_in(message: str, said: Layout) -> Layout | None:

@@ -1,0 +1,79 @@
+"""Finds the score by which a job itself keeps its best model, if it says so anywhere.
+
+That score need not be the validation loss, and the job's `best.pt` is of the step that it chose.
+The job may say so in a setting, such as `monitor: val/acc`, or by printing its best value so far.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from trainwatch._model import metrics
+from trainwatch._model.log import Log
+from trainwatch._model.run import ObservedRun
+from trainwatch._model.series import Series
+
+# A scheduler and early stopping have a `monitor` too, which may be another metric.
+_SETTING = re.compile(
+    r"(?!.*(sched|stop|plateau))(.*\.)?(monitor|eval_metric|save_best|main_indicator|best_metric)"
+)
+_LEAST_DIGITS = 3
+_MOST_SCORES = 24
+
+
+def own_criterion(run: ObservedRun, logs: Sequence[Log]) -> str | None:
+    """Returns the metric that the job chooses by, unless it names none, or several."""
+    named = set(_in_settings(run))
+    if not named:
+        named = set(_in_bests_so_far(run, [bests for log in logs for bests in log.printout.bests]))
+    return named.pop() if len(named) == 1 else None
+
+
+def _in_settings(run: ObservedRun) -> Iterator[str]:
+    for key, value in run.config.items():
+        if isinstance(value, str) and _SETTING.fullmatch(key):
+            name = value.removeprefix("min ").removeprefix("max ")
+            curve = run.find(f"val_{name}") or run.find(name)
+            if curve and run.is_score(curve.name):
+                yield curve.name
+
+
+def _in_bests_so_far(run: ObservedRun, printed: Sequence[Sequence[float]]) -> Iterator[str]:
+    """Yields the score that each row of best values is of. A job may also log those as a curve."""
+    logged = (run.series[n] for n in run.series if metrics.words_of(n)[:1] == ("best",))
+    rows = [*printed, *(curve.values[-1:].tolist() for curve in logged)]
+    scores = [run.series[n] for n in run.metric_names if _may_choose(run, n)] if rows else []
+    for row in filter(_are_telling, rows):
+        fitting = (score.name for score in scores[:_MOST_SCORES] if _has_had(score, row))
+        if name := next(fitting, None):
+            yield name
+
+
+def _may_choose(run: ObservedRun, name: str) -> bool:
+    """Whether a metric is an evaluation, or a score that does not say that it is of training."""
+    is_unsaid = run.kind_of(name) is metrics.Kind.TASK and not metrics.names_a_split(name)
+    is_result = run.is_score(name) or (is_unsaid and name != run.roles.reward)
+    is_curve = len(run.series[name]) > 1 and "best" not in metrics.words_of(name)
+    return is_result and is_curve and metrics.direction(name) is not None
+
+
+def _are_telling(row: Sequence[float]) -> bool:
+    """Whether some values have too many digits to be those of another metric by chance."""
+    digits = (len(f"{value:g}".replace(".", "").strip("-0")) for value in set(row))
+    return bool(np.isfinite(row).all()) and sum(digits) >= _LEAST_DIGITS
+
+
+def _has_had(score: Series, bests: Sequence[float]) -> bool:
+    """Whether each of these was once a score's best so far, as a fraction or in percent."""
+    is_lower = metrics.direction(score.name) == "min"
+    records = np.unique((np.fmin if is_lower else np.fmax).accumulate(score.values))
+    places = max(len(f"{best:.6f}".rstrip("0").partition(".")[2]) for best in bests)
+    margin = 0.51 * 10.0**-places
+    # The log may have rounded the score to fewer places than it prints the best with.
+    return any(
+        all(np.isclose(records * scale, best, rtol=1e-4, atol=margin).any() for best in bests)
+        for scale in (1.0, 100.0, 0.01)
+    )

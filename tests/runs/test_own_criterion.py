@@ -1,0 +1,93 @@
+"""A job that keeps its best model by a score of its own choice."""
+
+import json
+
+import pytest
+
+from trainwatch._analysis.best import Criterion
+
+from support.checkpoints import VALIDATION, Outcome, ended, write_log
+from support.runs import NOW, jsonl, read_one, write
+
+# The loss is best in the third epoch, and this in the fifth.
+ACCURACY = (0.5113, 0.6213, 0.7013, 0.6913, 0.7513, 0.7213)
+
+
+def printed(remark="", closing=""):
+    lines = []
+    for e, (loss, score) in enumerate(zip(VALIDATION, ACCURACY, strict=True), 1):
+        lines.append(f"Epoch {e}/6 loss {2 / e:.4f} val_loss {loss + 0.0011:.4f} val_acc {score}\n")
+        if score == max(ACCURACY[:e]):
+            lines.append(remark.format(score=score, percent=100 * score))
+    return "".join(lines) + closing
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        printed("Saved best model with accuracy {score}\n"),
+        printed("New best: {percent:.1f}%\n"),
+        printed("val_acc improved from 0.1 to {score:.5f}, saving model to best.keras\n"),
+        printed(closing="Best val Acc: 0.751300\n"),
+    ],
+    ids=["saving", "in percent", "Keras", "at the end"],
+)
+def test_the_best_values_that_it_prints_tell_the_score(tmp_path, text):
+    write(tmp_path / "train.log", text, at=NOW)
+    write(tmp_path / "best.pt", bytes(40_000), at=ended(5))
+    best = read_one(tmp_path).best
+    assert (best.metric, best.step, best.checkpoint.guess) == ("val_acc", 5, None)
+
+
+@pytest.mark.parametrize(
+    "closing", ["Best val acc: 0.7513\nBest val loss: 0.5011\n", "Best threshold: 0.4321\n"]
+)
+def test_the_loss_chooses_if_it_prints_several_bests_or_none_that_fits(tmp_path, closing):
+    assert read_one(write(tmp_path / "train.log", printed(closing=closing))).best.step == 3
+
+
+def test_the_user_outranks_it(tmp_path):
+    log = write(tmp_path / "train.log", printed("New best: {score}\n"), at=NOW)
+    assert read_one(log, best=Criterion("val_loss")).best.step == 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "step"),
+    [
+        ({"callbacks": {"model_checkpoint": {"monitor": "val/acc"}}}, 5),
+        ({"trainer": {"monitor": "max val_acc"}}, 5),
+        ({"eval_metric": "acc"}, 5),
+        ({"callbacks": {"early_stopping": {"monitor": "val_acc"}}}, 3),
+        ({"monitor": "off"}, 3),
+    ],
+)
+def test_its_settings_tell_the_score(tmp_path, settings, step):
+    write_log(tmp_path / "log.csv", val_loss=VALIDATION, val_acc=ACCURACY)
+    write(tmp_path / "config.json", json.dumps({"lr": 0.1, **settings}), at=ended(0))
+    assert read_one(tmp_path).best.step == step
+
+
+def test_the_score_in_the_names_of_the_few_that_it_kept_tells_it(tmp_path):
+    write_log(tmp_path / "log.csv", first_epoch=0, val_loss=VALIDATION, val_acc=ACCURACY)
+    for e in (4, 5):
+        write(
+            tmp_path / f"epoch={e}-val_acc={ACCURACY[e]:.2f}.ckpt", bytes(40_000), at=ended(e + 1)
+        )
+    outcome = Outcome(tmp_path)
+    assert (outcome.runs[0].best.metric, outcome.spare) == ("val_acc", [])
+
+
+def test_detr_is_judged_by_the_first_of_its_coco_scores(tmp_path):
+    records = [
+        {"epoch": e, "train_loss": 9 - e, "train_loss_bbox": 1 / (e + 1), "test_loss": loss}
+        | {"test_coco_eval_bbox": [score, *[0.5] * 11]}
+        for e, (loss, score) in enumerate(zip(VALIDATION, ACCURACY, strict=True))
+    ]
+    run = read_one(write(tmp_path / "log.txt", jsonl(records), at=NOW))
+    assert (run.best.value, run.problems) == (0.7513, ())
+
+
+def test_a_plain_score_beside_a_loss_that_says_training_is_guessed_to_choose(tmp_path):
+    records = [{"step": e, "train_loss": 2 / e, "f1": f1} for e, f1 in enumerate(ACCURACY, 1)]
+    run = read_one(write(tmp_path / "log.jsonl", jsonl(records), at=NOW))
+    assert (run.best.step, [problem.hint for problem in run.problems]) == (5, ["--best f1"])

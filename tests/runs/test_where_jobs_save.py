@@ -1,0 +1,129 @@
+"""Checkpoints under the names, and in the places, that ordinary scripts give them."""
+
+import json
+
+import pytest
+
+from support.checkpoints import VALIDATION, Outcome, ended, write_log, write_saves
+from support.runs import NOW, write, write_events
+
+WEIGHTS = bytes(40_000)
+
+
+def write_timed_log(folder):
+    """Events with an evaluation after each 100 steps, of which the last was written just now."""
+    rows = enumerate(VALIDATION, 1)
+    records = [{"step": 100 * e, "loss": 2 / e, "eval_loss": value} for e, value in rows]
+    return write_events(folder, records, start=NOW - 500)
+
+
+def printed_fold(fold, best):
+    lines = (
+        f"Epoch {e}/4 loss {2 / e:.4f} val_loss {1 + abs(e - best) / 9:.4f}\n" for e in range(1, 5)
+    )
+    return f"Fold {fold}\n{''.join(lines)}"
+
+
+@pytest.mark.parametrize(
+    ("names", "first_epoch", "best"),
+    [
+        ("cp-{epoch:04d}.weights.h5", 0, "cp-0003.weights.h5"),
+        (
+            "weights-improvement-{epoch:02d}-0.5{epoch}.keras",
+            0,
+            "weights-improvement-03-0.53.keras",
+        ),
+        ("model_20261231_020000_{zero}", 1, "model_20261231_020000_2"),
+        ("training_2/model_epoch{epoch}.pt", 1, "training_2/model_epoch3.pt"),
+        ("cnn_{epoch}.pth", 1, "cnn_3.pth"),
+    ],
+)
+def test_the_best_of_a_series_is_found(tmp_path, names, first_epoch, best):
+    write_log(tmp_path / "log.csv", first_epoch)
+    write_saves(tmp_path, names)
+    assert Outcome(tmp_path).best == [best]
+
+
+@pytest.mark.parametrize("names", ["cnn_{step}.pth", "out-char/model_step{step}.pt"])
+def test_nothing_is_spare_on_a_vague_name_or_in_a_folder_of_any_name(tmp_path, names):
+    write_log(tmp_path / "log.csv", steps_per_epoch=100)
+    write_saves(tmp_path, names)
+    outcome = Outcome(tmp_path)
+    assert (len(outcome.runs[0].checkpoints), outcome.spare) == (6, [])
+
+
+def test_a_file_from_before_the_first_epoch_does_not_shift_the_others(tmp_path):
+    write_log(tmp_path / "log.csv", first_epoch=0)
+    write_saves(tmp_path, "cp-{epoch:04d}.weights.h5", epochs=range(7))
+    assert Outcome(tmp_path).best == ["cp-0003.weights.h5"]
+
+
+def test_a_model_of_any_name_counts_only_if_it_was_written_as_the_run_ended(tmp_path):
+    write_log(tmp_path / "log.csv")
+    for name in ("resnet_18.pth", "resnet_34.pth", "resnet_101.pth", "data/model_1.pt"):
+        write(tmp_path / name, WEIGHTS, at=NOW - 5000)
+    assert Outcome(tmp_path).runs[0].checkpoints == ()
+    write(tmp_path / "mnist_cnn.pt", WEIGHTS, at=NOW + 1)
+    assert Outcome(tmp_path).best == ["mnist_cnn.pt"]
+
+
+def test_another_runs_folder_is_not_searched(tmp_path):
+    write_log(tmp_path / "log.csv", val_loss=(0.9, 0.8, 0.7))
+    write_log(tmp_path / "exp" / "log.csv")
+    write_saves(tmp_path / "exp", "epoch_{epoch}.pt")
+    assert sorted(len(run.checkpoints) for run in Outcome(tmp_path).runs) == [0, 6]
+
+
+def test_a_job_resumes_from_the_checkpoint_that_it_overwrites(tmp_path):
+    write_log(tmp_path / "log.csv")
+    write(tmp_path / "model_best.pth.tar", WEIGHTS, at=ended(3))
+    write(tmp_path / "checkpoint.pth.tar", WEIGHTS, at=NOW)
+    outcome = Outcome(tmp_path)
+    assert (outcome.best, outcome.resume) == (["model_best.pth.tar"], ["checkpoint.pth.tar"])
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_each_printed_fold_has_the_file_with_its_number(tmp_path, first):
+    write(tmp_path / "train.log", "".join(printed_fold(k, k + 1) for k in (1, 2, 3)), at=NOW)
+    names = [f"resnet50_fold{k}_best.pth" for k in range(first, first + 3)]
+    for name in names:
+        write(tmp_path / name, WEIGHTS, at=NOW - 10)
+    outcome = Outcome(tmp_path)
+    assert (outcome.best, outcome.spare) == (names, [])
+
+
+@pytest.mark.parametrize("form", ["models/model_{}.keras", "net_fold{}.pt"])
+def test_each_folds_table_has_the_file_with_its_number(tmp_path, form):
+    for fold in (1, 2, 3):
+        write_log(tmp_path / f"history_fold{fold}.csv", val_loss=[v + fold for v in VALIDATION])
+        write(tmp_path / form.format(fold), WEIGHTS, at=NOW)
+    assert Outcome(tmp_path).best == [form.format(fold) for fold in (1, 2, 3)]
+
+
+def test_a_model_may_be_called_after_its_history(tmp_path):
+    for shift, name in enumerate(("baseline", "small_lr")):
+        history = {
+            "loss": [3.0 + shift, 2.0, 1.0],
+            "val_loss": [3.5 + shift, 2.5 + shift, 2.0 + shift],
+        }
+        write(tmp_path / f"{name}_history.json", json.dumps(history), at=NOW)
+        write(tmp_path / "models" / f"{name}.keras", WEIGHTS, at=NOW)
+    assert Outcome(tmp_path).best == ["models/baseline.keras", "models/small_lr.keras"]
+
+
+def test_checkpoints_may_lie_in_a_tree_that_mirrors_the_logs(tmp_path):
+    for day in ("0101", "0102"):
+        write_log(
+            tmp_path / "log" / "net" / day / "log.csv", val_loss=[v + int(day) for v in VALIDATION]
+        )
+        write_saves(tmp_path / "models" / "net" / day, "epoch{epoch}.pth")
+    outcome = Outcome(tmp_path)
+    assert outcome.best == ["models/net/0101/epoch3.pth", "models/net/0102/epoch3.pth"]
+    assert outcome.spare == []
+
+
+def test_low_numbers_beside_a_log_with_no_epochs_count_its_evaluations(tmp_path):
+    write_timed_log(tmp_path)
+    for count in range(3):
+        write(tmp_path / f"model_{count}.pt", WEIGHTS, at=NOW - 500 + 100 * count)
+    assert Outcome(tmp_path).best == ["model_2.pt"]
