@@ -212,4 +212,5 @@ def test_text_samples_are_masked_by_their_fields_and_their_text(tmp_path):
     tracks = [track for run in read(tmp_path).runs for track in run.samples]
     shown = repr([place.load() for track in tracks for place in track.places[: track.length]])
     assert "It is easy." in shown and "|wandb_key|********" in shown
+    assert LONG not in repr([run.config for run in read(tmp_path).runs])
     assert SECRET not in shown

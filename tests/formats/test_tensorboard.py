@@ -180,6 +180,13 @@ def test_both_keys_of_a_dict_of_each_epoch_move_to_the_steps_of_the_batches(tmp_
     assert read_one(tmp_path).series["Epoch_Loss/Validation"].steps.tolist() == [20, 40, 60]
 
 
+def test_a_table_of_hyperparameters_gives_the_settings(tmp_path):
+    with SummaryWriter(str(tmp_path)) as writer:
+        writer.add_text("hyperparameters", "|param|value|\n|-|-|\n|seed|2|\n|env_id|CartPole-v1|")
+        writer.add_scalar("charts/episodic_return", 12.0, 1)
+    assert read_one(tmp_path).config == {"seed": 2, "env_id": "CartPole-v1"}
+
+
 def test_runs_that_are_only_called_after_their_one_tag_stay_apart(tmp_path):
     for name in ("loss_focal", "loss_dice"):
         with SummaryWriter(str(tmp_path / name)) as writer:

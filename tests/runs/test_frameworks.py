@@ -11,6 +11,7 @@ from trainwatch._analysis import advisor, retention
 from trainwatch._analysis.timeline import timeline_of
 from trainwatch._model.checkpoint import Integrity, Reason
 
+from support.events import write_timed
 from support.runs import NOW, Clock, following, loss_at, only, points, read, read_one, write
 
 START = NOW - 100_000
@@ -466,3 +467,17 @@ def test_sacreds_record_ends_its_run(tmp_path, word, status):
     write(tmp_path / "1/run.json", json.dumps(record), NOW - 4)
     run = read_one(tmp_path)
     assert (run.status, run.step, run.problems) == (status, 5, ())
+
+
+def test_pytorch_templates_two_logs_are_one_run_with_the_checkpoints_of_the_other_tree(tmp_path):
+    logs, models = (tmp_path / "saved" / tree / "LeNet" / "0101_0803" for tree in ("log", "models"))
+    tags = ("steps_per_sec/train", "loss/train", "loss/valid")
+    rows = [(tag, step, 9 / step, NOW - 60 + step) for step in range(1, 61) for tag in tags]
+    write_timed(logs, rows, pid=7)
+    lines = []
+    for epoch, loss in enumerate((0.91, 0.52, 0.63), 1):
+        lines += [f"    epoch : {epoch}\n", f"    loss : {1 / epoch}\n", f"    val_loss : {loss}\n"]
+        write(models / f"checkpoint-epoch{epoch}.pth", bytes(9000), at=NOW - 60 + 20 * epoch)
+    write(logs / "info.log", "".join(lines), at=NOW)
+    best = read_one(tmp_path).best
+    assert (best.value, best.checkpoint.path) == (0.52, str(models / "checkpoint-epoch2.pth"))

@@ -2,8 +2,8 @@
 
 These all give `{"lr": 0.1, "name": "a"}`:
 
-    Namespace(lr=0.1, name='a')      lr: 0.1      lr = 0.1      --lr 0.1 --name=a
-    {'lr': 0.1, 'name': 'a'}         name: a      name = 'a'
+    Namespace(lr=0.1, name='a')      lr: 0.1      lr = 0.1      --lr 0.1 --name=a      |lr|0.1|
+    {'lr': 0.1, 'name': 'a'}         name: a      name = 'a'                           |name|a|
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ from trainwatch._formats.console.listings.parsing import settings_in, value_of
 
 # pix2pix's options end with the default value, where that was changed.
 _PAIR = re.compile(r"\s*([A-Za-z_][\w./ -]{0,80}?)\s*(?:[:=]|\t| {2})(.*?)(?:\t\[default: .*)?")
+_ROW = re.compile(r"\| *([A-Za-z_][\w./-]{0,80}) *\|([^|]*)\|")
+_HEADER = re.compile(r"\A.*\n\|[-|: ]+\|(?=\n)")
 _FLAG = re.compile(r"(?:^|\s)--(?=[A-Za-z])")
 _DUMP = re.compile(r"(?m)^[ \t]*(?:[\w.]*Namespace(?=\()|(?=\{))")
 
@@ -25,5 +27,6 @@ def parse_text(text: str) -> dict[str, object]:
     if _FLAG.match(text):
         flags = (re.split(r"[=\s]+", flag.strip(), maxsplit=1) for flag in _FLAG.split(text)[1:])
         return {name: value_of(rest[0].rstrip("\\ \n")) if rest else True for name, *rest in flags}
-    pairs = filter(None, map(_PAIR.fullmatch, text.splitlines()))
+    rows = _HEADER.sub("", text).splitlines()
+    pairs = filter(None, (_PAIR.fullmatch(row) or _ROW.fullmatch(row) for row in rows))
     return {pair[1]: value_of(pair[2]) for pair in pairs if pair[2].strip()}

@@ -18,11 +18,12 @@ from trainwatch._formats.fields import total_steps
 from trainwatch._formats.ingest import Ingest, IngestHints
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.appending import AppendReader
-from trainwatch._formats.io.content import MAX_RECORD, open_content
+from trainwatch._formats.io.content import MAX_RECORD, decode, open_content
 from trainwatch._formats.io.reader import Sample
 from trainwatch._formats.records import Table
 from trainwatch._formats.samples.items import CHANGED, text_of
 from trainwatch._formats.settings import FlatSettings, flatten
+from trainwatch._formats.settings_text import parse_text
 from trainwatch._formats.steps import Stamps
 from trainwatch._formats.tensorboard import layout, wire
 from trainwatch._formats.tensorboard.batch import Batch, TagPoints
@@ -35,6 +36,8 @@ from trainwatch._model.samples import Picture, SampleItem, SampleRef
 _PLAIN = EventDialect(lambda tags, settings: True, layout.EVENTS)
 _TEXT_SUFFIX = "/text_summary"
 _SETTINGS_TAG = f"args{_TEXT_SUFFIX}"
+# CleanRL logs its settings so.
+_TABLE_OF_SETTINGS_TAG = f"hyperparameters{_TEXT_SUFFIX}"
 _NOT_SAMPLES = (_SETTINGS_TAG, f"model_config{_TEXT_SUFFIX}")
 # Lightning's placeholder, without which TensorBoard would not list its settings.
 _PLACEHOLDER = "hp_metric"
@@ -137,6 +140,8 @@ class TensorBoardReader(AppendReader):
         if arguments := jsontext.parse_object(batch.texts.get(_SETTINGS_TAG, b"")):
             self._settings = flatten(arguments)
             self._ingest.declare_total(total_steps(arguments.get("max_steps")))
+        elif text := batch.texts.get(_TABLE_OF_SETTINGS_TAG):
+            self._settings = flatten(parse_text(decode(text)))
 
     def _learn(self, tags: list[str]) -> None:
         """Notes what new tags show of the writer, which may start the reading over."""

@@ -196,7 +196,8 @@ def _folds(logs: Sequence[Log]) -> Iterator[MatchedRun]:
 
 
 def _is_a_training_table(log: Log) -> bool:
-    return log.loss is not None and not (log.traits.is_console or is_validation_log(log))
+    is_other = log.traits.is_console or log.traits.is_side_log or is_validation_log(log)
+    return log.loss is not None and not is_other
 
 
 def _turn_of(log: Log, tables: Collection[frozenset[str]]) -> tuple[object, ...]:
