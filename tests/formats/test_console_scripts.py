@@ -26,8 +26,6 @@ def run_of(folder, batch="", end="", start="", breaks_in=None, **options):
 
 
 SCRIPTS = {
-    "OGB": {"end": "Epoch: {e}, Loss: {loss}, Train: {rises}, Valid: {score} Test: {rises}"},
-    "PyG": {"end": "Epoch: {e}, Train: {rises}, Val: {score}, Test: {rises}"},
     "Flower": {"end": "INFO :  fit progress: ({e}, {error}, {{'accuracy': {score}}}, {g}.5)"},
     "llama2.c": {
         "batch": "{g} | loss {loss} | lr 5.0e-04 | 120.12ms",
@@ -77,6 +75,18 @@ def test_its_best_is_found_with_nothing_in_doubt(tmp_path, name):
     run = run_of(tmp_path, **SCRIPTS[name])
     scores = run.series[run.best.metric]
     assert (len(scores), run.best.step, run.problems) == (5, scores.steps[2], ())
+
+
+@pytest.mark.parametrize("loss", ["Loss: {loss}, ", ""], ids=["OGB", "PyG"])
+def test_rising_values_that_name_only_their_split_are_guessed_to_be_scores(tmp_path, loss):
+    run = run_of(tmp_path, end="Epoch: {e}, " + loss + "Train: {rises}, Valid: {score}")
+    assert (run.best.step, [problem.kind.value for problem in run.problems]) == (3, ["guess"])
+
+
+def test_a_nan_in_place_of_a_validation_that_was_not_due_is_no_alert(tmp_path):
+    errors = (1 / e if e % 5 == 1 else math.nan for e in range(1, 20))
+    lines = (f"Epoch {e} loss {2 / e:.4f} val_mae {mae:.4f}\n" for e, mae in enumerate(errors, 1))
+    assert read_one(write(tmp_path / "train.log", "".join(lines), at=NOW)).alerts == ()
 
 
 def test_a_few_lines_of_scores_do_not_hide_the_loss_on_a_bar(tmp_path):

@@ -67,6 +67,7 @@ def test_a_length_is_never_given_wrongly_if_each_epoch_has_several_lines(length,
     [
         ("", "Model training complete.", "finished"),
         ("", "Discriminator training complete.", "running"),
+        ("", "Training complete for stage 1", "running"),
         ("Training complete.\n", "", "running"),
     ],
 )

@@ -54,11 +54,24 @@ def test_episodes_that_lie_apart_join_the_logger_that_kept_step(tmp_path):
     for step in STEPS:
         saved = tmp_path / "logs" / "checkpoints" / f"rl_model_{step}_steps.zip"
         write(saved, bytes(40_000), at=NOW - 600 + step)
-    rows = "".join(f"{step},{step / 9}\n" for step in STEPS)
+    rows = "200,100\n400,150\n600,196.7\n"
     header = "time/total_timesteps,rollout/ep_rew_mean\n"
     write(tmp_path / "tb" / "PPO_1" / "progress.csv", header + rows, at=NOW)
     checkpoints = read_one(tmp_path).checkpoints
     assert [(one.step, one.doubt is not None) for one in checkpoints] == [(n, True) for n in STEPS]
+
+
+def test_episodes_do_not_join_a_logger_with_other_rewards(tmp_path):
+    write_episodes(tmp_path / "dqn" / "run1" / "monitor.csv", 100, 200, 290)
+    table = "time/total_timesteps,rollout/ep_rew_mean\n200,11\n400,22\n600,33\n"
+    write(tmp_path / "ppo" / "run1" / "progress.csv", table, at=NOW)
+    assert len(read(tmp_path).runs) == 2
+
+
+def test_files_that_are_numbered_by_seed_stay_apart(tmp_path):
+    write_episodes(tmp_path / "42.monitor.csv", 20, 30, 40)
+    write_episodes(tmp_path / "123.monitor.csv", 30, 20, 10)
+    assert sorted(run.step for run in read(tmp_path).runs) == [60, 90]
 
 
 def test_a_half_written_archive_loses_nothing(tmp_path):

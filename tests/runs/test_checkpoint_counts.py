@@ -12,9 +12,9 @@ def write_steps(folder, steps):
     write(folder / "log.jsonl", jsonl(records), at=NOW)
 
 
-@pytest.mark.parametrize("name", ["model_{epoch}k.pt", "gpt_step_{epoch}k.pt"])
+@pytest.mark.parametrize("name", ["model_{epoch}0k.pt", "gpt_step_{epoch}0k.pt"])
 def test_names_may_count_in_thousands(tmp_path, name):
-    write_steps(tmp_path, range(1000, 7000, 1000))
+    write_steps(tmp_path, range(10_000, 70_000, 10_000))
     write_saves(tmp_path, name)
     outcome = Outcome(tmp_path)
     assert (outcome.best, len(outcome.spare)) == ([name.format(epoch=3)], 4)

@@ -28,9 +28,8 @@ def printed(remark="", closing=""):
         printed("Saved best model with accuracy {score}\n"),
         printed("New best: {percent:.1f}%\n"),
         printed("val_acc improved from 0.1 to {score:.5f}, saving model to best.keras\n"),
-        printed(closing="Best val Acc: 0.751300\n"),
     ],
-    ids=["saving", "in percent", "Keras", "at the end"],
+    ids=["saving", "in percent", "Keras"],
 )
 def test_the_best_values_that_it_prints_tell_the_score(tmp_path, text):
     write(tmp_path / "train.log", text, at=NOW)
@@ -40,10 +39,20 @@ def test_the_best_values_that_it_prints_tell_the_score(tmp_path, text):
 
 
 @pytest.mark.parametrize(
-    "closing", ["Best val acc: 0.7513\nBest val loss: 0.5011\n", "Best threshold: 0.4321\n"]
+    "text",
+    [
+        printed(closing="Best val acc: 0.7513\n"),
+        printed("Best threshold: 0.4321\n"),
+        printed("Saved best model (val_acc: {score})\n").replace(
+            "Saved best model (val_acc: 0.7513)\n", ""
+        ),
+        printed("Best accuracy: {score}\n").replace("val_acc", "acc"),
+        printed("Best accuracy: {score}\n").replace("val_acc", "test_acc"),
+    ],
+    ids=["only at the end", "no score fits", "saved by the loss", "of training", "of a test"],
 )
-def test_the_loss_chooses_if_it_prints_several_bests_or_none_that_fits(tmp_path, closing):
-    assert read_one(write(tmp_path / "train.log", printed(closing=closing))).best.step == 3
+def test_the_loss_chooses_if_a_printed_best_is_not_what_it_saves_by(tmp_path, text):
+    assert read_one(write(tmp_path / "train.log", text)).best.step == 3
 
 
 def test_the_user_outranks_it(tmp_path):
@@ -58,6 +67,7 @@ def test_the_user_outranks_it(tmp_path):
         ({"trainer": {"monitor": "max val_acc"}}, 5),
         ({"eval_metric": "acc"}, 5),
         ({"callbacks": {"early_stopping": {"monitor": "val_acc"}}}, 3),
+        ({"reduce_lr": {"monitor": "val_acc"}}, 3),
         ({"monitor": "off"}, 3),
     ],
 )

@@ -36,6 +36,8 @@ def printed_fold(fold, best):
         ("model_20261231_020000_{zero}", 1, "model_20261231_020000_2"),
         ("training_2/model_epoch{epoch}.pt", 1, "training_2/model_epoch3.pt"),
         ("cnn_{epoch}.pth", 1, "cnn_3.pth"),
+        ("{epoch}_resnet18_0.5{epoch}.pth", 1, "3_resnet18_0.53.pth"),
+        ("model_{epoch}_vgg16_0.5{epoch}.pth", 1, "model_3_vgg16_0.53.pth"),
     ],
 )
 def test_the_best_of_a_series_is_found(tmp_path, names, first_epoch, best):
@@ -80,6 +82,38 @@ def test_a_job_resumes_from_the_checkpoint_that_it_overwrites(tmp_path):
     write(tmp_path / "checkpoint.pth.tar", WEIGHTS, at=NOW)
     outcome = Outcome(tmp_path)
     assert (outcome.best, outcome.resume) == (["model_best.pth.tar"], ["checkpoint.pth.tar"])
+
+
+def test_the_checkpoint_that_early_stopping_keeps_is_not_the_last(tmp_path):
+    write_log(tmp_path / "log.csv")
+    write(tmp_path / "checkpoint.pt", WEIGHTS, at=NOW - 60)
+    write(tmp_path / "final_model.pt", WEIGHTS, at=NOW)
+    assert Outcome(tmp_path).resume == ["final_model.pt"]
+
+
+def test_numbered_data_does_not_hide_the_model(tmp_path):
+    write_log(tmp_path / "log.csv")
+    for number in range(3):
+        write(tmp_path / f"graph_{number}.pt", WEIGHTS, at=NOW - 5000)
+    write(tmp_path / "model.pt", WEIGHTS, at=NOW)
+    assert Outcome(tmp_path).resume == ["model.pt"]
+
+
+@pytest.mark.parametrize("other", ["init_seed2.pt", "shuffled_seed2.pt"])
+def test_another_file_with_the_seed_does_not_hide_the_model(tmp_path, other):
+    for seed in (1, 2):
+        log = write_log(tmp_path / f"log_seed{seed}.csv", val_loss=[v + seed for v in VALIDATION])
+        write(log, log.read_text(), at=NOW - 9000 * (2 - seed))
+    write(tmp_path / other, WEIGHTS, at=NOW - 600)
+    write(tmp_path / "best_model.pt", WEIGHTS, at=ended(3))
+    assert Outcome(tmp_path).best == ["best_model.pt"]
+
+
+def test_thousands_that_may_be_rounded_are_never_spare(tmp_path):
+    write_log(tmp_path / "log.csv", steps_per_epoch=500)
+    for count in range(1, 4):
+        write(tmp_path / f"model_{count}k.pt", WEIGHTS, at=ended(2 * count))
+    assert all(checkpoint.guess for checkpoint in Outcome(tmp_path).runs[0].checkpoints)
 
 
 @pytest.mark.parametrize("first", [0, 1])

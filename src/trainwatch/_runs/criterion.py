@@ -18,7 +18,8 @@ from trainwatch._model.series import Series
 
 # A scheduler and early stopping have a `monitor` too, which may be another metric.
 _SETTING = re.compile(
-    r"(?!.*(sched|stop|plateau))(.*\.)?(monitor|eval_metric|save_best|main_indicator|best_metric)"
+    r"(?!.*(sched|stop|plateau|reduce))(.*\.)?"
+    r"(monitor|eval_metric|save_best|main_indicator|best_metric)"
 )
 _LEAST_DIGITS = 3
 _MOST_SCORES = 24
@@ -42,14 +43,26 @@ def _in_settings(run: ObservedRun) -> Iterator[str]:
 
 
 def _in_bests_so_far(run: ObservedRun, printed: Sequence[Sequence[float]]) -> Iterator[str]:
-    """Yields the score that each row of best values is of. A job may also log those as a curve."""
+    """Yields the score that each row of best values is of. A job may also log those as a curve.
+
+    A best that is given only once is a closing report, and need not be what the job saved by.
+    """
     logged = (run.series[n] for n in run.series if metrics.words_of(n)[:1] == ("best",))
-    rows = [*printed, *(curve.values[-1:].tolist() for curve in logged)]
-    scores = [run.series[n] for n in run.metric_names if _may_choose(run, n)] if rows else []
+    rows = [row for row in (*printed, *(c.values[-2:].tolist() for c in logged)) if len(row) > 1]
+    scores = _candidates(run) if rows else []
     for row in filter(_are_telling, rows):
-        fitting = (score.name for score in scores[:_MOST_SCORES] if _has_had(score, row))
+        # Several fit only if they are one curve under other names, as accuracy and micro F1 are.
+        fitting = (score.name for score in scores if _are_its_records(row, score))
         if name := next(fitting, None):
             yield name
+
+
+def _candidates(run: ObservedRun) -> list[Series]:
+    """Returns the scores of validation, or else of a test, or else those that name no split."""
+    names = [name for name in run.metric_names if _may_choose(run, name)]
+    held_out = [name for name in names if run.is_score(name)]
+    validated = [name for name in held_out if not metrics.is_test(name)]
+    return [run.series[name] for name in (validated or held_out or names)[:_MOST_SCORES]]
 
 
 def _may_choose(run: ObservedRun, name: str) -> bool:
@@ -66,14 +79,16 @@ def _are_telling(row: Sequence[float]) -> bool:
     return bool(np.isfinite(row).all()) and sum(digits) >= _LEAST_DIGITS
 
 
-def _has_had(score: Series, bests: Sequence[float]) -> bool:
-    """Whether each of these was once a score's best so far, as a fraction or in percent."""
+def _are_its_records(bests: Sequence[float], score: Series) -> bool:
+    """Whether each was once a score's best, and the last still is, as a fraction or in percent."""
     is_lower = metrics.direction(score.name) == "min"
-    records = np.unique((np.fmin if is_lower else np.fmax).accumulate(score.values))
+    so_far = (np.fmin if is_lower else np.fmax).accumulate(score.values)
+    records = np.unique(so_far)
     places = max(len(f"{best:.6f}".rstrip("0").partition(".")[2]) for best in bests)
     margin = 0.51 * 10.0**-places
     # The log may have rounded the score to fewer places than it prints the best with.
     return any(
-        all(np.isclose(records * scale, best, rtol=1e-4, atol=margin).any() for best in bests)
+        np.isclose(so_far[-1] * scale, bests[-1], rtol=1e-4, atol=margin)
+        and all(np.isclose(records * scale, best, rtol=1e-4, atol=margin).any() for best in bests)
         for scale in (1.0, 100.0, 0.01)
     )

@@ -121,7 +121,7 @@ def _redundant(parts: Sequence[LogSlice]) -> set[Log]:
     used = (
         log
         for log in counting
-        if not log.traits.is_console
+        if not (log.traits.is_console and exact)
         or any(metrics.is_training_metric(name) and name not in exact for name in log.series)
     )
     return {part.log for part in parts}.difference(used)

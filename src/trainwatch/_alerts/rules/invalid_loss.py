@@ -120,7 +120,9 @@ def _results_for_lack_of_losses(context: RuleContext) -> list[Series]:
     if not (names or context.eval_loss) and run.selection_metric:
         names = [run.selection_metric]
     errors = [run.series[name] for name in names if direction(name) == "min"]
-    return [curve for curve in errors if math.isfinite(curve.first.value)][:_MAX_LOSS_COMPONENTS]
+    # A job that validates only now and then may write NaN in between.
+    measured = [c for c in errors if len(c) > 2 and all(map(math.isfinite, c.values[:2]))]
+    return measured[:_MAX_LOSS_COMPONENTS]
 
 
 def _nan_in_training_loss(context: RuleContext) -> Iterator[Finding]:

@@ -37,6 +37,7 @@ _EPOCHS = (
 # kohya pads its epochs to six digits.
 _PADDED_EPOCH = deferred(r"-(\d{6})(?:\.safetensors|-state)$")
 _NUMBER = deferred(r"(?:^|([A-Za-z]+)[-_.=]?)(\d{1,15})(?=[-_]|\.\D|$)")
+_BEFORE_A_SCORE = deferred(r"([A-Za-z]+)\d*[-_](\d{1,7})[-_]#")
 _LAST_NUMBER = deferred(r"(?<=[A-Za-z\d][-_])\d{1,9}$")
 # PyTorch's tutorial saves `model_20261231_020000_3`.
 _DATE = deferred(r"20[12]\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])")
@@ -160,21 +161,19 @@ def _take(pattern: re.Pattern[str], stem: str) -> tuple[str, int | None]:
 def _take_bare_number(stem: str) -> tuple[str, int | None]:
     """Takes a number that begins the name or follows a word such as `model`.
 
-    So `model_3` has one, and `resnet50` has none. A number before a score is taken too.
+    So `model_3` has one, and `resnet50` has none. Failing that, `cnn_3_0.84` has one by its score.
     """
     if dated := _AFTER_A_DATE.search(stem):
         return f"{stem[: dated.start(1)]}#", int(dated[1])
     for found in reversed(list(_NUMBER.finditer(stem))):
         before = words_in(found[1] or "")
         is_shard = _SHARD_COUNT.match(stem, found.start(2))
-        is_scored = stem.startswith(("-#", "_#"), found.end(2))
-        is_count = (
-            not before
-            or before[-1] in _PART_WORDS
-            or (is_scored and before[-1] not in words.VARIANT)
-        )
+        is_count = not before or before[-1] in _PART_WORDS
         if is_count and not (is_shard or _DATE.fullmatch(found[2])):
             return f"{stem[: found.start(2)]}#{stem[found.end(2) :]}", int(found[2])
+    scored = _BEFORE_A_SCORE.search(stem)
+    if scored and words_in(scored[1])[-1] not in words.VARIANT and not _LABEL.search(stem):
+        return f"{stem[: scored.start(2)]}#{stem[scored.end(2) :]}", int(scored[2])
     return stem, None
 
 

@@ -33,7 +33,7 @@ DATA = word_set(
     "outputs logits feature features feats embed embeds embedding embeddings latent latents cache "
     "cached buffer replay activation activations acts grad grads gradients labels targets results "
     "metrics scores stats history losses rollout rollouts trajectories generations images tokens "
-    "indices probs hidden attn attention"
+    "indices probs hidden attn attention oof vectors"
 )
 COUNTER = word_set("epoch epochs ep e step steps iter iters iteration iterations update updates")
 LABEL = word_set("best last latest final")

@@ -6,7 +6,8 @@ as accuracy, and its best is its highest.
 
 Other scripts print `train 3.57 val 3.60`. Those are losses if the first has fallen. A lone `val` is
 one if it has fallen to about where the training loss is. `Train: 93.1 Valid: 75.1` are scores if
-they rise from the start, or if the first has risen while a loss has fallen.
+they rise from the start, or if the first has risen while a loss has fallen. That is only a guess,
+since timings and diverging losses rise too.
 """
 
 from __future__ import annotations
@@ -16,12 +17,15 @@ import math
 from collections.abc import Mapping
 
 from trainwatch._model import metrics, roles
-from trainwatch._model.inference import Inference, Topic
+from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.log import Log
 
 _AS_SCORES = {"learn_loss": "learn_score", "test_loss": "test_score"}
 _RISES = Inference(
     Topic.ROLE, "Its unnamed metric is a score, and no loss", "it rises as training goes on"
+)
+_SEEM_SCORES = _RISES._replace(
+    certainty=Certainty.GUESSED, hint="print the metric's name, or give it with --pattern"
 )
 _FALLS = Inference(Topic.ROLE, "Its unnamed metric is a loss", "it falls as training goes on")
 _LEAST_POINTS = 3
@@ -37,7 +41,7 @@ def with_metrics_named(log: Log) -> Log:
     if losses := _unnamed_losses(log):
         return _renamed(log, {name: f"{name}_loss" for name in losses}, _FALLS)
     if scores := _unnamed_scores(log):
-        return _renamed(log, {name: f"{name}_score" for name in scores}, _RISES)
+        return _renamed(log, {name: f"{name}_score" for name in scores}, _SEEM_SCORES)
     return log
 
 

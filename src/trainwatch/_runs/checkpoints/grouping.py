@@ -37,6 +37,7 @@ _LONGEST_ABBREVIATION = 3
 _LEAST_PERIODIC = 3
 # The parts of one checkpoint are written within this long of each other.
 _LONGEST_SAVE_SECONDS = 600.0
+_SAME_SAVE_SECONDS = 2.0
 
 
 class FolderContext(NamedTuple):
@@ -142,27 +143,40 @@ def _likeliest(entries: list[CheckpointEntry], context: FolderContext) -> list[C
     clear = [entry for entry in entries if not entry.name.is_vague]
     counted = [entry for entry in clear if not entry.name.is_plain]
     if not any(entry.name.numbers for entry in counted):
-        counted += [
-            entry for alike in _by_template(vague) if _are_periodic(alike) for entry in alike
-        ]
+        periodic = (alike for alike in _by_template(vague) if _are_periodic(alike, context))
+        counted += [entry for alike in periodic for entry in alike]
     if counted:
         return counted + [_as_last(entry) for entry in clear if _is_overwritten(entry, counted)]
     named = [entry for entry in vague if _owner_by_name(entry.name.series, context)]
-    timely = [_as_plain(entry) for entry in vague if entry.path in context.timely]
-    return (named if context.other_logs else []) or clear or named or timely
+    # Where runs share the folder, a plain `model.pt` may be any one's.
+    if named and (context.other_logs or not clear):
+        return named
+    return clear or [_as_plain(entry) for entry in vague if entry.path in context.timely]
 
 
-def _are_periodic(entries: Sequence[CheckpointEntry]) -> bool:
-    """Whether some numbers are evenly spaced, as those of `resnet_18` and `resnet_50` are not."""
-    numbers = sorted(entry.name.number or 0 for entry in entries)
-    return len(numbers) >= _LEAST_PERIODIC and len({b - a for a, b in pairwise(numbers)}) == 1
+def _are_periodic(entries: Sequence[CheckpointEntry], context: FolderContext) -> bool:
+    """Whether some files are evenly numbered, were saved one by one, and are as large as a model.
+
+    `resnet_18` and `resnet_50` are not evenly numbered, and files of data are written in a burst.
+    """
+    ordered = sorted(entries, key=lambda entry: entry.name.numbers)
+    gaps = {(b.name.number or 0) - (a.name.number or 0) for a, b in pairwise(ordered)}
+    seconds = ordered[-1].modified - ordered[0].modified
+    if len(ordered) < _LEAST_PERIODIC or len(gaps) > 1 or seconds < len(ordered) - 1:
+        return False
+    sizes = context.model_sizes
+    return not sizes or any(are_alike(ordered[0].bytes, size) for size in sizes)
 
 
 def _is_overwritten(entry: CheckpointEntry, others: Sequence[CheckpointEntry]) -> bool:
-    is_named_so = entry.name.is_plain and words_in(entry.name.template)[0] in ("checkpoint", "ckpt")
-    return (
-        is_named_so
-        and entry.modified >= max(one.modified for one in others) - _LONGEST_SAVE_SECONDS
+    """Whether it is a `checkpoint.pt` of the latest save. Early stopping keeps its best so, too."""
+    if not (entry.name.is_plain and words_in(entry.name.template)[0] in ("checkpoint", "ckpt")):
+        return False
+    # The best is often a copy of it, and is then a little newer.
+    newer = (one for one in others if one.modified > entry.modified + _SAME_SAVE_SECONDS)
+    return all(
+        one.name.label == "best" and one.modified <= entry.modified + _LONGEST_SAVE_SECONDS
+        for one in newer
     )
 
 

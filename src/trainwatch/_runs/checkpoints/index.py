@@ -27,7 +27,7 @@ from trainwatch._model.series import NO_STEP
 from trainwatch._model.sharing import shared_set
 from trainwatch._runs.checkpoints.grouping import CheckpointSeries, FolderContext, series_of
 from trainwatch._runs.checkpoints.labels import Label, label_of, own_entries
-from trainwatch._runs.checkpoints.outer import Ownership, may_have_saved, ownership
+from trainwatch._runs.checkpoints.outer import SAVING_SECONDS, Ownership, may_have_saved, ownership
 from trainwatch._runs.checkpoints.provenance import by_job, doubts_of, with_bests_checked
 from trainwatch._runs.checkpoints.steps import may_be_another_best, place, times_of_day
 from trainwatch._runs.surroundings import Lifetime, OuterFolder
@@ -37,8 +37,6 @@ _DAY = 86400.0
 _LONGEST_RUN = 30 * _DAY
 # Any file may be overwritten, so each poll also checks about this many of the older checkpoints.
 _FILES_PER_POLL = 8
-# A job may finish a checkpoint this long after its last record.
-_SAVING_SECONDS = 120.0
 _SAVED_BEFORE_LOGGING_SECONDS = 5.0
 
 
@@ -165,8 +163,8 @@ class CheckpointIndex:
             self._context, self._placed = (context, owners, neighbourhood.labels), {}
             own = [e for e in self._measured() if owners.get(e.path) is not Ownership.OTHERS]
             if len(neighbourhood.labels) > 1 and (label := label_of(logs)):
-                labelled, others = own_entries(own, label, neighbourhood.labels)
-                own = labelled if labelled or logs[0].run_id else others
+                own = own_entries(own, label, neighbourhood.labels, bool(logs[0].run_id))
+                own = [e for e in own if e.name.numbers or e.modified <= written + SAVING_SECONDS]
             self._series = series_of(own, context)
             self._unsettled = self._find_unsettled()
         of_jobs = (one for series in self._series for one in by_job(series, written))
@@ -174,7 +172,7 @@ class CheckpointIndex:
         members = (member for series in self._series for member in series.members)
         disputed = {one.checkpoint.path for one in members if may_be_another_best(run, one)}
         found = with_bests_checked(found, disputed - listed.keys())
-        if logs[0].run_id:  # Only their names tie them to one of a file's several runs.
+        if logs[0].run_id:  # Only a name ties each to this run, so none may be spare.
             owners = {path: Ownership.OWN for one in found for path in one.paths} | owners
         if earlier or owners:
             found = [_doubted(checkpoint, earlier, owners) for checkpoint in found]
@@ -234,7 +232,7 @@ class CheckpointIndex:
         found = {
             entry.path: Ownership.OTHERS
             for entry in (self._measured() if around.other_logs else ())
-            if not entry.name.numbers and entry.modified > written + _SAVING_SECONDS
+            if not entry.name.numbers and entry.modified > written + SAVING_SECONDS
         }
         for folder in around.side_folders:
             found |= {path: Ownership.OWN for path in self._entries if is_within(path, folder)}
@@ -256,10 +254,7 @@ class CheckpointIndex:
         """Yields the files with vague names that were written as the run logged, or as it ended."""
         earliest = life.began or life.modified - _SAVED_BEFORE_LOGGING_SECONDS
         for entry in self._measured():
-            if (
-                entry.name.is_vague
-                and earliest <= entry.modified <= life.modified + _SAVING_SECONDS
-            ):
+            if entry.name.is_vague and earliest <= entry.modified <= life.modified + SAVING_SECONDS:
                 yield entry.path
 
     def _measured(self) -> Iterator[CheckpointEntry]:

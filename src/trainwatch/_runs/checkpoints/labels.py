@@ -11,6 +11,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from trainwatch._formats.checkpoints import words
 from trainwatch._formats.checkpoints.layouts import CheckpointEntry
 from trainwatch._formats.checkpoints.names import CheckpointName
 from trainwatch._model.log import Log
@@ -30,22 +31,38 @@ def label_of(logs: Sequence[Log]) -> Label | None:
 
 
 def own_entries(
-    entries: Iterable[CheckpointEntry], own: Label, peers: Collection[Label]
-) -> tuple[list[CheckpointEntry], list[CheckpointEntry]]:
-    """Returns the entries that have this run's label, and those that have none.
+    entries: Iterable[CheckpointEntry], own: Label, peers: Collection[Label], shares_a_log: bool
+) -> list[CheckpointEntry]:
+    """Returns the entries that have this run's label, or else those that have none.
 
-    `peers` has the labels of all the runs in the folder.
+    `peers` has the labels of all the runs in the folder. One of several runs in a log has no times
+    or file name of its own, so only a label can tie a file to it.
     """
-    entries, numbers = list(entries), {peer.number for peer in peers if peer.word == own.word}
+    entries = [entry for entry in entries if not _is_starting_point(entry)]
+    numbers = {peer.number for peer in peers if peer.word == own.word}
     bare = {entry.name.number for entry in entries if entry.name.number is not None}
     # `model_1` to `model_5` beside five folds are no epochs.
     are_labels = len(numbers) > 1 and bare <= numbers
     found = {entry.path: _number_in(entry, own.word, are_labels) for entry in entries}
-    first = min((number for number in found.values() if number is not None), default=None)
-    # A loop may print `Fold 1` while it saves `fold0`.
-    is_behind = own.word == "fold" and first == 0 and min(numbers) == 1
-    ours = [entry for entry in entries if found[entry.path] == own.number - is_behind]
-    return list(map(_as_ours, ours)), [entry for entry in entries if found[entry.path] is None]
+    saved = {number for number in found.values() if number is not None}
+    wanted = own.number + (_offset(saved, numbers) if saved and own.word == "fold" else 0)
+    ours = [entry for entry in entries if found[entry.path] == wanted]
+    unlabelled = [] if shares_a_log else [entry for entry in entries if found[entry.path] is None]
+    # `split_fold1.pt` beside `best_model.pt` is data.
+    if all(one.name.is_vague for one in ours) and not all(one.name.is_vague for one in unlabelled):
+        return unlabelled
+    return list(map(_as_ours, ours)) or unlabelled
+
+
+def _offset(saved: Collection[int], logged: Collection[int]) -> int:
+    """A loop may print `Fold 1` while it saves `fold0`, or the other way round."""
+    if (min(saved), min(logged)) == (0, 1):
+        return -1
+    return int((min(saved), min(logged)) == (1, 0))
+
+
+def _is_starting_point(entry: CheckpointEntry) -> bool:
+    return not words.STARTING_POINT.isdisjoint(words.words_in(entry.name.template))
 
 
 def _labels_in(name: str) -> Iterator[Label]:

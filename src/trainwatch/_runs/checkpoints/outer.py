@@ -16,7 +16,7 @@ from trainwatch._formats.io.folders import entries_of
 from trainwatch._runs.surroundings import Lifetime, OuterFolder
 
 # A checkpoint may be finished this long after the log's last record.
-_SAVING_SECONDS = 120.0
+SAVING_SECONDS = 120.0
 _SAME_MOMENT_SECONDS = 2.0
 # Of a folder that is not named like one of checkpoints, only this many entries are looked at.
 _FEW_ENTRIES = 200
@@ -38,7 +38,9 @@ def folders_in(entries: Sequence[os.DirEntry[str]], any_name: bool) -> Iterator[
 
     With `any_name`, small folders count whatever they are called.
     """
-    for entry in entries[: None if len(entries) <= _FEW_ENTRIES else 0]:
+    if len(entries) > _FEW_ENTRIES:
+        return
+    for entry in entries:
         if is_skipped_folder(entry.name) or not os.path.isdir(entry.path):
             continue
         if is_checkpoints_folder(entry.name):
@@ -51,9 +53,11 @@ def folders_in(entries: Sequence[os.DirEntry[str]], any_name: bool) -> Iterator[
 
 def folders_of_any_name(entries: Sequence[os.DirEntry[str]], taken: Container[str]) -> list[str]:
     """Returns a run's few small subfolders, apart from those of data and those that are `taken`."""
+    if len(entries) > _FEW_ENTRIES:
+        return []
     folders = [
         entry.path
-        for entry in entries[: None if len(entries) <= _FEW_ENTRIES else 0]
+        for entry in entries
         if entry.path not in taken and _may_hold_saves(entry.name) and os.path.isdir(entry.path)
     ]
     if len(folders) > _FEW_FOLDERS:
@@ -75,10 +79,9 @@ def mirrors_of(
         if entry.name != own and _may_hold_saves(entry.name)
     ]
     trees = [path for path in trees if os.path.isdir(path)] if tail else []
-    mirrors = [
-        os.path.join(tree, run_id or tail)
-        for tree in trees[: None if len(trees) <= _FEW_FOLDERS else 0]
-    ]
+    if len(trees) > _FEW_FOLDERS:
+        return []
+    mirrors = [os.path.join(tree, run_id or tail) for tree in trees]
     return [path for mirror in mirrors for path in (mirror, os.path.join(mirror, "checkpoints"))]
 
 
@@ -112,16 +115,16 @@ def _by_time(saved: float, own: Lifetime, rivals: Sequence[Lifetime]) -> Ownersh
     if is_logging and not any(saved <= life.modified + _SAME_MOMENT_SECONDS for life in possible):
         return Ownership.OWN
     if not possible:
-        is_timed = own.began is not None and saved <= own.ended + _SAVING_SECONDS
+        is_timed = own.began is not None and saved <= own.ended + SAVING_SECONDS
         # A job may save its first checkpoint before it logs anything.
-        may_be_next = any(0 < (life.began or 0.0) - saved <= _SAVING_SECONDS for life in rivals)
+        may_be_next = any(0 < (life.began or 0.0) - saved <= SAVING_SECONDS for life in rivals)
         return Ownership.OWN if is_timed and not may_be_next else Ownership.LIKELY
     likeliest = min(_unlikeliness(life, saved) for life in possible)
     return Ownership.LIKELY if _unlikeliness(own, saved) <= likeliest else Ownership.OTHERS
 
 
 def may_have_saved(life: Lifetime, saved: float) -> bool:
-    return (life.began or 0.0) - _SAME_MOMENT_SECONDS <= saved <= life.modified + _SAVING_SECONDS
+    return (life.began or 0.0) - _SAME_MOMENT_SECONDS <= saved <= life.modified + SAVING_SECONDS
 
 
 def _unlikeliness(life: Lifetime, saved: float) -> tuple[bool, float]:

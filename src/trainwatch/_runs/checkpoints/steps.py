@@ -118,7 +118,9 @@ def place(
         return at_ends
     ahead = layout.steps_ahead or _ahead_of_the_log(run, counts)
     placed = _by_step(run, [count - ahead for count in counts], layout)
-    is_exact = not name.is_rounded or _are_multiples(counts)
+    is_exact = (
+        not name.is_rounded or _are_unrounded(counts) or _is_confirmed(run, series, placed.steps)
+    )
     is_certain = placed.is_certain and is_exact and _counts_like_the_log(run, counts)
     return placed._replace(is_certain=is_certain)
 
@@ -154,10 +156,10 @@ def _ahead_of_the_log(run: ObservedRun, counts: Sequence[int]) -> int:
     return fits[0] if len(fits) == 1 else 0
 
 
-def _are_multiples(counts: Sequence[int]) -> bool:
-    """Whether there are several, and all are multiples of the least gap, as no rounded ones are."""
+def _are_unrounded(counts: Sequence[int]) -> bool:
+    """Whether several counts in thousands are multiples of a gap that rounding would not give."""
     gap = min((b - a for a, b in pairwise(counts)), default=0)
-    return len(counts) >= _LEAST_TO_CONFIRM and gap > 0 and not any(n % gap for n in counts)
+    return len(counts) >= _LEAST_TO_CONFIRM and gap > 1000 and not any(n % gap for n in counts)
 
 
 def _at_ends_of_epochs(

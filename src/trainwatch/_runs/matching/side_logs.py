@@ -11,6 +11,7 @@ The agent has then taken 40, 60 and 100 steps as those three end.
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -27,6 +28,7 @@ from trainwatch._runs.matching.facts import Memo, Move
 
 # The last episode or evaluation ends within this share of the job's steps.
 _NEAR_THE_END = 0.25
+_EPISODES_IN_A_MEAN = 100
 _MOST_LEVELS, _MOST_COMPARED = 3, 24
 
 
@@ -37,7 +39,7 @@ def with_environments_joined(logs: Sequence[Log], memo: Memo) -> tuple[list[Log]
         if log.traits.is_side_log and is_of_one_environment(log.file_name):
             by_folder[os.path.dirname(log.provenance.path)].append(log)
     joined, hidden = dict[Log, Log](), dict[str, Move]()
-    for files in by_folder.values():
+    for files in filter(_count_from_zero, by_folder.values()):
         # An earlier job may have had more environments, and have left their files.
         newest = max(files, key=lambda log: log.written)
         began = newest.written - (newest.curves.clock.last.value if newest.curves.clock else 0.0)
@@ -48,6 +50,12 @@ def with_environments_joined(logs: Sequence[Log], memo: Memo) -> tuple[list[Log]
             evidence = f"its episodes are shown with those of {first.file_name}"
             hidden |= {log.key: Move(None, evidence) for log in others}
     return [joined.get(log, log) for log in logs], hidden
+
+
+def _count_from_zero(files: Sequence[Log]) -> bool:
+    """Whether files are numbered as environments are. Other numbers are seeds."""
+    numbers = sorted(int(log.file_name.partition(".")[0]) for log in files)
+    return numbers == list(range(len(files)))
 
 
 def _of_all(*logs: Log) -> Log:
@@ -102,4 +110,14 @@ def _kept_step(stray: Log, other: Log) -> bool:
     is_near = all(folder.count(os.sep) - shared <= _MOST_LEVELS for folder in folders)
     # Runs of one sweep lie side by side, and each has logs of its own.
     is_sibling = os.path.dirname(folders[0]) == os.path.dirname(folders[1])
-    return is_near and not is_sibling and abs(ours - theirs) <= _NEAR_THE_END * theirs
+    is_as_far = abs(ours - theirs) <= _NEAR_THE_END * theirs
+    return is_near and is_as_far and not is_sibling and not _has_other_rewards(stray, other)
+
+
+def _has_other_rewards(stray: Log, other: Log) -> bool:
+    """Whether the mean reward that a logger last gave is not that of these episodes."""
+    episodes, means = stray.series.get("episode_reward"), other.series.get("rollout/ep_rew_mean")
+    if not (episodes and means):
+        return False
+    latest = episodes.values[: episodes.count_before(means.last.step + 1)][-_EPISODES_IN_A_MEAN:]
+    return len(latest) > 0 and not math.isclose(latest.mean(), means.last.value, rel_tol=0.1)

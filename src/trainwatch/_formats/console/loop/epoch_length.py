@@ -33,12 +33,14 @@ class EpochLength:
             self._most = min(self._most, (steps - is_exact) // epochs_before)
         length = steps / (epochs_before + 1)
         is_alike = self._lines == 0 or self._at_each_end == length
-        self._at_each_end = length if is_alike and length % 1 == 0 else None
+        # A round number may only be how often the job prints.
+        is_telling = length % 1 == 0 and length % 10 != 0
+        self._at_each_end = length if is_alike and is_telling else None
         self._lines += 1
 
     @property
     def steps(self) -> float | None:
-        """The length, if only one fits every line."""
+        """The length, if only one fits every line, or if each line ends an epoch."""
         if self._least == self._most:
             return self._least
         return self._at_each_end if self._lines >= _LINES_TO_TRUST else None

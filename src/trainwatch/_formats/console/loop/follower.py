@@ -41,7 +41,8 @@ _UP_TO_A_TIME = re.compile(r"^.{0,160}?\d:\d\d:\d\d[\d.,]*")
 _NEARLY_DONE = 0.9
 # It is believed all the same if it is worded so, and no earlier epoch has said it.
 _PLAIN_FINISH = re.compile(
-    r"(?i)\W*(?:(?:model )?training (?:complete|finished)|finished training)"
+    r"(?i)\W*(?:(?:model )?training (?:completed?|finished)|finished training)"
+    r"(?: successfully| in \d.*)?\W*$"
 )
 _LEAST_UNCOUNTED = 3
 _ENDINGS = (Form.FINISH, Form.EARLY_STOP, Form.RECAP)

@@ -125,9 +125,12 @@ class Interlude:
         return any(_CLOSING.search(line[:200]) for line in self.novel_lines(self.cut()))
 
     def closes_before_crash(self) -> bool:
-        """Whether it did so before any sign of trouble, which is then another command's."""
+        """Whether it did so before any sign of trouble, which is then another command's.
+
+        A job that fails may print its best so far on the way out, so that does not count.
+        """
         calm = takewhile(self._is_no_notice, self.novel_lines())
-        return any(_CLOSING.search(line[:200]) for line in calm)
+        return any(_CLOSING.search(line[:200]) and b"so far" not in line for line in calm)
 
     def has_novel_results(self) -> bool:
         """Whether the earlier start ends with a kind of result that it had not printed before."""
