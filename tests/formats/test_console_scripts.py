@@ -135,3 +135,20 @@ def test_a_count_that_goes_part_of_the_way_back_from_near_its_total_resumes(tmp_
     lines = [f"[{step}/180] loss: {60 / step:.4f}\n" for step in (30, 60, 90, 120, 150)]
     run = read_one(write(tmp_path / "train.log", "".join(lines) + "[120/180] loss: 0.51\n", at=NOW))
     assert (run.step, run.resumes) == (120, (120,))
+
+
+@pytest.mark.parametrize(
+    ("line", "closing"),
+    [
+        (
+            "[{}]\tvalid_0's auc: {}\n",
+            "Early stopping, best iteration is:\n[273]\tvalid_0's auc: 0.9",
+        ),
+        ("{0}:\ttest: {1}\tbest: {1} (0)\ttotal: 5ms\n", "bestTest = 0.9\nbestIteration = 273"),
+    ],
+    ids=["LightGBM", "CatBoost"],
+)
+def test_a_boosters_best_may_lie_between_its_printed_iterations(tmp_path, line, closing):
+    text = "".join(line.format(100 * e, score) for e, score in enumerate(SCORES, 1))
+    best = read_one(write(tmp_path / "train.log", f"{text}{closing}\n", at=NOW)).best
+    assert (best.step, best.value) == (273, 0.9)

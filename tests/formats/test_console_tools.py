@@ -119,11 +119,12 @@ TOOLS = {
         "xgboost 3.2.0: callback.py",
         "train-logloss", {0: 0.61243, 10: 0.38116, 20: 0.29471, 30: 0.24935, 39: 0.22108},
         {0: 0.61907, 10: 0.40552, 20: 0.33818, 30: 0.31264, 39: 0.30471}, 39),
-    # Its last line repeats the best iteration, and is no step backwards.
+    # Its last line gives the best iteration, and is no step backwards.
     "lightgbm": Tool(
         "lightgbm 4.7.0: callback.py",
-        "training_binary_logloss", every(10, 0.61243, 0.38116, 0.29471, 0.24935, 0.22108),
-        every(10, 0.61907, 0.40552, 0.33818, 0.31264, 0.30471), 50),
+        "training_binary_logloss",
+        every(10, 0.61243, 0.38116, 0.29471, 0.24935, 0.22108) | {46: 0.23012},
+        every(10, 0.61907, 0.40552, 0.33818, 0.31264, 0.30471) | {46: 0.30218}, 50),
     "pytorch_mnist": Tool(
         "pytorch/examples: mnist/main.py",
         "Loss", every(25600, 2.304117, 0.412683, 0.187254, first=0)

@@ -411,3 +411,12 @@ def test_a_job_does_not_get_the_run_of_another_with_its_name(tmp_path, flags, is
         runs = read(script.parent, now=time.time()).runs
         job.communicate(b"\n")
     assert [run.step for run in runs] == [5] * is_its
+
+
+def test_an_epoch_that_lightning_logs_twice_at_a_step_keeps_its_steps(tmp_path):
+    metrics = mlflow_folder(tmp_path) / "metrics"
+    steps = range(9, 120, 10)
+    write(metrics / "loss", "".join(f"{1_700_000_000_000 + s} {9 / s} {s}\n" for s in steps))
+    twice = sorted([*steps, *steps[1::2]])
+    write(metrics / "epoch", "".join(f"{1_700_000_000_000 + s} {s // 20} {s}\n" for s in twice))
+    assert read_one(tmp_path).epoch_at(99) == 4

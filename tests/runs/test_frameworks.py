@@ -481,3 +481,15 @@ def test_pytorch_templates_two_logs_are_one_run_with_the_checkpoints_of_the_othe
     write(logs / "info.log", "".join(lines), at=NOW)
     best = read_one(tmp_path).best
     assert (best.value, best.checkpoint.path) == (0.52, str(models / "checkpoint-epoch2.pth"))
+
+
+def test_lists_of_numbers_join_the_events_that_have_their_values(tmp_path):
+    curves = {
+        "loss": [1.0394, 0.8744, 0.7102, 0.5931],
+        "val_loss": [0.9833, 0.8517, 0.7319, 0.7734],
+    }
+    rows = [(name, e + 1, values[e], NOW + e) for e in range(4) for name, values in curves.items()]
+    write_timed(tmp_path, rows, pid=7)
+    for name, values in curves.items():
+        write(tmp_path / f"epoch_{name}.txt", "".join(f"{value}\n" for value in values), at=NOW + 3)
+    assert read_one(tmp_path).best.step == 3

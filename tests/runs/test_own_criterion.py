@@ -46,7 +46,7 @@ def test_the_best_values_that_it_prints_tell_the_score(tmp_path, text):
         printed("Saved best model (val_acc: {score})\n").replace(
             "Saved best model (val_acc: 0.7513)\n", ""
         ),
-        printed("Best accuracy: {score}\n").replace("val_acc", "acc"),
+        printed(closing="Best training accuracy: 0.7513\n").replace("val_acc", "acc"),
         printed("Best accuracy: {score}\n").replace("val_acc", "test_acc"),
     ],
     ids=["only at the end", "no score fits", "saved by the loss", "of training", "of a test"],

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support.checkpoints import VALIDATION, Outcome, ended, write_log, write_saves
+from support.events import write_timed
 from support.runs import NOW, write, write_events
 
 WEIGHTS = bytes(40_000)
@@ -36,6 +37,7 @@ def printed_fold(fold, best):
         ("model_20261231_020000_{zero}", 1, "model_20261231_020000_2"),
         ("training_2/model_epoch{epoch}.pt", 1, "training_2/model_epoch3.pt"),
         ("cnn_{epoch}.pth", 1, "cnn_3.pth"),
+        ("bert_epoch_{epoch}.model", 1, "bert_epoch_3.model"),
         ("{epoch}_resnet18_0.5{epoch}.pth", 1, "3_resnet18_0.53.pth"),
         ("model_{epoch}_vgg16_0.5{epoch}.pth", 1, "model_3_vgg16_0.53.pth"),
     ],
@@ -161,3 +163,25 @@ def test_low_numbers_beside_a_log_with_no_epochs_count_its_evaluations(tmp_path)
     for count in range(3):
         write(tmp_path / f"model_{count}.pt", WEIGHTS, at=NOW - 500 + 100 * count)
     assert Outcome(tmp_path).best == ["model_2.pt"]
+
+
+def test_a_file_that_is_called_after_a_score_makes_that_choose(tmp_path):
+    write_log(tmp_path / "log.csv", val_loss=VALIDATION, val_cer=(0.9, 0.8, 0.7, 0.6, 0.2, 0.3))
+    write_saves(tmp_path, "epoch_{epoch}.pt")
+    write(tmp_path / "best_cer.pt", WEIGHTS, at=ended(5))
+    assert Outcome(tmp_path).best == ["best_cer.pt"]
+
+
+@pytest.mark.parametrize("folder", ["checkpoints/net_lr3", "artifacts/checkpoints"])
+def test_checkpoints_may_lie_two_folders_down(tmp_path, folder):
+    write_log(tmp_path / "log.csv")
+    write(tmp_path / folder / "best.pt", WEIGHTS, at=ended(3))
+    assert Outcome(tmp_path).best == [f"{folder}/best.pt"]
+
+
+def test_a_best_is_of_the_evaluation_at_its_time_however_fast_the_steps_are(tmp_path):
+    rows = [("train_loss", step, 9 / step, NOW + step / 20) for step in range(1, 121)]
+    rows += [("val_loss", 20 * e, loss, NOW + e) for e, loss in enumerate(VALIDATION, 1)]
+    write_timed(tmp_path, sorted(rows, key=lambda row: row[3]), pid=7)
+    write(tmp_path / "best.pt", WEIGHTS, at=NOW + 3.01)
+    assert Outcome(tmp_path).best == ["best.pt"]

@@ -7,6 +7,7 @@ judged by. "The best checkpoint" in docs/verdict.md gives the order in full.
 from __future__ import annotations
 
 import math
+import os
 import shlex
 from typing import NamedTuple
 
@@ -116,10 +117,20 @@ def best_of(run: Run, wanted: Criterion | None) -> Best | None:
     metric = run.selection_metric
     if metric is None and best is None:
         return _by_a_presumed_score(run)
+    metric = _named_by_its_best_file(run) or metric
     if metric and not _is_baseline(run, metric):
         best = best_by(run, Criterion(metric))
     is_kept = best is None or best.checkpoint is not None
     return best if is_kept else _by_the_score_in_names(run) or best
+
+
+def _named_by_its_best_file(run: Run) -> str | None:
+    """Returns the score that a file such as `best_cer.pth` names, if no other is called best."""
+    bests = [one for one in run.usable_checkpoints if one.label == "best"]
+    if len(bests) != 1 or run.own_criterion or run.given_role(run.objective or ""):
+        return None
+    curve = run.curve_named_in(os.path.basename(bests[0].path))
+    return curve.name if curve and run.is_score(curve.name) else None
 
 
 def _by_the_score_in_names(run: Run) -> Best | None:

@@ -23,6 +23,7 @@ from trainwatch._model.metrics import (
     SYSTEM,
     Direction,
     Kind,
+    direction,
     is_loss_of_a_set,
     is_precision_or_recall,
     is_test,
@@ -331,6 +332,11 @@ class ObservedRun(WithCache):
         ]
         names = [*filter(None, [self.objective]), *sorted(scores, key=_plainest_score)]
         return min(names, key=lambda name: (self._ranks_nothing(name), is_test(name)), default=None)
+
+    def curve_named_in(self, file_name: str) -> Series | None:
+        """Returns the metric that a name such as `best_acc.pt` says it was chosen by."""
+        stem = file_name.rpartition(".")[0].replace("best", "").replace("model", "").strip("_-.#=")
+        return self.find(f"val_{stem}") if direction(stem) else None
 
     def _ranks_nothing(self, name: str) -> bool:
         """Whether a score has never moved, or was measured only once and after all training."""

@@ -58,11 +58,11 @@ def _in_bests_so_far(run: ObservedRun, printed: Sequence[Sequence[float]]) -> It
 
 
 def _candidates(run: ObservedRun) -> list[Series]:
-    """Returns the scores of validation, or else of a test, or else those that name no split."""
+    """Returns the scores that may choose. Those of a test count only if there is no validation."""
     names = [name for name in run.metric_names if _may_choose(run, name)]
-    held_out = [name for name in names if run.is_score(name)]
-    validated = [name for name in held_out if not metrics.is_test(name)]
-    return [run.series[name] for name in (validated or held_out or names)[:_MOST_SCORES]]
+    if any(run.is_score(name) and not metrics.is_test(name) for name in names):
+        names = [name for name in names if not metrics.is_test(name)]
+    return [run.series[name] for name in names[:_MOST_SCORES]]
 
 
 def _may_choose(run: ObservedRun, name: str) -> bool:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._discovery.stamps import Stamp, stamp_of
 from trainwatch._formats.checkpoints import final_model
-from trainwatch._formats.checkpoints.layouts import is_checkpoints_folder
 from trainwatch._formats.frameworks import is_launch_folder
 from trainwatch._formats.io.folders import entries_of
 from trainwatch._formats.source import ReadContext
@@ -243,8 +242,7 @@ class FollowedRun:
     ) -> None:
         """Searches a run's other subfolders and the folders above, since it has no checkpoint."""
         above, logs = inputs.outer_folders, inputs.matched.logs
-        unsearched = [entry for entry in own if not is_checkpoints_folder(entry.name)]
-        self._guessed_folders = outer.folders_of_any_name(unsearched, inputs.taken)
+        self._guessed_folders = outer.folders_of_any_name(own, inputs.taken)
         self.looks_above, more = bool(above), [*self._guessed_folders]
         run_id = next((log.tracking.id for log in logs if log.tracking), "")
         for folder in above:

@@ -51,12 +51,12 @@ def start_of(logs: Sequence[Log]) -> float | None:
 
 def lifetime_of(folder: str, logs: Sequence[Log]) -> Lifetime:
     stems = (os.path.splitext(log.file_name)[0] for log in logs)
-    ids = (log.tracking.id for log in logs if log.tracking)
+    ids = (name for log in logs if log.tracking for name in (log.tracking.id, log.tracking.name))
     return Lifetime(
         start_of(logs),
         max(log.written for log in logs),
         max(max(log.written, log.provenance.modified) for log in logs),
-        frozenset((os.path.basename(folder), *stems, *ids)),
+        frozenset(filter(None, (os.path.basename(folder), *stems, *ids))),
     )
 
 

@@ -23,8 +23,10 @@ _CHECKPOINTS_FOLDER = re.compile(
     r"(?i)(?!.*(pretrained|init|base|best|final|last))([a-z]+[-_])?"
     r"(checkpoints?|ckpts?|weights|snapshots|saved_?models?|models|saves|saved)([-_](dir|[a-z]+s))?"
 )
-# PyTorch's tutorial gives its files no suffix.
-_FILE = re.compile(rf".+\.({WEIGHTS_SUFFIX}|pkl)|model_\d{{8}}_\d{{6}}_\d+")
+# PyTorch's tutorial gives its files no suffix. Without a count, a `.model` is a tokenizer's.
+_FILE = re.compile(
+    rf".+\.({WEIGHTS_SUFFIX}|pkl)|model_\d{{8}}_\d{{6}}_\d+|.*(epoch|iter|step).?\d+\.model"
+)
 
 
 def is_checkpoints_folder(name: str) -> bool:

@@ -17,7 +17,7 @@ from trainwatch._model import metrics
 from trainwatch._model.patterns import deferred
 
 WEIGHTS_SUFFIX = r"pth\.tar|pt|pth|ckpt|safetensors|h5|hdf5|keras|pdparams|pdopt|msgpack|bin"
-_SUFFIX = deferred(rf"(\.weights)?\.({WEIGHTS_SUFFIX}|pkl|zip)$")
+_SUFFIX = deferred(rf"(\.weights)?\.({WEIGHTS_SUFFIX}|pkl|zip|model)$")
 # This matches a whole number that is neither part of a fraction nor a count such as `10k`.
 _WHOLE = r"(\d{1,15})(?!\d|\.\d|[km](?![a-z]))"
 _STEP = deferred(rf"(?i)(?:step|iter(?:ation)?|update)s?[-_=]?{_WHOLE}")

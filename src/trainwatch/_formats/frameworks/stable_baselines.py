@@ -29,8 +29,9 @@ _MONITOR = TableDialect(
     traits=Traits(is_side_log=True),
     step_is_sum_of="l",
 )
-# `CheckpointCallback` writes the first of these names, and `EvalCallback` the second.
-_ARCHIVE = CheckpointLayout(ending(r"(_\d+_steps|/(best|final)_model)\.zip"))
+# `CheckpointCallback` writes the first of these names, and `EvalCallback` the second. The third is
+# that of a widely followed tutorial.
+_ARCHIVE = CheckpointLayout(ending(r"(_\d+_steps|/(best|final)_model|/models/[^/]+/\d+)\.zip"))
 
 FRAMEWORK = Framework(
     tables=(_PROGRESS, _MONITOR),

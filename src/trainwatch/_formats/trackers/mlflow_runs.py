@@ -81,6 +81,7 @@ class _Metric:
         self.course = Course()
         # Its latest point's milliseconds and step.
         self.latest = (-LARGEST_STEP, -LARGEST_STEP)
+        self.latest_value = np.nan
         # Its steps have been 0, 1, 2 or 1, 2, 3, as epochs are.
         self.is_counting = True
         # A last point with no step, after some that had one. It is a result, unless more follow.
@@ -146,7 +147,11 @@ class MetricPoints:
             return None
         course = metric.course
         positions = metric.count + np.arange(len(steps))
-        course.follow(steps)
+        # Lightning logs its epoch again with each call. A point that comes twice is not lost.
+        is_copy = (steps == np.append(metric.latest[1], steps[:-1])) & (steps > 0)
+        is_copy &= values == np.append(metric.latest_value, values[:-1])
+        course.follow(steps[~is_copy])
+        metric.latest_value = float(values[-1])
         is_trusted = hints.tag_dialect and hints.tag_dialect.traits.counts_training
         if course.loses_points and not is_trusted:
             hints.learn(

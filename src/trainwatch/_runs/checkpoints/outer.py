@@ -52,7 +52,21 @@ def folders_in(entries: Sequence[os.DirEntry[str]], any_name: bool) -> Iterator[
 
 
 def folders_of_any_name(entries: Sequence[os.DirEntry[str]], taken: Container[str]) -> list[str]:
-    """Returns a run's few small subfolders, apart from those of data and those that are `taken`."""
+    """Returns a run's few small subfolders, apart from those of data and those that are `taken`.
+
+    `checkpoints/exp_a` and `artifacts/checkpoints` count too. `checkpoints` is searched anyway.
+    """
+    found = []
+    for folder in _small_folders(entries, taken):
+        inner = _small_folders(entries_of(folder), taken)
+        if is_checkpoints_folder(os.path.basename(folder)):
+            found += inner
+        else:
+            found += [folder, *(n for n in inner if is_checkpoints_folder(os.path.basename(n)))]
+    return found
+
+
+def _small_folders(entries: Sequence[os.DirEntry[str]], taken: Container[str]) -> list[str]:
     if len(entries) > _FEW_ENTRIES:
         return []
     folders = [

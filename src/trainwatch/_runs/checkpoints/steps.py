@@ -450,7 +450,20 @@ def _step_by_label(run: ObservedRun, member: Member) -> int | None:
     if label != "best":
         return run.step if by_time is None else by_time
     is_by_metric = _chosen_by(run, member) and not _is_dated(run, member)
-    return _best_step(run, member) if is_by_metric else by_time
+    return _best_step(run, member) if is_by_metric else _evaluation_near(run, member, by_time)
+
+
+def _evaluation_near(run: ObservedRun, member: Member, step: int | None) -> int | None:
+    """Returns the step of the evaluation that was logged just as a file was written, if any was.
+
+    A fast job has logged further steps by then.
+    """
+    clock, scores = times_of_day(run), _chosen_by(run, member)
+    if not (clock and scores):
+        return step
+    logged = np.interp(scores.steps, clock.steps, clock.values)
+    gaps = np.abs(logged - (member.checkpoint.modified or 0.0))
+    return int(scores.steps[gaps.argmin()]) if gaps.min() <= _LOGGING_LAG_SECONDS else step
 
 
 def _is_dated(run: ObservedRun, member: Member) -> bool:
@@ -465,7 +478,7 @@ def may_be_another_best(run: ObservedRun, member: Member) -> bool:
     """Whether nothing says what a `best.pt` was chosen by, and the evaluations disagree."""
     if member.name.label != "best" or member.name.numbers or _is_dated(run, member):
         return False
-    if run.roles.fitness or run.own_criterion or _curve_named_in(run, member.name.template):
+    if run.roles.fitness or run.own_criterion or run.curve_named_in(member.name.template):
         return False
     step = _best_step(run, member)
     curves = (run.series[name] for name in run.metric_names if run.is_score(name))
@@ -478,7 +491,7 @@ def may_be_another_best(run: ObservedRun, member: Member) -> bool:
 
 
 def _chosen_by(run: ObservedRun, member: Member) -> Series | None:
-    return _curve_named_in(run, member.name.template) or run.get(run.selection_metric)
+    return run.curve_named_in(member.name.template) or run.get(run.selection_metric)
 
 
 def _best_step(run: ObservedRun, member: Member) -> int | None:
@@ -490,9 +503,3 @@ def _best_step(run: ObservedRun, member: Member) -> int | None:
 def _best_point(run: ObservedRun, curve: Series) -> Point | None:
     direction = run.given_direction(curve.name) or metrics.direction(curve.name)
     return curve.extremes.best(direction or "min")
-
-
-def _curve_named_in(run: ObservedRun, template: str) -> Series | None:
-    """Returns the metric that a name such as `best_acc.pt` says it was chosen by."""
-    stem = template.rpartition(".")[0].replace("best", "").replace("model", "").strip("_-.#=")
-    return run.find(f"val_{stem}") if metrics.direction(stem) else None

@@ -165,6 +165,7 @@ def runs_in_folder(logs: Sequence[Log], resumed: Collection[Log] = ()) -> list[M
             families[family] = runs.start(log)
         else:
             loose.append(log)
+    _join_lists_to_their_copies(list(families.values()), runs)
     for launches in tracked.values():
         _place_tracked(launches, runs)
     lookalikes = values.lookalikes([log for log in loose if log.series], [*runs.of_log, *loose])
@@ -193,6 +194,16 @@ def _folds(logs: Sequence[Log]) -> Iterator[MatchedRun]:
             from trainwatch._runs.matching.folds import folds_among
 
             yield from folds_among(files)
+
+
+def _join_lists_to_their_copies(families: Sequence[_Group], runs: _Runs) -> None:
+    """A job may write each metric to events, and also to a file of bare numbers."""
+    counted = [group for group in families if not group.first.positional][:_MOST_TRIED]
+    for lists in (group for group in families if group.first.positional):
+        for group in counted:
+            if text := values.why_same_job(lists.first, group.first):
+                runs.absorb(group, lists, _Evidence(text, group.first))
+                break
 
 
 def _is_a_training_table(log: Log) -> bool:

@@ -25,6 +25,7 @@ from trainwatch._formats.console.loop.entries import SHORTEST_STREAK, Streak, co
 from trainwatch._formats.console.loop.points import RECENT_STEPS
 from trainwatch._formats.console.loop.progress import progress_of
 from trainwatch._formats.console.loop.recorder import Recorder
+from trainwatch._formats.console.loop.stated_best import StatedBest
 from trainwatch._formats.console.runs.starts import StartWatch
 from trainwatch._formats.dialects import NUMBER, Dialects
 from trainwatch._formats.ingest import Ingest
@@ -66,6 +67,7 @@ class LoopFollower:
         self.has_new_speakers = False
         self._opening: str | None = None
         self._stopped_early = self._awaits_recap = self._has_said_finished = False
+        self._stated_best = StatedBest()
         self._awaited: ValueAt | None = None
 
     def shows_training(self, least_entries: int) -> bool:
@@ -112,7 +114,9 @@ class LoopFollower:
         is_recap = self._awaits_recap
         self._awaits_recap = form is Form.RECAP
         if is_recap and layout.values:
-            recorder.points.sum_up({f"best_{v.name}": v.at.read(line) for v in layout.values})
+            values = {value.name: value.at.read(line) for value in layout.values}
+            recorder.points.sum_up({f"best_{name}": value for name, value in values.items()})
+            self._stated_best.see(line, values)
             return False
         if layout.may_be_notice or recorder.crash.in_traceback:
             self._blocks.close()
@@ -185,6 +189,7 @@ class LoopFollower:
             Traits(counts_episodes=counts_episodes), reasons.step_inference(recorder, given)
         )
         log = recorder.results_above.applied_to(log, finished)
+        log = self._stated_best.added_to(log) if recorder.has_ended else log
         is_met = given is not None and given == reasons.step_word(recorder)
         return dataclasses.replace(
             log,
@@ -197,6 +202,9 @@ class LoopFollower:
 
     def _see_ending(self, line: str, layout: Layout) -> None:
         recorder = self._recorder
+        if not recorder.has_ended:
+            self._stated_best = StatedBest()
+        self._stated_best.see(line, {})
         is_early = layout.form is not Form.FINISH
         if not (is_early or self._has_said_finished) and recorder.epoch:
             is_plain = _PLAIN_FINISH.match(line, layout.text_start) is not None

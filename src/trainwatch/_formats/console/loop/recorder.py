@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -449,10 +450,13 @@ class Recorder:
         self.always_has_loss &= entry.is_frame or entry.confidence is MetricConfidence.LOSS
         count = entry.step if self.counts_steps else None
         self.restarts.trained(self.line_of(entry), step, epoch, count)
+        if count and count.is_bar and count.value == 0 < step:
+            # It shows the first batch, but still has the step at which the last epoch ended.
+            row = {name: value for name, value in row.items() if not math.isfinite(value)}
         if epoch:
             if self.first_epoch is None:
                 self.first_epoch = epoch.value
-            if row and epoch.is_an_epoch:
+            if epoch.is_an_epoch and (row or (steps_on and count and count.is_complete)):
                 row["epoch"] = epoch.value
         if (measure := entry.measure) is not None:
             self.restarts.see_loss(measure)
