@@ -74,3 +74,27 @@ def test_a_length_is_never_given_wrongly_if_each_epoch_has_several_lines(length,
 def test_a_job_may_say_that_it_is_complete_short_of_its_total(tmp_path, each_epoch, last, status):
     lines = "".join(f"Epoch {e}/100 loss {loss_at(e)}\n{each_epoch}" for e in range(1, 18))
     assert read_one(write(tmp_path / "train.log", f"{lines}{last}\n", at=NOW)).status == status
+
+
+def test_batches_are_those_of_one_epoch_before_any_epoch_is_named(tmp_path):
+    text = "Total epochs: 20\nPhase 1: the head alone (Epochs 1-5)\n" + "".join(
+        f"Batch [{done}/788] Loss: {loss_at(done)}\n" for done in (10, 20, 30)
+    )
+    run = read_one(write(tmp_path / "train.log", text, at=NOW))
+    assert (run.step, run.max_steps) == (30, 20 * 788)
+
+
+def test_the_length_of_each_epoch_is_not_the_epoch(tmp_path):
+    frames = (
+        f"\rSteps:   4%|▍ | {n}/250 [00:{n:02}<06:43,  1.71s/it, loss={loss_at(n)}, lr=5e-5]"
+        for n in range(1, 11)
+    )
+    text = "  Num batches each epoch = 36\n  Num Epochs = 7\n" + "".join(frames)
+    run = read_one(write(tmp_path / "train.log", text, at=NOW))
+    assert (run.step, run.max_steps, run.epoch) == (10, 250, None)
+
+
+def test_a_finish_short_of_the_total_may_go_on_to_name_the_best(tmp_path):
+    lines = (f"Epoch {e}/20 loss {loss_at(e)}\n" for e in range(1, 10))
+    text = "".join(lines) + "Training complete. Best validation loss: 0.6928\n"
+    assert read_one(write(tmp_path / "train.log", text, at=NOW)).status == "finished"

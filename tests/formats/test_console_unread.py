@@ -362,3 +362,34 @@ def test_keras_whose_first_heading_is_lost(tmp_path, drawn):
     text = lines(form + f"10/10 {drawn} 2s 9ms/step - loss: {{v}}\n").removeprefix("Epoch 1/6\n")
     run = run_of(tmp_path, text)
     assert (curves(run)["loss"], run.max_steps) == ({10 * n: v for n, v in LOSSES.items()}, 60)
+
+
+def test_a_second_loss_beside_a_count_with_no_name_is_reported(tmp_path):
+    lines = (f"P1[{e:3}/20] Loss {LOSSES[e]}/{HELD_OUT[e]}  LR 5.0e-04\n" for e in LOSSES)
+    [problem] = run_of(tmp_path, "".join(lines)).problems
+    assert "leave out 6 lines" in problem.cause
+
+
+def test_epochs_whose_loss_is_a_placeholder_are_reported(tmp_path):
+    run = run_of(
+        tmp_path, "".join(f"Epoch {e} loss: {LOSSES.get(e - 2, -1.0)}\n" for e in range(1, 9))
+    )
+    assert list(curves(run)["loss"]) == [3, 4, 5, 6, 7, 8]
+    assert ["-1, on 2 lines" in problem.cause for problem in run.problems] == [True]
+
+
+def test_the_evaluation_of_a_test_set_is_no_validation(tmp_path):
+    text = "".join(f"Epoch {e} loss {LOSSES[e]} val_loss {HELD_OUT[e]}\n" for e in LOSSES)
+    run = run_of(tmp_path, f"{text}TEST SET EVALUATION RESULTS\nPrecision: 90.41%\n")
+    assert curves(run)["test_Precision"] == {6: 90.41}
+
+
+def test_a_test_stays_with_its_run_after_last_words_that_every_run_prints(tmp_path):
+    def training(level):
+        lines = (f"Epoch {e}/6 loss {level + LOSSES[e]:.3f}\n" for e in LOSSES)
+        ending = "Epoch 6: early stopping\nRestoring weights from the end of the best epoch: 5.\n"
+        return "".join(lines) + ending
+
+    text = f"{training(0)}Unfreezing\n{training(1)}Test accuracy: 0.9012\nNext crop\n{training(2)}"
+    runs = sorted(runs_of(tmp_path, text), key=lambda run: run.series["loss"].last.value)
+    assert ["Test_accuracy" in run.series for run in runs] == [False, True, False]

@@ -28,8 +28,12 @@ def printed(remark="", closing=""):
         printed("Saved best model with accuracy {score}\n"),
         printed("New best: {percent:.1f}%\n"),
         printed("val_acc improved from 0.1 to {score:.5f}, saving model to best.keras\n"),
+        "".join(
+            f"{line} | Best: {max(ACCURACY[:e])}\n"
+            for e, line in enumerate(printed().splitlines(), 1)
+        ),
     ],
-    ids=["saving", "in percent", "Keras"],
+    ids=["saving", "in percent", "Keras", "on each epoch's line"],
 )
 def test_the_best_values_that_it_prints_tell_the_score(tmp_path, text):
     write(tmp_path / "train.log", text, at=NOW)

@@ -215,7 +215,7 @@ class Layout:
     listing: ListingAt | None = None
     # The result that it mentions in passing.
     remark: Layout | None = None
-    # The best value so far, on a line that says so and has no loss.
+    # The best value so far, on a line that says so and is no step of training.
     best: Field | None = None
     # What looks like a result, and is none of its values.
     unread: Field | None = None

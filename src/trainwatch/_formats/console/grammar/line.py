@@ -100,7 +100,7 @@ def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
     start = listings.text_start(own, message)
     is_record = bar or layout.cells or (layout.step and layout.step.total)
     unread = None if bar or _OF_ONE_CLASS.match(message) else find_unread(message, layout)
-    best = None if bar or layout.losses else best_in(message)
+    best = None if bar or (layout.losses and layout.step) else best_in(message)
     if (unread or best) and _known(text, dialects):
         unread = best = None  # A dialect has said which of its numbers matter.
     return dataclasses.replace(

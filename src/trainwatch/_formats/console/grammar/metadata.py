@@ -90,7 +90,7 @@ def split_prefix(text: str) -> Prefix:
     )
 
 
-_SETTING = rf"[\"']?(?: *[:=|] *| \.+ | )(?P<count>{WHOLE})(?![\d./]\d|\d)"
+_SETTING = rf"[\"']?(?: *[:=|] *| \.+ | )(?P<count>{WHOLE})(?![\d./-]\d|\d)"
 _STEPS = r"(?:steps|iters?|iterations|updates?|(?<! )timesteps)"
 _TOTALS = (
     (

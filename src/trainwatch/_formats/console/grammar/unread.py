@@ -28,8 +28,10 @@ def find_unread(message: str, layout: Layout) -> Field | None:
         is_aside = words.REMARK.search(message, 0, start) or words.names_a_setting(found["gap"])
         if not (is_read or is_aside):
             return Field(start, end)
-    # Beside a step, a second loss is mostly a running mean. For an epoch it may be validation.
-    for at in layout.losses if layout.epoch and not layout.step else ():
+    # Beside a step, a second loss is mostly a running mean. For an epoch it may be validation,
+    # and a lone count with no name may be one of epochs.
+    may_be_epoch = not layout.step if layout.epoch else bool(layout.step and not layout.step.word)
+    for at in layout.losses if may_be_epoch else ():
         if second := _AFTER_A_SLASH.match(message, at.end):
             is_read = any(other.start == second.start(1) for other in read)
             return None if is_read else Field(*second.span(1))

@@ -14,6 +14,7 @@ SPLIT_WORD = re.compile(
     rf"|{_VALIDATING}|vali|sanity|(?:valid|evalu)at(?:e|ing|ed(?= with)))"
     r"(?:[ _]?set)?(?![\w/\\]|[.-]\w)"
 )
+_EVALUATION_OF_TEST = re.compile(r"(?i)\b(test)(?:[ -](?:set|data|dataset|split))? evaluation\b")
 # A line that opens so is about a point, and is none itself.
 REMARK = re.compile(
     r"(?i)(?<![a-z_/])(best|better|sav(e|ed|ing)|improv\w+|resum\w+|restor\w+|load(ed|ing)|checkpoint"
@@ -88,8 +89,8 @@ def split_of(found: re.Match[str]) -> Split:
 
 @lru_cache(maxsize=4096)
 def last_split(text: str) -> Split:
-    """Returns the last split that the text names."""
-    splits = list(SPLIT_WORD.finditer(in_english(text)))
+    """Returns the last split that the text names. `Test set evaluation` is a test."""
+    splits = list(SPLIT_WORD.finditer(_EVALUATION_OF_TEST.sub(r"\1", in_english(text))))
     return split_of(splits[-1]) if splits else Split.UNSAID
 
 

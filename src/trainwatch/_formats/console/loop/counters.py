@@ -348,7 +348,10 @@ class Position:
         announced_steps = announced.get("steps")
         if count is None or (announced_steps and count.total == announced_steps):
             return announced_steps
-        if self.restarts and epochs and (length := count.total or self._guessed_length):
+        # The batches of a job with several epochs are those of one, even before any is named.
+        counts_batches = "batch" in count.word and count.scope is Scope.EPOCH
+        is_inner = self.restarts or (counts_batches and self._hints.steps_restart is None)
+        if is_inner and epochs and (length := count.total or self._guessed_length):
             epochs, length = epochs + self._extra_epoch(epochs), length + self._includes_total
             if self._lengths_differ and self.epoch:
                 done = int(self.epoch.value) - self._base + self._is_ahead

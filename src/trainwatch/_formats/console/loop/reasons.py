@@ -68,6 +68,12 @@ def doubts(
         evidence = f"its count goes back and forth; {plural(asides.left_out, 'line')} left out"
         hint = "give each job a file of its own, or print each worker's rank as [rank1]"
         yield Inference(Topic.LAUNCH, conclusion, evidence, Certainty.GUESSED, hint)
+    if names := _by_kind(recorder.placeholders):
+        lines = plural(recorder.placeholders[names[0]], "line")
+        conclusion = f"{names[0]} is left out where it is -1, on {lines}"
+        evidence = "scripts print that for a loss that they do not have"
+        hint = "print no loss for such an epoch"
+        yield Inference(Topic.ROLE, conclusion, evidence, Certainty.GUESSED, hint)
     if asides.has_left_out_bar:
         conclusion = "Only the first of several training bars is shown"
         evidence = "they differ in length, and none of the others begins an epoch or a run"

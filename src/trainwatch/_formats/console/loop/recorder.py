@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -86,6 +87,8 @@ class Recorder:
         self.last_trained: Mapping[str, float] = {}
         # The names that leading lines give with a running mean.
         self.averaged: set[str] = set()
+        # How many epochs have had a loss of -1 under each name.
+        self.placeholders: Counter[str] = Counter()
         self.last_place = Place(0, 0)
         self.has_had_loss, self.always_has_loss = False, True
         self._has_skipped_epoch = self._has_epoch_zero = False
@@ -139,6 +142,8 @@ class Recorder:
         for name in entry.withheld:
             if (self.points.last_value(name) or 0) < 0:  # As a cosine loss is, on its way to -1.
                 entry.add_trained(name, PLACEHOLDER, MetricConfidence.LOSS)
+            elif entry.epoch and not entry.step:  # The stages of a pipeline count steps.
+                self.placeholders[name] += 1
         has_eval_loss = entry.evaluated_confidence is MetricConfidence.LOSS
         if has_eval_loss and not self.hints.names_validation and self._recurs(entry):
             self.hints.learn(names_validation=True, is_late=bool(self.asides.presumed))

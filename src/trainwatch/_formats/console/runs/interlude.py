@@ -109,7 +109,9 @@ class Interlude:
         for line in self._head[:_LINES_SEARCHED]:
             shape = shape_of(line)
             is_own = shape in places and shape not in self._usual and _LETTERS.search(shape)
-            if is_own and not self._has_results(line):
+            # The head may begin with the last words of the run before it.
+            is_left_over = _CLOSING.search(line[:200]) and not labels_in([line])
+            if is_own and not (is_left_over or self._has_results(line)):
                 return places[shape]
         results = [at for at in range(least, len(self.lines)) if self._has_results(self.lines[at])]
         # If the earlier run printed a result before training, a line like it is the next run's.
