@@ -14,6 +14,7 @@ from trainwatch._model.problem import Problem
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.sharing import shared_set
 from trainwatch._runs.checkpoints.labels import label_of
+from trainwatch._runs.checkpoints.rivals import RunEnds
 from trainwatch._runs.followed_run import FolderListings, FollowedRun, RunInputs
 from trainwatch._runs.matching.facts import MatchedFolder, MatchedRun
 from trainwatch._runs.presence import SeenProcesses
@@ -118,6 +119,7 @@ class RunFolder:
         }
         labelled = self.matched.runs if 1 < len(self.matched.runs) <= _MOST_LABELLED else ()
         labels = frozenset(filter(None, (label_of(run.logs) for run in labelled)))
+        ends = RunEnds(run.logs for run in self.matched.runs)
         for matched in self.matched.runs:
             key = next((key for key in sorted(log.key for log in matched.logs) if key in held), "")
             one = held.pop(key, None)
@@ -135,7 +137,16 @@ class RunFolder:
             above = surroundings.outer_folders(self.path, matched)
             rivals = tuple(life for fold, life in folds.items() if fold != matched.fold)
             inputs = RunInputs(
-                matched, path, problems, names, corrections, above, rivals, labels, surroundings
+                matched,
+                path,
+                problems,
+                names,
+                corrections,
+                above,
+                rivals,
+                labels,
+                surroundings,
+                ends.before(matched.logs),
             )
             one.update(inputs, listings, disk_changed)
             followed.append(one)

@@ -52,6 +52,8 @@ class RunInputs(NamedTuple):
     labels: frozenset[Label] = frozenset()
     # The folders that hold other runs.
     taken: Container[str] = ()
+    # When the run before it in its folder ended.
+    rival_end: float | None = None
 
 
 class FolderListings:
@@ -127,6 +129,7 @@ class FollowedRun:
                 inputs.labels,
                 self._guessed_folders,
                 self._side_folders(logs),
+                inputs.rival_end,
             )
 
         run = dataclasses.replace(

@@ -40,8 +40,8 @@ _NUMBER = deferred(r"(?:^|([A-Za-z]+)[-_.=]?)(\d{1,15})(?=[-_]|\.\D|$)")
 _BEFORE_A_SCORE = deferred(r"([A-Za-z]+)\d*[-_](\d{1,7})[-_]#")
 _LAST_NUMBER = deferred(r"(?<=[A-Za-z\d][-_])\d{1,9}$")
 # PyTorch's tutorial saves `model_20261231_020000_3`.
-_DATE = deferred(r"20[12]\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])")
-_AFTER_A_DATE = deferred(rf"(?<!\d){_DATE.pattern}(?:[-_T]?\d{{6}})?[-_](\d{{1,5}})$")
+DATE = deferred(r"20[12]\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])")
+_AFTER_A_DATE = deferred(rf"(?<!\d){DATE.pattern}(?:[-_T]?\d{{6}})?[-_](\d{{1,5}})$")
 _SCORE = deferred(r"(?i)((?:[a-z][a-z\d]*_)?[a-z]+\d?[-_=]|[a-z]+|[-_])(-?\d+\.\d+)(?![\d.]|e-?\d)")
 # A word with a number of its own before the count, as in `batch32_epoch3`, is a setting.
 _SETTING = deferred(r"(?i)[a-z]+(?:[-_]?(?:size|dim)[-_]?|=)?\d+(?=\D+\d)")
@@ -169,7 +169,7 @@ def _take_bare_number(stem: str) -> tuple[str, int | None]:
         before = words_in(found[1] or "")
         is_shard = _SHARD_COUNT.match(stem, found.start(2))
         is_count = not before or before[-1] in _PART_WORDS
-        if is_count and not (is_shard or _DATE.fullmatch(found[2])):
+        if is_count and not (is_shard or DATE.fullmatch(found[2])):
             return f"{stem[: found.start(2)]}#{stem[found.end(2) :]}", int(found[2])
     scored = _BEFORE_A_SCORE.search(stem)
     if scored and words_in(scored[1])[-1] not in words.VARIANT and not _LABEL.search(stem):

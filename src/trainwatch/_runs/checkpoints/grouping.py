@@ -73,6 +73,7 @@ class CheckpointSeries(NamedTuple):
     members: list[Member]
     # A doubt that applies to every member.
     doubt: Ground | None
+    is_named_after_log: bool = False
 
     @property
     def records_losses(self) -> bool:
@@ -130,7 +131,10 @@ def series_of(entries: Iterable[CheckpointEntry], context: FolderContext) -> lis
             _may_be_data(last, context) or (last.name.is_vague and last.name.numbers)
         ):
             doubts.setdefault(key, Ground(Reason.MAY_BE_DATA))
-    return [_series(groups, main_parts, doubts.get(key)) for key, groups in grouped.items()]
+    return [
+        _series(groups, main_parts, doubts.get(key))._replace(is_named_after_log=bool(owners[key]))
+        for key, groups in grouped.items()
+    ]
 
 
 def _likeliest(entries: list[CheckpointEntry], context: FolderContext) -> list[CheckpointEntry]:

@@ -29,6 +29,7 @@ from trainwatch._runs.checkpoints.grouping import CheckpointSeries, FolderContex
 from trainwatch._runs.checkpoints.labels import Label, label_of, own_entries
 from trainwatch._runs.checkpoints.outer import SAVING_SECONDS, Ownership, may_have_saved, ownership
 from trainwatch._runs.checkpoints.provenance import by_job, doubts_of, with_bests_checked
+from trainwatch._runs.checkpoints.rivals import with_rivals_doubted
 from trainwatch._runs.checkpoints.steps import may_be_another_best, place, times_of_day
 from trainwatch._runs.surroundings import Lifetime, OuterFolder
 
@@ -72,6 +73,8 @@ class Neighbourhood(NamedTuple):
     guessed_folders: Collection[str]
     # The other folders of its side logs, which only their times and steps tie to it.
     side_folders: Collection[str]
+    # When the run before it in its folder ended.
+    rival_end: float | None
 
 
 class CheckpointIndex:
@@ -172,6 +175,7 @@ class CheckpointIndex:
         members = (member for series in self._series for member in series.members)
         disputed = {one.checkpoint.path for one in members if may_be_another_best(run, one)}
         found = with_bests_checked(found, disputed - listed.keys())
+        found = with_rivals_doubted(found, self._unnamed() - listed.keys(), neighbourhood.rival_end)
         if logs[0].run_id:  # Only a name ties each to this run, so none may be spare.
             owners = {path: Ownership.OWN for one in found for path in one.paths} | owners
         if earlier or owners:
@@ -249,6 +253,11 @@ class CheckpointIndex:
                 above = next(outer, around.outer_folders[-1])
                 found[entry.path] = ownership(entry.path, entry.modified, around.lifetime, above)
         return found
+
+    def _unnamed(self) -> set[str]:
+        """Returns the paths whose names have neither a number nor that of the run's log."""
+        members = (m for one in self._series if not one.is_named_after_log for m in one.members)
+        return {one.checkpoint.path for one in members if not one.name.numbers}
 
     def _timely(self, life: Lifetime) -> Iterator[str]:
         """Yields the files with vague names that were written as the run logged, or as it ended."""

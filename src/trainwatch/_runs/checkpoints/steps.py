@@ -8,6 +8,8 @@ taken at face value, but are not certain.
 from __future__ import annotations
 
 import math
+import os
+import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -30,6 +32,8 @@ _CLOSE_TO_ITS_RECORD = 0.25
 _LEAST_TO_CONFIRM = 3
 # Copying a folder may mix up its file times by this much.
 _LEFT_OVER_SECONDS = 300.0
+# A number with fewer than three digits, as in `best_0.5.pt`, is more likely a setting.
+_SCORE_IN_NAME = re.compile(r"(?<![\d.])(?:[1-9]\d*\.\d{2,}|0\.\d{3,})(?!\d)")
 # Up to this many checkpoints that were kept for their scores may be evenly spaced by chance.
 _EVEN_BY_CHANCE = {Rotation.UNKNOWN: 3, Rotation.BY_SCORE: 5}
 
@@ -445,12 +449,31 @@ def _step_of_plain(run: ObservedRun, member: Member, written: float) -> int | No
 def _step_by_label(run: ObservedRun, member: Member) -> int | None:
     """Places `best.pt` or `last.pt` by its file time, or by the log if that time says nothing."""
     label, clock, by_time = member.name.label, times_of_day(run), _step_at_its_time(run, member)
+    if (by_score := _step_of_its_score(run, member)) is not None:
+        return by_score
     if clock and by_time is None:
         return None
     if label != "best":
         return run.step if by_time is None else by_time
     is_by_metric = _chosen_by(run, member) and not _is_dated(run, member)
     return _best_step(run, member) if is_by_metric else _evaluation_near(run, member, by_time)
+
+
+def _step_of_its_score(run: ObservedRun, member: Member) -> int | None:
+    """Places `best_0.9312.pt` where an evaluation set that record, as a fraction or in percent."""
+    named = _SCORE_IN_NAME.findall(os.path.basename(member.checkpoint.path))
+    if member.name.label != "best" or len(named) != 1:
+        return None
+    value, margin = float(named[0]), 0.51 * 10.0 ** -len(named[0].partition(".")[2])
+    others = (run.series[name] for name in run.metric_names if run.is_score(name))
+    for curve in filter(None, (_chosen_by(run, member), *others)):
+        is_lower = (run.given_direction(curve.name) or metrics.direction(curve.name)) != "max"
+        so_far = (np.fmin if is_lower else np.fmax).accumulate(curve.values)
+        for scale in (1.0, 100.0, 0.01):
+            if len(fitting := so_far[np.abs(so_far * scale - value) <= margin]):
+                # A later record with the same rounded value has overwritten the file.
+                return int(curve.steps[np.argmax(curve.values == fitting[-1])])
+    return None
 
 
 def _evaluation_near(run: ObservedRun, member: Member, step: int | None) -> int | None:
@@ -479,6 +502,8 @@ def may_be_another_best(run: ObservedRun, member: Member) -> bool:
     if member.name.label != "best" or member.name.numbers or _is_dated(run, member):
         return False
     if run.roles.fitness or run.own_criterion or run.curve_named_in(member.name.template):
+        return False
+    if _step_of_its_score(run, member) is not None:
         return False
     step = _best_step(run, member)
     curves = (run.series[name] for name in run.metric_names if run.is_score(name))
