@@ -152,6 +152,18 @@ def test_catboost(tmp_path):
     assert (curve(run, "val_Logloss")[2], run.max_steps) == (2.25, 9)
 
 
+@pytest.mark.parametrize(
+    ("name", "better", "step"), [("MultiClass", "Min", 1), ("PFound", "Max", 2)]
+)
+def test_catboost_says_which_way_its_metric_is_better(tmp_path, name, better, step):
+    metrics = [{"name": name, "best_value": better}]
+    meta = {"test_sets": ["test"], "learn_metrics": metrics, "test_metrics": metrics}
+    tested = enumerate([0.5, 0.3, 0.7, 0.4])
+    iterations = [{"learn": [1 / (n + 1)], "iteration": n, "test": [x]} for n, x in tested]
+    [run] = runs_of(tmp_path, {"meta": meta, "iterations": iterations}, "catboost_training.json")
+    assert (run.best.metric, run.best.step, run.problems) == (f"val_{name}", step, ())
+
+
 def test_a_chart_from_wandb_has_a_run_for_each_line(tmp_path):
     names = [f'"{run} - loss{end}"' for run in ("Fox - 1", "owl") for end in ("", "__MIN", "__MAX")]
     rows = '"0","2","2","2","","",""\n"5","1","1","1","3","3","3"\n'

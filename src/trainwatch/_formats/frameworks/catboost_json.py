@@ -13,6 +13,7 @@ from trainwatch._formats.io.content import Content
 from trainwatch._formats.io.reader import Reader, Sample
 from trainwatch._formats.tables.record_list import incomplete
 from trainwatch._model.log import Log
+from trainwatch._model.run import RecordedBest
 from trainwatch._model.traits import Traits
 
 _PLAIN_FIELDS = {"iteration": "step", "passed_time": "elapsed", "remaining_time": "remaining_time"}
@@ -44,7 +45,18 @@ class CatBoostReader(Reader):
         # The metric that it keeps its best iteration by comes first.
         tested = _list_of(dict, meta.get("test_metrics"))
         config = {"eval_metric": str(tested[0].get("name"))} if tested else {}
-        return [dataclasses.replace(ingest.log(Traits()), config=config)]
+        log = ingest.log(Traits())
+        best = _best_by(tested[0], log) if tested else None
+        return [dataclasses.replace(log, config=config, recorded_best=best)]
+
+
+def _best_by(metric: dict[str, Any], log: Log) -> RecordedBest | None:
+    """Returns the best iteration. A name such as `MultiClass` does not say which way is better."""
+    curve, better = log.series.get(f"val_{metric.get('name')}"), metric.get("best_value")
+    if curve is None or better not in ("Min", "Max"):
+        return None
+    best = curve.extremes.best("min" if better == "Min" else "max")
+    return best and RecordedBest(best.value, best.step, None, curve.last.step)
 
 
 def _names_by_set(meta: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
