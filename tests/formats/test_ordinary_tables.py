@@ -294,3 +294,10 @@ def test_curves_that_nothing_tells_apart_are_said_to_be_dropped(tmp_path):
 def test_look_alikes_are_no_runs(tmp_path, name, content):
     write(tmp_path / name, content)
     assert read(tmp_path)[:2] == ((), ())
+
+
+def test_a_random_search_that_draws_some_settings_twice_is_no_curve(tmp_path):
+    drawn = [(0.01, 64), (0.001, 128), (0.01, 32), (0.0001, 64), (0.01, 64), (0.001, 32)]
+    rows = (f"{lr},{size},0.{50 + n},{7 * n % 11 + 5}\n" for n, (lr, size) in enumerate(drawn))
+    write(tmp_path / "tuning.csv", "lr,batch_size,val_loss,epochs\n" + "".join(rows))
+    assert not read(tmp_path).runs

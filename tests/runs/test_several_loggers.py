@@ -203,3 +203,24 @@ def test_events_in_a_tree_of_their_own_join_the_console_of_their_name(tmp_path):
         ]
         write_timed(tmp_path / "tb_logger" / name, rows, pid=7)
     assert [run.name for run in read(tmp_path).runs] == ["experiments/x2", "experiments/x4"]
+
+
+@pytest.mark.parametrize("has_table", [True, False])
+def test_keras_copies_by_iteration_give_neither_steps_nor_times(tmp_path, has_table):
+    held_out = [0.91, 0.72, 0.53, 0.64, 0.65, 0.66]
+    trained, validated = [], []
+    for epoch, value in enumerate(held_out):
+        time = NOW - 600 + 100 * epoch
+        trained.append(("epoch_loss", epoch, 2 / (epoch + 1), time))
+        validated.append(("evaluation_loss_vs_iterations", 223 * (epoch + 1), value, time))
+        validated.append(("epoch_loss", epoch, value, time))
+    write_timed(tmp_path / "logs/train", trained, pid=1)
+    write_timed(tmp_path / "logs/validation", validated, pid=1)
+    rows = (f"{epoch},{2 / (epoch + 1)},{value}\n" for epoch, value in enumerate(held_out))
+    if has_table:
+        write(tmp_path / "log.csv", "epoch,loss,val_loss\n" + "".join(rows), at=NOW - 100)
+    write(tmp_path / "best.keras", bytes(40_000), at=NOW - 400)
+    write(tmp_path / "final.keras", bytes(40_000), at=NOW - 95)
+    run = read_one(tmp_path)
+    assert (run.step, run.best.step, run.problems) == (5, 2, ())
+    assert [one.step for one in run.checkpoints] == [2, 5]

@@ -233,8 +233,9 @@ class Ingest:
                 self._add_totals(int(steps[start]), {n: found[n] for n in found.keys() - {"epoch"}})
                 found = {name: cells for name, cells in found.items() if name == "epoch"}
             # One metric keeps the time, since another may count in epochs.
-            names = tuple(dict.fromkeys([*self.points.names, *found]))
-            if found and (keeper := found.get(roles.main_loss(names) or names[0])):
+            every = dict.fromkeys([*self.points.names, *found])
+            names = tuple(name for name in every if not metrics.is_off_axis(name))
+            if names and (keeper := found.get(roles.main_loss(names) or names[0])):
                 rows = keeper.rows[is_timed[start:end][keeper.rows]]
                 found[CLOCK] = Cells(rows, stamps.times[start:end][rows])
             self.add_counted(steps[start:end], found)

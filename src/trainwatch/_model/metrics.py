@@ -201,7 +201,7 @@ def kind(name: str) -> Kind:
 def is_score(name: str) -> bool:
     """Whether it is an evaluation that a model could be chosen by."""
     is_result = kind(name) in (Kind.EVAL_LOSS, Kind.TASK) and is_evaluation(name)
-    return is_result and _ONE_SIDE.isdisjoint(words_of(name))
+    return is_result and _ONE_SIDE.isdisjoint(words_of(name)) and not is_off_axis(name)
 
 
 def needs_a_pass(name: str) -> bool:

@@ -25,6 +25,7 @@ _FIXED_SETTING = re.compile(r"(?i)(?<![a-z])(batch.?size|hidden|layers|neurons|s
 _SCHEDULED = ("weight_decay", "dropout")
 _OUTCOME_WORDS = metrics.word_set("final best")
 _LEAST_ROWS, _MOST_ROWS = 3, 20
+_MOSTLY = 0.75
 
 
 def are_trials(records: Iterable[Record]) -> bool:
@@ -43,7 +44,9 @@ def are_trials(records: Iterable[Record]) -> bool:
         return True
     settings = [name for name in names if _is_a_setting(name, rows)]
     distinct = {repr([row[name] for name in settings]) for row in rows}
-    return len(distinct) == len(rows) >= _LEAST_ROWS
+    # A random search may draw the same settings twice, or vary one that is not recognised here.
+    are_most_distinct = len(settings) > 1 and len(distinct) > _MOSTLY * len(rows)
+    return len(rows) >= _LEAST_ROWS and (len(distinct) == len(rows) or are_most_distinct)
 
 
 def _flat(record: Record) -> Record:
