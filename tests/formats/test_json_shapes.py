@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.runs import read, read_one, write
+from support.runs import NOW, read, read_one, write
 from support.tables import curve
 
 LOSSES = {10: 1.9, 20: 1.5, 30: 1.25}
@@ -152,9 +152,7 @@ def test_catboost(tmp_path):
     assert (curve(run, "val_Logloss")[2], run.max_steps) == (2.25, 9)
 
 
-@pytest.mark.parametrize(
-    ("name", "better", "step"), [("MultiClass", "Min", 1), ("PFound", "Max", 2)]
-)
+@pytest.mark.parametrize(("name", "better", "step"), [("Cox", "Min", 1), ("PFound", "Max", 2)])
 def test_catboost_says_which_way_its_metric_is_better(tmp_path, name, better, step):
     metrics = [{"name": name, "best_value": better}]
     meta = {"test_sets": ["test"], "learn_metrics": metrics, "test_metrics": metrics}
@@ -162,6 +160,18 @@ def test_catboost_says_which_way_its_metric_is_better(tmp_path, name, better, st
     iterations = [{"learn": [1 / (n + 1)], "iteration": n, "test": [x]} for n, x in tested]
     [run] = runs_of(tmp_path, {"meta": meta, "iterations": iterations}, "catboost_training.json")
     assert (run.best.metric, run.best.step, run.problems) == (f"val_{name}", step, ())
+
+
+def test_catboost_may_have_stopped_early_by_its_loss_for_several_classes(tmp_path):
+    metrics = [{"name": "MultiClass", "best_value": "Min"}]
+    meta = {"test_sets": ["test"], "learn_metrics": metrics, "iteration_count": 200}
+    iterations = [
+        {"learn": [1 / (n + 1)], "iteration": n, "test": [0.5 + abs(n - 30) / 100]}
+        for n in range(51)
+    ]
+    document = json.dumps({"meta": meta, "iterations": iterations})
+    run = read_one(write(tmp_path / "catboost_training.json", document, at=NOW - 200_000))
+    assert (run.best.step, run.status, run.died_short) == (30, "stopped", False)
 
 
 def test_a_chart_from_wandb_has_a_run_for_each_line(tmp_path):

@@ -47,8 +47,10 @@ _BOOKKEEPING = word_set(
 )
 _NOT_A_LOSS = word_set("scale scaler weight weights coef lambda best")
 _LOSS_WORDS = word_set("loss losses xent logloss mlogloss bce crossentropy")
-# BasicSR and its relatives write `l` for a loss.
-_SHORT_LOSS = re.compile(r"l_(?:[gd]_)?(?:pix|total|percep)")
+# BasicSR and its relatives write `l` for a loss, and CatBoost calls one after its task.
+_LOSS_BY_ANOTHER_NAME = re.compile(
+    r"l_(?:[gd]_)?(?:pix|total|percep)|[a-z]+_MultiClass(?:OneVsAll)?"
+)
 _LOWER = re.compile(
     "|".join(_LOSS_WORDS)
     + r"|wer|cer|m?err(or)?|perplexity|ppl|bp[bc]|r?mse|mae|s?mape|nll|nme|fid(\d+k?)?|lpips|brier"
@@ -182,7 +184,7 @@ def kind(name: str) -> Kind:
     words = words_of(name)
     if name.startswith(SYSTEM):
         return Kind.BOOKKEEPING
-    is_called_loss = not _LOSS_WORDS.isdisjoint(words) or _SHORT_LOSS.fullmatch(name)
+    is_called_loss = not _LOSS_WORDS.isdisjoint(words) or _LOSS_BY_ANOTHER_NAME.fullmatch(name)
     if is_called_loss and _NOT_A_LOSS.isdisjoint(words):
         return Kind.EVAL_LOSS if is_evaluation(name) else Kind.TRAIN_LOSS
     if "lr" in words or "learningrate" in "".join(words):

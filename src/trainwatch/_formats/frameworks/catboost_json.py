@@ -51,7 +51,7 @@ class CatBoostReader(Reader):
 
 
 def _best_by(metric: dict[str, Any], log: Log) -> RecordedBest | None:
-    """Returns the best iteration. A name such as `MultiClass` does not say which way is better."""
+    """Returns the best iteration. A name such as `PFound` does not say which way is better."""
     curve, better = log.series.get(f"val_{metric.get('name')}"), metric.get("best_value")
     if curve is None or better not in ("Min", "Max"):
         return None
