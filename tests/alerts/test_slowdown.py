@@ -6,7 +6,7 @@ import pytest
 from trainwatch._alerts.engine import Engine
 from trainwatch._model.pace import start_of_present_pace
 
-from support.runs import made_up, series
+from support.runs import NOW, made_up, read_one, series, write
 
 STEPS = np.arange(1, 301)
 NOISE = np.random.default_rng(0).lognormal(0, 0.05, len(STEPS))
@@ -85,3 +85,15 @@ def test_what_rises_with_any_slowdown_is_no_cause():
 )
 def test_the_pace_is_measured_from_a_lasting_change(seconds, start):
     assert start_of_present_pace(STEPS, np.cumsum(seconds)) == start
+
+
+@pytest.mark.parametrize(("last_pace", "steps"), [(20, []), (90, [20_100])])
+def test_an_agent_that_begins_to_learn_has_not_slowed_down(tmp_path, last_pace, steps):
+    elapsed = np.cumsum(np.select([STEPS <= 100, STEPS <= 200], [2, 20], last_pace))
+    rows = (
+        f"{100 * n},{n},{100 * n // seconds},{seconds},{1 / n if n > 100 else ''}\n"
+        for n, seconds in zip(STEPS, elapsed, strict=True)
+    )
+    header = "time/total_timesteps,rollout/ep_rew_mean,time/fps,time/time_elapsed,train/loss\n"
+    run = read_one(write(tmp_path / "progress.csv", header + "".join(rows), at=NOW))
+    assert [alert.step for alert in run.alerts if alert.rule == "slowdown"] == steps

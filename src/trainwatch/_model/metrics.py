@@ -236,8 +236,11 @@ def is_loss_of_a_set(name: str) -> bool:
 
 
 def is_running_mean(name: str) -> bool:
-    """Whether it is a moving average, as kohya's loss is. Most averages do not overlap."""
-    return name == "loss/average" or not _RUNNING.isdisjoint(words_of(name))
+    """Whether it is a moving average, as kohya's loss and Stable-Baselines3's rate are.
+
+    Most averages do not overlap.
+    """
+    return name in ("loss/average", "time/fps") or not _RUNNING.isdisjoint(words_of(name))
 
 
 def is_training_metric(name: str) -> bool:

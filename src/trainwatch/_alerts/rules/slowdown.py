@@ -26,9 +26,10 @@ from trainwatch._alerts.rule import (
     Symptom,
 )
 from trainwatch._analysis.slowness import Factor, evidence_of, keeps_pace_per_sample
+from trainwatch._model import metrics
 from trainwatch._model.pace import first_slow_record
 from trainwatch._model.run import Run
-from trainwatch._model.series import Flags, Floats
+from trainwatch._model.series import Flags, Floats, Series
 from trainwatch._text.formatting import number
 
 _SLOW_FACTOR = 2
@@ -155,8 +156,10 @@ _LOWER_THROUGHPUT = Symptom(
 
 def _check_slowdown(context: RuleContext) -> Iterator[Finding]:
     run = context.run
-    findings = list(context.find(run.clock, _SUDDENLY_SLOWER))
-    if throughput := run.get(run.roles.throughput):
+    clock = _since_it_learns(run) if context.is_reinforcement else run.clock
+    findings = list(context.find(clock, _SUDDENLY_SLOWER))
+    throughput = run.get(run.roles.throughput)
+    if throughput and not metrics.is_running_mean(throughput.name):
         findings += context.find(throughput, _LOWER_THROUGHPUT)
     elif not context.is_reinforcement:  # A healthy policy's steps lengthen with its completions.
         findings += context.find(run.clock, _GRADUALLY_SLOWER)
@@ -177,6 +180,14 @@ def _check_slowdown(context: RuleContext) -> Iterator[Finding]:
         else:
             reported.append(finding)
             yield shown
+
+
+def _since_it_learns(run: Run) -> Series | None:
+    """Returns an agent's clock from its first loss on. Until then it only fills its buffer."""
+    clock, loss = run.clock, run.get(run.roles.loss)
+    if not (clock and loss and (first := clock.count_before(loss.first.step))):
+        return clock
+    return Series(clock.name, clock.steps[first:], clock.values[first:], (clock.lineage, first))
 
 
 def _with_evidence(run: Run, finding: Finding) -> Finding:
