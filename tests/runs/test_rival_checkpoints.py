@@ -4,6 +4,7 @@ import pytest
 
 from trainwatch._model.checkpoint import Reason
 
+from support.checkpoints import VALIDATION, write_log
 from support.runs import NOW, read, read_one, write
 
 DAY = 86400
@@ -83,3 +84,21 @@ def test_a_score_in_the_name_places_each_best(tmp_path, form):
     run = read_one(tmp_path)
     found = [(one.step, one.path) for one in run.checkpoints]
     assert found == [(epoch, str(tmp_path / name)) for epoch, name in enumerate(names, 1)]
+
+
+@pytest.mark.parametrize("name", ["final_model.pt", "last.pt", "best.pt", "model_epoch6.pt"])
+@pytest.mark.parametrize(("age", "is_guess"), [(100, False), (3 * DAY, True)])
+def test_what_an_earlier_job_left_is_not_surely_of_the_last_step(tmp_path, name, age, is_guess):
+    write_log(tmp_path / "log.csv", at=NOW - 2 * DAY, val_loss=[0.9, 0.8, 0.7, 0.6, 0.5, 0.4])
+    save(tmp_path, name, at=NOW - 2 * DAY - age)
+    run = read_one(tmp_path)
+    assert (run.best.checkpoint.guess is not None) == is_guess
+    assert (run.status == "finished") == (name == "final_model.pt" and not is_guess)
+
+
+@pytest.mark.parametrize(("age", "is_guess"), [(3 * 3600, False), (3 * DAY, True)])
+def test_the_durations_in_a_log_tell_how_old_its_best_can_be(tmp_path, age, is_guess):
+    hours = [3600 * epoch for epoch in range(1, 7)]
+    write_log(tmp_path / "log.csv", val_loss=VALIDATION, elapsed=hours)
+    save(tmp_path, "best.pt", at=NOW - age)
+    assert (read_one(tmp_path).best.checkpoint.guess is not None) == is_guess

@@ -80,6 +80,11 @@ class CheckpointSeries(NamedTuple):
         """Whether its checkpoints say themselves which job wrote them, and at which step."""
         return any(member.losses for member in self.members)
 
+    @property
+    def is_lone(self) -> bool:
+        """Whether it is one checkpoint, which no others and no record of its own vouch for."""
+        return len(self.members) == 1 and not self.records_losses
+
 
 class _SeriesKey(NamedTuple):
     """What all the entries of one series have in common."""

@@ -28,7 +28,12 @@ from trainwatch._model.sharing import shared_set
 from trainwatch._runs.checkpoints.grouping import CheckpointSeries, FolderContext, series_of
 from trainwatch._runs.checkpoints.labels import Label, label_of, own_entries
 from trainwatch._runs.checkpoints.outer import SAVING_SECONDS, Ownership, may_have_saved, ownership
-from trainwatch._runs.checkpoints.provenance import by_job, doubts_of, with_bests_checked
+from trainwatch._runs.checkpoints.provenance import (
+    by_job,
+    doubts_of,
+    with_ages_checked,
+    with_bests_checked,
+)
 from trainwatch._runs.checkpoints.rivals import with_rivals_doubted
 from trainwatch._runs.checkpoints.steps import may_be_another_best, place, times_of_day
 from trainwatch._runs.surroundings import Lifetime, OuterFolder
@@ -175,6 +180,8 @@ class CheckpointIndex:
         members = (member for series in self._series for member in series.members)
         disputed = {one.checkpoint.path for one in members if may_be_another_best(run, one)}
         found = with_bests_checked(found, disputed - listed.keys())
+        lone = {one.members[0].checkpoint.path for one in self._series if one.is_lone}
+        found = with_ages_checked(run, logs, found, lone - listed.keys())
         found = with_rivals_doubted(found, self._unnamed() - listed.keys(), neighbourhood.rival_end)
         if logs[0].run_id:  # Only a name ties each to this run, so none may be spare.
             owners = {path: Ownership.OWN for one in found for path in one.paths} | owners

@@ -14,6 +14,7 @@ from itertools import pairwise
 import numpy as np
 
 from trainwatch._model.checkpoint import Checkpoint, Ground, Reason
+from trainwatch._model.log import Log
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import Floats
 from trainwatch._runs.checkpoints.grouping import CheckpointSeries, Member
@@ -29,6 +30,8 @@ _SAVING_SECONDS = 120.0
 _USUAL_PAUSES, _LONG_PAUSE_SECONDS = 5, 3600.0
 # A job may go on testing for this long after its last checkpoint.
 _CLOSING_SECONDS = 1200.0
+# A log's durations may leave out evaluating and saving, and be this many times too short.
+_UNTIMED_WORK = 3
 _RECORDS_OFF = 3
 _FAR_SOONER = 0.1
 _EARLIER_JOB, _AHEAD = Ground(Reason.EARLIER_JOB), Ground(Reason.NEWER_THAN_LOG)
@@ -105,6 +108,35 @@ def with_bests_checked(
         checked(one) if one.label == "best" and not (one.stale or one.guess) else one
         for one in checkpoints
     ]
+
+
+def with_ages_checked(
+    run: ObservedRun, logs: Sequence[Log], checkpoints: Sequence[Checkpoint], lone: Collection[str]
+) -> list[Checkpoint]:
+    """Doubts each of the `lone` paths that was written long before its step was.
+
+    An earlier job may have left such a file, as when `final.pt` is days older than the log.
+    """
+    # A file of several runs has been written since all but its last ended.
+    leading = (log for log in logs if log.step == run.step and not log.run_id)
+    reached = min((min(log.written, log.provenance.modified) for log in leading), default=0.0)
+    return [
+        one._replace(doubt=_MISFIT)
+        if one.path in lone and not one.stale and _is_too_old(run, one, reached)
+        else one
+        for one in checkpoints
+    ]
+
+
+def _is_too_old(run: ObservedRun, checkpoint: Checkpoint, reached: float) -> bool:
+    """Judges by the log's durations. `reached` is when the run's last step was logged."""
+    clock, seconds_since = run.clock, 0.0
+    if checkpoint.step < (run.step or 0):
+        then = clock.latest(checkpoint.step) if clock and not run.resumes else None
+        if not (clock and then) or clock.last.step < (run.step or 0):
+            return False
+        seconds_since = _UNTIMED_WORK * (clock.last.value - then.value)
+    return (checkpoint.modified or reached) < reached - seconds_since - _CLOSING_SECONDS
 
 
 def _by_losses(run: ObservedRun, member: Member, step: int | None, written: float) -> Ground | None:
