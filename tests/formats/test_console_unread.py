@@ -393,3 +393,8 @@ def test_a_test_stays_with_its_run_after_last_words_that_every_run_prints(tmp_pa
     text = f"{training(0)}Unfreezing\n{training(1)}Test accuracy: 0.9012\nNext crop\n{training(2)}"
     runs = sorted(runs_of(tmp_path, text), key=lambda run: run.series["loss"].last.value)
     assert ["Test_accuracy" in run.series for run in runs] == [False, True, False]
+
+
+def test_the_last_word_of_a_sentence_is_no_part_of_a_name(tmp_path):
+    run = run_of(tmp_path, "".join(f"Epoch[{e}] done. Loss: {LOSSES[e]}\n" for e in LOSSES))
+    assert curves(run)["Loss"] == LOSSES

@@ -56,6 +56,7 @@ _OF_A_BOOSTER = re.compile(r"validation_\d+-|valid_\d+_")
 _LIST_OF_LOSSES = re.compile(r"(?i)\bloss(?:es)? ?(?::|-+>?|[\[{]) *(?!nan|inf|tensor)[a-z]")
 _OPENS_A_LIST = re.compile(r"(?i)\W*(?:\w+ ){0,2}(?:(?P<losses>losses)|accuracies): *[a-z]")
 _MORE_OF_A_LIST = re.compile(rf"\.?(?:[, ]+{NUMBER}\.?){{2}}")
+_END_OF_SENTENCE = re.compile(r"(?i)(?:.{6,}|done|ended)\.")
 _PLAYERS = frozenset((frozenset("g"), frozenset("d")))
 _TIME_UNITS = ("ms", "s", "sec")
 _RATE_UNITS = {"ms": "step_time", "s/it": "step_time"}
@@ -236,9 +237,7 @@ def _joined_to_brackets(name: str) -> str:
 
 def _after_full_stop(parts: list[str]) -> list[str]:
     """Returns the words after the end of a sentence. A short word with a dot is abbreviated."""
-    ends = [
-        i for i, part in enumerate(parts[:-1]) if part.endswith(".") and len(part) > len("valid.")
-    ]
+    ends = [i for i, part in enumerate(parts[:-1]) if _END_OF_SENTENCE.fullmatch(part)]
     return parts[ends[-1] + 1 :] if ends else parts
 
 
