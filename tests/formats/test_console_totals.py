@@ -76,12 +76,12 @@ def test_a_job_may_say_that_it_is_complete_short_of_its_total(tmp_path, each_epo
     assert read_one(write(tmp_path / "train.log", f"{lines}{last}\n", at=NOW)).status == status
 
 
-def test_batches_are_those_of_one_epoch_before_any_epoch_is_named(tmp_path):
+def test_a_total_of_batches_may_be_that_of_one_epoch_before_any_is_named(tmp_path):
     text = "Total epochs: 20\nPhase 1: the head alone (Epochs 1-5)\n" + "".join(
         f"Batch [{done}/788] Loss: {loss_at(done)}\n" for done in (10, 20, 30)
     )
     run = read_one(write(tmp_path / "train.log", text, at=NOW))
-    assert (run.step, run.max_steps) == (30, 20 * 788)
+    assert (run.step, run.max_steps) == (30, None)
 
 
 def test_the_length_of_each_epoch_is_not_the_epoch(tmp_path):
@@ -92,9 +92,3 @@ def test_the_length_of_each_epoch_is_not_the_epoch(tmp_path):
     text = "  Num batches each epoch = 36\n  Num Epochs = 7\n" + "".join(frames)
     run = read_one(write(tmp_path / "train.log", text, at=NOW))
     assert (run.step, run.max_steps, run.epoch) == (10, 250, None)
-
-
-def test_a_finish_short_of_the_total_may_go_on_to_name_the_best(tmp_path):
-    lines = (f"Epoch {e}/20 loss {loss_at(e)}\n" for e in range(1, 10))
-    text = "".join(lines) + "Training complete. Best validation loss: 0.6928\n"
-    assert read_one(write(tmp_path / "train.log", text, at=NOW)).status == "finished"

@@ -398,3 +398,8 @@ def test_a_test_stays_with_its_run_after_last_words_that_every_run_prints(tmp_pa
 def test_the_last_word_of_a_sentence_is_no_part_of_a_name(tmp_path):
     run = run_of(tmp_path, "".join(f"Epoch[{e}] done. Loss: {LOSSES[e]}\n" for e in LOSSES))
     assert curves(run)["Loss"] == LOSSES
+
+
+def test_a_count_before_a_colon_is_the_epoch_even_after_each(tmp_path):
+    text = "".join(f"Train loss for each epoch {e}: {LOSSES[e]}\n" for e in LOSSES)
+    assert curves(run_of(tmp_path, text))["Train_loss"] == LOSSES

@@ -105,3 +105,14 @@ def test_a_plain_score_beside_a_loss_that_says_training_is_guessed_to_choose(tmp
     records = [{"step": e, "train_loss": 2 / e, "f1": f1} for e, f1 in enumerate(ACCURACY, 1)]
     run = read_one(write(tmp_path / "log.jsonl", jsonl(records), at=NOW))
     assert (run.best.step, [problem.hint for problem in run.problems]) == (5, ["--best f1"])
+
+
+@pytest.mark.parametrize("remark", ["Best train acc", "Best acc"])
+def test_the_best_accuracy_on_the_training_data_chooses_nothing(tmp_path, remark):
+    lines = (
+        f"Epoch {e}/6 loss {2 / e:.4f} acc 0.{e}123 val_loss {loss} val_acc {score}\n"
+        f"{remark}: 0.{e}123\n"
+        for e, (loss, score) in enumerate(zip(VALIDATION, ACCURACY, strict=True), 1)
+    )
+    write(tmp_path / "train.log", "".join(lines), at=NOW)
+    assert read_one(tmp_path).best.metric == "val_loss"

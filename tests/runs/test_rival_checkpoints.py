@@ -4,7 +4,7 @@ import pytest
 
 from trainwatch._model.checkpoint import Reason
 
-from support.checkpoints import VALIDATION, write_log
+from support.checkpoints import VALIDATION, write_log, write_saves
 from support.runs import NOW, read, read_one, write
 
 DAY = 86400
@@ -102,3 +102,17 @@ def test_the_durations_in_a_log_tell_how_old_its_best_can_be(tmp_path, age, is_g
     write_log(tmp_path / "log.csv", val_loss=VALIDATION, elapsed=hours)
     save(tmp_path, "best.pt", at=NOW - age)
     assert (read_one(tmp_path).best.checkpoint.guess is not None) == is_guess
+
+
+@pytest.mark.parametrize("name", ["best_model_lr0.001.pt", "best_lr_0.0111.pt", "best_0.011.pt"])
+def test_a_setting_in_the_name_is_no_score(tmp_path, name):
+    write_console(tmp_path / "train.log", best=3)
+    save(tmp_path, name)
+    assert [one.step for one in read_one(tmp_path).checkpoints] == [3]
+
+
+def test_an_old_file_does_not_say_which_score_chooses(tmp_path):
+    write_log(tmp_path / "log.csv", val_loss=VALIDATION, val_acc=[0.5, 0.6, 0.7, 0.8, 0.9, 0.8])
+    write_saves(tmp_path, "epoch_{epoch}.pt")
+    save(tmp_path, "best_acc.pt", at=NOW - 9 * DAY)
+    assert read_one(tmp_path).best.metric == "val_loss"

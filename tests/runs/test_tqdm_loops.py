@@ -7,7 +7,7 @@ import pytest
 import tqdm.std
 
 from support.checkpoints import VALIDATION, Outcome, write_saves
-from support.runs import NOW, write
+from support.runs import NOW, read_one, write
 
 
 def printed(seed, monkeypatch):
@@ -42,3 +42,15 @@ def test_the_best_result_is_of_its_own_epoch_and_checkpoint(tmp_path, monkeypatc
     outcome = Outcome(tmp_path)
     [run] = outcome.runs
     assert (run.best.epoch, outcome.best) == (3, ["epoch_3.pt"])
+    assert not run.problems
+
+
+def test_a_loss_that_is_only_drawn_before_the_first_count_is_kept(tmp_path):
+    frames = (
+        f"\rEpoch {e}/6: {p:3}%|#| {n}/60 [00:0{n // 30}<00:01, 30.00it/s, loss={2 / e:.4f}]{end}"
+        for e in range(1, 7)
+        for p, n, end in ((0, 0, ""), (50, 30, ""), (100, 60, "\n"))
+    )
+    run = read_one(write(tmp_path / "train.log", "".join(frames), at=NOW))
+    assert run.series["loss"].values.tolist() == [round(2 / e, 4) for e in range(1, 7)]
+    assert not run.problems

@@ -126,7 +126,8 @@ def best_of(run: Run, wanted: Criterion | None) -> Best | None:
 
 def _named_by_its_best_file(run: Run) -> str | None:
     """Returns the score that a file such as `best_cer.pth` names, if no other is called best."""
-    bests = [one for one in run.usable_checkpoints if one.label == "best"]
+    timely = (one for one in run.usable_checkpoints if not one.is_untimely)
+    bests = [one for one in timely if one.label == "best"]
     if len(bests) != 1 or run.own_criterion or run.given_role(run.objective or ""):
         return None
     curve = run.curve_named_in(os.path.basename(bests[0].path))

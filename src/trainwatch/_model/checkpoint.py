@@ -157,6 +157,11 @@ class Checkpoint(NamedTuple):
         return None if self.other_step is None else Ground(Reason.STEP_UNCERTAIN)
 
     @property
+    def is_untimely(self) -> bool:
+        """Whether its file time does not fit its step, so that another job may have left it."""
+        return self.doubt is not None and self.doubt.reason is Reason.TIMES_DO_NOT_FIT
+
+    @property
     def stale(self) -> bool:
         """Whether an earlier job left it in this folder. The run's curves say nothing of it."""
         return self.doubt is not None and self.doubt.reason is Reason.EARLIER_JOB

@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from trainwatch._model import metrics
-from trainwatch._model.checkpoint import Ground, Reason
 from trainwatch._model.log import Log
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import Series
@@ -68,8 +67,7 @@ def seems_complete(run: ObservedRun) -> bool:
     """Whether a run has a final checkpoint or test, or has met the plan in its settings."""
     if run.step is None:
         return False
-    # One that is far older than the log is an earlier job's.
-    timely = (c for c in run.finished_checkpoints if c.doubt != Ground(Reason.TIMES_DO_NOT_FIT))
+    timely = (c for c in run.finished_checkpoints if not c.is_untimely)
     has_final = any(c.label == "final" and c.step >= run.step for c in timely)
     if has_final or _was_tested_at_the_end(run):
         # Some scripts write their `final` checkpoint again after every epoch.

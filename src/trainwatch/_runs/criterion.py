@@ -58,11 +58,23 @@ def _in_bests_so_far(run: ObservedRun, printed: Sequence[Sequence[float]]) -> It
 
 
 def _candidates(run: ObservedRun) -> list[Series]:
-    """Returns the scores that may choose. Those of a test count only if there is no validation."""
-    names = [name for name in run.metric_names if _may_choose(run, name)]
+    """Returns the scores that may choose. Those of a test count only if there is no validation.
+
+    One that names no split counts too, unless it has a twin, as `acc` has in `val_acc`.
+    """
+    twinned = {_quantity(name) for name in run.metric_names if run.is_score(name)}
+    names = [
+        name
+        for name in run.metric_names
+        if _may_choose(run, name) and (run.is_score(name) or _quantity(name) not in twinned)
+    ]
     if any(run.is_score(name) and not metrics.is_test(name) for name in names):
         names = [name for name in names if not metrics.is_test(name)]
     return [run.series[name] for name in names[:_MOST_SCORES]]
+
+
+def _quantity(name: str) -> frozenset[str]:
+    return frozenset(metrics.words_of(name)) - metrics.SPLIT_WORDS
 
 
 def _may_choose(run: ObservedRun, name: str) -> bool:

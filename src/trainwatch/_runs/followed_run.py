@@ -52,7 +52,7 @@ class RunInputs(NamedTuple):
     labels: frozenset[Label] = frozenset()
     # The folders that hold other runs.
     taken: Container[str] = ()
-    # When the run before it in its folder ended.
+    # The end of the latest other run in its folder that ended before it, or along with it.
     rival_end: float | None = None
 
 

@@ -161,8 +161,9 @@ def _check_slowdown(context: RuleContext) -> Iterator[Finding]:
     throughput = run.get(run.roles.throughput)
     if throughput and not metrics.is_running_mean(throughput.name):
         findings += context.find(throughput, _LOWER_THROUGHPUT)
-    elif not context.is_reinforcement:  # A healthy policy's steps lengthen with its completions.
-        findings += context.find(run.clock, _GRADUALLY_SLOWER)
+    elif throughput or not context.is_reinforcement:
+        # A policy that logs no rate may write completions, with which its steps rightly lengthen.
+        findings += context.find(clock, _GRADUALLY_SLOWER)
 
     reported: list[Finding] = []
     has_noted_a_ramp = False

@@ -78,7 +78,7 @@ class Neighbourhood(NamedTuple):
     guessed_folders: Collection[str]
     # The other folders of its side logs, which only their times and steps tie to it.
     side_folders: Collection[str]
-    # When the run before it in its folder ended.
+    # The end of the latest other run in its folder that ended before it, or along with it.
     rival_end: float | None
 
 

@@ -32,6 +32,8 @@ _USUAL_PAUSES, _LONG_PAUSE_SECONDS = 5, 3600.0
 _CLOSING_SECONDS = 1200.0
 # A log's durations may leave out evaluating and saving, and be this many times too short.
 _UNTIMED_WORK = 3
+# A log's file may be written long after its last step, but seldom this long.
+_LEFT_OVER_SECONDS = 3 * 3600.0
 _RECORDS_OFF = 3
 _FAR_SOONER = 0.1
 _EARLIER_JOB, _AHEAD = Ground(Reason.EARLIER_JOB), Ground(Reason.NEWER_THAN_LOG)
@@ -136,7 +138,7 @@ def _is_too_old(run: ObservedRun, checkpoint: Checkpoint, reached: float) -> boo
         if not (clock and then) or clock.last.step < (run.step or 0):
             return False
         seconds_since = _UNTIMED_WORK * (clock.last.value - then.value)
-    return (checkpoint.modified or reached) < reached - seconds_since - _CLOSING_SECONDS
+    return (checkpoint.modified or reached) < reached - seconds_since - _LEFT_OVER_SECONDS
 
 
 def _by_losses(run: ObservedRun, member: Member, step: int | None, written: float) -> Ground | None:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainwatch._formats.checkpoints import words
 from trainwatch._formats.checkpoints.layouts import CheckpointLayout, Rotation
 from trainwatch._model import metrics
 from trainwatch._model.run import ObservedRun
@@ -32,8 +33,9 @@ _CLOSE_TO_ITS_RECORD = 0.25
 _LEAST_TO_CONFIRM = 3
 # Copying a folder may mix up its file times by this much.
 _LEFT_OVER_SECONDS = 300.0
-# A number with fewer than three digits, as in `best_0.5.pt`, is more likely a setting.
-_SCORE_IN_NAME = re.compile(r"(?<![\d.])(?:[1-9]\d*\.\d{2,}|0\.\d{3,})(?!\d)")
+# A number with under three significant digits, as in `best_0.001.pt`, is more likely a setting.
+# So is one after any other word than a metric's, `best` or `model`.
+_SCORE_IN_NAME = re.compile(r"([A-Za-z]+\d?)[-_=(]{0,2}([1-9]\d*\.\d{2,}|0\.0*[1-9]\d{2,})")
 # Up to this many checkpoints that were kept for their scores may be evenly spaced by chance.
 _EVEN_BY_CHANCE = {Rotation.UNKNOWN: 3, Rotation.BY_SCORE: 5}
 
@@ -461,7 +463,8 @@ def _step_by_label(run: ObservedRun, member: Member) -> int | None:
 
 def _step_of_its_score(run: ObservedRun, member: Member) -> int | None:
     """Places `best_0.9312.pt` where an evaluation set that record, as a fraction or in percent."""
-    named = _SCORE_IN_NAME.findall(os.path.basename(member.checkpoint.path))
+    found = _SCORE_IN_NAME.findall(os.path.basename(member.checkpoint.path))
+    named = [number for word, number in found if _may_name_a_score(word.lower())]
     if member.name.label != "best" or len(named) != 1:
         return None
     value, margin = float(named[0]), 0.51 * 10.0 ** -len(named[0].partition(".")[2])
@@ -474,6 +477,10 @@ def _step_of_its_score(run: ObservedRun, member: Member) -> int | None:
                 # A later record with the same rounded value has overwritten the file.
                 return int(curve.steps[np.argmax(curve.values == fitting[-1])])
     return None
+
+
+def _may_name_a_score(word: str) -> bool:
+    return word == "best" or word in words.MODEL or metrics.direction(word) is not None
 
 
 def _evaluation_near(run: ObservedRun, member: Member, step: int | None) -> int | None:

@@ -125,7 +125,7 @@ _BOTH_NAMED = re.compile(
 _UNNAMED_EPOCHS = (_UNNAMED_EPOCH, _AFTER_SPLIT, _EPOCH_OF_SPLIT, _BEFORE_A_COUNT)
 # In `loss for this epoch: 0.53`, that is no count.
 _RESULT_OF = re.compile(r"(?i)(?:loss|acc|accuracy) (?:of|for|in) (?:the|this) $")
-# In `Num batches each epoch = 36`, the number is an amount for every epoch.
+# In `Num batches each epoch = 36`, the number is an amount. Before a colon it is a count.
 _OF_EACH = re.compile(r"(?i) (?:per|each|every|in (?:an|one)|for one) $")
 _LENGTH_OF_EPOCH = re.compile(rf"(?i)\b(?:\d|one) epoch ?= ?{WHOLE} (?:batches|steps|iter)")
 _FIRST_VALUE = re.compile(r"\d\.\d|(?i:\b(?:nan|inf)\b)")
@@ -241,7 +241,8 @@ def _is_counter(found: re.Match[str]) -> bool:
     word, has_part = found["word"].lower(), found.groupdict().get("part")
     # `epochs: 10` is a setting, and `it: 0.25` a time.
     is_setting = word == "epochs" and not found["total"] and found.re is not _AFTER_SO_MANY
-    if _OF_EACH.search(found.string, max(found.start() - 12, 0), found.start()):
+    is_of_each = _OF_EACH.search(found.string, max(found.start() - 12, 0), found.start())
+    if is_of_each and not found.string.startswith(":", found.end()):
         return False
     if _LENGTH_OF_EPOCH.search(found.string, max(found.start() - 4, 0), found.end() + 12):
         return False

@@ -15,7 +15,7 @@ _CHANGE = re.compile(
 )
 _KEEPS_A_MODEL = re.compile(r"(?i)\bsav(e|ed|ing)\b|\bnew best\b")
 _BEST = re.compile(
-    r"(?i)(?:\bimproved from \S+ to|(?<![a-z])best(?![a-z])[^|]{0,60}?)"
+    r"(?i)(?:\bimproved from \S+ to|(?<![a-z])best(?![a-z]|[ _]train)[^|]{0,60}?)"
     r"[ :=(\[]+(?P<value>-?\d+\.\d+)(?![\d.]*[A-Za-z_/]|\.\d)"
 )
 

@@ -14,6 +14,7 @@ _AFTER_A_RESULT = re.compile(
     # A time, a file's name or a list is no result.
     r"(?![\d.]| ?(?:m?s|secs?|seconds|min\w*)\b|[ ,]+-?\d)"
 )
+_DIGITS_OF_EPOCHS = 3
 _AFTER_A_SLASH = re.compile(rf" ?/ ?({_FRACTION})")
 
 
@@ -29,8 +30,10 @@ def find_unread(message: str, layout: Layout) -> Field | None:
         if not (is_read or is_aside):
             return Field(start, end)
     # Beside a step, a second loss is mostly a running mean. For an epoch it may be validation,
-    # and a lone count with no name may be one of epochs.
-    may_be_epoch = not layout.step if layout.epoch else bool(layout.step and not layout.step.word)
+    # and a lone count with no name and a small total may be one of epochs.
+    total = layout.step.total if layout.step and not layout.step.word else None
+    is_small = total is not None and total.end - total.start <= _DIGITS_OF_EPOCHS
+    may_be_epoch = not layout.step if layout.epoch else is_small
     for at in layout.losses if may_be_epoch else ():
         if second := _AFTER_A_SLASH.match(message, at.end):
             is_read = any(other.start == second.start(1) for other in read)

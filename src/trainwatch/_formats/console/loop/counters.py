@@ -348,10 +348,7 @@ class Position:
         announced_steps = announced.get("steps")
         if count is None or (announced_steps and count.total == announced_steps):
             return announced_steps
-        # The batches of a job with several epochs are those of one, even before any is named.
-        counts_batches = "batch" in count.word and count.scope is Scope.EPOCH
-        is_inner = self.restarts or (counts_batches and self._hints.steps_restart is None)
-        if is_inner and epochs and (length := count.total or self._guessed_length):
+        if self.restarts and epochs and (length := count.total or self._guessed_length):
             epochs, length = epochs + self._extra_epoch(epochs), length + self._includes_total
             if self._lengths_differ and self.epoch:
                 done = int(self.epoch.value) - self._base + self._is_ahead
@@ -360,7 +357,8 @@ class Position:
         if self.restarts or not count.total:
             return announced_steps or self._total_of_all(epochs)
         # Until an epoch has ended, the total may be that epoch's.
-        in_epochs = self.epoch is not None or (count.is_bar and (epochs or 1) > 1)
+        counts_batches = count.is_bar or "batch" in count.word
+        in_epochs = self.epoch is not None or (counts_batches and (epochs or 1) > 1)
         is_sure = self._hints.steps_restart is False or count.scope is Scope.WHOLE_RUN
         return count.total if is_sure or not in_epochs or epochs == 1 else announced_steps
 

@@ -43,7 +43,7 @@ _NEARLY_DONE = 0.9
 # It is believed all the same if it is worded so, and no earlier epoch has said it.
 _PLAIN_FINISH = re.compile(
     r"(?i)\W*(?:(?:model )?training (?:completed?|finished)|finished training)"
-    r"(?: successfully| in \d.*)?(?:[.!,] +(?:best|final|total) .*)?\W*$"
+    r"(?: successfully| in \d.*)?\W*$"
 )
 _LEAST_UNCOUNTED = 3
 _ENDINGS = (Form.FINISH, Form.EARLY_STOP, Form.RECAP)

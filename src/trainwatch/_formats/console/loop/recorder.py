@@ -95,6 +95,7 @@ class Recorder:
         # The last line with counters, if no result has come since.
         self._heading: Entry | None = None
         self._repeats = 0
+        self._first_batch: dict[str, float] = {}
         # The step of the last test's loss.
         self._tested_at: int | None = None
         # The last entry led, and moved the step on by just what its counter did.
@@ -455,9 +456,8 @@ class Recorder:
         self.always_has_loss &= entry.is_frame or entry.confidence is MetricConfidence.LOSS
         count = entry.step if self.counts_steps else None
         self.restarts.trained(self.line_of(entry), step, epoch, count)
-        if count and count.is_bar and count.value == 0 < step:
-            # It shows the first batch, but still has the step at which the last epoch ended.
-            row = {name: value for name, value in row.items() if not math.isfinite(value)}
+        if count and count.is_bar:
+            row = self._with_first_batch(row, step, steps_on, is_at_start=count.value == 0 < step)
         if epoch:
             if self.first_epoch is None:
                 self.first_epoch = epoch.value
@@ -484,8 +484,24 @@ class Recorder:
             self.points.put_beside(step, row)
             return
         if not steps_on and entry.step and entry.step.is_bar and self.counts_steps:
-            self.points.expect_redraw(step, entry.trained)
+            self.points.expect_redraw(step, {n: row[n] for n in entry.trained if n in row})
         self.points.put(step, row)
+
+    def _with_first_batch(
+        self, row: dict[str, float], step: int, steps_on: int, is_at_start: bool
+    ) -> dict[str, float]:
+        """Keeps the values of a bar at `0/20` for its next count, and returns those to store now.
+
+        That frame shows the first batch, but still has the step at which the last epoch ended.
+        """
+        held = self._first_batch
+        self._first_batch = {} if steps_on else held
+        if not is_at_start:
+            return held | row if steps_on > 0 else row
+        if held and steps_on > 0:  # The last epoch's bar never moved.
+            self.points.put_beside(step, held)
+        self._first_batch = self._first_batch | row
+        return {name: value for name, value in row.items() if not math.isfinite(value)}
 
     def _read_clock(self, times: Times, steps_on: int, is_new_count: bool) -> float | None:
         if not self.counts_steps:
