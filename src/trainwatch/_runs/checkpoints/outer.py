@@ -22,6 +22,8 @@ _SAME_MOMENT_SECONDS = 2.0
 _FEW_ENTRIES = 200
 _FEW_FOLDERS = 12
 _INPUTS = STARTING_POINT | {"data", "dataset", "datasets", "cache", "base", "teacher", "eval"}
+# A tracker keeps a small file for each value in these.
+_RECORDS = ("metrics", "params", "tags")
 
 
 class Ownership(Enum):
@@ -102,7 +104,7 @@ def mirrors_of(
 def _may_hold_saves(name: str) -> bool:
     own_words = set(words_in(name))
     is_of_inputs = not own_words.isdisjoint(_INPUTS)
-    return not (is_of_inputs or is_skipped_folder(name) or "." in name)
+    return not (is_of_inputs or name in _RECORDS or is_skipped_folder(name) or "." in name)
 
 
 def ownership(path: str, saved: float, own: Lifetime, outer: OuterFolder) -> Ownership:
