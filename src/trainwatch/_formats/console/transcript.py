@@ -29,6 +29,7 @@ from trainwatch._formats.console.grammar.shapes import (
     grammar_for,
     without_escapes,
 )
+from trainwatch._formats.console.histories import Histories
 from trainwatch._formats.console.listings.sieve import ListingSieve
 from trainwatch._formats.console.loop.counters import LoopHints
 from trainwatch._formats.console.loop.entries import SHORTEST_STREAK
@@ -133,6 +134,7 @@ class Transcript:
         self._frame_line = 0
         self._remarks = Remarks(dialects)
         self._unread = UnreadResults()
+        self._histories = Histories(hints)
         self._tail, self._idle, self._frame_shapes = (
             Tail(),
             IdleLines(),
@@ -303,6 +305,10 @@ class Transcript:
 
     def _follow(self, line: str, layout: Layout) -> bool:
         """Takes a loop's line. Returns whether all lines of its shape and rank are mere copies."""
+        if layout.has_list:
+            line = self._histories.with_newest_alone(line)
+            layout = self._grammar.layout(line, line.encode().translate(AS_ZEROS))
+            layout = self._corrector.correct(line, layout) if self._corrector else layout
         if layout.remark:
             self._remarks.see(line, layout.remark)
         if layout.best:
@@ -343,6 +349,7 @@ class Transcript:
         twin._sifted = self._sifted.copy()
         twin._remarks = self._remarks.fork()
         twin._unread = self._unread.fork()
+        twin._histories = self._histories.fork(hints)
         twin._idle = IdleLines()
         twin._corrector = copy.copy(self._corrector)
         if twin._corrector:

@@ -95,7 +95,14 @@ def _lists_in(text: str, path: str) -> dict[str, Any]:
             return {}
         lists[name], end = values, found.end()
     has_curve = any(is_measured(name) and len(values) > 1 for name, values in lists.items())
-    return lists if has_curve and not re.search(r"\d", text[end:]) else {}
+    is_whole = not re.search(r"\d", text[end:])
+    return lists if has_curve and is_whole and not _is_one_growing_list(lists) else {}
+
+
+def _is_one_growing_list(lists: dict[str, list[float]]) -> bool:
+    """Whether each list goes on from the one before, as in a console that prints its history."""
+    steps = list(pairwise(lists.values()))
+    return bool(steps) and all(len(new) > len(old) and new[: len(old)] == old for old, new in steps)
 
 
 def _unnamed_list(text: str, stem: str) -> dict[str, Any]:

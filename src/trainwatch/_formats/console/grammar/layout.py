@@ -222,6 +222,7 @@ class Layout:
     # The result that it only names, as `Validation loss:` does. The next line may have the number.
     awaited: ValueAt | None = None
     has_dict: bool = False
+    has_list: bool = False
     has_non_finite: bool = False
     may_be_notice: bool = False
 
@@ -239,7 +240,7 @@ class Layout:
         has_content = self.bar or self.values or self.totals or self.has_dict or self.may_be_notice
         is_more = self.may_open_listing or self.remark or self.best or self.records_at
         return self.form is Form.TEXT and not (
-            has_content or is_more or self.unread or self.awaited
+            has_content or is_more or self.unread or self.awaited or self.has_list
         )
 
     @cached_property
@@ -275,6 +276,7 @@ class Layout:
             or is_more
             or self.listing
             or self.unread
+            or self.has_list
             or self.best
             or not (counters and self.values)
         ):

@@ -31,6 +31,7 @@ from trainwatch._formats.console.grammar.layout import (
     ValueAt,
     taken,
 )
+from trainwatch._formats.console.grammar.lists import named_lists, with_bare_items
 from trainwatch._formats.console.grammar.metadata import (
     find_ending,
     find_times,
@@ -114,6 +115,7 @@ def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
         best=best,
         awaited=None if bar or layout.values else _awaited(message),
         has_dict="{'" in own and not bar,
+        has_list=not bar and any(named_lists(message)),
         has_non_finite=_NON_FINITE.search(message) is not None,
     )
 
@@ -145,7 +147,8 @@ def _of_long_line(text: str) -> Layout:
         return Layout(bar=bar.bar, glued_at=bar.end)
     start = listings.text_start(head, split_prefix(head).message)
     listing = listings.find_listing(text, start, Layout())
-    return Layout(has_dict="{'" in text, text_start=start, listing=listing)
+    has_list = any(named_lists(text))
+    return Layout(has_dict="{'" in text, has_list=has_list, text_start=start, listing=listing)
 
 
 def _of_bar(found: FoundBar, message: str, dialects: Sequence[LineDialect]) -> Layout:
@@ -268,7 +271,7 @@ def _counted_values(message: str, known: re.Match[str] | None) -> tuple[Layout, 
     It returns the layout, where the first counter stood, and the text without its counters.
     """
     declared: dict[str, Field] = {}
-    message = without_packing(message)
+    message = without_packing(with_bare_items(message))
     if known:
         declared = {n: Field(*known.span(n)) for n, at in known.groupdict().items() if at}
         declared = {name: at for name, at in declared.items() if name not in _CLOSING_GROUPS}

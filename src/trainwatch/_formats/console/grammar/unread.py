@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from trainwatch._formats.console.grammar import words
-from trainwatch._formats.console.grammar.layout import Field, Form, Layout
+from trainwatch._formats.console.grammar.layout import Field, Form, Layout, MetricConfidence
+from trainwatch._formats.console.grammar.lists import named_lists
 
 _FRACTION = r"-?\d+\.\d{2,}(?:e[-+]?\d+)?"
 _AFTER_A_RESULT = re.compile(
@@ -14,6 +15,7 @@ _AFTER_A_RESULT = re.compile(
     # A time, a file's name or a list is no result.
     r"(?![\d.]| ?(?:m?s|secs?|seconds|min\w*)\b|[ ,]+-?\d)"
 )
+_ANY_FRACTION = re.compile(r"-?\d+\.\d+(?:e[-+]?\d+)?")
 _DIGITS_OF_EPOCHS = 3
 _AFTER_A_SLASH = re.compile(rf" ?/ ?({_FRACTION})")
 
@@ -29,6 +31,13 @@ def find_unread(message: str, layout: Layout) -> Field | None:
         is_aside = words.REMARK.search(message, 0, start) or words.names_a_setting(found["gap"])
         if not (is_read or is_aside):
             return Field(start, end)
+    for name, found in named_lists(message):
+        # The first number may be of one class, one batch or one part, and so stand for nothing.
+        confidence = words.confidence_of(name.replace(" ", "_"))
+        is_read = any(found.start() < at.start < found.end() for at in read)
+        is_result = confidence >= (MetricConfidence.SCORE if is_read else MetricConfidence.LOSS)
+        if is_result and (last := _ANY_FRACTION.search(message, *found.span("last"))):
+            return Field(*last.span())
     # Beside a step, a second loss is mostly a running mean. For an epoch it may be validation,
     # and a lone count with no name and a small total may be one of epochs.
     total = layout.step.total if layout.step and not layout.step.word else None

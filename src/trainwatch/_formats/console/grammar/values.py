@@ -56,6 +56,7 @@ _OF_A_BOOSTER = re.compile(r"validation_\d+-|valid_\d+_")
 _LIST_OF_LOSSES = re.compile(r"(?i)\bloss(?:es)? ?(?::|-+>?|[\[{]) *(?!nan|inf|tensor)[a-z]")
 _OPENS_A_LIST = re.compile(r"(?i)\W*(?:\w+ ){0,2}(?:(?P<losses>losses)|accuracies): *[a-z]")
 _MORE_OF_A_LIST = re.compile(rf"\.?(?:[, ]+{NUMBER}\.?){{2}}")
+_PLURAL = re.compile(r"(?i)losses|list|hist")
 _END_OF_SENTENCE = re.compile(r"(?i)(?:.{6,}|done|ended)\.")
 _PLAYERS = frozenset((frozenset("g"), frozenset("d")))
 _TIME_UNITS = ("ms", "s", "sec")
@@ -94,7 +95,7 @@ def find_values(text: str, heading: Split = Split.UNSAID) -> tuple[ValueAt, ...]
             name = f"{name} {previous}".strip()  # as in `loss train: 1.8, val: 1.9`
         if not (name := name.strip("'") or _name_after(text, value)):
             continue
-        if _is_of_one_class(name, gap, text, value):
+        if _is_one_of_many(name, gap, text, value):
             continue
         name = _spelled_out(name, unit, text[: value.start()])
         spaced = words.SPLIT_WORD.search(name)
@@ -134,11 +135,14 @@ def _quantity_before(text: str) -> str:
     return found[1] if found and words.confidence_of(found[1]) >= MetricConfidence.SCORE else ""
 
 
-def _is_of_one_class(name: str, gap: str, text: str, value: re.Match[str]) -> bool:
-    """Whether a score only opens a list, as in `IoU: [0.99 0.52 0.61]`."""
+def _is_one_of_many(name: str, gap: str, text: str, value: re.Match[str]) -> bool:
+    """Whether a number only opens a list, as in `IoU: [0.99 0.52 0.61]` or `losses: [3, 2, 1]`.
+
+    After a plain `loss`, the first number is kept, since Keras puts the total there.
+    """
     is_listed = gap.rstrip().endswith("[") and _MORE_OF_A_LIST.match(text, value.end())
     is_score = words.confidence_of(name) in (MetricConfidence.SCORE, MetricConfidence.MAYBE)
-    return bool(is_listed) and is_score
+    return bool(is_listed) and (is_score or _PLURAL.search(name) is not None)
 
 
 def _is_a_label(name: str, value: re.Match[str]) -> bool:

@@ -104,6 +104,8 @@ class LoopHints(Hints):
     # The word, such as `steps`, after which lines give an episode's length and no count.
     word_for_length: str | None = None
     has_decimal_commas: bool = False
+    # The names of the lists that are printed again as they grow.
+    histories: frozenset[str] = frozenset()
     # The total on lines that only count and time the steps, if evaluations have it too.
     total_of_steps: float | None = None
     # One of the user's patterns reads the training lines; and those that took too long.

@@ -1,0 +1,41 @@
+"""Reads a list that is printed again each time that it grows.
+
+    val_acc: [0.23, 0.36]
+    val_acc: [0.23, 0.36, 0.41]
+
+Only its last number is news. One line cannot tell such a history from a score for each class, so
+that is decided for the whole console, once a list goes on from the one before it.
+"""
+
+from __future__ import annotations
+
+import copy
+
+from trainwatch._formats.console.grammar.lists import named_lists
+from trainwatch._formats.console.loop.counters import LoopHints
+
+_MOST_NAMES = 100
+
+
+class Histories:
+    """Keeps the latest list of each name, to see whether the next one goes on from it."""
+
+    def __init__(self, hints: LoopHints) -> None:
+        self._hints = hints
+        self._latest: dict[str, str] = {}
+
+    def with_newest_alone(self, line: str) -> str:
+        """Returns the line with each history cut down to its last number."""
+        for name, found in reversed(list(named_lists(line))):
+            if name in self._latest and found["items"].startswith(f"{self._latest[name]}, "):
+                self._hints.learn(histories=self._hints.histories | {name})
+            if name in self._hints.histories:
+                line = line[: found.start("items")] + line[found.start("last") :]
+            elif name in self._latest or len(self._latest) < _MOST_NAMES:
+                self._latest[name] = found["items"]
+        return line
+
+    def fork(self, hints: LoopHints) -> Histories:
+        twin = copy.copy(self)
+        twin._hints, twin._latest = hints, dict(self._latest)
+        return twin
