@@ -30,6 +30,12 @@ def test_a_growing_list_gives_its_newest_number(tmp_path, item, name, gap):
     assert (values(run, name), run.problems) == (HELD_OUT, ())
 
 
+@pytest.mark.parametrize(("item", "comma"), [("{}", ","), ("{} ", " "), ("'{}'", ", ")])
+def test_a_growing_list_with_other_punctuation(tmp_path, item, comma):
+    text = epochs(lambda n: f"\nval_loss: [{comma.join(map(item.format, HELD_OUT[:n]))}]")
+    assert values(run_of(tmp_path, text), "val_loss") == HELD_OUT
+
+
 def test_two_growing_lists_on_one_line(tmp_path):
     scores = [0.5, 0.6, 0.7, 0.8, 0.75, 0.7]
     run = run_of(tmp_path, epochs(lambda n: f"\nval_loss: {HELD_OUT[:n]} val_acc: {scores[:n]}"))

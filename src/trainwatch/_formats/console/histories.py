@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import copy
 
-from trainwatch._formats.console.grammar.lists import named_lists
+from trainwatch._formats.console.grammar.lists import items_of, named_lists
 from trainwatch._formats.console.loop.counters import LoopHints
 
 _MOST_NAMES = 100
@@ -22,18 +22,23 @@ class Histories:
 
     def __init__(self, hints: LoopHints) -> None:
         self._hints = hints
-        self._latest: dict[str, str] = {}
+        self._latest: dict[str, list[str]] = {}
 
     def with_newest_alone(self, line: str) -> str:
         """Returns the line with each history cut down to its last number."""
         for name, found in reversed(list(named_lists(line))):
-            if name in self._latest and found["items"].startswith(f"{self._latest[name]}, "):
-                self._hints.learn(histories=self._hints.histories | {name})
             if name in self._hints.histories:
                 line = line[: found.start("items")] + line[found.start("last") :]
-            elif name in self._latest or len(self._latest) < _MOST_NAMES:
-                self._latest[name] = found["items"]
+            else:
+                self._compare(name, items_of(found))
         return line
+
+    def _compare(self, name: str, items: list[str]) -> None:
+        earlier = self._latest.get(name)
+        if earlier and len(items) > len(earlier) and items[: len(earlier)] == earlier:
+            self._hints.learn(histories=self._hints.histories | {name})
+        if earlier or len(self._latest) < _MOST_NAMES:
+            self._latest[name] = items
 
     def fork(self, hints: LoopHints) -> Histories:
         twin = copy.copy(self)

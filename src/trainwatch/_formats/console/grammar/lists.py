@@ -1,17 +1,18 @@
-"""Finds a named list of numbers as Python prints it, such as `val_acc: [0.23, 0.36]`."""
+"""Finds a named list of numbers, such as `val_acc: [0.23, 0.36]`."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 
-from trainwatch._formats.dialects import NUMBER
-
-_OPENING, _CLOSING = r"(?:tensor|np\.\w+)\(", r"(?:, [^()]{1,80})?\)"
-_ITEM = rf"{_OPENING}{NUMBER}{_CLOSING}|{NUMBER}"
-_WRAPPED = re.compile(rf"({_OPENING})({NUMBER})({_CLOSING})")
+# Within a list, a comma never groups digits.
+_NUMBER = r"-?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|nan|inf)"
+_OPENING, _CLOSING = r"(?:(?:tensor|np\.\w+)\(|')", r"(?:(?:, [^()]{1,80})?\)|')"
+_ITEM = rf"{_OPENING}{_NUMBER}{_CLOSING}|{_NUMBER}"
+_ITEMS = re.compile(_ITEM)
+_WRAPPED = re.compile(rf"({_OPENING})({_NUMBER})({_CLOSING})")
 _OF_WRAPPED_ITEMS = re.compile(rf"\[{_OPENING}[^\[\]]*\]")
-_LIST = re.compile(rf"\[(?P<items>(?:{_ITEM})(?:, (?P<last>{_ITEM}))+)\]")
+_LIST = re.compile(rf"\[ *(?P<items>(?:{_ITEM})(?:[, ]+(?P<last>{_ITEM}))+) *\]")
 _NAME = re.compile(r"[^\W\d][\w/@ -]*?(?=[\s'\":=]*$)")
 _LONGEST_NAME = 40
 
@@ -19,8 +20,8 @@ _LONGEST_NAME = 40
 def named_lists(text: str) -> Iterator[tuple[str, re.Match[str]]]:
     """Yields each list of two or more numbers, with the last words before it.
 
-    A match has the groups `items` and `last`. Lists of whole numbers are left out, since
-    they are mostly shapes or settings.
+    A match has the groups `items` and `last`. Lists of whole numbers are left out, since they are
+    mostly shapes or settings.
     """
     for found in _LIST.finditer(text):
         before = text[max(found.start() - _LONGEST_NAME, 0) : found.start()]
@@ -29,8 +30,12 @@ def named_lists(text: str) -> Iterator[tuple[str, re.Match[str]]]:
             yield name[0], found
 
 
+def items_of(found: re.Match[str]) -> list[str]:
+    return _ITEMS.findall(found["items"])
+
+
 def with_bare_items(text: str) -> str:
-    """Blanks out the types in a list, such as `np.float64(`, and moves no number."""
+    """Blanks out the quotes and types in a list, such as `np.float64(`, and moves no number."""
     return _OF_WRAPPED_ITEMS.sub(lambda found: _WRAPPED.sub(_bare, found[0]), text)
 
 
