@@ -305,8 +305,8 @@ class Transcript:
 
     def _follow(self, line: str, layout: Layout) -> bool:
         """Takes a loop's line. Returns whether all lines of its shape and rank are mere copies."""
-        if layout.has_list:
-            line = self._histories.with_newest_alone(line)
+        if layout.has_list and (shorter := self._histories.with_newest_alone(line)) != line:
+            line = shorter
             layout = self._grammar.layout(line, line.encode().translate(AS_ZEROS))
             layout = self._corrector.correct(line, layout) if self._corrector else layout
         if layout.remark:

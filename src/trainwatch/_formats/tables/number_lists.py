@@ -101,8 +101,8 @@ def _lists_in(text: str, path: str) -> dict[str, Any]:
 
 def _is_one_growing_list(lists: dict[str, list[float]]) -> bool:
     """Whether each list goes on from the one before, as in a console that prints its history."""
-    steps = list(pairwise(lists.values()))
-    return bool(steps) and all(len(new) > len(old) and new[: len(old)] == old for old, new in steps)
+    pairs = list(pairwise(lists.values()))
+    return bool(pairs) and all(len(new) > len(old) and new[: len(old)] == old for old, new in pairs)
 
 
 def _unnamed_list(text: str, stem: str) -> dict[str, Any]:

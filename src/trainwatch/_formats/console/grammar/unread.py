@@ -32,7 +32,7 @@ def find_unread(message: str, layout: Layout) -> Field | None:
         if not (is_read or is_aside):
             return Field(start, end)
     for name, found in named_lists(message):
-        # The first number may be of one class, one batch or one part, and so stand for nothing.
+        # At most the first number was read, and it may be of just one class or batch.
         confidence = words.confidence_of(name.replace(" ", "_"))
         is_read = any(found.start() < at.start < found.end() for at in read)
         is_result = confidence >= (MetricConfidence.SCORE if is_read else MetricConfidence.LOSS)

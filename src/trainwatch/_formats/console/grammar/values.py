@@ -56,7 +56,7 @@ _OF_A_BOOSTER = re.compile(r"validation_\d+-|valid_\d+_")
 _LIST_OF_LOSSES = re.compile(r"(?i)\bloss(?:es)? ?(?::|-+>?|[\[{]) *(?!nan|inf|tensor)[a-z]")
 _OPENS_A_LIST = re.compile(r"(?i)\W*(?:\w+ ){0,2}(?:(?P<losses>losses)|accuracies): *[a-z]")
 _MORE_OF_A_LIST = re.compile(rf"\.?(?:[, ]+{NUMBER}\.?){{2}}")
-_PLURAL = re.compile(r"(?i)losses|list|hist")
+_NAMES_A_LIST = re.compile(r"(?i)losses|list|hist")
 _END_OF_SENTENCE = re.compile(r"(?i)(?:.{6,}|done|ended)\.")
 _PLAYERS = frozenset((frozenset("g"), frozenset("d")))
 _TIME_UNITS = ("ms", "s", "sec")
@@ -142,7 +142,7 @@ def _is_one_of_many(name: str, gap: str, text: str, value: re.Match[str]) -> boo
     """
     is_listed = gap.rstrip().endswith("[") and _MORE_OF_A_LIST.match(text, value.end())
     is_score = words.confidence_of(name) in (MetricConfidence.SCORE, MetricConfidence.MAYBE)
-    return bool(is_listed) and (is_score or _PLURAL.search(name) is not None)
+    return bool(is_listed) and (is_score or _NAMES_A_LIST.search(name) is not None)
 
 
 def _is_a_label(name: str, value: re.Match[str]) -> bool:
