@@ -1,5 +1,6 @@
 """Consoles that print a list of results, whose first number need not stand for the rest."""
 
+import numpy as np
 import pytest
 
 from support.runs import NOW, read, read_one, write
@@ -51,6 +52,13 @@ def test_a_list_that_outgrows_the_longest_record(tmp_path):
     history = [2 + 1 / n for n in range(1, 1001)]
     run = run_of(tmp_path, epochs(lambda n: f"\nval_loss: {history[:n]}", 1000, first=850))
     assert values(run, "val_loss") == history[849:]
+
+
+def test_a_growing_array_that_wraps_gives_no_old_value_and_is_reported(tmp_path):
+    history = np.array([1 + 1 / n for n in range(1, 13)])
+    run = run_of(tmp_path, epochs(lambda n: f"\nval_loss: {history[:n]}", 12))
+    assert values(run, "val_loss") == pytest.approx(history[:6])
+    assert ["several lines" in problem.cause for problem in run.problems] == [True]
 
 
 def test_each_fold_has_its_own_growing_list(tmp_path):

@@ -381,7 +381,7 @@ class Transcript:
             log = self._dicts.log(dicts)
         else:
             log = with_metrics_named(trial._remarks.added_to(trial._loop.log()))
-            log = trial._unread.added_to(log)
+            log = trial._histories.added_to(trial._unread.added_to(log))
         if corrector := trial._corrector:
             log = dataclasses.replace(
                 log,

@@ -12,7 +12,7 @@ _ITEM = rf"{_OPENING}{_NUMBER}{_CLOSING}|{_NUMBER}"
 _ITEMS = re.compile(_ITEM)
 _WRAPPED = re.compile(rf"({_OPENING})({_NUMBER})({_CLOSING})")
 _OF_WRAPPED_ITEMS = re.compile(rf"\[{_OPENING}[^\[\]]*\]")
-_LIST = re.compile(rf"\[ *(?P<items>(?:{_ITEM})(?:[, ]+(?P<last>{_ITEM}))+) *\]")
+_LIST = re.compile(rf"\[ *(?P<items>(?:{_ITEM})(?:[, ]+(?P<last>{_ITEM}))+)\s*(?:(?P<end>\])|$)")
 _NAME = re.compile(r"[^\W\d][\w/@ -]*?(?=[\s'\":=]*$)")
 _LONGEST_NAME = 40
 
@@ -20,8 +20,8 @@ _LONGEST_NAME = 40
 def named_lists(text: str) -> Iterator[tuple[str, re.Match[str]]]:
     """Yields each list of two or more numbers, with the last words before it.
 
-    A match has the groups `items` and `last`. Lists of whole numbers are left out, since they are
-    mostly shapes or settings.
+    A match has the groups `items` and `last`, and `end` unless the list goes on in the next line.
+    Lists of whole numbers are left out, since they are mostly shapes or settings.
     """
     for found in _LIST.finditer(text):
         before = text[max(found.start() - _LONGEST_NAME, 0) : found.start()]
