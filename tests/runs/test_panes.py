@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -15,6 +16,7 @@ from trainwatch._formats import registry
 from trainwatch._formats.pane.stitching import Stitcher
 from trainwatch._monitor.live import Monitor
 from trainwatch._monitor.options import Options
+from trainwatch._system.tmux import PaneGoneError, idle_panes, shell_lines
 
 from support.panes import own_tmux, until
 from support.runs import bar, command, following, history, jsonl, only, read_one, save, write
@@ -227,6 +229,52 @@ def test_the_monitor_finds_a_crash_in_the_very_pane_that_it_covers(tmp_path, tmu
     ended(tmux, monkeypatch, "crash", "Enter")
     tmux.start(TRAINWATCH, "out")
     tmux.wait_for("failed")
+
+
+def test_a_crash_is_found_in_the_pane_though_the_first_read_pauses(tmp_path, tmux, monkeypatch):
+    saved(tmp_path / "out", 200)
+    launch(tmux, tmp_path, "dicts", 255)
+    ended(tmux, monkeypatch, "crash", "Enter")
+    pipeline = watching(tmp_path / "out")
+    while pipeline.index.busy:
+        pipeline.index.work(0)
+    run = only(pipeline.snapshot())
+    assert (run.status, run.step) == ("failed", 255)
+
+
+@pytest.mark.parametrize("unanswered", ["list-panes", "if-shell"])
+def test_a_crash_is_found_in_the_pane_though_tmux_once_does_not_answer(
+    tmp_path, tmux, monkeypatch, unanswered
+):
+    saved(tmp_path / "out", 200)
+    launch(tmux, tmp_path, "dicts", 255, "--output_dir", "out")
+    ended(tmux, monkeypatch, "crash", "Enter")
+    run_program, timeouts = subprocess.run, []
+
+    def slow_once(words, **options):
+        if unanswered in words and not timeouts:
+            timeouts.append(words)
+            raise subprocess.TimeoutExpired(words, options["timeout"])
+        return run_program(words, **options)
+
+    monkeypatch.setattr(subprocess, "run", slow_once)
+    pipeline = watching(tmp_path / "out")
+    pipeline.refresh()
+    assert (only(pipeline.refresh()).status, len(timeouts)) == ("failed", 1)
+
+
+def test_a_panes_shell_is_read_though_it_is_covered_after_it_was_listed(tmux, monkeypatch):
+    monkeypatch.setenv("TMUX_TMPDIR", tmux.env["TMUX_TMPDIR"])
+    tmux.enter("seq 101 150")
+    tmux.wait_for("149")
+    until(lambda: tmux.text.rstrip().endswith("$"))
+    [pane] = idle_panes()
+    tmux.enter(r"printf '\033[?1049h%s\n' $((900 + 99))")
+    tmux.wait_for("999")
+    numbers = [line.strip() for line in shell_lines(pane) if line.strip().isdigit()]
+    assert numbers == [str(number) for number in range(101, 151)]
+    with pytest.raises(PaneGoneError):
+        shell_lines(pane._replace(id="%77"))
 
 
 @pytest.mark.parametrize(

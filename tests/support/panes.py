@@ -65,6 +65,8 @@ def own_tmux(working_folder, history=2000, size=(100, 20)):
             *("new-session", "-d", "-x", size[0], "-y", size[1], "-c", working_folder),
         )
         try:
+            # Typed any sooner, this would leave the first prompt in front of the next.
+            until(lambda: tmux.text.strip())
             tmux.enter("PS1='box:~$ '")
             until(lambda: tmux.text.rstrip().endswith("box:~$"))
             yield tmux

@@ -90,6 +90,8 @@ class RunIndex:
         self._explored = self._next_matching = 0.0
         self._poll_due = True
         self._matching_due = self._binding_due = False
+        # No poll has seen all the runs yet. One that comes amid a long read sees only some.
+        self._first_full_poll_due = True
         # The last source that was read has neighbours that are still due.
         self._is_amid_a_run = False
         # Rises whenever `runs`, `problems` or `free_bytes` may have changed.
@@ -98,6 +100,7 @@ class RunIndex:
     @property
     def busy(self) -> bool:
         is_due = self._poll_due or self._matching_due or self._binding_due
+        is_due |= self._first_full_poll_due
         return self._tree.busy or bool(self._sources.unread or self._folders.stale) or is_due
 
     @property
@@ -226,6 +229,8 @@ class RunIndex:
             self._poll()
         elif self._sources.paused:
             self._read_next(turn_seconds)
+        elif self._first_full_poll_due:
+            self._poll()
 
     def _take_in_listings(self) -> None:
         """Passes the files that came or went to the sources, and marks their folders as stale."""
@@ -294,6 +299,8 @@ class RunIndex:
         self.version += 1
 
     def _poll(self) -> None:
+        if not self._sources.unread:
+            self._first_full_poll_due = False
         # Processes first: whatever one wrote before it left is then read before it is judged.
         jobs_changed = self._jobs.poll(self._add_root)
         if jobs_changed:

@@ -12,7 +12,7 @@ _FACTS = (
     *("pane_id", "pane_tty", "history_size", "history_limit", "alternate_on"),
     *("?pane_start_command,1,0", "pane_current_path"),
 )
-_LISTED_FACTS = ("pane_id", "pane_tty", "alternate_on", "pane_current_command", "pane_current_path")
+_LISTED_FACTS = ("pane_id", "pane_tty", "pane_current_command", "pane_current_path")
 _SHELLS = ("bash", "zsh", "sh", "dash", "fish", "ksh", "tcsh", "csh", "nu")
 _SEPARATOR = "\t"
 # tmux drops a tenth of a full history at a time, so one this full may have lost lines.
@@ -57,7 +57,6 @@ class IdlePane(NamedTuple):
     socket: str
     terminal: str
     folder: str
-    is_covered: bool
 
 
 def pane_of(environment: Mapping[str, str]) -> PaneAddress | None:
@@ -106,22 +105,25 @@ def idle_panes() -> list[IdlePane]:
     facts = _SEPARATOR.join(f"#{{{name}}}" for name in _LISTED_FACTS)
     try:
         rows = _run_tmux(PaneAddress("", socket), "list-panes", "-a", "-F", facts).split("\n")
-    except TmuxError:
+    except PaneGoneError:
         return []
     ours = os.environ.get("TMUX_PANE") if inside else None
-    cells = (row.split(_SEPARATOR, 4) for row in rows if row.count(_SEPARATOR) >= 4)
+    cells = (row.split(_SEPARATOR, 3) for row in rows if row.count(_SEPARATOR) >= 3)
     return [
-        IdlePane(pane, socket, terminal, folder, is_covered=covered == "1")
-        for pane, terminal, covered, program, folder in cells
+        IdlePane(pane, socket, terminal, folder)
+        for pane, terminal, program, folder in cells
         if program in _SHELLS or pane == ours
     ]
 
 
 def shell_lines(pane: IdlePane) -> list[str]:
     """Returns all that a pane's shell has shown, even if a full-screen program now covers it."""
-    words = ("capture-pane", "-p", "-J", "-t", pane.id)
-    covered = ("-E", "-1", ";", *words, "-a") if pane.is_covered else ()
-    return _run_tmux(PaneAddress(pane.id, pane.socket), *words, "-S", "-", *covered).split("\n")
+    command = f"capture-pane -p -J -t '{pane.id}'"
+    covered, uncovered = f"{command} -S - -E -1 ; {command} -a", f"{command} -S -"
+    # tmux makes the choice, since our own screen may cover the pane at any moment.
+    # With -F, `if-shell` tests a format and starts no shell.
+    words = ("if-shell", "-F", "-t", pane.id, "#{alternate_on}", covered, uncovered)
+    return _run_tmux(PaneAddress(pane.id, pane.socket), *words).split("\n")
 
 
 def _run_tmux(pane: PaneAddress, *words: str) -> str:

@@ -79,7 +79,7 @@ class JobBinder:
         training = filter(self.evidence.trains, self._finder.jobs if self.all_jobs else ())
         return {path: j.process.started for j in training for path in self.homes.output_folders(j)}
 
-    def place_jobs(self, folders: Mapping[str, RunFolder]) -> None:
+    def place_jobs(self, folders: Mapping[str, RunFolder], is_all_read: bool) -> None:
         """Finds each job's folder and consoles, and passes each folder its processes."""
         if jobs := self._finder.jobs:
             self.homes.refresh()
@@ -108,7 +108,7 @@ class JobBinder:
             folders[path].see_jobs(owners.get(path, ()))
         self._occupied = set(owners)
         if self._roots and not (by_hand or self.all_jobs):
-            self._past.poll(folders, self.training_jobs)
+            self._past.poll(folders, self.training_jobs, is_all_read)
         # A log that several runs share, as nohup.out may be, says nothing sure of any.
         self._written = {key: found[0] for key, found in bindings.items() if _is_of_one_run(found)}
 

@@ -65,6 +65,7 @@ class LocalJobs:
         """
         before = self.binder.training_jobs, self.binder.candidate_jobs
         all_jobs, folders = self.binder.all_jobs, self._folders.by_path
+        is_all_read = not self._sources.unread
         may_be_live = not folders or any(folder.may_be_live for folder in folders.values())
         is_in_a_job = "SLURM_JOB_ID" in os.environ
         is_wanted = all_jobs or (self._has_paths and (may_be_live or is_in_a_job))
@@ -75,7 +76,7 @@ class LocalJobs:
         for path, started in (scheduled | self.binder.find_jobs(folders)).items():
             if add_root(path):
                 self._since[path] = started
-        self.binder.place_jobs(self._folders.by_path)
+        self.binder.place_jobs(self._folders.by_path, is_all_read)
         if has_news:
             self._take_scheduled_consoles()
         return has_news or (self.binder.training_jobs, self.binder.candidate_jobs) != before

@@ -24,6 +24,8 @@ from trainwatch._system.command_lines import output_folders_in
 from trainwatch._system.jobs import RunningJob
 
 _MOST_PANES = 32
+# A tmux that hangs holds up each try for seconds.
+_MOST_TRIES = 3
 # A terminal's time of last output is this coarse.
 _GRAIN_SECONDS = 10.0
 _ENDS_ON_RECORD = (StatusReason.CRASH, StatusReason.INTERRUPT, StatusReason.END_MARK_TOO_EARLY)
@@ -35,17 +37,23 @@ class PastPanes:
     def __init__(self, homes: HomeFinder) -> None:
         self.bindings: dict[str, Binding] = {}
         self._homes = homes
-        self._has_looked = False
+        self._tries_left = _MOST_TRIES
 
     def poll(
-        self, folders: Mapping[str, RunFolder], jobs: Sequence[tuple[RunningJob, Home]]
+        self,
+        folders: Mapping[str, RunFolder],
+        jobs: Sequence[tuple[RunningJob, Home]],
+        is_all_read: bool,
     ) -> None:
-        """Finds the panes at its first call, and drops one when a job starts in its place."""
-        if not self._has_looked:
-            self._has_looked = True
+        """Finds the panes once all is read, and drops one when a job starts in its place."""
+        if self._tries_left and is_all_read:
+            self._tries_left -= 1
             runs = [run for folder in folders.values() for run in folder.runs]
-            if not runs or any(map(_is_unended, runs)):
-                self.bindings = dict(self._found(runs, {job.outputs.terminal for job, _ in jobs}))
+            with contextlib.suppress(tmux.TmuxError):  # The next poll tries again.
+                if not runs or any(map(_is_unended, runs)):
+                    busy = {job.outputs.terminal for job, _ in jobs}
+                    self.bindings = dict(self._found(runs, busy))
+                self._tries_left = 0
         if self.bindings:
             taken = {home.folder for _, home in jobs}
             self.bindings = {k: b for k, b in self.bindings.items() if b.home.folder not in taken}
@@ -65,7 +73,7 @@ class PastPanes:
         for touched, pane in sorted(near, reverse=True)[:_MOST_PANES]:
             if touched + _GRAIN_SECONDS < oldest:
                 return
-            with contextlib.suppress(tmux.TmuxError):
+            with contextlib.suppress(tmux.PaneGoneError):
                 if output := registry.last_training_in_pane(tmux.shell_lines(pane)):
                     output = output._replace(pane=pane.id, folder=pane.folder, written=touched)
                     binding = self._binding(output, runs)
