@@ -260,7 +260,25 @@ def test_a_crash_is_found_in_the_pane_though_tmux_once_does_not_answer(
     monkeypatch.setattr(subprocess, "run", slow_once)
     pipeline = watching(tmp_path / "out")
     pipeline.refresh()
-    assert (only(pipeline.refresh()).status, len(timeouts)) == ("failed", 1)
+    snapshot = pipeline.refresh()
+    assert (only(snapshot).status, len(timeouts), snapshot.problems) == ("failed", 1, ())
+
+
+def test_a_report_says_that_tmux_does_not_answer(tmp_path, tmux, monkeypatch):
+    saved(tmp_path / "out", 200)
+    launch(tmux, tmp_path, "dicts", 255, "--output_dir", "out")
+    ended(tmux, monkeypatch, "crash", "Enter")
+    run_program = subprocess.run
+
+    def hanging(words, **options):
+        if "list-panes" in words:
+            raise subprocess.TimeoutExpired(words, options["timeout"])
+        return run_program(words, **options)
+
+    monkeypatch.setattr(subprocess, "run", hanging)
+    [problem] = watching(tmp_path / "out").refresh().problems
+    assert (problem.path, problem.kind.value) == ("tmux", "unreadable")
+    assert "does not answer" in problem.cause
 
 
 def test_a_panes_shell_is_read_though_it_is_covered_after_it_was_listed(tmux, monkeypatch):

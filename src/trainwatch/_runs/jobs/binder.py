@@ -58,7 +58,7 @@ class JobBinder:
         self._roots, self._given = roots, given
         self._finder = JobFinder()
         self.homes = HomeFinder(roots, self.evidence)
-        self._past = PastPanes(self.homes)
+        self.past_panes = PastPanes(self.homes)
         self._given_to: dict[str, str] = {}
         self._written: dict[str, Binding] = {}
         self._occupied: set[str] = set()
@@ -108,7 +108,7 @@ class JobBinder:
             folders[path].see_jobs(owners.get(path, ()))
         self._occupied = set(owners)
         if self._roots and not (by_hand or self.all_jobs):
-            self._past.poll(folders, self.training_jobs, is_all_read)
+            self.past_panes.poll(folders, self.training_jobs, is_all_read)
         # A log that several runs share, as nohup.out may be, says nothing sure of any.
         self._written = {key: found[0] for key, found in bindings.items() if _is_of_one_run(found)}
 
@@ -127,7 +127,7 @@ class JobBinder:
             for k, t in seen.items()
             if k not in owned or t.home.relation is FolderRelation.OUTPUT_DIR
         }
-        self.bindings = self._past.bindings | self.scheduled | surer | self._by_user(folders)
+        self.bindings = self.past_panes.bindings | self.scheduled | surer | self._by_user(folders)
         return {
             key for key in {*before, *self.bindings} if before.get(key) != self.bindings.get(key)
         }

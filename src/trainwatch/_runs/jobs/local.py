@@ -76,9 +76,11 @@ class LocalJobs:
         for path, started in (scheduled | self.binder.find_jobs(folders)).items():
             if add_root(path):
                 self._since[path] = started
+        trouble = self.binder.past_panes.problems
         self.binder.place_jobs(self._folders.by_path, is_all_read)
         if has_news:
             self._take_scheduled_consoles()
+        has_news |= self.binder.past_panes.problems != trouble
         return has_news or (self.binder.training_jobs, self.binder.candidate_jobs) != before
 
     def _take_scheduled_consoles(self) -> None:
@@ -155,7 +157,7 @@ class LocalJobs:
                 for job, home in self._unread(runs)
                 if not any(is_within(str(run.path), home.folder) for run in runs)
             ]
-        return found + self.slurm.problems()
+        return found + self.binder.past_panes.problems + self.slurm.problems()
 
     def _is_older(self, run: ObservedRun) -> bool:
         """Whether a run was found only for a job's sake, and was last written before that began."""

@@ -14,6 +14,7 @@ from trainwatch._discovery.path_rules import is_within
 from trainwatch._discovery.stamps import stamp_of
 from trainwatch._formats import registry
 from trainwatch._model.past_output import PastOutput
+from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.status import StatusReason
 from trainwatch._runs.folders import RunFolder
@@ -36,6 +37,7 @@ class PastPanes:
 
     def __init__(self, homes: HomeFinder) -> None:
         self.bindings: dict[str, Binding] = {}
+        self.problems: list[Problem] = []
         self._homes = homes
         self._tries_left = _MOST_TRIES
 
@@ -49,14 +51,23 @@ class PastPanes:
         if self._tries_left and is_all_read:
             self._tries_left -= 1
             runs = [run for folder in folders.values() for run in folder.runs]
-            with contextlib.suppress(tmux.TmuxError):  # The next poll tries again.
-                if not runs or any(map(_is_unended, runs)):
-                    busy = {job.outputs.terminal for job, _ in jobs}
-                    self.bindings = dict(self._found(runs, busy))
-                self._tries_left = 0
+            self._look(runs, busy={job.outputs.terminal for job, _ in jobs})
         if self.bindings:
             taken = {home.folder for _, home in jobs}
             self.bindings = {k: b for k, b in self.bindings.items() if b.home.folder not in taken}
+
+    def _look(self, runs: Sequence[ObservedRun], busy: Collection[str | None]) -> None:
+        """Binds the panes. If tmux fails, those found so far stay and the next poll tries again."""
+        self.problems = []
+        try:
+            if not runs or any(map(_is_unended, runs)):
+                for key, binding in self._found(runs, busy):
+                    self.bindings[key] = binding
+        except tmux.TmuxError as error:
+            cause = f"{error}, so a crash that was printed only in a pane is not shown"
+            self.problems = [Problem("tmux", cause, ProblemKind.UNREADABLE)] if runs else []
+        else:
+            self._tries_left = 0
 
     def _found(
         self, runs: Sequence[ObservedRun], busy: Collection[str | None]
