@@ -216,3 +216,17 @@ def test_the_charts_of_one_run_are_joined(tmp_path):
     for name in ("a-tag-train_loss", "a-tag-val_loss", "b-tag-train_loss"):
         download(tmp_path, f"run-{name}.csv")
     assert sorted(len(run.series) for run in read(tmp_path).runs) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("files", "runs"),
+    [
+        (["loss_G", "loss_D"], [{"loss_g", "loss_d"}]),
+        (["kl_loss", "recon_loss"], [{"kl_loss", "recon_loss"}]),
+        (["cnn_loss", "vit_loss"], [{"loss"}, {"loss"}]),
+    ],
+)
+def test_a_file_for_each_term_of_a_loss_is_one_run(tmp_path, files, runs):
+    for offset, name in enumerate(files):
+        write(tmp_path / f"{name}.txt", "".join(f"{offset + 1 / n}\n" for n in range(1, 30)), NOW)
+    assert [set(run.series) for run in read(tmp_path).runs] == runs

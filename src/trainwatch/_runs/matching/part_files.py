@@ -24,6 +24,11 @@ from trainwatch._runs.matching.validation_logs import is_left_over, job_words
 _FAMILY = "parts"
 # A file with a column of one of these names says what it holds only by its own name.
 _UNNAMED = metrics.word_set("value values y val")
+# These name a term of the loss or one of a job's networks, where other words name the job.
+_TERMS = metrics.word_set(
+    "g d gen dis disc generator discriminator actor critic policy real fake adv adversarial "
+    "kl kld rec recon reconstruction reg total cls content style"
+)
 _MOST_SPLITS = 3
 _SPLITS = {"learn": "train"}
 
@@ -120,6 +125,7 @@ def _named_after_its_metric(log: Log) -> tuple[frozenset[str], Log] | None:
     of_metric = {word for word in in_stem if word in own or _names_a_metric(word)}
     if not of_metric or not (own <= _UNNAMED or own & of_metric):
         return None
+    of_metric |= _TERMS.intersection(in_stem)
     name = "_".join(word for word in in_stem if word in of_metric or word in metrics.SPLIT_WORDS)
     is_fuller = len(names) == 1 and (own <= _UNNAMED or own < set(metrics.words_of(name)))
     renamed = _renamed(log, lambda _: name) if is_fuller else log
