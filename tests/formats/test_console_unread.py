@@ -403,3 +403,22 @@ def test_the_last_word_of_a_sentence_is_no_part_of_a_name(tmp_path):
 def test_a_count_before_a_colon_is_the_epoch_even_after_each(tmp_path):
     text = "".join(f"Train loss for each epoch {e}: {LOSSES[e]}\n" for e in LOSSES)
     assert curves(run_of(tmp_path, text))["Train_loss"] == LOSSES
+
+
+def test_the_scores_of_one_saved_epoch_may_be_no_training(tmp_path):
+    run = run_of(tmp_path, "Loading model\nEpoch: 230\nTest accuracy: 0.9123\nmAP: 0.5531\n")
+    [problem] = run.problems
+    assert "only score a saved model" in problem.cause
+    assert not run_of(tmp_path, "Epoch: 1\nTest accuracy: 0.9123\nmAP: 0.5531\n").problems
+
+
+@pytest.mark.parametrize("closing", ["Training finished.\n", ""])
+def test_a_crash_says_whether_training_had_finished(tmp_path, closing):
+    crash = "Traceback (most recent call last):\n  File \"test.py\", line 3\nKeyError: 'a'\n"
+    run = run_of(tmp_path, lines("Epoch {n}/6 loss {v}\n") + closing + crash)
+    [alert] = [alert for alert in run.alerts if alert.rule == "crashed"]
+    assert run.status == "failed"
+    assert ("had finished" in alert.message, "resume" in alert.advice) == (
+        bool(closing),
+        not closing,
+    )

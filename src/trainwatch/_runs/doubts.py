@@ -23,6 +23,13 @@ _MAY_EVALUATE = Inference(
     Certainty.GUESSED,
     "if it trains, print the epoch or the learning rate too",
 )
+_MAY_SCORE = Inference(
+    Topic.SPLIT,
+    "It is taken for training, though it may only score a saved model",
+    "it has no training loss, and all its results are of one step",
+    Certainty.GUESSED,
+    "if it trains, print the training loss too",
+)
 _MAY_START_AGAIN = Inference(
     Topic.LAUNCH,
     "Its rows are taken for one training, though a new one may begin among them",
@@ -41,6 +48,8 @@ _OUT_OF_TURN = 0.9
 def of_log(log: Log) -> Iterator[Inference]:
     if _may_only_evaluate(log):
         yield _MAY_EVALUATE._replace(path=log.provenance.path)
+    if _may_only_score(log):
+        yield _MAY_SCORE._replace(path=log.provenance.path)
     if _may_start_again(log):
         yield _MAY_START_AGAIN._replace(path=log.provenance.path)
 
@@ -86,6 +95,14 @@ def _may_only_evaluate(log: Log) -> bool:
         for name in log.series
     )
     return len(log.loss) >= 2 * _TREND_POINTS and trend_of(log.loss) >= 0 and not any(signs)
+
+
+def _may_only_score(log: Log) -> bool:
+    """Whether a console has scores of one late step, and nothing from before or of training."""
+    steps = {step for one in log.series.values() for step in (one.first.step, one.last.step)}
+    is_late = log.traits.is_console and len(steps) == 1 and max(steps) > 1
+    has_training = any(metrics.kind(name) in _OF_TRAINING for name in log.series)
+    return is_late and not (log.loss or has_training or log.progress.max_steps or log.trial)
 
 
 def _may_start_again(log: Log) -> bool:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from trainwatch._alerts.rule import Finding, Rule, RuleContext
 from trainwatch._model.causes import advice_after
 
+_AFTER_TRAINING = "Only what came next has failed. Check that the model was saved and tested."
+
 
 def _check_crashed(context: RuleContext) -> Iterator[Finding]:
     """Reports a crash that ended the run as critical, and those of earlier launches as resolved."""
@@ -18,7 +20,10 @@ def _check_crashed(context: RuleContext) -> Iterator[Finding]:
             finding = Finding.at_step(step, "info", crash.with_rank, advice, variant=str(index))
             yield finding._replace(active=False)
     if crash := run.crash:
-        yield Finding.at_step(run.step or 0, "critical", crash.with_rank, advice_after(crash))
+        message, advice = crash.with_rank, advice_after(crash)
+        if run.launches and run.launches[-1].ending.finished:
+            message, advice = f"After training had finished: {message}", _AFTER_TRAINING
+        yield Finding.at_step(run.step or 0, "critical", message, advice)
 
 
 CRASHED = Rule("crashed", _check_crashed, is_momentary=True, needs_no_history=True)
