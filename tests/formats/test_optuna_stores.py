@@ -4,6 +4,7 @@ import io
 import math
 
 import pytest
+from tensorboardX import SummaryWriter
 
 from trainwatch._analysis.best import Criterion
 from trainwatch._model.problem import ProblemKind
@@ -244,3 +245,59 @@ def test_the_console_of_another_study_keeps_its_trials(store):
     text = "".join(printed(number, *trial) for number, trial in enumerate(TRIALS[:2]))
     write(store.path.with_name("study.out"), text, store.now)
     assert [len(run.sources) for run in runs_in(store)] == [1] * 4
+
+
+def held_out(number):
+    return [value + number / 7 for value in (0.91234567, 0.7412345, 0.7812345)]
+
+
+def own_table(path, store, values):
+    rows = (f"{50 * n},{2 * value},{value}\n" for n, value in enumerate(values, 1))
+    write(path, "step,loss,val_loss\n" + "".join(rows), store.now + 100)
+
+
+@pytest.mark.parametrize("place", ["lightning_logs/version_{}/metrics.csv", "trial_{}.csv"])
+@pytest.mark.parametrize("reports", [True, False])
+def test_a_trial_is_one_run_with_the_log_that_has_its_values(store, place, reports):
+    store.study()
+    for number in range(3):
+        values = held_out(number)
+        store.trial(values if reports else (), [min(values)], lr=number / 10)
+        own_table(store.path.parent / place.format(number), store, values)
+    runs = runs_in(store)
+    assert [(run.name, run.status, run.step) for run in runs] == [
+        (f"trial_{number}", "finished", 150) for number in range(3)
+    ]
+    for number, run in enumerate(runs):
+        assert run.series["val_loss"].values.tolist() == held_out(number)
+        assert run.series["value"].steps.tolist() == ([50, 100, 150] if reports else [100])
+        assert (run.config["lr"], run.best.step, run.problems) == (number / 10, 100, ())
+    assert ranking(store)[2] == ["0", "1", "2"]
+
+
+def test_a_trial_joins_events_that_keep_fewer_digits(store):
+    store.study()
+    store.trial(values=[held_out(0)[-1]])
+    with SummaryWriter(str(store.path.parent / "tb")) as writer:
+        for step, value in enumerate(held_out(0)):
+            writer.add_scalar("val_loss", value, 10 * step, walltime=store.now)
+    [run] = runs_in(store)
+    assert (run.name, set(run.series), run.best.step) == ("trial_0", {"value", "val_loss"}, 20)
+
+
+@pytest.mark.parametrize(
+    ("returned", "logs"),
+    [
+        (0.5, {"a.csv": [0.9, 0.7, 0.5]}),
+        (0.5, {"trial_0.csv": [0.9, 0.7, 0.6]}),
+        (held_out(0)[1], {"trial_7.csv": held_out(0)}),
+        (held_out(0)[1], {"a/log.csv": held_out(0), "b/log.csv": held_out(0)}),
+    ],
+    ids=["a round value", "other values", "another number", "two that fit"],
+)
+def test_a_trial_stays_apart_from_a_log_that_may_be_anothers(store, returned, logs):
+    store.study()
+    store.trial(values=[returned])
+    for name, values in logs.items():
+        own_table(store.path.parent / name, store, values)
+    assert len(runs_in(store)) == 1 + len(logs)

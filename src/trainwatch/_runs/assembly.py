@@ -187,7 +187,7 @@ def _title(logs: Sequence[Log], path: str) -> str:
         path in (log.provenance.folder, log.provenance.path) for log in logs if log.tracking
     )
     has_own = any(not (log.tracking or log.traits.is_console) for log in logs)
-    if not is_at_home and (has_own or tracked.traits.framework):
+    if not (is_at_home or tracked.trial) and (has_own or tracked.traits.framework):
         return ""
     names = (log.tracking.name for log in (tracked, *logs) if log.tracking)
     return next(filter(None, names), tracked.tracking.id)

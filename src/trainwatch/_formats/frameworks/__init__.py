@@ -99,6 +99,7 @@ FRAMEWORKS = (
     yolov5.FRAMEWORK,
 )
 PART_FILES = tuple(files for one in FRAMEWORKS for files in one.part_files)
+CONSOLE_FILES = frozenset(one.console_file for one in FRAMEWORKS if one.console_file)
 _LAUNCH_FOLDERS = tuple(one.launch_folder for one in FRAMEWORKS if one.launch_folder)
 
 

@@ -65,5 +65,9 @@ class Framework(NamedTuple):
     readers: tuple[str, ...] = ()
     # The names of its logs, if their suffix would otherwise keep them from being opened.
     logs: tuple[re.Pattern[str], ...] = ()
+    # The names of files that look like logs, and are none.
+    not_logs: tuple[re.Pattern[str], ...] = ()
+    # The name of the file in which it keeps all that the job of a run's folder prints.
+    console_file: str = ""
     # Metrics that it goes by, but does not log.
     derived: tuple[DerivedMetric, ...] = ()

@@ -4,4 +4,4 @@ from __future__ import annotations
 
 from trainwatch._formats.frameworks.framework import Framework
 
-FRAMEWORK = Framework(readers=("frameworks.sacred_run:SacredRunReader",))
+FRAMEWORK = Framework(readers=("frameworks.sacred_run:SacredRunReader",), console_file="cout.txt")

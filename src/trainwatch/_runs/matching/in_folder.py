@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainwatch._formats.frameworks import CONSOLE_FILES
 from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.log import Log, Process
 from trainwatch._model.series import goes_on_at_its_level
@@ -93,6 +94,8 @@ class _Runs:
     def __init__(self) -> None:
         self.groups: list[_Group] = []
         self.of_log: dict[Log, _Group] = {}
+        # The run of each stored trial, by that trial's identity.
+        self.of_trial: dict[int, _Group] = {}
         self._numbers = count()
         self._by_stem = defaultdict[object, set[_Group]](set)
         self._by_family = defaultdict[str, set[_Group]](set)
@@ -108,6 +111,8 @@ class _Runs:
     def add(self, group: _Group, log: Log, evidence: _Evidence | None) -> None:
         group.add(log, evidence)
         self.of_log[log] = group
+        if log.trial:
+            self.of_trial[id(log.trial)] = group
         self._by_stem[stem_of(log)].add(group)
         self._by_family[log.traits.family].add(group)
         if not log.traits.is_console:
@@ -131,7 +136,7 @@ class _Runs:
         alike = self._by_stem.get(stem_of(log), set())
         earliest = self._earliest_steps.get(log.provenance.format, np.inf)
         may_continue = log.loss and log.loss.first.step > earliest
-        if log.provenance.attached or log.job or may_continue:
+        if _is_the_folders_own(log) or log.job or may_continue:
             found.update(self.groups)
         if log.traits.framework:
             found |= self._by_family[log.traits.framework]
@@ -232,6 +237,9 @@ def _is_in_output_folder(log: Log) -> bool:
 
 def _place_tracked(launches: list[Log], runs: _Runs) -> None:
     first, *later = launches
+    if first.trial:
+        _place_with_its_trial(first, runs)
+        return
     for group in runs.groups:
         if evidence := _why_also_tracked(group, launches):
             runs.add(group, first, evidence)
@@ -240,6 +248,13 @@ def _place_tracked(launches: list[Log], runs: _Runs) -> None:
         group = runs.start(first)
     for log in later:
         runs.add(group, log, _Evidence("the tracker gives both one id", first, Certainty.STATED))
+
+
+def _place_with_its_trial(log: Log, runs: _Runs) -> None:
+    if group := runs.of_trial.get(id(log.trial)):
+        runs.add(group, log, _Evidence("both are of one trial of a study", group.first))
+    else:
+        runs.start(log)
 
 
 def _why_also_tracked(run: _Group, launches: list[Log]) -> _Evidence | None:
@@ -265,8 +280,8 @@ def _place(log: Log, runs: _Runs, lookalikes: Collection[Log]) -> None:
             host, log, _Evidence("it adds details of the job that has this folder", host.first)
         )
         return
-    if log.trial and runs.groups and (stored := runs.groups[0]).first.trial is log.trial:
-        runs.add(stored, log, _Evidence("it is what that trial printed", stored.first))
+    if id(log.trial) in runs.of_trial:
+        _place_with_its_trial(log, runs)
         return
     for group in runs.offered(log, lookalikes):
         if evidence := _why_member(log, group, lookalikes):
@@ -316,6 +331,10 @@ def _why_apart(log: Log, others: Iterable[Log]) -> list[Inference]:
     return []
 
 
+def _is_the_folders_own(log: Log) -> bool:
+    return log.provenance.attached or log.file_name in CONSOLE_FILES
+
+
 def _is_job_output(log: Log) -> bool:
     return _JOB_OUTPUT.search(log.file_name) is not None
 
@@ -335,7 +354,7 @@ def _why_member(log: Log, run: _Group, lookalikes: Collection[Log]) -> _Evidence
     """Looks for evidence that a log belongs to a run, from the strongest kind to the weakest."""
     if log.traits.is_past or run.has_past:
         return _why_same_round(log, run, lookalikes)
-    if log.provenance.attached and not _may_be_a_bystander(log, run):
+    if _is_the_folders_own(log) and not _may_be_a_bystander(log, run):
         return _Evidence("it is the output of the job that has this folder", run.first)
     if log.job and log.launch.process in run.processes:
         return _Evidence("one process writes both", run.first)

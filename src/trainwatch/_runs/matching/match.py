@@ -11,6 +11,8 @@ these moves it, with the first taking precedence:
 3. a log in another folder has the same values (`across_folders.py`);
 4. it is a tracker's run with an output folder, or a console that prints one (`trackers.py`).
 
+A study's trial goes with what it printed (`trials.py`) to the log that it wrote (`trial_logs.py`).
+
 Before that, a file that holds only a part of a run is given its run's folder (`part_files.py`),
 and the episodes of an agent's environments are made one log (`side_logs.py`).
 After it, a launch's folder is joined to that of the launch which resumed it (`resumes.py`).
@@ -46,6 +48,7 @@ from trainwatch._runs.matching.part_files import with_namesakes_joined, with_par
 from trainwatch._runs.matching.resumes import LaunchSettings, resumed_folders
 from trainwatch._runs.matching.side_logs import with_environments_joined
 from trainwatch._runs.matching.trackers import Neighbours, moves_of_printers, moves_of_tracked
+from trainwatch._runs.matching.trial_logs import logs_of_trials
 from trainwatch._runs.matching.trials import printed_trials
 from trainwatch._system.jobs import RunningJob
 
@@ -84,6 +87,7 @@ def match(
     _move_tracked(by_key, moves, jobs, stores, memo)
     for console, to_trial in list(printed_trials(by_key.values(), memo)):
         by_key[console.key], moves[console.key] = console, to_trial
+    _move_trials(by_key, moves, memo)
     for key, job in consoles.items():
         if job.home.relation is FolderRelation.ANCESTOR and key not in moves:
             moves[key] = Move(None, "its job works elsewhere, and no run here has its values")
@@ -98,6 +102,17 @@ def match(
     folders = {path: memo(_grouped, path, tuple(found)) for path, found in placed.items()}
     memo.end_round()
     return Matching(folders, hidden)
+
+
+def _move_trials(by_key: dict[str, Log], moves: dict[str, Move], memo: Memo) -> None:
+    """Moves each stored trial, with what it printed, to the folder of the log that it wrote."""
+    shown = [log for key, log in by_key.items() if key not in moves or moves[key].folder]
+    by_old_folder: dict[str | None, Move] = {}
+    for stored, own, evidence in logs_of_trials(shown, memo):
+        folder = moves[own.key].folder if own.key in moves else own.provenance.folder
+        by_key[stored.key], by_key[own.key] = stored, own
+        moves[stored.key] = by_old_folder[stored.provenance.folder] = Move(folder, evidence)
+    moves |= {k: by_old_folder[m.folder] for k, m in moves.items() if m.folder in by_old_folder}
 
 
 def _move_resumed(
