@@ -13,6 +13,7 @@ from trainwatch._model.checkpoint import Integrity, Reason
 
 from support.events import write_timed
 from support.runs import NOW, Clock, following, loss_at, only, points, read, read_one, write
+from support.trackers import mlflow_folder
 
 START = NOW - 100_000
 WEIGHTS = bytes(4096)
@@ -493,3 +494,67 @@ def test_lists_of_numbers_join_the_events_that_have_their_values(tmp_path):
     for name, values in curves.items():
         write(tmp_path / f"epoch_{name}.txt", "".join(f"{value}\n" for value in values), at=NOW + 3)
     assert read_one(tmp_path).best.step == 3
+
+
+def test_files_of_metrics_that_begin_at_different_steps_are_one_launch(tmp_path):
+    for name, steps in {"loss": range(1, 90), "val_loss": (30, 60), "test_acc": (89,)}.items():
+        rows = "".join(f"{step}\t{loss_at(step)}\n" for step in steps)
+        write(tmp_path / f"dvclive/plots/metrics/{name}.tsv", f"step\t{name}\n{rows}", NOW)
+    assert [launch.first_step for launch in read_one(tmp_path).launches] == [1]
+
+
+def test_sacreds_console_is_its_runs_whatever_it_prints(tmp_path):
+    curve = {"steps": list(range(100, 600, 100)), "values": FALLING}
+    write(tmp_path / "1/metrics.json", json.dumps({"loss": curve}), NOW)
+    printed = "".join(f"episodes: {n}, mean reward: {n / 7:.3f}\n" for n in range(1, 9))
+    write(tmp_path / "1/cout.txt", printed, NOW)
+    run = read_one(tmp_path)
+    assert (run.step, list(run.series)) == (500, ["loss"])
+    assert "mean_reward cannot be shown" in run.problems[0].cause
+
+
+def test_ray_tunes_bookkeeping_is_no_run_and_no_problem(tmp_path):
+    results = [
+        {"training_iteration": n, "time_total_s": n, "episode_reward_mean": n / 7}
+        | {"config": {"hiddens": [8, 8]}, "sampler_results": {"hist_stats": {"reward": [1, 2]}}}
+        for n in range(1, 6)
+    ]
+    write(tmp_path / "a/result.json", "".join(json.dumps(one) + "\n" for one in results), NOW)
+    state = {"checkpoints": [{"step": n, "loss": 1 / n} for n in range(1, 6)]}
+    write(tmp_path / "experiment_state-2026-01-01_00-00-00.json", json.dumps(state), NOW)
+    with SummaryWriter(str(tmp_path / "b")) as writer:
+        for n in range(1, 6):
+            writer.add_scalar("ray/tune/episode_reward_mean", n / 9, n, walltime=NOW)
+    runs = read(tmp_path).runs
+    assert [(run.name, run.roles.reward, run.problems) for run in runs] == [
+        (name, "episode_reward_mean", ()) for name in "ab"
+    ]
+
+
+def test_fits_of_one_epoch_do_not_hide_the_epochs_of_the_last(tmp_path):
+    header = "epoch,train_loss,valid_loss\n"
+    tries = "".join(f"{header}0,{3 + n},{4 + n}\n" for n in range(6))
+    fit = "".join(f"{epoch},{value},{value + 0.1}\n" for epoch, value in enumerate(FALLING))
+    write(tmp_path / "history.csv", tries + header + fit, NOW)
+    loss = read_one(tmp_path).series["train_loss"]
+    assert (loss.steps.tolist(), loss.values.tolist()) == ([0, 1, 2, 3, 4], FALLING)
+
+
+def test_settings_that_each_launch_appends_are_no_run(tmp_path):
+    usual = {"batch_size": 16, "weight_decay": 0.1, "seed": 1, "num_workers": 2, "epochs": 5}
+    dumps = (json.dumps(usual | {"lr": rate}, indent=2) + "\n" for rate in (0.3, 0.2, 0.1))
+    write(tmp_path / "args.txt", "".join(dumps), NOW)
+    rows = (json.dumps({"epoch": n, "loss": value}) + "\n" for n, value in enumerate(FALLING))
+    write(tmp_path / "log.txt", "".join(rows), NOW)
+    run = read_one(tmp_path)
+    assert (run.config["lr"], run.max_epochs) == (0.1, 5)
+
+
+def test_an_mlflow_run_is_read_from_a_copy_without_empty_folders(tmp_path):
+    folder = mlflow_folder(tmp_path)
+    (folder / "params").rmdir()
+    write(folder / "tags/mlflow.user", "me")
+    write(
+        folder / "metrics/loss", "".join(f"{int(NOW)}000 {v} {n}\n" for n, v in enumerate(FALLING))
+    )
+    assert read_one(tmp_path).series["loss"].values.tolist() == FALLING

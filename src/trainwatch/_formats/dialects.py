@@ -50,7 +50,7 @@ class TableDialect(NamedTuple):
     appends_launches: bool = True
 
     def drops(self, name: str) -> bool:
-        return name in self.drop or f"{name.partition('/')[0]}/" in self.drop
+        return name in self.drop or any(f"{part}/" in self.drop for part in name.split("/")[:-1])
 
 
 class Closing(NamedTuple):

@@ -118,7 +118,13 @@ FILE_RULES = FileRules(
         re.compile(layout.FILE_MARK),
         re.compile(f"^{re.escape(callback.FILE_NAME)}$"),
     ),
-    not_logs=(output_folder.NOT_LOGS, path_rules.NOT_LOGS, settings.NOT_LOGS, database.SIDE_FILES),
+    not_logs=(
+        output_folder.NOT_LOGS,
+        path_rules.NOT_LOGS,
+        settings.NOT_LOGS,
+        database.SIDE_FILES,
+        *(names for one in FRAMEWORKS for names in one.not_logs),
+    ),
     saves=((output_folder.CHECKPOINT, output_folder.STATE),),
     stores=(wandb.store_in, mlflow_files.store_in),
     # lm-eval puts the time in a file's name, and makes a folder of the model's path.

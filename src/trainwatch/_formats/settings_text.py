@@ -22,8 +22,11 @@ _DUMP = re.compile(r"(?m)^[ \t]*(?:[\w.]*Namespace(?=\()|(?=\{))")
 
 def parse_text(text: str) -> dict[str, object]:
     """Returns the settings in a text of any of the forms above. Other lines are passed over."""
-    if (dump := _DUMP.search(text)) and (settings := settings_in(text[dump.end() :])):
-        return settings
+    if dumps := list(_DUMP.finditer(text)):
+        # Each launch may append its own. One that is indented further is part of another.
+        last = next(dump for dump in reversed(dumps) if dump[0] == dumps[0][0])
+        if settings := settings_in(text[last.end() :]):
+            return settings
     if _FLAG.match(text):
         flags = (re.split(r"[=\s]+", flag.strip(), maxsplit=1) for flag in _FLAG.split(text)[1:])
         return {name: value_of(rest[0].rstrip("\\ \n")) if rest else True for name, *rest in flags}

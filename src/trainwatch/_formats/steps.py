@@ -37,6 +37,7 @@ from trainwatch._formats.records import (
     AXIS_KEYS,
     EPOCH_KEYS,
     STEP_KEYS,
+    UNDER_A_HEADER,
     WHOLE_RUN_STEP_KEYS,
     Table,
     filled,
@@ -275,7 +276,10 @@ class StepChoice:
         course = self._courses[columns]
         if columns == EPOCH_KEYS:
             if column_names.main_curve(tuple(table.columns)):
-                course.follow(counts[is_main])
+                # A job that is launched again writes its header, and then its first epoch again.
+                first = counts[is_main][:1] if math.isnan(course.first) else [course.first]
+                is_relaunch = table.has(UNDER_A_HEADER) & np.isin(counts, first)
+                course.follow(counts[is_main & ~is_relaunch])
             return course.repeats <= _EPOCH_REPEATS_ALLOWED
         if self.has_stamps:
             # The writer's own counter loses no point, so a column has to do as well as that.

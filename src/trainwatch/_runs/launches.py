@@ -316,7 +316,7 @@ def launches_of(logs: Sequence[Log], stride: int) -> tuple[LaunchSpan, ...]:
     """
     trained = [log for log in logs if log.step is not None and not log.evaluation_only]
     by_format = defaultdict[str, list[Log]](list)
-    placed = [log for log in trained if not log.positional] or trained[:1]
+    placed = _with_one_part([log for log in trained if not log.positional] or trained[:1])
     # What is rewritten at each checkpoint runs through all launches, with no mark between them.
     for log in [log for log in placed if not log.traits.only_at_checkpoints] or placed:
         by_format[log.provenance.format].append(log)
@@ -330,6 +330,17 @@ def launches_of(logs: Sequence[Log], stride: int) -> tuple[LaunchSpan, ...]:
             if (found := next(same, None)) is not None:
                 place, fullest[found] = found, _joined(fullest[found], span)
     return tuple(_with_false_starts(fullest, logs))
+
+
+def _with_one_part(logs: list[Log]) -> list[Log]:
+    """Keeps one of the files that each hold a metric, since all tell of the same launches."""
+    parts = (log for log in logs if log.traits.is_part)
+    fullest = max(parts, key=_reach_of_part, default=None)
+    return [log for log in logs if log is fullest or not log.traits.is_part]
+
+
+def _reach_of_part(log: Log) -> tuple[bool, int, str]:
+    return log.loss is not None, max(map(len, log.series.values()), default=0), log.key
 
 
 def _with_false_starts(launches: list[LaunchSpan], logs: Sequence[Log]) -> list[LaunchSpan]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from trainwatch._formats import registry
+from trainwatch._formats.frameworks import CONSOLE_FILES
 from trainwatch._model.curves import Curves
 from trainwatch._model.inference import Inference, Topic
 from trainwatch._model.log import Log, Pace, Progress
@@ -106,7 +107,8 @@ def _counts_otherwise(console: Log, other: Log) -> bool:
     if found and not np.array_equal(found.our_steps, found.their_steps):
         return True
     is_printed = why_printed(console, other) is not None
-    if not (is_printed or (process and other.written >= process.started)):
+    is_of_its_job = process and other.written >= process.started
+    if not (is_printed or is_of_its_job or console.file_name in CONSOLE_FILES):
         return False  # It may be of an earlier launch.
     if agrees := compare(console, other).agrees:
         return sum(agrees) * 2 <= len(agrees)

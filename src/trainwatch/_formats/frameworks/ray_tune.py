@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from trainwatch._formats.dialects import EventDialect, TableDialect
 from trainwatch._formats.frameworks.framework import Framework
 from trainwatch._formats.tensorboard.layout import EVENTS
@@ -13,7 +15,7 @@ _END = "done"
 _BOOKKEEPING = (
     *("should_checkpoint", "trial_id", "experiment_id", "experiment_tag", "date", "pid"),
     *("hostname", "node_ip", "time_this_iter_s", "time_since_restore", "warmup_time"),
-    *("iterations_since_restore", "timesteps_since_restore", "config/"),
+    *("iterations_since_restore", "timesteps_since_restore", "config/", "hist_stats/"),
 )
 
 _TABLE = TableDialect(
@@ -29,11 +31,14 @@ _TABLE = TableDialect(
     checkpoint_column="checkpoint_dir_name",
 )
 _EVENTS = EventDialect(
-    lambda tags, settings: f"{_TAG_PREFIX}{_END}" in tags,
+    lambda tags, settings: any(tag.startswith(_TAG_PREFIX) for tag in tags),
     EVENTS,
     lambda tag: tag.removeprefix(_TAG_PREFIX),
     not_metrics=[_TAG_PREFIX + name for name in (_END, "timesteps_total", *_BOOKKEEPING)],
     end_flag=_TAG_PREFIX + _END,
 )
 
-FRAMEWORK = Framework(tables=(_TABLE,), events=(_EVENTS,))
+# This has each trial's last result, and so no history.
+_STATE = re.compile(r"^experiment_state-.*\.json$")
+
+FRAMEWORK = Framework(tables=(_TABLE,), events=(_EVENTS,), not_logs=(_STATE,))

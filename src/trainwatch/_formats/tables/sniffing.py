@@ -12,6 +12,7 @@ from trainwatch._formats.column_names import (
     outer_counters,
     usual_name,
 )
+from trainwatch._formats.console.grammar.listings import count_usual_settings
 from trainwatch._formats.fields import Record, measured, with_its_metric_named
 from trainwatch._formats.records import AXIS_KEYS, PHASE_KEYS, TEXT_KEYS, UNIT
 from trainwatch._formats.tables.trial_tables import are_trials
@@ -20,6 +21,7 @@ from trainwatch._model.corrections import Corrections
 
 # Columns of words that a log with no telling metric may have.
 _MOST_WORDS = 1
+_LEAST_SETTINGS = 4
 # Records looked at. One step may have a record for each of many completions.
 _SAMPLED, _SAMPLED_WITH_TEXT = 20, 2100
 
@@ -42,6 +44,8 @@ def holds_training(
         names = {name for flat in found.values() for name in flat}
         if not given.isdisjoint(names) and len(names) > 1:
             return True
+        if _are_settings(names):
+            names, found = set(), {}
         if named and any(map(is_counter, names)) and not all(map(is_counter, names)):
             return True
         # Any table may hold `5 min` or `30%`, so those count only under a metric's name.
@@ -73,6 +77,13 @@ def are_counted_results(names: Collection[str]) -> bool:
     if reward := known.reward or known.eval_reward:
         return any(map(is_counter, names)) or "episode" in metrics.words_of(reward)
     return bool(outer_counters(names)) and any(map(metrics.direction, names))
+
+
+def _are_settings(names: set[str]) -> bool:
+    """Whether a record has a job's settings and no result, so that its `epochs` count nothing."""
+    has_result = any(metrics.kind(name) <= metrics.Kind.TASK for name in names)
+    is_counted = any(is_counter(name) and not name.endswith("s") for name in names)
+    return not (has_result or is_counted) and count_usual_settings(names) >= _LEAST_SETTINGS
 
 
 def _is_log_record(names: set[str], words: list[str], has_loss: bool) -> bool:

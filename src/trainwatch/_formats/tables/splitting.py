@@ -75,8 +75,10 @@ class TableSplitter:
         return twin
 
     def add(self, table: Table) -> None:
+        dialect = self._dialects.table_with(table.columns) if table.dropped else None
         for dropped in table.dropped:
-            self.skips.add(*dropped)
+            if not (dialect and dialect.drops(dropped.topic)):
+                self.skips.add(*dropped)
         if not table.columns:
             return
         table = column_names.with_usual_names(table)

@@ -70,9 +70,10 @@ def source_key(path: str) -> str | None:
 def store_in(names: Collection[str]) -> Store | None:
     """Recognises a run's folder by its entries, so that the walk takes only `meta.yaml`.
 
-    A logged model's folder looks alike, and has no runs beneath it either.
+    A logged model's folder looks alike, and has no runs beneath it either. A copy by git or
+    through an object store lacks the folders that were empty.
     """
-    is_run = all(name in names for name in (_META, "metrics", "params"))
+    is_run = _META in names and "metrics" in names and ("params" in names or "tags" in names)
     return Store([_META], has_runs_beneath=False) if is_run else None
 
 

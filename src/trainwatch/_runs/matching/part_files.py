@@ -162,7 +162,7 @@ def _fits_by_position(log: Log, longest: int) -> bool:
 
 
 def _as_part(log: Log, family: str) -> Log:
-    return dataclasses.replace(log, traits=log.traits._replace(family=family))
+    return dataclasses.replace(log, traits=log.traits._replace(family=family, is_part=True))
 
 
 def _renamed(log: Log, name_of: Callable[[str], str]) -> Log:
