@@ -263,7 +263,9 @@ def test_each_dialect_reads_its_samples(dialect, sample):
     if found.lastgroup in ("finish", "early_stop"):
         assert layout.form.name.lower() == found.lastgroup
     elif declared:
-        assert declared <= {(field.at.start, field.at.end) for field in fields}
+        totals = (counter.total for counter in (layout.epoch, layout.step) if counter)
+        places = (*(field.at for field in fields), *filter(None, totals))
+        assert declared <= {(at.start, at.end) for at in places}
     else:
         assert layout.values if "validation" in groups else layout.says_nothing
 

@@ -81,7 +81,8 @@ def test_a_changed_word_that_makes_no_other_run(tmp_path, first, between):
         ((17, 4, 17), [17, 17]),
         ((13, 13, 24, 24, 13, 6), [13, 13, 24, 24, 13, 6]),
         ((30, 8), [30, 8]),
-        ((31, 8), [8]),
+        ((31, 8), [31, 8]),
+        ((19, 8), [8]),
     ],
 )
 def test_the_lengths_of_starts_with_no_total(tmp_path, lengths, kept):
@@ -142,3 +143,58 @@ def test_the_verdict_counts_the_resume_of_a_run_that_has_gone_quiet(tmp_path):
     write(tmp_path / "train.log", epochs(9) + epochs(13, first=7), at=NOW)
     [run] = read(tmp_path, now=NOW + 2 * 86400).runs
     assert "resumed once" in str(reported(run)["verdict"])
+
+
+def test_the_last_start_has_the_checkpoints_but_none_is_spare(tmp_path):
+    form = "Epoch {n} loss {v} val_loss {v}\n"
+    write(tmp_path / "train.log", epochs(31, form) + epochs(8, form), at=NOW)
+    for epoch in (2, 4, 6, 8):
+        write(tmp_path / f"model_epoch_{epoch}.pt", bytes(5000), at=NOW - 80 + 10 * epoch)
+    earlier, last = map(reported, read(tmp_path).runs)
+    assert earlier["checkpoints"] == []
+    assert [(one["step"], one["keep"]) for one in last["checkpoints"]] == [
+        (epoch, True) for epoch in (2, 4, 6, 8)
+    ]
+    assert last["best"]["checkpoint_is_guess"]
+
+
+def test_every_tenth_epoch_may_count_from_zero(tmp_path):
+    one = "epochs = 40\n" + "".join(f"Epoch {n} loss {9 / n:.4f}\n" for n in range(9, 40, 10))
+    assert runs_of(tmp_path, one + epochs(3)) == {"run=1": (39, True), "run=2": (3, False)}
+    assert read(tmp_path).runs[0].max_steps == 39
+
+
+def test_a_count_that_goes_as_far_as_the_runs_before_it_is_no_epoch(tmp_path):
+    def job(last):
+        steps = (f"step {n}, training accuracy 0.{n + 10}\n" for n in range(last + 1))
+        return "".join(steps) + "test accuracy 0.512\n"
+
+    text = "".join(f"Run {n}\n" * (n < 3) + job(19) for n in (1, 2)) + job(5)
+    assert steps_of(tmp_path, text) == [19, 19, 5]
+
+
+def test_trials_of_one_uncounted_result_are_runs(tmp_path):
+    trials = (f"Starting Run: {n}\nlr: 0.{n + 1}\ntrain loss: 1.{n}23\n" for n in range(5))
+    assert list(runs_of(tmp_path, "".join(trials))) == [f"run={n}" for n in range(5)]
+
+
+def test_a_label_on_each_uncounted_line_is_no_run(tmp_path):
+    assert steps_of(tmp_path, "".join(f"run {n} loss 1.{9 - n}23\n\n" for n in range(6))) == [6]
+
+
+def test_jobs_of_one_epoch_are_runs_if_each_prints_the_opening(tmp_path):
+    jobs = (f"Loading the data set\nEpoch 1/1 loss 0.{n}23\n" for n in (5, 7, 6))
+    assert steps_of(tmp_path, "".join(jobs)) == [1, 1, 1]
+
+
+def test_a_remark_on_the_best_fold_names_no_run(tmp_path):
+    folds = "".join(f"Fold {n}\n" + epochs(5) for n in (1, 2))
+    last = "Best fold for the final model: Fold 1\n" + epochs(5)
+    assert list(runs_of(tmp_path, folds + last)) == ["fold=1", "fold=2", "run=3"]
+
+
+def test_a_crash_before_a_later_job_trains_is_doubted(tmp_path):
+    job = "Loading the data set\n"
+    write(tmp_path / "train.log", job + epochs(9, "Epoch {n}/9 loss {v}\n") + job + CRASH, at=NOW)
+    [run] = read(tmp_path).runs
+    assert ["another job" in problem.cause for problem in run.problems] == [True]

@@ -4,10 +4,11 @@ import pytest
 
 from trainwatch._model.corrections import Corrections, Project
 
-from support.runs import NOW, read, read_one, write
+from support.runs import NOW, loss_at, read, read_one, write
 
 LOSSES = {1: 0.931, 2: 0.822, 3: 0.713, 4: 0.604, 5: 0.555, 6: 0.516}
 HELD_OUT = {1: 1.231, 2: 1.122, 3: 1.013, 4: 0.904, 5: 0.955, 6: 0.976}
+SETS = (("train", 5), ("held", 7), ("future", 9))
 
 
 def run_of(folder, text):
@@ -422,3 +423,66 @@ def test_a_crash_says_whether_training_had_finished(tmp_path, closing):
         bool(closing),
         not closing,
     )
+
+
+def test_an_evaluation_whose_name_is_like_a_settings_is_reported(tmp_path):
+    run = run_of(tmp_path, lines("Epoch {n} loss {v}\nValidation error to signal ratio {h}\n"))
+    assert "6 lines" in run.problems[0].cause
+
+
+def test_several_data_sets_under_one_name_are_doubted(tmp_path):
+    rounds = (f"on {name}: loss={level / n:.4f}\n" for n in range(9, 30) for name, level in SETS)
+    causes = [problem.cause for problem in run_of(tmp_path, "".join(rounds)).problems]
+    assert any("may be 3 in turn" in cause for cause in causes)
+
+
+def test_noise_has_no_pattern(tmp_path):
+    for seed in range(20):
+        text = "".join(f"loss={loss_at(n, seed)}\n" for n in range(200, 230 + 10 * seed))
+        assert [problem.kind.value for problem in run_of(tmp_path, text).problems] == ["inexact"]
+
+
+def test_an_unknown_counter_that_starts_again_is_doubted(tmp_path):
+    rows = (f"t: {t}, k: {k}, loss: {loss_at(k + t)}\n" for t in (0, 10) for k in range(9))
+    assert "k looks like a count" in run_of(tmp_path, "".join(rows)).problems[-1].cause
+
+
+@pytest.mark.parametrize(
+    ("form", "expected"),
+    [
+        ("epoch_end={n} train_loss={v}\n", {"train_loss": LOSSES}),
+        ("Epoch {n} loss {v} AUC (5-fold): {h}\n", {"loss": LOSSES, "AUC": HELD_OUT}),
+        ("Epoch {n} loss {v}\naccuracy: [(0, 0.29), (1, 0.35)]\n", {"loss": LOSSES}),
+    ],
+)
+def test_a_number_beside_a_result_is_not_taken_for_it(tmp_path, form, expected):
+    assert curves(run_of(tmp_path, lines(form))) == expected
+
+
+def test_an_epoch_and_a_batch_in_brackets_with_a_comma(tmp_path):
+    run = run_of(tmp_path, lines("[1/200], [{n}/288], global_step: {n}, loss: {v}\n"))
+    assert (run.epoch, run.max_epochs, curves(run)) == (1, 200, {"loss": LOSSES})
+
+
+def test_a_total_of_epochs_is_no_heading(tmp_path):
+    run = run_of(tmp_path, "Total Epoch:300 Training num:288\n" + lines("Epoch {n} loss {v}\n"))
+    assert (run.step, run.max_steps) == (6, 300)
+
+
+def test_the_mean_in_an_evaluations_bar_is_its_result(tmp_path):
+    def evaluation(n):
+        text = f", loss:{2 * HELD_OUT[n]},epoch mean:{HELD_OUT[n]}"
+        return bar("validating: ", 5, 5, text) + "\n"
+
+    run = run_of(tmp_path, "".join(epoch_bar(n) + evaluation(n) for n in LOSSES))
+    assert list(curves(run)["val_loss"].values()) == list(HELD_OUT.values())
+
+
+def test_one_line_with_a_loss_and_a_rate_is_training(tmp_path):
+    text = "Loading some more of the data\n" * 200 + "iter: 19  total_loss: 1.268  lr: 0.0002\n"
+    assert curves(run_of(tmp_path, text))["total_loss"] == {19: 1.268}
+
+
+def test_a_penalty_is_not_the_main_loss(tmp_path):
+    run = run_of(tmp_path, lines("Epoch {n} kl_loss {h} mel_loss {v}\n"))
+    assert run.roles.loss == "mel_loss"

@@ -14,6 +14,7 @@ from trainwatch._model.metrics import (
     Kind,
     is_evaluation,
     kind,
+    word_set,
     words_of,
 )
 
@@ -200,6 +201,8 @@ _WHOLE_LOSS = (
     *("total", "tot", "overall", "step", "current", "batch", "iter"),
     *("avg", "avr", "average", "mean", "epoch"),
 )
+# A loss with one of these words is only added to the one that says how training goes.
+PENALTIES = word_set("kl kld reg regularization aux penalty ent entpen commit commitment vq")
 _FAR_DENSER = 2
 _LEAST_CURVE = 2
 _SCORE = re.compile(f"(train(ing)?_)?{_MEAN}(score|return)s?{_MEAN}")
@@ -254,7 +257,8 @@ def _plainness(name: str) -> tuple[int, bool, bool, int, bool]:
     ranks = [_WHOLE_LOSS.index(word) + 1 for word in extra if word in _WHOLE_LOSS]
     has_two_splits = sum(word in SPLIT_WORDS for word in words_of(name)) > 1
     is_test = "test" in words_of(name)
-    return len(extra) - len(ranks), is_test, has_two_splits, sum(ranks), name.lower() != "loss"
+    parts = len(extra) - len(ranks) + (not PENALTIES.isdisjoint(extra))
+    return parts, is_test, has_two_splits, sum(ranks), name.lower() != "loss"
 
 
 @lru_cache(maxsize=256)

@@ -32,6 +32,8 @@ class Traits(NamedTuple):
     is_console: bool = False
     # A later run of the same console has begun, so whatever prints there now is not its job.
     is_past: bool = False
+    # It is the last run of a console, and may be the one before launched afresh in its folder.
+    may_be_a_relaunch: bool = False
     # Each poll of it starts a process.
     is_costly_to_poll: bool = False
     # Its progress is the optimizer's steps, even before it has a metric.

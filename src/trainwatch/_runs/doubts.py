@@ -12,6 +12,7 @@ from trainwatch._model.log import Log
 from trainwatch._model.problem import ProblemKind
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import Series
+from trainwatch._runs import uncounted
 from trainwatch._runs.launches import LogSlice
 
 _TREND_POINTS = 5
@@ -30,16 +31,6 @@ _MAY_SCORE = Inference(
     Certainty.GUESSED,
     "if it trains, print the training loss too",
 )
-_MAY_START_AGAIN = Inference(
-    Topic.LAUNCH,
-    "Its rows are taken for one training, though a new one may begin among them",
-    "they have no steps, and the loss jumps back to where it began",
-    Certainty.GUESSED,
-    "log the epoch with each value",
-)
-# A loss that has fallen by this share has learnt, and steadily if this share of its moves are down.
-_LEARNED, _STEADY = 0.3, 0.75
-_MOST_EPOCHS = 2000
 _LEAST_SCORES = 3
 # An evaluation is out of turn if it comes before this share of the usual interval has passed.
 _OUT_OF_TURN = 0.9
@@ -50,8 +41,7 @@ def of_log(log: Log) -> Iterator[Inference]:
         yield _MAY_EVALUATE._replace(path=log.provenance.path)
     if _may_only_score(log):
         yield _MAY_SCORE._replace(path=log.provenance.path)
-    if _may_start_again(log):
-        yield _MAY_START_AGAIN._replace(path=log.provenance.path)
+    yield from (doubt._replace(path=log.provenance.path) for doubt in uncounted.doubts_of(log))
 
 
 def of_the_last_score(run: ObservedRun, parts: Sequence[LogSlice]) -> Iterator[Inference]:
@@ -103,19 +93,3 @@ def _may_only_score(log: Log) -> bool:
     is_late = log.traits.is_console and len(steps) == 1 and max(steps) > 1
     has_training = any(metrics.kind(name) in _OF_TRAINING for name in log.series)
     return is_late and not (log.loss or has_training or log.progress.max_steps or log.trial)
-
-
-def _may_start_again(log: Log) -> bool:
-    """Whether a table with no steps has a loss that fell steadily, and then did so once more."""
-    if not (log.positional and log.loss) or log.traits.is_console:
-        return False
-    values = log.loss.values[:_MOST_EPOCHS]
-    before, after, later = values[1:-2], values[2:-1], values[3:]
-    with np.errstate(all="ignore"):
-        fallen = values[0] - before
-        falls = np.cumsum(np.diff(values) < 0)[: len(before)]
-        is_steady = falls >= _STEADY * np.arange(1, len(before) + 1)
-        is_back = (fallen > _LEARNED * abs(values[0])) & (
-            abs(after - values[0]) < _LEARNED * fallen
-        )
-        return bool((is_steady & is_back & (before < later) & (later < after))[1:].any())

@@ -213,7 +213,8 @@ class FollowedRun:
         frameworks = shared_set(log.traits.framework for log in logs)
         # Of several runs in one file, each can claim only the checkpoints that have its label.
         is_unlabelled = logs[0].run_id and not (len(inputs.labels) > 1 and label_of(logs))
-        saved_in = [] if is_unlabelled or logs[0].provenance.owner_pid else folders
+        claims_none = is_unlabelled and not logs[0].traits.may_be_a_relaunch
+        saved_in = [] if claims_none or logs[0].provenance.owner_pid else folders
         media = sorted({folder for log in logs for folder in log.sample_folders})
         above = [(one.path, bool(one.rivals)) for one in inputs.outer_folders]
         wanted = (folders, checkpoint_folders, frameworks, saved_in, media, above)

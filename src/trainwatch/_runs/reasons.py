@@ -20,7 +20,7 @@ from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.launch_span import Crash
 from trainwatch._model.log import Log
 from trainwatch._model.problem import Problem, ProblemKind
-from trainwatch._model.roles import Roles, rival_losses
+from trainwatch._model.roles import PENALTIES, Roles, rival_losses
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import NO_STEP
 from trainwatch._model.training import Training
@@ -32,7 +32,7 @@ _INEXACT = {
     Numbering.POSITIONAL: "its lines carry no step, so their positions stand in for steps",
 }
 # Such a term is traded against the main loss, so it rises in a healthy run.
-_PENALTIES = metrics.word_set("kl kld reg regularization aux penalty l1 l2 commit commitment vq")
+_PENALTIES = PENALTIES | {"l1", "l2"}
 _TO_COUNT = (
     "--pattern with a (?P<step>\\d+) group, or --role step=METRIC, if its lines have a count"
 )

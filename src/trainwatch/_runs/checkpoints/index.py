@@ -183,8 +183,9 @@ class CheckpointIndex:
         lone = {one.members[0].checkpoint.path for one in self._series if one.is_lone}
         found = with_ages_checked(run, logs, found, lone - listed.keys())
         found = with_rivals_doubted(found, self._unnamed() - listed.keys(), neighbourhood.rival_end)
-        if logs[0].run_id:  # Only a name ties each to this run, so none may be spare.
-            owners = {path: Ownership.OWN for one in found for path in one.paths} | owners
+        if logs[0].run_id:  # Only a name or the order ties each to this run, so none may be spare.
+            claim = Ownership.LIKELY if logs[0].traits.may_be_a_relaunch else Ownership.OWN
+            owners = {path: claim for one in found for path in one.paths} | owners
         if earlier or owners:
             found = [_doubted(checkpoint, earlier, owners) for checkpoint in found]
         paths = {path for checkpoint in found for path in checkpoint.paths} if listed else ()

@@ -58,7 +58,7 @@ _NAMED = re.compile(
     rf"(?P<word>{_WORD})"
     r"(?P<split>\(\w+\))?"
     r"(?: (?:no\.?|num(?:ber)?|is?)|(?<=\[epoch)\]|(?<=\[step)\]"
-    r"|[_ ](?:idx?|index)|_no|(?<!batch)_num)?"
+    r"|[_ ](?:idx?|index)|_no|_end|(?<!batch)_num)?"
     r"(?:[-_.](?=\d+(?:[\s,:|/\]]|$))|\.{0,3}[\"']?(?:[ \t:：=#\[(\"']{1,16}|(?<!\.)))"
     rf"(?P<count>{WHOLE}(?P<part>\.\d+)?)(?P<k>k\b)?{_OF}{_NO_UNIT}"
 )
@@ -86,7 +86,8 @@ _AFTER_A_FRACTION = re.compile(_THEN_A_COUNT.replace("inner", "count"))
 # `[3][100/500]`, `[1, 2000]`, `[3 100/500]`, `Train: 3 [100/500]`, `Train 0,`, and `[12]` or
 # `12/50` at the start.
 _UNNAMED_EPOCH = re.compile(
-    rf"\[ *(?P<count>{WHOLE}){_OF}(?=\] {{0,2}}\[ *\d|(?:,| :) +\d+(?:/ *\d+)?\]| +\d+/\d+\])"
+    rf"\[ *(?P<count>{WHOLE}){_OF}"
+    r"(?=\] {0,2}\[ *\d|\], \[ *\d+/|(?:,| :) +\d+(?:/ *\d+)?\]| +\d+/\d+\])"
 )
 _AFTER_SPLIT = re.compile(
     rf"(?i)(?<![\w/.-])(?:train|test|val|valid)[: ] *(?P<count>{WHOLE}){_OF}"

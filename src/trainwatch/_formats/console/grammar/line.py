@@ -41,7 +41,7 @@ from trainwatch._formats.console.grammar.metadata import (
 from trainwatch._formats.console.grammar.phrases import without_packing
 from trainwatch._formats.console.grammar.remarks import best_in, remark_in
 from trainwatch._formats.console.grammar.unread import find_unread
-from trainwatch._formats.console.grammar.values import find_values
+from trainwatch._formats.console.grammar.values import find_values, with_running_means
 from trainwatch._formats.dialects import LineDialect
 
 # Longer lines are data or settings.
@@ -163,6 +163,7 @@ def _of_bar(found: FoundBar, message: str, dialects: Sequence[LineDialect]) -> L
             Form.COLUMN_NAMES, columns=columns, bar=found.bar._replace(may_be_training=False)
         )
     layout, _, rest = _counted_values(message, _known(message, dialects))
+    layout = dataclasses.replace(layout, values=with_running_means(layout.values))
     split = words.last_split(rest[: found.start])
     has_results = any(
         v.confidence >= MetricConfidence.SCORE and not v.split.evaluates for v in layout.values
@@ -208,6 +209,8 @@ def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Lay
         # In `epoch 3, total_steps 5000`, that is the count so far.
         totals = tuple((unit, at) for unit, at in totals if at != layout.step.at)
     results = [value for value in layout.values if value.confidence >= MetricConfidence.SCORE]
+    if layout.epoch and ("epochs", layout.epoch.at) in totals and not results:
+        return Layout(totals=totals)  # as in `Total Epoch: 300`
     first = min(start, results[0].at.start if results else len(rest))
     # A whole record may have a mark before it, as in `[NEW BEST] Epoch 3: train_loss=0.5`.
     is_record = (layout.epoch or layout.step) and any(not v.split.evaluates for v in results)

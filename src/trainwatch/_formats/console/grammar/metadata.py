@@ -100,7 +100,8 @@ _TOTALS = (
     ),
     (
         "epochs",
-        rf"(?<![\w.])(?:(?:(?:max|total|num|n)[_ -](?:train_)?)?epochs|max_epoch){_SETTING}",
+        r"(?<![\w.])(?:(?:(?:max|total|num|n)[_ -](?:train_)?)?epochs|(?:max_|total[_ ])epoch)"
+        + _SETTING,
     ),
     ("steps", rf"(?<![\w.])(?P<count>{WHOLE}) (?:max|total) {_STEPS}(?![ :=]+\d)"),
     ("epochs", rf"train(?:ing)? for (?P<count>{WHOLE}) epochs"),

@@ -21,7 +21,7 @@ _NAMES_AMONG_COMMAS = re.compile(rf"(?:[A-Za-z_ ]+:?, ?{NUMBER}(?:, ?|\s*$)){{2,
 _PADDLES_TENSOR = re.compile(r"Tensor\(shape=.{0,120}?stop_gradient=\w+,")
 # The window of a mean, as in `Avg Reward (100): 4.7` or `Avg reward last 100 episodes: 4.7`.
 _WINDOW = re.compile(
-    r"(?i)(?<=[a-z])(?: ?\((?:(?:over )?(?:the )?last )?\d+(?: ?[a-z]{1,10})?\)"
+    r"(?i)(?<=[a-z])(?: ?\((?:(?:over )?(?:the )?last )?\d+(?:[ -]?[a-z]{1,10})?\)"
     r"| (?:(?:over|of|for|in) )?(?:the )?(?:last|past) \d+(?: [a-z]{1,10})?"
     r"| over (?:the )?epoch"
     r"| (?:over|of|on|across) \d+ (?:batches|samples|images|examples|episodes|games))(?= ?[:=])"

@@ -10,7 +10,9 @@ from trainwatch._formats.console.grammar.lists import named_lists
 
 _FRACTION = r"-?\d+\.\d{2,}(?:e[-+]?\d+)?"
 _AFTER_A_RESULT = re.compile(
-    r"(?i)(?<![a-z/\\.-])(?:loss|acc|accuracy|reward)(?![a-z/\\.-])"
+    r"(?i)(?<![a-z/\\.-])"
+    r"(?:loss|acc|accuracy|reward|error(?! ?:)|r?mse|mae|m?iou|dice|auc|psnr|ssim|ppl|perplexity"
+    r"|bleu|[wc]er)(?![a-z/\\.-])"
     rf"(?P<gap>[^\d|,;]{{1,60}}?)(?P<number>{_FRACTION})"
     # A time, a file's name or a list is no result.
     r"(?![\d.]| ?(?:m?s|secs?|seconds|min\w*)\b|[ ,]+-?\d)"
@@ -24,11 +26,14 @@ def find_unread(message: str, layout: Layout) -> Field | None:
     """Returns where a line has a fraction after a word such as `loss` that is in no value."""
     if layout.form not in (Form.TEXT, Form.HEADING, Form.VALUES) or layout.remark:
         return None
-    read = [at for value in layout.values for at in (value.at, value.mean) if at]
+    # An evaluation's number under a name that seems to be a setting's is kept nowhere.
+    kept = (v for v in layout.values if v.confidence or v.unit or not v.split.evaluates)
+    read = [at for value in kept for at in (value.at, value.mean) if at]
     for found in _AFTER_A_RESULT.finditer(message):
         start, end = found.span("number")
         is_read = any(at.start < end and start < at.end for at in read)
-        is_aside = words.REMARK.search(message, 0, start) or words.names_a_setting(found["gap"])
+        is_setting = words.names_a_setting(found["gap"]) and not _is_of_a_split(message, found)
+        is_aside = words.REMARK.search(message, 0, start) or is_setting
         if not (is_read or is_aside):
             return Field(start, end)
     for name, found in named_lists(message):
@@ -48,3 +53,9 @@ def find_unread(message: str, layout: Layout) -> Field | None:
             is_read = any(other.start == second.start(1) for other in read)
             return None if is_read else Field(*second.span(1))
     return None
+
+
+def _is_of_a_split(message: str, found: re.Match[str]) -> bool:
+    """Whether a word such as `validation` stands just before a result, which is then no setting."""
+    before = message[: found.start()].split()[-1:]
+    return words.last_split("".join(before)).evaluates and "time" not in found["gap"].lower()

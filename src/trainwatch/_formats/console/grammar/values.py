@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from trainwatch._formats.console.grammar import words
 from trainwatch._formats.console.grammar.layout import Field, MetricConfidence, Split, ValueAt
@@ -58,6 +59,7 @@ _OPENS_A_LIST = re.compile(r"(?i)\W*(?:\w+ ){0,2}(?:(?P<losses>losses)|accuracie
 _MORE_OF_A_LIST = re.compile(rf"\.?(?:[, ]+{NUMBER}\.?){{2}}")
 _NAMES_A_LIST = re.compile(r"(?i)losses|list|hist")
 _END_OF_SENTENCE = re.compile(r"(?i)(?:.{6,}|done|ended)\.")
+_ONLY_A_MEAN = re.compile(r"(?i)(val_|test_)?(epoch_|running_)?(avg|average|mean)")
 _PLAYERS = frozenset((frozenset("g"), frozenset("d")))
 _TIME_UNITS = ("ms", "s", "sec")
 _RATE_UNITS = {"ms": "step_time", "s/it": "step_time"}
@@ -95,7 +97,7 @@ def find_values(text: str, heading: Split = Split.UNSAID) -> tuple[ValueAt, ...]
             name = f"{name} {previous}".strip()  # as in `loss train: 1.8, val: 1.9`
         if not (name := name.strip("'") or _name_after(text, value)):
             continue
-        if _is_one_of_many(name, gap, text, value):
+        if _is_one_of_many(name, gap, text, value) or _opens_pairs(gap, value):
             continue
         name = _spelled_out(name, unit, text[: value.start()])
         spaced = words.SPLIT_WORD.search(name)
@@ -124,6 +126,16 @@ def find_values(text: str, heading: Split = Split.UNSAID) -> tuple[ValueAt, ...]
     return _with_twins_trusted(tuple(sorted(found.values(), key=lambda value: value.at)))
 
 
+def with_running_means(values: tuple[ValueAt, ...]) -> tuple[ValueAt, ...]:
+    """Takes a value that is called only `avg` or the like for the mean of the loss before it."""
+    means = {
+        loss: mean.at
+        for loss, mean in pairwise(values)
+        if loss.confidence is MetricConfidence.LOSS and _ONLY_A_MEAN.fullmatch(mean.name)
+    }
+    return tuple(one._replace(mean=one.mean or means.get(one)) for one in values)
+
+
 def _has_other_unit(value: re.Match[str]) -> bool:
     """Whether a number in brackets has a unit that its value lacks, as in `0.35 (7.0m)`."""
     return bool(value["mean_unit"]) and not value["unit"]
@@ -143,6 +155,11 @@ def _is_one_of_many(name: str, gap: str, text: str, value: re.Match[str]) -> boo
     is_listed = gap.rstrip().endswith("[") and _MORE_OF_A_LIST.match(text, value.end())
     is_score = words.confidence_of(name) in (MetricConfidence.SCORE, MetricConfidence.MAYBE)
     return bool(is_listed) and (is_score or _NAMES_A_LIST.search(name) is not None)
+
+
+def _opens_pairs(gap: str, value: re.Match[str]) -> bool:
+    """Whether a number is the first count in a history such as `[(0, 0.29), (1, 0.35)]`."""
+    return gap.endswith("[(") and value[0].isdigit()
 
 
 def _is_a_label(name: str, value: re.Match[str]) -> bool:

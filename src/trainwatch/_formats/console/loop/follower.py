@@ -81,6 +81,8 @@ class LoopFollower:
             least_entries = _LEAST_UNCOUNTED
         elif hints.lead and hints.lead.kind < LineKind.UNCOUNTED:
             least_entries = max(least_entries, 2)
+        elif self._recorder.has_had_loss and any(map(_is_a_rate, self._recorder.lead_names)):
+            least_entries = 1  # No other program prints a count, a loss and a learning rate.
         return self._recorder.lead.sightings >= least_entries
 
     @property
@@ -271,6 +273,10 @@ class LoopFollower:
             self._recorder.has_reopened = True
             self._speakers = {}
             self.has_new_speakers = True
+
+
+def _is_a_rate(name: str) -> bool:
+    return metrics.kind(name) is metrics.Kind.LEARNING_RATE
 
 
 def _has_reward(names: set[str]) -> bool:

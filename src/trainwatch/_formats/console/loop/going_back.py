@@ -36,6 +36,13 @@ def is_relaunch(recorder: Recorder, entry: Entry) -> bool:
     return is_bare and bool(entry.evaluated or recorder.has_ended)
 
 
+def is_next_job(recorder: Recorder, entry: Entry) -> bool:
+    """Whether a job of a single epoch has been followed by another, whose count is the same."""
+    if not (recorder.has_reopened and recorder.counts_epochs and entry.epoch):
+        return False
+    return entry.epoch.value == recorder.step and recorder.restarts.is_at_total()
+
+
 def outlasts_its_launch(recorder: Recorder, entry: Entry) -> bool:
     """Whether the latest epoch was named as a launch ended, and so is not this entry's."""
     count, last = entry.step, recorder.position.count
@@ -57,6 +64,8 @@ def starts_afresh(recorder: Recorder, entry: Entry) -> bool:
     is_back = recorder.restarts.has_unlearned(entry.measure)
     if is_back and not is_said:
         report(recorder, Sign.WRAP, entry)
+    elif recorder.restarts.starts.start.entries == 1 and not is_back:
+        report(recorder, Sign.SECOND, entry)
     return is_back and is_said
 
 

@@ -22,7 +22,8 @@ def progress_of(
     total, remaining = None, None
     if recorder.counts_epochs:
         # Counted from 0, the last is one short of the total, unless it turns out not to be.
-        total = epochs and epochs - (recorder.first_epoch == 0 and (step or 0) < epochs)
+        from_zero = recorder.first_epoch == 0 or recorder.restarts.counts_epochs_from_zero()
+        total = epochs and epochs - (from_zero and (step or 0) < epochs)
         remaining = recorder.remaining
     elif recorder.counts_steps:
         total, remaining = position.total(announced, epochs), _remaining(recorder)

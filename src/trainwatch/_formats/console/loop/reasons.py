@@ -79,6 +79,17 @@ def doubts(
         evidence = "they differ in length, and none of the others begins an epoch or a run"
         hint = "print one step for the whole run beside the loss, as in `step 120 loss 0.5`"
         yield Inference(Topic.STEP, conclusion, evidence, Certainty.GUESSED, hint)
+    may_be_over = recorder.restarts.is_at_total() or not log.progress.max_steps
+    if (
+        recorder.has_reopened
+        and log.ending.crash
+        and may_be_over
+        and recorder.restarts.has_come_far
+    ):
+        conclusion = "The crash is taken for this run's, though it may be that of another job"
+        evidence = "it came after the script had been started again, and before that trained"
+        hint = "give each job a file of its own"
+        yield Inference(Topic.LAUNCH, conclusion, evidence, Certainty.GUESSED, hint)
     if recorder.position.has_doubled_epoch:
         conclusion = "Each pass of an epoch is taken for training"
         evidence = "its count starts again within an epoch, and no line says that it then evaluates"

@@ -238,7 +238,7 @@ class Recorder:
         step = self._step_of(entry, going_back.is_relaunch(self, entry))
         if step is None:
             return
-        went_back = before is not None and step < before
+        went_back = before is not None and (step < before or going_back.is_next_job(self, entry))
         has_wrapped = self.position.offset > offset and (self.epoch is None or not was_ahead)
         is_afresh = went_back and self.restarts.is_beginning(step, self.epoch_under_way)
         if is_afresh:

@@ -83,7 +83,7 @@ class Restarts:
         self, sign: Sign, line: int, count: Count | None, crash: Crash | None, has_ended: bool
     ) -> None:
         """Has a restart at this line and count judged. If that returns, it is of the same run."""
-        ending = Ending.by(crash, has_ended or self._is_at_total())
+        ending = Ending.by(crash, has_ended or self.is_at_total())
         restart = Restart(
             sign,
             self.starts.start,
@@ -107,9 +107,17 @@ class Restarts:
             return self.starts.start.entries >= _LEAST_ENTRIES
         return self._epochs >= LEAST_EPOCHS
 
+    def counts_epochs_from_zero(self) -> bool:
+        """Whether the first epoch is 0. If only 9, 19 and so on are printed, it must have been."""
+        first, last = self._first_epoch, self._epoch
+        if not (first and last) or last.value == first:
+            return first == 0
+        is_every_nth = self.starts.start.entries * (first + 1) == last.value + 1
+        return first > 1 and is_every_nth
+
     @property
     def _epochs(self) -> int | None:
-        return int(self._epoch.value) + (self._first_epoch == 0) if self._epoch else None
+        return int(self._epoch.value) + self.counts_epochs_from_zero() if self._epoch else None
 
     def _has_ended_epoch(self) -> bool:
         """Whether the count has come as far as it did in the epoch before."""
@@ -120,7 +128,7 @@ class Restarts:
     def _planned(self) -> float | None:
         return (self._epoch and self._epoch.total) or self.announced.get("epochs")
 
-    def _is_at_total(self) -> bool:
+    def is_at_total(self) -> bool:
         """Whether no further leading entry was due, by the totals that are known."""
         epoch, count, epochs = self._epoch, self._count, self._planned
         if count and (epoch is None or count.scope is Scope.WHOLE_RUN):
@@ -128,7 +136,8 @@ class Restarts:
             return bool(total and self._is_last(count.value, total))
         if epoch is None:
             return self.starts.start.entries == epochs
-        is_last_epoch = bool(epochs and epochs - (self._first_epoch == 0) <= epoch.value <= epochs)
+        from_zero = self.counts_epochs_from_zero()
+        is_last_epoch = bool(epochs and epochs - from_zero <= epoch.value <= epochs)
         if count is None:
             return is_last_epoch
         if epochs == 1:

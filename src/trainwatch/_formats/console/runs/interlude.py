@@ -18,13 +18,15 @@ LOOP_WORDS = (
     *("subject", "task", "split", "fold", "stage", "phase"),
 )
 _LABEL = re.compile(
-    # `Best fold: 2` and `Fold 2: 0.91` sum up what is over.
-    r"(?i)(?<![\w/.-])(?<!best )"
+    # `Fold 2: 0.91` sums up what is over.
+    r"(?i)(?<![\w/.-])"
     rf"(?:(?:random|manual|cur|current|cv|k)[_-]?)?({'|'.join(LOOP_WORDS)})"
     r"(?:[ _]?(?:no\.?|number|num|id|idx|index|n°))?[\s:=#\[('\"_]{0,6}(\d{1,9})"
     r"(?![\w-]|[.:]\d|: +\d+\.\d+%?(?:\s*$|\n))"
     r"|(?<![\w.])(\d{1,3})(?:st|nd|rd|th)[ -](fold|run|trial|split)\b"
 )
+# `Best fold for the final evaluation: Fold 3` names one that is over.
+_OF_THE_BEST = re.compile(rf"(?i)\bbest (?:{'|'.join(LOOP_WORDS)})\b.*")
 # What is trained, or on what: `model: vgg16`, or `Training ResNet18`.
 _SUBJECT = re.compile(
     r"(?<![\w/.-])(?:(?i:(model|arch|architecture|backbone|dataset|algorithm)"
@@ -53,7 +55,7 @@ def text_of(lines: Sequence[bytes]) -> str:
 
 def labels_in(lines: Sequence[bytes]) -> dict[str, int]:
     """Returns the last number that these lines give to each word such as `fold`."""
-    found = _LABEL.finditer(text_of(lines))
+    found = _LABEL.finditer(_OF_THE_BEST.sub("", text_of(lines)))
     return {(label[1] or label[4]).lower(): int(label[2] or label[3]) for label in found}
 
 

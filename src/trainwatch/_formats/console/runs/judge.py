@@ -19,8 +19,8 @@ from trainwatch._model.launch_span import Ending
 
 _LEAST_ENTRIES, _LEAST_TO_COMPARE = 2, 3
 _EPOCHS_TO_KNOW = 12
-# People plan a multiple of this many epochs, and seldom stop a job at one.
-_ROUND_EPOCHS = 10
+# A start that has come this far is more than a try, and people would miss its curves.
+_EPOCHS_OF_A_RUN = 20
 # With fewer lines than this in each epoch, a kill too often falls between two epochs.
 _LINES_IN_AN_EPOCH = 10
 _AS_FAR = "it went just as far as an earlier run"
@@ -81,16 +81,26 @@ class Judge:
         old = self._labels_of(opening, before.first_line)
         new = self._labels_in(before.last_line + 1, restart.line)
         word = _changed_label(old, new)
-        if restart.sign is Sign.BACK:
+        if restart.sign is Sign.SECOND:
+            # On the entries' own lines, such a word may be their counter.
+            above = labels_in(self._text.lines(before.last_line + 1, restart.line))
+            if word and word in old and word in above:
+                evidence = f"the next begins with {word} {new[word]}"
+                self._end(restart, self._interlude(restart, opening), evidence)
+        elif restart.sign is Sign.BACK:
             # A resume may print a later stage's label too, but nothing closes the one before it.
             if word in _PARTS_OF_A_PLAN and restart.ending.crash is None:
                 interlude = self._interlude(restart, opening)
                 if interlude.says_is_done(word):
                     self._end(restart, interlude, f"the next begins with {word} {new[word]}")
         elif word:
+            interlude = self._interlude(restart, opening)
             goes_on = new[word] > old.get(word, -1) or word == "seed" or restart.ending.finished
-            evidence = f"the next begins with {word} {new[word]}"
-            self._end(restart, self._interlude(restart, opening), evidence, goes_on)
+            is_complete = goes_on or _is_closed(restart, interlude)
+            self._end(restart, interlude, f"the next begins with {word} {new[word]}", is_complete)
+        elif restart.sign is Sign.WRAP:
+            if restart.epochs is None and self._is_as_long_as_a_run(restart):
+                self._end(restart, self._interlude(restart, opening), _AS_FAR)
         elif _may_be_a_run(restart):
             interlude = self._interlude(restart, opening)
             if why := self._why_over(restart, interlude):
@@ -129,10 +139,7 @@ class Judge:
             return _AS_FAR
         if names_a_phase(interlude.novel_lines()):
             return "a new phase is announced after it"
-        # In the first few epochs, a new kind of result may only be the first evaluation.
-        is_scored = (restart.epochs or 0) >= _EPOCHS_TO_KNOW and interlude.has_novel_results()
-        is_closed = is_scored or (interlude.closes() and not restart.had_barely_begun)
-        return "it printed its closing results" if is_closed else None
+        return "it printed its closing results" if _is_closed(restart, interlude) else None
 
     def _why_apart(self, restart: Restart, interlude: Interlude) -> str | None:
         """Returns the evidence that a start is a run of its own, though its ending is unknown.
@@ -152,9 +159,8 @@ class Judge:
             return _AS_FAR
         if _stopped_between_epochs(restart, interlude):
             return "it stopped between two epochs, as early stopping does and a kill seldom does"
-        is_round = epochs >= 2 * _ROUND_EPOCHS and epochs % _ROUND_EPOCHS == 0
-        if is_round and not restart.planned_epochs:
-            return f"it has just {epochs} epochs, as a plan would"
+        if epochs >= _EPOCHS_OF_A_RUN and not restart.planned_epochs:
+            return f"it has {epochs} epochs, and nothing shows that it was cut short"
         return None
 
     def _is_as_long_as_a_run(self, restart: Restart) -> bool:
@@ -195,7 +201,13 @@ def _may_be_a_run(restart: Restart) -> bool:
     """Whether a start with no label is worth judging. One entry is enough if it then finished."""
     if restart.sign is Sign.AFRESH and restart.ending.finished:
         return True
-    return restart.before.entries >= _LEAST_ENTRIES and restart.sign is not Sign.WRAP
+    return restart.before.entries >= _LEAST_ENTRIES
+
+
+def _is_closed(restart: Restart, interlude: Interlude) -> bool:
+    """Whether a start printed closing results. Early on, a new kind may be its first evaluation."""
+    is_scored = (restart.epochs or 0) >= _EPOCHS_TO_KNOW and interlude.has_novel_results()
+    return is_scored or (interlude.closes() and not restart.had_barely_begun)
 
 
 def _stopped_between_epochs(restart: Restart, interlude: Interlude) -> bool:

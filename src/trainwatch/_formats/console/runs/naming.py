@@ -34,6 +34,8 @@ _OF_THE_PAST = metrics.word_set("saved finished completed done trained best")
 _UNROUNDED = re.compile(r"-?(?:0\.0*[1-9]\d\d|[1-9]\d*\.\d\d)")
 _MOST_SETTINGS_IN_NAME = 2
 _LONGEST_VALUE = 30
+# A loss that has fallen by less than this share is still where any fresh start would be.
+_LEARNED = 0.15
 _MAY_CARRY_ON = Inference(
     Topic.LAUNCH,
     "It is taken for a run of its own, though it may be a further round of the one before",
@@ -111,6 +113,7 @@ def named(parts: Sequence[Part]) -> list[Log]:
         is_last = index == len(parts) - 1
         is_unlabelled = index > 0 and not (telling or place or has_phases)
         doubts = [_MAY_CARRY_ON] if is_unlabelled and _carries_on(log, parts[index - 1].log) else []
+        may_be_a_relaunch = is_last and is_unlabelled and not parts[index - 1].log.ending.finished
         if is_federated and not (numbers[index] or place):
             doubts = [_MAY_BE_A_CLIENT]
         logs.append(
@@ -118,7 +121,9 @@ def named(parts: Sequence[Part]) -> list[Log]:
                 log,
                 run_id=name if taken[name] == 1 else f"{name} ({taken[name]})",
                 config={**inherited, **log.config, **telling},
-                traits=log.traits._replace(is_past=not is_last),
+                traits=log.traits._replace(
+                    is_past=not is_last, may_be_a_relaunch=may_be_a_relaunch
+                ),
                 inferences=(*log.inferences, *doubts),
                 trial=place if part.trial or is_last else None,
             )
@@ -127,11 +132,17 @@ def named(parts: Sequence[Part]) -> list[Log]:
 
 
 def _carries_on(log: Log, before: Log) -> bool:
-    """Whether a loss begins nearer to where the one before it ended than to where that began."""
+    """Whether a loss begins about where the one before it ended, and far from where that began."""
     new, old = log.loss, before.loss
     if not (new and old) or new.name != old.name:
         return False
-    return new.first.value < (old.first.value + old.last.value) / 2 < old.first.value
+    fallen = old.first.value - old.last.value
+    has_learned = fallen > _LEARNED * abs(old.first.value)
+    # A loss that has fallen tenfold and more is near its start long before it is halfway there.
+    is_set_back = (
+        old.last.value > 0 and new.first.value * new.first.value > old.first.value * old.last.value
+    )
+    return has_learned and abs(new.first.value - old.last.value) < fallen / 2 and not is_set_back
 
 
 def _places_in_study(parts: Sequence[Part]) -> list[Trial | None]:
@@ -169,6 +180,7 @@ def _telling_settings(names: list[str], settings: Sequence[Mapping[str, object]]
             values = [str(own.get(key)) for own in settings]
             finer = [f"{mark} {value}" for mark, value in zip(marks, values, strict=True)]
             is_fit = all(map(_is_short, values)) and not _looks_measured(key, values)
+            is_fit &= not _are_of_prose([own[key] for own in settings if key in own])
             if len(set(finer)) > len(set(marks)) and is_fit:
                 keys.append(key)
                 marks = finer
@@ -188,6 +200,11 @@ def _looks_measured(key: str, values: Sequence[str]) -> bool:
     """Whether values have more digits than people choose. A search draws such settings, though."""
     is_drawn = metrics.kind(key) is metrics.Kind.LEARNING_RATE or names_a_setting(key)
     return not is_drawn and all(_UNROUNDED.match(value) for value in values if value != "None")
+
+
+def _are_of_prose(values: Sequence[object]) -> bool:
+    """Whether flags are mixed with other values, as words that merely follow a colon may be."""
+    return len({isinstance(value, bool) for value in values}) > 1
 
 
 def _is_short(value: str) -> bool:
