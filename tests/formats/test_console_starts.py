@@ -198,3 +198,16 @@ def test_a_crash_before_a_later_job_trains_is_doubted(tmp_path):
     write(tmp_path / "train.log", job + epochs(9, "Epoch {n}/9 loss {v}\n") + job + CRASH, at=NOW)
     [run] = read(tmp_path).runs
     assert ["another job" in problem.cause for problem in run.problems] == [True]
+
+
+@pytest.mark.parametrize("tries", [1, 2, 7])
+def test_tries_of_one_epoch_give_way_to_the_start_that_goes_on(tmp_path, tries):
+    text = "".join(f"Epoch 1 loss 3.{n}17\n" for n in range(tries)) + epochs(9)
+    assert steps_of(tmp_path, text) == [9]
+    [run] = read(tmp_path).runs
+    assert (len(run.launches), run.series["loss"].first.value) == (tries + 1, 1.309)
+
+
+def test_jobs_that_plan_one_epoch_are_runs_before_a_longer_one(tmp_path):
+    short = "".join(f"Episode 1/1 | Loss: 3.{n}17\n" for n in range(4))
+    assert steps_of(tmp_path, short + epochs(9, "Episode {n}/30 | Loss: {v}\n")) == [1, 1, 1, 1, 9]

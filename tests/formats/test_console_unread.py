@@ -486,3 +486,17 @@ def test_one_line_with_a_loss_and_a_rate_is_training(tmp_path):
 def test_a_penalty_is_not_the_main_loss(tmp_path):
     run = run_of(tmp_path, lines("Epoch {n} kl_loss {h} mel_loss {v}\n"))
     assert run.roles.loss == "mel_loss"
+
+
+def test_an_evaluation_that_repeats_the_epochs_count_is_no_batch(tmp_path):
+    batches = "".join(f"epoch [{{n}}/50] [{b}/20] loss: {{v}}\n" for b in (10, 20))
+    run = run_of(tmp_path, lines(batches + "val [{n}/50] validation loss: {h}\n"))
+    assert curves(run)["validation_loss"] == {20 * n: value for n, value in HELD_OUT.items()}
+    assert not run.problems
+
+
+def test_detectron2_has_its_solvers_total_and_its_last_word(tmp_path):
+    settings = "SOLVER:\n  MAX_ITER: 6\nTEST:\n  PRECISE_BN:\n    NUM_ITER: 2\n"
+    closing = "d2.engine.hooks INFO: Total training time: 6:04:38 (0:11:25 on hooks)\n"
+    run = run_of(tmp_path, settings + lines("iter: {n}  total_loss: {v}\n") + closing)
+    assert (run.status, run.max_steps) == ("finished", 6)

@@ -3,6 +3,12 @@
 from __future__ import annotations
 
 from trainwatch._formats.dialects import TableDialect
-from trainwatch._formats.frameworks.framework import Framework
+from trainwatch._formats.frameworks.framework import Framework, printed
 
-FRAMEWORK = Framework(tables=(TableDialect("Detectron2", ("iteration", "total_loss")),))
+_TABLE = TableDialect("Detectron2", ("iteration", "total_loss"))
+_LAST_WORD = printed(
+    r"(?P<finish>Total training time): [\d:, days]+ \([\d:]+ on hooks\)",
+    "[06/07 07:58:09 d2.engine.hooks]: Total training time: 6:04:38 (0:11:25 on hooks)",
+)
+
+FRAMEWORK = Framework(tables=(_TABLE,), lines=(_LAST_WORD,))

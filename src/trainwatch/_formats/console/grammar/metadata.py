@@ -109,6 +109,8 @@ _TOTALS = (
 )
 _TOTAL_PATTERNS = [(unit, re.compile(pattern, re.IGNORECASE)) for unit, pattern in _TOTALS]
 _OF_SOMETHING_ELSE = re.compile(r"(?i)(warm.?up|decay|eval|val|number of|freeze|save)\W*$")
+# In nested settings this is a part's own count, such as that of Detectron2's `PRECISE_BN`.
+_OF_A_SECTION = re.compile(r"(?i) {4,}num_iter\b")
 # `Finished training epoch 3` ends one epoch, and `Training finished after 30 epochs` ends them all.
 _NOT_ONE_EPOCH = r"(?!.*(?<!best )(?<!best_)(?<!at )epoch(?!s))"
 _FINISH = re.compile(
@@ -139,6 +141,8 @@ _STEP_RATE = re.compile(r"(?i)(it|iter|steps?)(/|_per_)s(ec|econd)?|ups|global_s
 
 def find_totals(text: str) -> tuple[tuple[str, Field], ...]:
     """Finds the totals that a line announces, each under `steps` or `epochs`."""
+    if _OF_A_SECTION.match(text):
+        return ()
     return tuple(
         (unit, Field(*found.span("count")))
         for unit, pattern in _TOTAL_PATTERNS

@@ -52,7 +52,7 @@ _NO_METRIC = re.compile(
     r"(pid|cuda|rank|line|gpu|seed|device|fold|v_num|port|job|version|id|global_step)"
     r"|.*\.py|[AP]M|nan|best"
 )
-_LABEL = re.compile(r"(?i)(\w+_)?(class|client|worker|idx)")
+_LABEL = re.compile(r"(?i)(\w+_)?(class|client|worker|idx|trial)")
 _OF_A_BOOSTER = re.compile(r"validation_\d+-|valid_\d+_")
 _LIST_OF_LOSSES = re.compile(r"(?i)\bloss(?:es)? ?(?::|-+>?|[\[{]) *(?!nan|inf|tensor)[a-z]")
 _OPENS_A_LIST = re.compile(r"(?i)\W*(?:\w+ ){0,2}(?:(?P<losses>losses)|accuracies): *[a-z]")

@@ -77,6 +77,8 @@ class LoopHints(Hints):
     # What looks like an epoch before its first step, such as `Train: 188`, is no heading.
     has_false_heading: bool = False
     several_each_epoch: bool = False
+    # Only the first epoch has several leading entries, so each of those is another start.
+    redoes_first_epoch: bool = False
     steps_restart: bool | None = None
     # A count that names no epoch went further after it had started again, so its rounds are none.
     has_uneven_rounds: bool = False

@@ -37,10 +37,14 @@ def is_relaunch(recorder: Recorder, entry: Entry) -> bool:
 
 
 def is_next_job(recorder: Recorder, entry: Entry) -> bool:
-    """Whether a job of a single epoch has been followed by another, whose count is the same."""
-    if not (recorder.has_reopened and recorder.counts_epochs and entry.epoch):
+    """Whether a start of a single epoch has been followed by another, whose count is the same."""
+    if not (recorder.counts_epochs and entry.epoch and entry.epoch.value == recorder.step):
         return False
-    return entry.epoch.value == recorder.step and recorder.restarts.is_at_total()
+    if recorder.hints.redoes_first_epoch:
+        results = result_names(entry.trained)
+        is_taken = any(recorder.points.holds(recorder.step or 0, name) for name in results)
+        return is_taken and entry.epoch.value == recorder.first_epoch
+    return recorder.has_reopened and recorder.restarts.is_at_total()
 
 
 def outlasts_its_launch(recorder: Recorder, entry: Entry) -> bool:
@@ -147,6 +151,9 @@ def begin_launch(recorder: Recorder, entry: Entry, step: int, is_afresh: bool) -
         step += not entry.trained
     elif recorder.position.restarts and recorder.restarts.has_other_length(entry.step):
         step = min(step, int(recorder.position.offset) + 1)  # The whole epoch is done again.
+    if is_next_job(recorder, entry) and not (recorder.has_reopened or ending.crash):
+        # Nothing but the later epochs suggests that these values were another start's.
+        recorder.points.count_lost(recorder.points.recent(recorder.step or 0), {})
     recorder.points.begin_launch(step, ending, is_announced)
     # A loop that evaluates before it trains has already printed the new launch's first evaluation.
     if not is_afresh:

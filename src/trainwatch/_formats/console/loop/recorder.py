@@ -25,6 +25,7 @@ from trainwatch._formats.console.loop.entries import (
     result_names,
     times_of,
 )
+from trainwatch._formats.console.loop.first_tries import FirstTries
 from trainwatch._formats.console.loop.lengths import Lengths
 from trainwatch._formats.console.loop.phases import PhaseWatch
 from trainwatch._formats.console.loop.points import Points, Stopwatch
@@ -63,6 +64,7 @@ class Recorder:
         self.restarts = Restarts(starts)
         self._phases = PhaseWatch(starts)
         self._lengths = Lengths(hints)
+        self._first_tries = FirstTries(hints)
         self._closing_lines = ClosingLines(hints)
         self.results_above = ResultsAbove()
         self.workers = Workers(hints)
@@ -155,12 +157,15 @@ class Recorder:
         """Records an entry, whether it leads or not."""
         self._lengths.see(entry)
         self._share_total(entry)
+        self._take_count_for_epoch(entry)
         self._share_heading(entry)
         leads = self.observe(entry) and not going_back.is_scoring(self, entry)
         before, offset = self.step, self.position.offset
         self._is_steady = False
         if leads and going_back.is_recap(self, entry):
             return
+        if leads:
+            self._first_tries.see(entry)
         if leads and going_back.is_of_another_loop(self, entry):
             self.asides.set_apart(entry)
         elif leads or self._belongs_with_lead(entry):
@@ -325,6 +330,13 @@ class Recorder:
             self.restarts.announced["steps"] = int(count.total)
             entry.step = count._replace(total=None)
 
+    def _take_count_for_epoch(self, entry: Entry) -> None:
+        """Reads `val [3/50]` as the result of an epoch, if that is just the epoch and its total."""
+        count, epoch = entry.step, self.epoch
+        if count and epoch and epoch.total and entry.evaluated and not (entry.epoch or count.word):
+            is_the_epoch = (count.value, count.total) == (epoch.value, epoch.total)
+            entry.epoch, entry.step = (epoch, None) if is_the_epoch else (None, count)
+
     def _share_heading(self, entry: Entry) -> None:
         """Gives an evaluation the counters of the heading above it, if only evaluations lead."""
         if max(entry.confidence, entry.evaluated_confidence) < MetricConfidence.SCORE:
@@ -415,6 +427,7 @@ class Recorder:
         if epoch and epoch.value % 1:
             hints.learn(several_each_epoch=True)
         is_new = entry.is_frame or is_announced or not self._is_taken(values)
+        is_new |= going_back.is_next_job(self, entry)
         if epoch and (is_new or epoch.value != self.step):
             return int(epoch.value)
         kept = self.points.recent(self.step or 0)

@@ -26,7 +26,7 @@ _LABEL = re.compile(
     r"|(?<![\w.])(\d{1,3})(?:st|nd|rd|th)[ -](fold|run|trial|split)\b"
 )
 # `Best fold for the final evaluation: Fold 3` names one that is over.
-_OF_THE_BEST = re.compile(rf"(?i)\bbest (?:{'|'.join(LOOP_WORDS)})\b.*")
+_OF_THE_BEST = re.compile(rf"(?i)\bbest (?:{'|'.join(LOOP_WORDS)})\b[^\d\n]{{0,60}}\d+")
 # What is trained, or on what: `model: vgg16`, or `Training ResNet18`.
 _SUBJECT = re.compile(
     r"(?<![\w/.-])(?:(?i:(model|arch|architecture|backbone|dataset|algorithm)"

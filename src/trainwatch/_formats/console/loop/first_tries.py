@@ -1,0 +1,42 @@
+"""Tells tries of a script, each stopped after its first epoch, from an epoch with several lines.
+
+Epoch 1 loss 0.91       These could be three reports on one epoch,
+Epoch 1 loss 0.95
+Epoch 1 loss 0.93
+Epoch 2 loss 0.71       until later epochs show that each has only one.
+Epoch 3 loss 0.62
+"""
+
+from __future__ import annotations
+
+from trainwatch._formats.console.loop.counters import LoopHints
+from trainwatch._formats.console.loop.entries import Entry
+
+# Nobody tries a script more often than this.
+_MOST_TRIES = 50
+
+
+class FirstTries:
+    """Counts the leading entries of a start's first epochs."""
+
+    def __init__(self, hints: LoopHints) -> None:
+        self._hints = hints
+        self._epoch = 0.0
+        self._counts: tuple[int, ...] = ()
+
+    def see(self, entry: Entry) -> None:
+        """Takes a leading entry. It may start the reading over."""
+        if entry.epoch is None or entry.step or entry.is_frame:
+            return
+        before, self._epoch = self._epoch, entry.epoch.value
+        if self._epoch < before or not self._counts:
+            self._counts = (1,)
+        elif len(self._counts) > 2:
+            return
+        elif self._epoch == before:
+            self._counts = (*self._counts[:-1], self._counts[-1] + 1)
+        else:
+            self._counts += (1,)
+        first, *later = self._counts
+        if later == [1, 1] and 1 < first <= _MOST_TRIES and not self._hints.redoes_first_epoch:
+            self._hints.learn(redoes_first_epoch=True, several_each_epoch=False)
