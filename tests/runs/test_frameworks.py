@@ -466,6 +466,7 @@ def test_sacreds_record_ends_its_run(tmp_path, word, status):
     write(tmp_path / "1/history.csv", EPOCHS, NOW - 5)
     record = {"experiment": {"base_dir": "."}, "status": word, "fail_trace": ["KeyError: 1\n"]}
     write(tmp_path / "1/run.json", json.dumps(record), NOW - 4)
+    assert len(read_one(tmp_path).launches) == 1
     run = read_one(tmp_path)
     assert (run.status, run.step, run.problems) == (status, 5, ())
 
@@ -558,3 +559,10 @@ def test_an_mlflow_run_is_read_from_a_copy_without_empty_folders(tmp_path):
         folder / "metrics/loss", "".join(f"{int(NOW)}000 {v} {n}\n" for n, v in enumerate(FALLING))
     )
     assert read_one(tmp_path).series["loss"].values.tolist() == FALLING
+
+
+@pytest.mark.parametrize(("epochs", "status"), [(5, "finished"), (9, "stopped")])
+def test_a_step_for_each_planned_epoch_is_a_finished_run(tmp_path, epochs, status):
+    column(tmp_path / "dvclive/plots/metrics/loss.tsv", "step\tloss", FALLING)
+    write(tmp_path / "dvclive/params.yaml", f"epochs: {epochs}\n")
+    assert read_one(tmp_path, now=now() + 10**6).status == status

@@ -185,3 +185,11 @@ def test_a_best_is_of_the_evaluation_at_its_time_however_fast_the_steps_are(tmp_
     write_timed(tmp_path, sorted(rows, key=lambda row: row[3]), pid=7)
     write(tmp_path / "best.pt", WEIGHTS, at=NOW + 3.01)
     assert Outcome(tmp_path).best == ["best.pt"]
+
+
+@pytest.mark.parametrize(("name", "is_ours"), [("gpt", True), ("bert", False)])
+def test_an_overwritten_checkpoint_may_have_its_series_name(tmp_path, name, is_ours):
+    write_log(tmp_path / "log.csv")
+    write(tmp_path / "gpt_best.pt", WEIGHTS, at=ended(3))
+    write(tmp_path / f"{name}_checkpoint.pt", WEIGHTS, at=NOW)
+    assert (Outcome(tmp_path).resume == [f"{name}_checkpoint.pt"]) is is_ours

@@ -150,8 +150,11 @@ def count_among(settings: Mapping[str, object], names: tuple[str, ...]) -> int |
 def _has_done_all_epochs(run: ObservedRun) -> bool:
     """Whether the run is in its last epoch, and that is as long as the one before."""
     total, epochs = run.max_epochs, run.get("epoch")
-    if not (total and epochs):
+    if not total:
         return False
+    if not epochs:  # A logger such as DVCLive calls each epoch a step.
+        loss = run.get(run.roles.loss)
+        return loss is not None and 1 < len(loss) == total and loss.last.step in (total - 1, total)
     last = epochs.last.value
     if last % 1 or last != total - (epochs.first.value == 0):
         return False

@@ -362,7 +362,7 @@ def _with_false_starts(launches: list[LaunchSpan], logs: Sequence[Log]) -> list[
 
 def _is_stderr_of(failed: Log, other: Log) -> bool:
     """Whether a log with a crash and no step tells of a launch that the other log records too."""
-    if stem_of(other) == stem_of(failed):
+    if stem_of(other) == stem_of(failed) or failed.traits.is_side_log:
         return True
     # Another console would have a traceback of its own only if it were of another launch.
     if other.traits.is_console or other.step is None or other.ending.finished:

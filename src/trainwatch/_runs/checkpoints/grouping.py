@@ -155,7 +155,7 @@ def _likeliest(entries: list[CheckpointEntry], context: FolderContext) -> list[C
         periodic = (alike for alike in _by_template(vague) if _are_periodic(alike, context))
         counted += [entry for alike in periodic for entry in alike]
     if counted:
-        return counted + [_as_last(entry) for entry in clear if _is_overwritten(entry, counted)]
+        return counted + [_as_last(entry) for entry in entries if _is_overwritten(entry, counted)]
     named = [entry for entry in vague if _owner_by_name(entry.name.series, context)]
     # Where runs share the folder, a plain `model.pt` may be any one's.
     if named and (context.other_logs or not clear):
@@ -179,7 +179,12 @@ def _are_periodic(entries: Sequence[CheckpointEntry], context: FolderContext) ->
 
 def _is_overwritten(entry: CheckpointEntry, others: Sequence[CheckpointEntry]) -> bool:
     """Whether it is a `checkpoint.pt` of the latest save. Early stopping keeps its best so, too."""
-    if not (entry.name.is_plain and words_in(entry.name.template)[0] in ("checkpoint", "ckpt")):
+    named = words_in(entry.name.template.rpartition(".")[0])
+    # `gpt_checkpoint.pt` counts only beside others of `gpt`.
+    kin = (entry.name.series, f"{entry.name.series}_best", f"best_{entry.name.series}")
+    is_akin = not entry.name.is_vague or any(one.name.series in kin for one in others)
+    word = named[-1:] if entry.name.is_vague else named[:1]
+    if not (entry.name.is_plain and is_akin and word in (("checkpoint",), ("ckpt",))):
         return False
     # The best is often a copy of it, and is then a little newer.
     newer = (one for one in others if one.modified > entry.modified + _SAME_SAVE_SECONDS)
