@@ -211,3 +211,16 @@ def test_tries_of_one_epoch_give_way_to_the_start_that_goes_on(tmp_path, tries):
 def test_jobs_that_plan_one_epoch_are_runs_before_a_longer_one(tmp_path):
     short = "".join(f"Episode 1/1 | Loss: 3.{n}17\n" for n in range(4))
     assert steps_of(tmp_path, short + epochs(9, "Episode {n}/30 | Loss: {v}\n")) == [1, 1, 1, 1, 9]
+
+
+def test_a_start_may_print_its_first_line_in_a_later_epoch(tmp_path):
+    def job(printed):
+        return "".join(f"epoch: {n}, loss: {0.3 + 2 / n:.4f}\n" for n in printed)
+
+    text = job([1, *range(3, 40, 3)]) + job(range(3, 30, 3))
+    assert steps_of(tmp_path, text) == [39, 27]
+
+
+def test_long_starts_that_end_alike_have_all_finished(tmp_path):
+    found = runs_of(tmp_path, epochs(23) + epochs(23) + epochs(4))
+    assert list(found.values()) == [(23, True), (23, True), (4, False)]

@@ -500,3 +500,46 @@ def test_detectron2_has_its_solvers_total_and_its_last_word(tmp_path):
     closing = "d2.engine.hooks INFO: Total training time: 6:04:38 (0:11:25 on hooks)\n"
     run = run_of(tmp_path, settings + lines("iter: {n}  total_loss: {v}\n") + closing)
     assert (run.status, run.max_steps) == ("finished", 6)
+
+
+@pytest.mark.parametrize("shown", ["nan.0", "inf.0", "-inf."])
+def test_lightnings_padded_nan_is_an_alert(tmp_path, shown):
+    losses = [*(f"{2 / n:.3f}" for n in range(1, 20)), *[shown] * 5]
+    frames = (
+        bar("Epoch 0: ", n, 50, f", v_num=0, train_loss={v}") for n, v in enumerate(losses, 1)
+    )
+    assert "non_finite" in [alert.rule for alert in run_of(tmp_path, "".join(frames)).alerts]
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["epoch: {n}, train: {v}, valid: 6.826\n", "[Epoch {n}/30] [Losses: x 0.250, total {v}]\n"],
+)
+@pytest.mark.parametrize("end", ["inf", "nan"])
+def test_a_loss_with_a_vague_name_stays_one_when_it_breaks(tmp_path, form, end):
+    losses = [*(f"{9 / n:.3f}" for n in range(1, 20)), *[end] * 5]
+    run = run_of(tmp_path, "".join(form.format(n=n, v=v) for n, v in enumerate(losses, 1)))
+    assert "non_finite" in [alert.rule for alert in run.alerts]
+
+
+@pytest.mark.parametrize("form", ["Losses {{'ner': {v}}}\n", "('Losses', {{u'ner': {v}}})\n"])
+def test_a_dict_of_losses(tmp_path, form):
+    assert curves(run_of(tmp_path, lines(form))) == {"ner_loss": LOSSES}
+
+
+def test_an_epoch_and_a_batch_with_no_names(tmp_path):
+    run = run_of(tmp_path, lines("{n} 10 / 20 loss = 1.5\n{n} 20 / 20 loss = {v}\n"))
+    assert (run.step, run.epoch, curves(run)["loss"][40]) == (120, 6, LOSSES[2])
+
+
+def test_a_count_that_stands_still_through_epochs_is_added_up(tmp_path):
+    first = "".join(f"epoch: 0, iteration: {n}, loss: 1.5\n" for n in (25, 50, 70))
+    run = run_of(tmp_path, first + lines("epoch: {n}, iteration: 70, loss: {v}\n"))
+    assert list(curves(run)["loss"])[-3:] == [350, 420, 490]
+
+
+@pytest.mark.parametrize(("power", "is_doubted"), [(1, True), (4, False)])
+def test_a_loss_that_rises_evenly_may_be_a_sum(tmp_path, power, is_doubted):
+    text = "".join(f"step {n} loss {(n + n % 2 / 9) ** power:.3f}\n" for n in range(1, 30))
+    causes = [problem.cause for problem in run_of(tmp_path, text).problems]
+    assert any("a sum over the batches" in cause for cause in causes) is is_doubted

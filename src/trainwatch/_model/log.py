@@ -204,6 +204,12 @@ class Log(WithCache):
         return self.launch.last_wall_time or self.provenance.modified
 
     @property
+    def counts_epochs(self) -> bool:
+        """Whether its steps are its epochs."""
+        epochs = self.series.get("epoch")
+        return epochs is not None and epochs.last.step == epochs.last.value
+
+    @property
     def positional(self) -> bool:
         """Whether its steps are only the positions of its records."""
         return self.curves.numbering is Numbering.POSITIONAL

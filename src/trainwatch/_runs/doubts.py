@@ -32,6 +32,8 @@ _MAY_SCORE = Inference(
     "if it trains, print the training loss too",
 )
 _LEAST_SCORES = 3
+# A loss that diverges rises by leaps, and a sum of losses by about as much each time.
+_POINTS_OF_A_SUM, _MOST_UNEVEN = 12, 3
 # An evaluation is out of turn if it comes before this share of the usual interval has passed.
 _OUT_OF_TURN = 0.9
 
@@ -39,6 +41,12 @@ _OUT_OF_TURN = 0.9
 def of_log(log: Log) -> Iterator[Inference]:
     if _may_only_evaluate(log):
         yield _MAY_EVALUATE._replace(path=log.provenance.path)
+    if log.loss and not log.counts_epochs and _may_be_a_sum(log.loss):
+        conclusion = f"{log.loss.name} is taken for a loss, though it may be a sum over the batches"
+        evidence = "it rises from its start, and by about as much at every point"
+        hint = "divide it by the number of batches before it is logged"
+        path = log.provenance.path
+        yield Inference(Topic.ROLE, conclusion, evidence, Certainty.GUESSED, hint, path)
     if _may_only_score(log):
         yield _MAY_SCORE._replace(path=log.provenance.path)
     yield from (doubt._replace(path=log.provenance.path) for doubt in uncounted.doubts_of(log))
@@ -85,6 +93,17 @@ def _may_only_evaluate(log: Log) -> bool:
         for name in log.series
     )
     return len(log.loss) >= 2 * _TREND_POINTS and trend_of(log.loss) >= 0 and not any(signs)
+
+
+def _may_be_a_sum(loss: Series) -> bool:
+    """Whether a loss begins by growing in step with its count, as `running_loss` does."""
+    if len(loss) < _POINTS_OF_A_SUM or loss.first.value <= 0:
+        return False
+    values = loss.values[:_POINTS_OF_A_SUM]
+    with np.errstate(all="ignore"):
+        rises = np.diff(values)
+        is_even = rises.min() > 0 and rises.max() < _MOST_UNEVEN * np.median(rises)
+        return bool(is_even and values[-1] > _POINTS_OF_A_SUM / _MOST_UNEVEN * values[0])
 
 
 def _may_only_score(log: Log) -> bool:

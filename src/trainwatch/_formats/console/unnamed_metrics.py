@@ -19,6 +19,7 @@ from collections.abc import Mapping
 from trainwatch._model import metrics, roles
 from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.log import Log
+from trainwatch._model.series import Series
 
 _AS_SCORES = {"learn_loss": "learn_score", "test_loss": "test_score"}
 _RISES = Inference(
@@ -29,6 +30,7 @@ _SEEM_SCORES = _RISES._replace(
 )
 _FALLS = Inference(Topic.ROLE, "Its unnamed metric is a loss", "it falls as training goes on")
 _LEAST_POINTS = 3
+_FALLEN_TO = 0.9
 _LARGEST_SCORE = 100.0
 # A mean of the training loss is within this share of a batch's.
 _ALIKE = 0.3
@@ -66,7 +68,7 @@ def _unnamed_losses(log: Log) -> list[str]:
     """Returns the curves that are named only by a split, if they are losses."""
     bare = [name for name in log.series if name.lower() in metrics.SPLIT_WORDS]
     first = log.series[min(bare, key=metrics.is_evaluation)] if bare else None
-    if not first or len(first) < _LEAST_POINTS or first.last.value >= first.first.value:
+    if not first or len(first) < _LEAST_POINTS or not _has_fallen(first):
         return []
     losses = tuple(filter(metrics.is_loss, log.series))
     if any(map(metrics.names_a_split, losses)):
@@ -76,6 +78,15 @@ def _unnamed_losses(log: Log) -> list[str]:
     batches = log.series[main].between(first.first.step, first.last.step) if main else ()
     is_alike = any(math.isclose(v, first.last.value, rel_tol=_ALIKE) for v in batches[-3:])
     return bare if is_alike or not (main or metrics.is_evaluation(first.name)) else []
+
+
+def _has_fallen(curve: Series) -> bool:
+    """Whether a curve ends below its start, or was mostly below it before it diverged."""
+    early = curve.values[1 : len(curve) // 2 + 1]
+    fell_first = (
+        len(early) >= _LEAST_POINTS and (early < _FALLEN_TO * curve.first.value).mean() > 0.5
+    )
+    return bool(fell_first) or not curve.last.value >= curve.first.value
 
 
 def _renamed(log: Log, names: Mapping[str, str], reason: Inference) -> Log:

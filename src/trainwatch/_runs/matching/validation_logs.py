@@ -119,7 +119,7 @@ def joined(log: Log, runs: Sequence[Sequence[Log]]) -> tuple[Log, Log] | None:
 def _superseded_from(log: Log, training: Log) -> int:
     """Returns the step from which a validation log is still that of the launch before a resume."""
     earlier, resumed = training.curves.earlier_launches, training.curves.launch_step
-    counts_alike = _counts_epochs(log) == _counts_epochs(training)
+    counts_alike = log.counts_epochs == training.counts_epochs
     if not (earlier and resumed and counts_alike) or (log.curves.launch_step or 0) >= resumed:
         return END_OF_STEPS
     is_ahead = (training.step or 0) < log.curves.last_step <= (earlier[-1].last_step or 0)
@@ -149,17 +149,12 @@ def _split_of(log: Log) -> str:
     return "test" if is_test else "val"
 
 
-def _counts_epochs(log: Log) -> bool:
-    epochs = log.series.get("epoch")
-    return epochs is not None and epochs.last.step == epochs.last.value
-
-
 def _on_its_steps(curve: Series, log: Log, training: Log) -> Ints | None:
     """Returns a curve's steps on the training log's axis, or None if they do not fit it.
 
     An epoch becomes the last step of that epoch.
     """
-    if not _counts_epochs(log):
+    if not log.counts_epochs:
         return curve.steps
     epochs = training.series.get("epoch")
     # One that both begins and ends sooner may count its epochs from another start.
@@ -167,7 +162,7 @@ def _on_its_steps(curve: Series, log: Log, training: Log) -> Ints | None:
         curve.first.step < epochs.first.value <= 1 and curve.last.step < int(epochs.last.value)
     ):
         return None
-    if _counts_epochs(training):
+    if training.counts_epochs:
         return curve.steps
     places = epochs.values.searchsorted(curve.steps, "right") - 1
     steps: Ints = np.where(places < 0, 0, epochs.steps[places])

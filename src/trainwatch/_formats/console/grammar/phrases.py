@@ -40,6 +40,8 @@ _WHEN_BEST = re.compile(
 _CORRECT = re.compile(
     r"(?i)\d+ ?/ ?\d+ correct \((?=\d+\.\d)|\bcorrect[:\s]+\d+ ?/ ?\d+ ?[=(](?= ?\d+\.\d)"
 )
+# Lightning's bar pads every value that has no point, and so shows `nan.0` and `inf.0`.
+_PADDING = re.compile(r"(?:(?<=nan)|(?<=inf))\.0+\b")
 # The space in `Top 5 accuracy`.
 _TOP = re.compile(r"(?i)(?<=\btop) (?=\d\d? (?:acc|err))")
 # A sweep's settings before each record, as in `Config: {'lr': 0.1}, Epoch 1/30, ...`.
@@ -74,6 +76,7 @@ def without_packing(text: str) -> str:
         return text.replace(",", " ")
     for packing in (_PADDLES_TENSOR, _WINDOW, _ORDINAL, _WORKING, _SETTINGS_BEFORE_RECORD):
         text = packing.sub(_blank, text)
+    text = _PADDING.sub(_blank, text)
     text = _TOP.sub("_", text)
     text = _CORRECT.sub(lambda found: "acc".ljust(len(found[0])), text)
     text = _WHEN_BEST.sub(lambda found: found[1] + " " * len(found[2]), text)

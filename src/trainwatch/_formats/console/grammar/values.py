@@ -55,7 +55,10 @@ _NO_METRIC = re.compile(
 _LABEL = re.compile(r"(?i)(\w+_)?(class|client|worker|idx|trial)")
 _OF_A_BOOSTER = re.compile(r"validation_\d+-|valid_\d+_")
 _LIST_OF_LOSSES = re.compile(r"(?i)\bloss(?:es)? ?(?::|-+>?|[\[{]) *(?!nan|inf|tensor)[a-z]")
-_OPENS_A_LIST = re.compile(r"(?i)\W*(?:\w+ ){0,2}(?:(?P<losses>losses)|accuracies): *[a-z]")
+_OPENS_A_LIST = re.compile(
+    r"(?i)\W*(?:\w+ ){0,2}(?:(?P<losses>losses)|accuracies)"
+    r"(?:: *|:? *\{u?['\"]| +\{ +)[a-z]"
+)
 _MORE_OF_A_LIST = re.compile(rf"\.?(?:[, ]+{NUMBER}\.?){{2}}")
 _NAMES_A_LIST = re.compile(r"(?i)losses|list|hist")
 _END_OF_SENTENCE = re.compile(r"(?i)(?:.{6,}|done|ended)\.")
@@ -212,8 +215,10 @@ def _is_only_a_word(gap: str, name: str, value: re.Match[str]) -> bool:
     """Whether a `nan` or an `inf` is prose, as in `number of nan iterations`."""
     is_spelled = (value["number"] or "")[-1:].isalpha()
     is_linked = gap.rstrip(" '\"([").endswith((":", "=", "tensor")) or gap.endswith(" is ")
-    is_result = words.confidence_of(name) >= MetricConfidence.SCORE or words.SPLIT_WORD.fullmatch(
-        name
+    is_result = (
+        words.confidence_of(name) >= MetricConfidence.SCORE
+        or words.SPLIT_WORD.fullmatch(name)
+        or _LIST_OF_LOSSES.search(value.string, 0, value.start())
     )
     return (
         is_spelled and not (is_linked or is_result) and metrics.kind(name) > metrics.Kind.GRAD_NORM

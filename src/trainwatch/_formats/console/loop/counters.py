@@ -248,6 +248,8 @@ class Position:
         # The count started again before the epoch's number changed.
         self._is_ahead = False
         self._repeats = False
+        # The count was the same at the start of this epoch as at the end of the last.
+        self._stands_still = False
         # The count goes from 0 up to and including its total, so an epoch has one step more.
         self._includes_total = False
         # An epoch has had another total than the one before it.
@@ -335,6 +337,7 @@ class Position:
             self.offset = 0.0
         self._check_rounds(count, epoch)
         self._lengths_differ |= bool(count.total and last.total and count.total != last.total)
+        self._stands_still &= count.value == last.value
         self.count = count
         self.epoch = epoch
         self._first_count = min(self._first_count, count.value)
@@ -410,7 +413,8 @@ class Position:
         self._plain_epochs += not self._is_ahead
         self.has_doubled_epoch |= self._is_ahead and count.value < last.value and epochs_on == 1
         # A count that has never moved is printed once in each epoch, as it ends.
-        is_at_end = count.total or not self.stride
+        stood_still, self._stands_still = self._stands_still, count.value == last.value
+        is_at_end = count.total or not self.stride or stood_still
         are_whole = count.is_complete and last.is_complete
         if self._is_ahead and count.value >= last.value:
             epochs_on -= 1

@@ -14,6 +14,7 @@ _LEARNED = 0.3
 _BEGINNING = 0.02
 # A start with no epochs, and fewer entries than this, is only a try of the script.
 _LEAST_ENTRIES = 50
+_STRIDES_TO_KNOW = 2
 
 
 class Restarts:
@@ -28,7 +29,7 @@ class Restarts:
         self._first_epoch: float | None = None
         self._epoch: Count | None = None
         self._count: Count | None = None
-        self._stride = 0.0
+        self._stride = self._epoch_stride = 0.0
         # The last count of the epoch before.
         self._epoch_ended_at: float | None = None
 
@@ -37,6 +38,8 @@ class Restarts:
         if epoch and self._epoch and count and self._count and epoch.value != self._epoch.value:
             has_wrapped = epoch.value > self._epoch.value and count.value <= self._count.value
             self._epoch_ended_at = self._count.value if has_wrapped else None
+        if epoch and self._epoch and epoch.value > self._epoch.value:
+            self._epoch_stride = epoch.value - self._epoch.value
         self.starts.trained(line, step)
         if self.first_step is None:
             self.first_step = step
@@ -68,7 +71,10 @@ class Restarts:
     def is_first_epoch_again(self, epoch: Count | None) -> bool:
         if not (epoch and self._epoch) or self._first_epoch is None:
             return False
-        return epoch.value <= self._first_epoch < self._epoch.value
+        # If lines come only every few epochs, the first may fall in any of those.
+        is_sparse = 1 < self._epoch_stride < self._epoch.value / _STRIDES_TO_KNOW
+        earliest = max(self._first_epoch, self._epoch_stride * is_sparse)
+        return epoch.value <= earliest < self._epoch.value
 
     def is_beginning(self, step: int, epoch: Count | None) -> bool:
         """Whether training is back at its first line. The next fold's epochs may be longer."""

@@ -64,6 +64,8 @@ class Part(NamedTuple):
     boundary: Boundary | None = None
     trial: trials.PrintedTrial | None = None
     is_federated: bool = False
+    # Its text records no ending, and nothing at its boundary shows that it was complete.
+    is_presumed_stopped: bool = False
 
 
 def speaks_of_federation(lines: Sequence[bytes]) -> bool:
@@ -85,6 +87,7 @@ def ended(part: Part) -> Part:
     elif log.ending == Ending():
         ending = Ending(boundary.is_complete, interrupted=not boundary.is_complete)
         log = dataclasses.replace(log, ending=ending)
+        part = part._replace(is_presumed_stopped=ending.interrupted)
     reason = Inference(Topic.LAUNCH, "It is a run of its own", boundary.evidence)
     progress = log.progress._replace(remaining_seconds=None)
     inferences = (*log.inferences, reason)
@@ -101,10 +104,12 @@ def named(parts: Sequence[Part]) -> list[Log]:
     keys = _telling_settings(names, settings)
     has_phases = any(part.boundary and part.boundary.is_phase for part in parts)
     is_federated = any(part.is_federated for part in parts)
-    shared = _shared_settings(parts[0])
+    shared, usual_end = _shared_settings(parts[0]), _usual_end(parts)
     logs, taken = [], Counter[str]()
     for index, (part, place) in enumerate(zip(parts, places, strict=True)):
         log = part.log
+        if part.is_presumed_stopped and log.step == usual_end and not log.progress.max_steps:
+            log = dataclasses.replace(log, ending=Ending(finished=True))
         telling = numbers[index] | {k: settings[index][k] for k in keys if k in settings[index]}
         name = _said(telling, place) or f"{'phase' if has_phases else 'run'}={index + 1}"
         taken[name] += 1
@@ -129,6 +134,12 @@ def named(parts: Sequence[Part]) -> list[Log]:
             )
         )
     return logs
+
+
+def _usual_end(parts: Sequence[Part]) -> int | None:
+    """Returns the furthest step, if several runs end there and so were probably planned to."""
+    ends = [part.log.step for part in parts if part.log.step and part.boundary]
+    return max(ends) if ends and ends.count(max(ends)) > 1 else None
 
 
 def _carries_on(log: Log, before: Log) -> bool:
