@@ -224,3 +224,15 @@ def test_a_start_may_print_its_first_line_in_a_later_epoch(tmp_path):
 def test_long_starts_that_end_alike_have_all_finished(tmp_path):
     found = runs_of(tmp_path, epochs(23) + epochs(23) + epochs(4))
     assert list(found.values()) == [(23, True), (23, True), (4, False)]
+
+
+def test_a_label_parts_uncounted_runs_whose_losses_are_alike(tmp_path):
+    jobs = (f"Experiment {job}/3\n" + epochs(3, "loss = 2.{n}5\n") for job in (1, 2, 3))
+    assert list(runs_of(tmp_path, "".join(jobs))) == [f"experiment={job}" for job in (1, 2, 3)]
+
+
+def test_training_that_stops_since_it_has_not_improved_has_finished(tmp_path):
+    last = "Stop the training, since the score has not improved for 10 epochs!\n"
+    assert list(runs_of(tmp_path, epochs(13, "Epoch {n}/50 loss {v}\n") + last).values()) == [
+        (13, True)
+    ]

@@ -216,3 +216,25 @@ def test_superseded_files_that_end_at_one_step_may_be_folds(tmp_path, ends, is_g
         rows = [("loss", step, 2 / step + fold / 10) for step in range(1, end + 1)]
         write_scalars(tmp_path, rows, start=NOW - 3000 + 1000 * fold, pid=fold)
     assert bool(read_one(tmp_path).guesses) is is_guess
+
+
+def test_hparams_tell_trials_apart_and_yield_to_a_file(tmp_path):
+    for depth in (1, 2):
+        settings = {"depth": depth, "lr": 0.25, "opt/name": "adam", "amp": False}
+        with SummaryWriter(str(tmp_path / str(depth))) as writer:
+            for step in range(3):
+                writer.add_scalar("loss", depth - step / 4, step)
+            writer.add_hparams(settings, {"accuracy": 0.5})
+    write(tmp_path / "2/hparams.yaml", "lr: [0.25]\n")
+    first, second = (run.config for run in read(tmp_path).runs)
+    assert repr(dict(first)) == repr({"amp": False, "depth": 1, "lr": 0.25, "opt.name": "adam"})
+    assert (second["depth"], second["lr"]) == (2, [0.25])
+
+
+def test_an_agents_loss_that_begins_a_rollout_late_is_no_resume(tmp_path):
+    for job in range(3):
+        rows = [("rollout/ep_rew_mean", 100 * n, n + job / 7) for n in range(1, 21)]
+        rows += [("train/loss", 100 * n, 9 / n + job / 7) for n in range(2, 21)]
+        rows.sort(key=lambda row: row[1])
+        write_scalars(tmp_path, rows, start=NOW - 30_000 + 10_000 * job, pid=job)
+    assert [len(run.launches) for run in read(tmp_path).runs] == [1, 1, 1]

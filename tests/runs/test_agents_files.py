@@ -95,3 +95,16 @@ def test_an_archive_of_other_things_is_no_run_and_is_never_unpickled(tmp_path, r
     arrays = {"results": trap if results == "a pickle" else results} if results else {}
     write(tmp_path / "evaluations.npz", archive(timesteps=STEPS, **arrays), at=NOW)
     assert (read(tmp_path).runs, (tmp_path / "ran").exists()) == ((), False)
+
+
+def test_evaluations_in_a_sibling_folder_join_the_logger_that_has_them(tmp_path):
+    write_evaluations(tmp_path / "ppo_exp_01")
+    for name, shift in (("PPO_1", 0), ("PPO_2", 7)):
+        means = (np.mean(returns) + shift for returns in RETURNS)
+        rows = "".join(f"{step},5,{mean}\n" for step, mean in zip(STEPS, means, strict=True))
+        header = "time/total_timesteps,rollout/ep_rew_mean,eval/mean_reward\n"
+        write(tmp_path / name / "progress.csv", header + rows, at=NOW - 9000)
+    assert [(run.name, len(run.sources)) for run in read(tmp_path).runs] == [
+        ("PPO_1", 2),
+        ("PPO_2", 1),
+    ]

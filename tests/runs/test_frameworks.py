@@ -566,3 +566,24 @@ def test_a_step_for_each_planned_epoch_is_a_finished_run(tmp_path, epochs, statu
     column(tmp_path / "dvclive/plots/metrics/loss.tsv", "step\tloss", FALLING)
     write(tmp_path / "dvclive/params.yaml", f"epochs: {epochs}\n")
     assert read_one(tmp_path, now=now() + 10**6).status == status
+
+
+def test_a_table_with_a_row_for_each_class_is_no_run(tmp_path):
+    write(tmp_path / "log.csv", EPOCHS, NOW)
+    rows = (f"{epoch},{label},0.{label}{epoch}\n" for epoch in range(3) for label in range(9))
+    by_class = write(tmp_path / "per_label_metrics.csv", "epoch,index,f1\n" + "".join(rows), NOW)
+    assert "f1" not in read_one(tmp_path).series
+    assert len(read_one(by_class).series["f1"]) == 27
+
+
+@pytest.mark.parametrize(("term", "is_doubted"), [("val_con_loss", True), ("val_loss", False)])
+def test_a_term_of_the_validation_loss_is_doubted_beside_a_total(tmp_path, term, is_doubted):
+    rows = (f"{epoch},{value},{value},{2 * value}\n" for epoch, value in enumerate(FALLING))
+    write(tmp_path / "log.csv", f"epoch,loss,{term},val_total\n" + "".join(rows), NOW)
+    assert any("val_total" in one.cause for one in read_one(tmp_path).guesses) is is_doubted
+
+
+def test_the_score_of_an_epoch_is_presumed_before_that_of_a_batch(tmp_path):
+    rows = (f"{n},{n},{v},{1 - v},{RISING[n]}\n" for n, v in enumerate(FALLING))
+    write(tmp_path / "log.csv", "epoch,step,train_loss,acc_step,acc_epoch\n" + "".join(rows), NOW)
+    assert read_one(tmp_path).best.metric == "acc_epoch"

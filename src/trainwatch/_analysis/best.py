@@ -155,7 +155,8 @@ def _by_a_presumed_score(run: Run) -> Best | None:
     """
     lengths = {len(curve) for name, curve in run.series.items() if run.is_loss(name)}
     is_training_named = metrics.names_a_split(run.roles.loss or "") and run.roles.reward is None
-    for name in run.metric_names:
+    # Lightning's `acc_step` is of one batch, and its `acc_epoch` of them all.
+    for name in sorted(run.metric_names, key=lambda name: name.endswith("_step")):
         count = len(run.series[name])
         if run.kind_of(name) is not metrics.Kind.TASK or metrics.names_a_split(name) or count < 2:
             continue

@@ -83,6 +83,13 @@ class Curves(NamedTuple):
         every = (replace(one, name=names.get(name, name)) for name, one in self.series.items())
         return self._replace(series={one.name: one for one in every})
 
+    def is_from_scratch(self, curve: Series) -> bool:
+        """Whether a curve begins at the start. An agent logs its losses a rollout late."""
+        if curve.is_from_scratch or len(curve) < 2:
+            return curve.is_from_scratch
+        leaders = (one for one in self.series.values() if one.is_from_scratch)
+        return any(one.steps[1:3].tolist() == curve.steps[:2].tolist() for one in leaders)
+
 
 def only_evaluations(names: Collection[str]) -> bool:
     measured = [name for name in names if name != "epoch" and not name.startswith(metrics.SYSTEM)]

@@ -226,5 +226,6 @@ class Log(WithCache):
     def is_blank(self) -> bool:
         """Whether it holds nothing that could be shown."""
         progressed = self.step is not None or self.progress.max_steps or self.launch.has_trained
-        has_details = self.ending.crash or self.config or self.printout.tail or self.samples
+        has_settings = self.config and not self.traits.has_rough_settings
+        has_details = self.ending.crash or has_settings or self.printout.tail or self.samples
         return not (progressed or has_details or self.tracking)

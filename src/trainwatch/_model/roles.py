@@ -266,6 +266,11 @@ def _plainest(names: tuple[str, ...], wanted: Kind) -> str | None:
     return min((name for name in names if kind(name) == wanted), key=_plainness, default=None)
 
 
+def is_whole_loss(name: str) -> bool:
+    """Whether a loss has no word in its name that makes it one term of several."""
+    return _plainness(name)[0] == 0
+
+
 def main_loss(names: tuple[str, ...]) -> str | None:
     """Returns the training loss with the plainest name."""
     return _plainest(names, Kind.TRAIN_LOSS)

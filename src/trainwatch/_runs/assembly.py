@@ -215,12 +215,12 @@ def _note(log: Log) -> SourceNote:
 
 
 def _config(parts: list[LogSlice], settings: Mapping[str, object]) -> dict[str, object]:
-    """Merges the settings. Printed ones are the weakest, and next the few in a checkpoint."""
+    """Merges the settings. Printed or rough ones are the weakest, and next a checkpoint's few."""
     printed: dict[str, object] = {}
     for part in sorted(parts, key=lambda part: (part.current, part.log.written)):
-        if part.log.traits.is_console and (part.current or not printed):
+        if _has_weak_settings(part.log) and (part.current or not printed):
             printed |= part.log.config
-    parts = [part for part in parts if not part.log.traits.is_console]
+    parts = [part for part in parts if not _has_weak_settings(part.log)]
     config: dict[str, object] = {}
     for part in parts:
         if part.log.traits.only_at_checkpoints:
@@ -230,6 +230,10 @@ def _config(parts: list[LogSlice], settings: Mapping[str, object]) -> dict[str, 
         if not part.log.traits.only_at_checkpoints and (part.current or not config):
             config |= part.log.config
     return printed | config
+
+
+def _has_weak_settings(log: Log) -> bool:
+    return log.traits.is_console or log.traits.has_rough_settings
 
 
 def _summary(parts: list[LogSlice]) -> dict[str, float]:

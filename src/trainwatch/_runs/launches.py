@@ -298,7 +298,7 @@ def _first_step_of(log: Log) -> int:
     """Returns the step at which a log's latest launch began, or NO_STEP if from scratch."""
     if log.curves.launch_step is None:
         return END_OF_STEPS
-    if log.loss and log.loss.is_from_scratch and not log.curves.resumes:
+    if log.loss and log.curves.is_from_scratch(log.loss) and not log.curves.resumes:
         return NO_STEP
     return log.curves.launch_step
 

@@ -20,7 +20,7 @@ from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.launch_span import Crash
 from trainwatch._model.log import Log
 from trainwatch._model.problem import Problem, ProblemKind
-from trainwatch._model.roles import PENALTIES, Roles, rival_losses
+from trainwatch._model.roles import PENALTIES, Roles, is_whole_loss, rival_losses
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import NO_STEP
 from trainwatch._model.training import Training
@@ -56,6 +56,7 @@ def of_roles(run: ObservedRun) -> Iterator[Inference]:
     if (name := known.value_loss) and known.is_value_loss_called_val(name):
         yield from () if run.given_role(name) else [_as_the_value_loss(name, known)]
     yield from _of_the_main_loss(run)
+    yield from _of_the_validation_loss(run)
 
 
 def _as_the_value_loss(name: str, known: Roles) -> Inference:
@@ -66,6 +67,20 @@ def _as_the_value_loss(name: str, known: Roles) -> Inference:
         return found
     hint = f"--role value_loss={name}, or --role eval_loss={name}"
     return found._replace(certainty=Certainty.GUESSED, hint=hint)
+
+
+def _of_the_validation_loss(run: ObservedRun) -> Iterator[Inference]:
+    """Doubts a loss that may be only a term, as `val_kl_loss` is beside `val_total`."""
+    name = run.roles.eval_loss
+    if not name or run.given_role(name) or is_whole_loss(name):
+        return
+    totals = (n for n in run.series if run.is_evaluation(n) and "total" in metrics.words_of(n))
+    whole = next((n for n in totals if len(metrics.words_of(n)) == 2), None)
+    if whole and not run.series[whole].is_constant:
+        conclusion = f"{name} is taken as the validation loss"
+        evidence = f"it is called a loss; but {whole} may be the sum of which it is a term"
+        hint = f"--role eval_loss={whole}, or --role eval_loss={name}"
+        yield Inference(Topic.ROLE, conclusion, evidence, Certainty.GUESSED, hint)
 
 
 def _of_the_main_loss(run: ObservedRun) -> Iterator[Inference]:

@@ -75,13 +75,14 @@ class TensorBoardReader(AppendReader):
             self._hints = _EventHints()
         self._ingest = Ingest(self.dialects, self._hints)
         self._ingest.keep_starts()
-        self._settings = FlatSettings({}, ())
+        self._settings = self._session = FlatSettings({}, ())
         self._fetch = partial(_fetch_sample, self.path)
         self._tags: set[str] = set()
         self._experiment = b""
 
     def result(self, rest: bytes) -> Sequence[Log]:
-        names, (config, cut) = self._ingest.points.names, self._settings
+        names, has_own = self._ingest.points.names, bool(self._settings.values)
+        config, cut = self._settings if has_own else self._session
         # `add_hparams` names its results beforehand, and logs each once in a folder of its own.
         results = bool(self._experiment) and all(
             tag.encode() in self._experiment and tag != _PLACEHOLDER for tag in self._tags
@@ -91,11 +92,12 @@ class TensorBoardReader(AppendReader):
         traits = self._dialect.traits
         logs = [self._ingest.log(traits)] if is_part else self._ingest.logs(traits)
         results &= all(len(series) == 1 for series in logs[0].series.values())
+        is_rough = bool(config) and not has_own
         has_trained = bool(names) and not (results or only_evaluations(names))
         return [
             dataclasses.replace(
                 log,
-                traits=traits._replace(holds_results=results),
+                traits=traits._replace(holds_results=results, has_rough_settings=is_rough),
                 launch=log.launch._replace(
                     has_trained=has_trained, writer=layout.process_of(self.path)
                 ),
@@ -142,6 +144,10 @@ class TensorBoardReader(AppendReader):
             self._ingest.declare_total(total_steps(arguments.get("max_steps")))
         elif text := batch.texts.get(_TABLE_OF_SETTINGS_TAG):
             self._settings = flatten(parse_text(decode(text)))
+        if session := batch.texts.get(wire.SESSION_TAG):
+            # Lightning parts nested names with a slash here, and with a dot in `hparams.yaml`.
+            found = wire.settings_of_session(session).items()
+            self._session = flatten({name.replace("/", "."): value for name, value in found})
 
     def _learn(self, tags: list[str]) -> None:
         """Notes what new tags show of the writer, which may start the reading over."""

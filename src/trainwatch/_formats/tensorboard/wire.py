@@ -9,6 +9,7 @@ from __future__ import annotations
 import struct
 from dataclasses import dataclass, field
 from functools import cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ FRAMING = HEADER + 4
 MASK_DELTA = 0xA282EAD8
 _SESSION_START = 1
 EXPERIMENT_TAG = "_hparams_/experiment"
+SESSION_TAG = "_hparams_/session_start_info"
 _SCHEMA = {
     "Event": "wall_time=1:double step=2:int64 summary=5:Summary session_log=7:SessionLog",
     "SessionLog": "status=1:int32",
@@ -38,6 +40,11 @@ _SCHEMA = {
     "unsigned=16:uint32* unsigned_longs=17:uint64*",
     "Shape": "dim=2:Dimension*",
     "Dimension": "size=1:int64",
+    # What the HParams plugin keeps in its content.
+    "HParams": "session=3:Session",
+    "Session": "settings=1:Setting*",
+    "Setting": "name=1:bytes value=2:Plain",
+    "Plain": "number=2:double text=3:bytes flag=4:bool",
 }
 
 
@@ -109,7 +116,7 @@ def tag_of(value: Any) -> str:
 def _add_value(event: EventRecord, tag: str, value: Any) -> None:
     if value.HasField("simple_value"):
         event.scalars.append(Scalar(tag, value.simple_value))
-    elif tag == EXPERIMENT_TAG:
+    elif tag in (EXPERIMENT_TAG, SESSION_TAG):
         event.texts[tag] = value.metadata.plugin.content
     elif tag.startswith("_hparams_"):
         return
@@ -119,6 +126,24 @@ def _add_value(event: EventRecord, tag: str, value: Any) -> None:
             event.texts[tag] = value.tensor.strings[-1]
     elif len(numbers := numbers_in(value.tensor)) == 1:
         event.scalars.append(Scalar(tag, float(numbers[0])))
+
+
+def settings_of_session(content: bytes) -> dict[str, object]:
+    """Returns the settings that `add_hparams` or Keras's `hp.hparams` has logged."""
+    try:
+        settings = messages().HParams.FromString(content).session.settings
+    except messages().DecodeError:
+        return {}
+    found = ((one.name.decode(errors="replace"), one.value) for one in settings)
+    return {name: _plain(value) for name, value in sorted(found, key=itemgetter(0))}
+
+
+def _plain(value: Any) -> object:
+    if value.HasField("number"):  # The format has no whole numbers.
+        return int(value.number) if value.number.is_integer() else value.number
+    if value.HasField("text"):
+        return value.text.decode(errors="replace")
+    return value.flag if value.HasField("flag") else None
 
 
 _BFLOAT16, _HALF = 14, 19

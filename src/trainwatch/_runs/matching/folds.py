@@ -86,7 +86,8 @@ def folds_among(logs: Sequence[Log]) -> list[MatchedRun]:
         )
     are_whole = ran_to_their_ends([start.curves for start in starts])
     are_whole = [
-        is_whole and s.main.is_from_scratch for is_whole, s in zip(are_whole, starts, strict=True)
+        is_whole and s.curves.is_from_scratch(s.main)
+        for is_whole, s in zip(are_whole, starts, strict=True)
     ]
     ends = [index + 1 for index, is_whole in enumerate(are_whole[:-1]) if is_whole]
     runs = [starts[first:end] for first, end in pairwise([0, *ends, len(starts)])]

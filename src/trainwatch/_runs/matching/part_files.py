@@ -29,12 +29,13 @@ _TERMS = metrics.word_set(
     "g d gen dis disc generator discriminator actor critic policy real fake adv adversarial "
     "kl kld rec recon reconstruction reg total cls content style"
 )
+_BY_CLASS = re.compile(r"(?i)(?<![a-z])(per|by)[-_]?([a-z]+[-_])?(class|label|categor)|class.?wise")
 _MOST_SPLITS = 3
 _SPLITS = {"learn": "train"}
 
 
 def with_parts_named(logs: Sequence[Log], memo: Memo) -> tuple[list[Log], dict[str, Move]]:
-    """Returns the logs, with each part as its run will show it, and hides those that are copies."""
+    """Returns the logs, with each part as its run will show it, and hides copies and details."""
     named, least_rank = list[Log](), dict[str, int]()
     ranks: dict[Log, int] = {}
     for log in logs:
@@ -50,11 +51,18 @@ def with_parts_named(logs: Sequence[Log], memo: Memo) -> tuple[list[Log], dict[s
         for log, rank in ranks.items()
         if rank > least_rank[log.provenance.folder]
     }
-    return named, copies
+    by_class = Move(None, "it has a row for each class in each epoch, and those make no curve")
+    return named, copies | {log.key: by_class for log in named if _is_by_class(log)}
 
 
 def is_declared_part(log: Log) -> bool:
     return _declared(log.provenance.path) is not None
+
+
+def _is_by_class(log: Log) -> bool:
+    has_rows_in_each_epoch = log.positional and "epoch" in log.series
+    is_called_so = _BY_CLASS.search(log.file_name) is not None
+    return has_rows_in_each_epoch and is_called_so and not log.provenance.named
 
 
 def _with_splits_named(log: Log) -> Log:

@@ -19,16 +19,19 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from trainwatch._formats.frameworks import is_of_one_environment
+from trainwatch._model import metrics
 from trainwatch._model.curves import Curves
 from trainwatch._model.inference import Inference, Topic
 from trainwatch._model.log import Log
 from trainwatch._model.series import Series
 from trainwatch._runs.launches import TOGETHER_SECONDS
 from trainwatch._runs.matching.facts import Memo, Move
+from trainwatch._runs.matching.values import compare_series
 
 # The last episode or evaluation ends within this share of the job's steps.
 _NEAR_THE_END = 0.25
 _EPISODES_IN_A_MEAN = 100
+_LEAST_SCORES = 3
 _MOST_LEVELS, _MOST_COMPARED = 3, 24
 
 
@@ -93,12 +96,23 @@ def side_logs_moved(logs: Sequence[Log]) -> Iterator[tuple[str, Move]]:
     for stray in strays if len(strays) <= _MOST_COMPARED else ():
         # Evaluations go to the episodes, if those are all that there is.
         episodes = (log for log in strays if stray.evaluation_only and not log.evaluation_only)
-        hosts = [log for log in mains if _kept_step(stray, log)] or [
-            log for log in episodes if _kept_step(stray, log)
-        ]
+        copies = [log for log in mains if _has_its_scores(log, stray)]
+        hosts = copies or [log for log in mains if _kept_step(stray, log)]
+        hosts = hosts or [log for log in episodes if _kept_step(stray, log)]
         if len({log.provenance.folder for log in hosts}) == 1:
             evidence = f"it was written with {hosts[0].file_name}, and has come about as far"
+            evidence = f"{hosts[0].file_name} has the same evaluations" if copies else evidence
             yield stray.key, Move(hosts[0].provenance.folder, evidence)
+
+
+def _has_its_scores(log: Log, stray: Log) -> bool:
+    """Whether a log has all of a side log's evaluations, and those are too varied for chance."""
+    for name in filter(metrics.is_score, stray.series.keys() & log.series.keys()):
+        ours, theirs = stray.series[name], log.series[name]
+        is_telling = len(np.unique(ours.values)) >= _LEAST_SCORES
+        if is_telling and len(ours) == len(theirs) and compare_series(ours, theirs).is_same:
+            return True
+    return False
 
 
 def _kept_step(stray: Log, other: Log) -> bool:

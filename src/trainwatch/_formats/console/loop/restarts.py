@@ -15,6 +15,7 @@ _BEGINNING = 0.02
 # A start with no epochs, and fewer entries than this, is only a try of the script.
 _LEAST_ENTRIES = 50
 _STRIDES_TO_KNOW = 2
+_MOST_GAPS = 100
 
 
 class Restarts:
@@ -30,6 +31,7 @@ class Restarts:
         self._epoch: Count | None = None
         self._count: Count | None = None
         self._stride = self._epoch_stride = 0.0
+        self._gaps = frozenset[int]()
         # The last count of the epoch before.
         self._epoch_ended_at: float | None = None
 
@@ -67,6 +69,13 @@ class Restarts:
         first, last = self._losses
         has_learned = first - last > _LEARNED * abs(first)
         return has_learned and first - loss < _LEARNED * (first - last)
+
+    def is_unusual_gap(self, line: int) -> bool:
+        """Whether this many lines have not stood between two entries before."""
+        gap = line - self.starts.start.last_line - 1
+        is_new = gap > 0 and gap not in self._gaps and len(self._gaps) < _MOST_GAPS
+        self._gaps |= {gap} if is_new else set()
+        return is_new
 
     def is_first_epoch_again(self, epoch: Count | None) -> bool:
         if not (epoch and self._epoch) or self._first_epoch is None:

@@ -81,7 +81,7 @@ class Judge:
         old = self._labels_of(opening, before.first_line)
         new = self._labels_in(before.last_line + 1, restart.line)
         word = _changed_label(old, new)
-        if restart.sign is Sign.SECOND:
+        if restart.sign is Sign.GAP:
             # On the entries' own lines, such a word may be their counter.
             above = labels_in(self._text.lines(before.last_line + 1, restart.line))
             if word and word in old and word in above:

@@ -22,8 +22,8 @@ class Sign(Enum):
     BACK = auto()
     # The count has started again, as it may with each epoch.
     WRAP = auto()
-    # A second entry has no counter, and so may be the only one of a second run.
-    SECOND = auto()
+    # An entry with no counter follows other lines than usual, which may open a run.
+    GAP = auto()
     # Lines of a new kind have taken over, and count epochs of training from the first.
     PHASE = auto()
     # The same, but they may only be the batches of a test, or the scores of saved epochs.
