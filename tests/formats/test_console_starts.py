@@ -202,7 +202,7 @@ def test_a_crash_before_a_later_job_trains_is_doubted(tmp_path):
 
 @pytest.mark.parametrize("tries", [1, 2, 7])
 def test_tries_of_one_epoch_give_way_to_the_start_that_goes_on(tmp_path, tries):
-    text = "".join(f"Epoch 1 loss 3.{n}17\n" for n in range(tries)) + epochs(9)
+    text = "".join(f"Epoch 1 loss 1.3{n}17\n" for n in range(tries)) + epochs(9)
     assert steps_of(tmp_path, text) == [9]
     [run] = read(tmp_path).runs
     assert (len(run.launches), run.series["loss"].first.value) == (tries + 1, 1.309)
@@ -236,3 +236,77 @@ def test_training_that_stops_since_it_has_not_improved_has_finished(tmp_path):
     assert list(runs_of(tmp_path, epochs(13, "Epoch {n}/50 loss {v}\n") + last).values()) == [
         (13, True)
     ]
+
+
+def test_a_start_is_judged_by_its_own_plan_and_not_by_the_next(tmp_path):
+    text = "".join(
+        f"epochs: {planned}\n" + epochs(done) for planned, done in ((9, 9), (5, 5), (7, 2))
+    )
+    assert sorted(runs_of(tmp_path, text).values()) == [(2, False), (5, True), (9, True)]
+
+
+def test_text_may_part_the_first_heading_from_its_results(tmp_path):
+    job = epochs(23, "===Epoch {n}===\nTraining loss: {v}\n", first=0)
+    text = job.replace("===\n", "===\nLoading the data\n", 1) + job + epochs(3, first=0)
+    assert steps_of(tmp_path, text)[:2] == [23, 23]
+
+
+def test_keras_may_have_lost_its_first_heading(tmp_path):
+    form = "Epoch {n}/4\n50/50 ━━━━━━━━━━━━━━━━━━━━ 9s 49ms/step - loss: {v} - val_loss: {v}\n"
+    text = epochs(4, form).removeprefix("Epoch 1/4\n") + "{'accuracy': 0.8818, 'recall': 0.8812}\n"
+    write(tmp_path / "train.log", text, at=NOW)
+    [run] = read(tmp_path).runs
+    assert (run.step, run.max_steps, run.epoch) == (200, 200, 4)
+
+
+@pytest.mark.parametrize(
+    ("last", "is_finished"),
+    [
+        ("training Res18 finished", True),
+        ("Training of experiment is done and the best AP is 90.00", True),
+        ("Training Batch1 done", False),
+        ("training sample done", False),
+    ],
+)
+def test_a_closing_line_may_name_its_model(tmp_path, last, is_finished):
+    assert list(runs_of(tmp_path, f"{epochs(9)}{last}\n").values()) == [(9, is_finished)]
+
+
+def test_a_log_that_ends_within_a_stride_of_its_total_is_not_called_short(tmp_path):
+    for total, is_short in ((97, False), (300, True)):
+        write(tmp_path / "train.log", batches(90, f"step {{n}}/{total} loss {{v}}\n"), at=NOW)
+        [run] = read(tmp_path, now=NOW + 10**6).runs
+        assert ("short of its end" in reported(run, NOW + 10**6)["verdict"]) is is_short
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "seed: 42\n"
+        + "".join(
+            f"loss 0.{n}21\n" + f"Samples with seed {n}\n" * (n == 6) for n in range(9, 0, -1)
+        ),
+        "".join(
+            f"Epoch {n} loss {9 / (n + 9):.4f}\n"
+            for n in (*range(0, 600, 100), *range(100, 900, 100))
+        ),
+    ],
+    ids=["a seed among uncounted lines", "a resume among sparse epochs"],
+)
+def test_one_training_is_not_parted(tmp_path, text):
+    assert len(runs_of(tmp_path, text)) == 1
+
+
+@pytest.mark.parametrize(("first", "losses"), [(0, (2.31, 2.25)), (1, (2.31, 1.9, 1.6, 1.4))])
+def test_several_reports_on_the_first_epoch_are_no_tries(tmp_path, first, losses):
+    text = "".join(f"Epoch {first} loss {loss}\n" for loss in losses) + epochs(9, first=first + 1)
+    write(tmp_path / "train.log", text, at=NOW)
+    assert [len(run.launches) for run in read(tmp_path).runs] == [1]
+
+
+def test_a_new_launch_with_another_rate_has_that_rate_and_the_checkpoints(tmp_path):
+    jobs = (f"lr: {lr}\nbatch_size: 32\nseed: 1\n" + epochs(n) for lr, n in ((0.1, 23), (0.01, 40)))
+    write(tmp_path / "train.log", "".join(jobs), at=NOW)
+    write(tmp_path / "last.pt", bytes(5000), at=NOW)
+    found = {run.config["lr"]: len(run.checkpoints) for run in read(tmp_path).runs}
+    assert found == {0.1: 0, 0.01: 1}

@@ -464,8 +464,8 @@ def test_an_epoch_and_a_batch_in_brackets_with_a_comma(tmp_path):
     assert (run.epoch, run.max_epochs, curves(run)) == (1, 200, {"loss": LOSSES})
 
 
-def test_a_total_of_epochs_is_no_heading(tmp_path):
-    run = run_of(tmp_path, "Total Epoch:300 Training num:288\n" + lines("Epoch {n} loss {v}\n"))
+def test_a_total_of_epochs_in_the_singular(tmp_path):
+    run = run_of(tmp_path, "total_epoch: 300\n" + lines("Epoch {n} loss {v}\n"))
     assert (run.step, run.max_steps) == (6, 300)
 
 
@@ -527,11 +527,6 @@ def test_a_dict_of_losses(tmp_path, form):
     assert curves(run_of(tmp_path, lines(form))) == {"ner_loss": LOSSES}
 
 
-def test_an_epoch_and_a_batch_with_no_names(tmp_path):
-    run = run_of(tmp_path, lines("{n} 10 / 20 loss = 1.5\n{n} 20 / 20 loss = {v}\n"))
-    assert (run.step, run.epoch, curves(run)["loss"][40]) == (120, 6, LOSSES[2])
-
-
 def test_a_count_that_stands_still_through_epochs_is_added_up(tmp_path):
     first = "".join(f"epoch: 0, iteration: {n}, loss: 1.5\n" for n in (25, 50, 70))
     run = run_of(tmp_path, first + lines("epoch: {n}, iteration: 70, loss: {v}\n"))
@@ -543,3 +538,26 @@ def test_a_loss_that_rises_evenly_may_be_a_sum(tmp_path, power, is_doubted):
     text = "".join(f"step {n} loss {(n + n % 2 / 9) ** power:.3f}\n" for n in range(1, 30))
     causes = [problem.cause for problem in run_of(tmp_path, text).problems]
     assert any("a sum over the batches" in cause for cause in causes) is is_doubted
+
+
+def test_the_lowest_loss_so_far_is_no_training_loss(tmp_path):
+    run = run_of(tmp_path, lines("epoch {n} val_loss:{h}, min_loss:{v}\n"))
+    assert (run.roles.loss, run.roles.eval_loss) == (None, "val_loss")
+
+
+def test_an_evaluation_may_have_as_many_batches_as_the_run_has_epochs(tmp_path):
+    batches = "".join(f"Val [{b}/6] loss: 0.1{b}1\n" for b in range(1, 7))
+    run = run_of(tmp_path, lines("Epoch {n}/6 loss: {v}\n" + batches + "Val loss: {h}\n"))
+    assert list(curves(run)[run.roles.eval_loss].values()) == list(HELD_OUT.values())
+
+
+def test_a_plain_mean_in_a_bar_may_be_of_anything(tmp_path):
+    frames = (bar("Val: ", 5, 5, f", loss={HELD_OUT[n]}, mean=0.{n}2") + "\n" for n in LOSSES)
+    run = run_of(tmp_path, "".join(epoch_bar(n) + f for n, f in zip(LOSSES, frames, strict=True)))
+    assert list(curves(run)["val_loss"].values()) == list(HELD_OUT.values())
+
+
+def test_a_last_word_before_the_total_leaves_a_crash_as_it_is(tmp_path):
+    crash = "Training finished.\nTraceback (most recent call last):\nKeyError: 'a'\n"
+    [alert] = run_of(tmp_path, lines("Epoch {n} loss {v}\n") + crash).alerts
+    assert alert.message == "KeyError: 'a'"

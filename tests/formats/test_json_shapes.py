@@ -223,6 +223,8 @@ def test_the_charts_of_one_run_are_joined(tmp_path):
     [
         (["loss_G", "loss_D"], [{"loss_g", "loss_d"}]),
         (["kl_loss", "recon_loss"], [{"kl_loss", "recon_loss"}]),
+        (["loss", "loss_reg"], [{"loss"}, {"loss"}]),
+        (["c_loss", "d_loss", "g_loss"], [{"loss"}] * 3),
         (["cnn_loss", "vit_loss"], [{"loss"}, {"loss"}]),
     ],
 )

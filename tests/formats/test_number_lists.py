@@ -142,3 +142,9 @@ def test_rows_with_other_settings_each_are_trials_and_no_curve(
     cells = zip(values, LOSSES, HELD_OUT, strict=True)
     rows = [{column: value, "train_loss": a, "val_loss": b} for value, a, b in cells]
     assert bool(read(write(tmp_path / name, written(rows)).parent).runs) == is_a_curve
+
+
+@pytest.mark.parametrize(("name", "runs"), [("loss.txt", 1), ("top_losses.txt", 0)])
+def test_a_loss_that_falls_steeply_and_then_slowly_is_in_order_of_time(tmp_path, name, runs):
+    write(tmp_path / name, "0.461\n0.173\n0.150\n0.138\n0.128\n0.120\n0.119\n0.113\n0.108\n")
+    assert len(read(tmp_path).runs) == runs

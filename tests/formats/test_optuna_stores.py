@@ -251,9 +251,9 @@ def held_out(number):
     return [value + number / 7 for value in (0.91234567, 0.7412345, 0.7812345)]
 
 
-def own_table(path, store, values):
+def own_table(path, store, values, at=None):
     rows = (f"{50 * n},{2 * value},{value}\n" for n, value in enumerate(values, 1))
-    write(path, "step,loss,val_loss\n" + "".join(rows), store.now + 100)
+    write(path, "step,loss,val_loss\n" + "".join(rows), at or store.now)
 
 
 @pytest.mark.parametrize("place", ["lightning_logs/version_{}/metrics.csv", "trial_{}.csv"])
@@ -282,7 +282,7 @@ def test_a_trial_joins_events_that_keep_fewer_digits(store):
         for step, value in enumerate(held_out(0)):
             writer.add_scalar("val_loss", value, 10 * step, walltime=store.now)
     [run] = runs_in(store)
-    assert (run.name, set(run.series), run.best.step) == ("trial_0", {"value", "val_loss"}, 20)
+    assert (run.name, run.series["value"].last.step, run.best.step) == ("trial_0", 20, 10)
 
 
 @pytest.mark.parametrize(
@@ -301,3 +301,23 @@ def test_a_trial_stays_apart_from_a_log_that_may_be_anothers(store, returned, lo
     for name, values in logs.items():
         own_table(store.path.parent / name, store, values)
     assert len(runs_in(store)) == 1 + len(logs)
+
+
+def test_a_trials_own_log_chooses_its_checkpoint_and_its_study_ranks_it(store):
+    store.study()
+    for number, values in enumerate(([0.9, 0.1, 0.8], [0.9, 0.6, 0.5])):
+        store.trial(values, values[-1:])
+        own_table(store.path.parent / f"trial_{number}/log.csv", store, values)
+        for step in (50, 100, 150):
+            write(store.path.parent / f"trial_{number}/step_{step}.pt", bytes(5000), store.now)
+    best = runs_in(store)[0].best
+    assert (best.metric, best.value, best.checkpoint.path[-11:]) == ("val_loss", 0.1, "step_100.pt")
+    assert ranking(store) == ("value", "min", ["1", "0"])
+
+
+@pytest.mark.parametrize(("more", "later"), [([], 3600), ([0.71, 0.7, 0.69], 0)])
+def test_a_training_that_repeats_a_trial_stays_a_run_of_its_own(store, more, later):
+    store.study()
+    store.trial(held_out(0), held_out(0)[-1:])
+    own_table(store.path.parent / "final/log.csv", store, held_out(0) + more, store.now + later)
+    assert sorted(run.name for run in runs_in(store)) == ["final", "trial_0"]

@@ -587,3 +587,15 @@ def test_the_score_of_an_epoch_is_presumed_before_that_of_a_batch(tmp_path):
     rows = (f"{n},{n},{v},{1 - v},{RISING[n]}\n" for n, v in enumerate(FALLING))
     write(tmp_path / "log.csv", "epoch,step,train_loss,acc_step,acc_epoch\n" + "".join(rows), NOW)
     assert read_one(tmp_path).best.metric == "acc_epoch"
+
+
+@pytest.mark.parametrize("name", ["byol_classifier.csv", "per_class.csv"])
+def test_a_table_with_a_loss_is_a_run_whatever_it_is_called(tmp_path, name):
+    write(tmp_path / name, "epoch,loss\n" + "".join(f"{n // 9},{9 / n}\n" for n in range(1, 27)))
+    assert len(read_one(tmp_path).series["loss"]) == 26
+
+
+def test_a_second_dict_of_another_kind_is_not_the_settings(tmp_path):
+    write(tmp_path / "log.csv", EPOCHS, NOW)
+    write(tmp_path / "args.txt", "{'lr': 0.1, 'seed': 1}\n{'cat': 0, 'dog': 1}\n", NOW)
+    assert dict(read_one(tmp_path).config) == {"lr": 0.1, "seed": 1}

@@ -73,12 +73,20 @@ def _quantity_for(runs: Sequence[Run]) -> tuple[str, Direction]:
     must agree.
     """
     voters = [run for run in runs if run.series and not _lacks_its_result(run)]
-    chosen = [(run.best.metric, run.best.direction) for run in voters if run.best]
+    chosen = list(filter(None, map(_chosen_by, voters)))
     if len(set(chosen)) == 1 and 2 * len(chosen) >= len(voters):
         return chosen[0]
     shared = compare.shared_quantities(runs)
     quantity = shared[0] if shared else "loss"
     return quantity, compare.direction_for(runs, quantity)
+
+
+def _chosen_by(run: Run) -> tuple[str, Direction] | None:
+    """A trial is ranked as its study ranks it, whatever chooses among its own checkpoints."""
+    first = run.trial.objectives[0] if run.trial else None
+    if first and first.direction and not (run.best and run.best.is_asked_for):
+        return first.metric, first.direction
+    return (run.best.metric, run.best.direction) if run.best else None
 
 
 def _lacks_its_result(run: Run) -> bool:

@@ -144,7 +144,11 @@ def _reason_for_no_tick(run: Run, trends: list[_Trend]) -> str | None:
     if must_improve and not any(trend.has_improved for trend in trends):
         return f"No clear progress{yet}"
     if run.status == "stopped":
-        return "Stopped short of its end" if run.max_steps else "Over, with no sign of a clean end"
+        return (
+            "Stopped short of its end"
+            if run.is_short_of_total
+            else "Over, with no sign of a clean end"
+        )
     return None
 
 

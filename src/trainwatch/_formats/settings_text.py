@@ -25,7 +25,9 @@ def parse_text(text: str) -> dict[str, object]:
     if dumps := list(_DUMP.finditer(text)):
         # Each launch may append its own. One that is indented further is part of another.
         last = next(dump for dump in reversed(dumps) if dump[0] == dumps[0][0])
-        if settings := settings_in(text[last.end() :]):
+        first, latest = (settings_in(text[dump.end() :]) for dump in (dumps[0], last))
+        is_the_same_kind = 2 * len(first.keys() & latest.keys()) > len(first)
+        if settings := latest if is_the_same_kind else first:
             return settings
     if _FLAG.match(text):
         flags = (re.split(r"[=\s]+", flag.strip(), maxsplit=1) for flag in _FLAG.split(text)[1:])

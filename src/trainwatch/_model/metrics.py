@@ -185,6 +185,8 @@ def kind(name: str) -> Kind:
     if name.startswith(SYSTEM):
         return Kind.BOOKKEEPING
     is_called_loss = not _LOSS_WORDS.isdisjoint(words) or _LOSS_BY_ANOTHER_NAME.fullmatch(name)
+    if set(words) - SPLIT_WORDS in ({"min", "loss"}, {"lowest", "loss"}):
+        return Kind.OTHER  # It is the best so far, as `best_loss` is.
     if is_called_loss and _NOT_A_LOSS.isdisjoint(words):
         return Kind.EVAL_LOSS if is_evaluation(name) else Kind.TRAIN_LOSS
     if "lr" in words or "learningrate" in "".join(words):

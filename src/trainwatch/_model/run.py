@@ -306,10 +306,23 @@ class ObservedRun(WithCache):
         )
 
     @property
+    def is_short_of_total(self) -> bool:
+        """Whether it was due to log again. A loop that counts from 0 ends one stride short."""
+        curve = self.training_curve
+        counts_from_one = curve is not None and self.stride == curve.first.step == 1
+        return (self.step or 0) + (0 if counts_from_one else self.stride) < (self.max_steps or 0)
+
+    @property
+    def trials_result(self) -> str | None:
+        """The metric that its study goes by, unless a log of its own says more of each step."""
+        if not self.trial or any(source.traits.is_a_trials_own for source in self.sources):
+            return None
+        metric = self.trial.objectives[0].metric
+        return metric if metric in self.series else None
+
+    @property
     def objective(self) -> str | None:
-        if self.trial and (metric := self.trial.objectives[0].metric) in self.series:
-            return metric
-        return objective_of(self.training, self.roles)
+        return self.trials_result or objective_of(self.training, self.roles)
 
     @cached_property
     def selection_metric(self) -> str | None:
@@ -318,11 +331,11 @@ class ObservedRun(WithCache):
         That is the job's own criterion, or its objective, or else a score. Validation data comes
         before test data. One that cannot tell checkpoints apart comes after any that can.
         """
-        if self.own_criterion and not (self.trial or self.given_role(self.objective or "")):
+        if self.own_criterion and not (self.trials_result or self.given_role(self.objective or "")):
             return self.own_criterion
         if self.objective and (
             self.training is Training.REINFORCEMENT
-            or self.trial
+            or self.trials_result
             or self.given_role(self.objective)
             or not (is_test(self.objective) or self._ranks_nothing(self.objective))
         ):

@@ -71,7 +71,7 @@ def seems_complete(run: ObservedRun) -> bool:
     has_final = any(c.label == "final" and c.step >= run.step for c in timely)
     if has_final or _was_tested_at_the_end(run):
         # Some scripts write their `final` checkpoint again after every epoch.
-        return not _is_short_of_total(run) or may_have_stopped_early(run)
+        return not run.is_short_of_total or may_have_stopped_early(run)
     if run.max_steps:
         return False
     if total := count_among(run.config, _TOTAL_STEPS):
@@ -86,7 +86,7 @@ def would_show_end(run: ObservedRun, logs: Sequence[Log]) -> bool:
     if may_have_stopped_early(run):
         return False
     if run.max_steps:
-        return _is_short_of_total(run)
+        return run.is_short_of_total
     planned = run.max_epochs if run.epoch is not None else None
     # Early stopping, like any other clean end, leaves a checkpoint of the last step.
     saved_last = [c.step for c in run.finished_checkpoints if c.label == "last"]
@@ -97,7 +97,7 @@ def would_show_end(run: ObservedRun, logs: Sequence[Log]) -> bool:
 def is_short_of_plan(run: ObservedRun) -> bool:
     """Whether a run is known to be well short of its total steps or epochs."""
     if run.max_steps:
-        return _is_short_of_total(run) and (run.progress or 0) < _NEARLY_ALL
+        return run.is_short_of_total and (run.progress or 0) < _NEARLY_ALL
     epochs = run.max_epochs
     return bool(epochs and run.epoch is not None and run.epoch + 1 < epochs)
 
@@ -124,13 +124,6 @@ def _has_run_out_of(patience: int, score: Series) -> bool:
     records = np.flatnonzero(np.append(True, best[1:] < best[:-1]))
     *earlier, last = (np.diff(records, append=len(values)) - 1).tolist()
     return bool(last >= patience and last > max(earlier, default=0))
-
-
-def _is_short_of_total(run: ObservedRun) -> bool:
-    """Whether it was due to log again. A loop that counts from 0 ends one stride short."""
-    curve = run.training_curve
-    counts_from_one = curve is not None and run.stride == curve.first.step == 1
-    return (run.step or 0) + (0 if counts_from_one else run.stride) < (run.max_steps or 0)
 
 
 def _was_tested_at_the_end(run: ObservedRun) -> bool:

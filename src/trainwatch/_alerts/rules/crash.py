@@ -21,7 +21,9 @@ def _check_crashed(context: RuleContext) -> Iterator[Finding]:
             yield finding._replace(active=False)
     if crash := run.crash:
         message, advice = crash.with_rank, advice_after(crash)
-        if run.launches and run.launches[-1].ending.finished:
+        # A `finally` block may say that training has finished, however far it had come.
+        is_whole = run.max_steps and not run.is_short_of_total
+        if is_whole and run.launches and run.launches[-1].ending.finished:
             message, advice = f"After training had finished: {message}", _AFTER_TRAINING
         yield Finding.at_step(run.step or 0, "critical", message, advice)
 

@@ -37,7 +37,9 @@ _MOSTLY = 0.75
 # In standard errors.
 _BEYOND_CHANCE = 3
 # A file with one of these in its name has a value for each class or example, or a sensor's axis.
-_NOT_OVER_TIME = metrics.word_set("class classes sample samples example image images cv x y z")
+_NOT_OVER_TIME = metrics.word_set(
+    "class classes sample samples example image images cv x y z sorted top worst"
+)
 
 
 class NumberListsReader(JsonHistoryReader):
@@ -77,6 +79,8 @@ def _is_in_order_of_time(points: list[Any]) -> bool:
         return True
     if len(values) < _LEAST_UNNAMED:
         return False
+    if (values[1:] < values[:-1]).all():  # A steep first fall would pass for noise.
+        return True
     third = len(values) // 3
     with np.errstate(all="ignore"):
         noise = np.diff(values).std() / np.sqrt(2)

@@ -155,7 +155,9 @@ def _likeliest(entries: list[CheckpointEntry], context: FolderContext) -> list[C
         periodic = (alike for alike in _by_template(vague) if _are_periodic(alike, context))
         counted += [entry for alike in periodic for entry in alike]
     if counted:
-        return counted + [_as_last(entry) for entry in entries if _is_overwritten(entry, counted)]
+        latest = [entry for entry in entries if _is_overwritten(entry, counted)]
+        # Early stopping keeps its best under such a longer name, so its step is left in doubt.
+        return counted + [(_as_plain if e.name.is_vague else _as_last)(e) for e in latest]
     named = [entry for entry in vague if _owner_by_name(entry.name.series, context)]
     # Where runs share the folder, a plain `model.pt` may be any one's.
     if named and (context.other_logs or not clear):

@@ -26,10 +26,12 @@ _FAMILY = "parts"
 _UNNAMED = metrics.word_set("value values y val")
 # These name a term of the loss or one of a job's networks, where other words name the job.
 _TERMS = metrics.word_set(
-    "g d gen dis disc generator discriminator actor critic policy real fake adv adversarial "
-    "kl kld rec recon reconstruction reg total cls content style"
+    "g d gen dis disc generator discriminator actor critic policy real fake "
+    "kl kld rec recon reconstruction content style"
 )
-_BY_CLASS = re.compile(r"(?i)(?<![a-z])(per|by)[-_]?([a-z]+[-_])?(class|label|categor)|class.?wise")
+_BY_CLASS = re.compile(
+    r"(?i)(?<![a-z])((per|by)([-_][a-z]+)?[-_]|per)(class|label|category)(?![a-z])|class.?wise"
+)
 _MOST_SPLITS = 3
 _SPLITS = {"learn": "train"}
 
@@ -60,7 +62,7 @@ def is_declared_part(log: Log) -> bool:
 
 
 def _is_by_class(log: Log) -> bool:
-    has_rows_in_each_epoch = log.positional and "epoch" in log.series
+    has_rows_in_each_epoch = log.positional and "epoch" in log.series and log.loss is None
     is_called_so = _BY_CLASS.search(log.file_name) is not None
     return has_rows_in_each_epoch and is_called_so and not log.provenance.named
 
@@ -103,8 +105,9 @@ def _as_declared(log: Log) -> Log:
 def with_namesakes_joined(logs: Sequence[Log]) -> list[Log]:
     """Makes one family of a folder's tables that are each called after their only metric."""
     by_job = defaultdict[frozenset[str], dict[Log, Log]](dict)
+    terms = _terms_among(logs) if len(logs) > 1 else frozenset()
     for log in logs if len(logs) > 1 else ():
-        if found := _named_after_its_metric(log):
+        if found := _named_after_its_metric(log, terms):
             by_job[found[0]][log] = found[1]
     parts: dict[Log, Log] = {}
     for job, named in by_job.items():
@@ -114,7 +117,14 @@ def with_namesakes_joined(logs: Sequence[Log]) -> list[Log]:
     return [parts.get(log, log) for log in logs]
 
 
-def _named_after_its_metric(log: Log) -> tuple[frozenset[str], Log] | None:
+def _terms_among(logs: Sequence[Log]) -> frozenset[str]:
+    """Returns the terms that files are called after. One alone, or `d` beside `c`, names a job."""
+    words = {word for log in logs for word in job_words(log.file_name)}
+    has_letters = any(len(word) == 1 and word.isalpha() for word in words - _TERMS)
+    return _TERMS & words if len(_TERMS & words) > 1 and not has_letters else frozenset()
+
+
+def _named_after_its_metric(log: Log, terms: frozenset[str]) -> tuple[frozenset[str], Log] | None:
     """Returns the other words in the file's name, and the log with its metric's full name."""
     traits = log.traits
     if (
@@ -133,7 +143,7 @@ def _named_after_its_metric(log: Log) -> tuple[frozenset[str], Log] | None:
     of_metric = {word for word in in_stem if word in own or _names_a_metric(word)}
     if not of_metric or not (own <= _UNNAMED or own & of_metric):
         return None
-    of_metric |= _TERMS.intersection(in_stem)
+    of_metric |= terms.intersection(in_stem)
     name = "_".join(word for word in in_stem if word in of_metric or word in metrics.SPLIT_WORDS)
     is_fuller = len(names) == 1 and (own <= _UNNAMED or own < set(metrics.words_of(name)))
     renamed = _renamed(log, lambda _: name) if is_fuller else log

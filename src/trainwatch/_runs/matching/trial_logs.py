@@ -22,6 +22,8 @@ import numpy as np
 from trainwatch._model import metrics
 from trainwatch._model.log import Log
 from trainwatch._model.series import Ints, Series
+from trainwatch._model.trial import TrialState
+from trainwatch._runs.launches import TOGETHER_SECONDS
 from trainwatch._runs.matching import values
 from trainwatch._runs.matching.facts import Memo
 
@@ -29,6 +31,8 @@ _NUMBER_IN_PATH = re.compile(r"(?i)(?<![a-z])trial[-_ =]?(\d{1,9})(?!\d)")
 # A value with no more decimals than this, as an accuracy of 0.95 has, may be any trial's.
 _FEW_DECIMALS = 4
 _CURVES_TRIED = 6
+# A log may have a value that the trial has yet to report, and one of a closing evaluation.
+_MOST_AHEAD = 2
 
 
 class TrialLog(NamedTuple):
@@ -105,20 +109,30 @@ def _paired(stored: Log, log: Log) -> TrialLog | None:
     results, is_named = _results(stored), _is_named_after(log, stored)
     assert results
     is_telling = any(value != round(value, _FEW_DECIMALS) for value in results.values.tolist())
-    if not (is_named or (is_telling and _number_in(log) is None)):
+    may_be_its_own = is_telling and _number_in(log) is None and _was_written_in(stored, log)
+    if not (is_named or may_be_its_own):
         return None
     for curve in _curves(log):
         if (steps := _steps_on(curve, results)) is not None:
-            own = dataclasses.replace(log, trial=stored.trial)
+            traits = log.traits._replace(is_a_trials_own=True)
+            own = dataclasses.replace(log, trial=stored.trial, traits=traits)
             evidence = f"its {results.name} is the {curve.name} in {log.file_name}"
             return TrialLog(_on_steps(stored, steps, log.curves.last_step), own, evidence)
     return None
 
 
+def _was_written_in(stored: Log, log: Log) -> bool:
+    """Whether a log ended while a trial ran. A later training with its seed repeats its values."""
+    began = stored.tracking.began if stored.tracking else None
+    is_over = stored.trial is not None and stored.trial.state is not TrialState.RUNNING
+    is_late = is_over and log.written > stored.written + TOGETHER_SECONDS
+    return not is_late and log.written > (began or 0) - TOGETHER_SECONDS
+
+
 def _steps_on(curve: Series, results: Series) -> Ints | None:
     """Returns the steps at which a curve has a trial's results, or None if it lacks any of them."""
     if len(results) > 1:
-        is_in_turn = len(curve) >= len(results) and all(
+        is_in_turn = 0 <= len(curve) - len(results) <= _MOST_AHEAD and all(
             values.is_value_of(curve, ours, theirs)
             for ours, theirs in zip(curve.values.tolist(), results.values.tolist(), strict=False)
         )

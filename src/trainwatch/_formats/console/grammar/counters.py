@@ -123,15 +123,7 @@ _BOTH_NAMED = re.compile(
     r"(?i)\bepoch(?: and |/|, ?)(?:iter(?:ation)?|step|batch)[ :=]+"
     r"(?P<count>\d{1,15})(?:, |[ /])(?P<inner>\d{1,15})(?![\d./])"
 )
-# `3 100/500 loss 0.5`
-_BEFORE_A_FRACTION = re.compile(r"^[\s|]*(?P<count>\d{1,6})(?=\s+\d+ ?/ *\d+\s+[A-Za-z])")
-_UNNAMED_EPOCHS = (
-    _UNNAMED_EPOCH,
-    _AFTER_SPLIT,
-    _EPOCH_OF_SPLIT,
-    _BEFORE_A_COUNT,
-    _BEFORE_A_FRACTION,
-)
+_UNNAMED_EPOCHS = (_UNNAMED_EPOCH, _AFTER_SPLIT, _EPOCH_OF_SPLIT, _BEFORE_A_COUNT)
 # In `loss for this epoch: 0.53`, that is no count.
 _RESULT_OF = re.compile(r"(?i)(?:loss|acc|accuracy) (?:of|for|in) (?:the|this) $")
 # In `Num batches each epoch = 36`, the number is an amount. Before a colon it is a count.

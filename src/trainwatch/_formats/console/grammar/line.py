@@ -209,8 +209,6 @@ def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Lay
         # In `epoch 3, total_steps 5000`, that is the count so far.
         totals = tuple((unit, at) for unit, at in totals if at != layout.step.at)
     results = [value for value in layout.values if value.confidence >= MetricConfidence.SCORE]
-    if layout.epoch and ("epochs", layout.epoch.at) in totals and not results:
-        return Layout(totals=totals)  # as in `Total Epoch: 300`
     first = min(start, results[0].at.start if results else len(rest))
     # A whole record may have a mark before it, as in `[NEW BEST] Epoch 3: train_loss=0.5`.
     is_record = (layout.epoch or layout.step) and any(not v.split.evaluates for v in results)

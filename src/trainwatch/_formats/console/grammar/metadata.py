@@ -100,7 +100,7 @@ _TOTALS = (
     ),
     (
         "epochs",
-        r"(?<![\w.])(?:(?:(?:max|total|num|n)[_ -](?:train_)?)?epochs|(?:max_|total[_ ])epoch)"
+        r"(?<![\w.])(?:(?:(?:max|total|num|n)[_ -](?:train_)?)?epochs|(?:max|total)_epoch)"
         + _SETTING,
     ),
     ("steps", rf"(?<![\w.])(?P<count>{WHOLE}) (?:max|total) {_STEPS}(?![ :=]+\d)"),
@@ -117,6 +117,9 @@ _FINISH = re.compile(
     r"(?i)(?<!epoch )(?<!\d )\b(training|fine.?tuning|optimization)( process| run)? "
     rf"(is |has |was )?(been |successfully )?(complete|finish|done|ended|over\b){_NOT_ONE_EPOCH}"
     rf"|\b(finish(ed)?|done|completed|end of)( the| with)? training{_NOT_ONE_EPOCH}(?! (data|set))"
+    # A model's name may stand between, as in `training ResNet18 finished`.
+    r"|\btraining (of experiment|(?!epoch|batch|step|iter|fold|data|set)(?-i:[A-Z]\w*[A-Z\d]\w*)) "
+    rf"(is )?(completed?|finished|done)\b{_NOT_ONE_EPOCH}"
     r"|\d epochs completed|\W training time \d+:|训练(完成|结束)"
 )
 _EARLY_STOP = re.compile(

@@ -62,7 +62,7 @@ _OPENS_A_LIST = re.compile(
 _MORE_OF_A_LIST = re.compile(rf"\.?(?:[, ]+{NUMBER}\.?){{2}}")
 _NAMES_A_LIST = re.compile(r"(?i)losses|list|hist")
 _END_OF_SENTENCE = re.compile(r"(?i)(?:.{6,}|done|ended)\.")
-_ONLY_A_MEAN = re.compile(r"(?i)(val_|test_)?(epoch_|running_)?(avg|average|mean)")
+_ONLY_A_MEAN = re.compile(r"(?i)(val_|test_)?(epoch|running)_(avg|average|mean)")
 _PLAYERS = frozenset((frozenset("g"), frozenset("d")))
 _TIME_UNITS = ("ms", "s", "sec")
 _RATE_UNITS = {"ms": "step_time", "s/it": "step_time"}
@@ -130,7 +130,7 @@ def find_values(text: str, heading: Split = Split.UNSAID) -> tuple[ValueAt, ...]
 
 
 def with_running_means(values: tuple[ValueAt, ...]) -> tuple[ValueAt, ...]:
-    """Takes a value that is called only `avg` or the like for the mean of the loss before it."""
+    """Takes a value with a name such as `epoch mean` for the mean of the loss before it."""
     means = {
         loss: mean.at
         for loss, mean in pairwise(values)

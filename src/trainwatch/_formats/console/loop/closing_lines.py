@@ -58,7 +58,9 @@ class ClosingLines:
     def see_step(self, entry: Entry, line: int, has_crashed: bool) -> None:
         """Takes a leading entry."""
         count, last = entry.step, self._last
-        if entry.epoch:
+        # The first epoch's heading may be lost. The next then has steps beneath it, and no result.
+        is_headed = self._named and self._named.total and not self._has_result
+        if entry.epoch or (is_headed and self._hints.first_closed is None):
             self._are_announced, self.applies, self._only_heading = True, False, None
         self._has_stepped = True
         if count is None or self._are_announced:

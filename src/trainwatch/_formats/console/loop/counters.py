@@ -108,6 +108,8 @@ class LoopHints(Hints):
     has_decimal_commas: bool = False
     # The names of the lists that are printed again as they grow.
     histories: frozenset[str] = frozenset()
+    # An evaluation counts as many batches as the run has epochs.
+    has_a_batch_for_each_epoch: bool = False
     # The total on lines that only count and time the steps, if evaluations have it too.
     total_of_steps: float | None = None
     # One of the user's patterns reads the training lines; and those that took too long.

@@ -14,6 +14,7 @@ from trainwatch._formats.console.loop.entries import Entry
 
 # Nobody tries a script more often than this.
 _MOST_TRIES = 50
+_LEARNED = 0.1
 
 
 class FirstTries:
@@ -23,6 +24,9 @@ class FirstTries:
         self._hints = hints
         self._epoch = 0.0
         self._counts: tuple[int, ...] = ()
+        # The first loss, and whether the first epoch's last is well below it, as no new start's is.
+        self._opening: float | None = None
+        self._has_learned = False
 
     def see(self, entry: Entry) -> None:
         """Takes a leading entry. It may start the reading over."""
@@ -30,13 +34,23 @@ class FirstTries:
             return
         before, self._epoch = self._epoch, entry.epoch.value
         if self._epoch < before or not self._counts:
-            self._counts = (1,)
+            self._counts, self._has_learned = (1,), False
+            # A job that plans one epoch is over, whatever the next one's loss is.
+            self._opening = None if entry.epoch.total == 1 else entry.measure
         elif len(self._counts) > 2:
             return
         elif self._epoch == before:
             self._counts = (*self._counts[:-1], self._counts[-1] + 1)
+            self._has_learned = _has_fallen(self._opening, entry.measure)
         else:
             self._counts += (1,)
         first, *later = self._counts
-        if later == [1, 1] and 1 < first <= _MOST_TRIES and not self._hints.redoes_first_epoch:
+        are_tries = later == [1, 1] and 1 < first <= _MOST_TRIES and not self._has_learned
+        # A check before training may be called epoch 0 too.
+        are_tries &= not (first == 2 and self._epoch == len(later))
+        if are_tries and not self._hints.redoes_first_epoch:
             self._hints.learn(redoes_first_epoch=True, several_each_epoch=False)
+
+
+def _has_fallen(first: float | None, last: float | None) -> bool:
+    return first is not None and last is not None and first - last > _LEARNED * abs(first)

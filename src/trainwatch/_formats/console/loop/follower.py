@@ -129,7 +129,7 @@ class LoopFollower:
         self._blocks.see(line, layout)
         if layout.totals:
             counts = {unit: int(at.read(line)) for unit, at in layout.totals}
-            recorder.restarts.announced |= {unit: n for unit, n in counts.items() if n}
+            recorder.restarts.announce({unit: n for unit, n in counts.items() if n})
         if form in _ENDINGS:
             self._see_ending(line, layout)
         elif not layout.values or not (layout.epoch or layout.step):

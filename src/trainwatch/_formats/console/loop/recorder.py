@@ -327,15 +327,17 @@ class Recorder:
         if timed and timed.total == count.total and count.word.startswith(("step", "it")):
             self.hints.learn(total_of_steps=self.hints.total_of_steps or count.total)
         if count.total == self.hints.total_of_steps:
-            self.restarts.announced["steps"] = int(count.total)
+            self.restarts.announce({"steps": int(count.total)})
             entry.step = count._replace(total=None)
 
     def _take_count_for_epoch(self, entry: Entry) -> None:
-        """Reads `val [3/50]` as the result of an epoch, if that is just the epoch and its total."""
+        """Reads `val [3/50]` as the result of an epoch, if such a count is always the epoch's."""
         count, epoch = entry.step, self.epoch
-        if count and epoch and epoch.total and entry.evaluated and not (entry.epoch or count.word):
-            is_the_epoch = (count.value, count.total) == (epoch.value, epoch.total)
-            entry.epoch, entry.step = (epoch, None) if is_the_epoch else (None, count)
+        if not (count and epoch and epoch.total and entry.evaluated) or entry.epoch or count.word:
+            return
+        if count.total == epoch.total and not self.hints.has_a_batch_for_each_epoch:
+            self.hints.learn(has_a_batch_for_each_epoch=count.value != epoch.value)
+            entry.epoch, entry.step = epoch, None
 
     def _share_heading(self, entry: Entry) -> None:
         """Gives an evaluation the counters of the heading above it, if only evaluations lead."""
@@ -353,7 +355,8 @@ class Recorder:
         if self.counts_steps:
             return self._adds_to_steps(entry)
         results = result_names(entry.trained)
-        if entry.step or not (results and self.lead_names.issuperset(results)):
+        is_first = not self.has_trained and entry.loss is not None and _says_training(entry)
+        if entry.step or not (results and (is_first or self.lead_names.issuperset(results))):
             return False
         if entry.epoch:  # The first line under a heading is read together with it.
             return self._is_uncounted and entry.line is not None
@@ -520,6 +523,10 @@ class Recorder:
         if not self.counts_steps:
             times = times._replace(each_step=None)  # That is the time of a batch.
         return self.stopwatch.read(times, steps_on, is_new_count)
+
+
+def _says_training(entry: Entry) -> bool:
+    return any(words.own_split(name) is Split.TRAINING for name in entry.trained)
 
 
 def _with_last_epoch(epoch: Count) -> Count:

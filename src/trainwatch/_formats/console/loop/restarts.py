@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from trainwatch._formats.console.grammar.layout import Scope
 from trainwatch._formats.console.loop.entries import Count
 from trainwatch._formats.console.runs.starts import LEAST_EPOCHS, Restart, Sign, StartWatch
@@ -14,7 +16,7 @@ _LEARNED = 0.3
 _BEGINNING = 0.02
 # A start with no epochs, and fewer entries than this, is only a try of the script.
 _LEAST_ENTRIES = 50
-_STRIDES_TO_KNOW = 2
+_FEW_EPOCHS = 5
 _MOST_GAPS = 100
 
 
@@ -24,7 +26,9 @@ class Restarts:
     def __init__(self, starts: StartWatch) -> None:
         self.starts = starts
         # The totals that the job has printed, under `steps` or `epochs`.
-        self.announced: dict[str, int] = {}
+        self.announced: Mapping[str, int] = {}
+        # The same as of the last entry, since the next start may print its own before it trains.
+        self._plan: Mapping[str, int] = {}
         self._losses: tuple[float, float] | None = None
         self.first_step: int | None = None
         self._first_epoch: float | None = None
@@ -34,6 +38,9 @@ class Restarts:
         self._gaps = frozenset[int]()
         # The last count of the epoch before.
         self._epoch_ended_at: float | None = None
+
+    def announce(self, totals: Mapping[str, int]) -> None:
+        self.announced = {**self.announced, **totals}
 
     def trained(self, line: int, step: int, epoch: Count | None, count: Count | None) -> None:
         """Takes the step and the counters of a leading entry."""
@@ -49,7 +56,7 @@ class Restarts:
             self._first_epoch = epoch.value
         if count and self._count and count.value > self._count.value:
             self._stride = count.value - self._count.value
-        self._epoch, self._count = epoch, count
+        self._epoch, self._count, self._plan = epoch, count, self.announced
 
     def start_over(self) -> None:
         """Forgets the entries so far, which proved not to be training."""
@@ -81,7 +88,8 @@ class Restarts:
         if not (epoch and self._epoch) or self._first_epoch is None:
             return False
         # If lines come only every few epochs, the first may fall in any of those.
-        is_sparse = 1 < self._epoch_stride < self._epoch.value / _STRIDES_TO_KNOW
+        is_sparse = self._epoch_stride <= min(_FEW_EPOCHS, self._epoch.value / _FEW_EPOCHS)
+        is_sparse &= self._epoch_stride > 1 and self._first_epoch > 0
         earliest = max(self._first_epoch, self._epoch_stride * is_sparse)
         return epoch.value <= earliest < self._epoch.value
 
@@ -141,13 +149,13 @@ class Restarts:
 
     @property
     def _planned(self) -> float | None:
-        return (self._epoch and self._epoch.total) or self.announced.get("epochs")
+        return (self._epoch and self._epoch.total) or self._plan.get("epochs")
 
     def is_at_total(self) -> bool:
         """Whether no further leading entry was due, by the totals that are known."""
         epoch, count, epochs = self._epoch, self._count, self._planned
         if count and (epoch is None or count.scope is Scope.WHOLE_RUN):
-            total = count.total or self.announced.get("steps")
+            total = count.total or self._plan.get("steps")
             return bool(total and self._is_last(count.value, total))
         if epoch is None:
             return self.starts.start.entries == epochs
@@ -156,7 +164,7 @@ class Restarts:
         if count is None:
             return is_last_epoch
         if epochs == 1:
-            length = count.total or self.announced.get("steps")
+            length = count.total or self._plan.get("steps")
             return bool(is_last_epoch and length and self._is_last(count.value, length))
         length = count.total or self._epoch_ended_at
         return is_last_epoch and (not length or self._is_last(count.value, length))

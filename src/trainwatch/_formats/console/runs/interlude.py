@@ -43,7 +43,7 @@ _CLOSING = re.compile(
     rb"(?i)\b(final|finished|done|completed?|total time|best\b.*\d|test\w*\b.*\d\.\d"
     rb"|did not meet early)"
 )
-_LETTERS = re.compile(rb"[A-Za-z\x80-\xff]{3}")
+_LETTERS = re.compile(rb"[A-Za-z\x80-\xff]{2}")
 _ENDINGS = (Form.FINISH, Form.EARLY_STOP, Form.RECAP)
 _LINES_SEARCHED = 400
 

@@ -28,6 +28,7 @@ _BODY_LINES = 300
 # A larger seed was probably drawn at random, as it is anew for each launch.
 _LARGEST_CHOSEN_SEED = 10_000
 _PARTS_OF_A_PLAN = ("fold", "trial", "phase", "stage", "task")
+_WHOLE_TRAININGS = ("fold", "trial", "experiment", "run", "repeat", "repetition")
 _ALWAYS_LOOPS = frozenset(("fold", "trial"))
 
 
@@ -84,7 +85,7 @@ class Judge:
         if restart.sign is Sign.GAP:
             # On the entries' own lines, such a word may be their counter.
             above = labels_in(self._text.lines(before.last_line + 1, restart.line))
-            if word and word in old and word in above:
+            if word in _WHOLE_TRAININGS and word in old and above.get(word) == old[word] + 1:
                 evidence = f"the next begins with {word} {new[word]}"
                 self._end(restart, self._interlude(restart, opening), evidence)
         elif restart.sign is Sign.BACK:

@@ -118,7 +118,8 @@ def named(parts: Sequence[Part]) -> list[Log]:
         is_last = index == len(parts) - 1
         is_unlabelled = index > 0 and not (telling or place or has_phases)
         doubts = [_MAY_CARRY_ON] if is_unlabelled and _carries_on(log, parts[index - 1].log) else []
-        may_be_a_relaunch = is_last and is_unlabelled and not parts[index - 1].log.ending.finished
+        is_planned = numbers[index] or place or has_phases or parts[index - 1].log.ending.finished
+        may_be_a_relaunch = is_last and index > 0 and not is_planned
         if is_federated and not (numbers[index] or place):
             doubts = [_MAY_BE_A_CLIENT]
         logs.append(
