@@ -321,3 +321,12 @@ def test_a_training_that_repeats_a_trial_stays_a_run_of_its_own(store, more, lat
     store.trial(held_out(0), held_out(0)[-1:])
     own_table(store.path.parent / "final/log.csv", store, held_out(0) + more, store.now + later)
     assert sorted(run.name for run in runs_in(store)) == ["final", "trial_0"]
+
+
+def test_the_score_that_a_trial_reports_chooses_its_best(store):
+    store.study(directions=["MAXIMIZE"])
+    store.trial([0.51, 0.93, 0.72], [0.93])
+    rows = "epoch,loss,val_loss,val_acc\n1,3,0.9,0.51\n2,2,0.8,0.93\n3,1,0.7,0.72\n"
+    write(store.path.parent / "trial_0.csv", rows, store.now)
+    [run] = runs_in(store)
+    assert (run.best.metric, run.best.step) == ("val_acc", 2)

@@ -315,7 +315,7 @@ class ObservedRun(WithCache):
     @property
     def trials_result(self) -> str | None:
         """The metric that its study goes by, unless a log of its own says more of each step."""
-        if not self.trial or any(source.traits.is_a_trials_own for source in self.sources):
+        if not self.trial or any(source.traits.reported_metric for source in self.sources):
             return None
         metric = self.trial.objectives[0].metric
         return metric if metric in self.series else None

@@ -48,8 +48,8 @@ class Traits(NamedTuple):
     marks_output_folder: bool = False
     # It holds a run's final results. Beside curves they are totals, and no points.
     holds_results: bool = False
-    # A trial of a study wrote it, beside what that reported to the study.
-    is_a_trials_own: bool = False
+    # If a trial of a study wrote it: the metric that the trial has reported to the study.
+    reported_metric: str = ""
     # Its settings have lost their types, so those of any file are better.
     has_rough_settings: bool = False
     # Each of its points is the score of a checkpoint.

@@ -1,7 +1,8 @@
 """Finds the score by which a job itself keeps its best model, if it says so anywhere.
 
 That score need not be the validation loss, and the job's `best.pt` is of the step that it chose.
-The job may say so in a setting, such as `monitor: val/acc`, or by printing its best value so far.
+The job may say so in a setting, such as `monitor: val/acc`, by printing its best value so far, or
+by reporting the score to a study.
 """
 
 from __future__ import annotations
@@ -30,6 +31,9 @@ def own_criterion(run: ObservedRun, logs: Sequence[Log]) -> str | None:
     named = set(_in_settings(run))
     if not named:
         named = set(_in_bests_so_far(run, [bests for log in logs for bests in log.printout.bests]))
+    if not named:
+        reported = (log.traits.reported_metric for log in logs)
+        named = {name for name in reported if name in run.series and run.is_score(name)}
     return named.pop() if len(named) == 1 else None
 
 

@@ -114,7 +114,7 @@ def _paired(stored: Log, log: Log) -> TrialLog | None:
         return None
     for curve in _curves(log):
         if (steps := _steps_on(curve, results)) is not None:
-            traits = log.traits._replace(is_a_trials_own=True)
+            traits = log.traits._replace(reported_metric=curve.name)
             own = dataclasses.replace(log, trial=stored.trial, traits=traits)
             evidence = f"its {results.name} is the {curve.name} in {log.file_name}"
             return TrialLog(_on_steps(stored, steps, log.curves.last_step), own, evidence)
