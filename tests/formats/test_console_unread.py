@@ -561,3 +561,8 @@ def test_a_last_word_before_the_total_leaves_a_crash_as_it_is(tmp_path):
     crash = "Training finished.\nTraceback (most recent call last):\nKeyError: 'a'\n"
     [alert] = run_of(tmp_path, lines("Epoch {n} loss {v}\n") + crash).alerts
     assert alert.message == "KeyError: 'a'"
+
+
+def test_a_run_may_be_called_best(tmp_path):
+    run = run_of(tmp_path, lines("Best (seed=3) | Episode {n} | Avg reward: {v}\n"))
+    assert curves(run)["Avg_reward"] == LOSSES

@@ -77,7 +77,8 @@ _SPLIT_FIELD = re.compile(
 _OF_ONE_CLASS = re.compile(
     r"(?i)(?!.*loss)\W*(?:(?:test|e?val\w*)\W{1,20})?class[ _:#\[]{0,3}\d+\b"
 )
-_NEW_BEST = re.compile(r"(?i)\s*[\[(*]+ ?new best!? ?[\])*]+")
+# A mark on a record, or a run's name with its settings, as in `Best (lr=0.1) | Episode 100`.
+_NEW_BEST = re.compile(r"(?i)\s*[\[(*]+ ?new best!? ?[\])*]+|[\s|]*best ?\([^()]*=[^()]*\) *\|")
 _ESTIMATE = re.compile(r"(?i)\bestimated .*")
 
 
