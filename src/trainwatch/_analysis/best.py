@@ -104,8 +104,8 @@ def best_of(run: Run, wanted: Criterion | None) -> Best | None:
     """Returns the best point by the wanted metric, or by the run's own if it lacks that one."""
     if wanted and (best := best_by(run, wanted)):
         return best._replace(is_asked_for=True)
-    if run.trials_result:
-        return best_by(run, Criterion(run.trials_result))
+    if run.study_metric:
+        return best_by(run, Criterion(run.study_metric))
     if is_summary(run):
         return best_by(run, Criterion(run.selection_metric or run.roles.loss or "loss"))
     best = _as_recorded(run, run.recorded_best) if run.recorded_best else None

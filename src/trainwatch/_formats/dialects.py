@@ -32,7 +32,7 @@ class TableDialect(NamedTuple):
     # Column names that, all together, give this trainer away.
     marks: tuple[str, ...] = ()
     rename: Mapping[str, str] = MappingProxyType({})
-    # Columns that are no metrics. A name that ends with a slash stands for all those beneath it.
+    # Columns that are no metrics. `config/` stands for all beneath any section of that name.
     drop: tuple[str, ...] = ()
     # These apply to its JSON Lines. A CSV with the same columns was made by someone else.
     traits: Traits = Traits()

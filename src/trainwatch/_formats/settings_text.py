@@ -25,7 +25,8 @@ def parse_text(text: str) -> dict[str, object]:
     if dumps := list(_DUMP.finditer(text)):
         # Each launch may append its own. One that is indented further is part of another.
         last = next(dump for dump in reversed(dumps) if dump[0] == dumps[0][0])
-        first, latest = (settings_in(text[dump.end() :]) for dump in (dumps[0], last))
+        first = settings_in(text[dumps[0].end() :])
+        latest = first if last is dumps[0] else settings_in(text[last.end() :])
         is_the_same_kind = 2 * len(first.keys() & latest.keys()) > len(first)
         if settings := latest if is_the_same_kind else first:
             return settings

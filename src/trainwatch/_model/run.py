@@ -313,7 +313,7 @@ class ObservedRun(WithCache):
         return (self.step or 0) + (0 if counts_from_one else self.stride) < (self.max_steps or 0)
 
     @property
-    def trials_result(self) -> str | None:
+    def study_metric(self) -> str | None:
         """The metric that its study goes by, unless a log of its own says more of each step."""
         if not self.trial or any(source.traits.reported_metric for source in self.sources):
             return None
@@ -322,7 +322,7 @@ class ObservedRun(WithCache):
 
     @property
     def objective(self) -> str | None:
-        return self.trials_result or objective_of(self.training, self.roles)
+        return self.study_metric or objective_of(self.training, self.roles)
 
     @cached_property
     def selection_metric(self) -> str | None:
@@ -331,11 +331,11 @@ class ObservedRun(WithCache):
         That is the job's own criterion, or its objective, or else a score. Validation data comes
         before test data. One that cannot tell checkpoints apart comes after any that can.
         """
-        if self.own_criterion and not (self.trials_result or self.given_role(self.objective or "")):
+        if self.own_criterion and not (self.study_metric or self.given_role(self.objective or "")):
             return self.own_criterion
         if self.objective and (
             self.training is Training.REINFORCEMENT
-            or self.trials_result
+            or self.study_metric
             or self.given_role(self.objective)
             or not (is_test(self.objective) or self._ranks_nothing(self.objective))
         ):

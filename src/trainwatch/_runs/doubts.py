@@ -39,17 +39,20 @@ _OUT_OF_TURN = 0.9
 
 
 def of_log(log: Log) -> Iterator[Inference]:
+    return (doubt._replace(path=log.provenance.path) for doubt in _doubts_of(log))
+
+
+def _doubts_of(log: Log) -> Iterator[Inference]:
     if _may_only_evaluate(log):
-        yield _MAY_EVALUATE._replace(path=log.provenance.path)
+        yield _MAY_EVALUATE
     if log.loss and not log.counts_epochs and _may_be_a_sum(log.loss):
         conclusion = f"{log.loss.name} is taken for a loss, though it may be a sum over the batches"
         evidence = "it rises from its start, and by about as much at every point"
         hint = "divide it by the number of batches before it is logged"
-        path = log.provenance.path
-        yield Inference(Topic.ROLE, conclusion, evidence, Certainty.GUESSED, hint, path)
+        yield Inference(Topic.ROLE, conclusion, evidence, Certainty.GUESSED, hint)
     if _may_only_score(log):
-        yield _MAY_SCORE._replace(path=log.provenance.path)
-    yield from (doubt._replace(path=log.provenance.path) for doubt in uncounted.doubts_of(log))
+        yield _MAY_SCORE
+    yield from uncounted.doubts_of(log)
 
 
 def of_the_last_score(run: ObservedRun, parts: Sequence[LogSlice]) -> Iterator[Inference]:
@@ -108,7 +111,8 @@ def _may_be_a_sum(loss: Series) -> bool:
 
 def _may_only_score(log: Log) -> bool:
     """Whether a console has scores of one late step, and nothing from before or of training."""
+    if not log.traits.is_console or log.loss or log.progress.max_steps or log.trial:
+        return False
     steps = {step for one in log.series.values() for step in (one.first.step, one.last.step)}
-    is_late = log.traits.is_console and len(steps) == 1 and max(steps) > 1
     has_training = any(metrics.kind(name) in _OF_TRAINING for name in log.series)
-    return is_late and not (log.loss or has_training or log.progress.max_steps or log.trial)
+    return len(steps) == 1 and max(steps) > 1 and not has_training

@@ -44,7 +44,7 @@ def holds_training(
         names = {name for flat in found.values() for name in flat}
         if not given.isdisjoint(names) and len(names) > 1:
             return True
-        if _are_settings(names):
+        if _are_settings(names):  # It proves nothing, and only counts towards the sample.
             names, found = set(), {}
         if named and any(map(is_counter, names)) and not all(map(is_counter, names)):
             return True

@@ -38,6 +38,7 @@ _LEAST_PERIODIC = 3
 # The parts of one checkpoint are written within this long of each other.
 _LONGEST_SAVE_SECONDS = 600.0
 _SAME_SAVE_SECONDS = 2.0
+_CHECKPOINT_WORDS = ("checkpoint", "ckpt")
 
 
 class FolderContext(NamedTuple):
@@ -156,8 +157,8 @@ def _likeliest(entries: list[CheckpointEntry], context: FolderContext) -> list[C
         counted += [entry for alike in periodic for entry in alike]
     if counted:
         latest = [entry for entry in entries if _is_overwritten(entry, counted)]
-        # Early stopping keeps its best under such a longer name, so its step is left in doubt.
-        return counted + [(_as_plain if e.name.is_vague else _as_last)(e) for e in latest]
+        # Early stopping keeps its best as `gpt_checkpoint.pt`, so that is not called the last.
+        return counted + [_as_plain(e) if e.name.is_vague else _as_last(e) for e in latest]
     named = [entry for entry in vague if _owner_by_name(entry.name.series, context)]
     # Where runs share the folder, a plain `model.pt` may be any one's.
     if named and (context.other_logs or not clear):
@@ -181,12 +182,7 @@ def _are_periodic(entries: Sequence[CheckpointEntry], context: FolderContext) ->
 
 def _is_overwritten(entry: CheckpointEntry, others: Sequence[CheckpointEntry]) -> bool:
     """Whether it is a `checkpoint.pt` of the latest save. Early stopping keeps its best so, too."""
-    named = words_in(entry.name.template.rpartition(".")[0])
-    # `gpt_checkpoint.pt` counts only beside others of `gpt`.
-    kin = (entry.name.series, f"{entry.name.series}_best", f"best_{entry.name.series}")
-    is_akin = not entry.name.is_vague or any(one.name.series in kin for one in others)
-    word = named[-1:] if entry.name.is_vague else named[:1]
-    if not (entry.name.is_plain and is_akin and word in (("checkpoint",), ("ckpt",))):
+    if not (entry.name.is_plain and _is_called_checkpoint(entry.name, others)):
         return False
     # The best is often a copy of it, and is then a little newer.
     newer = (one for one in others if one.modified > entry.modified + _SAME_SAVE_SECONDS)
@@ -194,6 +190,16 @@ def _is_overwritten(entry: CheckpointEntry, others: Sequence[CheckpointEntry]) -
         one.name.label == "best" and one.modified <= entry.modified + _LONGEST_SAVE_SECONDS
         for one in newer
     )
+
+
+def _is_called_checkpoint(name: CheckpointName, others: Sequence[CheckpointEntry]) -> bool:
+    """Whether it is `checkpoint.pt`, or `gpt_checkpoint.pt` beside others of `gpt`."""
+    own = words_in(name.template.rpartition(".")[0])
+    if not name.is_vague:
+        return bool(own) and own[0] in _CHECKPOINT_WORDS
+    kin = (name.series, f"{name.series}_best", f"best_{name.series}")
+    has_kin = any(one.name.series in kin for one in others)
+    return bool(own) and own[-1] in _CHECKPOINT_WORDS and has_kin
 
 
 def _as_last(entry: CheckpointEntry) -> CheckpointEntry:

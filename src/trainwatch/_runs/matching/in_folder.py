@@ -280,7 +280,7 @@ def _place(log: Log, runs: _Runs, lookalikes: Collection[Log]) -> None:
             host, log, _Evidence("it adds details of the job that has this folder", host.first)
         )
         return
-    if id(log.trial) in runs.of_trial:
+    if log.trial and id(log.trial) in runs.of_trial:
         _place_with_its_trial(log, runs)
         return
     for group in runs.offered(log, lookalikes):

@@ -63,8 +63,9 @@ def is_declared_part(log: Log) -> bool:
 
 def _is_by_class(log: Log) -> bool:
     has_rows_in_each_epoch = log.positional and "epoch" in log.series and log.loss is None
-    is_called_so = _BY_CLASS.search(log.file_name) is not None
-    return has_rows_in_each_epoch and is_called_so and not log.provenance.named
+    if log.provenance.named or not has_rows_in_each_epoch:
+        return False
+    return _BY_CLASS.search(log.file_name) is not None
 
 
 def _with_splits_named(log: Log) -> Log:

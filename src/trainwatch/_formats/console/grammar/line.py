@@ -78,7 +78,9 @@ _OF_ONE_CLASS = re.compile(
     r"(?i)(?!.*loss)\W*(?:(?:test|e?val\w*)\W{1,20})?class[ _:#\[]{0,3}\d+\b"
 )
 # A mark on a record, or a run's name with its settings, as in `Best (lr=0.1) | Episode 100`.
-_NEW_BEST = re.compile(r"(?i)\s*[\[(*]+ ?new best!? ?[\])*]+|[\s|]*best ?\([^()]*=[^()]*\) *\|")
+_TAG_OF_A_RECORD = re.compile(
+    r"(?i)\s*[\[(*]+ ?new best!? ?[\])*]+|[\s|]*best ?\([^()]*=[^()]*\) *\|"
+)
 _ESTIMATE = re.compile(r"(?i)\bestimated .*")
 
 
@@ -213,7 +215,7 @@ def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Lay
     first = min(start, results[0].at.start if results else len(rest))
     # A whole record may have a mark before it, as in `[NEW BEST] Epoch 3: train_loss=0.5`.
     is_record = (layout.epoch or layout.step) and any(not v.split.evaluates for v in results)
-    mark = _NEW_BEST.match(rest) if is_record else None
+    mark = _TAG_OF_A_RECORD.match(rest) if is_record else None
     after_mark = mark.end() if mark else 0
     is_remark = words.REMARK.search(rest, after_mark, first) or _lists_settings(message, results)
     # `Early stopping at epoch 9, best loss 0.5` ends training, whatever it goes on to say.

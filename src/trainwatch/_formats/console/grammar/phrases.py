@@ -74,9 +74,15 @@ def without_packing(text: str) -> str:
         return _QUOTE_OR_COMMA.sub(_blank, text)
     if _NAMES_AMONG_COMMAS.match(text):
         return text.replace(",", " ")
-    for packing in (_PADDLES_TENSOR, _WINDOW, _ORDINAL, _WORKING, _SETTINGS_BEFORE_RECORD):
+    for packing in (
+        _PADDLES_TENSOR,
+        _WINDOW,
+        _ORDINAL,
+        _WORKING,
+        _SETTINGS_BEFORE_RECORD,
+        _PADDING,
+    ):
         text = packing.sub(_blank, text)
-    text = _PADDING.sub(_blank, text)
     text = _TOP.sub("_", text)
     text = _CORRECT.sub(lambda found: "acc".ljust(len(found[0])), text)
     text = _WHEN_BEST.sub(lambda found: found[1] + " " * len(found[2]), text)

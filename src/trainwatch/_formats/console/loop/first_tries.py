@@ -1,19 +1,23 @@
 """Tells tries of a script, each stopped after its first epoch, from an epoch with several lines.
 
-Epoch 1 loss 0.91       These could be three reports on one epoch,
-Epoch 1 loss 0.95
-Epoch 1 loss 0.93
-Epoch 2 loss 0.71       until later epochs show that each has only one.
-Epoch 3 loss 0.62
+The first three lines here could be reports on one epoch, until later epochs prove to have one each:
+
+    Epoch 1 loss 0.91
+    Epoch 1 loss 0.95
+    Epoch 1 loss 0.93
+    Epoch 2 loss 0.71
+    Epoch 3 loss 0.62
 """
 
 from __future__ import annotations
 
 from trainwatch._formats.console.loop.counters import LoopHints
 from trainwatch._formats.console.loop.entries import Entry
+from trainwatch._formats.console.runs.starts import has_learned
 
 # Nobody tries a script more often than this.
 _MOST_TRIES = 50
+# The first losses of two tries differ by less than this share.
 _LEARNED = 0.1
 
 
@@ -46,11 +50,11 @@ class FirstTries:
             self._counts += (1,)
         first, *later = self._counts
         are_tries = later == [1, 1] and 1 < first <= _MOST_TRIES and not self._has_learned
-        # A check before training may be called epoch 0 too.
-        are_tries &= not (first == 2 and self._epoch == len(later))
-        if are_tries and not self._hints.redoes_first_epoch:
+        # The third epoch is called 2 if they count from 0, as a check before training may too.
+        may_be_a_check = first == 2 and self._epoch == 2
+        if are_tries and not (may_be_a_check or self._hints.redoes_first_epoch):
             self._hints.learn(redoes_first_epoch=True, several_each_epoch=False)
 
 
 def _has_fallen(first: float | None, last: float | None) -> bool:
-    return first is not None and last is not None and first - last > _LEARNED * abs(first)
+    return first is not None and last is not None and has_learned(first, last, _LEARNED)

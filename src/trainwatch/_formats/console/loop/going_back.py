@@ -68,7 +68,7 @@ def starts_afresh(recorder: Recorder, entry: Entry) -> bool:
     is_back = recorder.restarts.has_unlearned(entry.measure)
     if is_back and not is_said:
         report(recorder, Sign.WRAP, entry)
-    elif not is_back and recorder.restarts.is_unusual_gap(recorder.line_of(entry)):
+    elif not is_back and recorder.restarts.note_gap(recorder.line_of(entry)):
         report(recorder, Sign.GAP, entry)
     return is_back and is_said
 

@@ -6,7 +6,13 @@ from collections.abc import Mapping
 
 from trainwatch._formats.console.grammar.layout import Scope
 from trainwatch._formats.console.loop.entries import Count
-from trainwatch._formats.console.runs.starts import LEAST_EPOCHS, Restart, Sign, StartWatch
+from trainwatch._formats.console.runs.starts import (
+    LEAST_EPOCHS,
+    Restart,
+    Sign,
+    StartWatch,
+    has_learned,
+)
 from trainwatch._model.launch_span import Crash, Ending
 
 # A loss that has fallen by this share, and is back near its first value, has started afresh.
@@ -16,7 +22,9 @@ _LEARNED = 0.3
 _BEGINNING = 0.02
 # A start with no epochs, and fewer entries than this, is only a try of the script.
 _LEAST_ENTRIES = 50
+# Lines are sparse if they come at most this many epochs apart, and have done so this often.
 _FEW_EPOCHS = 5
+# Each new length of a gap costs a search of its lines.
 _MOST_GAPS = 100
 
 
@@ -35,7 +43,7 @@ class Restarts:
         self._epoch: Count | None = None
         self._count: Count | None = None
         self._stride = self._epoch_stride = 0.0
-        self._gaps = frozenset[int]()
+        self._gaps = set[int]()
         # The last count of the epoch before.
         self._epoch_ended_at: float | None = None
 
@@ -74,23 +82,23 @@ class Restarts:
         if loss is None or self._losses is None:
             return False
         first, last = self._losses
-        has_learned = first - last > _LEARNED * abs(first)
-        return has_learned and first - loss < _LEARNED * (first - last)
+        return has_learned(first, last, _LEARNED) and first - loss < _LEARNED * (first - last)
 
-    def is_unusual_gap(self, line: int) -> bool:
-        """Whether this many lines have not stood between two entries before."""
+    def note_gap(self, line: int) -> bool:
+        """Notes how many lines lie between the last entry and this. Returns whether that is new."""
         gap = line - self.starts.start.last_line - 1
         is_new = gap > 0 and gap not in self._gaps and len(self._gaps) < _MOST_GAPS
-        self._gaps |= {gap} if is_new else set()
+        if is_new:
+            self._gaps.add(gap)
         return is_new
 
     def is_first_epoch_again(self, epoch: Count | None) -> bool:
         if not (epoch and self._epoch) or self._first_epoch is None:
             return False
         # If lines come only every few epochs, the first may fall in any of those.
-        is_sparse = self._epoch_stride <= min(_FEW_EPOCHS, self._epoch.value / _FEW_EPOCHS)
-        is_sparse &= self._epoch_stride > 1 and self._first_epoch > 0
-        earliest = max(self._first_epoch, self._epoch_stride * is_sparse)
+        earliest, stride = self._first_epoch, self._epoch_stride
+        if earliest > 0 and 1 < stride <= min(_FEW_EPOCHS, self._epoch.value / _FEW_EPOCHS):
+            earliest = max(earliest, stride)
         return epoch.value <= earliest < self._epoch.value
 
     def is_beginning(self, step: int, epoch: Count | None) -> bool:

@@ -13,6 +13,7 @@ from trainwatch._formats.console.grammar.words import names_a_setting
 from trainwatch._formats.console.runs import trials
 from trainwatch._formats.console.runs.interlude import LOOP_WORDS, text_of
 from trainwatch._formats.console.runs.judge import Boundary
+from trainwatch._formats.console.runs.starts import has_learned
 from trainwatch._hook.masking import mask
 from trainwatch._model import metrics
 from trainwatch._model.inference import Certainty, Inference, Topic
@@ -148,13 +149,11 @@ def _carries_on(log: Log, before: Log) -> bool:
     new, old = log.loss, before.loss
     if not (new and old) or new.name != old.name:
         return False
-    fallen = old.first.value - old.last.value
-    has_learned = fallen > _LEARNED * abs(old.first.value)
-    # A loss that has fallen tenfold and more is near its start long before it is halfway there.
-    is_set_back = (
-        old.last.value > 0 and new.first.value * new.first.value > old.first.value * old.last.value
-    )
-    return has_learned and abs(new.first.value - old.last.value) < fallen / 2 and not is_set_back
+    first, last, next_first = old.first.value, old.last.value, new.first.value
+    # A loss may fall a hundredfold, so the middle is also judged on a logarithmic scale.
+    is_set_back = last > 0 and next_first * next_first > first * last
+    is_near = abs(next_first - last) < (first - last) / 2
+    return has_learned(first, last, _LEARNED) and is_near and not is_set_back
 
 
 def _places_in_study(parts: Sequence[Part]) -> list[Trial | None]:
@@ -192,7 +191,7 @@ def _telling_settings(names: list[str], settings: Sequence[Mapping[str, object]]
             values = [str(own.get(key)) for own in settings]
             finer = [f"{mark} {value}" for mark, value in zip(marks, values, strict=True)]
             is_fit = all(map(_is_short, values)) and not _looks_measured(key, values)
-            is_fit &= not _are_of_prose([own[key] for own in settings if key in own])
+            is_fit &= not _are_only_partly_flags([own[key] for own in settings if key in own])
             if len(set(finer)) > len(set(marks)) and is_fit:
                 keys.append(key)
                 marks = finer
@@ -214,7 +213,7 @@ def _looks_measured(key: str, values: Sequence[str]) -> bool:
     return not is_drawn and all(_UNROUNDED.match(value) for value in values if value != "None")
 
 
-def _are_of_prose(values: Sequence[object]) -> bool:
+def _are_only_partly_flags(values: Sequence[object]) -> bool:
     """Whether flags are mixed with other values, as words that merely follow a colon may be."""
     return len({isinstance(value, bool) for value in values}) > 1
 

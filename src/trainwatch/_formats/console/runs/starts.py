@@ -13,6 +13,11 @@ from trainwatch._model.launch_span import Ending
 LEAST_EPOCHS = 3
 
 
+def has_learned(first: float, last: float, share: float) -> bool:
+    """Whether a loss has fallen by more than this share of its first value."""
+    return first - last > share * abs(first)
+
+
 class Sign(Enum):
     """What suggests that training has started again."""
 
