@@ -5,6 +5,7 @@
 `tests/trainer/sweep_job.py` trains such sweeps. It exits 1 if an eventual winner is named.
 """
 
+import argparse
 import sys
 from pathlib import Path
 
@@ -13,8 +14,10 @@ from support.runs import read
 from support.sweeps import named_behind, winners
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("sweeps", nargs="+", metavar="SWEEP")
     faults = 0
-    for sweep in sys.argv[1:]:
+    for sweep in parser.parse_args().sweeps:
         runs = read(sweep).runs
         named, best = named_behind(runs), winners(runs)
         saved = sum(1 - named[run.name] / run.max_steps for run in runs if run.name in named)

@@ -6,6 +6,7 @@ With no FOLDER it judges simulated runs, and exits 1 on too many false warnings.
 real run that is known to be healthy, and every sudden fault is put into it at five places in turn.
 """
 
+import argparse
 import os
 import statistics
 import sys
@@ -130,4 +131,7 @@ def injected(folders):
 
 
 if __name__ == "__main__":
-    sys.exit(injected(sys.argv[1:]) if sys.argv[1:] else simulated())
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("folders", nargs="*", metavar="FOLDER")
+    folders = parser.parse_args().folders
+    sys.exit(injected(folders) if folders else simulated())

@@ -5,6 +5,7 @@
 docs/performance.md lists the parts.
 """
 
+import argparse
 import functools
 import os
 import shutil
@@ -355,8 +356,13 @@ USUAL = (
 PARTS = {part.__name__: part for part in (*USUAL, scaling, soak)} | {"peers": compare}
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    names = parser.parse_args().parts
+    if unknown := [name for name in names if name not in PARTS]:
+        parser.error(f"no part is called {unknown[0]}")
     CACHE.mkdir(exist_ok=True)
-    for part in [PARTS[name] for name in sys.argv[1:]] or USUAL:
+    for part in [PARTS[name] for name in names] or USUAL:
         # Both again for each part, since a shared machine's speed drifts.
         floor.cache_clear()
         json_load.cache_clear()
