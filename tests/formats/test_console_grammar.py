@@ -1,5 +1,6 @@
 """What hand-written loops print."""
 
+import dataclasses
 import re
 
 import pytest
@@ -267,7 +268,9 @@ def test_each_dialect_reads_its_samples(dialect, sample):
         places = (*(field.at for field in fields), *filter(None, totals))
         assert declared <= {(at.start, at.end) for at in places}
     else:
-        assert layout.values if "validation" in groups else layout.says_nothing
+        # A setting that is silenced is still one of the run's settings.
+        rest = dataclasses.replace(layout, listing=None)
+        assert layout.values if "validation" in groups else rest.says_nothing
 
 
 WORDS = st.sampled_from(

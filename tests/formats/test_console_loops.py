@@ -156,10 +156,10 @@ def test_fits_that_stop_early_in_silence_are_runs(tmp_path):
 
 
 @pytest.mark.parametrize("opening", ["", "Loading the data set\n"])
-def test_a_long_start_that_was_cut_short_is_not_replaced_in_silence(tmp_path, opening):
+def test_a_long_start_that_was_cut_short_is_a_run_of_its_own(tmp_path, opening):
     text = opening + keras(7) + "Epoch 8/50\n" + opening + keras(9)
-    run = read_one(write(tmp_path / "train.log", text, at=NOW))
-    assert (run.step, [problem.kind.value for problem in run.problems]) == (9 * 37, ["guess"])
+    runs = read(write(tmp_path / "train.log", text, at=NOW)).runs
+    assert [(run.step, run.status) for run in runs] == [(7 * 37, "stopped"), (9 * 37, "running")]
 
 
 def test_one_evaluation_is_a_run_if_its_training_then_finished(tmp_path):

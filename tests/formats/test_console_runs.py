@@ -92,8 +92,8 @@ def test_what_shows_that_a_start_is_a_run_of_its_own(tmp_path, text, names):
     [
         (epochs(3) + CRASH + epochs(4, 1), ["start", "crash", "start"]),
         (epochs(3) + CRASH + epochs(3, 1), ["start", "crash", "start"]),
-        (f"Fold 1\n{epochs(3)}Fold 1\n{epochs(4, 1)}", ["start", "stop", "start"]),
-        (f"seed 883121\n{epochs(3)}seed 120977\n{epochs(4, 1)}", ["start", "stop", "start"]),
+        (f"Fold 1\n{epochs(2)}Fold 1\n{epochs(4, 1)}", ["start", "stop", "start"]),
+        (f"seed 883121\n{epochs(2)}seed 120977\n{epochs(4, 1)}", ["start", "stop", "start"]),
         (epochs(6) + "Epoch 5/6 loss: 0.6\n", ["start", "end", "resume"]),
     ],
 )

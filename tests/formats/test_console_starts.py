@@ -62,36 +62,44 @@ def test_a_run_is_not_named_after_the_one_that_was_saved_before_it(tmp_path):
     assert set(runs_of(tmp_path, text)) == {"model=RNN", "model=LSTM", "model=GRU"}
 
 
+def test_a_smaller_model_after_a_crash_makes_no_other_run(tmp_path):
+    text = "model: vgg19\n" + epochs(7) + CRASH + "model: vgg11\n" + epochs(9)
+    assert steps_of(tmp_path, text) == [9]
+
+
 @pytest.mark.parametrize(
     ("first", "between"),
     [
-        ("model: vgg19\n", CRASH + "model: vgg11\n"),
         ("model: net_20240101\n", "model: net_20240102\n"),
         ("Training started\n", "Training resumed\n"),
         ("lr=0.1\n", "lr=0.01\n"),
     ],
 )
-def test_a_changed_word_that_makes_no_other_run(tmp_path, first, between):
-    assert steps_of(tmp_path, first + epochs(7) + between + epochs(9)) == [9]
+def test_a_changed_word_makes_no_run_of_a_try(tmp_path, first, between):
+    start = batches(40, "Epoch 1 [{n}/400] loss {v}\n")
+    assert (
+        len(steps_of(tmp_path, first + start + between + start + "Epoch 2 [1/400] loss 0.4\n")) == 1
+    )
 
 
 @pytest.mark.parametrize(
     ("lengths", "kept"),
     [
-        ((17, 4, 17), [17, 17]),
+        ((17, 4, 17), [17, 4, 17]),
+        ((17, 2, 17), [17, 17]),
         ((13, 13, 24, 24, 13, 6), [13, 13, 24, 24, 13, 6]),
         ((30, 8), [30, 8]),
         ((31, 8), [31, 8]),
-        ((19, 8), [8]),
+        ((2, 8), [8]),
     ],
 )
 def test_the_lengths_of_starts_with_no_total(tmp_path, lengths, kept):
     assert steps_of(tmp_path, "".join(map(epochs, lengths))) == kept
 
 
-def test_a_round_length_that_is_short_of_the_total_proves_nothing(tmp_path):
+def test_a_start_that_was_given_up_short_of_its_total_has_not_finished(tmp_path):
     form = "Epoch {n}/100 loss {v}\n"
-    assert steps_of(tmp_path, epochs(30, form) + epochs(8, form)) == [8]
+    assert runs_of(tmp_path, epochs(30, form) + epochs(8, form))["run=1"] == (30, False)
 
 
 @pytest.mark.parametrize("closing", ["MAE: 0.1823, RMSE: 0.2409\n", "stopped after  14 epochs\n"])
@@ -310,3 +318,28 @@ def test_a_new_launch_with_another_rate_has_that_rate_and_the_checkpoints(tmp_pa
     write(tmp_path / "last.pt", bytes(5000), at=NOW)
     found = {run.config["lr"]: len(run.checkpoints) for run in read(tmp_path).runs}
     assert found == {0.1: 0, 0.01: 1}
+
+
+def test_tries_that_are_given_up_at_one_batch_have_not_finished(tmp_path):
+    start = batches(60, "Epoch[0] Batch [{n}] loss={v}\n")
+    assert not any(has_finished for _, has_finished in runs_of(tmp_path, start * 3).values())
+
+
+def test_a_long_start_of_a_job_with_one_epoch_is_a_run(tmp_path):
+    form = "Epoch 1/1 step {n}/9000 loss {v}\n"
+    assert steps_of(tmp_path, batches(800, form) + batches(100, form)) == [800, 100]
+
+
+@pytest.mark.parametrize("block", [1, 4])
+def test_a_second_job_that_joins_late_does_not_end_the_first(tmp_path, block):
+    first, second = (epochs(last).splitlines(keepends=True) for last in (30, 20))
+    turns = (
+        second[at : at + block] + first[10 + at : 10 + at + block] for at in range(0, 20, block)
+    )
+    text = "".join(first[:10]) + "".join(line for turn in turns for line in turn)
+    assert steps_of(tmp_path, text) == [30]
+
+
+def test_a_start_that_was_given_up_stays_a_run_once_the_next_has_gone_far(tmp_path):
+    form = "step {n} loss {v}\n"
+    assert steps_of(tmp_path, batches(900, form) + batches(2500, form)) == [900, 2500]

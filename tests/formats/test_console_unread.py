@@ -566,3 +566,151 @@ def test_a_last_word_before_the_total_leaves_a_crash_as_it_is(tmp_path):
 def test_a_run_may_be_called_best(tmp_path):
     run = run_of(tmp_path, lines("Best (seed=3) | Episode {n} | Avg reward: {v}\n"))
     assert curves(run)["Avg_reward"] == LOSSES
+
+
+def test_records_that_are_taken_for_remarks_are_reported(tmp_path):
+    others = "".join(f"Best config | Epoch {n} | loss {h}\n" for n, h in HELD_OUT.items())
+    [problem] = run_of(tmp_path, lines("Epoch {n} loss {v}\n") + others).problems
+    assert "6 lines like `Best config" in problem.cause
+
+
+def test_a_remark_on_an_old_best_raises_no_doubt(tmp_path):
+    losses = {n: round(1 + abs(n - 10) / 97, 4) for n in range(1, 100)}
+    text = "".join(
+        f"Epoch {n} loss {v}\nBest so far: epoch {min(n, 10)} loss {losses[min(n, 10)]}\n"
+        for n, v in losses.items()
+    )
+    assert not run_of(tmp_path, text).problems
+
+
+@pytest.mark.parametrize("setting", ["Total Epoch:300", "max epoch = 300", "num_epoch: 300"])
+def test_a_total_of_epochs_is_no_heading(tmp_path, setting):
+    run = run_of(tmp_path, f"{setting}\n" + lines("Epoch {n} loss {v}\n"))
+    assert (run.step, run.max_steps) == (6, 300)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Epoch {n} loss {v}\nHausdorff: {h}\n",
+        "Epoch {n}\nHausdorff: {h}\nloss {v}\n",
+        "step {n} loss {v}\nHausdorff: {h}\n",
+        "step {n} loss {v}\n[Episode {n}] Hausdorff: {h}\n",
+        "[Episode {n}] Hausdorff: {h}\nEpisode {n} global_step {n} loss {v}\n",
+    ],
+)
+def test_an_unknown_metric_on_a_line_of_its_own_is_kept(tmp_path, form):
+    run = run_of(tmp_path, lines(form))
+    assert curves(run) == {"loss": LOSSES, "Hausdorff": HELD_OUT}
+    assert not run.problems
+
+
+@pytest.mark.parametrize(
+    "other", ["Temperature: 0.75", "Human {h} 0.98 0.97", "Overlap: {h}\nOverlap: {v}"]
+)
+def test_a_setting_a_tables_row_or_a_value_for_each_batch_is_no_metric(tmp_path, other):
+    assert curves(run_of(tmp_path, lines("Epoch {n} loss {v}\n" + other + "\n"))) == {
+        "loss": LOSSES
+    }
+
+
+def test_a_resume_replaces_the_first_values_of_an_unknown_metric(tmp_path):
+    first = "".join(f"step {n} loss {LOSSES[n]}\nHausdorff: 7.{n}\n" for n in (1, 2, 3))
+    second = "".join(f"step {n} loss {LOSSES[n]}1\nHausdorff: 8.{n}\n" for n in range(2, 7))
+    run = run_of(tmp_path, first + second)
+    assert list(curves(run)["Hausdorff"].values()) == [7.1, 8.2, 8.3, 8.4, 8.5, 8.6]
+
+
+def test_each_run_of_a_grid_has_its_own_setting_and_not_the_list(tmp_path):
+    grid = "Config: {'lr': [0.1, 0.01], 'batch_size': 32, 'seed': 1, 'epochs': 6}\n"
+    jobs = (f"Training with lr={lr}\n" + lines("Epoch {n}/6 loss {v}\n") for lr in (0.1, 0.01))
+    runs = runs_of(tmp_path, grid + "".join(jobs))
+    assert sorted(run.config["lr"] for run in runs) == [0.01, 0.1]
+
+
+def test_the_sizes_of_the_splits_are_no_epoch(tmp_path):
+    head = "Dataset split - Train: 7000, Val: 1000, Test: 2000\nTest accuracy: 0.805\n"
+    assert run_of(tmp_path, head + lines("Epoch {n}/20 loss {v}\n")).step == 6
+
+
+def test_a_tag_may_name_the_split_in_one_of_its_parts(tmp_path):
+    form = "[Train] Epoch {n}: loss = {v}\n[Diff-Val(Test-Normal)] Epoch {n}: loss = {h}\n"
+    assert curves(run_of(tmp_path, lines(form))) == {"loss": LOSSES, "val_loss": HELD_OUT}
+
+
+def test_two_losses_in_every_epoch_are_doubted(tmp_path):
+    run = run_of(tmp_path, lines("[A] Epoch {n}: loss = {v}\n[B] Epoch {n}: loss = {h}\n"))
+    assert any("may be 2 in turn" in problem.message for problem in run.problems)
+
+
+@pytest.mark.parametrize(
+    ("closing", "status"),
+    [
+        ("Training selesai.", "finished"),
+        ("✅ 预训练任务圆满结束 (总耗时: 1.46 小时)", "finished"),
+        ("Обучение завершено!", "finished"),
+        ("End training....", "finished"),
+        ("第6轮训练完成", "running"),
+    ],
+)
+def test_closing_lines_in_other_words(tmp_path, closing, status):
+    assert run_of(tmp_path, lines("Epoch {n} loss {v}\n") + closing + "\n").status == status
+
+
+@pytest.mark.parametrize(("is_summed_up", "step"), [(True, 1200), (False, 1100)])
+def test_the_last_epochs_summary_completes_an_estimated_total(tmp_path, is_summed_up, step):
+    form = "epoch: {n}, batch_id: 0, loss: {h}\nepoch: {n}, batch_id: 100, loss: {v}\n"
+    text = "epochs: 6\n" + lines(form + "epoch: {n} done, loss: {v}1\n")
+    run = run_of(tmp_path, text if is_summed_up else text.rpartition("epoch: 6 done")[0])
+    assert (run.step, run.max_steps) == (step, 1200)
+
+
+def test_a_bar_that_mentions_training_and_keeps_pace_gives_the_total(tmp_path):
+    text = "".join(
+        f"{bar('dqn train: ', n - 1, 20)}[step={n}] return={v}\n" for n, v in LOSSES.items()
+    )
+    assert run_of(tmp_path, text).max_steps == 20
+
+
+def test_a_bar_that_loaded_the_training_data_gives_no_total(tmp_path):
+    text = bar("Loading train: ", 6, 6) + "\n" + lines("step {n} loss {v}\n")
+    assert run_of(tmp_path, text).max_steps is None
+
+
+def test_the_summary_that_wandb_prints_adds_no_curve(tmp_path):
+    closing = "wandb: Run summary:\nwandb: epoch 2000\nwandb:  loss 0.51637\n"
+    run = run_of(tmp_path, lines("step {n} loss {v}\n") + closing)
+    assert list(run.series) == ["loss"]
+
+
+def test_the_losses_of_a_gan_may_have_short_names(tmp_path):
+    text = "".join(bar(f"d: {v};gen: {HELD_OUT[n]}: ", n, 20) for n, v in LOSSES.items())
+    assert curves(run_of(tmp_path, text)) == {"d": LOSSES, "gen": HELD_OUT}
+
+
+@pytest.mark.parametrize(("threads", "status"), [(2, "running"), (1, "failed")])
+def test_threads_that_fail_at_once_do_not_end_the_job(tmp_path, threads, status):
+    both = "Traceback (most recent call last):\n" * 2 + "OSError: handle is closed\n" * 2
+    text = lines("Epoch {n} loss {v}\n") + "Exception in thread Thread-1:\n" * threads + both
+    assert run_of(tmp_path, text).status == status
+
+
+def test_a_crash_is_doubted_once_the_script_has_been_started_again(tmp_path):
+    opening, crash = "Loading the data set\n", "Traceback (most recent call last):\nKeyError: 1\n"
+    text = opening + lines("Epoch {n}/50 loss {v}\n") + crash
+    assert not run_of(tmp_path, text).problems
+    [problem] = run_of(tmp_path, text + opening).problems
+    assert "has been started again" in problem.message
+    assert not run_of(tmp_path, text + opening + "Epoch 7/50 loss 0.5\n").problems
+
+
+@pytest.mark.parametrize(("later", "total"), [(4, 50), (80, 80)])
+def test_a_total_that_is_printed_after_training_may_only_extend_it(tmp_path, later, total):
+    text = "max_steps: 50\n" + lines("step {n} loss {v}\n") + f"max_steps: {later}\n"
+    assert run_of(tmp_path, text).max_steps == total
+
+
+@pytest.mark.parametrize("last", ["Batch 173/28 loss 0.5\n", "Batch 7/28 loss 0.5\n"])
+def test_a_step_far_past_its_total_is_doubted(tmp_path, last):
+    run = run_of(tmp_path, lines("Batch {n}/28 loss {v}\n") + last)
+    assert any("173 of 28" in problem.message for problem in run.problems) == ("173" in last)

@@ -40,7 +40,8 @@ class TracebackWatch(NamedTuple):
     open: int = 0
     # The shape of what a logger, a host or a worker puts before each line of the latest one.
     prefix: str = ""
-    is_harmless: bool = False
+    # How many of the coming exceptions have been announced as ones that do not end training.
+    harmless: int = 0
     is_chained: bool = False
     # One of those that are open together has ended. The rest may have been cut off.
     is_overlapping: bool = False
@@ -53,7 +54,7 @@ class TracebackWatch(NamedTuple):
     def after(self, line: str) -> tuple[TracebackWatch, Raised | None]:
         """Returns the state after a line with no prefix, and the exception if the line is one."""
         if any(sign in line for sign in _HARMLESS) or (self.open and line.endswith(_CLEANING_UP)):
-            return self._replace(is_harmless=True), None
+            return self._replace(harmless=self.harmless + 1), None
         if any(sign in line for sign in _CHAINED):
             return self._replace(is_chained=True), None
         if _OPENING in line:
@@ -66,7 +67,9 @@ class TracebackWatch(NamedTuple):
         if not is_exception or (self.is_overlapping and not _PLAINLY_AN_EXCEPTION.match(line)):
             return self, None
         is_a_workers = _WORKERS_PREFIX.search(self.prefix) is not None
-        may_be_survived = self.is_harmless or is_a_workers
+        may_be_survived = self.harmless > 0 or is_a_workers
         left = self.open - (not line.startswith(_GOES_ON))
-        state = TracebackWatch(left, self.prefix, is_overlapping=left > 0)
+        # Threads may print theirs at once. With none still open, the next may be the job's own.
+        harmless = max(min(self.harmless - 1, left), 0)
+        state = TracebackWatch(left, self.prefix, harmless, is_overlapping=left > 0)
         return state, Raised(line.rstrip(": "), self.is_chained, may_be_survived, is_a_workers)

@@ -46,7 +46,7 @@ _BOOKKEEPING = word_set(
     "tokens parameters params percentage dur duration durations elapsed iterations size count hp"
 )
 _NOT_A_LOSS = word_set("scale scaler weight weights coef lambda best")
-_LOSS_WORDS = word_set("loss losses xent logloss mlogloss bce crossentropy")
+_LOSS_WORDS = word_set("loss losses xent logloss mlogloss bce crossentropy smoothl1")
 # BasicSR and its relatives write `l` for a loss, and CatBoost calls one after its task.
 _LOSS_BY_ANOTHER_NAME = re.compile(
     r"l_(?:[gd]_)?(?:pix|total|percep)|[a-z]+_MultiClass(?:OneVsAll)?"

@@ -32,6 +32,8 @@ _MAY_SCORE = Inference(
     "if it trains, print the training loss too",
 )
 _LEAST_SCORES = 3
+# A job may run a little past its total, to end an epoch or a rollout.
+_BEYOND = 1.2
 # A loss that diverges rises by leaps, and a sum of losses by about as much each time.
 _POINTS_OF_A_SUM, _MOST_UNEVEN = 12, 3
 # An evaluation is out of turn if it comes before this share of the usual interval has passed.
@@ -52,6 +54,10 @@ def _doubts_of(log: Log) -> Iterator[Inference]:
         yield Inference(Topic.ROLE, conclusion, evidence, Certainty.GUESSED, hint)
     if _may_only_score(log):
         yield _MAY_SCORE
+    is_doubted = any(one.certainty is Certainty.GUESSED for one in log.inferences)
+    if log.traits.is_console and not is_doubted and (conflict := _contradiction_in(log)):
+        hint = "describe its lines with --pattern"
+        yield Inference(Topic.STEP, "Its steps may be misread", conflict, Certainty.GUESSED, hint)
     yield from uncounted.doubts_of(log)
 
 
@@ -85,6 +91,26 @@ def trend_of(series: Series) -> int:
         return 0
     first, last = series.values[:_TREND_POINTS], series.values[-_TREND_POINTS:]
     return int(last.min() > first.max()) - int(last.max() < first.min())
+
+
+def _contradiction_in(log: Log) -> str | None:
+    """Says what cannot be true of one training, and so shows that some line was misread."""
+    epochs, planned, total = (
+        log.series.get("epoch"),
+        log.progress.max_epochs,
+        log.progress.max_steps,
+    )
+    if epochs and planned and epochs.last.value > planned + 1:
+        return f"it would be in epoch {epochs.last.value:g} of {planned}"
+    if total and log.step and log.step > _BEYOND * total + 1:
+        return f"it would be at step {log.step:,} of {total:,}"
+    if not log.loss or len(log.loss) < _LEAST_SCORES:
+        return None
+    end = 2 * log.loss.last.step + 1
+    stray = next((one for one in log.series.values() if one.first.step > end), None)
+    if stray:
+        return f"{stray.name} begins at step {stray.first.step:,}, far beyond the loss"
+    return None
 
 
 def _may_only_evaluate(log: Log) -> bool:

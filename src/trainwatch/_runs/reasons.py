@@ -132,6 +132,8 @@ def problems_of(
 def _redundant(parts: Sequence[LogSlice]) -> set[Log]:
     """Returns the logs that are wholly superseded, or only print what a file has exactly."""
     counting = [part.log for part in parts if part.cut != NO_STEP and part.log.series]
+    if not counting:
+        return set()
     exact = {name for log in counting if not log.traits.is_console for name in log.series}
     used = (
         log

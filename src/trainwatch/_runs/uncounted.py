@@ -29,6 +29,7 @@ _MOST_POINTS, _CURVES_TRIED = 2000, 8
 _LEAST_ROUNDS, _MOST_ROUNDS, _EXPLAINED = 8, 40, 0.7
 _PERIODS = range(2, 9)
 _LEAST_COUNTED = 4
+_SPLITS = (2, 3)
 
 
 def doubts_of(log: Log) -> Iterator[Inference]:
@@ -45,6 +46,12 @@ def doubts_of(log: Log) -> Iterator[Inference]:
             hint = "give each data set's result a name of its own"
             yield Inference(Topic.SPLIT, conclusion, evidence, Certainty.GUESSED, hint)
             break
+    else:
+        if log.loss and (count := _values_in_each_epoch(log.loss, log.series.get("epoch"))):
+            conclusion = f"{log.loss.name} is taken for one curve, though it may be {count} in turn"
+            evidence = f"it has no steps, and just {count} values in every epoch"
+            hint = "say on each line which split or rank it is of, or print the step"
+            yield Inference(Topic.SPLIT, conclusion, evidence, Certainty.GUESSED, hint)
     others = (one for one in curves if one not in results and one.name != "epoch")
     if "epoch" not in log.series and (counter := next(filter(_counts_again, others), None)):
         evidence = f"they have no steps, and {counter.name} looks like a count that starts again"
@@ -76,6 +83,17 @@ def _period_of(values: Floats) -> int | None:
         if table.mean(axis=0).var() > _EXPLAINED * table.var() > 0:
             return period
     return None
+
+
+def _values_in_each_epoch(loss: Series, epochs: Series | None) -> int | None:
+    """Returns 2 or 3 if every whole epoch has that many losses, as it has splits."""
+    if epochs is None:
+        return None
+    with_loss = np.isin(epochs.steps[:_MOST_POINTS], loss.steps[:_MOST_POINTS])
+    _, counts = np.unique(epochs.values[:_MOST_POINTS][with_loss], return_counts=True)
+    whole = counts[:-1].tolist()
+    is_even = len(whole) >= _LEAST_COUNTED and len(set(whole)) == 1
+    return int(whole[0]) if is_even and whole[0] in _SPLITS else None
 
 
 def _counts_again(series: Series) -> bool:

@@ -313,9 +313,9 @@ class Transcript:
             self._remarks.see(line, layout.remark)
         if layout.best:
             self._remarks.see_best(line, layout.best)
-        if layout.unread:
-            self._unread.see(line, layout.unread, layout.text_start)
-        return self._loop.see(line, layout) and not layout.unread
+        if unread := layout.unread or layout.mention:
+            self._unread.see(line, unread, layout.text_start, may_be_old=not layout.unread)
+        return self._loop.see(line, layout) and not unread
 
     def ends_in_bar(self, last_line: bytes) -> bool:
         """Whether an unfinished line is a whole frame, which nothing can add to."""

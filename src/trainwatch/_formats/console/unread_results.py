@@ -32,6 +32,8 @@ class _Wording(NamedTuple):
     changes: int
     last_line: str
     last_number: str
+    # It may be that of a point long past, as the best so far is.
+    may_be_old: bool = False
 
 
 class UnreadResults:
@@ -40,12 +42,14 @@ class UnreadResults:
     def __init__(self) -> None:
         self._wordings: dict[str, _Wording] = {}
 
-    def see(self, line: str, at: Field, text_start: int) -> None:
+    def see(self, line: str, at: Field, text_start: int, may_be_old: bool) -> None:
         key, number = _NO_WORD.sub(" ", line[text_start : at.start]), at.text(line)
         if key in self._wordings or len(self._wordings) < _MOST_WORDINGS:
-            lines, changes, _, last = self._wordings.get(key, _Wording(0, 0, "", ""))
+            lines, changes, _, last, _ = self._wordings.get(key, _Wording(0, 0, "", ""))
             changes += number != last
-            self._wordings[key] = _Wording(lines + 1, changes, line[text_start:], number)
+            self._wordings[key] = _Wording(
+                lines + 1, changes, line[text_start:], number, may_be_old
+            )
 
     def fork(self) -> UnreadResults:
         twin = copy.copy(self)
@@ -57,11 +61,11 @@ class UnreadResults:
         missed = [
             wording
             for wording in self._wordings.values()
-            if wording.changes >= _LEAST_VALUES and not _is_on_a_curve(wording.last_number, log)
+            if wording.changes >= _LEAST_VALUES and not _is_on_a_curve(wording, log)
         ]
         if not missed:
             return log
-        lines, _, line, _ = max(missed)
+        lines, _, line, *_ = max(missed)
         guess = Inference(
             Topic.ROLE,
             f"Its curves leave out {plural(lines, 'line')} like `{_shown(line)}`",
@@ -76,12 +80,13 @@ def _shown(line: str) -> str:
     return " ".join(mask_text(line).split())[:_SHOWN]
 
 
-def _is_on_a_curve(number: str, log: Log) -> bool:
-    """Whether a number is one of the latest points, as it would be printed with these digits."""
+def _is_on_a_curve(wording: _Wording, log: Log) -> bool:
+    """Whether its last number is that of a point, as it would be printed with these digits."""
+    number, first = wording.last_number, 0 if wording.may_be_old else -_POINTS_COMPARED
     digits, _, exponent = number.lower().partition("e")
     grain = float(f"1e-{len(digits.partition('.')[2])}") * float(f"1e{exponent or 0}")
     with np.errstate(all="ignore"):
         return any(
-            (np.abs(one.values[-_POINTS_COMPARED:] - float(number)) <= grain / 2).any()
+            (np.abs(one.values[first:] - float(number)) <= grain / 2).any()
             for one in log.series.values()
         )

@@ -51,6 +51,7 @@ from trainwatch._formats.frameworks import (
     torchtune,
     ultralytics,
     verl,
+    wandb_summary,
     wenet,
     xlm,
     yolov5,
@@ -99,6 +100,7 @@ FRAMEWORKS = (
     td3.FRAMEWORK,
     tensorflow.FRAMEWORK,
     torchtune.FRAMEWORK,
+    wandb_summary.FRAMEWORK,
     wenet.FRAMEWORK,
     yolov5.FRAMEWORK,
 )

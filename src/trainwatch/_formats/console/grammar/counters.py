@@ -91,7 +91,8 @@ _UNNAMED_EPOCH = re.compile(
 )
 _AFTER_SPLIT = re.compile(
     rf"(?i)(?<![\w/.-])(?:train|test|val|valid)[: ] *(?P<count>{WHOLE}){_OF}"
-    r"(?=,| +\[| +\|| \( *\d+%\) \[)"
+    # `Train: 7000, Val: 1000` gives the sizes of the splits.
+    r"(?![ ,|]+(?:val\w*|dev|test)[: ]+\d+(?![\d.]))(?=,| +\[| +\|| \( *\d+%\) \[)"
 )
 # `[ Valid | 003/100 ]` has an epoch, and `[Valid 20/79]` may have a batch.
 _SPLITS = r"(?i:train(?:ing)?|test|val|valid|validation|eval|dev)"
@@ -129,6 +130,7 @@ _RESULT_OF = re.compile(r"(?i)(?:loss|acc|accuracy) (?:of|for|in) (?:the|this) $
 # In `Num batches each epoch = 36`, the number is an amount. Before a colon it is a count.
 _OF_EACH = re.compile(r"(?i) (?:per|each|every|in (?:an|one)|for one) $")
 _LENGTH_OF_EPOCH = re.compile(rf"(?i)\b(?:\d|one) epoch ?= ?{WHOLE} (?:batches|steps|iter)")
+_ALL = re.compile(r"(?i)\b(?:max|total) $")
 _FIRST_VALUE = re.compile(r"\d\.\d|(?i:\b(?:nan|inf)\b)")
 
 
@@ -245,11 +247,20 @@ def _is_counter(found: re.Match[str]) -> bool:
     is_of_each = _OF_EACH.search(found.string, max(found.start() - 12, 0), found.start())
     if is_of_each and not found.string.startswith(":", found.end()):
         return False
+    if _is_planned(found):
+        return False
     if _LENGTH_OF_EPOCH.search(found.string, max(found.start() - 4, 0), found.end() + 12):
         return False
     if has_part and _RESULT_OF.search(found.string, 0, found.start()):
         return False
     return not is_setting and (not has_part or word == "epoch")
+
+
+def _is_planned(found: re.Match[str]) -> bool:
+    """Whether a number is that of all epochs, as in `Total Epoch: 300`, with no result after it."""
+    text, start = found.string, found.start()
+    is_all = found["word"].lower() == "epoch" and _ALL.search(text, max(start - 7, 0), start)
+    return bool(is_all) and not found["total"] and not _FIRST_VALUE.search(text, found.end())
 
 
 def _plain(word: str) -> str:

@@ -215,6 +215,8 @@ class Layout:
     listing: ListingAt | None = None
     # The result that it mentions in passing.
     remark: Layout | None = None
+    # The first result of a line with a counter, if a word such as `best` kept it from being read.
+    mention: Field | None = None
     # The best value so far, on a line that says so and is no step of training.
     best: Field | None = None
     # What looks like a result, and is none of its values.
@@ -240,7 +242,7 @@ class Layout:
         has_content = self.bar or self.values or self.totals or self.has_dict or self.may_be_notice
         is_more = self.may_open_listing or self.remark or self.best or self.records_at
         return self.form is Form.TEXT and not (
-            has_content or is_more or self.unread or self.awaited or self.has_list
+            has_content or is_more or self.unread or self.mention or self.awaited or self.has_list
         )
 
     @cached_property

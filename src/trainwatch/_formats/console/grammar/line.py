@@ -50,7 +50,7 @@ _SHORTEST_ERASURE = 9
 _RULE = re.compile(r"[\s|+=_*#~─━═┼├┤┌┐└┘┬┴-]+")
 _NON_FINITE = re.compile(r"(?i)(?<![a-z])(nan|inf)(?![a-z])")
 _TRAINING_LABEL = re.compile(
-    r"(?i)(steps?|train(ing)?( steps| progress)?|epochs?|iter\w*|batch\w*)?"
+    r"(?i)(steps?|train(ing)?( steps| progress)?|epochs?|iter\w*|batch\w*|episodes?)?"
 )
 _NAMED_IN_BARS = ("step", "global step", "total step", "iter", "iteration", "num updates")
 _HEADING_WORDS = 5
@@ -72,6 +72,8 @@ _EXCEPTION = re.compile(
 # This holds for the whole line, wherever it stands.
 _SPLIT_FIELD = re.compile(
     r"(?i)\b(?:split|phase|mode|stage|set|_type)['\"]?[=:] ?['\"]?(\w+?)(?:_epoch|_iter)?\b"
+    # It may also be part of a tag, as in `[Diffusion-Val]`.
+    r"|\[(?:\w+[-_/])*(val|valid|validation|eval|dev|test)(?:[-_/]\w+)*(?:\([^()]*\))?\]"
 )
 # The scores on such a line are not the model's.
 _OF_ONE_CLASS = re.compile(
@@ -200,8 +202,8 @@ def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Lay
         return Layout(Form.RULE)
     if _EXCEPTION.match(message) or _OF_ONE_CLASS.match(message):
         return Layout()
-    totals = find_totals(message)
     known = _known(text, dialects)
+    totals = find_totals(taken(message, *known.span()) if known else message)
     if known and known.lastgroup in _CLOSING_GROUPS:
         return Layout(_CLOSING_GROUPS[known.lastgroup], totals=totals)
     if not (known or counters.is_only_a_count(message)) and (row := _of_table(text, message)):
@@ -224,7 +226,8 @@ def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Lay
         return Layout(ending, totals=totals)
     remark = remark_in(message, layout)
     if is_remark or (remark and not results) or (totals and not results and not layout.epoch):
-        return Layout(totals=totals, remark=remark)
+        is_counted = results and (layout.epoch or layout.step) and not remark
+        return Layout(totals=totals, remark=remark, mention=results[0].at if is_counted else None)
     if not (layout.epoch or layout.step) and _is_prose(rest, layout.values):
         return Layout(totals=totals)
     is_short = len(_WORD.findall(_ESTIMATE.sub("", rest))) <= _HEADING_WORDS
@@ -292,7 +295,7 @@ def _counted_values(message: str, known: re.Match[str] | None) -> tuple[Layout, 
             step = CounterAt(name, declared.pop(name), total, scope)
             start = 0
     field = _SPLIT_FIELD.search(rest)
-    heading = words.last_split(field[1]) if field else Split.UNSAID
+    heading = words.last_split(field[1] or field[2]) if field else Split.UNSAID
     heading = Split.VALIDATION if declared.pop("validation", None) else heading
     if known and declared.pop("name", None):
         declared = {group.replace("NAME", known["name"]): at for group, at in declared.items()}

@@ -100,8 +100,8 @@ _TOTALS = (
     ),
     (
         "epochs",
-        r"(?<![\w.])(?:(?:(?:max|total|num|n)[_ -](?:train_)?)?epochs|(?:max|total)_epoch)"
-        + _SETTING,
+        r"(?<![\w.])(?:(?:(?:max|total|num|n)[_ -](?:train_)?)?epochs"
+        rf"|(?:max|total|num|n)_epoch|(?:max|total) epoch){_SETTING}",
     ),
     ("steps", rf"(?<![\w.])(?P<count>{WHOLE}) (?:max|total) {_STEPS}(?![ :=]+\d)"),
     ("epochs", rf"train(?:ing)? for (?P<count>{WHOLE}) epochs"),
@@ -109,10 +109,16 @@ _TOTALS = (
 )
 _TOTAL_PATTERNS = [(unit, re.compile(pattern, re.IGNORECASE)) for unit, pattern in _TOTALS]
 _OF_SOMETHING_ELSE = re.compile(r"(?i)(warm.?up|decay|eval|val|number of|freeze|save)\W*$")
-# In nested settings this is a part's own count, such as that of Detectron2's `PRECISE_BN`.
-_OF_A_SECTION = re.compile(r"(?i) {4,}num_iter\b")
 # `Finished training epoch 3` ends one epoch, and `Training finished after 30 epochs` ends them all.
 _NOT_ONE_EPOCH = r"(?!.*(?<!best )(?<!best_)(?<!at )epoch(?!s))"
+_FINISH_IN_OTHER_LANGUAGES = (
+    r"训练(任务|过程)?(已|已经|全部|圆满|成功)?(完成|结束|完毕)"
+    r"|(学習|訓練)が?(完了|終了)|(학습|훈련)이? ?(완료|종료)"
+    r"|entrenamiento (finalizado|completado|completo|terminado)|entra[iî]nement terminé"
+    r"|trein(ament)?o (conclu[ií]do|finalizado|completo)|addestramento (completato|terminato)"
+    r"|training (abgeschlossen|beendet)|(training|pelatihan) selesai|eğitim tamamlandı"
+    r"|обучение (завершено|закончено|окончено)|trening zakończony|huấn luyện (hoàn tất|xong)"
+)
 _FINISH = re.compile(
     r"(?i)(?<!epoch )(?<!\d )\b(training|fine.?tuning|optimization)( process| run)? "
     rf"(is |has |was )?(been |successfully )?(complete|finish|done|ended|over\b){_NOT_ONE_EPOCH}"
@@ -120,7 +126,8 @@ _FINISH = re.compile(
     # A model's name may stand between, as in `training ResNet18 finished`.
     r"|\btraining (of experiment|(?!epoch|batch|step|iter|fold|data|set)(?-i:[A-Z]\w*[A-Z\d]\w*)) "
     rf"(is )?(completed?|finished|done)\b{_NOT_ONE_EPOCH}"
-    r"|\d epochs completed|\W training time \d+:|训练(完成|结束)"
+    r"|\d epochs completed|\W training time \d+:|^\W*end training\W*$"
+    rf"|{_FINISH_IN_OTHER_LANGUAGES}"
 )
 _EARLY_STOP = re.compile(
     r"(?i)(?<!no )(?<!not )(?<!with )(?<!using )(?<!use )(?<!enable )(?<!for )"
@@ -131,7 +138,7 @@ _EARLY_STOP = re.compile(
     r"|stop(ping)? (the )?training\W+(since|because|as) .{0,40}(not improve|no improve)"
     r"|no improvement (since|for|in|after) .*(stopping|terminating)"
 )
-_ONE_EPOCH = re.compile(r"(?i)\bepoch\W{0,3}\d")
+_ONE_EPOCH = re.compile(r"(?i)\bepoch\W{0,3}\d|\d ?(轮|个?epoch|에폭)|本轮")
 _RECAP = re.compile(r"(?i)best (iteration|epoch|step|round)( is| was)?:\s*$")
 _DURATION = r"(?:\d+ days?, )?\d+:\d\d(?::\d\d)?|(?:[\d.]+ ?(?:d|h|m|s|min|sec)\b ?){1,3}"
 _REMAINING = re.compile(rf"(?i)\b(?:eta|remaining(?: time)?|time left)[:= ] *({_DURATION})")
@@ -145,8 +152,6 @@ _STEP_RATE = re.compile(r"(?i)(it|iter|steps?)(/|_per_)s(ec|econd)?|ups|global_s
 
 def find_totals(text: str) -> tuple[tuple[str, Field], ...]:
     """Finds the totals that a line announces, each under `steps` or `epochs`."""
-    if _OF_A_SECTION.match(text):
-        return ()
     return tuple(
         (unit, Field(*found.span("count")))
         for unit, pattern in _TOTAL_PATTERNS

@@ -63,7 +63,10 @@ _MORE_OF_A_LIST = re.compile(rf"\.?(?:[, ]+{NUMBER}\.?){{2}}")
 _NAMES_A_LIST = re.compile(r"(?i)losses|list|hist")
 _END_OF_SENTENCE = re.compile(r"(?i)(?:.{6,}|done|ended)\.")
 _ONLY_A_MEAN = re.compile(r"(?i)(val_|test_)?(epoch|running)_(avg|average|mean)")
-_PLAYERS = frozenset((frozenset("g"), frozenset("d")))
+_PLAYERS = tuple(
+    frozenset(frozenset((name,)) for name in names.split())
+    for names in ("g gen generator", "d dis disc discriminator")
+)
 _TIME_UNITS = ("ms", "s", "sec")
 _RATE_UNITS = {"ms": "step_time", "s/it": "step_time"}
 
@@ -190,8 +193,9 @@ def _with_twins_trusted(values: tuple[ValueAt, ...]) -> tuple[ValueAt, ...]:
     unknown = [value for value in values if value.confidence is MetricConfidence.MAYBE]
     trained = {_quantity(value) for value in unknown if value.split is Split.TRAINING}
     twins = trained & {_quantity(value) for value in unknown if value.split.evaluates}
-    if _PLAYERS.issubset(map(_quantity, unknown)):
-        twins |= _PLAYERS
+    players = [names & set(map(_quantity, unknown)) for names in _PLAYERS]
+    if all(players):
+        twins = twins.union(*players)
     return tuple(
         value._replace(confidence=MetricConfidence.SCORE)
         if value in unknown and (_quantity(value) in twins or _OF_A_BOOSTER.match(value.name))

@@ -41,6 +41,8 @@ class ProgressBarTracker:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.last_frame: Entry | None = None
+        # The last frame of a bar whose label mentions training, though it may only load the data.
+        self.frame_beside: Entry | None = None
         self._shows_means = False
         # No other bar has been drawn since that frame.
         self._is_latest = False

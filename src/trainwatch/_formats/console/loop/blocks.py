@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from trainwatch._formats.console.grammar import counters, tables, words
@@ -23,6 +24,7 @@ from trainwatch._formats.console.loop.going_back import is_evaluation_pass
 from trainwatch._formats.console.loop.recorder import Recorder
 from trainwatch._model import metrics
 
+_FRACTION = re.compile(r"\d\.\d")
 _KEPT_ALONE = (metrics.Kind.LEARNING_RATE, metrics.Kind.GRAD_NORM)
 
 
@@ -171,15 +173,25 @@ class Blocks:
         if current and (self._in_rows or current.repeats_in(layout, self._split_for(has_splits))):
             self.close()
         is_result = any(value.confidence >= self._least_for(value) for value in layout.values)
-        if self._open is None:
-            self._open = self._opened(Entry(times=times_of(line, layout))) if is_result else None
-        elif not (is_result or self._open.step or _has_rate_or_norm(layout)):
+        if not (is_result or (self._open and (self._open.step or _has_rate_or_norm(layout)))):
+            self._see_side_values(line, layout)
             return
-        if self._open:
-            self._open.absorb(line, layout, self._split_for(has_splits))
-            self._split_is_used |= is_result
+        self._open = self._open or self._opened(Entry(times=times_of(line, layout)))
+        self._open.absorb(line, layout, self._split_for(has_splits))
+        self._split_is_used |= is_result
         if is_result and any(value.split is Split.TRAINING for value in layout.values):
             self.expect(Split.UNSAID)  # The evaluation's own lines are over.
+
+    def _see_side_values(self, line: str, layout: Layout) -> None:
+        """Takes a line with no known result. Its step is that of the open entry, or of the last."""
+        recorder = self._recorder
+        # A name before several numbers labels a table's row.
+        is_row = len(_FRACTION.findall(line, layout.text_start)) > len(layout.values)
+        if (recorder.has_trained or self._open) and not is_row:
+            unknown = (v for v in layout.values if v.confidence is MetricConfidence.MAYBE)
+            recorder.side_values.see({value.name: value.at.read(line) for value in unknown})
+        if self._open is None:
+            recorder.place_side_values()
 
     def _least_for(self, value: ValueAt) -> MetricConfidence:
         """Returns the confidence that makes a result. An open entry's evaluation needs less."""

@@ -173,7 +173,7 @@ class LoopFollower:
     def log(self) -> Log:
         recorder = self._recorder
         ingest, watch = recorder.points.ingest, recorder.stopwatch
-        ingest.progress = progress = progress_of(recorder, self._bars, recorder.restarts.announced)
+        ingest.progress = progress = progress_of(recorder, self._bars, recorder.restarts.totals)
         is_far = (progress.step or 0) >= _NEARLY_DONE * (progress.max_steps or 0)
         finished = recorder.has_ended and (is_far or self._stopped_early)
         ingest.ending = Ending.by(recorder.crash.found, finished)
@@ -247,6 +247,8 @@ class LoopFollower:
         elif layout.split.evaluates:
             self._blocks.expect(layout.split)
             self._bars.see_evaluation(entry)
+        elif layout.bar.says_training and self._recorder.has_trained:
+            self._bars.frame_beside = entry
 
     def _speaks(self, line: str, layout: Layout) -> bool:
         """Whether to keep a rank's line: it is the lowest rank, or has a NaN or an infinity."""
@@ -269,10 +271,14 @@ class LoopFollower:
             text = _UP_TO_A_TIME.sub("", line)
             if is_fit and len(text) >= _SHORTEST_OPENING:
                 self._opening = text.strip()
-        elif self._recorder.has_trained and self._opening in line:
-            self._recorder.has_reopened = True
-            self._speakers = {}
-            self.has_new_speakers = True
+        elif self._opening in line:
+            recorder = self._recorder
+            if recorder.crash.found:
+                recorder.crash_before_opening = recorder.crash.found
+            if recorder.has_trained:
+                recorder.has_reopened = True
+                self._speakers = {}
+                self.has_new_speakers = True
 
 
 def _is_a_rate(name: str) -> bool:

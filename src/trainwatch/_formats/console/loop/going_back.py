@@ -132,7 +132,7 @@ def report(recorder: Recorder, sign: Sign, entry: Entry) -> None:
     has_results = recorder.lead_names or recorder.asides.taken
     if has_results and not (is_vague and recorder.restarts.starts.start.entries < _LEAST_VAGUE):
         recorder.restarts.offer(
-            sign, recorder.line_of(entry), entry.step, recorder.crash.found, recorder.has_ended
+            sign, recorder.line_of(entry), recorder.crash.found, recorder.has_ended
         )
 
 
@@ -155,6 +155,7 @@ def begin_launch(recorder: Recorder, entry: Entry, step: int, is_afresh: bool) -
         # Nothing but the later epochs suggests that these values were another start's.
         recorder.points.count_lost(recorder.points.recent(recorder.step or 0), {})
     recorder.points.begin_launch(step, ending, is_announced)
+    recorder.side_values.forget_from(step)
     # A loop that evaluates before it trains has already printed the new launch's first evaluation.
     if not is_afresh:
         kept |= recorder.asides.evaluated_before(entry)

@@ -86,6 +86,13 @@ class Points:
             values = {**self._recent.pop()[1], **values}
         self._recent.append((step, values))
 
+    def put_curve(self, name: str, values: Mapping[int, float]) -> None:
+        """Adds the first points of a metric, at steps that may have passed."""
+        for step, value in sorted(values.items()):
+            self._steps.append(step)
+            self._rows.append({name: value})
+            self._last_steps[name], self._last_values[name] = step, value
+
     def expect_redraw(self, step: int, values: Mapping[str, float]) -> None:
         """Keeps what these values of a bar are about to replace from being counted as lost.
 

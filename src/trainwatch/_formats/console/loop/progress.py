@@ -30,7 +30,7 @@ def progress_of(
         if step is None and epoch and epoch.total and not total:
             step = int(epoch.value)
             total = epoch.total
-    bar = None if bars.leads or bars.has_restarted else bars.last_frame
+    bar = None if bars.leads or bars.has_restarted else bars.last_frame or bars.frame_beside
     if bar and bar.step and step is not None and not position.restarts:
         # A bar may count something else than the lines do, such as one epoch's batches.
         near = step + 2 * position.stride + 1 if position.stride else bar.step.value
@@ -42,6 +42,8 @@ def progress_of(
             total = total or bar.step.total - (recorder.first_epoch == 0)
     if total and step is not None and step + 1 == total and position.counts_from_zero:
         step += 1
+    elif total and position.is_estimated and recorder.has_closed_last_epoch:
+        step = max(step or 0, int(total))
     fits = total and 0 < total < _LARGEST_TOTAL
     # A heading may have begun an epoch that has no results yet.
     last = position.epoch.value if position.epoch else step if recorder.counts_epochs else None

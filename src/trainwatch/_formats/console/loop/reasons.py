@@ -90,6 +90,11 @@ def doubts(
         evidence = "it came after the script had been started again, and before that trained"
         hint = "give each job a file of its own"
         yield Inference(Topic.LAUNCH, conclusion, evidence, Certainty.GUESSED, hint)
+    elif log.ending.crash and log.ending.crash == recorder.crash_before_opening:
+        conclusion = "The crash is taken for its ending, though the job has been started again"
+        evidence = "the script has printed its opening line since, but has not trained"
+        hint = "wait for its first step, or give each job a file of its own"
+        yield Inference(Topic.LAUNCH, conclusion, evidence, Certainty.GUESSED, hint)
     if recorder.position.has_doubled_epoch:
         conclusion = "Each pass of an epoch is taken for training"
         evidence = "its count starts again within an epoch, and no line says that it then evaluates"

@@ -32,13 +32,14 @@ from trainwatch._formats.console.loop.points import Points, Stopwatch
 from trainwatch._formats.console.loop.recaps import Recaps
 from trainwatch._formats.console.loop.restarts import Restarts
 from trainwatch._formats.console.loop.results_above import ResultsAbove
+from trainwatch._formats.console.loop.side_values import SideValues
 from trainwatch._formats.console.loop.workers import Workers
 from trainwatch._formats.console.overflows import Overflows
 from trainwatch._formats.console.runs.starts import Sign, StartWatch
 from trainwatch._formats.crashes import CrashWatch
 from trainwatch._formats.ingest import Ingest
 from trainwatch._model.curves import CLOCK, Cells
-from trainwatch._model.launch_span import Ending
+from trainwatch._model.launch_span import Crash, Ending
 
 # More entries than this that find their epoch taken show that an epoch has several.
 _REPEATS_ALLOWED = 2
@@ -72,6 +73,7 @@ class Recorder:
         self.position = Position(hints)
         self.points = Points(ingest)
         self.asides = Asides(self)
+        self.side_values = SideValues(self.points)
         self.recaps = Recaps(hints, self.points)
         self.stopwatch = Stopwatch()
         self.crash = CrashWatch()
@@ -84,6 +86,8 @@ class Recorder:
         self.has_ended = False
         # Since the last entry that led, the job has printed its opening again.
         self.has_reopened = False
+        # The crash that had been found when it last did so.
+        self.crash_before_opening: Crash | None = None
         # The names on the leading lines, and the training values of the last.
         self.lead_names: set[str] = set()
         self.last_trained: Mapping[str, float] = {}
@@ -102,6 +106,9 @@ class Recorder:
         self._tested_at: int | None = None
         # The last entry led, and moved the step on by just what its counter did.
         self._is_steady = False
+        self._steps_name_epochs = False
+        # A result with no count of steps has come since the last entry that led.
+        self._is_summed_up = False
 
     @property
     def has_trained(self) -> bool:
@@ -134,6 +141,11 @@ class Recorder:
     def epoch_of_heading(self) -> Count | None:
         """The epoch that the last line with counters names, if no result has come since."""
         return self._heading.epoch if self._heading else None
+
+    @property
+    def has_closed_last_epoch(self) -> bool:
+        """Whether no further step was due, and a result for the whole epoch has followed."""
+        return self._is_summed_up and self.restarts.is_at_total()
 
     @property
     def _least_evaluation(self) -> MetricConfidence:
@@ -183,9 +195,19 @@ class Recorder:
             if entry.evaluated and self.counts_epochs:
                 self.results_above.see_evaluation(entry)
             self.asides.take(entry)
+            self._is_summed_up |= entry.step is None
         elif not (entry.step and entry.trained):  # A library's own lines may count otherwise.
             self.note_epoch(entry)
             self._see_closing(entry)
+            self.side_values.see(entry.trained)
+            is_ahead = entry.epoch and entry.epoch.value > self.last_place.epoch
+            if is_ahead and self.counts_steps and self._steps_name_epochs:
+                return  # They are of the steps that follow.
+        self.place_side_values()
+
+    def place_side_values(self) -> None:
+        if self.side_values.are_waiting and self.has_trained:
+            self.side_values.place(self.asides.current_step())
 
     def takes_streak(self, streak: Streak, last: int) -> bool:
         """Whether the lines after this one, which it has just taken, could only add points."""
@@ -264,7 +286,7 @@ class Recorder:
             self._fill_skipped_epoch(before, step)
         if self.counts_epochs and step != before:
             self.results_above.see_epoch(entry, step)
-        self.step = step
+        self.step, self._is_summed_up = step, False
         self.asides.after_moving(before, step)
         is_new_count = went_back or offset != self.position.offset
         steps_on = 0 if before is None else step - before
@@ -415,6 +437,7 @@ class Recorder:
                 return None
             epoch = self.position.epoch if going_back.outlasts_its_launch(self, entry) else epoch
             names_epoch = entry.epoch is not None and not entry.is_frame
+            self._steps_name_epochs = entry.epoch is not None
             self.position.move(entry.step, epoch, is_relaunch, names_epoch)
             return self.position.step
         if epoch:
@@ -465,6 +488,7 @@ class Recorder:
             self.points.go_on()
         if not entry.is_frame or is_new_count:
             self.crash.clear()
+            self.crash_before_opening = None
         self.lead_names.update(row)
         self.averaged.update(entry.means)
         self.last_place = place_of(epoch, entry.step)

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from trainwatch._formats.console.grammar.layout import Scope
 from trainwatch._formats.console.loop.entries import Count
 from trainwatch._formats.console.runs.starts import (
-    LEAST_EPOCHS,
     Restart,
     Sign,
     StartWatch,
@@ -20,8 +19,8 @@ _LEARNED = 0.3
 # A first line within this share of the last start's length is at the beginning, for it may be
 # printed less often.
 _BEGINNING = 0.02
-# A start with no epochs, and fewer entries than this, is only a try of the script.
-_LEAST_ENTRIES = 50
+# A start with fewer epochs than this, or with none and fewer entries, is only a try of the script.
+_LEAST_EPOCHS, _LEAST_ENTRIES = 3, 50
 # Lines are sparse if they come at most this many epochs apart, and have done so this often.
 _FEW_EPOCHS = 5
 # Each new length of a gap costs a search of its lines.
@@ -49,6 +48,11 @@ class Restarts:
 
     def announce(self, totals: Mapping[str, int]) -> None:
         self.announced = {**self.announced, **totals}
+
+    @property
+    def totals(self) -> Mapping[str, int]:
+        """The run's totals. One that is printed after the last entry can only extend them."""
+        return {unit: max(n, self._plan.get(unit, 0)) for unit, n in self.announced.items()}
 
     def trained(self, line: int, step: int, epoch: Count | None, count: Count | None) -> None:
         """Takes the step and the counters of a leading entry."""
@@ -110,10 +114,8 @@ class Restarts:
         )
         return step <= earliest or self.is_first_epoch_again(epoch) or bool(is_other_plan)
 
-    def offer(
-        self, sign: Sign, line: int, count: Count | None, crash: Crash | None, has_ended: bool
-    ) -> None:
-        """Has a restart at this line and count judged. If that returns, it is of the same run."""
+    def offer(self, sign: Sign, line: int, crash: Crash | None, has_ended: bool) -> None:
+        """Has a restart at this line judged. If that returns, it is of the same run."""
         ending = Ending.by(crash, has_ended or self.is_at_total())
         restart = Restart(
             sign,
@@ -122,8 +124,8 @@ class Restarts:
             ending,
             self._epochs,
             self._planned,
-            has_ended_epoch=self._has_ended_epoch(),
-            has_other_length=self.has_other_length(count),
+            self.has_come_far,
+            self._is_within_first_epoch(),
         )
         self.starts.offer(restart)
 
@@ -134,9 +136,12 @@ class Restarts:
     @property
     def has_come_far(self) -> bool:
         """Whether the present start is more than a try, so that people may miss its curves."""
+        is_long = self.starts.start.entries >= _LEAST_ENTRIES
         if self._epochs is None:
-            return self.starts.start.entries >= _LEAST_ENTRIES
-        return self._epochs >= LEAST_EPOCHS
+            return is_long
+        # A large model may be trained for only an epoch or two.
+        is_short_plan = (self._planned or _LEAST_EPOCHS + 1) <= _LEAST_EPOCHS
+        return self._epochs >= _LEAST_EPOCHS or (is_long and is_short_plan)
 
     def counts_epochs_from_zero(self) -> bool:
         """Whether the first epoch is 0. If only 9, 19 and so on are printed, it must have been."""
@@ -150,10 +155,11 @@ class Restarts:
     def _epochs(self) -> int | None:
         return int(self._epoch.value) + self.counts_epochs_from_zero() if self._epoch else None
 
-    def _has_ended_epoch(self) -> bool:
-        """Whether the count has come as far as it did in the epoch before."""
-        count, end = self._count, self._epoch_ended_at
-        return count is not None and end is not None and count.value >= end
+    def _is_within_first_epoch(self) -> bool:
+        count = self._count
+        if count is None or self._epochs != 1 or self.has_come_far:
+            return False
+        return not (count.total and self._is_last(count.value, count.total))
 
     @property
     def _planned(self) -> float | None:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from trainwatch._formats.console.loop.counters import LoopHints
 from trainwatch._formats.console.loop.entries import Place
+from trainwatch._formats.console.runs.starts import PATIENCE
 
 _RETURNS_TO_BE_SURE = 2
-# After this many lines in a row from behind, the loop in front is taken to have stopped.
-_LEAST_PATIENCE = 200
 _A_JUMP = 1.5
 
 
@@ -29,7 +28,7 @@ class Workers:
         self._last: Place | None = None
         self._stride = 0.0
         self._returns = self._lines_behind = 0
-        self._patience = _LEAST_PATIENCE
+        self._patience = PATIENCE
 
     @property
     def is_in_doubt(self) -> bool:

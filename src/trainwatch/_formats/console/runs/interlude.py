@@ -145,12 +145,6 @@ class Interlude:
         old, new = subjects_in(self._head), subjects_in(self.lines)
         return next((name for word, name in new.items() if old.get(word, name) != name), None)
 
-    def count_epoch_headings(self) -> int:
-        """Returns how many of the lines open an epoch, as `Epoch 3/10` alone does."""
-        lines = (*self.lines[:_LINES_SEARCHED], *self.lines[_LINES_SEARCHED:][-_LINES_SEARCHED:])
-        layouts = (layout for line in lines for layout in self._layouts(line))
-        return sum(layout.form is Form.HEADING and layout.epoch is not None for layout in layouts)
-
     def says_is_done(self, word: str) -> bool:
         """Whether a line closes a part by its label, as `Phase 2 done` does."""
         lines = self.lines[:_LINES_SEARCHED]

@@ -13,17 +13,14 @@ from trainwatch._formats.console.runs.interlude import (
     shape_of,
     tag_of,
 )
-from trainwatch._formats.console.runs.starts import LEAST_EPOCHS, Restart, Sign, Start, StartWatch
+from trainwatch._formats.console.runs.starts import PATIENCE, Restart, Sign, Start, StartWatch
 from trainwatch._formats.console.runs.text import NumberedText
 from trainwatch._model.launch_span import Ending
 
 _LEAST_ENTRIES, _LEAST_TO_COMPARE = 2, 3
 _EPOCHS_TO_KNOW = 12
-# A start that has come this far is more than a try, and people would miss its curves.
-_EPOCHS_OF_A_RUN = 20
-# With fewer lines than this in each epoch, a kill too often falls between two epochs.
-_LINES_IN_AN_EPOCH = 10
 _AS_FAR = "it went just as far as an earlier run"
+_FROM_SCRATCH = "it was more than a try, and training then starts from the beginning"
 _BODY_LINES = 300
 # A larger seed was probably drawn at random, as it is anew for each launch.
 _LARGEST_CHOSEN_SEED = 10_000
@@ -44,6 +41,7 @@ class Boundary(NamedTuple):
     reaches: tuple[float, ...] = ()
     # The wording of its first entry.
     shape: bytes = b""
+    is_within_first_epoch: bool = False
 
 
 class RunEnds(Exception):
@@ -58,8 +56,8 @@ class Judge:
     """Judges the restarts in the text of one run. `previous` is how the run before it ended.
 
     A start is a run of its own if the next has another label, such as `Fold 2`, or another model,
-    or if it ran to its end. One that was cut short is an earlier launch of the next. Starts of the
-    same length are taken to have run to their end.
+    or if it ran to its end, or came far. One that crashed, or was only a try, is an earlier launch
+    of the next. Starts of the same length are taken to have run to their end.
     """
 
     def __init__(
@@ -73,11 +71,34 @@ class Judge:
 
     def __call__(self, restart: Restart, starts: StartWatch) -> None:
         """Raises RunEnds if this restart, or one that was let pass, begins another run."""
+        try:
+            self._judge(restart, starts)
+        except RunEnds:
+            self._end_given_up(starts)  # That comes first in the text.
+            raise
+
+    def review(self, starts: StartWatch, is_at_end: bool) -> None:
+        """Raises RunEnds if the text since a restart that was let pass shows another run.
+
+        A start that came far is over once the next has gone on for a while. Until then, the two
+        may be jobs that print to one file at once.
+        """
+        if is_at_end or starts.entries_since_given_up > PATIENCE:
+            self._end_given_up(starts)
+        if is_at_end:
+            self._compare_lengths(starts.start, starts)
+
+    def _end_given_up(self, starts: StartWatch) -> None:
+        if starts.given_up:
+            restart, opening = starts.given_up
+            self._end(restart, self._interlude(restart, opening), _FROM_SCRATCH, is_complete=False)
+
+    def _judge(self, restart: Restart, starts: StartWatch) -> None:
         before, passed = restart.before, starts.passed
         if before.last_line >= restart.line:
             return  # Text can be parted only between lines.
         if restart.sign is Sign.AFRESH:
-            self.compare_lengths(before, starts)
+            self._compare_lengths(before, starts)
         opening = passed.before.last_line + 1 if passed else 0
         old = self._labels_of(opening, before.first_line)
         new = self._labels_in(before.last_line + 1, restart.line)
@@ -108,13 +129,16 @@ class Judge:
                 self._end(restart, interlude, why)
             if why := self._why_apart(restart, interlude):
                 self._end(restart, interlude, why, is_complete=False)
+            if restart.sign is Sign.AFRESH and restart.has_come_far and restart.ending == Ending():
+                starts.given_up = starts.given_up or (restart, opening)
 
-    def compare_lengths(self, start: Start, starts: StartWatch) -> None:
+    def _compare_lengths(self, start: Start, starts: StartWatch) -> None:
         """Raises RunEnds if a start has come just as far as the furthest, or the last."""
         for passed in filter(None, (starts.furthest, starts.passed)):
             if passed.ending == Ending() and _is_as_long(passed, (start.reach,)):
                 evidence = "training starts again after it, and goes just as far"
-                is_complete = not passed.planned_epochs  # Or else it stopped short of its plan.
+                # With a plan, it stopped short. Tries may all be given up at the same point.
+                is_complete = not (passed.planned_epochs or passed.is_within_first_epoch)
                 self._end(passed, self._interlude(passed, 0), evidence, is_complete)
 
     def _why_over(self, restart: Restart, interlude: Interlude) -> str | None:
@@ -136,7 +160,8 @@ class Judge:
         if ending != Ending():
             is_closed = interlude.closes_before_crash() and not restart.had_barely_begun
             return "it printed its closing results before anything failed" if is_closed else None
-        if self._is_as_long_as_a_run(restart) and not restart.planned_epochs:
+        is_short = restart.planned_epochs or restart.is_within_first_epoch
+        if self._is_as_long_as_a_run(restart) and not is_short:
             return _AS_FAR
         if names_a_phase(interlude.novel_lines()):
             return "a new phase is announced after it"
@@ -147,7 +172,7 @@ class Judge:
 
         A job that failed is often launched again with a smaller model, and is then the same run.
         """
-        before, epochs = restart.before, restart.epochs or 0
+        before = restart.before
         is_trial = before.entries < _LEAST_TO_COMPARE or restart.had_barely_begun
         if restart.sign is not Sign.AFRESH or restart.ending != Ending() or is_trial:
             return None
@@ -156,13 +181,7 @@ class Judge:
         has_other_tag = first and new and first == last != new
         if name := (new if has_other_tag else interlude.changed_subject()):
             return f"the next is of {name}"
-        if self._is_as_long_as_a_run(restart):
-            return _AS_FAR
-        if _stopped_between_epochs(restart, interlude):
-            return "it stopped between two epochs, as early stopping does and a kill seldom does"
-        if epochs >= _EPOCHS_OF_A_RUN and not restart.planned_epochs:
-            return f"it has {epochs} epochs, and nothing shows that it was cut short"
-        return None
+        return _AS_FAR if self._is_as_long_as_a_run(restart) else None
 
     def _is_as_long_as_a_run(self, restart: Restart) -> bool:
         return self._previous is not None and _is_as_long(restart, self._previous.reaches)
@@ -176,7 +195,17 @@ class Judge:
             is_phase = restart.sign in (Sign.PHASE, Sign.OTHER_LINES)
             shape = shape_of(self._line(before.first_line))
             reaches = (*(self._previous.reaches if self._previous else ()), before.reach)
-            raise RunEnds(Boundary(offset, evidence, is_complete, is_phase, reaches, shape))
+            raise RunEnds(
+                Boundary(
+                    offset,
+                    evidence,
+                    is_complete,
+                    is_phase,
+                    reaches,
+                    shape,
+                    restart.is_within_first_epoch,
+                )
+            )
 
     def _interlude(self, restart: Restart, opening: int) -> Interlude:
         first, last, _, _ = restart.before
@@ -209,18 +238,6 @@ def _is_closed(restart: Restart, interlude: Interlude) -> bool:
     """Whether a start printed closing results. Early on, a new kind may be its first evaluation."""
     is_scored = (restart.epochs or 0) >= _EPOCHS_TO_KNOW and interlude.has_novel_results()
     return is_scored or (interlude.closes() and not restart.had_barely_begun)
-
-
-def _stopped_between_epochs(restart: Restart, interlude: Interlude) -> bool:
-    """Whether a start ended an epoch and began no other, in a log that would have shown it."""
-    epochs = restart.epochs or 0
-    if not restart.has_ended_epoch or epochs < LEAST_EPOCHS:
-        return False
-    # One heading is the next start's own. A second shows that this one began another epoch.
-    if headings := interlude.count_epoch_headings():
-        return headings == 1
-    shows_progress = restart.before.entries >= _LINES_IN_AN_EPOCH * epochs
-    return shows_progress or restart.has_other_length
 
 
 def _is_as_long(restart: Restart, reaches: tuple[float, ...]) -> bool:

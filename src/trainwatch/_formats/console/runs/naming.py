@@ -101,7 +101,7 @@ def named(parts: Sequence[Part]) -> list[Log]:
     words = [w for w in LOOP_WORDS if _varies(w, labels) and not (w == "trial" and places[0])]
     numbers = [{word: own[word] for word in words if word in own} for own in labels]
     names = [_said(own, place) for own, place in zip(numbers, places, strict=True)]
-    settings = [{**part.settings, **part.log.config} for part in parts]
+    settings = [{**part.settings, **_as_chosen(part.log.config, part)} for part in parts]
     keys = _telling_settings(names, settings)
     has_phases = any(part.boundary and part.boundary.is_phase for part in parts)
     is_federated = any(part.is_federated for part in parts)
@@ -109,7 +109,12 @@ def named(parts: Sequence[Part]) -> list[Log]:
     logs, taken = [], Counter[str]()
     for index, (part, place) in enumerate(zip(parts, places, strict=True)):
         log = part.log
-        if part.is_presumed_stopped and log.step == usual_end and not log.progress.max_steps:
+        is_as_long = log.step in (
+            usual_end,
+            *(one.log.step for one in parts[index + 1 : index + 2]),
+        )
+        is_a_try = part.boundary and part.boundary.is_within_first_epoch
+        if part.is_presumed_stopped and is_as_long and not (log.progress.max_steps or is_a_try):
             log = dataclasses.replace(log, ending=Ending(finished=True))
         telling = numbers[index] | {k: settings[index][k] for k in keys if k in settings[index]}
         name = _said(telling, place) or f"{'phase' if has_phases else 'run'}={index + 1}"
@@ -127,7 +132,7 @@ def named(parts: Sequence[Part]) -> list[Log]:
             dataclasses.replace(
                 log,
                 run_id=name if taken[name] == 1 else f"{name} ({taken[name]})",
-                config={**inherited, **log.config, **telling},
+                config={**_as_chosen({**inherited, **log.config}, part), **telling},
                 traits=log.traits._replace(
                     is_past=not is_last, may_be_a_relaunch=may_be_a_relaunch
                 ),
@@ -138,9 +143,21 @@ def named(parts: Sequence[Part]) -> list[Log]:
     return logs
 
 
+def _as_chosen(config: Mapping[str, object], part: Part) -> dict[str, object]:
+    """Replaces each list of a grid by the one of its values that a run printed as its own."""
+    return {
+        key: part.settings[key] if _is_among(part.settings.get(key), value) else value
+        for key, value in config.items()
+    }
+
+
+def _is_among(own: object, listed: object) -> bool:
+    return own is not None and isinstance(listed, list | tuple) and own in listed
+
+
 def _usual_end(parts: Sequence[Part]) -> int | None:
     """Returns the furthest step, if several runs end there and so were probably planned to."""
-    ends = [part.log.step for part in parts if part.log.step and part.boundary]
+    ends = [part.log.step for part in parts if part.log.step]
     return max(ends) if ends and ends.count(max(ends)) > 1 else None
 
 

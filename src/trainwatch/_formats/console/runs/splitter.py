@@ -49,6 +49,7 @@ class ConsoleSplitter:
         self._splits = splits
         self._is_one_process = is_one_process
         self._parts: tuple[Part, ...] = ()
+        self._for_now: tuple[Boundary, ConsoleSplitter] | None = None
         self._begin(content, 0)
 
     def read_to(self, content: Content, end: int) -> None:
@@ -67,8 +68,8 @@ class ConsoleSplitter:
         """Returns each run's log. Nothing that the unfinished line `rest` shows is kept."""
         self._text.content = content
         end = self._offset
-        trial = copy.copy(self)
-        if self._judge and trials.CLOSING_LINE.search(rest):
+        trial, reads_rest = copy.copy(self), self._judge and trials.CLOSING_LINE.search(rest)
+        if reads_rest:
             end, rest = end + len(rest), b""
             trial._begin(content, self._text.start)
             trial.read_to(content, end)
@@ -77,7 +78,12 @@ class ConsoleSplitter:
                 last = trial._last_part(rest)
                 break
             except RunEnds as found:
-                trial._end_at(found.boundary)
+                is_first = trial._parts is self._parts and not reads_rest
+                trial = (
+                    self._split_for_now(found.boundary)
+                    if is_first
+                    else trial._after(found.boundary)
+                )
                 trial.read_to(content, end)
         parts = trial._parts
         if not parts:
@@ -86,9 +92,24 @@ class ConsoleSplitter:
         is_run = last.log.series or last.log.step is not None or last.log.ending.crash
         return naming.named((*parts, last) if is_run else parts)
 
+    def _split_for_now(self, boundary: Boundary) -> ConsoleSplitter:
+        """Returns a splitter that goes on from a boundary which later text may yet refute.
+
+        It is kept, so that the run before the boundary is not read again at every refresh.
+        """
+        if self._for_now is None or self._for_now[0] != boundary:
+            self._for_now = boundary, self._after(boundary)
+        return self._for_now[1]
+
+    def _after(self, boundary: Boundary) -> ConsoleSplitter:
+        twin = copy.copy(self)
+        twin._end_at(boundary)
+        return twin
+
     def _begin(self, content: Content, start: int) -> None:
         self._text = NumberedText(content, start)
         self._hints = LoopHints()
+        self._for_now = None
         self._judge = None
         if self._splits and len(self._parts) < MAX_RUNS:
             previous = self._parts[-1].boundary if self._parts else None
@@ -98,8 +119,10 @@ class ConsoleSplitter:
 
     def _start_over(self) -> None:
         self._offset = self._text.start
-        starts = StartWatch(self._judge)
-        self._transcript = Transcript(self._hints, self._dialects, self._is_scrollback, starts)
+        self._starts = StartWatch(self._judge)
+        self._transcript = Transcript(
+            self._hints, self._dialects, self._is_scrollback, self._starts
+        )
 
     def _feed(self, end: int) -> None:
         """Feeds the transcript up to `end`, or up to the end of a trial if that comes first."""
@@ -113,6 +136,8 @@ class ConsoleSplitter:
             self._transcript.feed(data)
             self._offset += len(data)
             content.reached(self._offset)
+            if self._judge:
+                self._judge.review(self._starts, is_at_end=False)
 
     def _next_piece(self, end: int) -> bytes:
         length = min(max(self._offset - self._text.start, _FIRST_PIECE), PIECE)
@@ -155,7 +180,7 @@ class ConsoleSplitter:
 
         log, starts = read_until_settled(read)
         if self._judge:
-            self._judge.compare_lengths(starts.start, starts)
+            self._judge.review(starts, is_at_end=True)
         if not (self._parts or until):
             return Part(log, {}, {})
         first = starts.start.first_line

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from trainwatch._model.launch_span import Ending
 
-# A start with fewer epochs than this is only a try of the script.
-LEAST_EPOCHS = 3
+# After this many entries in a row from behind, the loop in front is taken to have stopped.
+PATIENCE = 200
 
 
 def has_learned(first: float, last: float, share: float) -> bool:
@@ -55,10 +55,10 @@ class Restart(NamedTuple):
     # How many epochs the earlier start had reached, if it named them, and how many it was to have.
     epochs: int | None = None
     planned_epochs: float | None = None
-    # Its count of batches had come to the end of an epoch.
-    has_ended_epoch: bool = False
-    # The next start's epochs have another number of batches.
-    has_other_length: bool = False
+    # It was more than a try, so that people would miss its curves.
+    has_come_far: bool = False
+    # It counted batches, and nothing shows that it ever came to the end of them.
+    is_within_first_epoch: bool = False
 
     @property
     def had_barely_begun(self) -> bool:
@@ -79,6 +79,9 @@ class StartWatch:
     # The last restart that the judge let pass, and the one after the start that came furthest.
     passed: Restart | None = None
     furthest: Restart | None = None
+    # The first restart after a start that came far, and the line at which that start opens.
+    given_up: tuple[Restart, int] | None = None
+    entries_since_given_up: int = 0
     _first_line: int = 0
     _last_line: int = 0
     _entries: int = 0
@@ -94,6 +97,7 @@ class StartWatch:
             self._first_line = line
         self._last_line = line
         self._entries += entries
+        self.entries_since_given_up += entries if self.given_up else 0
         self._reach = reach
 
     def offer(self, restart: Restart) -> None:
