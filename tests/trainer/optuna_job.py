@@ -1,11 +1,13 @@
 """Runs real studies in the store that is named, and prints what Optuna itself says of them.
 
 With `--pause`, trial 3 waits for a line on standard input after each of its first two reports.
+With `--logs`, each trial also writes a table of its own, whose steps count batches.
 """
 
 import json
 import math
 import sys
+from pathlib import Path
 
 import optuna
 
@@ -20,6 +22,14 @@ def storage(name):
     return optuna.storages.JournalStorage(backend(name))
 
 
+def log(trial, step, score):
+    table = Path(f"trial_{trial.number}", "metrics.csv")
+    table.parent.mkdir(exist_ok=True)
+    with table.open("a") as file:
+        file.write("" if step else "step,loss,val_acc\n")
+        file.write(f"{50 * (step + 1)},{trial.number + 1 / (step + 1)},{score}\n")
+
+
 def accuracy(trial):
     rate = trial.suggest_float("lr", 1e-4, 1e-1, log=True)
     trial.suggest_int("layers", 1, 8)
@@ -31,7 +41,10 @@ def accuracy(trial):
             score = [math.inf, -math.inf, 0.1][step]
         print(f"step {step + 1} train_loss {trial.number + 1 / (step + 1):.4f}", file=sys.stderr)
         # The trial with the best report of all is pruned.
-        trial.report(0.99 if trial.number == 2 else score, step)
+        reported = 0.99 if trial.number == 2 else score
+        if "--logs" in sys.argv:
+            log(trial, step, reported)
+        trial.report(reported, step)
         if trial.number == 3 and step < 2 and "--pause" in sys.argv:
             print("paused", flush=True)
             sys.stdin.readline()

@@ -20,11 +20,11 @@ STATUSES = {"COMPLETE": "finished", "PRUNED": "stopped", "FAIL": "failed"}
 pytestmark = pytest.mark.parametrize("store", ["study.db", "study.log"])
 
 
-def start(folder, store, **options):
+def start(folder, store, *flags, **options):
     # A zone that is not ours shows whether the store's times are read in the right one.
     options = {"stderr": subprocess.DEVNULL, "env": os.environ | {"TZ": "EAST-9"}, **options}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    return subprocess.Popen([PYTHON, JOB, store, "--pause"], cwd=folder, **pipes, **options)
+    return subprocess.Popen([PYTHON, JOB, store, "--pause", *flags], cwd=folder, **pipes, **options)
 
 
 def by_name(snapshot):
@@ -88,6 +88,25 @@ def test_a_console_beside_the_store_gives_no_trial_twice(tmp_path, store):
         assert (len(stored), [run.problems for run in stored if run.problems]) == (len(trials), [])
         # The two trials of the deleted study are known only from the console.
         assert len(snapshot.runs) == len(trials) + 2
+
+
+def test_each_trial_is_one_run_with_the_table_that_it_writes(tmp_path, store):
+    pipeline = following(tmp_path, clock=time.time)
+
+    def seen(snapshot):
+        runs = (run for run in snapshot.runs if "loss" in run.series)
+        return {run.name: (len(run.sources), run.series["loss"].first.value) for run in runs}
+
+    with start(tmp_path, store, "--logs") as job:
+        job.stdout.readline()
+        until(lambda: seen(pipeline.refresh()) == {f"trial_{n}": (2, n + 1) for n in range(4)})
+        under_way = by_name(pipeline.refresh())["trial_3"]
+        assert (under_way.status, under_way.step) == ("running", 50)
+        trials = json.loads(job.communicate("\n\n")[0].splitlines()[-1])
+    joined = {f"mlp/trial_{n}": (2, n + 1) for n in range(10)}
+    until(lambda: seen(pipeline.refresh()) == joined)
+    snapshot = read(tmp_path, now=time.time())
+    assert (seen(snapshot), len(snapshot.runs)) == (joined, len(trials))
 
 
 def test_a_trial_whose_process_is_killed_has_stopped(tmp_path, store):
