@@ -35,6 +35,15 @@ def test_a_start_that_was_cut_short_is_a_launch_of_the_next_run(tmp_path):
     assert [(len(run.launches), len(run.guesses)) for run in runs] == [(1, 0), (2, 1)]
 
 
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [(0, [(31, "stopped", 0), (12, "running", 0)]), (31, [(12, "running", 1)])],
+)
+def test_a_long_start_is_a_run_unless_the_next_carries_on_from_it(tmp_path, after, expected):
+    runs = read(saved(tmp_path, "a.csv", [*start(31), *start(12, 1.1, after)])).runs
+    assert [(run.step, run.status, len(run.guesses)) for run in runs] == expected
+
+
 def test_two_crashes_at_one_step_are_no_runs(tmp_path):
     run = read_one(saved(tmp_path, "a.csv", [*start(3), *start(3), *start(9)]))
     assert (run.step, len(run.launches), len(run.guesses)) == (9, 3, 1)

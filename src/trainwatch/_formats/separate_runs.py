@@ -1,13 +1,14 @@
 """Finds the runs in a log whose steps start again, with nothing to say why.
 
-A job that was launched afresh supersedes its earlier start. Folds, trials and seeds look the same,
-except that each of them ran to its end:
+A job that was launched afresh supersedes its earlier start, if that was only a try. Folds, trials
+and seeds look the same, except that each of them ran to its end:
 
     epochs of each start    reading
-    10, 10, 10              Three runs.
+    10, 10, 10              Three runs, of which the first two have finished.
     3, 10                   One run, which was launched twice.
     10, 3, 10, 4            Three runs. The second was launched twice, and the third is under way.
-    14, 22, 17              Three runs, if each stopped equally long after its best evaluation.
+    14, 22, 17              Three runs. They have finished if each stopped equally long after its
+                            best evaluation, and otherwise were given up.
 
 Starts are runs too if each has another value in a column that never changes within one.
 """
@@ -41,6 +42,9 @@ _RAN_TO_ITS_END = Inference(
     "Its file holds several runs, one after another",
     "their steps start again, and each of the earlier ones ran to its end",
 )
+_CAME_FAR = _RAN_TO_ITS_END._replace(
+    evidence="their steps start again, and each of the earlier ones was more than a try"
+)
 _HAS_ITS_SETTING = _RAN_TO_ITS_END._replace(
     evidence="their steps start again, and each has its own value of a setting"
 )
@@ -51,14 +55,19 @@ _NO_CHANCE = 3
 _LEAST_PATIENCE = 3
 # People try a script out for an epoch or two, several times over.
 _FEWEST_POINTS = 3
+# A table shows no crash, so a start needs this many epochs, or else points, to be more than a try.
+_EPOCHS_OF_A_RUN, _POINTS_OF_A_RUN = 10, 50
+_MOST_LAUNCHES = 2
 
 
 def runs_in(log: Log, starts: Sequence[Start]) -> list[Log]:
     """Returns a log for each run. `log` has the last of the `starts`, which supersedes the rest."""
     are_whole = ran_to_their_ends([start.curves for start in starts])
     is_a_sweep = _each_has_its_setting([start.curves for start in starts])
-    ends = [index for index, is_whole in enumerate(are_whole[:-1]) if is_whole or is_a_sweep]
-    reason = _HAS_ITS_SETTING if is_a_sweep else _RAN_TO_ITS_END
+    are_over = [is_whole or is_a_sweep for is_whole in are_whole]
+    given_up = [i for i in range(len(starts) - 1) if not are_over[i] and _was_given_up(starts, i)]
+    ends = [index for index in range(len(starts) - 1) if are_over[index] or index in given_up]
+    reason = _HAS_ITS_SETTING if is_a_sweep else _CAME_FAR if given_up else _RAN_TO_ITS_END
     if ends and not is_a_sweep and may_be_an_epoch(starts[ends[0]].curves):
         reason = reason._replace(certainty=Certainty.GUESSED, hint=LAUNCHED_AFRESH.hint)
     if not ends:
@@ -78,7 +87,28 @@ def runs_in(log: Log, starts: Sequence[Start]) -> list[Log]:
             inferences=(*others, reason, *[LAUNCHED_AFRESH] * (end - before > 1)),
         )
         runs.append(run)
+    if ends[-2] in given_up:
+        traits = log.traits._replace(may_be_a_relaunch=True)
+        runs[-1] = dataclasses.replace(runs[-1], traits=traits)
     return runs
+
+
+def _was_given_up(starts: Sequence[Start], index: int) -> bool:
+    """Whether a start was more than a try, so that people would miss its curves.
+
+    If the next goes back again and again, the two may be jobs that write to one file at once.
+    """
+    curves, main = starts[index].curves, _main(starts[index].curves)
+    if main is None or may_be_an_epoch(curves):
+        return False
+    if starts[index + 1].launches_before - starts[index].launches_before > _MOST_LAUNCHES:
+        return False
+    following = starts[index + 1].curves.series.get(main.name)
+    if following and goes_on(following, main):
+        return False
+    if epochs := curves.series.get("epoch"):
+        return epochs.last.value - epochs.first.value >= _EPOCHS_OF_A_RUN - 1
+    return len(main) >= _POINTS_OF_A_RUN
 
 
 def _earlier(last: Log, curves: Curves, is_whole: bool) -> Log:
@@ -151,6 +181,11 @@ def may_be_an_epoch(curves: Curves) -> bool:
     if loss is None or len(curves.series.get("epoch") or ()) > 1:
         return False
     return not loss.first.value > loss.values[len(loss) // 2 :].max()
+
+
+def goes_on(new: Series, old: Series) -> bool:
+    """Whether a curve begins nearer to another's end than to its start, as a resume does."""
+    return abs(new.first.value - old.last.value) < abs(new.first.value - old.first.value) / 4
 
 
 def main_name(names: tuple[str, ...]) -> str:

@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainwatch._formats.separate_runs import main_name, may_be_an_epoch, ran_to_their_ends
+from trainwatch._formats.separate_runs import goes_on, main_name, may_be_an_epoch, ran_to_their_ends
 from trainwatch._model.curves import Curves
 from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.launch_span import Ending
@@ -94,10 +94,10 @@ def folds_among(logs: Sequence[Log]) -> list[MatchedRun]:
     if not ends:
         doubts = _doubts(starts)
         return [MatchedRun(tuple(logs), doubts)] if doubts else []
-    goes_on = may_be_an_epoch(runs[0][-1].curves) or any(
-        _goes_on(new[0].main, old[-1].main) for old, new in pairwise(runs)
+    may_go_on = may_be_an_epoch(runs[0][-1].curves) or any(
+        goes_on(new[0].main, old[-1].main) for old, new in pairwise(runs)
     )
-    reason = _MAY_GO_ON if goes_on else _RAN_TO_ITS_END
+    reason = _MAY_GO_ON if may_go_on else _RAN_TO_ITS_END
     return [
         MatchedRun(
             _logs_of(own, name, own is not runs[-1]), (reason, *_doubts(own)), f"run={number}"
@@ -141,11 +141,6 @@ def _repeats(new: Series, old: Series) -> bool:
     return count > 1 and is_same
 
 
-def _goes_on(new: Series, old: Series) -> bool:
-    """Whether a curve begins nearer to another's end than to its start, as a resume does."""
-    return abs(new.first.value - old.last.value) < abs(new.first.value - old.first.value) / 4
-
-
 def _has_fallen(curve: Series) -> bool:
     """Whether all of a curve's last values are below its first, by more than their spread."""
     last = curve.values[1:][-_LEVEL_POINTS:]
@@ -155,7 +150,7 @@ def _has_fallen(curve: Series) -> bool:
 def _doubts(starts: Sequence[_Start]) -> tuple[Inference, ...]:
     """A start that the last has outrun was cut short. Any other may have run to its end."""
     *earlier, last = (start.main for start in starts)
-    if earlier and _has_fallen(earlier[-1]) and _goes_on(last, earlier[-1]):
+    if earlier and _has_fallen(earlier[-1]) and goes_on(last, earlier[-1]):
         return (_MAY_BE_RESUMED,)
     may_be_whole = any(
         main.is_from_scratch and main.last.step >= last.last.step for main in earlier
