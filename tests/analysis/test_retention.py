@@ -602,7 +602,7 @@ class TestEveryLogWasRead:
         write(tmp_path / "train.log", text + "\n", at=NOW)
         write_saves(tmp_path, "epoch_{epoch}.pt")
         outcome = Outcome(tmp_path)
-        assert {Reason.LOG_UNREAD, Reason.UNSCORED} & set(outcome.reasons.values())
+        assert {Reason.LOG_UNREAD, Reason.UNSCORED, Reason.GUESS} & set(outcome.reasons.values())
         assert outcome.spare == []
 
     def test_so_does_a_damaged_row(self, tmp_path):

@@ -714,3 +714,58 @@ def test_a_total_that_is_printed_after_training_may_only_extend_it(tmp_path, lat
 def test_a_step_far_past_its_total_is_doubted(tmp_path, last):
     run = run_of(tmp_path, lines("Batch {n}/28 loss {v}\n") + last)
     assert any("173 of 28" in problem.message for problem in run.problems) == ("173" in last)
+
+
+def test_an_agents_own_steps_are_doubted(tmp_path):
+    [problem] = run_of(tmp_path, lines("Step {n}: Action=2, Reward={v}\n")).problems
+    assert "steps of an agent's episodes" in problem.message
+
+
+def test_a_time_after_the_results_is_no_loggers_prefix(tmp_path):
+    form = "Eval num_timesteps={n}000, episode_reward={v} +/- 9.10 [ 0:00:09 < 0:01:21 ]\n"
+    assert list(curves(run_of(tmp_path, lines(form)))["val_episode_reward"]) == [
+        1000 * n for n in LOSSES
+    ]
+
+
+def test_the_bar_that_tqdm_draws_through_rich_gives_the_total(tmp_path):
+    frame = "  12% ━━━━╺━━━━━━━━━━━ 6,100/50,000  [ 0:00:09 < 0:01:21 , 557 it/s ]\n"
+    run = run_of(tmp_path, lines("total_timesteps={n}000 reward={v}\n") + frame)
+    assert (run.step, run.max_steps) == (6100, 50_000)
+
+
+def test_what_a_score_has_reached_is_no_curve_beside_the_bar(tmp_path):
+    said = "Epoch {n}, global step {n}0: 'val_acc' reached {h} (best {h}), saving model as top 1\n"
+    text = "".join(epoch_bar(n) + said.format(n=n, h=h) for n, h in HELD_OUT.items())
+    assert set(curves(run_of(tmp_path, text))) == {"loss"}
+
+
+def test_a_closing_report_under_other_names_is_no_resume(tmp_path):
+    run = run_of(tmp_path, lines("epoch: {n} cost: {v}\n") + "Epoch: 4 Cost: 0.604\n")
+    assert (curves(run), len(run.launches)) == ({"cost": LOSSES}, 1)
+
+
+@pytest.mark.parametrize(
+    ("form", "name"),
+    [
+        ("val  {n}  mean auc :{v}\n", "val_mean_auc"),
+        ("Epoch {n} box accuracy (IoU=0.7): {v}\n", "box_accuracy"),
+    ],
+)
+def test_a_count_after_the_split_and_a_threshold_after_the_name(tmp_path, form, name):
+    assert curves(run_of(tmp_path, lines(form))) == {name: LOSSES}
+
+
+def test_a_name_keeps_its_power_of_ten(tmp_path):
+    assert "KIDx1e3" in run_of(tmp_path, lines("Epoch {n} loss {v} KIDx1e3: {h}\n")).series
+
+
+def test_ctrl_c_that_the_script_handles_is_a_stop(tmp_path):
+    text = lines("Epoch {n}/50 loss {v}\n") + "KeyboardInterrupt - saving checkpoint.\n"
+    run = run_of(tmp_path, text)
+    assert (run.status, run.alerts) == ("stopped", ())
+
+
+def test_a_plan_of_epochs_with_its_plural_in_brackets(tmp_path):
+    text = "Starting training for 20 epoch(s)\n" + lines("Epoch {n} loss {v}\n")
+    assert run_of(tmp_path, text).max_steps == 20

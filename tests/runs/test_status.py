@@ -163,3 +163,36 @@ def test_free_space_is_measured_between_saves(tmp_path, monkeypatch):
     for disk.free in (10**9, 2000, 10**9):
         seen.append([(alert.rule, alert.active) for alert in only(pipeline.refresh()).alerts])
     assert seen == [[], [("disk_space", True)], [("disk_space", False)]]
+
+
+@pytest.mark.parametrize(
+    ("form", "closing", "status"),
+    [
+        ("Epoch {n} loss {v}\n", "Solving done ...\n", "finished"),
+        ("Epoch {n} loss {v}\n", "Finished. Total elapsed time (h:m:s): 0:05:04.\n", "finished"),
+        ("step {n}0/125 loss {v}\n", "Total iterations: 122 completed\n", "finished"),
+        ("Epoch {n}/99 loss {v}\n", "[EARLY STOP] No gain for ten epochs.\n", "finished"),
+        ("Epoch {n}/99 loss {v}\n", "Solving done ...\n", "stopped"),
+        ("Epoch {n}/99 loss {v}\n", "EarlyStopping counter: 1 out of 9\n", "stopped"),
+        ("Epoch {n} loss {v}\n", "Checkpoint done\n", "stopped"),
+        ("Epoch {n} loss {v}\nDone.\n", "", "stopped"),
+        ("Epoch {n} loss {v}\n", "Done.\nEpoch 13 loss 0.01\n", "stopped"),
+    ],
+)
+def test_a_last_line_in_unknown_words_shows_an_end_only_after_a_silence(
+    tmp_path, form, closing, status
+):
+    text = "".join(form.format(n=n, v=round(1 / n, 3)) for n in range(1, 13)) + closing
+    write(tmp_path / "train.log", text, at=NOW)
+    assert read_one(tmp_path).status == "running"
+    assert read_one(tmp_path, now=NOW + 48 * HOUR).status == status
+
+
+def test_weeks_of_downtime_excuse_no_later_silence(tmp_path):
+    times = [NOW - 900 * HOUR + n for n in range(20)] + [NOW - 20 + n for n in range(20)]
+    rows = [
+        {**row, "timestamp": at, "max_steps": 900}
+        for row, at in zip(history(200), times, strict=False)
+    ]
+    write(tmp_path / "log.jsonl", jsonl(rows), at=NOW)
+    assert read_one(tmp_path, now=NOW + 5 * HOUR).status == "stalled"

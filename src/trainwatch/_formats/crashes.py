@@ -35,6 +35,7 @@ _FATAL = re.compile(
     r"|Received \S+ death signal|exits with return code = -?[1-9]|BAD TERMINATION OF ONE"
     r"|(mpirun|mpiexec|prterun) (noticed that process rank|detected that one or more processes)"
     r"|YOUR APPLICATION TERMINATED WITH|(\[rank: \d+\] )?Child process with PID \d+ terminated"
+    r"|^KeyboardInterrupt(?=\W+(?i:sav|exit|stop|received|caught|detected))"
     r"|Detected KeyboardInterrupt|Received SIGINT|\^C$|(?i:received) SIGTERM"
     # Shells
     rf"|{_SHELLS}(Killed|Terminated|Hangup|Aborted)(: \d+| \(core.*| {{2,}}.*| +\(core.*)?$"

@@ -144,6 +144,8 @@ class Printout(NamedTuple):
     unplaced: UnplacedRecords | None = None
     # For each kind of line that gives a best value so far, the last few of those values.
     bests: tuple[tuple[float, ...], ...] = ()
+    # Its training is followed by a new kind of line that may close it, such as `Solving done`.
+    has_last_word: bool = False
     # This loads any page of the whole text.
     pages: Callable[[PageRequest], Page] | None = None
 

@@ -27,6 +27,7 @@ class StatusReason(Enum):
     SCHEDULER = "scheduler"
     # It is over or silent, and may well have finished.
     PLAN_COMPLETE = "plan_complete"
+    LAST_WORD = "last_word"
     EARLY_STOP = "early_stop"
     PROCESS_GONE = "process_gone"
     NO_PROCESS = "no_process"

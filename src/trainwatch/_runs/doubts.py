@@ -31,6 +31,13 @@ _MAY_SCORE = Inference(
     Certainty.GUESSED,
     "if it trains, print the training loss too",
 )
+_MAY_PLAY = Inference(
+    Topic.SPLIT,
+    "Its lines are taken for training, though they may be the steps of an agent's episodes",
+    "they give an action, and no loss",
+    Certainty.GUESSED,
+    "give the line of each episode's return as --pattern",
+)
 _LEAST_SCORES = 3
 # A job may run a little past its total, to end an epoch or a rollout.
 _BEYOND = 1.2
@@ -54,6 +61,8 @@ def _doubts_of(log: Log) -> Iterator[Inference]:
         yield Inference(Topic.ROLE, conclusion, evidence, Certainty.GUESSED, hint)
     if _may_only_score(log):
         yield _MAY_SCORE
+    if log.traits.is_console and not log.loss and _has_actions(log):
+        yield _MAY_PLAY
     is_doubted = any(one.certainty is Certainty.GUESSED for one in log.inferences)
     if log.traits.is_console and not is_doubted and (conflict := _contradiction_in(log)):
         hint = "describe its lines with --pattern"
@@ -122,6 +131,10 @@ def _may_only_evaluate(log: Log) -> bool:
         for name in log.series
     )
     return len(log.loss) >= 2 * _TREND_POINTS and trend_of(log.loss) >= 0 and not any(signs)
+
+
+def _has_actions(log: Log) -> bool:
+    return any(metrics.words_of(name) == ("action",) for name in log.series)
 
 
 def _may_be_a_sum(loss: Series) -> bool:

@@ -28,6 +28,7 @@ from trainwatch._runs.status import DAY, LEAST_PATIENCE, START_UP_SECONDS, Statu
 _RATE_SECONDS = 600.0
 _RATE_POINTS = 20
 _RHYTHM_POINTS = 5000
+_DOWNTIME = 10
 _FINEST_TICK = 1e-9
 # Checkpoints written closer together than this were copied, not trained.
 _COPIED_WITHIN = 1.0
@@ -71,7 +72,9 @@ def rhythm_of(clock: Series | None, launch_step: int) -> Rhythm:
     rate = (steps[-1] - steps[recent]) / (times[-1] - times[recent])
     gaps = np.diff(times)
     typical = np.partition(gaps, len(gaps) // 2)[len(gaps) // 2]
-    return Rhythm(float(rate), float(typical), float(gaps.max()))
+    # A far longer gap, of over a day, was downtime. It excuses no later silence.
+    pauses = gaps[gaps <= max(DAY, _DOWNTIME * typical)]
+    return Rhythm(float(rate), float(typical), float(pauses.max(initial=typical)))
 
 
 def limits_by_age(run: ObservedRun, started: float) -> tuple[float, float]:
@@ -177,6 +180,9 @@ class Liveness:
             has_exited=has_only_exited or any(log.traits.has_exited for log in last_words),
             has_final_model=completion.has_final_model(run, logs, model_saved),
             seems_complete=completion.seems_complete(run),
+            has_last_word=any(
+                part.log.printout.has_last_word and is_last_word(part, current) for part in current
+            ),
             may_have_stopped_early=has_stopped_early,
             would_show_end=not is_a_part and completion.would_show_end(run, logs),
             is_patience_given=bool(self._stall_after),

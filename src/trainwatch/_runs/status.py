@@ -43,6 +43,8 @@ class StatusEvidence(NamedTuple):
     has_final_model: bool = False
     # Its settings or its last checkpoint show that a silence is its end.
     seems_complete: bool = False
+    # Its console ends with a line that would be a closing one, if nothing more came.
+    has_last_word: bool = False
     may_have_stopped_early: bool = False
     # If it had ended, that would show. So a silence is a stall, and an exit is a death.
     would_show_end: bool = True
@@ -137,6 +139,8 @@ def _of_living_job(evidence: StatusEvidence, job: Presence, now: float) -> Judge
 def _of_ended_job(evidence: StatusEvidence, died: StatusReason, unsure: StatusReason) -> Judgement:
     if evidence.seems_complete:
         return "finished", StatusReason.PLAN_COMPLETE
+    if evidence.has_last_word:
+        return "finished", StatusReason.LAST_WORD
     if evidence.would_show_end:
         return "stopped", died
     return "stopped", StatusReason.EARLY_STOP if evidence.may_have_stopped_early else unsure
@@ -154,6 +158,8 @@ def _of_unknown_job(evidence: StatusEvidence, job: Presence, now: float) -> Judg
     is_quiet = is_late or is_absent or (patience is None and silence > LEAST_PATIENCE)
     if is_quiet and evidence.seems_complete:
         return "finished", StatusReason.PLAN_COMPLETE
+    if is_late and evidence.has_last_word:
+        return "finished", StatusReason.LAST_WORD
     if is_late and (evidence.would_show_end or evidence.is_patience_given):
         reason = StatusReason.MISSING_PROCESS if is_absent else StatusReason.MISSING_END_MARK
         return "stalled", reason

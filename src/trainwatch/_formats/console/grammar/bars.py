@@ -49,6 +49,12 @@ _FORMS = (
         r"(?P<postfix>(?: .*)?)",
         True,
     ),
+    # tqdm draws this through Rich, as Stable-Baselines3 has it do.
+    (
+        rf"^ *\d{{1,3}}% {_LINES} +(?P<done>\d[\d,]{{0,18}})/(?P<total>\d[\d,]{{0,18}}) +"
+        rf"\[ (?P<elapsed>{_TIME}) < (?:(?P<remaining>{_TIME})|-:--:--) , [^\]]{{1,30}}\]",
+        False,
+    ),
     (rf"\[[=>.]{{8,200}}\](?P<postfix>.*) {_COUNTS} *$", True),
     (
         rf"(?:(?<![\d.])\d{{1,3}}% )?{_ANY_LINES} +(?:\d+% +)?{_COUNTS}(?: +{_RATE}(?= ))?"

@@ -97,7 +97,11 @@ _AFTER_SPLIT = re.compile(
 # `[ Valid | 003/100 ]` has an epoch, and `[Valid 20/79]` may have a batch.
 _SPLITS = r"(?i:train(?:ing)?|test|val|valid|validation|eval|dev)"
 _EPOCH_OF_SPLIT = re.compile(rf"\[ *{_SPLITS} *\|{_FRACTION} *\]")
-_STEP_OF_SPLIT = re.compile(rf"\[ *{_SPLITS}[ :-]{{1,3}}(?={_FRACTION} *\])")
+_STEP_OF_SPLIT = re.compile(
+    rf"\[ *{_SPLITS}[ :-]{{1,3}}(?={_FRACTION} *\])"
+    # `val 49 mean auc: 0.76`
+    rf"|^[\s|]*{_SPLITS} +(?=\d+ +(?i:(?:mean |avg )?(?:loss|acc|auc)))"
+)
 # `train: 120 @ epoch 2`
 _STEP_BEFORE_EPOCH = re.compile(r"[\s|]*(?i:train(?:ing)?)[: ]+(?=\d[\d,/]* *(?:@|in|of|[,|])? *$)")
 _COUNT = re.compile(rf" *(?P<count>{WHOLE}){_OF}")

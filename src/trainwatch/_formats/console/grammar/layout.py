@@ -223,6 +223,8 @@ class Layout:
     unread: Field | None = None
     # The result that it only names, as `Validation loss:` does. The next line may have the number.
     awaited: ValueAt | None = None
+    # The ending that it may announce, as `Done.` may.
+    last_word: Form | None = None
     has_dict: bool = False
     has_list: bool = False
     has_non_finite: bool = False
@@ -241,9 +243,8 @@ class Layout:
         """Whether it is plain text, with nothing that a follower could use."""
         has_content = self.bar or self.values or self.totals or self.has_dict or self.may_be_notice
         is_more = self.may_open_listing or self.remark or self.best or self.records_at
-        return self.form is Form.TEXT and not (
-            has_content or is_more or self.unread or self.mention or self.awaited or self.has_list
-        )
+        is_hint = self.unread or self.mention or self.awaited or self.has_list or self.last_word
+        return self.form is Form.TEXT and not (has_content or is_more or is_hint)
 
     @cached_property
     def names(self) -> tuple[str, ...]:

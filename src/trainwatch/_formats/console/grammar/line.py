@@ -34,12 +34,13 @@ from trainwatch._formats.console.grammar.layout import (
 from trainwatch._formats.console.grammar.lists import named_lists, with_bare_items
 from trainwatch._formats.console.grammar.metadata import (
     find_ending,
+    find_last_word,
     find_times,
     find_totals,
     split_prefix,
 )
 from trainwatch._formats.console.grammar.phrases import without_packing
-from trainwatch._formats.console.grammar.remarks import best_in, remark_in
+from trainwatch._formats.console.grammar.remarks import best_in, remark_in, tells_of_a_change
 from trainwatch._formats.console.grammar.unread import find_unread
 from trainwatch._formats.console.grammar.values import find_values, with_running_means
 from trainwatch._formats.dialects import LineDialect
@@ -109,9 +110,13 @@ def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
     best = None if bar or (layout.losses and layout.step) else best_in(message)
     if (unread or best) and _known(text, dialects):
         unread = best = None  # A dialect has said which of its numbers matter.
+    last_word = None if is_record or layout.epoch else find_last_word(message)
     return dataclasses.replace(
         layout,
         rank=rank,
+        last_word=last_word,
+        # In `Total iterations: 1200 completed`, that is how many there were.
+        totals=() if last_word and "complet" in message.lower() else layout.totals,
         text_start=start,
         listing=None if is_record else listings.find_listing(text, start, layout),
         times=find_times(message, layout.values, time_of_day, date),
@@ -225,7 +230,8 @@ def _of_message(text: str, message: str, dialects: Sequence[LineDialect]) -> Lay
     if sums_up and (ending := find_ending(message)):
         return Layout(ending, totals=totals)
     remark = remark_in(message, layout)
-    if is_remark or (remark and not results) or (totals and not results and not layout.epoch):
+    is_only_remark = remark and (not results or tells_of_a_change(message, results[0]))
+    if is_remark or is_only_remark or (totals and not results and not layout.epoch):
         is_counted = results and (layout.epoch or layout.step) and not remark
         return Layout(totals=totals, remark=remark, mention=results[0].at if is_counted else None)
     if not (layout.epoch or layout.step) and _is_prose(rest, layout.values):

@@ -42,7 +42,10 @@ _SEPARATOR = re.compile(r"[\]:| ]*(?:- )?")
 # The logger's name, just after its level.
 _NAME = re.compile(r"[\]: |-]{0,5}(?:(?<=:)[\w.]+:(?! *[\d.-])|[\w.]+ +- +(?=\D))")
 _SPLIT_TAG = re.compile(rf"\[({'|'.join(sorted(SPLIT_WORDS))})\]")
-_SAYS_SOMETHING = re.compile(r"(?i)(?<![\w.-])(epoch|step|iter|loss|eta|time|elapsed)[^a-z_.]")
+_SAYS_SOMETHING = re.compile(
+    r"(?i)(?<![\w.-])(epoch|step|iter|loss|eta|time|elapsed)[^a-z_.]"
+    r"|(reward|acc|accuracy|return|score)\w{0,20} ?[=:] ?-?\d+\.\d"
+)
 _LONGEST_PREFIX = 160
 
 
@@ -104,7 +107,7 @@ _TOTALS = (
         rf"|(?:max|total|num|n)_epoch|(?:max|total) epoch){_SETTING}",
     ),
     ("steps", rf"(?<![\w.])(?P<count>{WHOLE}) (?:max|total) {_STEPS}(?![ :=]+\d)"),
-    ("epochs", rf"train(?:ing)? for (?P<count>{WHOLE}) epochs"),
+    ("epochs", rf"train(?:ing)? for (?P<count>{WHOLE}) epoch\(?s"),
     ("steps", rf"train(?:ing)? for (?P<count>{WHOLE}) {_STEPS}"),
 )
 _TOTAL_PATTERNS = [(unit, re.compile(pattern, re.IGNORECASE)) for unit, pattern in _TOTALS]
@@ -139,6 +142,16 @@ _EARLY_STOP = re.compile(
     r"|no improvement (since|for|in|after) .*(stopping|terminating)"
 )
 _ONE_EPOCH = re.compile(r"(?i)\bepoch\W{0,3}\d|\d ?(轮|个?epoch|에폭)|本轮")
+_MAY_FINISH = re.compile(
+    r"(?i)\b(finished|done|completed?|total (\w+ )?time|final model"
+    r"|exiting)\b"
+)
+_MAY_STOP_EARLY = re.compile(r"(?i)early.?stop")
+_OF_A_PART = re.compile(
+    r"(?i)\b(epoch|batch|step|iter(ation)?|episode|round|fold)\W{0,3}\d|\d ?(/|out of) ?\d|\d%"
+    r"|counter|patience|warm|load|sampl|val(id\w*)?\b.{0,12}(done|finish|complet)|eval|checkpoint"
+    r"|\bnot (yet )?(done|finish|complet)"
+)
 _RECAP = re.compile(r"(?i)best (iteration|epoch|step|round)( is| was)?:\s*$")
 _DURATION = r"(?:\d+ days?, )?\d+:\d\d(?::\d\d)?|(?:[\d.]+ ?(?:d|h|m|s|min|sec)\b ?){1,3}"
 _REMAINING = re.compile(rf"(?i)\b(?:eta|remaining(?: time)?|time left)[:= ] *({_DURATION})")
@@ -168,6 +181,17 @@ def find_ending(text: str) -> Form | None:
         return Form.EARLY_STOP
     finish = _FINISH.search(text)
     return Form.FINISH if finish and not _ONE_EPOCH.search(text, 0, finish.start()) else None
+
+
+def find_last_word(text: str) -> Form | None:
+    """Returns the ending that a line may announce, in words that could also mean something else."""
+    if _MAY_STOP_EARLY.search(text):
+        form = Form.EARLY_STOP
+    elif _MAY_FINISH.search(text):
+        form = Form.FINISH
+    else:
+        return None
+    return None if _OF_A_PART.search(text) else form
 
 
 def find_times(

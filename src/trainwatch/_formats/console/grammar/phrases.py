@@ -42,6 +42,8 @@ _CORRECT = re.compile(
 )
 # Lightning's bar pads every value that has no point, and so shows `nan.0` and `inf.0`.
 _PADDING = re.compile(r"(?:(?<=nan)|(?<=inf))\.0+\b")
+# The threshold of a score, as in `accuracy (IoU=0.7): 0.63`.
+_THRESHOLD = re.compile(r"(?<=[a-z]) ?\([A-Za-z_]{1,12} ?[=<>]=? ?[\d.]+\)(?= ?[:=])")
 # The space in `Top 5 accuracy`.
 _TOP = re.compile(r"(?i)(?<=\btop) (?=\d\d? (?:acc|err))")
 # A sweep's settings before each record, as in `Config: {'lr': 0.1}, Epoch 1/30, ...`.
@@ -81,6 +83,7 @@ def without_packing(text: str) -> str:
         _WORKING,
         _SETTINGS_BEFORE_RECORD,
         _PADDING,
+        _THRESHOLD,
     ):
         text = packing.sub(_blank, text)
     text = _TOP.sub("_", text)

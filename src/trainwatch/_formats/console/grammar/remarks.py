@@ -26,6 +26,12 @@ def best_in(message: str) -> Field | None:
     return Field(*found.span("value")) if found else None
 
 
+def tells_of_a_change(message: str, first: ValueAt) -> bool:
+    """Whether a line's first result only says what a score has `reached` or `improved` to."""
+    change = _CHANGE.search(message)
+    return change is not None and change.start("value") == first.at.start
+
+
 def remark_in(message: str, said: Layout) -> Layout | None:
     """Returns the counters and results of a remark. `said` is the line, read as if it were none."""
     if change := _CHANGE.search(message):

@@ -31,7 +31,8 @@ _IN_NAME = re.compile(
     # The 5 of `Top 5 accuracy`.
     r"|(?<=\b[Tt]op )0{1,2}(?= [Aa]cc| [Ee]rr)"
     # The digits of `rank3`, `epoch_12` and `loss0.53` are numbers.
-    r"|(?i:(?<!rank)(?<!epoch)(?<!\bepoch[-_])(?<!\bstep)(?<!train_step)(?<!\bstep[-_])(?<!\biter)(?<!0e)"
+    r"|(?i:(?<!rank)(?<!epoch)(?<!\bepoch[-_])(?<!\bstep)(?<!train_step)(?<!\bstep[-_])(?<!\biter)"
+    r"(?:(?<!0e)|(?<=[A-Za-z]0e))"
     r"(?!(?:(?<=loss)|(?<=acc))0+\.00)"
     r"(?!(?:(?<=\bbatch)|(?<=\biteration)|(?<=\bepisode)|(?<=\bround)|(?<=\bitr)|(?<=\bep))0+\b))"
     r"(?:(?<=[A-Za-z@_])0+(?:[-.]0+)?|(?<=[A-Za-z]{2}-)0+))"

@@ -22,6 +22,7 @@ from trainwatch._formats.console.loop.bars import ProgressBarTracker
 from trainwatch._formats.console.loop.blocks import Blocks
 from trainwatch._formats.console.loop.counters import LineKind, LoopHints
 from trainwatch._formats.console.loop.entries import SHORTEST_STREAK, Streak, count_of, entry_of
+from trainwatch._formats.console.loop.last_words import LastWords
 from trainwatch._formats.console.loop.points import RECENT_STEPS
 from trainwatch._formats.console.loop.progress import progress_of
 from trainwatch._formats.console.loop.recorder import Recorder
@@ -45,7 +46,7 @@ _PLAIN_FINISH = re.compile(
     r"(?i)\W*(?:(?:model )?training (?:completed?|finished)|finished training)"
     r"(?: successfully| in \d.*)?\W*$"
 )
-_LEAST_UNCOUNTED = 3
+_LEAST_UNCOUNTED, _MANY_ENTRIES = 3, 10
 _ENDINGS = (Form.FINISH, Form.EARLY_STOP, Form.RECAP)
 
 
@@ -69,6 +70,7 @@ class LoopFollower:
         self._stopped_early = self._awaits_recap = self._has_said_finished = False
         self._stated_best = StatedBest()
         self._awaited: ValueAt | None = None
+        self._last_words = LastWords()
 
     def shows_training(self, least_entries: int) -> bool:
         """Whether enough entries have led. Vaguer kinds of entry need more."""
@@ -130,6 +132,9 @@ class LoopFollower:
         if layout.totals:
             counts = {unit: int(at.read(line)) for unit, at in layout.totals}
             recorder.restarts.announce({unit: n for unit, n in counts.items() if n})
+        if layout.last_word:
+            is_early_stop = layout.last_word is Form.EARLY_STOP
+            self._last_words.see(line[layout.text_start :], recorder.step, is_early_stop)
         if form in _ENDINGS:
             self._see_ending(line, layout)
         elif not layout.values or not (layout.epoch or layout.step):
@@ -192,6 +197,10 @@ class LoopFollower:
         )
         log = recorder.results_above.applied_to(log, finished)
         log = self._stated_best.added_to(log) if recorder.has_ended else log
+        has_come_far = recorder.restarts.has_come_far or recorder.lead.sightings >= _MANY_ENTRIES
+        may_be_over = has_come_far and not recorder.has_reopened
+        is_near_total = is_far and not _has_epochs_left(recorder)
+        has_last_word = may_be_over and self._last_words.may_close(recorder.step, is_near_total)
         is_met = given is not None and given == reasons.step_word(recorder)
         return dataclasses.replace(
             log,
@@ -199,6 +208,7 @@ class LoopFollower:
                 *log.inferences,
                 *reasons.doubts(recorder, self._bars, log, self._corrections),
             ),
+            printout=log.printout._replace(has_last_word=has_last_word),
             met_corrections=log.met_corrections | ({given} if given and is_met else set()),
         )
 
@@ -279,6 +289,12 @@ class LoopFollower:
                 recorder.has_reopened = True
                 self._speakers = {}
                 self.has_new_speakers = True
+
+
+def _has_epochs_left(recorder: Recorder) -> bool:
+    epoch = recorder.epoch
+    planned = (epoch and epoch.total) or recorder.restarts.totals.get("epochs")
+    return bool(epoch and planned and epoch.value + 1 < planned)
 
 
 def _is_a_rate(name: str) -> bool:

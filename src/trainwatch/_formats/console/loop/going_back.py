@@ -105,7 +105,11 @@ def is_recap(recorder: Recorder, entry: Entry) -> bool:
         counter = entry.epoch
     else:
         counter = entry.step if recorder.counts_steps and not recorder.position.restarts else None
-    return counter is not None and recorder.recaps.is_one(entry, int(counter.value), recorder.step)
+    if counter is None:
+        return False
+    step = int(counter.value)
+    is_known = step >= recorder.step or has_known_names(recorder, entry)
+    return recorder.recaps.is_one(entry, step, recorder.step, is_known)
 
 
 def is_of_another_loop(recorder: Recorder, entry: Entry) -> bool:

@@ -24,8 +24,11 @@ class Recaps:
         # The step of the last leading entry, if that was passed over.
         self._repeated: int | None = None
 
-    def is_one(self, entry: Entry, step: int, reached: int) -> bool:
-        """Takes a leading entry with its step, and the step that training has reached."""
+    def is_one(self, entry: Entry, step: int, reached: int, has_known_names: bool) -> bool:
+        """Takes a leading entry with its step, and the step that training has reached.
+
+        A closing report may call the results by other names, and is then not compared.
+        """
         repeated, self._repeated = self._repeated, None
         if step >= reached or self._hints.launches_repeat_values:
             return False
@@ -35,4 +38,7 @@ class Recaps:
         names = result_names(values)
         if names and all(self._points.value_at(step, name) == values[name] for name in names):
             self._repeated = step
+        elif not has_known_names and step > 1:
+            self._repeated = step
+            self._points.sum_up({name: values[name] for name in names})
         return self._repeated is not None
