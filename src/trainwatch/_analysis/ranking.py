@@ -12,6 +12,7 @@ A trial that was pruned, or failed, comes after all of those, since its study wo
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -70,7 +71,7 @@ def _quantity_for(runs: Sequence[Run]) -> tuple[str, Direction]:
     """Returns what the runs choose their best by, or else the most useful metric they share.
 
     For the former, at least half of the runs with metrics must have a best point, and all those
-    must agree.
+    must agree. A majority is enough if the shared metric would rank fewer runs.
     """
     voters = [run for run in runs if run.series and not _lacks_its_result(run)]
     chosen = list(filter(None, map(_chosen_by, voters)))
@@ -78,6 +79,10 @@ def _quantity_for(runs: Sequence[Run]) -> tuple[str, Direction]:
         return chosen[0]
     shared = compare.shared_quantities(runs)
     quantity = shared[0] if shared else "loss"
+    having = sum(bool(compare.series_of(run, quantity)) for run in voters)
+    for choice, count in Counter(chosen).most_common(1):
+        if 2 * count > len(voters) and count > having:
+            return choice
     return quantity, compare.direction_for(runs, quantity)
 
 

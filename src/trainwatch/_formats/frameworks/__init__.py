@@ -115,6 +115,11 @@ def is_launch_folder(path: str) -> bool:
     return any(names.fullmatch(name) for names in _LAUNCH_FOLDERS)
 
 
+def is_part_file(path: str) -> bool:
+    """Whether some framework keeps a part of a run's metrics at such a path."""
+    return any(files.path.fullmatch(path) for files in PART_FILES)
+
+
 def is_of_one_environment(file_name: str) -> bool:
     """Whether a file has the episodes of one of an agent's environments, which step in turn."""
     return any(

@@ -30,8 +30,14 @@ _MONITOR = TableDialect(
     step_is_sum_of="l",
 )
 # `CheckpointCallback` writes the first of these names, and `EvalCallback` the second. The third is
-# that of a widely followed tutorial.
-_ARCHIVE = CheckpointLayout(ending(r"(_\d+_steps|/(best|final)_model|/models/[^/]+/\d+)\.zip"))
+# that of a widely followed tutorial. People call a model of their own after its algorithm.
+_ALGORITHM = r"(?i:ppo|a2c|dqn|sac|td3|ddpg|tqc|trpo|model)"
+_ARCHIVE = CheckpointLayout(
+    ending(
+        r"(_\d+_steps|/(best|final)_model|/models/[^/]+/\d+"
+        rf"|[/_]{_ALGORITHM}(_[^/]*)?_(best|final)|/(best|final)_([^/]*_)?{_ALGORITHM}(_[^/]*)?)\.zip"
+    )
+)
 
 FRAMEWORK = Framework(
     tables=(_PROGRESS, _MONITOR),

@@ -20,6 +20,7 @@ from trainwatch._formats.fields import (
     summary_in,
     tabulate,
 )
+from trainwatch._formats.frameworks import is_part_file
 from trainwatch._formats.io.appending import LineReader
 from trainwatch._formats.io.content import decode
 from trainwatch._formats.io.reader import Sample
@@ -65,7 +66,8 @@ class CsvReader(LineReader):
                     if len(row := header.split(text)) >= header.fewest_cells
                 )
                 records = (header.record(row, Notation()) for row in rows)
-                if header.is_known:
+                # A framework may keep the epochs in a file of their own, which has no metric.
+                if header.is_known or ("epoch" in header.names and is_part_file(path)):
                     cells = (cell for record in islice(records, 2) for cell in record.values())
                     return any(number(cell) is not None for cell in cells)
                 return holds_training(records, dialects.corrections, sample.named)

@@ -285,6 +285,7 @@ def _by_count(
     - a layout that only one trainer uses, whose way of counting is known;
     - scores in the names, or file times, that confirm exactly one offset;
     - an offset with which the series reaches both ends of the log;
+    - the only offset that puts them all on evaluations, if they are several epochs apart;
     - the trainer's usual offset, or else the first that is possible.
     """
     every, counts = counts, counts[: _count_before_leftovers(series, counts, counter)]
@@ -314,7 +315,9 @@ def _by_count(
         is_bare = series.members[0].name.number is not None and interval == 1
         offset, is_certain = fitting[0], not is_bare and (not confirmed or fitting[0] in confirmed)
     else:
+        on_evaluations = [n for n in offsets if _are_evaluated(run, placings[n])]
         likely = offsets if usual is None else (usual, *offsets)
+        likely = (*on_evaluations, *likely) if len(on_evaluations) == 1 < interval else likely
         # With one more file than epochs, the first has the weights from before training.
         has_initial = counts[0] == 0 == counter.first and counts[-1] == counter.finished + 1
         fallback = -1 if has_initial else int(counts[0] < counter.first == 1)
@@ -327,6 +330,13 @@ def _by_count(
     is_certain = is_certain and len(set(every)) == len(every) and _rises(counter.epochs)
     is_thinned = _is_thinned(run, moved, counter, layout)
     return SeriesSteps(counter.steps_of(moved), is_certain, is_thinned, other_steps)
+
+
+def _are_evaluated(run: ObservedRun, steps: Sequence[int | None]) -> bool:
+    scores = run.get(run.selection_metric)
+    if scores is None or len(steps) < _LEAST_TO_CONFIRM:
+        return False
+    return all(step is not None and scores.at(step) is not None for step in steps)
 
 
 def _count_before_leftovers(

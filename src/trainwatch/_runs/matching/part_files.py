@@ -54,7 +54,11 @@ def with_parts_named(logs: Sequence[Log], memo: Memo) -> tuple[list[Log], dict[s
         if rank > least_rank[log.provenance.folder]
     }
     by_class = Move(None, "it has a row for each class in each epoch, and those make no curve")
-    return named, copies | {log.key: by_class for log in named if _is_by_class(log)}
+    hidden = copies | {log.key: by_class for log in named if _is_by_class(log)}
+    trained = {log.provenance.folder for log in named if log.loss and len(log.loss) > 1}
+    tests = (log for log in named if log.provenance.folder in trained and _is_one_test(log))
+    closing = Move(None, "it has the scores of one test, and those make no curve")
+    return named, hidden | {log.key: closing for log in tests}
 
 
 def is_declared_part(log: Log) -> bool:
@@ -66,6 +70,13 @@ def _is_by_class(log: Log) -> bool:
     if log.provenance.named or not has_rows_in_each_epoch:
         return False
     return _BY_CLASS.search(log.file_name) is not None
+
+
+def _is_one_test(log: Log) -> bool:
+    """Whether it is one row with no step, under names that do not say that it is a test's."""
+    is_one_row = log.positional and log.step == 1 and not log.evaluation_only
+    is_table = not (log.traits.is_console or log.provenance.named)
+    return is_one_row and is_table and metrics.is_test(log.file_name)
 
 
 def _with_splits_named(log: Log) -> Log:
