@@ -343,3 +343,19 @@ def test_a_second_job_that_joins_late_does_not_end_the_first(tmp_path, block):
 def test_a_start_that_was_given_up_stays_a_run_once_the_next_has_gone_far(tmp_path):
     form = "step {n} loss {v}\n"
     assert steps_of(tmp_path, batches(900, form) + batches(2500, form)) == [900, 2500]
+
+
+def test_a_resume_that_has_lost_its_count_hides_no_curve_and_is_doubted(tmp_path):
+    again = "".join(f"Epoch {n} loss {0.4 - n / 1000:.4f}\n" for n in range(1, 6))
+    assert steps_of(tmp_path, epochs(30) + again) == [30, 5]
+    [guess] = read(tmp_path).runs[1].guesses
+    assert "further round" in guess.message
+
+
+def test_a_start_keeps_a_first_value_that_the_last_start_had_too(tmp_path):
+    def start(last, other):
+        form = "Epoch {0} loss_a {1:.3f}\nEpoch {0} loss_b {2:.3f}\n"
+        return "".join(form.format(n, 2 / n, other / n) for n in range(1, last + 1))
+
+    runs = read(write(tmp_path / "train.log", start(9, 3.1) + start(5, 3.2), at=NOW)).runs
+    assert [len(run.series["loss_a"]) for run in runs] == [9, 5]

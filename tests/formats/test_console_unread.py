@@ -633,9 +633,9 @@ def test_the_sizes_of_the_splits_are_no_epoch(tmp_path):
     assert run_of(tmp_path, head + lines("Epoch {n}/20 loss {v}\n")).step == 6
 
 
-def test_a_tag_may_name_the_split_in_one_of_its_parts(tmp_path):
-    form = "[Train] Epoch {n}: loss = {v}\n[Diff-Val(Test-Normal)] Epoch {n}: loss = {h}\n"
-    assert curves(run_of(tmp_path, lines(form))) == {"loss": LOSSES, "val_loss": HELD_OUT}
+@pytest.mark.parametrize("tag", ["[flux-dev]", "[lr-test]"])
+def test_a_tag_that_names_the_job_names_no_split(tmp_path, tag):
+    assert curves(run_of(tmp_path, lines(tag + " Epoch {n} loss: {v}\n"))) == {"loss": LOSSES}
 
 
 def test_two_losses_in_every_epoch_are_doubted(tmp_path):
@@ -647,7 +647,8 @@ def test_two_losses_in_every_epoch_are_doubted(tmp_path):
     ("closing", "status"),
     [
         ("Training selesai.", "finished"),
-        ("✅ 预训练任务圆满结束 (总耗时: 1.46 小时)", "finished"),
+        ("예상 학습 종료 시간: 18:30", "running"),
+        ("训练已完成 14%", "running"),
         ("Обучение завершено!", "finished"),
         ("End training....", "finished"),
         ("第6轮训练完成", "running"),
@@ -667,13 +668,13 @@ def test_the_last_epochs_summary_completes_an_estimated_total(tmp_path, is_summe
 
 def test_a_bar_that_mentions_training_and_keeps_pace_gives_the_total(tmp_path):
     text = "".join(
-        f"{bar('dqn train: ', n - 1, 20)}[step={n}] return={v}\n" for n, v in LOSSES.items()
+        f"{bar('dqn train: ', n - 1, 20)}[step={n}] return={n / 7:.3f}\n" for n in range(1, 12)
     )
     assert run_of(tmp_path, text).max_steps == 20
 
 
 def test_a_bar_that_loaded_the_training_data_gives_no_total(tmp_path):
-    text = bar("Loading train: ", 6, 6) + "\n" + lines("step {n} loss {v}\n")
+    text = lines("step {n} loss {v}\n" + bar("Loading train: ", 6, 6) + "\n")
     assert run_of(tmp_path, text).max_steps is None
 
 
@@ -769,3 +770,23 @@ def test_ctrl_c_that_the_script_handles_is_a_stop(tmp_path):
 def test_a_plan_of_epochs_with_its_plural_in_brackets(tmp_path):
     text = "Starting training for 20 epoch(s)\n" + lines("Epoch {n} loss {v}\n")
     assert run_of(tmp_path, text).max_steps == 20
+
+
+def test_a_resume_may_go_past_the_epochs_that_it_announces(tmp_path):
+    text = "Training for 6 epochs\n" + lines("Epoch 2{n} loss {v}\n")
+    assert not run_of(tmp_path, text).problems
+
+
+def test_a_real_crash_after_harmless_tracebacks_that_overlap(tmp_path):
+    opening = "Traceback (most recent call last):\n"
+    harmless = "Exception ignored in: <x>\n" * 2 + opening * 2 + "OSError: closed\n"
+    text = lines("Epoch {n} loss {v}\n") + harmless + opening + "RuntimeError: bad\n"
+    assert run_of(tmp_path, text).status == "failed"
+
+
+def test_two_evaluations_under_one_name_are_both_kept(tmp_path):
+    form = "Epoch {n} loss {v}\nValidation accuracy: {h}\nValidation accuracy: {v}\n"
+    run = run_of(tmp_path, lines(form))
+    both = {"Validation_accuracy": HELD_OUT, "Validation_accuracy_2": LOSSES}
+    assert (curves(run), run.best.metric) == ({"loss": LOSSES, **both}, "Validation_accuracy")
+    assert [problem.kind.value for problem in run.problems] == ["guess"]

@@ -8,6 +8,7 @@ import pytest
 from tensorboardX import SummaryWriter
 
 from trainwatch._analysis import advisor, retention
+from trainwatch._analysis.ranking import ranking_metric_for
 from trainwatch._analysis.timeline import timeline_of
 from trainwatch._model.checkpoint import Integrity, Reason
 
@@ -599,3 +600,48 @@ def test_a_second_dict_of_another_kind_is_not_the_settings(tmp_path):
     write(tmp_path / "log.csv", EPOCHS, NOW)
     write(tmp_path / "args.txt", "{'lr': 0.1, 'seed': 1}\n{'cat': 0, 'dog': 1}\n", NOW)
     assert dict(read_one(tmp_path).config) == {"lr": 0.1, "seed": 1}
+
+
+def test_dvclives_file_of_epochs_is_part_of_the_run(tmp_path):
+    column(tmp_path / "dvclive/plots/metrics/train/loss.tsv", "step\tloss", FALLING)
+    column(tmp_path / "dvclive/plots/metrics/epoch.tsv", "step\tepoch", range(len(FALLING)))
+    assert read_one(tmp_path).epoch == len(FALLING) - 1
+
+
+def test_a_table_with_the_scores_of_one_test_is_no_second_run(tmp_path):
+    column(tmp_path / "metrics.tsv", "epoch\ttrain_loss", FALLING)
+    write(tmp_path / "test_metrics.csv", "loss,acc,f1\n0.0477,0.9825,0.9821\n", at=NOW)
+    assert read_one(tmp_path).series["train_loss"].values.tolist() == FALLING
+
+
+@pytest.mark.parametrize(
+    ("name", "is_found"),
+    [("ppo_acrobot_final.zip", True), ("best.th", True), ("submission_final.zip", False)],
+)
+def test_a_model_that_is_named_by_hand(tmp_path, name, is_found):
+    column(tmp_path / "metrics.tsv", "epoch\tval_loss", FALLING)
+    write(tmp_path / name, WEIGHTS, at=NOW)
+    assert bool(read_one(tmp_path).checkpoints) == is_found
+
+
+def test_names_that_count_from_zero_are_put_on_the_evaluations_beside_them(tmp_path):
+    rows = (f"{n},{2 / n},{'' if n % 5 else 1 + 1 / n}\n" for n in range(1, 29))
+    write(tmp_path / "log.csv", "epoch,loss,val_loss\n" + "".join(rows), at=NOW)
+    for number in (4, 9, 14):
+        write(tmp_path / f"model_epoch_{number}.pt", WEIGHTS, at=NOW)
+    assert [one.step for one in read_one(tmp_path).checkpoints] == [5, 10, 15]
+
+
+def test_the_result_that_sacred_prints_is_no_point(tmp_path):
+    text = "".join(f"Epoch {n} loss {value}\n" for n, value in enumerate(FALLING, 1))
+    result = "INFO - main - Result: {'id': 1, 'loss': 0.18, 'epoch': 3, 'hidden_dim': 128}\n"
+    write(tmp_path / "train.log", text + result, at=NOW)
+    assert read_one(tmp_path).series["loss"].values.tolist() == FALLING
+
+
+def test_most_runs_choose_the_ranking_if_no_other_metric_would_rank_as_many(tmp_path):
+    for name in "abc":
+        column(tmp_path / name / "log.tsv", "epoch\teval_return", RISING)
+    column(tmp_path / "baseline" / "log.tsv", "epoch\tval_loss", FALLING)
+    runs = read(tmp_path).runs
+    assert ranking_metric_for(runs).direction == "max"

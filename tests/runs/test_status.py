@@ -170,8 +170,13 @@ def test_free_space_is_measured_between_saves(tmp_path, monkeypatch):
     [
         ("Epoch {n} loss {v}\n", "Solving done ...\n", "finished"),
         ("Epoch {n} loss {v}\n", "Finished. Total elapsed time (h:m:s): 0:05:04.\n", "finished"),
-        ("step {n}0/125 loss {v}\n", "Total iterations: 122 completed\n", "finished"),
-        ("Epoch {n}/99 loss {v}\n", "[EARLY STOP] No gain for ten epochs.\n", "finished"),
+        ("step {n}0 loss {v}\n", "Total iterations: 122 completed\nDone.\n", "finished"),
+        ("Epoch {n}/99 loss {v}\n", "[EARLY STOP] It did not improve for 10 epochs.\n", "finished"),
+        ("Epoch {n} loss {v}\n", "✅ 预训练任务圆满结束 (总耗时: 1.46 小时)\n", "finished"),
+        ("Epoch {n} loss {v}\n", "[train] done. ckpt=checkpoints/a.pt\n", "finished"),
+        ("Epoch {n}/99 loss {v}\n", "EarlyStopping: no improvement for 1 epochs\n", "stopped"),
+        ("Epoch {n} loss {v}\n", "Done, since the time limit is near\n", "stopped"),
+        ("Epoch {n} loss {v}\n", "Building vocabulary... done\n", "stopped"),
         ("Epoch {n}/99 loss {v}\n", "Solving done ...\n", "stopped"),
         ("Epoch {n}/99 loss {v}\n", "EarlyStopping counter: 1 out of 9\n", "stopped"),
         ("Epoch {n} loss {v}\n", "Checkpoint done\n", "stopped"),
@@ -196,3 +201,10 @@ def test_weeks_of_downtime_excuse_no_later_silence(tmp_path):
     ]
     write(tmp_path / "log.jsonl", jsonl(rows), at=NOW)
     assert read_one(tmp_path, now=NOW + 5 * HOUR).status == "stalled"
+
+
+def test_a_last_line_shows_no_end_short_of_the_total_in_a_settings_file(tmp_path):
+    text = "".join(f"Epoch {n} loss {1 / n:.3f}\n" for n in range(1, 13))
+    write(tmp_path / "train.log", text + "Done.\n", at=NOW)
+    write(tmp_path / "config.yaml", "epochs: 100\nlr: 0.1\nbatch_size: 8\n", at=NOW)
+    assert read_one(tmp_path, now=NOW + 48 * HOUR).status == "stopped"

@@ -42,6 +42,8 @@ class TracebackWatch(NamedTuple):
     prefix: str = ""
     # How many of the coming exceptions have been announced as ones that do not end training.
     harmless: int = 0
+    # How many more there are among those that were open when the last one ended.
+    left_harmless: int = 0
     is_chained: bool = False
     # One of those that are open together has ended. The rest may have been cut off.
     is_overlapping: bool = False
@@ -62,14 +64,20 @@ class TracebackWatch(NamedTuple):
             prefix = _RANKS_PREFIX.sub("", before[:200]).translate(_AS_ZEROS)
             # A worker's traceback that never ended is not waited for.
             count = 1 if prefix != self.prefix else min(self.open + 1, _MOST_OPEN)
-            return self._replace(open=count, prefix=prefix, is_overlapping=False), None
+            return self._replace(
+                open=count, prefix=prefix, left_harmless=0, is_overlapping=False
+            ), None
         is_exception = self.open and _EXCEPTION.fullmatch(line)
         if not is_exception or (self.is_overlapping and not _PLAINLY_AN_EXCEPTION.match(line)):
             return self, None
         is_a_workers = _WORKERS_PREFIX.search(self.prefix) is not None
-        may_be_survived = self.harmless > 0 or is_a_workers
+        harmless = self.harmless + self.left_harmless
+        may_be_survived = harmless > 0 or is_a_workers
         left = self.open - (not line.startswith(_GOES_ON))
-        # Threads may print theirs at once. With none still open, the next may be the job's own.
-        harmless = max(min(self.harmless - 1, left), 0)
-        state = TracebackWatch(left, self.prefix, harmless, is_overlapping=left > 0)
+        state = TracebackWatch(
+            left,
+            self.prefix,
+            left_harmless=max(min(harmless - 1, left), 0),
+            is_overlapping=left > 0,
+        )
         return state, Raised(line.rstrip(": "), self.is_chained, may_be_survived, is_a_workers)

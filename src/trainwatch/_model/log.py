@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
@@ -136,6 +137,13 @@ class UnplacedRecords(NamedTuple):
     bar: LastBarFrame | None = None
 
 
+class LastWord(Enum):
+    """What a console's line may say of the end of training, in words that are not sure."""
+
+    EARLY_STOP = auto()
+    DONE = auto()
+
+
 class Printout(NamedTuple):
     """The parts of a log that only a console has."""
 
@@ -145,7 +153,7 @@ class Printout(NamedTuple):
     # For each kind of line that gives a best value so far, the last few of those values.
     bests: tuple[tuple[float, ...], ...] = ()
     # Its training is followed by a new kind of line that may close it, such as `Solving done`.
-    has_last_word: bool = False
+    last_word: LastWord | None = None
     # This loads any page of the whole text.
     pages: Callable[[PageRequest], Page] | None = None
 

@@ -39,8 +39,6 @@ _MAY_PLAY = Inference(
     "give the line of each episode's return as --pattern",
 )
 _LEAST_SCORES = 3
-# A job may run a little past its total, to end an epoch or a rollout.
-_BEYOND = 1.2
 # A loss that diverges rises by leaps, and a sum of losses by about as much each time.
 _POINTS_OF_A_SUM, _MOST_UNEVEN = 12, 3
 # An evaluation is out of turn if it comes before this share of the usual interval has passed.
@@ -63,10 +61,10 @@ def _doubts_of(log: Log) -> Iterator[Inference]:
         yield _MAY_SCORE
     if log.traits.is_console and not log.loss and _has_actions(log):
         yield _MAY_PLAY
-    is_doubted = any(one.certainty is Certainty.GUESSED for one in log.inferences)
-    if log.traits.is_console and not is_doubted and (conflict := _contradiction_in(log)):
+    if log.traits.is_console and (stray := _curve_beyond_the_loss(log)):
+        evidence = f"{stray.name} begins at step {stray.first.step:,}, far beyond the loss"
         hint = "describe its lines with --pattern"
-        yield Inference(Topic.STEP, "Its steps may be misread", conflict, Certainty.GUESSED, hint)
+        yield Inference(Topic.STEP, "Its steps may be misread", evidence, Certainty.GUESSED, hint)
     yield from uncounted.doubts_of(log)
 
 
@@ -102,24 +100,12 @@ def trend_of(series: Series) -> int:
     return int(last.min() > first.max()) - int(last.max() < first.min())
 
 
-def _contradiction_in(log: Log) -> str | None:
-    """Says what cannot be true of one training, and so shows that some line was misread."""
-    epochs, planned, total = (
-        log.series.get("epoch"),
-        log.progress.max_epochs,
-        log.progress.max_steps,
-    )
-    if epochs and planned and epochs.last.value > planned + 1:
-        return f"it would be in epoch {epochs.last.value:g} of {planned}"
-    if total and log.step and log.step > _BEYOND * total + 1:
-        return f"it would be at step {log.step:,} of {total:,}"
+def _curve_beyond_the_loss(log: Log) -> Series | None:
+    """Returns a curve that no training could have, and that shows some count to be misread."""
     if not log.loss or len(log.loss) < _LEAST_SCORES:
         return None
     end = 2 * log.loss.last.step + 1
-    stray = next((one for one in log.series.values() if one.first.step > end), None)
-    if stray:
-        return f"{stray.name} begins at step {stray.first.step:,}, far beyond the loss"
-    return None
+    return next((one for one in log.series.values() if one.first.step > end), None)
 
 
 def _may_only_evaluate(log: Log) -> bool:
@@ -134,7 +120,8 @@ def _may_only_evaluate(log: Log) -> bool:
 
 
 def _has_actions(log: Log) -> bool:
-    return any(metrics.words_of(name) == ("action",) for name in log.series)
+    has_one = any(metrics.words_of(name) == ("action",) for name in log.series)
+    return has_one and not log.traits.counts_episodes
 
 
 def _may_be_a_sum(loss: Series) -> bool:

@@ -15,7 +15,7 @@ from trainwatch._formats.source import ReadContext
 from trainwatch._model import metrics
 from trainwatch._model.checkpoint import Checkpoint
 from trainwatch._model.launch_span import Ending
-from trainwatch._model.log import Log
+from trainwatch._model.log import LastWord, Log
 from trainwatch._model.pace import start_of_present_pace
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import NO_STEP, Series
@@ -168,6 +168,8 @@ class Liveness:
         has_stopped_early = is_short and completion.may_have_stopped_early(run)
         is_mark_weak = bool(marked) and all(n.traits.calls_any_exit_finished for n in marked)
         has_only_exited = is_mark_weak and is_short and not has_stopped_early
+        closing = (part for part in current if part.log.printout.last_word)
+        said = {part.log.printout.last_word for part in closing if is_last_word(part, current)}
         return StatusEvidence(
             timing,
             crashed=run.crash is not None,
@@ -180,9 +182,7 @@ class Liveness:
             has_exited=has_only_exited or any(log.traits.has_exited for log in last_words),
             has_final_model=completion.has_final_model(run, logs, model_saved),
             seems_complete=completion.seems_complete(run),
-            has_last_word=any(
-                part.log.printout.has_last_word and is_last_word(part, current) for part in current
-            ),
+            has_last_word=LastWord.EARLY_STOP in said or (LastWord.DONE in said and not is_short),
             may_have_stopped_early=has_stopped_early,
             would_show_end=not is_a_part and completion.would_show_end(run, logs),
             is_patience_given=bool(self._stall_after),

@@ -314,7 +314,7 @@ class Transcript:
         if layout.best:
             self._remarks.see_best(line, layout.best)
         if unread := layout.unread or layout.mention:
-            self._unread.see(line, unread, layout.text_start, may_be_old=not layout.unread)
+            self._unread.see(line, unread, layout.text_start, is_remark=not layout.unread)
         return self._loop.see(line, layout) and not unread
 
     def ends_in_bar(self, last_line: bytes) -> bool:

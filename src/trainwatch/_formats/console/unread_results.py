@@ -32,8 +32,10 @@ class _Wording(NamedTuple):
     changes: int
     last_line: str
     last_number: str
-    # It may be that of a point long past, as the best so far is.
-    may_be_old: bool = False
+    # They may only repeat the best so far, since the number has never turned back.
+    may_be_a_best: bool = False
+    # Whether the number last rose, or None if it has not moved.
+    has_risen: bool | None = None
 
 
 class UnreadResults:
@@ -42,14 +44,19 @@ class UnreadResults:
     def __init__(self) -> None:
         self._wordings: dict[str, _Wording] = {}
 
-    def see(self, line: str, at: Field, text_start: int, may_be_old: bool) -> None:
+    def see(self, line: str, at: Field, text_start: int, is_remark: bool) -> None:
         key, number = _NO_WORD.sub(" ", line[text_start : at.start]), at.text(line)
-        if key in self._wordings or len(self._wordings) < _MOST_WORDINGS:
-            lines, changes, _, last, _ = self._wordings.get(key, _Wording(0, 0, "", ""))
-            changes += number != last
-            self._wordings[key] = _Wording(
-                lines + 1, changes, line[text_start:], number, may_be_old
-            )
+        if key not in self._wordings and len(self._wordings) >= _MOST_WORDINGS:
+            return
+        old = self._wordings.get(key, _Wording(0, 0, "", "", is_remark))
+        has_changed, has_risen = number != old.last_number, old.has_risen
+        if has_changed and old.lines and old.may_be_a_best:
+            has_risen = at.read(line) > Field(0, len(old.last_number)).read(old.last_number)
+        may_be_a_best = old.may_be_a_best and old.has_risen in (None, has_risen)
+        lines, changes = old.lines + 1, old.changes + has_changed
+        self._wordings[key] = _Wording(
+            lines, changes, line[text_start:], number, may_be_a_best, has_risen
+        )
 
     def fork(self) -> UnreadResults:
         twin = copy.copy(self)
@@ -61,7 +68,8 @@ class UnreadResults:
         missed = [
             wording
             for wording in self._wordings.values()
-            if wording.changes >= _LEAST_VALUES and not _is_on_a_curve(wording, log)
+            if wording.changes >= _LEAST_VALUES
+            and not (wording.may_be_a_best or _is_on_a_curve(wording.last_number, log))
         ]
         if not missed:
             return log
@@ -80,13 +88,13 @@ def _shown(line: str) -> str:
     return " ".join(mask_text(line).split())[:_SHOWN]
 
 
-def _is_on_a_curve(wording: _Wording, log: Log) -> bool:
-    """Whether its last number is that of a point, as it would be printed with these digits."""
-    number, first = wording.last_number, 0 if wording.may_be_old else -_POINTS_COMPARED
+def _is_on_a_curve(number: str, log: Log) -> bool:
+    """Whether a number is one of the latest points, as it would be printed with these digits."""
+    number = number.replace(",", "")
     digits, _, exponent = number.lower().partition("e")
     grain = float(f"1e-{len(digits.partition('.')[2])}") * float(f"1e{exponent or 0}")
     with np.errstate(all="ignore"):
         return any(
-            (np.abs(one.values[first:] - float(number)) <= grain / 2).any()
+            (np.abs(one.values[-_POINTS_COMPARED:] - float(number)) <= grain / 2).any()
             for one in log.series.values()
         )

@@ -11,6 +11,6 @@ _LAST_WORD = printed(
     "[06/07 07:58:09 d2.engine.hooks]: Total training time: 6:04:38 (0:11:25 on hooks)",
 )
 # This counts the batches of `PRECISE_BN`, and is no total of the run.
-_OWN_COUNT = printed(r"^ {4}NUM_ITER: \d+", "    NUM_ITER: 200")
+_OWN_COUNT = printed(r"(?i)^ {4,}num_iter\b.*", "    NUM_ITER: 200")
 
 FRAMEWORK = Framework(tables=(_TABLE,), lines=(_LAST_WORD, _OWN_COUNT))

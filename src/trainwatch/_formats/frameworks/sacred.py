@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
-from trainwatch._formats.frameworks.framework import Framework
+from trainwatch._formats.frameworks.framework import Framework, printed
 
-FRAMEWORK = Framework(readers=("frameworks.sacred_run:SacredRunReader",), console_file="cout.txt")
+# This is whatever the script returned, which `run.json` has too.
+_RESULT = printed(r"^INFO - \S+ - Result: .*", "INFO - main - Result: 0.82, loss: 0.18")
+
+FRAMEWORK = Framework(
+    lines=(_RESULT,), readers=("frameworks.sacred_run:SacredRunReader",), console_file="cout.txt"
+)

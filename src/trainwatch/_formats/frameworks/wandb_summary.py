@@ -5,7 +5,7 @@ from __future__ import annotations
 from trainwatch._formats.frameworks.framework import Framework, printed
 
 _LAST_VALUE = printed(
-    r"^wandb: +\S.{0,200} -?[\d.]+(?:e[-+]?\d+)?$", "wandb:        loss 460.37732"
+    r"^wandb: +\S+(?: [^\d\s]+){0,5} -?[\d.]+(?:e[-+]?\d+)?$", "wandb:        loss 460.37732"
 )
 
 FRAMEWORK = Framework(lines=(_LAST_VALUE,))

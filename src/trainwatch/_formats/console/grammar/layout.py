@@ -15,6 +15,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from trainwatch._formats.dialects import GROUPED
+from trainwatch._model.log import LastWord
 
 WHOLE = rf"(?:{GROUPED}|\d{{1,15}})"
 # Stands where something has been read, so that the words around it do not run together.
@@ -224,7 +225,7 @@ class Layout:
     # The result that it only names, as `Validation loss:` does. The next line may have the number.
     awaited: ValueAt | None = None
     # The ending that it may announce, as `Done.` may.
-    last_word: Form | None = None
+    last_word: LastWord | None = None
     has_dict: bool = False
     has_list: bool = False
     has_non_finite: bool = False

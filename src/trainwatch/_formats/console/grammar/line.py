@@ -73,8 +73,6 @@ _EXCEPTION = re.compile(
 # This holds for the whole line, wherever it stands.
 _SPLIT_FIELD = re.compile(
     r"(?i)\b(?:split|phase|mode|stage|set|_type)['\"]?[=:] ?['\"]?(\w+?)(?:_epoch|_iter)?\b"
-    # It may also be part of a tag, as in `[Diffusion-Val]`.
-    r"|\[(?:\w+[-_/])*(val|valid|validation|eval|dev|test)(?:[-_/]\w+)*(?:\([^()]*\))?\]"
 )
 # The scores on such a line are not the model's.
 _OF_ONE_CLASS = re.compile(
@@ -108,15 +106,14 @@ def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
     is_record = bar or layout.cells or (layout.step and layout.step.total)
     unread = None if bar or _OF_ONE_CLASS.match(message) else find_unread(message, layout)
     best = None if bar or (layout.losses and layout.step) else best_in(message)
-    if (unread or best) and _known(text, dialects):
-        unread = best = None  # A dialect has said which of its numbers matter.
+    has_dict = "{'" in own and not bar
+    if (unread or best or has_dict) and _known(text, dialects):
+        unread, best, has_dict = None, None, False  # A dialect has said which numbers matter.
     last_word = None if is_record or layout.epoch else find_last_word(message)
     return dataclasses.replace(
         layout,
         rank=rank,
         last_word=last_word,
-        # In `Total iterations: 1200 completed`, that is how many there were.
-        totals=() if last_word and "complet" in message.lower() else layout.totals,
         text_start=start,
         listing=None if is_record else listings.find_listing(text, start, layout),
         times=find_times(message, layout.values, time_of_day, date),
@@ -124,7 +121,7 @@ def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
         unread=unread,
         best=best,
         awaited=None if bar or layout.values else _awaited(message),
-        has_dict="{'" in own and not bar,
+        has_dict=has_dict,
         has_list=not bar and any(named_lists(message)),
         has_non_finite=_NON_FINITE.search(message) is not None,
     )
@@ -301,7 +298,7 @@ def _counted_values(message: str, known: re.Match[str] | None) -> tuple[Layout, 
             step = CounterAt(name, declared.pop(name), total, scope)
             start = 0
     field = _SPLIT_FIELD.search(rest)
-    heading = words.last_split(field[1] or field[2]) if field else Split.UNSAID
+    heading = words.last_split(field[1]) if field else Split.UNSAID
     heading = Split.VALIDATION if declared.pop("validation", None) else heading
     if known and declared.pop("name", None):
         declared = {group.replace("NAME", known["name"]): at for group, at in declared.items()}

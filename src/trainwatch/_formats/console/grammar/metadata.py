@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from trainwatch._formats.console.grammar.layout import WHOLE, Field, Form, TimesAt, ValueAt, taken
 from trainwatch._formats.console.grammar.words import SPLIT_WORD
+from trainwatch._model.log import LastWord
 from trainwatch._model.metrics import SPLIT_WORDS
 
 _CLOCK = r"(?P<clock>\d\d?:\d\d:\d\d(?:\.\d+)?)(?:[,:]\d{3,6})?(?: ?[AP]M)?(?:Z|[-+]\d\d:?\d\d)?"
@@ -112,6 +113,7 @@ _TOTALS = (
 )
 _TOTAL_PATTERNS = [(unit, re.compile(pattern, re.IGNORECASE)) for unit, pattern in _TOTALS]
 _OF_SOMETHING_ELSE = re.compile(r"(?i)(warm.?up|decay|eval|val|number of|freeze|save)\W*$")
+_HOW_MANY_WERE_DONE = re.compile(r"(?i)\d (?:\w+ )?completed\W*$")
 # `Finished training epoch 3` ends one epoch, and `Training finished after 30 epochs` ends them all.
 _NOT_ONE_EPOCH = r"(?!.*(?<!best )(?<!best_)(?<!at )epoch(?!s))"
 _FINISH_IN_OTHER_LANGUAGES = (
@@ -130,7 +132,7 @@ _FINISH = re.compile(
     r"|\btraining (of experiment|(?!epoch|batch|step|iter|fold|data|set)(?-i:[A-Z]\w*[A-Z\d]\w*)) "
     rf"(is )?(completed?|finished|done)\b{_NOT_ONE_EPOCH}"
     r"|\d epochs completed|\W training time \d+:|^\W*end training\W*$"
-    rf"|{_FINISH_IN_OTHER_LANGUAGES}"
+    rf"|训练(完成|结束)|^\W*({_FINISH_IN_OTHER_LANGUAGES})\W*$"
 )
 _EARLY_STOP = re.compile(
     r"(?i)(?<!no )(?<!not )(?<!with )(?<!using )(?<!use )(?<!enable )(?<!for )"
@@ -143,15 +145,16 @@ _EARLY_STOP = re.compile(
 )
 _ONE_EPOCH = re.compile(r"(?i)\bepoch\W{0,3}\d|\d ?(轮|个?epoch|에폭)|本轮")
 _MAY_FINISH = re.compile(
-    r"(?i)\b(finished|done|completed?|total (\w+ )?time|final model"
-    r"|exiting)\b"
+    # After any tags, the word is the first or the second, as in `[train] Solving done`.
+    r"(?i)^\W*(?:\w+\]\W*)*(?:\w+ )?(finished|done|completed?|total (\w+ )?time)\b"
+    rf"|{_FINISH_IN_OTHER_LANGUAGES}"
 )
 _MAY_STOP_EARLY = re.compile(r"(?i)early.?stop")
 _OF_A_PART = re.compile(
     r"(?i)\b(epoch|batch|step|iter(ation)?|episode|round|fold)\W{0,3}\d|\d ?(/|out of) ?\d|\d%"
-    r"|counter|patience|warm|load|sampl|val(id\w*)?\b.{0,12}(done|finish|complet)|eval|checkpoint"
-    r"|\bnot (yet )?(done|finish|complet)"
+    r"|counter|warm|load|sampl|saving|eval|checkpoint|\b(val\w*|not( yet)?) (done|finish|complet)"
 )
+_OF_TROUBLE = re.compile(r"(?i)signal|interrupt|\bnan\b|diverg|limit|preempt|error|fail|abort")
 _RECAP = re.compile(r"(?i)best (iteration|epoch|step|round)( is| was)?:\s*$")
 _DURATION = r"(?:\d+ days?, )?\d+:\d\d(?::\d\d)?|(?:[\d.]+ ?(?:d|h|m|s|min|sec)\b ?){1,3}"
 _REMAINING = re.compile(rf"(?i)\b(?:eta|remaining(?: time)?|time left)[:= ] *({_DURATION})")
@@ -165,6 +168,8 @@ _STEP_RATE = re.compile(r"(?i)(it|iter|steps?)(/|_per_)s(ec|econd)?|ups|global_s
 
 def find_totals(text: str) -> tuple[tuple[str, Field], ...]:
     """Finds the totals that a line announces, each under `steps` or `epochs`."""
+    if _HOW_MANY_WERE_DONE.search(text):
+        return ()
     return tuple(
         (unit, Field(*found.span("count")))
         for unit, pattern in _TOTAL_PATTERNS
@@ -183,15 +188,16 @@ def find_ending(text: str) -> Form | None:
     return Form.FINISH if finish and not _ONE_EPOCH.search(text, 0, finish.start()) else None
 
 
-def find_last_word(text: str) -> Form | None:
+def find_last_word(text: str) -> LastWord | None:
     """Returns the ending that a line may announce, in words that could also mean something else."""
-    if _MAY_STOP_EARLY.search(text):
-        form = Form.EARLY_STOP
-    elif _MAY_FINISH.search(text):
-        form = Form.FINISH
-    else:
+    early = _MAY_STOP_EARLY.search(text)
+    if not (found := early or _MAY_FINISH.search(text)):
         return None
-    return None if _OF_A_PART.search(text) else form
+    # What follows `Done.` is a report, and does not say what is done.
+    end = found.end() if not early and text.startswith((". ", "! "), found.end()) else len(text)
+    if _OF_A_PART.search(text, 0, end) or _OF_TROUBLE.search(text):
+        return None
+    return LastWord.EARLY_STOP if early else LastWord.DONE
 
 
 def find_times(

@@ -41,8 +41,9 @@ class ProgressBarTracker:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.last_frame: Entry | None = None
-        # The last frame of a bar whose label mentions training, though it may only load the data.
+        # The last frame of a bar that only mentions training, once it has kept pace with the steps.
         self.frame_beside: Entry | None = None
+        self._counts_beside: set[float] = set()
         self._shows_means = False
         # No other bar has been drawn since that frame.
         self._is_latest = False
@@ -151,6 +152,14 @@ class ProgressBarTracker:
         """Whether the bar sets the steps, or nothing does yet."""
         lead = self._recorder.hints.lead
         return lead is None or lead.word == "bar"
+
+    def see_beside(self, entry: Entry) -> None:
+        """Takes a frame of a bar whose label mentions training. It may only load the data."""
+        count, step = entry.step, self._recorder.step
+        if len(self._counts_beside) >= _FRAMES_TO_BE_SURE:
+            self.frame_beside = entry
+        elif count and step and count.value == step:
+            self._counts_beside.add(count.value)
 
     def see_evaluation(self, entry: Entry) -> None:
         """Takes a frame of an evaluation's bar."""

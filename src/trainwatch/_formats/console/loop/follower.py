@@ -133,8 +133,7 @@ class LoopFollower:
             counts = {unit: int(at.read(line)) for unit, at in layout.totals}
             recorder.restarts.announce({unit: n for unit, n in counts.items() if n})
         if layout.last_word:
-            is_early_stop = layout.last_word is Form.EARLY_STOP
-            self._last_words.see(line[layout.text_start :], recorder.step, is_early_stop)
+            self._last_words.see(line[layout.text_start :], layout.last_word, recorder.step)
         if form in _ENDINGS:
             self._see_ending(line, layout)
         elif not layout.values or not (layout.epoch or layout.step):
@@ -199,8 +198,7 @@ class LoopFollower:
         log = self._stated_best.added_to(log) if recorder.has_ended else log
         has_come_far = recorder.restarts.has_come_far or recorder.lead.sightings >= _MANY_ENTRIES
         may_be_over = has_come_far and not recorder.has_reopened
-        is_near_total = is_far and not _has_epochs_left(recorder)
-        has_last_word = may_be_over and self._last_words.may_close(recorder.step, is_near_total)
+        last_word = self._last_words.since(recorder.step) if may_be_over else None
         is_met = given is not None and given == reasons.step_word(recorder)
         return dataclasses.replace(
             log,
@@ -208,7 +206,7 @@ class LoopFollower:
                 *log.inferences,
                 *reasons.doubts(recorder, self._bars, log, self._corrections),
             ),
-            printout=log.printout._replace(has_last_word=has_last_word),
+            printout=log.printout._replace(last_word=last_word),
             met_corrections=log.met_corrections | ({given} if given and is_met else set()),
         )
 
@@ -258,7 +256,7 @@ class LoopFollower:
             self._blocks.expect(layout.split)
             self._bars.see_evaluation(entry)
         elif layout.bar.says_training and self._recorder.has_trained:
-            self._bars.frame_beside = entry
+            self._bars.see_beside(entry)
 
     def _speaks(self, line: str, layout: Layout) -> bool:
         """Whether to keep a rank's line: it is the lowest rank, or has a NaN or an infinity."""
@@ -289,12 +287,6 @@ class LoopFollower:
                 recorder.has_reopened = True
                 self._speakers = {}
                 self.has_new_speakers = True
-
-
-def _has_epochs_left(recorder: Recorder) -> bool:
-    epoch = recorder.epoch
-    planned = (epoch and epoch.total) or recorder.restarts.totals.get("epochs")
-    return bool(epoch and planned and epoch.value + 1 < planned)
 
 
 def _is_a_rate(name: str) -> bool:

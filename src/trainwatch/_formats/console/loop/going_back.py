@@ -107,9 +107,7 @@ def is_recap(recorder: Recorder, entry: Entry) -> bool:
         counter = entry.step if recorder.counts_steps and not recorder.position.restarts else None
     if counter is None:
         return False
-    step = int(counter.value)
-    is_known = step >= recorder.step or has_known_names(recorder, entry)
-    return recorder.recaps.is_one(entry, step, recorder.step, is_known)
+    return recorder.recaps.is_one(entry, int(counter.value), recorder.step, recorder.lead_names)
 
 
 def is_of_another_loop(recorder: Recorder, entry: Entry) -> bool:
@@ -135,9 +133,8 @@ def report(recorder: Recorder, sign: Sign, entry: Entry) -> None:
     is_vague = not result_names(recorder.lead_names) and not recorder.asides.taken
     has_results = recorder.lead_names or recorder.asides.taken
     if has_results and not (is_vague and recorder.restarts.starts.start.entries < _LEAST_VAGUE):
-        recorder.restarts.offer(
-            sign, recorder.line_of(entry), recorder.crash.found, recorder.has_ended
-        )
+        crash, is_mixed = recorder.crash.found, recorder.workers.has_returned
+        recorder.restarts.offer(sign, recorder.line_of(entry), crash, recorder.has_ended, is_mixed)
 
 
 def begin_launch(recorder: Recorder, entry: Entry, step: int, is_afresh: bool) -> None:

@@ -8,8 +8,12 @@ from __future__ import annotations
 
 import re
 
+from trainwatch._model.log import LastWord
+
 _NO_WORD = re.compile(r"[\W\d_]+")
 _MOST_WORDINGS = 200
+# A line that only counts towards an early stop first comes with a count of 1.
+_HAS_WAITED = re.compile(r"(?i)improve\w* (?:for|in|after) (?:the last )?(?:[3-9]|[1-9]\d+) ")
 
 
 class LastWords:
@@ -17,18 +21,18 @@ class LastWords:
 
     def __init__(self) -> None:
         self._seen: set[str] = set()
-        # The step that training had reached when the last new wording came.
-        self._step: int | None = None
-        self._is_early_stop = False
+        # The step that training had reached when each kind last came in a new wording.
+        self._steps: dict[LastWord, int | None] = {}
 
-    def see(self, text: str, step: int | None, is_early_stop: bool) -> None:
+    def see(self, text: str, kind: LastWord, step: int | None) -> None:
         wording = _NO_WORD.sub(" ", text[:200])
         if wording in self._seen or len(self._seen) >= _MOST_WORDINGS:
             return
         self._seen.add(wording)
-        self._is_early_stop = is_early_stop or (self._is_early_stop and step == self._step)
-        self._step = step
+        if kind is LastWord.DONE or _HAS_WAITED.search(text):
+            self._steps[kind] = step
 
-    def may_close(self, step: int | None, is_far: bool) -> bool:
-        """Whether one may close training here. Short of the total, only an early stop may."""
-        return step is not None and step == self._step and (is_far or self._is_early_stop)
+    def since(self, step: int | None) -> LastWord | None:
+        """Returns the kind that has come since training reached this step, if any has."""
+        kinds = (kind for kind in LastWord if step is not None and self._steps.get(kind) == step)
+        return next(kinds, None)

@@ -22,6 +22,12 @@ from trainwatch._model.series import NO_STEP, Ints
 # Another process's copy of a line may come this many steps late.
 RECENT_STEPS = 3
 _MOST_TOTALS_OF_A_NAME = 10
+_LEAST_SECONDS = 3
+
+
+def second_of(name: str) -> str:
+    """Returns the name of a metric's second curve."""
+    return f"{name}_2"
 
 
 class Points:
@@ -44,6 +50,10 @@ class Points:
         self._contested: set[str] = set()
         # And these came before them, under the same names. As totals they are numbered.
         self._displaced: dict[str, list[float]] = {}
+        # Each evaluation's second values, by their steps, until those prove to be a curve.
+        self._seconds: dict[str, dict[int, float]] = {}
+        # The evaluations whose second values have a curve of their own.
+        self.paired: set[str] = set()
 
     def holds(self, step: int, name: str) -> bool:
         """Whether a metric has a point at this step or a later one."""
@@ -87,7 +97,7 @@ class Points:
         self._recent.append((step, values))
 
     def put_curve(self, name: str, values: Mapping[int, float]) -> None:
-        """Adds the first points of a metric, at steps that may have passed."""
+        """Adds points of one metric, at steps that may have passed."""
         for step, value in sorted(values.items()):
             self._steps.append(step)
             self._rows.append({name: value})
@@ -160,8 +170,8 @@ class Points:
     def go_on(self) -> None:
         """Notes that training goes on, so the values that found their step taken were no totals."""
         if self._unplaced:
-            for name in self._contested:
-                self.ingest.points.count_replaced(name)
+            for name in sorted(self._contested):
+                self._keep_second(name)
             for name, values in self._displaced.items():
                 self.ingest.points.count_replaced(name, len(values))
             self._unplaced, self._contested, self._displaced = {}, set(), {}
@@ -170,6 +180,7 @@ class Points:
         """Training starts again at `step`, after a launch that had this ending."""
         self.flush()
         self._recent.clear()
+        self._seconds = {}
         self.ingest.note_ending(ending)
         self.ingest.begin_launch(step, is_announced)
         self._unplaced, self._contested, self._displaced = {}, set(), {}
@@ -187,6 +198,33 @@ class Points:
             for number, value in enumerate(values, 1)
         }
         self.ingest.points.totals = self._unplaced | numbered
+
+    def _keep_second(self, name: str) -> None:
+        """Gives a value that found its step taken a curve of its own, if that keeps happening.
+
+        A script may evaluate on two sets, and print both results under one name.
+        """
+        points, second = self.ingest.points, second_of(name)
+        is_new = second not in self._last_steps
+        if name in self._displaced or not metrics.is_evaluation(name):
+            points.count_replaced(name)
+        elif name in self.paired:
+            self.put_curve(second, {self._last_steps[name]: self._unplaced[name]})
+        else:
+            held = self._seconds.setdefault(name, {})
+            held[self._last_steps[name]] = self._unplaced[name]
+            points.count_replaced(name)
+            if len(held) == _LEAST_SECONDS and is_new:
+                self.paired.add(name)
+                self.put_curve(second, held)
+                points.count_replaced(name, -len(held))
+
+    def keep_last_seconds(self) -> None:
+        """Adds the last step's second values to their curves, since the text ends here."""
+        for name in sorted(self.paired & (self._contested - self._displaced.keys())):
+            self._keep_second(name)
+            self._contested.remove(name)
+            del self._unplaced[name]
 
     def _displace(self, name: str) -> None:
         """Makes room for a further value of a name, as in a final report on each class."""

@@ -8,6 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from trainwatch._formats.console.loop.bars import ProgressBarTracker
+from trainwatch._formats.console.loop.entries import Count
+from trainwatch._formats.console.loop.points import second_of
 from trainwatch._formats.console.loop.recorder import Recorder
 from trainwatch._formats.steps import given_step
 from trainwatch._model import metrics, roles
@@ -20,6 +22,8 @@ from trainwatch._text.formatting import plural
 # A mean of all batches may differ from those that were printed by this share of their level.
 _NEAR = 0.05
 _EPOCHS_CHECKED = 20
+# A job may run a little past its total, to end an epoch or a rollout.
+_BEYOND = 1.2
 # A validation loss is seldom this many times the training loss from its first epoch on.
 _FEWEST_BATCHES = 4
 
@@ -95,6 +99,10 @@ def doubts(
         evidence = "the script has printed its opening line since, but has not trained"
         hint = "wait for its first step, or give each job a file of its own"
         yield Inference(Topic.LAUNCH, conclusion, evidence, Certainty.GUESSED, hint)
+    if count := _count_past_its_total(recorder):
+        evidence = f"a line would be number {count.value:,.0f} of {count.total:,.0f}"
+        hint = "describe its lines with --pattern"
+        yield Inference(Topic.STEP, "Its steps may be misread", evidence, Certainty.GUESSED, hint)
     if recorder.position.has_doubled_epoch:
         conclusion = "Each pass of an epoch is taken for training"
         evidence = "its count starts again within an epoch, and no line says that it then evaluates"
@@ -119,6 +127,11 @@ def doubts(
         hint = f"--role eval_loss={names[0]} if it is, else --role loss={names[0][4:]}"
         if not any(role == "eval_loss" for role, _ in corrections.roles):
             yield Inference(Topic.SPLIT, conclusion, evidence, Certainty.GUESSED, hint)
+    if names := _by_kind(recorder.points.paired & log.series.keys()):
+        conclusion = f"{names[0]} is the first of two results, and {second_of(names[0])} the other"
+        evidence = "its evaluations give it twice, and nothing says of what"
+        hint = "give each data set's result a name of its own"
+        yield Inference(Topic.SPLIT, conclusion, evidence, Certainty.GUESSED, hint)
     if names := _by_kind(recorder.hints.batched):
         conclusion = f"{names[0]} is the mean over each evaluation, or its last running mean"
         evidence = "many lines give it at one step, and are taken for batches"
@@ -142,6 +155,12 @@ def doubts(
         hint = f"log it as val_{name} if it is validation"
         yield Inference(Topic.SPLIT, conclusion, evidence, Certainty.GUESSED, hint)
     yield from _epoch_loss_inferences(recorder, log, corrections)
+
+
+def _count_past_its_total(recorder: Recorder) -> Count | None:
+    """Returns the last step or epoch, if it is well past the total that was printed beside it."""
+    counts = filter(None, (recorder.position.count, recorder.epoch_under_way))
+    return next((n for n in counts if n.total and n.value > _BEYOND * n.total + 1), None)
 
 
 def _by_kind(names: Iterable[str]) -> list[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from trainwatch._formats.console.loop.counters import LoopHints
 from trainwatch._formats.console.loop.entries import Entry, result_names
 from trainwatch._formats.console.loop.points import Points
@@ -24,10 +26,10 @@ class Recaps:
         # The step of the last leading entry, if that was passed over.
         self._repeated: int | None = None
 
-    def is_one(self, entry: Entry, step: int, reached: int, has_known_names: bool) -> bool:
+    def is_one(self, entry: Entry, step: int, reached: int, known: Collection[str]) -> bool:
         """Takes a leading entry with its step, and the step that training has reached.
 
-        A closing report may call the results by other names, and is then not compared.
+        A closing report may call a result by another name than the `known` ones.
         """
         repeated, self._repeated = self._repeated, None
         if step >= reached or self._hints.launches_repeat_values:
@@ -36,9 +38,12 @@ class Recaps:
             self._hints.learn(launches_repeat_values=True)
         values = entry.trained | entry.evaluated
         names = result_names(values)
-        if names and all(self._points.value_at(step, name) == values[name] for name in names):
+        if names and all(self._had(step, name, values[name], known) for name in names):
             self._repeated = step
-        elif not has_known_names and step > 1:
-            self._repeated = step
-            self._points.sum_up({name: values[name] for name in names})
+        elif repeated == step:  # A second line of that step is new, so both are a launch's.
+            self._hints.learn(launches_repeat_values=True)
         return self._repeated is not None
+
+    def _had(self, step: int, name: str, value: float, known: Collection[str]) -> bool:
+        names = [name] if name in known else [name, *result_names(known)]
+        return any(self._points.value_at(step, one) == value for one in names)

@@ -318,6 +318,7 @@ class Recorder:
             if loses_headings and not self.has_ended and (more := self.points.contests(self.step)):
                 self.points.put_contested(self.step + 1)
                 self.step += more
+        self.points.keep_last_seconds()
         self.asides.count_unplaced()
         self.points.flush()
 

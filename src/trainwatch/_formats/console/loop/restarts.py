@@ -114,7 +114,9 @@ class Restarts:
         )
         return step <= earliest or self.is_first_epoch_again(epoch) or bool(is_other_plan)
 
-    def offer(self, sign: Sign, line: int, crash: Crash | None, has_ended: bool) -> None:
+    def offer(
+        self, sign: Sign, line: int, crash: Crash | None, has_ended: bool, may_be_mixed: bool
+    ) -> None:
         """Has a restart at this line judged. If that returns, it is of the same run."""
         ending = Ending.by(crash, has_ended or self.is_at_total())
         restart = Restart(
@@ -126,6 +128,7 @@ class Restarts:
             self._planned,
             self.has_come_far,
             self._is_within_first_epoch(),
+            may_be_mixed,
         )
         self.starts.offer(restart)
 

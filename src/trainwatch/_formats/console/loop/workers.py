@@ -35,6 +35,11 @@ class Workers:
         """Whether the last line was behind the front."""
         return self._lines_behind > 0
 
+    @property
+    def has_returned(self) -> bool:
+        """Whether the count has ever jumped back to the front."""
+        return self._returns > 0
+
     def is_behind(self, place: Place, has_crashed: bool, has_reopened: bool) -> bool:
         """Takes a leading entry's counters. Returns whether it is another loop's."""
         front, last, stride = self._front, self._last, self._stride

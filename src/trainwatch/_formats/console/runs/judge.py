@@ -129,7 +129,9 @@ class Judge:
                 self._end(restart, interlude, why)
             if why := self._why_apart(restart, interlude):
                 self._end(restart, interlude, why, is_complete=False)
-            if restart.sign is Sign.AFRESH and restart.has_come_far and restart.ending == Ending():
+            if _was_given_up(restart):
+                if not restart.may_be_mixed:  # The start after an earlier one has had its turn.
+                    self._end_given_up(starts)
                 starts.given_up = starts.given_up or (restart, opening)
 
     def _compare_lengths(self, start: Start, starts: StartWatch) -> None:
@@ -232,6 +234,11 @@ def _may_be_a_run(restart: Restart) -> bool:
     if restart.sign is Sign.AFRESH and restart.ending.finished:
         return True
     return restart.before.entries >= _LEAST_ENTRIES
+
+
+def _was_given_up(restart: Restart) -> bool:
+    """Whether a start came far and left no ending, and the next one starts from scratch."""
+    return restart.sign is Sign.AFRESH and restart.has_come_far and restart.ending == Ending()
 
 
 def _is_closed(restart: Restart, interlude: Interlude) -> bool:

@@ -59,6 +59,8 @@ class Restart(NamedTuple):
     has_come_far: bool = False
     # It counted batches, and nothing shows that it ever came to the end of them.
     is_within_first_epoch: bool = False
+    # The count has gone back and forth, so its entries may be those of two jobs.
+    may_be_mixed: bool = False
 
     @property
     def had_barely_begun(self) -> bool:
