@@ -359,3 +359,17 @@ def test_a_start_keeps_a_first_value_that_the_last_start_had_too(tmp_path):
 
     runs = read(write(tmp_path / "train.log", start(9, 3.1) + start(5, 3.2), at=NOW)).runs
     assert [len(run.series["loss_a"]) for run in runs] == [9, 5]
+
+
+@pytest.mark.parametrize("between", [190, 230])
+def test_a_first_job_that_comes_back_late_reads_alike_when_followed(tmp_path, between):
+    first, second = (epochs(last).splitlines(keepends=True) for last in (320, 300))
+    turns = (a + b for a, b in zip(first[250:], second[between:], strict=False))
+    text = "".join((*first[:250], *second[:between], *turns))
+    assert len(runs_of(tmp_path, text)) == 1 + (between > 200)
+
+
+def test_an_earlier_run_keeps_its_last_value_of_an_unknown_metric(tmp_path):
+    form = "Epoch {n} loss {v}\nHausdorff: {v}\n"
+    runs = read(write(tmp_path / "train.log", epochs(6, form) + epochs(9, form), at=NOW)).runs
+    assert [len(run.series["Hausdorff"]) for run in runs] == [6, 9]

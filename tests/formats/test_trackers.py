@@ -397,6 +397,16 @@ def test_a_loop_that_prints_what_it_tracks_is_one_run_with_each_curve_once(tmp_p
     assert (list(run.series), run.max_steps, len(run.sources)) == (["train/loss"], 20, 2)
 
 
+def test_each_job_of_a_shell_loop_is_one_run_with_what_it_tracked(tmp_path):
+    jobs = [[round(scale / n, 4) for n in range(1, 21)] for scale in (2.1, 3.3)]
+    for number, (losses, age) in enumerate(zip(jobs, (9000, 0), strict=True), 1):
+        logged = (wandb_row(n, {"loss": loss}, NOW - age - 20 + n) for n, loss in enumerate(losses))
+        write_wandb(tmp_path, [wandb_start(f"id{number}"), *logged], f"id{number}", at=NOW - age)
+    lines = (f"step {n}/20 loss {loss}\n" for losses in jobs for n, loss in enumerate(losses, 1))
+    write(tmp_path / "train.log", "".join(lines), at=NOW)
+    assert [len(run.sources) for run in read(tmp_path).runs] == [2, 2]
+
+
 @pytest.mark.parametrize(("flags", "is_its"), [(["--epochs", "2"], True), ([], False)])
 def test_a_job_does_not_get_the_run_of_another_with_its_name(tmp_path, flags, is_its):
     script = write(tmp_path / "work" / "train.py", "print(flush=True); input()")

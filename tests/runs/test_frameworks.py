@@ -616,7 +616,11 @@ def test_a_table_with_the_scores_of_one_test_is_no_second_run(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "is_found"),
-    [("ppo_acrobot_final.zip", True), ("best.th", True), ("submission_final.zip", False)],
+    [
+        ("ppo_acrobot_final.zip", True),
+        ("best_model_plots.zip", False),
+        ("submission_final.zip", False),
+    ],
 )
 def test_a_model_that_is_named_by_hand(tmp_path, name, is_found):
     column(tmp_path / "metrics.tsv", "epoch\tval_loss", FALLING)

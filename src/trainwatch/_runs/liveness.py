@@ -28,7 +28,7 @@ from trainwatch._runs.status import DAY, LEAST_PATIENCE, START_UP_SECONDS, Statu
 _RATE_SECONDS = 600.0
 _RATE_POINTS = 20
 _RHYTHM_POINTS = 5000
-_DOWNTIME = 10
+_LONGEST_PAUSE, _DOWNTIME = 3 * DAY, 10
 _FINEST_TICK = 1e-9
 # Checkpoints written closer together than this were copied, not trained.
 _COPIED_WITHIN = 1.0
@@ -72,8 +72,8 @@ def rhythm_of(clock: Series | None, launch_step: int) -> Rhythm:
     rate = (steps[-1] - steps[recent]) / (times[-1] - times[recent])
     gaps = np.diff(times)
     typical = np.partition(gaps, len(gaps) // 2)[len(gaps) // 2]
-    # A far longer gap, of over a day, was downtime. It excuses no later silence.
-    pauses = gaps[gaps <= max(DAY, _DOWNTIME * typical)]
+    # A far longer gap, of several days, was downtime. It excuses no later silence.
+    pauses = gaps[gaps <= max(_LONGEST_PAUSE, _DOWNTIME * typical)]
     return Rhythm(float(rate), float(typical), float(pauses.max(initial=typical)))
 
 

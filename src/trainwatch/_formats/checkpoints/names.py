@@ -16,7 +16,7 @@ from trainwatch._formats.checkpoints.words import words_in
 from trainwatch._model import metrics
 from trainwatch._model.patterns import deferred
 
-WEIGHTS_SUFFIX = r"pth\.tar|pt|pth|th|ckpt|safetensors|h5|hdf5|keras|pdparams|pdopt|msgpack|bin"
+WEIGHTS_SUFFIX = r"pth\.tar|pt|pth|ckpt|safetensors|h5|hdf5|keras|pdparams|pdopt|msgpack|bin"
 _SUFFIX = deferred(rf"(\.weights)?\.({WEIGHTS_SUFFIX}|pkl|zip|model)$")
 # This matches a whole number that is neither part of a fraction nor a count such as `10k`.
 _WHOLE = r"(\d{1,15})(?!\d|\.\d|[km](?![a-z]))"

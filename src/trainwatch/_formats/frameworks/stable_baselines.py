@@ -30,12 +30,11 @@ _MONITOR = TableDialect(
     step_is_sum_of="l",
 )
 # `CheckpointCallback` writes the first of these names, and `EvalCallback` the second. The third is
-# that of a widely followed tutorial. People call a model of their own after its algorithm.
-_ALGORITHM = r"(?i:ppo|a2c|dqn|sac|td3|ddpg|tqc|trpo|model)"
+# that of a widely followed tutorial. People call their final model after its algorithm.
 _ARCHIVE = CheckpointLayout(
     ending(
         r"(_\d+_steps|/(best|final)_model|/models/[^/]+/\d+"
-        rf"|[/_]{_ALGORITHM}(_[^/]*)?_(best|final)|/(best|final)_([^/]*_)?{_ALGORITHM}(_[^/]*)?)\.zip"
+        r"|/(?i:ppo|a2c|dqn|sac|td3|ddpg|tqc|trpo)(_[^/]*)?_final)\.zip"
     )
 )
 

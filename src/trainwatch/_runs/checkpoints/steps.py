@@ -285,7 +285,7 @@ def _by_count(
     - a layout that only one trainer uses, whose way of counting is known;
     - scores in the names, or file times, that confirm exactly one offset;
     - an offset with which the series reaches both ends of the log;
-    - the only offset that puts them all on evaluations, if they are several epochs apart;
+    - evaluations that each come one after a name, as 5 and 10 do after 4 and 9;
     - the trainer's usual offset, or else the first that is possible.
     """
     every, counts = counts, counts[: _count_before_leftovers(series, counts, counter)]
@@ -315,16 +315,18 @@ def _by_count(
         is_bare = series.members[0].name.number is not None and interval == 1
         offset, is_certain = fitting[0], not is_bare and (not confirmed or fitting[0] in confirmed)
     else:
-        on_evaluations = [n for n in offsets if _are_evaluated(run, placings[n])]
         likely = offsets if usual is None else (usual, *offsets)
-        likely = (*on_evaluations, *likely) if len(on_evaluations) == 1 < interval else likely
+        # 4, 9 and 14 count from 0 if the log evaluates at 5, 10 and 15.
+        is_one_short = interval > 1 and not any((count + 1) % interval for count in counts)
+        is_moved = is_one_short and [n for n in offsets if _are_evaluated(run, placings[n])] == [1]
+        likely = (1, *likely) if is_moved else likely
         # With one more file than epochs, the first has the weights from before training.
         has_initial = counts[0] == 0 == counter.first and counts[-1] == counter.finished + 1
         fallback = -1 if has_initial else int(counts[0] < counter.first == 1)
         offset = next(filter(is_possible, likely), fallback)
         # If they are several epochs apart, a metric would choose few of them in either case.
         others = [steps for other, steps in placings.items() if other != offset]
-        is_certain = interval > 1 and len(others) == 1
+        is_certain = interval > 1 and len(others) == 1 and not (is_moved and usual != 1)
         other_steps = others[0] if is_certain else None
     moved = [count + offset for count in every]
     is_certain = is_certain and len(set(every)) == len(every) and _rises(counter.epochs)

@@ -76,7 +76,7 @@ def _is_one_test(log: Log) -> bool:
     """Whether it is one row with no step, under names that do not say that it is a test's."""
     is_one_row = log.positional and log.step == 1 and not log.evaluation_only
     is_table = not (log.traits.is_console or log.provenance.named)
-    return is_one_row and is_table and metrics.is_test(log.file_name)
+    return is_one_row and is_table and metrics.words_of(log.file_name)[:1] == ("test",)
 
 
 def _with_splits_named(log: Log) -> Log:

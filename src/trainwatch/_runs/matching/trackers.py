@@ -28,6 +28,8 @@ from trainwatch._runs.matching.facts import (
     TrackedRun,
 )
 
+_MOST_EARLIER = 20
+
 
 class Neighbours:
     """The logs that are no tracker's and no console, with the folders that they are shown in."""
@@ -115,6 +117,7 @@ def moves_of_printers(
     """Finds consoles that only print what a tracker's log holds. `tracked` has those, with folders.
 
     Both end with their job, and a job that is run again repeats its values, so times must fit too.
+    An earlier run of a console may have ended at any time, so it must fit just one earlier log.
     """
     by_time = sorted(tracked, key=lambda pair: pair[0].written)
     times = [log.written for log, _ in by_time]
@@ -125,6 +128,14 @@ def moves_of_printers(
             if why := memo(values.why_printed, console, log):
                 yield console.key, Move(folder, f"it agrees with the {log.provenance.label}: {why}")
                 break
+        else:
+            earlier = by_time[:start][-_MOST_EARLIER:] if console.traits.is_past else ()
+            whys = (
+                (log, folder, memo(values.why_printed, console, log)) for log, folder in earlier
+            )
+            if len(fitting := [found for found in whys if found[2]]) == 1:
+                log, folder, why = fitting[0]
+                yield console.key, Move(folder, f"it agrees with the {log.provenance.label}: {why}")
 
 
 def _output_folder(

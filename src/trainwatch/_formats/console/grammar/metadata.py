@@ -146,15 +146,19 @@ _EARLY_STOP = re.compile(
 _ONE_EPOCH = re.compile(r"(?i)\bepoch\W{0,3}\d|\d ?(轮|个?epoch|에폭)|本轮")
 _MAY_FINISH = re.compile(
     # After any tags, the word is the first or the second, as in `[train] Solving done`.
-    r"(?i)^\W*(?:\w+\]\W*)*(?:\w+ )?(finished|done|completed?|total (\w+ )?time)\b"
+    r"(?i)^\W*(?:[a-z]\w*\]\W*)*(?!job )(?:\w+ )?(finished|done|completed?|total (\w+ )?time)\b"
     rf"|{_FINISH_IN_OTHER_LANGUAGES}"
 )
 _MAY_STOP_EARLY = re.compile(r"(?i)early.?stop")
 _OF_A_PART = re.compile(
     r"(?i)\b(epoch|batch|step|iter(ation)?|episode|round|fold)\W{0,3}\d|\d ?(/|out of) ?\d|\d%"
-    r"|counter|warm|load|sampl|saving|eval|checkpoint|\b(val\w*|not( yet)?) (done|finish|complet)"
+    r"|counter|warm|load|sampl|eval|checkpoint|\b(val\w*|not( yet)?) (done|finish|complet)"
 )
-_OF_TROUBLE = re.compile(r"(?i)signal|interrupt|\bnan\b|diverg|limit|preempt|error|fail|abort")
+# With one of these anywhere in the line, the job has met trouble, or has more to do.
+_IS_NO_END = re.compile(
+    r"(?i)\bsig|interrupt|\bnan\b|diverg|limit|preempt|error|fail|abort|exit|status|time.?out"
+    r"|memory|cancel|requeu|kill|\b(sav|evaluat|validat|load|start|runn|resum)ing\b"
+)
 _RECAP = re.compile(r"(?i)best (iteration|epoch|step|round)( is| was)?:\s*$")
 _DURATION = r"(?:\d+ days?, )?\d+:\d\d(?::\d\d)?|(?:[\d.]+ ?(?:d|h|m|s|min|sec)\b ?){1,3}"
 _REMAINING = re.compile(rf"(?i)\b(?:eta|remaining(?: time)?|time left)[:= ] *({_DURATION})")
@@ -195,7 +199,7 @@ def find_last_word(text: str) -> LastWord | None:
         return None
     # What follows `Done.` is a report, and does not say what is done.
     end = found.end() if not early and text.startswith((". ", "! "), found.end()) else len(text)
-    if _OF_A_PART.search(text, 0, end) or _OF_TROUBLE.search(text):
+    if _OF_A_PART.search(text, 0, end) or _IS_NO_END.search(text):
         return None
     return LastWord.EARLY_STOP if early else LastWord.DONE
 

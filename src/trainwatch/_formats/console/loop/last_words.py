@@ -12,8 +12,10 @@ from trainwatch._model.log import LastWord
 
 _NO_WORD = re.compile(r"[\W\d_]+")
 _MOST_WORDINGS = 200
-# A line that only counts towards an early stop first comes with a count of 1.
-_HAS_WAITED = re.compile(r"(?i)improve\w* (?:for|in|after) (?:the last )?(?:[3-9]|[1-9]\d+) ")
+# A line that only counts towards an early stop first comes with a count of 1, or says what is left.
+_HAS_WAITED = re.compile(
+    r"(?i)improve\w* (?:for|in|after) (?:the last )?(?:[3-9]|[1-9]\d+) (?:epochs|evaluations)\W*$"
+)
 
 
 class LastWords:

@@ -104,7 +104,7 @@ class Interlude:
 
     def cut(self) -> int:
         """Returns how many of the lines belong to the earlier run."""
-        least = self._end_of_notices()
+        least = self._end_of_notices() or len(list(takewhile(self._is_side_value, self.lines)))
         places: dict[bytes, int] = {}
         for index in reversed(range(least, len(self.lines))):
             places[shape_of(self.lines[index])] = index
@@ -181,6 +181,15 @@ class Interlude:
             (layout.has_dict and b"'epoch'" in line)
             or any(_is_measured(value, text) for value in layout.values)
             for text, layout in self._grammar.lines(line[-2000:])
+        )
+
+    def _is_side_value(self, line: bytes) -> bool:
+        """Whether it is a usual line of the earlier start's, with only unknown metrics."""
+        return shape_of(line) in self._usual and any(
+            one.values
+            and not (one.epoch or one.step)
+            and all(value.confidence is MetricConfidence.MAYBE for value in one.values)
+            for one in self._layouts(line)
         )
 
     def _is_no_notice(self, line: bytes) -> bool:

@@ -13,7 +13,7 @@ from trainwatch._formats.console.runs.interlude import (
     shape_of,
     tag_of,
 )
-from trainwatch._formats.console.runs.starts import PATIENCE, Restart, Sign, Start, StartWatch
+from trainwatch._formats.console.runs.starts import Restart, Sign, Start, StartWatch
 from trainwatch._formats.console.runs.text import NumberedText
 from trainwatch._model.launch_span import Ending
 
@@ -74,21 +74,19 @@ class Judge:
         try:
             self._judge(restart, starts)
         except RunEnds:
-            self._end_given_up(starts)  # That comes first in the text.
+            self.end_given_up(starts)  # That comes first in the text.
             raise
 
-    def review(self, starts: StartWatch, is_at_end: bool) -> None:
-        """Raises RunEnds if the text since a restart that was let pass shows another run.
+    def conclude(self, starts: StartWatch) -> None:
+        """Takes the end of the text. Raises RunEnds if a restart that passed begins another run."""
+        self.end_given_up(starts)
+        self._compare_lengths(starts.start, starts)
 
-        A start that came far is over once the next has gone on for a while. Until then, the two
-        may be jobs that print to one file at once.
+    def end_given_up(self, starts: StartWatch) -> None:
+        """Raises RunEnds if an earlier start came far, and was then given up.
+
+        That is not done at the restart itself, since the two may be jobs that print to one file.
         """
-        if is_at_end or starts.entries_since_given_up > PATIENCE:
-            self._end_given_up(starts)
-        if is_at_end:
-            self._compare_lengths(starts.start, starts)
-
-    def _end_given_up(self, starts: StartWatch) -> None:
         if starts.given_up:
             restart, opening = starts.given_up
             self._end(restart, self._interlude(restart, opening), _FROM_SCRATCH, is_complete=False)
@@ -130,8 +128,9 @@ class Judge:
             if why := self._why_apart(restart, interlude):
                 self._end(restart, interlude, why, is_complete=False)
             if _was_given_up(restart):
-                if not restart.may_be_mixed:  # The start after an earlier one has had its turn.
-                    self._end_given_up(starts)
+                # No line of an earlier start has come during this one, so that start is over.
+                if not restart.may_be_mixed:
+                    self.end_given_up(starts)
                 starts.given_up = starts.given_up or (restart, opening)
 
     def _compare_lengths(self, start: Start, starts: StartWatch) -> None:

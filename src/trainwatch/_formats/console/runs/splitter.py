@@ -119,10 +119,8 @@ class ConsoleSplitter:
 
     def _start_over(self) -> None:
         self._offset = self._text.start
-        self._starts = StartWatch(self._judge)
-        self._transcript = Transcript(
-            self._hints, self._dialects, self._is_scrollback, self._starts
-        )
+        starts = StartWatch(self._judge, self._judge.end_given_up if self._judge else None)
+        self._transcript = Transcript(self._hints, self._dialects, self._is_scrollback, starts)
 
     def _feed(self, end: int) -> None:
         """Feeds the transcript up to `end`, or up to the end of a trial if that comes first."""
@@ -136,8 +134,6 @@ class ConsoleSplitter:
             self._transcript.feed(data)
             self._offset += len(data)
             content.reached(self._offset)
-            if self._judge:
-                self._judge.review(self._starts, is_at_end=False)
 
     def _next_piece(self, end: int) -> bytes:
         length = min(max(self._offset - self._text.start, _FIRST_PIECE), PIECE)
@@ -180,7 +176,7 @@ class ConsoleSplitter:
 
         log, starts = read_until_settled(read)
         if self._judge:
-            self._judge.review(starts, is_at_end=True)
+            self._judge.conclude(starts)
         if not (self._parts or until):
             return Part(log, {}, {})
         first = starts.start.first_line

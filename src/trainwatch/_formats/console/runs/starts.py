@@ -76,6 +76,8 @@ class StartWatch:
     """
 
     judge: Callable[[Restart, StartWatch], None] | None = None
+    # This is called once the entries since `given_up` are too many to be those of a second job.
+    settle: Callable[[StartWatch], None] | None = None
     # The line that is being read. The transcript sets it.
     line: int = 0
     # The last restart that the judge let pass, and the one after the start that came furthest.
@@ -83,7 +85,7 @@ class StartWatch:
     furthest: Restart | None = None
     # The first restart after a start that came far, and the line at which that start opens.
     given_up: tuple[Restart, int] | None = None
-    entries_since_given_up: int = 0
+    _entries_since: int = 0
     _first_line: int = 0
     _last_line: int = 0
     _entries: int = 0
@@ -99,8 +101,11 @@ class StartWatch:
             self._first_line = line
         self._last_line = line
         self._entries += entries
-        self.entries_since_given_up += entries if self.given_up else 0
         self._reach = reach
+        if self.given_up and self._entries_since <= PATIENCE:
+            self._entries_since += entries
+            if self.settle and self._entries_since > PATIENCE:
+                self.settle(self)
 
     def offer(self, restart: Restart) -> None:
         """Has a restart judged. If it passes, and is a sure one, a new launch has begun."""
