@@ -790,3 +790,27 @@ def test_two_evaluations_under_one_name_are_both_kept(tmp_path):
     both = {"Validation_accuracy": HELD_OUT, "Validation_accuracy_2": LOSSES}
     assert (curves(run), run.best.metric) == ({"loss": LOSSES, **both}, "Validation_accuracy")
     assert [problem.kind.value for problem in run.problems] == ["guess"]
+
+
+def test_evaluations_that_all_come_after_the_last_step_are_doubted(tmp_path):
+    text = "".join(map(epoch_bar, LOSSES)) + lines("val_mae: {h}\n")
+    [problem] = run_of(tmp_path, text).problems
+    assert "only the first of several" in problem.message
+
+
+def test_an_early_stop_ends_a_run_that_has_only_remarks(tmp_path):
+    text = lines("Metric val_loss improved. New best score: {v}\n")
+    assert run_of(tmp_path, text).status == "running"
+    assert run_of(tmp_path, text + "Signaling Trainer to stop.\n").status == "finished"
+
+
+def test_a_stray_result_of_a_late_epoch_keeps_no_later_one_out(tmp_path):
+    form = "Epoch {n}, loss: {v}\nEpoch {n}, test_rmse: {h}\n"
+    run = run_of(tmp_path, "Epoch 49, test_rmse: 0.9539\n" + lines(form))
+    assert curves(run) == {"loss": LOSSES, "test_rmse": HELD_OUT}
+
+
+def test_a_later_script_that_opens_like_training_scores_the_run_before_it(tmp_path):
+    opening = "There are 2 GPUs available.\n"
+    job = opening + lines("Epoch {n}/6 loss {v}\n") + opening + "F1 score: 0.348\n"
+    assert ["F1_score" in run.series for run in runs_of(tmp_path, job * 2)] == [True, True]

@@ -38,6 +38,8 @@ class Remarks:
     def __init__(self, dialects: Dialects) -> None:
         self._dialects = dialects
         self._records: list[dict[str, float]] = []
+        # A line has closed training since the last remark.
+        self.has_ended = False
         self._kinds: Counter[tuple[str, ...]] = Counter()
         # The last few best values, by the words that come before them.
         self._bests: dict[str, tuple[float, ...]] = {}
@@ -51,6 +53,7 @@ class Remarks:
         record = {name: counter.at.read(line) for name, counter in counters.items() if counter}
         record |= {value.name: value.at.read(line) for value in remark.values}
         self._records.append(record)
+        self.has_ended = False
         self._kinds[tuple(record)] += 1
 
     def see_best(self, line: str, at: Field) -> None:
@@ -80,4 +83,5 @@ class Remarks:
             return ingest.log(Traits())
 
         found = read_until_settled(read)
-        return dataclasses.replace(found, ending=log.ending, inferences=(*found.inferences, _GUESS))
+        ending = log.ending._replace(finished=log.ending.finished or self.has_ended)
+        return dataclasses.replace(found, ending=ending, inferences=(*found.inferences, _GUESS))

@@ -311,6 +311,8 @@ class Transcript:
             layout = self._corrector.correct(line, layout) if self._corrector else layout
         if layout.remark:
             self._remarks.see(line, layout.remark)
+        elif layout.form in (Form.FINISH, Form.EARLY_STOP):
+            self._remarks.has_ended = True
         if layout.best:
             self._remarks.see_best(line, layout.best)
         if unread := layout.unread or layout.mention:

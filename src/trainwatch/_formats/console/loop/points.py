@@ -59,6 +59,10 @@ class Points:
         """Whether a metric has a point at this step or a later one."""
         return self._last_steps.get(name, NO_STEP) >= step
 
+    def reaches(self, step: int) -> bool:
+        """Whether any metric has a point at this step or a later one."""
+        return any(last >= step for last in self._last_steps.values())
+
     def step_after(self, names: Iterable[str]) -> int:
         """Returns the first step beyond every point of these metrics."""
         return max((self._last_steps.get(name, NO_STEP) for name in names), default=NO_STEP) + 1
@@ -147,6 +151,11 @@ class Points:
         if not self._contested or self.step_after(self._unplaced) != step + 1:
             return 0
         return 1 + max(map(len, self._displaced.values()), default=0)
+
+    @property
+    def crowded(self) -> list[str]:
+        """The metrics that have had three or more values at the last step."""
+        return list(self._displaced)
 
     def put_contested(self, step: int) -> None:
         """Adds the values that found their step taken, in turn from this step on."""

@@ -127,6 +127,11 @@ def doubts(
         hint = f"--role eval_loss={names[0]} if it is, else --role loss={names[0][4:]}"
         if not any(role == "eval_loss" for role, _ in corrections.roles):
             yield Inference(Topic.SPLIT, conclusion, evidence, Certainty.GUESSED, hint)
+    if names := _by_kind(n for n in recorder.points.crowded if _is_lone_validation(n, log)):
+        conclusion = f"{names[0]} is only the first of several values, and the others are totals"
+        evidence = "they all come after the last step, as they do if a buffer has held them back"
+        hint = "run the job with PYTHONUNBUFFERED=1, or print the epoch with each evaluation"
+        yield Inference(Topic.STEP, conclusion, evidence, Certainty.GUESSED, hint)
     if names := _by_kind(recorder.points.paired & log.series.keys()):
         conclusion = f"{names[0]} is the first of two results, and {second_of(names[0])} the other"
         evidence = "its evaluations give it twice, and nothing says of what"
@@ -161,6 +166,11 @@ def _count_past_its_total(recorder: Recorder) -> Count | None:
     """Returns the last step or epoch, if it is well past the total that was printed beside it."""
     counts = filter(None, (recorder.position.count, recorder.epoch_under_way))
     return next((n for n in counts if n.total and n.value > _BEYOND * n.total + 1), None)
+
+
+def _is_lone_validation(name: str, log: Log) -> bool:
+    is_validation = metrics.is_evaluation(name) and not metrics.is_test(name)
+    return is_validation and len(log.series.get(name) or ()) == 1
 
 
 def _by_kind(names: Iterable[str]) -> list[str]:

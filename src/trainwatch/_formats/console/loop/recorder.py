@@ -282,6 +282,9 @@ class Recorder:
         is_redone = self.has_reopened and step == before and self._is_taken(entry.trained)
         if went_back or is_redone or (self.crash.found and before is not None and is_again):
             going_back.begin_launch(self, entry, step, is_afresh)
+        elif self.counts_epochs and before is None and self.points.reaches(step + 2):
+            # A result from far ahead is an earlier launch's, and would keep later ones out.
+            self.points.begin_launch(step, Ending(), is_announced=True)
         elif self.counts_epochs and before is not None and step > before:
             self._fill_skipped_epoch(before, step)
         if self.counts_epochs and step != before:

@@ -114,7 +114,7 @@ class Interlude:
             # The head may begin with the last words of the run before it.
             is_left_over = _CLOSING.search(line[:200]) and not labels_in([line])
             if is_own and not (is_left_over or self._has_results(line)):
-                return places[shape]
+                return self._after_scoring(places[shape])
         results = [at for at in range(least, len(self.lines)) if self._has_results(self.lines[at])]
         # If the earlier run printed a result before training, a line like it is the next run's.
         early = Counter(map(shape_of, filter(self._has_results, self._head[-_LINES_SEARCHED:])))
@@ -161,6 +161,16 @@ class Interlude:
             return True
         lines = (*self.lines[self.cut() :], first_entry)
         return any(one.form is Form.COLUMN_NAMES for line in lines for one in self._layouts(line))
+
+    def _after_scoring(self, opening: int) -> int:
+        """Passes over a script that opens as training does, and only scores the earlier run."""
+        shapes = list(map(shape_of, self.lines[opening : opening + _LINES_SEARCHED]))
+        if shapes[0] not in shapes[1:]:
+            return opening
+        again = opening + shapes.index(shapes[0], 1)
+        known = self._usual.union(map(shape_of, self._head))
+        novel = (line for line in self.lines[opening:again] if shape_of(line) not in known)
+        return again if any(map(self._has_results, novel)) else opening
 
     def _end_of_notices(self) -> int:
         """Returns how many lines it takes to tell how the earlier run ended."""
