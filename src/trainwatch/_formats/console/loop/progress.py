@@ -42,7 +42,7 @@ def progress_of(
             total = total or bar.step.total - (recorder.first_epoch == 0)
     if total and step is not None and step + 1 == total and position.counts_from_zero:
         step += 1
-    elif total and position.is_estimated and recorder.has_closed_last_epoch:
+    elif total and position.is_estimated and position.restarts and recorder.has_closed_last_epoch:
         step = max(step or 0, int(total))
     fits = total and 0 < total < _LARGEST_TOTAL
     # A heading may have begun an epoch that has no results yet.

@@ -109,9 +109,9 @@ def named(parts: Sequence[Part]) -> list[Log]:
     logs, taken = [], Counter[str]()
     for index, (part, place) in enumerate(zip(parts, places, strict=True)):
         log = part.log
-        is_as_long = log.step in (
-            usual_end,
-            *(one.log.step for one in parts[index + 1 : index + 2]),
+        is_last = index == len(parts) - 1
+        is_as_long = log.step == usual_end or (
+            not is_last and log.step == parts[index + 1].log.step
         )
         is_a_try = part.boundary and part.boundary.is_within_first_epoch
         if part.is_presumed_stopped and is_as_long and not (log.progress.max_steps or is_a_try):
@@ -121,7 +121,6 @@ def named(parts: Sequence[Part]) -> list[Log]:
         taken[name] += 1
         # Settings that are printed once, above the loop, hold for every round of it.
         inherited = shared if shared.keys().isdisjoint(log.config) or part.trial else {}
-        is_last = index == len(parts) - 1
         is_unlabelled = index > 0 and not (telling or place or has_phases)
         doubts = [_MAY_CARRY_ON] if is_unlabelled and _carries_on(log, parts[index - 1].log) else []
         is_planned = numbers[index] or place or has_phases or parts[index - 1].log.ending.finished
