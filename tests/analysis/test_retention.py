@@ -605,6 +605,14 @@ class TestEveryLogWasRead:
         assert {Reason.LOG_UNREAD, Reason.UNSCORED, Reason.GUESS} & set(outcome.reasons.values())
         assert outcome.spare == []
 
+    @pytest.mark.parametrize(("shift", "spare"), [(0, 4), (-0.3, 0)])
+    def test_nothing_is_spare_whose_name_has_another_score(self, tmp_path, shift, spare):
+        write_log(tmp_path / "log.csv")
+        for epoch, loss in enumerate(VALIDATION, 1):
+            name = f"epoch_{epoch}-val_loss={loss + shift + shift / 50:.3f}.pt"
+            write_saves(tmp_path, name, epochs=[epoch])
+        assert len(Outcome(tmp_path).spare) == spare
+
     def test_so_does_a_damaged_row(self, tmp_path):
         log = write_log(tmp_path / "log.csv")
         write(log, log.read_text().replace("0.7\n", "0,1\n"), at=NOW)

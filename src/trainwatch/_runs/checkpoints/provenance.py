@@ -1,7 +1,8 @@
 """This module judges whether the job whose log we read also wrote the checkpoints beside it.
 
-A checkpoint that records its losses is compared with the log. Any other has only its file time. The
-times of a series must rise with its steps, at an even pace, and keep up with the log.
+A checkpoint that records its losses is compared with the log. So is a score in a name. Any other
+has only its file time. The times of a series must rise with its steps, at an even pace, and keep up
+with the log.
 
 In this module, `written` is the time that the run's logs were last written to.
 """
@@ -13,10 +14,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from trainwatch._model import metrics
 from trainwatch._model.checkpoint import Checkpoint, Ground, Reason
 from trainwatch._model.log import Log
 from trainwatch._model.run import ObservedRun
-from trainwatch._model.series import Floats
+from trainwatch._model.series import Floats, Series
 from trainwatch._runs.checkpoints.grouping import CheckpointSeries, Member
 from trainwatch._runs.checkpoints.steps import times_of_day
 from trainwatch._runs.matching.values import is_value_of
@@ -36,6 +38,8 @@ _UNTIMED_WORK = 3
 _LEFT_OVER_SECONDS = 3 * 3600.0
 _RECORDS_OFF = 3
 _FAR_SOONER = 0.1
+# A log may have fewer digits than a name.
+_AS_PRINTED = 0.005
 _EARLIER_JOB, _AHEAD = Ground(Reason.EARLIER_JOB), Ground(Reason.NEWER_THAN_LOG)
 _MISFIT = Ground(Reason.TIMES_DO_NOT_FIT)
 
@@ -70,7 +74,40 @@ def doubts_of(
         return [_by_losses(run, member, step, written) for member, step in pairs]
     if not members[0].name.numbers:
         return [None] * len(members)
-    return _by_times(run, [member.checkpoint.modified or 0.0 for member in members], steps, written)
+    times = [member.checkpoint.modified or 0.0 for member in members]
+    by_times = _by_times(run, times, steps, written)
+    return [
+        doubt or (Ground(Reason.STEP_UNCERTAIN) if _has_other_score(run, member, step) else None)
+        for member, step, doubt in zip(members, steps, by_times, strict=True)
+    ]
+
+
+def _has_other_score(run: ObservedRun, member: Member, step: int | None) -> bool:
+    """Whether its name gives a metric a value that the log does not have at about its step.
+
+    A trainer may put the evaluation before into a name, and a script a percentage.
+    """
+    for metric, value in member.name.scores:
+        # `loss` in a name may stand for any of the run's losses.
+        curves = [one for one in run.series.values() if _is_called(one.name, metric)]
+        if step is None or not curves:
+            continue
+        margin = 10.0 ** -len(f"{value:f}".rstrip("0").partition(".")[2])
+        near = np.concatenate([_around(curve, step) for curve in curves])
+        scaled = np.outer(near, (1.0, 100.0, 0.01))
+        if not np.isclose(scaled, value, rtol=_AS_PRINTED, atol=margin).any():
+            return True
+    return False
+
+
+def _is_called(name: str, in_file_name: str) -> bool:
+    own = set(metrics.words_of(in_file_name))
+    return bool(own) and own <= set(metrics.words_of(name))
+
+
+def _around(curve: Series, step: int) -> Floats:
+    at = curve.count_before(step)
+    return curve.values[max(at - 1, 0) : at + 2]
 
 
 def with_bests_checked(
