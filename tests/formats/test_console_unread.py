@@ -107,6 +107,8 @@ def test_no_secret_is_quoted_with_an_unread_line(tmp_path):
         ("INFO:root:count: {n}, loss:{v}\n", "loss"),
         ("[0 {n}/400] loss {v}\n", "loss"),
         ("Итерация: {n} | loss: {v}\n", "loss"),
+        ("val  {n}  mean auc :{v}\n", "val_mean_auc"),
+        ("Epoch {n} box accuracy (IoU=0.7): {v}\n", "box_accuracy"),
     ],
 )
 def test_more_wordings(tmp_path, form, name):
@@ -744,17 +746,6 @@ def test_what_a_score_has_reached_is_no_curve_beside_the_bar(tmp_path):
 def test_a_closing_report_under_other_names_is_no_resume(tmp_path):
     run = run_of(tmp_path, lines("epoch: {n} cost: {v}\n") + "Epoch: 4 Cost: 0.604\n")
     assert (curves(run), len(run.launches)) == ({"cost": LOSSES}, 1)
-
-
-@pytest.mark.parametrize(
-    ("form", "name"),
-    [
-        ("val  {n}  mean auc :{v}\n", "val_mean_auc"),
-        ("Epoch {n} box accuracy (IoU=0.7): {v}\n", "box_accuracy"),
-    ],
-)
-def test_a_count_after_the_split_and_a_threshold_after_the_name(tmp_path, form, name):
-    assert curves(run_of(tmp_path, lines(form))) == {name: LOSSES}
 
 
 def test_a_name_keeps_its_power_of_ten(tmp_path):

@@ -29,7 +29,8 @@ _MOST_POINTS, _CURVES_TRIED = 2000, 8
 _LEAST_ROUNDS, _MOST_ROUNDS, _EXPLAINED = 8, 40, 0.7
 _PERIODS = range(2, 9)
 _LEAST_COUNTED = 4
-_SPLITS = (2, 3)
+# Training and validation, and perhaps a test.
+_NUMBERS_OF_SPLITS = (2, 3)
 
 
 def doubts_of(log: Log) -> Iterator[Inference]:
@@ -86,14 +87,14 @@ def _period_of(values: Floats) -> int | None:
 
 
 def _values_in_each_epoch(loss: Series, epochs: Series | None) -> int | None:
-    """Returns 2 or 3 if every whole epoch has that many losses, as it has splits."""
+    """Returns 2 or 3 if every whole epoch has that many losses, which may be one for each split."""
     if epochs is None:
         return None
     with_loss = np.isin(epochs.steps[:_MOST_POINTS], loss.steps[:_MOST_POINTS])
     _, counts = np.unique(epochs.values[:_MOST_POINTS][with_loss], return_counts=True)
     whole = counts[:-1].tolist()
     is_even = len(whole) >= _LEAST_COUNTED and len(set(whole)) == 1
-    return int(whole[0]) if is_even and whole[0] in _SPLITS else None
+    return int(whole[0]) if is_even and whole[0] in _NUMBERS_OF_SPLITS else None
 
 
 def _counts_again(series: Series) -> bool:

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import re
 from typing import NamedTuple
 
 import numpy as np
 
 from trainwatch._formats.console.grammar.layout import Field
+from trainwatch._formats.console.grammar.words import wording_of
 from trainwatch._hook.masking import mask_text
 from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.log import Log
@@ -22,7 +22,6 @@ from trainwatch._text.formatting import plural
 # Fewer values than this may be a closing report, and one that never changes is a setting.
 _LEAST_VALUES = 5
 _MOST_WORDINGS, _SHOWN, _POINTS_COMPARED = 100, 80, 50
-_NO_WORD = re.compile(r"[\W\d_]+")
 
 
 class _Wording(NamedTuple):
@@ -45,7 +44,7 @@ class UnreadResults:
         self._wordings: dict[str, _Wording] = {}
 
     def see(self, line: str, at: Field, text_start: int, is_remark: bool) -> None:
-        key, number = _NO_WORD.sub(" ", line[text_start : at.start]), at.text(line)
+        key, number = wording_of(line[text_start : at.start]), at.text(line)
         if key not in self._wordings and len(self._wordings) >= _MOST_WORDINGS:
             return
         old = self._wordings.get(key, _Wording(0, 0, "", "", is_remark))

@@ -16,6 +16,7 @@ _LINES = (
         "Region 82 Avg IOU: 0.790321, Class: 0.5, Obj: 0.4, count: 4",
         "v3 (mse loss, Normalizer: (iou: 0.75) Region 94 Avg (IOU: 0.79), total_loss = 0.627539",
     ),
+    # This repeats the step's loss with fewer digits.
     printed(
         r"^ *\d+/\d+: loss=\S+ (?:map=.*)?hours left=.*",
         "2534/7000: loss=1.4 hours left=9.9",

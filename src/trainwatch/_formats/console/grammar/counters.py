@@ -134,7 +134,7 @@ _RESULT_OF = re.compile(r"(?i)(?:loss|acc|accuracy) (?:of|for|in) (?:the|this) $
 # In `Num batches each epoch = 36`, the number is an amount. Before a colon it is a count.
 _OF_EACH = re.compile(r"(?i) (?:per|each|every|in (?:an|one)|for one) $")
 _LENGTH_OF_EPOCH = re.compile(rf"(?i)\b(?:\d|one) epoch ?= ?{WHOLE} (?:batches|steps|iter)")
-_ALL = re.compile(r"(?i)\b(?:max|total) $")
+_OPENS_A_TOTAL = re.compile(r"(?i)\b(?:max|total) $")
 _FIRST_VALUE = re.compile(r"\d\.\d|(?i:\b(?:nan|inf)\b)")
 
 
@@ -263,7 +263,9 @@ def _is_counter(found: re.Match[str]) -> bool:
 def _is_planned(found: re.Match[str]) -> bool:
     """Whether a number is that of all epochs, as in `Total Epoch: 300`, with no result after it."""
     text, start = found.string, found.start()
-    is_all = found["word"].lower() == "epoch" and _ALL.search(text, max(start - 7, 0), start)
+    is_all = found["word"].lower() == "epoch" and _OPENS_A_TOTAL.search(
+        text, max(start - 7, 0), start
+    )
     return bool(is_all) and not found["total"] and not _FIRST_VALUE.search(text, found.end())
 
 

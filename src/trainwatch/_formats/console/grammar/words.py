@@ -63,6 +63,7 @@ _FOREIGN = re.compile(
     r"(?i)[^\x00-\x7f\u2000-\u2bff]|entrenamiento|trein[oa]|\bper(?:da|te)\b|verlust|genauigkeit"
     r"|mejor|melhor|meilleur|najlepsz"
 )
+_NO_WORD = re.compile(r"[\W\d_]+")
 _TIMING = re.compile(r"(?i)time|sec|/s\b|tps|wps|fps|ips|mem|data|cost|took|eta|%")
 
 
@@ -73,6 +74,11 @@ def in_english(name: str) -> str:
     for foreign, english in _TRANSLATIONS:
         name = foreign.sub(english, name)
     return " ".join(name.split())
+
+
+def wording_of(text: str) -> str:
+    """Returns only the words of a text, which are the same whatever its numbers are."""
+    return _NO_WORD.sub(" ", text)
 
 
 def names_a_setting(text: str) -> bool:

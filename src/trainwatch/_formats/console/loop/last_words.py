@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import re
 
+from trainwatch._formats.console.grammar.words import wording_of
 from trainwatch._model.log import LastWord
 
-_NO_WORD = re.compile(r"[\W\d_]+")
 _MOST_WORDINGS = 200
 # A line that only counts towards an early stop first comes with a count of 1, or says what is left.
 _HAS_WAITED = re.compile(
@@ -27,7 +27,7 @@ class LastWords:
         self._steps: dict[LastWord, int | None] = {}
 
     def see(self, text: str, kind: LastWord, step: int | None) -> None:
-        wording = _NO_WORD.sub(" ", text[:200])
+        wording = wording_of(text[:200])
         if wording in self._seen or len(self._seen) >= _MOST_WORDINGS:
             return
         self._seen.add(wording)

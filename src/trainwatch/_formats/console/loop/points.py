@@ -22,7 +22,7 @@ from trainwatch._model.series import NO_STEP, Ints
 # Another process's copy of a line may come this many steps late.
 RECENT_STEPS = 3
 _MOST_TOTALS_OF_A_NAME = 10
-_LEAST_SECONDS = 3
+_LEAST_SECOND_VALUES = 3
 
 
 def second_of(name: str) -> str:
@@ -51,7 +51,7 @@ class Points:
         # And these came before them, under the same names. As totals they are numbered.
         self._displaced: dict[str, list[float]] = {}
         # Each evaluation's second values, by their steps, until those prove to be a curve.
-        self._seconds: dict[str, dict[int, float]] = {}
+        self._second_values: dict[str, dict[int, float]] = {}
         # The evaluations whose second values have a curve of their own.
         self.paired: set[str] = set()
 
@@ -189,7 +189,7 @@ class Points:
         """Training starts again at `step`, after a launch that had this ending."""
         self.flush()
         self._recent.clear()
-        self._seconds = {}
+        self._second_values = {}
         self.ingest.note_ending(ending)
         self.ingest.begin_launch(step, is_announced)
         self._unplaced, self._contested, self._displaced = {}, set(), {}
@@ -220,15 +220,15 @@ class Points:
         elif name in self.paired:
             self.put_curve(second, {self._last_steps[name]: self._unplaced[name]})
         else:
-            held = self._seconds.setdefault(name, {})
+            held = self._second_values.setdefault(name, {})
             held[self._last_steps[name]] = self._unplaced[name]
             points.count_replaced(name)
-            if len(held) == _LEAST_SECONDS and is_new:
+            if len(held) == _LEAST_SECOND_VALUES and is_new:
                 self.paired.add(name)
                 self.put_curve(second, held)
                 points.count_replaced(name, -len(held))
 
-    def keep_last_seconds(self) -> None:
+    def keep_last_second_values(self) -> None:
         """Adds the last step's second values to their curves, since the text ends here."""
         for name in sorted(self.paired & (self._contested - self._displaced.keys())):
             self._keep_second(name)

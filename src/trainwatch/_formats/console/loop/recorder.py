@@ -86,7 +86,7 @@ class Recorder:
         self.has_ended = False
         # Since the last entry that led, the job has printed its opening again.
         self.has_reopened = False
-        # The crash that had been found when it last did so.
+        # The crash that had been found when the job last printed its opening.
         self.crash_before_opening: Crash | None = None
         # The names on the leading lines, and the training values of the last.
         self.lead_names: set[str] = set()
@@ -321,7 +321,7 @@ class Recorder:
             if loses_headings and not self.has_ended and (more := self.points.contests(self.step)):
                 self.points.put_contested(self.step + 1)
                 self.step += more
-        self.points.keep_last_seconds()
+        self.points.keep_last_second_values()
         self.asides.count_unplaced()
         self.points.flush()
 
