@@ -40,7 +40,7 @@ class Traits(NamedTuple):
     counts_training: bool = False
     # Logs of one family in one folder are one run, whatever their values.
     family: str = ""
-    # It has only some of a run's metrics, and the rest of its family was written with it.
+    # It has only some of a run's metrics, and the files with the rest were written with it.
     is_part: bool = False
     # Who wrote it, if that gives each job a folder: there it is a launch of the family so named.
     framework: str = ""

@@ -22,7 +22,7 @@ from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import ObservedRun, RecordedBest, SourceNote
 from trainwatch._model.series import NO_STEP
 from trainwatch._runs import doubts, reasons, samples
-from trainwatch._runs.common_axis import with_loggers_aligned
+from trainwatch._runs.common_axis import with_epoch_means_placed, with_loggers_aligned
 from trainwatch._runs.completion import count_among
 from trainwatch._runs.criterion import own_criterion
 from trainwatch._runs.endings import crash_of
@@ -61,7 +61,7 @@ class RunBuilder:
         jobs = [log.job for log in sorted(logs, key=lambda log: log.written) if log.job]
         settings = {**jobs[-1].settings, **settings} if jobs else settings
         interval = registry.PLAN_OF(settings).log_interval
-        placed = on_one_axis(self._placers.with_steps(logs, interval))
+        placed = on_one_axis(with_epoch_means_placed(self._placers.with_steps(logs, interval)))
         placed = on_the_losses_steps(with_loggers_aligned(placed))
         parts = cut_superseded_logs(placed)
         # A log whose points are not used is judged by the curves that it had.

@@ -21,6 +21,7 @@ from trainwatch._model.log import Log
 from trainwatch._model.series import NO_STEP, Ints, Series
 from trainwatch._runs.epoch_counts import on_the_losses_steps
 from trainwatch._runs.matching import values
+from trainwatch._runs.matching.epoch_means import EpochMeans, epoch_means
 from trainwatch._runs.matching.overlaps import Overlap, overlap_of
 
 # The logs of one format, with the newest first.
@@ -49,6 +50,52 @@ def with_loggers_aligned(logs: Sequence[Log]) -> list[Log]:
     named = [aligned[0], *(_with_names_of(aligned[0], logger) for logger in aligned[1:])]
     changed = {log.key: log for logger in named for log in logger}
     return [changed.get(log.key, log) for log in logs]
+
+
+def with_epoch_means_placed(logs: Sequence[Log]) -> list[Log]:
+    """Returns the logs, with each that only sums up another's epochs moved to that one's steps.
+
+    That other must be a file, since a console's steps are used only where no file has any.
+    """
+    trainings = [log for log in logs if log.loss and not log.traits.counts_training]
+    files = [log for log in trainings if not log.traits.is_console]
+    finest = max(files, key=lambda log: len(log.loss or ()), default=None)
+    if finest is None or not 1 < len(trainings) <= 2 * _LOGS_TRIED:
+        return list(logs)
+    moved = {
+        log: _at_ends_of_epochs(log, finest, means)
+        for log in trainings
+        if (means := epoch_means(log, finest)) and not overlap_of(log, finest)
+        if not values.compare(log, finest).is_same
+    }
+    if moved:
+        exact = finest.curves._replace(numbering=Numbering.EXACT)
+        curves = exact if finest.positional else finest.curves
+        traits = finest.traits._replace(is_part=True)
+        moved[finest] = dataclasses.replace(finest, curves=curves, traits=traits)
+    return [moved.get(log, log) for log in logs]
+
+
+def _at_ends_of_epochs(log: Log, batches: Log, means: EpochMeans) -> Log:
+    assert batches.loss
+    old, new = means.steps, means.ends
+    if not np.array_equal(old, new):
+        if len(old) == 1:  # A second point gives the length of an epoch.
+            old, new = np.append(old - 1, old), np.append(batches.loss.first.step - 1, new)
+        log = _moved(log if "epoch" in log.series else _with_epochs(log), Overlap("", old, new))
+    # The log of batches tells of the launches, and of the epochs if it has them.
+    series = {n: one for n, one in log.series.items() if n != "epoch" or n not in batches.series}
+    shared = [name for name in series if name in batches.series and not metrics.is_score(name)]
+    conclusion = f"Its points are moved to the steps of {batches.file_name}"
+    reason = Inference(Topic.STEP, conclusion, means.evidence, path=log.provenance.path)
+    log = dataclasses.replace(
+        log,
+        curves=log.curves._replace(series=series, resumes=(), earlier_launches=()),
+        launch=log.launch._replace(has_trained=False),
+        traits=log.traits._replace(is_part=True),
+        inferences=(*log.inferences, reason),
+    )
+    return _renamed(log, {name: f"epoch_{name}" for name in shared})
 
 
 def _overlap(ours: _Logger, theirs: _Logger) -> Overlap | None:

@@ -13,6 +13,7 @@ from trainwatch._model.curves import Curves
 from trainwatch._model.inference import Inference, Topic
 from trainwatch._model.log import Log, Pace, Progress
 from trainwatch._runs.launches import TOGETHER_SECONDS
+from trainwatch._runs.matching.epoch_means import epoch_means
 from trainwatch._runs.matching.overlaps import overlap_of
 from trainwatch._runs.matching.values import compare, why_printed
 
@@ -106,6 +107,8 @@ def _counts_otherwise(console: Log, other: Log) -> bool:
     found = None if other.positional else overlap_of(console, other)
     if found and not np.array_equal(found.our_steps, found.their_steps):
         return True
+    if epoch_means(other, console):
+        return not compare(console, other).is_same
     is_printed = why_printed(console, other) is not None
     is_of_its_job = process and other.written >= process.started
     if not (is_printed or is_of_its_job or console.file_name in CONSOLE_FILES):

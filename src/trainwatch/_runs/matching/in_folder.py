@@ -23,6 +23,7 @@ from trainwatch._model.log import Log, Process
 from trainwatch._model.series import goes_on_at_its_level
 from trainwatch._runs.launches import TOGETHER_SECONDS, stem_of
 from trainwatch._runs.matching import overlaps, values
+from trainwatch._runs.matching.epoch_means import job_of, summaries_among
 from trainwatch._runs.matching.facts import MatchedRun
 from trainwatch._runs.matching.validation_logs import is_validation_log, job_words, joined
 
@@ -179,6 +180,7 @@ def runs_in_folder(logs: Sequence[Log], resumed: Collection[Log] = ()) -> list[M
     for log in sorted(loose, key=lambda log: _turn_of(log, tables)):
         alike = lookalikes.get(log, ())
         _place(log, runs, {*alike, *overlapping[log]} if log in overlapping else alike)
+    _join_epochs_to_batches(runs)
     for log in resumed:
         own = (group for group in runs.groups if group.files and group.first.loss)
         runs.add(next(own, runs.groups[0]), log, None)
@@ -209,6 +211,21 @@ def _join_lists_to_their_copies(families: Sequence[_Group], runs: _Runs) -> None
             if text := values.why_same_job(lists.first, group.first):
                 runs.absorb(group, lists, _Evidence(text, group.first))
                 break
+
+
+def _join_epochs_to_batches(runs: _Runs) -> None:
+    """A job may log its batches in one file, and sum up its epochs in another."""
+    groups = [
+        group
+        for group in runs.groups
+        if group.last_with_loss and not (group.has_past or group.first.run_id)
+    ]
+    by_job = defaultdict[object, list[_Group]](list)
+    for group in groups if len(groups) > 1 else ():
+        by_job[job_of(group.first) if len(groups) > _MOST_TRIED else None].append(group)
+    for alike in (alike for alike in by_job.values() if 1 < len(alike) <= _MOST_TRIED):
+        for fine, coarse, epochs, text in summaries_among([group.logs for group in alike]):
+            runs.absorb(alike[coarse], alike[fine], _Evidence(text, epochs))
 
 
 def _is_a_training_table(log: Log) -> bool:
