@@ -21,6 +21,7 @@ def runs_of(folder, document, name="a.json"):
     [
         {"loss": {"steps": STEPS, "timestamps": ["2024-01-01T00:00:00"] * 3, "values": VALUES}},
         {"loss": {"x": STEPS, "y": VALUES}},
+        {"loss": VALUES, "loss_T": STEPS},
         {"loss": [[step, loss] for step, loss in LOSSES.items()]},
         {"loss": [{"step": step, "value": loss} for step, loss in LOSSES.items()]},
         {"raw": RECORDS, "series": {"loss": RECORDS}, "train_loss": RECORDS},
@@ -36,6 +37,19 @@ def test_long_lists_of_steps_and_values(tmp_path):
     steps = list(range(0, 5000, 5))
     [run] = runs_of(tmp_path, {"loss": {"steps": steps, "values": [s / 8 for s in steps]}})
     assert curve(run) == {step: step / 8 for step in steps}
+
+
+def test_each_split_may_have_a_list_of_its_steps(tmp_path):
+    document = {"train_loss": VALUES, "train_steps": STEPS}
+    document |= {"val_loss": [2, 1], "val_acc": [0.5, 0.75], "val_steps": [10, 30]}
+    [run] = runs_of(tmp_path, document)
+    assert (curve(run, "train_loss"), curve(run, "val_acc")) == (LOSSES, {10: 0.5, 30: 0.75})
+    assert (len(run.series), run.problems) == (3, ())
+
+
+def test_steps_of_one_split_serve_all_lists_of_their_length(tmp_path):
+    [run] = runs_of(tmp_path, {"train_loss": VALUES, "train_steps": STEPS, "val_loss": VALUES})
+    assert curve(run, "val_loss") == LOSSES
 
 
 def test_the_key_names_records_that_all_say_loss(tmp_path):

@@ -6,6 +6,7 @@ These all give the same curve:
     {"epoch_1": {"loss": 0.9}, "epoch_2": {"loss": 0.8}}
     {"epoch": [1, 2], "loss": [0.9, 0.8]}
     {"loss": {"steps": [1, 2], "values": [0.9, 0.8]}}
+    {"loss": [0.9, 0.8], "loss_steps": [1, 2]}
     {"loss": [{"step": 1, "value": 0.9}, {"step": 2, "value": 0.8}]}
     {"loss": [[1, 0.9], [2, 0.8]]}
     {"columns": ["step", "loss"], "data": [[1, 0.9], [2, 0.8]]}
@@ -41,6 +42,8 @@ _NOT_OVER_TIME = re.compile(
 )
 _LEAST_EPISODES = 6
 _OF_A_TRAJECTORY = metrics.word_set("observations obs states actions dones terminals")
+# PyMARL writes `T` for the time step.
+_STEPS_OF = re.compile(r"(?P<owner>.+)[_/](T|steps?|timesteps|iters?|iterations?|counter)")
 _VALUE_KEYS = ("values", "value", "y")
 # Keys with these words part one run's history by how often it was logged, or by its networks.
 _PART_WORDS = metrics.SPLIT_WORDS | metrics.word_set(
@@ -119,7 +122,7 @@ def _histories(node: Any, keys: tuple[str, ...]) -> Iterator[History]:
         is_scored = any(map(metrics.is_evaluation, keys))
         is_log |= longest >= _LEAST_EPISODES and not is_scored and are_episodes_rewards(columns)
         if is_log or (columns and are_counted_results(columns)):
-            yield from (History(keys, table) for table in _as_tables(columns))
+            yield from (History(keys, table) for table in _as_tables(_with_their_steps(columns)))
         for name, value in node.items():
             if name not in columns and not _NOT_OVER_TIME.search(name):
                 yield from histories(value, (*keys, name))
@@ -283,6 +286,41 @@ def _of_points(name: str, points: list[Any]) -> _Column | None:
 
 def _plain(counts: list[Any]) -> tuple[float | None, ...]:
     return tuple(map(number, counts))
+
+
+def _with_their_steps(columns: dict[str, _Column]) -> dict[str, _Column]:
+    """Gives a list such as `loss_steps` to the metric, or to the split, that it is named after."""
+    steps_of: dict[str, _Column] = {}
+    used = set[str]()
+    for name, column in columns.items():
+        if (found := _STEPS_OF.fullmatch(name)) and (steps := _rising_counts(column)):
+            for own in _owned_by(found["owner"], columns.keys() - {name}):
+                if columns[own].length == len(steps) and not columns[own].unit:
+                    steps_of[own] = columns[own]._replace(unit="step", counts=steps)
+                    used.add(name)
+    # Lists of one length are the rows of one table, unless each has its steps.
+    placed = used | steps_of.keys()
+    shared = {column.length for name, column in columns.items() if name not in placed}
+    return {
+        name: column if column.length in shared else steps_of[name]
+        for name, column in columns.items()
+        if column.length in shared or name not in used
+    }
+
+
+def _owned_by(owner: str, names: Collection[str]) -> list[str]:
+    if owner in names:
+        return [owner]
+    is_split = owner in metrics.SPLIT_WORDS
+    return [name for name in names if is_split and metrics.words_of(name)[:1] == (owner,)]
+
+
+def _rising_counts(column: _Column) -> tuple[float | None, ...]:
+    values = column.values
+    counts = _plain(values.as_list() if isinstance(values, LongList) else values)
+    found = np.array(counts, np.float64)
+    with np.errstate(all="ignore"):
+        return counts if (found % 1 == 0).all() and (np.diff(found) > 0).all() else ()
 
 
 def _as_tables(columns: dict[str, _Column]) -> Iterator[Table]:
