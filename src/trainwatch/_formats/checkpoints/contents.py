@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from trainwatch._discovery.stamps import stamp_of
 from trainwatch._formats.checkpoints import words
-from trainwatch._formats.checkpoints.names import WEIGHTS_SUFFIX
+from trainwatch._formats.checkpoints.names import INDEX_SUFFIX, WEIGHTS_SUFFIX
 from trainwatch._formats.checkpoints.words import words_in
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import open_content
@@ -27,7 +27,8 @@ from trainwatch._model.patterns import deferred
 
 _MOST_FILES = 20_000
 _DEEPEST = 4
-_TENSORS = deferred(rf"\.({WEIGHTS_SUFFIX}|distcp|pkl)$")
+_TENSORS = deferred(rf"\.({WEIGHTS_SUFFIX}|distcp|pkl)$|^saved_model\.pb$")
+_INDEX = deferred(rf"\.({INDEX_SUFFIX})$")
 _WEIGHTS_ONLY = (".safetensors", ".msgpack", ".bin", ".weights.h5", "tf_model.h5", ".pdparams")
 # Trainer, Accelerate, DeepSpeed, diffusers, Megatron and verl write these beside their tensors.
 _COMPANION = deferred(
@@ -110,13 +111,15 @@ def role_of(name: str) -> Role:
         return Role.COMPANION
     if not _TENSORS.search(own):
         return Role.RESULTS if _RESULTS.search(own) else Role.UNKNOWN
-    return Role.RESULTS if words.names_data(own) else role_of_tensors(name)
+    return Role.RESULTS if words.names_data(own.partition(".data-")[0]) else role_of_tensors(name)
 
 
 @lru_cache(maxsize=16384)
 def role_of_tensors(name: str) -> Role:
     """Classifies a file of tensors. It holds weights unless its name says otherwise."""
     own_words = set(words_in(name.rpartition("/")[2]))
+    if _INDEX.search(name):
+        return Role.COMPANION
     if "model" in own_words and own_words.isdisjoint(("optimizer", "scheduler")):
         return Role.WEIGHTS  # Megatron's `model_optim_rng.pt` holds everything.
     if holds_optimizer(name):

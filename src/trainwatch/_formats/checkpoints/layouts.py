@@ -14,9 +14,14 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from trainwatch._discovery.stamps import Stamp
-from trainwatch._formats.checkpoints import contents
+from trainwatch._formats.checkpoints import contents, unfamiliar
 from trainwatch._formats.checkpoints.contents import Role, SavedFile, role_of, role_of_tensors
-from trainwatch._formats.checkpoints.names import WEIGHTS_SUFFIX, CheckpointName, parse_name
+from trainwatch._formats.checkpoints.names import (
+    INDEX_SUFFIX,
+    WEIGHTS_SUFFIX,
+    CheckpointName,
+    parse_name,
+)
 from trainwatch._model.series import Point
 
 _CHECKPOINTS_FOLDER = re.compile(
@@ -25,8 +30,11 @@ _CHECKPOINTS_FOLDER = re.compile(
 )
 # PyTorch's tutorial gives its files no suffix. Without a count, a `.model` is a tokenizer's.
 _FILE = re.compile(
-    rf".+\.({WEIGHTS_SUFFIX}|pkl)|model_\d{{8}}_\d{{6}}_\d+|.*(epoch|iter|step).?\d+\.model"
+    rf".+\.({WEIGHTS_SUFFIX}|{INDEX_SUFFIX}|pkl)"
+    r"|model_\d{8}_\d{6}_\d+|.*(epoch|iter|step).?\d+\.model"
 )
+# A smaller file that is called like a checkpoint only names one, as DeepSpeed's `latest` does.
+_LEAST_BYTES = 1024
 
 
 def is_checkpoints_folder(name: str) -> bool:
@@ -82,6 +90,8 @@ class CheckpointLayout(NamedTuple):
     roles: tuple[tuple[re.Pattern[str], Role], ...] = ()
     # The numbers in consecutive names count the saves, and neither steps nor epochs.
     counts_saves: bool = False
+    # It is no trainer's, and stands for the checkpoints of `unfamiliar.py`.
+    is_unfamiliar: bool = False
 
     def role_of(self, name: str) -> Role | None:
         return next((role for names, role in self.roles if names.fullmatch(name)), None)
@@ -103,7 +113,7 @@ class CheckpointEntry(NamedTuple):
 
     def role_of(self, file: SavedFile) -> Role:
         if not self.is_folder:
-            return role_of_tensors(file.name)
+            return Role.WEIGHTS if self.layout.is_unfamiliar else role_of_tensors(file.name)
         return self.layout.role_of(file.name) or role_of(file.name)
 
     def is_trainers(self, file: SavedFile) -> bool:
@@ -111,26 +121,56 @@ class CheckpointEntry(NamedTuple):
         return bool(self.layout.role_of(file.name)) or contents.is_trainers_file(file.name)
 
     @property
+    def is_clear(self) -> bool:
+        """Whether its name and its form leave no doubt that it is a checkpoint."""
+        return not (self.name.is_plain or self.name.is_vague or self.layout.is_unfamiliar)
+
+    @property
     def bytes(self) -> int:
         return sum(file.size for file in self.files)
 
 
 _ANY_FILE = CheckpointLayout(re.compile(""))
+_UNFAMILIAR_FILE = _ANY_FILE._replace(is_unfamiliar=True)
+_UNFAMILIAR_FOLDER = _UNFAMILIAR_FILE._replace(is_folder=True)
 
 
 def layout_of(path: str, layouts: Sequence[CheckpointLayout]) -> CheckpointLayout | None:
     """Returns the first layout that fits a path, or None if no checkpoint has such a name."""
-    is_weights = _FILE.fullmatch(os.path.basename(path)) is not None
+    name = os.path.basename(path)
+    is_weights = _FILE.fullmatch(name) is not None
     # Any file may be zipped, so an archive counts only by a name that a trainer gives it.
     is_file = is_weights or path.endswith(".zip")
     fitting = (one for one in layouts if one.is_folder != is_file and one.path.search(path))
-    return next(fitting, _ANY_FILE if is_weights else None)
+    if found := next(fitting, None):
+        return found
+    if unfamiliar.is_container(name):
+        return _UNFAMILIAR_FILE
+    if is_weights:
+        return _ANY_FILE
+    return _UNFAMILIAR_FOLDER if unfamiliar.is_bare_name(name) else None
 
 
 def measure(
     path: str, stamp: Stamp | None, layout: CheckpointLayout, frameworks: Collection[str]
 ) -> CheckpointEntry | None:
     """Describes a path. Returns None if it is gone, or is no checkpoint but, say, images."""
+    if not layout.is_unfamiliar and (entry := _measure(path, stamp, layout, frameworks)):
+        return entry
+    name = os.path.basename(path)
+    # A known trainer's folder may also hold a copy of any one of its checkpoints.
+    if any(frameworks) or not (unfamiliar.is_container(name) or unfamiliar.is_bare_name(name)):
+        return None
+    if os.path.isdir(path):
+        is_model = unfamiliar.holds_one_model(path)
+        return _measure(path, stamp, _UNFAMILIAR_FOLDER, frameworks) if is_model else None
+    is_marker = stamp is None or stamp.size < _LEAST_BYTES
+    return None if is_marker else _measure(path, stamp, _UNFAMILIAR_FILE, frameworks)
+
+
+def _measure(
+    path: str, stamp: Stamp | None, layout: CheckpointLayout, frameworks: Collection[str]
+) -> CheckpointEntry | None:
     name = parse_name(os.path.basename(path))
     if name is None or stamp is None:
         return None

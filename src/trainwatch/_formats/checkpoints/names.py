@@ -16,8 +16,17 @@ from trainwatch._formats.checkpoints.words import words_in
 from trainwatch._model import metrics
 from trainwatch._model.patterns import deferred
 
-WEIGHTS_SUFFIX = r"pth\.tar|pt|pth|ckpt|safetensors|h5|hdf5|keras|pdparams|pdopt|msgpack|bin"
-_SUFFIX = deferred(rf"(\.weights)?\.({WEIGHTS_SUFFIX}|pkl|zip|model)$")
+WEIGHTS_SUFFIX = (
+    r"(?:pth|pt|ckpt)(?:\.tar)?|safetensors|h5|hdf5|keras|pdparams|pdopt|msgpack|bin"
+    r"|th|t7|chkpt|ckp|eqx|nemo|caffemodel|data-\d{5}-of-\d{5}"
+)
+# TensorFlow writes these beside the files of its weights.
+INDEX_SUFFIX = "index|meta"
+# Anything may be kept in these.
+CONTAINER_SUFFIX = "pkl|pickle|joblib|npz|tar|zip"
+_SUFFIX = deferred(
+    rf"(\.weights|\.ckpt)?\.({WEIGHTS_SUFFIX}|{INDEX_SUFFIX}|{CONTAINER_SUFFIX}|model)$"
+)
 # This matches a whole number that is neither part of a fraction nor a count such as `10k`.
 _WHOLE = r"(\d{1,15})(?!\d|\.\d|[km](?![a-z]))"
 _STEP = deferred(rf"(?i)(?:step|iter(?:ation)?|update)s?[-_=]?{_WHOLE}")
@@ -49,7 +58,9 @@ _LABEL = deferred(r"(?i)(?<![a-z])(best|last|latest|final)(?![a-z])")
 _WORD_AND_NUMBER = deferred(r"([A-Z]+(?![a-z])|[A-Z]?[a-z]+)([-_.]?\d+)?|\d+")
 _PART_WORDS = words.MODEL | {*words.NETWORKS} | words.OPTIMIZER | words.TRAINER_STATE
 # `model.safetensors` is one file of a model's folder, while `model.pt` is all that a job saved.
-_OF_A_WHOLE_MODEL = (".pt", ".pth", ".pth.tar", ".ckpt", ".keras", ".h5", ".hdf5", ".weights.h5")
+_OF_A_WHOLE_MODEL = deferred(
+    r"\.((pth|pt|ckpt)(\.tar)?|keras|(weights\.)?h5|hdf5|th|t7|chkpt|ckp|eqx|nemo)"
+)
 _SHARD_COUNT = deferred(r"\d+-of-\d+")
 
 
@@ -108,7 +119,7 @@ def parse_name(name: str) -> CheckpointName | None:
             stem, number = _take_bare_number(stem)
     label = found[1].lower().replace("latest", "last") if (found := _LABEL.search(stem)) else ""
     if step is None and epoch is None and number is None and not label:
-        return _of_any_model(stem, suffix) if suffix in _OF_A_WHOLE_MODEL else None
+        return _of_any_model(stem, suffix) if _OF_A_WHOLE_MODEL.fullmatch(suffix) else None
     series = _without_part_words(stem, own_words)
     return CheckpointName(
         stem + suffix, series, step, epoch, number, label, scores, bool(thousands)
@@ -129,7 +140,7 @@ def _of_any_model(stem: str, suffix: str) -> CheckpointName:
 
 
 def _is_data(stem: str, suffix: str) -> bool:
-    if suffix == ".pkl":  # Anything may be pickled.
+    if suffix == ".pkl" and not words.names_a_model(stem):  # Anything may be pickled.
         return (words.OPTIMIZER | words.TRAINER_STATE).isdisjoint(words_in(stem))
     return words.names_data(_SETTING.sub("", stem))
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from trainwatch._model.metrics import word_set
+from trainwatch._model.metrics import SPLIT_WORDS, direction, word_set
 
 # Any checkpoint may have these in its name.
 MODEL = word_set(
     "model models ckpt checkpoint checkpoints weights snapshot net network pytorch dict state "
     "states params cp"
+)
+_OF_ONE_MODEL = word_set(
+    "model ckpt checkpoint chkpt weights snapshot net network policy agent adapter lora"
 )
 # These are networks that one job may train together. The main ones come first.
 NETWORKS = (
@@ -56,3 +59,17 @@ def names_data(name: str) -> bool:
     """
     known = [w for w in words_in(name) if w in DATA or (w in MODEL and not w.startswith("state"))]
     return bool(known) and known[-1] in DATA
+
+
+def names_a_model(stem: str) -> bool:
+    """Whether a name says that it is a model's, and nothing after that word says otherwise.
+
+    So `cnn_model_epoch_3` does, and `best_model_config` and `best_params` do not.
+    """
+    own = [w for w in words_in(stem) if not (w in COUNTER or w in LABEL or _measures(w))]
+    is_counted = any(map(str.isdigit, stem))
+    return bool(own) and (own[-1] in _OF_ONE_MODEL or (own[-1] == "params" and is_counted))
+
+
+def _measures(word: str) -> bool:
+    return word in SPLIT_WORDS or direction(word) is not None

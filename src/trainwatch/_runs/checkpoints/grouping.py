@@ -104,7 +104,7 @@ def series_of(entries: Iterable[CheckpointEntry], context: FolderContext) -> lis
     run's is kept with a doubt: it is older than the run, it is one of several anonymous series, or
     it may be data.
     """
-    entries = _likeliest(list(entries), context)
+    entries = _likeliest(_most_familiar(list(entries)), context)
     by_key = defaultdict[_SeriesKey, list[CheckpointEntry]](list)
     for alike in _by_template(entries):
         if len(alike) > 1 or not _is_starting_point(alike[0], context):
@@ -141,6 +141,12 @@ def series_of(entries: Iterable[CheckpointEntry], context: FolderContext) -> lis
         _series(groups, main_parts, doubts.get(key))._replace(is_named_after_log=bool(owners[key]))
         for key, groups in grouped.items()
     ]
+
+
+def _most_familiar(entries: list[CheckpointEntry]) -> list[CheckpointEntry]:
+    """Leaves out what only its name suggests, if there are checkpoints of a known form."""
+    has_any = any(entry.is_clear and _is_main(entry) for entry in entries)
+    return [entry for entry in entries if not (has_any and entry.layout.is_unfamiliar)]
 
 
 def _likeliest(entries: list[CheckpointEntry], context: FolderContext) -> list[CheckpointEntry]:
@@ -377,4 +383,6 @@ def _doubt_of(parts: Sequence[CheckpointEntry], condition: Condition) -> Ground 
     times = [part.modified for part in parts]
     if max(times) - min(times) > _LONGEST_SAVE_SECONDS:
         return Ground(Reason.TIMES_DO_NOT_FIT)
+    if any(part.layout.is_unfamiliar for part in parts):
+        return Ground(Reason.UNKNOWN_LAYOUT)
     return Ground(Reason.USERS_FILE, condition.users_file) if condition.users_file else None

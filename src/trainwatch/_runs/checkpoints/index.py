@@ -145,7 +145,7 @@ class CheckpointIndex:
 
     @property
     def has_any(self) -> bool:
-        return any(not (one.name.is_plain or one.name.is_vague) for one in self._measured())
+        return any(one.is_clear for one in self._measured())
 
     def of(
         self, run: ObservedRun, logs: Sequence[Log], around: Callable[[], Neighbourhood]
