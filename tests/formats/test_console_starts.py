@@ -373,3 +373,9 @@ def test_an_earlier_run_keeps_its_last_value_of_an_unknown_metric(tmp_path):
     form = "Epoch {n} loss {v}\nHausdorff: {v}\n"
     runs = read(write(tmp_path / "train.log", epochs(6, form) + epochs(9, form), at=NOW)).runs
     assert [len(run.series["Hausdorff"]) for run in runs] == [6, 9]
+
+
+def test_the_next_launchs_done_does_not_close_a_start_that_was_cut_off(tmp_path):
+    form = "Epoch {n}/50 loss {v}\n"
+    text = epochs(8, form) + "Loading the datasets...\n- done.\n" + epochs(5, form)
+    assert list(runs_of(tmp_path, text).values()) == [(8, False), (5, False)]

@@ -805,3 +805,18 @@ def test_a_later_script_that_opens_like_training_scores_the_run_before_it(tmp_pa
     opening = "There are 2 GPUs available.\n"
     job = opening + lines("Epoch {n}/6 loss {v}\n") + opening + "F1 score: 0.348\n"
     assert ["F1_score" in run.series for run in runs_of(tmp_path, job * 2)] == [True, True]
+
+
+def test_the_shape_of_a_tensor_counts_nothing(tmp_path):
+    shapes = "".join(f"w{n} - torch.Size([{64 * n}, 2]):\nInit: a=-2, b=2\n" for n in range(1, 9))
+    lines = "".join(f"Epoch {n} loss {1 / n:.3f}\n" for n in range(1, 5))
+    run = read_one(write(tmp_path / "train.log", shapes + lines))
+    assert (run.step, sorted(run.series)) == (4, ["epoch", "loss"])
+
+
+def test_a_tag_says_which_data_was_evaluated(tmp_path):
+    form = (
+        "Epoch {n}\n- [TRAIN] Eval metrics : loss: 0.{n}1\n- [TEST] Eval metrics : loss: 0.{n}2\n"
+    )
+    run = read_one(write(tmp_path / "train.log", "".join(form.format(n=n) for n in (1, 2, 3))))
+    assert (run.series["loss"].last.value, run.series["test_loss"].last.value) == (0.31, 0.32)

@@ -246,3 +246,20 @@ def test_a_file_for_each_term_of_a_loss_is_one_run(tmp_path, files, runs):
     for offset, name in enumerate(files):
         write(tmp_path / f"{name}.txt", "".join(f"{offset + 1 / n}\n" for n in range(1, 30)), NOW)
     assert [set(run.series) for run in read(tmp_path).runs] == runs
+
+
+def test_records_of_scores_beside_columns_are_kept(tmp_path):
+    scores = [{"top1_acc": value} for value in (0.5, 0.75, 0.625)]
+    [run] = runs_of(tmp_path, {"train_loss": VALUES, "val_metrics": scores})
+    assert (run.best.metric, run.best.step) == ("val_metrics/top1_acc", 2)
+
+
+def test_numbers_that_jsonpickle_has_wrapped(tmp_path):
+    wrapped = [{"py/object": "numpy.float64", "value": value} for value in VALUES]
+    [run] = runs_of(tmp_path, {"loss": VALUES, "return_mean": wrapped})
+    assert list(curve(run, "return_mean").values()) == VALUES
+
+
+def test_the_average_of_several_folds_is_no_run(tmp_path):
+    document = {"fold_1": history(0), "fold_2": history(1), "average": history(0.5)}
+    assert len(runs_of(tmp_path, document)) == 2

@@ -108,3 +108,18 @@ def test_evaluations_in_a_sibling_folder_join_the_logger_that_has_them(tmp_path)
         ("PPO_1", 2),
         ("PPO_2", 1),
     ]
+
+
+def test_episodes_with_the_loggers_mean_join_it_whatever_their_file_times(tmp_path):
+    write_episodes(tmp_path / "monitor.csv", 100, 200, 300)
+    write_episodes(tmp_path / "eval_monitor.csv", 7, 8, 9)
+    table = "time/total_timesteps,rollout/ep_rew_mean\n100,100\n300,150\n600,200\n"
+    write(tmp_path / "PPO_1" / "progress.csv", table, at=NOW - 9000)
+    assert read_one(tmp_path).step == 600
+
+
+def test_a_folder_of_best_models_is_of_the_run_that_it_is_named_after(tmp_path):
+    for name in ("dqn", "ppo"):
+        write_evaluations(tmp_path / "logs" / name)
+        write(tmp_path / "models" / f"{name}_best" / "best_model.zip", bytes(40_000), at=NOW - 9)
+    assert Outcome(tmp_path).best == [f"models/{n}_best/best_model.zip" for n in ("dqn", "ppo")]

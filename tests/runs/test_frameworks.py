@@ -649,3 +649,42 @@ def test_most_runs_choose_the_ranking_if_no_other_metric_would_rank_as_many(tmp_
     column(tmp_path / "baseline" / "log.tsv", "epoch\tval_loss", FALLING)
     runs = read(tmp_path).runs
     assert ranking_metric_for(runs).direction == "max"
+
+
+def test_mmsegmentations_scores_are_of_its_validation(tmp_path):
+    rows = []
+    for epoch, score in enumerate((40.5, 70.5, 60.5), 1):
+        rows.append({"lr": 0.1, "data_time": 0.1, "loss": 1 / epoch, "step": 10 * epoch})
+        rows.append({"aAcc": 90.0 + epoch, "mIoU": score, "data_time": 0.1, "step": 10 * epoch})
+    write(tmp_path / "scalars.json", "".join(json.dumps(row) + "\n" for row in rows))
+    assert read_one(tmp_path).best[:4] == ("val_mIoU", "max", 70.5, 20)
+
+
+def test_rays_table_is_no_table_of_later_scores(tmp_path):
+    rows = "".join(f"{2 - n / 10},False,{n},{7 * n}\n" for n in range(1, 6))
+    write(tmp_path / "progress.csv", "val_loss,done,training_iteration,time_total_s\n" + rows)
+    write(tmp_path / "slurm-1.out", "".join(f"step {n} loss {9 / n}\n" for n in range(100, 120)))
+    assert 5 in [run.step for run in read(tmp_path).runs]
+
+
+def test_an_evaluation_that_is_one_epoch_behind_stays_at_its_step(tmp_path):
+    rows = [{"step": n, "loss": 3 - n} | ({"val_loss": 3.0 - n} if n < 2 else {}) for n in range(3)]
+    run = read_one(write(tmp_path / "log.jsonl", "".join(json.dumps(row) + "\n" for row in rows)))
+    assert (run.best.step, run.problems) == (1, ())
+
+
+def test_a_table_that_names_each_rows_loss(tmp_path):
+    rows = "".join(f"{n},{name},{9 - n}.5\n" for n in range(3) for name in ("kl_loss", "loss"))
+    run = read_one(write(tmp_path / "train_losses.log", "Epoch,Loss,Value\n" + rows))
+    assert (len(run.series["loss"]), len(run.series["kl_loss"])) == (3, 3)
+
+
+def test_a_ledger_of_trainings_is_no_run(tmp_path):
+    rows = "".join(f"cnn,0.01,{32 << n % 2},0.5,0,0.{n}\n" for n in range(1, 9))
+    write(tmp_path / "history.csv", "model,lr,batch_size,dropout,weight_decay,loss\n" + rows)
+    assert not read(tmp_path).runs
+
+
+def test_rows_with_settings_and_no_counter_are_a_guess(tmp_path):
+    rows = "".join(f"0.01,42,{9 - n}.5\n" for n in range(8))
+    assert read_one(write(tmp_path / "history.csv", "lr,seed,loss\n" + rows)).guesses

@@ -1,12 +1,14 @@
 """Checkpoints under the names, and in the places, that ordinary scripts give them."""
 
 import json
+import shutil
 
 import pytest
 
 from support.checkpoints import VALIDATION, Outcome, ended, write_log, write_saves
 from support.events import write_timed
 from support.runs import NOW, write, write_events
+from support.trackers import wandb_row, wandb_start, write_wandb
 
 WEIGHTS = bytes(40_000)
 
@@ -193,3 +195,29 @@ def test_an_overwritten_checkpoint_may_have_its_series_name(tmp_path, name, is_o
     write(tmp_path / "gpt_best.pt", WEIGHTS, at=ended(3))
     write(tmp_path / f"{name}_checkpoint.pt", WEIGHTS, at=NOW)
     assert (Outcome(tmp_path).resume == [f"{name}_checkpoint.pt"]) is is_ours
+
+
+def test_a_score_in_its_name_tells_whose_a_checkpoint_is(tmp_path):
+    for version, best in enumerate((0.27, 0.48)):
+        log = tmp_path / f"lightning_logs/version_{version}/metrics.csv"
+        write_log(log, first_epoch=0, val_loss=(0.9, 0.7 + best, best))
+        write(tmp_path / f"checkpoints/epoch=02-val_loss={best}.ckpt", bytes(4000), at=NOW)
+    assert [name[-9:] for name in Outcome(tmp_path).best] == ["0.27.ckpt", "0.48.ckpt"]
+
+
+def test_a_folder_with_a_trackers_id_is_found_among_many_runs(tmp_path):
+    for number in range(30):
+        rows = [wandb_row(n, {"loss": 1 / n + number, "val_loss": 2 / n}) for n in (1, 2, 3)]
+        write_wandb(tmp_path, [wandb_start(f"id{number}"), *rows], f"id{number}")
+        write(tmp_path / f"lightning_logs/id{number}/checkpoints/step=4.ckpt", bytes(4000), NOW)
+    outcome = Outcome(tmp_path)
+    assert len(outcome.runs) == 30
+    assert all(f"/{run.tracking.id}/" in run.checkpoints[0].path for run in outcome.runs)
+
+
+def test_a_copy_of_the_link_to_the_latest_run_is_no_run(tmp_path):
+    rows = [wandb_row(n, {"loss": 1 / n}) for n in (1, 2, 3)]
+    launch = write_wandb(tmp_path, [wandb_start(), *rows]).parent
+    write(tmp_path / "wandb" / "debug-internal.log", "")
+    shutil.copytree(launch, tmp_path / "wandb" / "latest-run")
+    assert len(Outcome(tmp_path).runs) == 1

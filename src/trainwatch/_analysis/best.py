@@ -22,6 +22,8 @@ from trainwatch._model.series import Point, Series
 from trainwatch._model.training import Training
 from trainwatch._text.formatting import number
 
+_LEAST_EVALUATIONS = 3
+
 
 class Criterion(NamedTuple):
     """A metric to choose the best point by. Without a direction, that is inferred."""
@@ -116,7 +118,7 @@ def best_of(run: Run, wanted: Criterion | None) -> Best | None:
         return best
     metric = run.selection_metric
     if metric is None and best is None:
-        return _by_a_presumed_score(run)
+        return _by_a_presumed_score(run) or _by_an_unknown_score(run)
     metric = _named_by_its_best_file(run) or metric
     if metric and not _is_baseline(run, metric):
         best = best_by(run, Criterion(metric))
@@ -161,10 +163,30 @@ def _by_a_presumed_score(run: Run) -> Best | None:
         if run.kind_of(name) is not metrics.Kind.TASK or metrics.names_a_split(name) or count < 2:
             continue
         is_apart = count not in lengths and count <= max(lengths, default=0) / 2
+        # A GAN's losses say nothing of its quality, so such a score is all that it has.
+        is_apart |= run.training is Training.ADVERSARIAL
         if is_training_named or (is_apart and metrics.needs_a_pass(name)):
             best = best_by(run, Criterion(name))
             return best and best._replace(is_presumed=True)
     return None
+
+
+def _by_an_unknown_score(run: Run) -> Best | None:
+    """Returns the best by its only evaluation, which is taken to have improved since its start."""
+    names = [
+        name
+        for name in run.metric_names
+        if run.is_evaluation(name) and run.kind_of(name) is metrics.Kind.OTHER
+        if name not in run.derived and len(run.series[name]) >= _LEAST_EVALUATIONS
+    ]
+    if len(names) != 1 or run.training is not Training.SUPERVISED:
+        return None
+    curve = run.series[names[0]]
+    later = np.sort(curve.values[1:])[(len(curve) - 1) // 2]
+    if not (later < curve.first.value or later > curve.first.value):
+        return None
+    best = best_by(run, Criterion(curve.name, "min" if later < curve.first.value else "max"))
+    return best and best._replace(is_guess=True, is_direction_given=False)
 
 
 def _is_baseline(run: Run, metric: str) -> bool:

@@ -20,8 +20,11 @@ _NAMES_THE_TASK = deferred(
     rf"(.*\.)?({_DATA}|(task|env|game)([_.](name|id))?|(data|dataset)\.(name|path))"
 )
 _NAMES_THE_TEST = deferred(rf"(.*\.)?(eval|val|valid|validation)_({_DATA}|files?)")
-# With other tokens, a loss is in another unit.
-_NAMES_THE_UNIT = deferred(r"(.*\.)?(vocab_size|tokenizer(_name|_path|_name_or_path)?)")
+# With other tokens, or by another function, a loss is in another unit.
+_NAMES_THE_UNIT = deferred(
+    r"(.*\.)?(vocab_size|tokenizer(_name|_path|_name_or_path)?"
+    r"|loss([_.](fn|func|function|type|name))?|criterion)"
+)
 # Padding a vocabulary to a round size changes no token.
 _PADDED_VOCABULARY = 1.05
 # Losses that start this many times apart do not measure the same thing.

@@ -63,7 +63,7 @@ def list_folder(path: str, root: str, rules: FileRules) -> Listing:
     if store := next(filter(None, (store_in(names) for store_in in rules.stores)), None):
         return Listing(
             likely=store.files,
-            children=children if store.has_runs_beneath else (),
+            children=[n for n in children if store.has_runs_beneath and n not in store.links],
             entries=len(names),
             limit=limit,
         )

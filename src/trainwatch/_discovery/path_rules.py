@@ -32,6 +32,8 @@ class Store(NamedTuple):
 
     files: Collection[str]
     has_runs_beneath: bool
+    # The names of links to its runs. In a copy they are folders, which repeat those runs.
+    links: Collection[str] = ()
 
 
 class FileRules(NamedTuple):

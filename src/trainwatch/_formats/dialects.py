@@ -50,7 +50,8 @@ class TableDialect(NamedTuple):
     appends_launches: bool = True
 
     def drops(self, name: str) -> bool:
-        return name in self.drop or any(f"{part}/" in self.drop for part in name.split("/")[:-1])
+        *sections, own = name.split("/")
+        return name in self.drop or own in self.drop or any(f"{s}/" in self.drop for s in sections)
 
 
 class Closing(NamedTuple):

@@ -280,6 +280,8 @@ def _time_of_day(text: str) -> float | None:
 
 Record = Mapping[str, Any]
 
+# In the long form, a column called `loss` may say which loss a row has.
+_NAMES_A_LOSS = deferred(r"(?i)\w*loss\w*$")
 _SUMMARY_WORD = deferred(
     r"(?i)\W*(average|avg|mean|median|total|sum|best|min(imum)?|max(imum)?|std|overall)\W*"
 )
@@ -310,8 +312,12 @@ def tabulate(records: Sequence[Record]) -> Table:
 
 def with_its_metric_named(record: Record) -> Record:
     """Turns a record in the long form, `{"metric": "loss", "value": 2}`, into `{"loss": 2}`."""
+    if "value" not in record:
+        return record
     key = next((key for key in NAMING_KEYS if isinstance(record.get(key), str)), None)
-    if key is None or "value" not in record:
+    if key is None and isinstance(loss := record.get("loss"), str) and _NAMES_A_LOSS.match(loss):
+        key = "loss"
+    if key is None:
         return record
     others = {name: value for name, value in record.items() if name not in (key, "value")}
     return others | {record[key]: others.get(record[key], record["value"])}

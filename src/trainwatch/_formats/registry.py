@@ -26,7 +26,7 @@ from typing import TYPE_CHECKING
 
 from trainwatch._discovery import path_rules
 from trainwatch._discovery.path_rules import FileRules
-from trainwatch._formats import settings
+from trainwatch._formats import settings, summaries
 from trainwatch._formats.dialects import Dialects, LineDialect
 from trainwatch._formats.frameworks import FRAMEWORKS, verl
 from trainwatch._formats.huggingface import dialects as huggingface
@@ -98,6 +98,7 @@ CHECKPOINT_LAYOUTS = (output_folder.LAYOUT, *(c for one in FRAMEWORKS for c in o
 DERIVED_METRICS = tuple(derive for one in FRAMEWORKS for derive in one.derived)
 # A later kind of file overrides an earlier one.
 SETTINGS_FILES = (
+    *summaries.FILES,
     ADAPTER_SETTINGS,
     *settings.USUAL_FILES,
     *(files for one in FRAMEWORKS for files in one.settings),

@@ -30,6 +30,13 @@ class _CutShort(NamedTuple):
     settings: object
 
 
+class WithBests(NamedTuple):
+    """Wraps the result of a parser that also found what a job calls its best, by name."""
+
+    settings: object
+    bests: Mapping[str, float]
+
+
 class FlatSettings(NamedTuple):
     """Settings under dotted names, such as `optimizer.lr`."""
 
@@ -48,13 +55,22 @@ class SettingsFiles(NamedTuple):
     subfolder: re.Pattern[str] | None = None
     # Only a job writes such a file. Any other may be an input, which people edit for the next job.
     is_record: bool = True
+    # A job writes it as it ends, so one from long before the last record is an earlier job's.
+    is_closing: bool = False
+    # If other kinds of file have such names too: the size beyond which it is one of those.
+    largest: int | None = None
 
-    def read(self, path: str) -> FlatSettings:
+    def read(self, path: str) -> tuple[FlatSettings, Mapping[str, float]]:
+        """Returns its settings, and its bests."""
         with open_content(path) as content:
+            if self.largest and content.size > self.largest:
+                return flatten({}), {}
             if content.size > MAX_SIZE:
                 raise UnreadableError(f"is over {MAX_SIZE >> 20} MiB, the limit for settings")
             data = (content.text if self.is_text else content).whole()
-        return flatten(self.parse(data) if data.strip() else {})
+        found = self.parse(data) if data.strip() else {}
+        settings, bests = found if isinstance(found, WithBests) else (found, {})
+        return flatten(settings), bests
 
 
 def flatten(settings: object) -> FlatSettings:

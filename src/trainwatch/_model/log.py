@@ -152,6 +152,8 @@ class Printout(NamedTuple):
     unplaced: UnplacedRecords | None = None
     # For each kind of line that gives a best value so far, the last few of those values.
     bests: tuple[tuple[float, ...], ...] = ()
+    # It has said more than once that it has a new best, as it does when it saves one.
+    announces_bests: bool = False
     # Its training is followed by a new kind of line that may close it, such as `Solving done`.
     last_word: LastWord | None = None
     # This loads any page of the whole text.

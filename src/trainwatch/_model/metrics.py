@@ -59,19 +59,19 @@ _LOWER = re.compile(
 _HIGHER = re.compile(
     r"(m|a|b)?acc(uracy|uracies)?\d*|f1|f1score|(sacre)?bleu\d*|rouge\w*|m?ap\d*|(roc|pr)?auc|aucpr|auroc|m?iou"
     r"|precision|recall|reward|score|top\d|pearson|spearmanr?|matthews|mcc|match|em|m?dice|psnr"
-    r"|ssim|meteor|chrf|ndcg|mrr|r2|pck|kappa|bertscore|auprc|jaccard|fitness"
+    r"|ssim|meteor|chrf|n?dcg|mrr|r2|pck|kappa|bertscore|auprc|jaccard|fitness"
 )
 # Any table may have these words. They tell a direction, and make no metric of a stray column.
 _PERHAPS_LOWER = word_set(
     "ece calibration distance hausdorff hd95 ter der eer wil fvd kid mcd epe regret msle "
-    "mase crps l1 l2 huber fair quantile poisson tweedie"
+    "mase crps l1 l2 huber fair quantile poisson tweedie recon reconstruction"
 )
 _PERHAPS_HIGHER = word_set(
     "exact margin margins rewards scores return rew specificity sensitivity fbeta f2 hit hits "
     "cider spice comet bleurt corr correlation pass pass1 win success dsc qwk pq ar recalls "
     "precisions pesq stoi sdr sisdr snr"
 )
-_OF_A_PASS = word_set("dice mdice iou miou psnr ssim bleu map wer cer auc auroc ndcg mrr")
+_OF_A_PASS = word_set("dice mdice iou miou psnr ssim bleu map wer cer auc auroc ndcg mrr fid")
 _BENCHMARKS = word_set(
     "mmlu gsm8k hellaswag winogrande humaneval mbpp piqa truthfulqa ifeval gpqa bbh boolq"
 )

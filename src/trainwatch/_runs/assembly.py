@@ -23,7 +23,7 @@ from trainwatch._model.run import ObservedRun, RecordedBest, SourceNote
 from trainwatch._model.series import NO_STEP
 from trainwatch._runs import doubts, reasons, samples
 from trainwatch._runs.common_axis import with_epoch_means_placed, with_loggers_aligned
-from trainwatch._runs.completion import count_among
+from trainwatch._runs.completion import count_among, total_in_settings
 from trainwatch._runs.criterion import own_criterion
 from trainwatch._runs.endings import crash_of
 from trainwatch._runs.epoch_counts import on_the_losses_steps
@@ -39,6 +39,7 @@ from trainwatch._runs.matching.facts import MatchedRun
 from trainwatch._runs.merging import Merger
 from trainwatch._runs.placeholders import without_placeholders
 from trainwatch._runs.printed_steps import Placers, on_one_axis
+from trainwatch._runs.settings import RunsFiles
 from trainwatch._text.formatting import listing
 
 
@@ -53,13 +54,13 @@ class RunBuilder:
         self,
         matched: MatchedRun,
         path: str,
-        settings: Mapping[str, object],
+        files: RunsFiles,
         corrections: Corrections,
     ) -> tuple[ObservedRun, list[LogSlice]]:
         """Returns the run as its logs have it, and how much each of them counts."""
         logs = _without_details(matched.logs)
         jobs = [log.job for log in sorted(logs, key=lambda log: log.written) if log.job]
-        settings = {**jobs[-1].settings, **settings} if jobs else settings
+        settings = {**jobs[-1].settings, **files.settings} if jobs else files.settings
         interval = registry.PLAN_OF(settings).log_interval
         placed = on_one_axis(with_epoch_means_placed(self._placers.with_steps(logs, interval)))
         placed = on_the_losses_steps(with_loggers_aligned(placed))
@@ -84,6 +85,7 @@ class RunBuilder:
             series,
             step=step,
             aliases=tuple(aliases),
+            sources=tuple(_note(part.log) for part in parts),
             corrections=corrections,
         )
         stepless = [part for part in current if part.log.step is None]
@@ -102,11 +104,10 @@ class RunBuilder:
         )
         run = dataclasses.replace(
             run,
-            max_steps=total or _total_in_epochs(run, config),
+            max_steps=total or _total_in_epochs(run, config) or total_in_settings(run, config),
             epoch=_epoch(run, leading),
             max_epochs=_planned_epochs(leading, config),
             clock=self._merger.clock(parts),
-            sources=tuple(_note(part.log) for part in parts),
             summary=_summary(parts),
             config=config,
             plan=registry.PLAN_OF(config),
@@ -128,7 +129,7 @@ class RunBuilder:
             ),
             inferences=inferences,
         )
-        if criterion := own_criterion(run, [part.log for part in current]):
+        if criterion := own_criterion(run, [part.log for part in current], files.bests):
             run = dataclasses.replace(run, own_criterion=criterion)
         return run, parts
 

@@ -62,12 +62,18 @@ def with_epoch_means_placed(logs: Sequence[Log]) -> list[Log]:
     finest = max(files, key=lambda log: len(log.loss or ()), default=None)
     if finest is None or not 1 < len(trainings) <= 2 * _LOGS_TRIED:
         return list(logs)
-    moved = {
-        log: _at_ends_of_epochs(log, finest, means)
+    found = {
+        log: means
         for log in trainings
         if (means := epoch_means(log, finest)) and not overlap_of(log, finest)
         if not values.compare(log, finest).is_same
     }
+    for epochs, means in list(found.items()):
+        # Its validation may have a file of its own.
+        ahead = epochs.curves.last_step + 1
+        alike = (log for log in logs if log.evaluation_only and not log.positional)
+        found |= {log: means for log in alike if _last_point_of(log) <= ahead}
+    moved = {log: _at_ends_of_epochs(log, finest, means) for log, means in found.items()}
     if moved:
         exact = finest.curves._replace(numbering=Numbering.EXACT)
         curves = exact if finest.positional else finest.curves
@@ -76,13 +82,18 @@ def with_epoch_means_placed(logs: Sequence[Log]) -> list[Log]:
     return [moved.get(log, log) for log in logs]
 
 
+def _last_point_of(log: Log) -> int:
+    return max(one.last.step for one in log.series.values())
+
+
 def _at_ends_of_epochs(log: Log, batches: Log, means: EpochMeans) -> Log:
     assert batches.loss
     old, new = means.steps, means.ends
     if not np.array_equal(old, new):
         if len(old) == 1:  # A second point gives the length of an epoch.
             old, new = np.append(old - 1, old), np.append(batches.loss.first.step - 1, new)
-        log = _moved(log if "epoch" in log.series else _with_epochs(log), Overlap("", old, new))
+        lacks_epochs = log.loss and "epoch" not in log.series
+        log = _moved(_with_epochs(log) if lacks_epochs else log, Overlap("", old, new))
     # The log of batches tells of the launches, and of the epochs if it has them.
     series = {n: one for n, one in log.series.items() if n != "epoch" or n not in batches.series}
     shared = [name for name in series if name in batches.series and not metrics.is_score(name)]

@@ -13,6 +13,7 @@ from trainwatch._model import metrics
 from trainwatch._model.log import Log
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import Series
+from trainwatch._model.training import Training
 
 # A total that is worked out from epochs may be a little too high.
 _NEARLY_ALL = 0.97
@@ -24,9 +25,30 @@ _PATIENCE_NAMES = ("early_stopping_patience", "early_stop_patience", "es_patienc
 _EVALUATIONS_COMPARED = 2000
 # `num_steps` may count one rollout, so it never sets a progress bar. Here the last step checks it.
 _TOTAL_STEPS = (*metrics.TOTAL_STEP_NAMES, "num_steps")
+# Unlike `max_steps`, none of these is ever the length of an episode.
+_SURE_TOTALS = (
+    *("total_timesteps", "total_steps", "max_iters", "max_train_steps", "num_train_steps"),
+    *("total_iters", "total_env_steps", "t_max"),
+)
+_TOTAL_EPISODES = ("total_episodes", "num_episodes", "n_episodes", "max_episodes", "episodes")
 # A trainer that uploads its checkpoints copies each one's weights to where the final model goes.
 # That takes seconds, or minutes for a large model.
 _QUICK_COPY_SECONDS, _SLOW_COPY_SECONDS = 60.0, 1800.0
+
+
+def total_in_settings(run: ObservedRun, settings: Mapping[str, object]) -> int | None:
+    """Returns the total that the settings give, if the run's steps can be what that counts."""
+    total, curve = count_among(settings, _SURE_TOTALS), run.training_curve
+    if curve and run.step and any(source.traits.counts_episodes for source in run.sources):
+        episodes = count_among(settings, _TOTAL_EPISODES)
+        last = episodes and episodes - (curve.first.step == 0)
+        return last if last and run.step <= last else None
+    if not (total and curve and run.step) or count_among(settings, metrics.TOTAL_EPOCH_NAMES):
+        return None
+    # Steps that count one by one may be epochs, updates or episodes.
+    is_by_one = curve.last.step - curve.first.step < len(curve)
+    # An agent ends its last rollout, and so may go beyond.
+    return None if is_by_one or run.step > total + run.stride else max(total, run.step)
 
 
 def is_cut_short(run: ObservedRun, logs: Sequence[Log]) -> bool:
@@ -73,7 +95,9 @@ def seems_complete(run: ObservedRun) -> bool:
         # Some scripts write their `final` checkpoint again after every epoch.
         return not run.is_short_of_total or may_have_stopped_early(run)
     if run.max_steps:
-        return False
+        # An agent takes only whole rollouts, and may leave out the last.
+        is_agent = run.training is Training.REINFORCEMENT
+        return is_agent and not run.is_short_of_total and (run.progress or 0) >= _NEARLY_ALL
     if total := count_among(run.config, _TOTAL_STEPS):
         return _NEARLY_ALL * total <= run.step + 1 <= total + 1
     return _has_done_all_epochs(run)
@@ -89,9 +113,10 @@ def would_show_end(run: ObservedRun, logs: Sequence[Log]) -> bool:
         return run.is_short_of_total
     planned = run.max_epochs if run.epoch is not None else None
     # Early stopping, like any other clean end, leaves a checkpoint of the last step.
-    saved_last = [c.step for c in run.finished_checkpoints if c.label == "last"]
+    saved_last = [c.step for c in run.finished_checkpoints if c.label == "last" and not c.guess]
+    total = count_among(run.config, _TOTAL_STEPS) or 0
     is_saved = any(c.step >= (run.step or 0) for c in run.finished_checkpoints)
-    return not is_saved and bool(planned or saved_last or count_among(run.config, _TOTAL_STEPS))
+    return not is_saved and bool(planned or saved_last or total >= (run.step or 1))
 
 
 def is_short_of_plan(run: ObservedRun) -> bool:
@@ -151,4 +176,9 @@ def _has_done_all_epochs(run: ObservedRun) -> bool:
     last = epochs.last.value
     if last % 1 or last != total - (epochs.first.value == 0):
         return False
-    return int((epochs.values == last).sum()) >= int((epochs.values == last - 1).sum())
+    # Records fall at other places in each epoch, so one that was evaluated may have one fewer.
+    score = run.get(run.selection_metric)
+    is_evaluated = score is not None and score.last.step == run.step
+    return int((epochs.values == last).sum()) + is_evaluated >= int(
+        (epochs.values == last - 1).sum()
+    )

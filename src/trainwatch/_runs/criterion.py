@@ -1,14 +1,14 @@
 """Finds the score by which a job itself keeps its best model, if it says so anywhere.
 
 That score need not be the validation loss, and the job's `best.pt` is of the step that it chose.
-The job may say so in a setting, such as `monitor: val/acc`, by printing its best value so far, or
-by reporting the score to a study.
+The job may say so in a setting, such as `monitor: val/acc`, by printing its best value so far, in
+a summary, or by reporting the score to a study.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -26,11 +26,17 @@ _LEAST_DIGITS = 3
 _MOST_SCORES = 24
 
 
-def own_criterion(run: ObservedRun, logs: Sequence[Log]) -> str | None:
+def own_criterion(
+    run: ObservedRun, logs: Sequence[Log], summed_up: Mapping[str, float]
+) -> str | None:
     """Returns the metric that the job chooses by, unless it names none, or several."""
     named = set(_in_settings(run))
     if not named:
-        named = set(_in_bests_so_far(run, [bests for log in logs for bests in log.printout.bests]))
+        named = set(_in_bests_so_far(run, logs))
+    if not named:
+        files = (log for log in logs if not log.traits.is_console)
+        totals = {n: v for log in files for n, v in log.summary.items() if "best" in n.lower()}
+        named = set(_in_a_summary(run, {**totals, **summed_up}) if totals or summed_up else ())
     if not named:
         reported = (log.traits.reported_metric for log in logs)
         named = {name for name in reported if name in run.series and run.is_score(name)}
@@ -46,19 +52,55 @@ def _in_settings(run: ObservedRun) -> Iterator[str]:
                 yield curve.name
 
 
-def _in_bests_so_far(run: ObservedRun, printed: Sequence[Sequence[float]]) -> Iterator[str]:
+def _in_bests_so_far(run: ObservedRun, logs: Sequence[Log]) -> Iterator[str]:
     """Yields the score that each row of best values is of. A job may also log those as a curve.
 
     A best that is given only once is a closing report, and need not be what the job saved by.
+    It counts if the job has also announced each new best as it came.
     """
+    printed = [
+        row
+        for log in logs
+        for row in log.printout.bests
+        if len(row) > 1 or (log.printout.announces_bests and len(log.printout.bests) == 1)
+    ]
     logged = (run.series[n] for n in run.series if metrics.words_of(n)[:1] == ("best",))
-    rows = [row for row in (*printed, *(c.values[-2:].tolist() for c in logged)) if len(row) > 1]
+    rows = [*printed, *(curve.values[-2:].tolist() for curve in logged if len(curve) > 1)]
     scores = _candidates(run) if rows else []
     for row in filter(_are_telling, rows):
         # Several fit only if they are one curve under other names, as accuracy and micro F1 are.
         fitting = (score.name for score in scores if _are_its_records(row, score))
         if name := next(fitting, None):
             yield name
+
+
+def _in_a_summary(run: ObservedRun, bests: Mapping[str, float]) -> list[str]:
+    """Returns the scores whose best values a summary gives, or that were best at its best epoch."""
+    scores = _candidates(run)
+    epochs = [value for name, value in bests.items() if metrics.words_of(name)[-1] == "epoch"]
+    if len(epochs) == 1:
+        # The summary may count its epochs from another start than the log does.
+        usual = run.get(run.selection_metric)
+        if usual and abs(_best_epoch(run, usual) - epochs[0]) <= 1:
+            scores = [usual, *(one for one in scores if one is not usual)]
+            scores = [one for one in scores if abs(_best_epoch(run, one) - epochs[0]) <= 1]
+        else:
+            scores = [one for one in scores if _best_epoch(run, one) == epochs[0]]
+    rows = [[value] for name, value in bests.items() if metrics.direction(name)]
+    given = (
+        next((one.name for one in scores if _are_its_records(row, one)), None)
+        for row in filter(_are_telling, rows)
+    )
+    named = set(filter(None, given))
+    if len(epochs) != 1:
+        return list(named)
+    return [one.name for one in scores if one.name in named or not rows][:1]
+
+
+def _best_epoch(run: ObservedRun, score: Series) -> float:
+    best = score.extremes.best(metrics.direction(score.name) or "min")
+    epoch = run.epoch_at(best.step) if best else None
+    return np.nan if best is None else best.step if epoch is None else epoch
 
 
 def _candidates(run: ObservedRun) -> list[Series]:

@@ -12,6 +12,7 @@ from trainwatch._model.log import Log
 from trainwatch._model.problem import ProblemKind
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import Series
+from trainwatch._model.usual_settings import count_usual_settings
 from trainwatch._runs import uncounted
 from trainwatch._runs.launches import LogSlice
 
@@ -38,6 +39,13 @@ _MAY_PLAY = Inference(
     Certainty.GUESSED,
     "give the line of each episode's return as --pattern",
 )
+_MAY_BE_TRIALS = Inference(
+    Topic.STEP,
+    "Its rows are taken for the steps of one training, though each may be a training of its own",
+    "they have no counter, and each has settings",
+    Certainty.GUESSED,
+    "if it is one training, log the step or the epoch",
+)
 _LEAST_SCORES = 3
 # A loss that diverges rises by leaps, and a sum of losses by about as much each time.
 _POINTS_OF_A_SUM, _MOST_UNEVEN = 12, 3
@@ -57,6 +65,8 @@ def _doubts_of(log: Log) -> Iterator[Inference]:
         evidence = "it rises from its start, and by about as much at every point"
         hint = "divide it by the number of batches before it is logged"
         yield Inference(Topic.ROLE, conclusion, evidence, Certainty.GUESSED, hint)
+    if log.positional and not log.traits.is_console and count_usual_settings(log.series) > 1:
+        yield _MAY_BE_TRIALS
     if _may_only_score(log):
         yield _MAY_SCORE
     if log.traits.is_console and not log.loss and _has_actions(log):

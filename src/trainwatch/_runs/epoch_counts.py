@@ -56,7 +56,7 @@ def _moved(log: Log, pacer: Log, paced: Sequence[Log], logs: Sequence[Log]) -> L
         if log.positional and metrics.is_evaluation(name) and len(series) == len(loss) + 1 > 2:
             moved[name] = Series(name, series.steps - 1, series.values)
             reasons.setdefault((_HAS_A_BASELINE, Certainty.GUESSED), []).append(name)
-        if _BEHIND * series.last.step > loss.last.step or len(series) >= len(loss):
+        if _BEHIND * series.last.step > loss.last.step or len(series) + 1 >= len(loss):
             continue
         launches = [other for other in paced if loss.name in other.series]
         reached = None if log is pacer else _reached_by_then(series, log, launches)

@@ -115,6 +115,8 @@ class FileNotes:
                 source = self._sources.of_file(entry.path)
                 if source and source.logs and entry.path in source.files:
                     why = f"is not needed beside {source.logs[0].provenance.path}"
+                elif source and entry.path in source.files:
+                    why = "has nothing to show yet"
                 else:
                     why = why_passed_over(entry, names, root, registry.FILE_RULES)
                 passed_over.setdefault(why, []).append(entry.path)

@@ -147,6 +147,7 @@ class RunFolder:
                 labels,
                 surroundings,
                 ends.before(matched.logs),
+                self._settings.roots,
             )
             one.update(inputs, listings, disk_changed)
             followed.append(one)

@@ -54,6 +54,8 @@ class RunInputs(NamedTuple):
     taken: Container[str] = ()
     # The end of the latest other run in its folder that ended before it, or along with it.
     rival_end: float | None = None
+    # The user's paths.
+    roots: Sequence[str] = ()
 
 
 class FolderListings:
@@ -115,8 +117,8 @@ class FollowedRun:
         other_logs = shared_set(inputs.log_names.difference(log.file_name for log in logs))
         written = max(log.provenance.modified for log in logs)
         began = start_of(logs) if self._settings.has_inputs else None
-        settings, settings_problems = self._settings.as_of(began, written, is_alone=not other_logs)
-        run, parts = self._builder.build(inputs.matched, inputs.path, settings, inputs.corrections)
+        files = self._settings.as_of(began, written, is_alone=not other_logs)
+        run, parts = self._builder.build(inputs.matched, inputs.path, files, inputs.corrections)
 
         def around() -> Neighbourhood:
             lifetime = lifetime_of(self._folder, logs)
@@ -128,7 +130,7 @@ class FollowedRun:
                 inputs.other_folds,
                 inputs.labels,
                 self._guessed_folders,
-                self._side_folders(logs),
+                self._side_folders(inputs),
                 inputs.rival_end,
             )
 
@@ -137,7 +139,7 @@ class FollowedRun:
             checkpoints=self._checkpoints.of(run, logs, around),
             samples=self._samples.tracks(run, max(log.written for log in logs)),
             device=self._device,
-            problems=(*run.problems, *settings_problems, *inputs.problems),
+            problems=(*run.problems, *files.problems, *inputs.problems),
         )
         known = filter(None, (part.log.launch.process for part in parts if part.current))
         self._job.process = max(known, key=lambda process: process.started, default=None)
@@ -190,9 +192,13 @@ class FollowedRun:
         )
         return [self._folder, *sorted({f for f in own if not is_within(self._folder, f)})]
 
-    def _side_folders(self, logs: Sequence[Log]) -> list[str]:
-        """Returns the other folders in which its side logs lie."""
+    def _side_folders(self, inputs: RunInputs) -> list[str]:
+        """Returns the other folders in which its side logs lie, or that have its tracker's id."""
+        logs = inputs.matched.logs
         folders = {os.path.dirname(log.provenance.path) for log in logs if log.traits.is_side_log}
+        if not inputs.outer_folders:  # Otherwise such a folder is found among those.
+            named = (path for log in logs for path in outer.named_by_id(log))
+            folders.update(p for p in named if any(is_within(p, root) for root in inputs.roots))
         own = self._folders_of(logs) if folders else ()
         return sorted(
             f for f in folders if not any(is_within(f, one) or is_within(one, f) for one in own)
@@ -206,7 +212,7 @@ class FollowedRun:
     def _scan_disk(self, inputs: RunInputs, listings: FolderListings, changed: bool) -> None:
         """Finds the checkpoints, settings and samples again, if they may have changed."""
         logs = inputs.matched.logs
-        folders = self._folders_of(logs) + self._side_folders(logs)
+        folders = self._folders_of(logs) + self._side_folders(inputs)
         checkpoint_folders = [
             os.path.dirname(log.provenance.path) for log in logs if log.traits.only_at_checkpoints
         ]

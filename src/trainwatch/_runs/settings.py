@@ -34,11 +34,21 @@ class SettingsPlaces(NamedTuple):
 class _File(NamedTuple):
     path: str
     stamp: Stamp
-    is_record: bool
+    kind: SettingsFiles
     # It lies beside source code, so it is what jobs are started with, and changes between them.
     is_input: bool
     values: Mapping[str, object]
+    bests: Mapping[str, float]
     problems: Sequence[Problem]
+
+
+class RunsFiles(NamedTuple):
+    """What the files that are of one run say together."""
+
+    settings: dict[str, object]
+    # What a summary calls the best, such as `best_epoch` or `best_val_acc`.
+    bests: dict[str, float]
+    problems: list[Problem]
 
 
 class SettingsOnDisk:
@@ -49,7 +59,7 @@ class SettingsOnDisk:
 
     @property
     def paths(self) -> list[str]:
-        return [file.path for file in self._files]
+        return [f.path for f in self._files if f.values or f.bests or not f.kind.largest]
 
     @property
     def has_inputs(self) -> bool:
@@ -74,19 +84,18 @@ class SettingsOnDisk:
                 )
         self._files = tuple(files)
 
-    def as_of(
-        self, began: float | None, written: float, is_alone: bool
-    ) -> tuple[dict[str, object], list[Problem]]:
-        """Returns the settings of a run that ran between these times, and their problems."""
-        latest = written + (_CLOSING_SECONDS if is_alone else _SAME_MOMENT_SECONDS)
-        values, problems = dict[str, object](), list[Problem]()
+    def as_of(self, began: float | None, written: float, is_alone: bool) -> RunsFiles:
+        """Returns what is on record of a run that ran between these times."""
+        allowance = _CLOSING_SECONDS if is_alone else _SAME_MOMENT_SECONDS
+        found = RunsFiles({}, {}, [])
         for file in self._files:
-            if file.is_record or file.stamp.modified <= (
-                (began or 0.0) if file.is_input else latest
-            ):
-                values |= file.values
-                problems += file.problems
-        return values, problems
+            earliest = written - allowance if file.kind.is_closing else -math.inf
+            latest = (began or 0.0) if file.is_input else written + allowance
+            if file.kind.is_record or earliest <= file.stamp.modified <= latest:
+                found.settings.update(file.values)
+                found.bests.update(file.bests)
+                found.problems.extend(file.problems)
+        return found
 
 
 class SettingsOfFolders:
@@ -101,12 +110,15 @@ class SettingsOfFolders:
             held.refresh(
                 SettingsPlaces([path], (), ()), lambda at: [e.name for e in entries_of(at)]
             )
-        return {path: held.as_of(None, math.inf, True)[0] for path, held in self._by_folder.items()}
+        return {
+            path: held.as_of(None, math.inf, True).settings
+            for path, held in self._by_folder.items()
+        }
 
 
 def _may_be_input(path: str, kind: SettingsFiles) -> bool:
     """A job may copy its script beside the text that it prints its arguments to."""
-    return not (kind.is_record or path.endswith(".txt"))
+    return not (kind.is_record or kind.is_closing or path.endswith(".txt"))
 
 
 def has_source_code(names: Collection[str]) -> bool:
@@ -115,12 +127,11 @@ def has_source_code(names: Collection[str]) -> bool:
 
 def _read(path: str, stamp: Stamp, kind: SettingsFiles) -> _File:
     try:
-        values, cut = kind.read(path)
+        (values, cut), bests = kind.read(path)
     except Exception as error:
-        return _File(path, stamp, kind.is_record, False, {}, (problem_of(path, error),))
-    return _File(
-        path, stamp, kind.is_record, False, values, tuple(p._replace(path=path) for p in cut)
-    )
+        problems = () if kind.largest else (problem_of(path, error),)
+        return _File(path, stamp, kind, False, {}, {}, problems)
+    return _File(path, stamp, kind, False, values, bests, [p._replace(path=path) for p in cut])
 
 
 def _find(

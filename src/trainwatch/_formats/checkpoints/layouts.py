@@ -60,6 +60,7 @@ class TrainerRecord(NamedTuple):
     modified: float | None = None
     # The last training losses that it records, the latest first. They show which job wrote it.
     losses: tuple[Point, ...] = ()
+    max_steps: int | None = None
 
 
 # This is given a checkpoint's path, its files, and the frameworks that wrote the run's logs.

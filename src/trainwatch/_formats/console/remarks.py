@@ -40,6 +40,7 @@ class Remarks:
         self._records: list[dict[str, float]] = []
         # A line has closed training since the last remark.
         self.has_ended = False
+        self.bests_announced = 0
         self._kinds: Counter[tuple[str, ...]] = Counter()
         # The last few best values, by the words that come before them.
         self._bests: dict[str, tuple[float, ...]] = {}
@@ -71,7 +72,9 @@ class Remarks:
     def added_to(self, log: Log) -> Log:
         """Returns the console's log, or one of the commonest remarks if that has no curve."""
         if log.series.keys() - {"epoch"} or not self.show_training:
-            printout = log.printout._replace(bests=tuple(self._bests.values()))
+            printout = log.printout._replace(
+                bests=tuple(self._bests.values()), announces_bests=self.bests_announced > 1
+            )
             return dataclasses.replace(log, printout=printout)
         [(kind, _)] = self._kinds.most_common(1)
         records = [record for record in self._records if tuple(record) == kind]

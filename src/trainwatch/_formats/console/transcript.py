@@ -315,6 +315,7 @@ class Transcript:
             self._remarks.has_ended = True
         if layout.best:
             self._remarks.see_best(line, layout.best)
+        self._remarks.bests_announced += layout.announces_best
         if unread := layout.unread or layout.mention:
             self._unread.see(line, unread, layout.text_start, is_remark=not layout.unread)
         return self._loop.see(line, layout) and not unread

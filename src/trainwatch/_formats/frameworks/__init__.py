@@ -8,6 +8,7 @@ package `huggingface`.
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 
 from trainwatch._formats.frameworks import (
     accelerate,
@@ -37,6 +38,7 @@ from trainwatch._formats.frameworks import (
     paddle,
     pycocotools,
     pymarl,
+    pytorch,
     pytorch_template,
     ray_tune,
     sacred,
@@ -95,6 +97,7 @@ FRAMEWORKS = (
     mxnet.FRAMEWORK,
     paddle.FRAMEWORK,
     pycocotools.FRAMEWORK,
+    pytorch.FRAMEWORK,
     scikit_learn.FRAMEWORK,
     sentence_transformers.FRAMEWORK,
     sockeye.FRAMEWORK,
@@ -120,6 +123,12 @@ def is_launch_folder(path: str) -> bool:
 def is_part_file(path: str) -> bool:
     """Whether some framework keeps a part of a run's metrics at such a path."""
     return any(files.path.fullmatch(path) for files in PART_FILES)
+
+
+def is_a_trainers_table(names: Collection[str]) -> bool:
+    """Whether these columns are those that some framework writes as it trains."""
+    tables = (table for one in FRAMEWORKS for table in one.tables)
+    return any(all(mark in names for mark in table.marks) for table in tables)
 
 
 def is_of_one_environment(file_name: str) -> bool:

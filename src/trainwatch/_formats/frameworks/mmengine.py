@@ -13,10 +13,18 @@ from trainwatch._formats.frameworks.framework import Framework
 from trainwatch._formats.tensorboard.layout import EVENTS
 
 _TRAINING = ("lr", "base_lr", "loss")
+# MMSegmentation's scores are of its validation, and have no prefix to say so.
+_SCORES = {
+    name: f"val_{name}"
+    for name in ("aAcc", "mIoU", "mAcc", "mDice", "mFscore", "mPrecision", "mRecall")
+}
 
-_TABLE = TableDialect("MMEngine", ("step", "data_time", "lr"), training_columns=_TRAINING)
+_TABLE = TableDialect("MMEngine", ("step", "data_time", "lr"), _SCORES, training_columns=_TRAINING)
 _EVENTS = EventDialect(
-    lambda tags, settings: tags >= {"data_time", "lr"}, EVENTS, training_tags=_TRAINING
+    lambda tags, settings: tags >= {"data_time", "lr"},
+    EVENTS,
+    lambda tag: _SCORES.get(tag, tag),
+    training_tags=_TRAINING,
 )
 _CHECKPOINT = CheckpointLayout(ending(r"/(epoch|iter|best_\w+)_\d+\.pth"), "--resume {}")
 

@@ -16,6 +16,8 @@ _BOOKKEEPING = (
     *("should_checkpoint", "trial_id", "experiment_id", "experiment_tag", "date", "pid"),
     *("hostname", "node_ip", "time_this_iter_s", "time_since_restore", "warmup_time"),
     *("iterations_since_restore", "timesteps_since_restore", "config/", "hist_stats/"),
+    # RLlib gives this for each example of a batch.
+    "td_error",
 )
 
 _TABLE = TableDialect(

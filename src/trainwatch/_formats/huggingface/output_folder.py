@@ -26,6 +26,7 @@ NOT_LOGS = re.compile(
 )
 _UNFINISHED = "checkpoint-is-incomplete.txt"
 _GLOBAL_STEP = re.compile(rb'"global_step":\s*(\d{1,15})')
+_MAX_STEPS = re.compile(rb'"max_steps":\s*(\d{1,15})')
 _STATE_PIECE = 16 * 1024
 # Several losses are compared with the log, since two jobs may share one by chance.
 _LOSSES_COMPARED = 3
@@ -37,6 +38,11 @@ def output_folder_of(state_path: str) -> str:
     return os.path.dirname(folder) if CHECKPOINT.fullmatch(os.path.basename(folder)) else folder
 
 
+def step_in_name(folder: str) -> int | None:
+    named = CHECKPOINT.fullmatch(os.path.basename(folder))
+    return int(named[2]) if named and named[2] else None
+
+
 def _read_state(
     path: str, files: Sequence[SavedFile], frameworks: Collection[str]
 ) -> TrainerRecord:
@@ -45,8 +51,7 @@ def _read_state(
     Other trainers use the same folder names and write no state. So a missing one means an
     unfinished checkpoint only if Trainer wrote the run's logs.
     """
-    named = CHECKPOINT.fullmatch(os.path.basename(path))
-    step = int(named[2]) if named and named[2] else None
+    step = step_in_name(path)
     state = next((file for file in files if file.name == STATE), None)
     if state is None:
         return TrainerRecord(False, step) if NAME in frameworks else TrainerRecord()
@@ -58,9 +63,12 @@ def _read_state(
                 step = int(found[1])
     except READ_ERRORS:
         return TrainerRecord(False, step, state.modified)
-    is_staged = bool(named and named[1]) or any(file.name == _UNFINISHED for file in files)
+    is_staged = os.path.basename(path).startswith("tmp-") or any(
+        file.name == _UNFINISHED for file in files
+    )
     is_finished = _ends_the_state(ending.rstrip()) and not is_staged
-    return TrainerRecord(is_finished, step, state.modified, _last_losses(ending))
+    total = int(found[1]) if (found := _MAX_STEPS.search(ending)) else None
+    return TrainerRecord(is_finished, step, state.modified, _last_losses(ending), total)
 
 
 def _ends_the_state(ending: bytes) -> bool:

@@ -36,6 +36,12 @@ def plan_of(config: Mapping[str, object]) -> Plan:
         save_interval=(int(positive("save_steps")) or None) if strategy == "steps" else None,
         saves_each_epoch=strategy == "epoch",
         most_checkpoints=int(positive("save_total_limit")) or None,
-        best_metrics=(f"eval_{metric}", metric) if isinstance(metric, str) else (),
+        best_metrics=_spellings_of(metric) if isinstance(metric, str) else (),
         best_direction=("max" if greater else "min") if isinstance(greater, bool) else None,
     )
+
+
+def _spellings_of(metric: str) -> tuple[str, ...]:
+    """Trainer puts `eval_` before the name, so `loss` there is never the training loss."""
+    plain = metric.removeprefix("eval_")
+    return f"eval_{plain}", f"eval/{plain}", *([] if metric == "loss" else [metric])

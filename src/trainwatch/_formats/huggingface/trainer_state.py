@@ -16,7 +16,12 @@ from trainwatch._discovery.stamps import Stamp, stamp_of
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.fields import number, total_steps, whole_number
 from trainwatch._formats.huggingface.dialects import LOOSE, NAME, recorded_best
-from trainwatch._formats.huggingface.output_folder import CHECKPOINT, STATE, output_folder_of
+from trainwatch._formats.huggingface.output_folder import (
+    CHECKPOINT,
+    STATE,
+    output_folder_of,
+    step_in_name,
+)
 from trainwatch._formats.ingest import Ingest, IngestHints
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import Content, open_content
@@ -31,6 +36,7 @@ from trainwatch._model.curves import UnreadableError
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Log, Provenance
 from trainwatch._model.problem import Problem
+from trainwatch._model.series import END_OF_STEPS
 from trainwatch._model.traits import Precedence
 
 MAX_SIZE = 4 * 1024**3
@@ -133,7 +139,7 @@ def state_source_key(path: str) -> str | None:
 class TrainerStateSource(SourceOfFiles):
     """Gives one log for all the states of an output folder, from the current one.
 
-    That is the newest state that can be read, unless a larger one continues its history:
+    That is the newest state that can be read, unless a later one continues its history:
 
         what happens                                   the log comes from
         checkpoint-100 is written                      checkpoint-100
@@ -214,15 +220,24 @@ class TrainerStateSource(SourceOfFiles):
         return self._rotated.lasts() or (self._log.ending.finished and bool(stamps))
 
     def _read_continuation(self, stamps: Mapping[str, Stamp]) -> list[str]:
-        """Reads a larger state that continues the log, and returns the paths tried.
+        """Reads a later state that continues the log, and returns the paths tried.
 
         After `scp -r`, any of the states may have the newest time.
         """
         size = self._log_stamp.size if self._log_stamp else 0
+        reached = (self._log.step if self._log else None) or 0
+
+        def is_later(path: str) -> bool:
+            # With no record between two checkpoints, the later state may be the smaller.
+            step = step_in_name(os.path.dirname(path))
+            return stamps[path].size > size if step is None else step > reached
+
+        def lateness(path: str) -> tuple[int, int, str]:
+            step = step_in_name(os.path.dirname(path))
+            return END_OF_STEPS if step is None else step, stamps[path].size, path
+
         tried = []
-        for path in sorted(stamps, key=lambda path: (-stamps[path].size, path)):
-            if stamps[path].size <= size:
-                break
+        for path in sorted(filter(is_later, stamps), key=lateness, reverse=True):
             tried.append(path)
             if self._read(path, stamps[path], only_if_longer=True):
                 break

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from trainwatch._formats.checkpoints.names import parse_name
 from trainwatch._formats.fields import number, whole_number
+from trainwatch._formats.frameworks import is_a_trainers_table
 from trainwatch._formats.io import jsontext
 from trainwatch._formats.io.content import Content, decode
 from trainwatch._formats.io.reader import NotALogError, Reader, Sample
@@ -98,6 +99,8 @@ def _may_be_scores(names: Sequence[str], place: str) -> bool:
     )
     names_checkpoints = any(_NUMBERED.match(name) or _is_checkpoint(name) for name in names)
     has_steps = any(map(_STEP.fullmatch, names))
+    if is_a_trainers_table(names):
+        return False
     if metrics.names_a_split(file_name) and not metrics.is_evaluation(file_name):
         return False
     if folder_words in ({"train"}, {"training"}) and not is_called_so:

@@ -23,6 +23,7 @@ from trainwatch._formats.io.content import PIECE, Content
 from trainwatch._formats.io.reader import SAMPLE, NotALogError, Reader, Sample
 from trainwatch._formats.records import NAMING_KEYS, TEXT_KEYS, Table
 from trainwatch._formats.rereading import read_until_settled
+from trainwatch._formats.summaries import bests_in
 from trainwatch._formats.tables import chart_exports
 from trainwatch._formats.tables.json_bulk import floats_in
 from trainwatch._formats.tables.json_shapes import (
@@ -197,7 +198,7 @@ class JsonHistoryReader(Reader):
             around = self._records.read(content, start)
             logs = self._records.rows.logs(Traits())
             if any(log.series for log in logs) and not any(histories(around)):
-                return _with_settings(logs, settings_in(around))
+                return _with_bests(_with_settings(logs, settings_in(around)), around)
         try:
             document = document_of(content)
         except ValueError:
@@ -214,7 +215,7 @@ class JsonHistoryReader(Reader):
         logs = [log for name, found in runs.items() for log in self._run(name, found, content)]
         if not any(log.series for log in logs):
             raise NotALogError("holds no training history")
-        return logs
+        return _with_bests(logs, document)
 
     def _run(self, name: str | None, found: list[History], content: Content) -> list[Log]:
         """Joins the histories of one run. A column of labels in them may part it further."""
@@ -250,6 +251,13 @@ class JsonHistoryReader(Reader):
 
 def _with_settings(logs: Sequence[Log], settings: Mapping[str, object]) -> list[Log]:
     return [dataclasses.replace(log, config={**settings, **log.config}) for log in logs]
+
+
+def _with_bests(logs: list[Log], document: object) -> list[Log]:
+    """Keeps what a document calls its best, such as `best_epoch`, among its run's totals."""
+    if len(logs) != 1 or not isinstance(document, dict):
+        return logs
+    return [dataclasses.replace(logs[0], summary={**bests_in(document), **logs[0].summary})]
 
 
 def _outline(sample: Sample) -> str:

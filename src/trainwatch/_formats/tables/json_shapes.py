@@ -44,6 +44,8 @@ _LEAST_EPISODES = 6
 _OF_A_TRAJECTORY = metrics.word_set("observations obs states actions dones terminals")
 # PyMARL writes `T` for the time step.
 _STEPS_OF = re.compile(r"(?P<owner>.+)[_/](T|steps?|timesteps|iters?|iterations?|counter)")
+# Beside several histories, one under such a key only sums those up.
+_OVER_RUNS = metrics.word_set("average avg mean std")
 _VALUE_KEYS = ("values", "value", "y")
 # Keys with these words part one run's history by how often it was logged, or by its networks.
 _PART_WORDS = metrics.SPLIT_WORDS | metrics.word_set(
@@ -125,7 +127,19 @@ def _histories(node: Any, keys: tuple[str, ...]) -> Iterator[History]:
             yield from (History(keys, table) for table in _as_tables(_with_their_steps(columns)))
         for name, value in node.items():
             if name not in columns and not _NOT_OVER_TIME.search(name):
-                yield from histories(value, (*keys, name))
+                inner = list(histories(value, (*keys, name)))
+                is_beside = is_log and not inner and _are_results(value, longest)
+                yield from [History((*keys, name), tabulate(value))] if is_beside else inner
+
+
+def _are_results(value: Any, most: int) -> bool:
+    """Whether it is a list of records with scores, and no longer than the lists beside it."""
+    if not (isinstance(value, list) and 1 < len(value) <= most):
+        return False
+    if not all(isinstance(record, dict) for record in value):
+        return False
+    has_text = any(isinstance(field, str) for field in value[0].values())
+    return not has_text and any(map(is_measured, value[0]))
 
 
 def by_run(found: Sequence[History]) -> dict[str | None, list[History]]:
@@ -134,6 +148,8 @@ def by_run(found: Sequence[History]) -> dict[str | None, list[History]]:
     That is so of `{"fold_1": {"loss": [...]}, "fold_2": {"loss": [...]}}`, but not if the keys
     are `train` and `val`.
     """
+    of_runs = [one for one in found if _OVER_RUNS.isdisjoint(map(str.lower, one.keys[-1:]))]
+    found = of_runs if len(of_runs) > 1 else found
     paths = [tuple(filter(_may_name_a_run, history.keys)) for history in found]
     # A run may keep its histories at several depths, so the longest paths are cut short in turn.
     for depth in range(max(map(len, paths), default=0), 0, -1):
@@ -235,11 +251,17 @@ def _column(name: str, value: Any) -> _Column | None:
     if isinstance(value, dict):
         found = _keyed_by_count(value) or _beside_its_counts(value)
     elif isinstance(value, list) and value:
+        value = list(map(_unpickled, value))
         found = _of_points(name, value) if isinstance(value[0], dict | list) else _Column(value)
     if found is None or isinstance(found.values, LongList):
         return found
     is_flat = not any(isinstance(item, dict | list | LongList) for item in found.values)
     return found if is_flat and any(measured(name, item) for item in found.values) else None
+
+
+def _unpickled(item: Any) -> Any:
+    """Returns the number in a NumPy scalar that jsonpickle has written, as it does for Sacred."""
+    return item.get("value", item) if isinstance(item, dict) and "py/object" in item else item
 
 
 def _keyed_by_count(value: dict[str, Any]) -> _Column | None:

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trainwatch._formats.column_names import is_axis
-from trainwatch._formats.console.grammar.listings import count_usual_settings
 from trainwatch._formats.fields import tabulate
 from trainwatch._formats.settings import flatten
 from trainwatch._model import metrics
 from trainwatch._model.log import Log
+from trainwatch._model.usual_settings import count_usual_settings
 
 _LEAST_USUAL = 3
 _DEEPEST = 20

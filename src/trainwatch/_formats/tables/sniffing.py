@@ -12,12 +12,12 @@ from trainwatch._formats.column_names import (
     outer_counters,
     usual_name,
 )
-from trainwatch._formats.console.grammar.listings import count_usual_settings
 from trainwatch._formats.fields import Record, measured, with_its_metric_named
 from trainwatch._formats.records import AXIS_KEYS, PHASE_KEYS, TEXT_KEYS, UNIT
 from trainwatch._formats.tables.trial_tables import are_trials
 from trainwatch._model import metrics, roles
 from trainwatch._model.corrections import Corrections
+from trainwatch._model.usual_settings import count_usual_settings
 
 # Columns of words that a log with no telling metric may have.
 _MOST_WORDS = 1

@@ -19,12 +19,14 @@ from trainwatch._formats.column_names import is_counter, is_label
 from trainwatch._formats.fields import Record, numbers
 from trainwatch._formats.records import MARK
 from trainwatch._model import metrics
+from trainwatch._model.usual_settings import count_usual_settings
 
 # No schedule changes these while a model trains.
 _FIXED_SETTING = re.compile(r"(?i)(?<![a-z])(batch.?size|hidden|layers|neurons|seed|depth|width)")
 _SCHEDULED = ("weight_decay", "dropout")
 _OUTCOME_WORDS = metrics.word_set("final best")
 _LEAST_ROWS, _MOST_ROWS = 3, 20
+_LEAST_SETTINGS = 4
 _MOSTLY = 0.75
 
 
@@ -42,11 +44,21 @@ def are_trials(records: Iterable[Record]) -> bool:
     results = [name for name in names if metrics.kind(name) <= metrics.Kind.TASK]
     if results and all(_OUTCOME_WORDS & {*metrics.words_of(name)} for name in results):
         return True
+    if len(rows) >= _LEAST_ROWS and _is_a_ledger(names, rows):
+        return True
     settings = [name for name in names if _is_a_setting(name, rows)]
     distinct = {repr([row[name] for name in settings]) for row in rows}
     # A random search may draw the same settings twice, or vary one that is not recognised here.
     are_most_distinct = len(settings) > 1 and len(distinct) > _MOSTLY * len(rows)
     return len(rows) >= _LEAST_ROWS and (len(distinct) == len(rows) or are_most_distinct)
+
+
+def _is_a_ledger(names: Sequence[str], rows: Sequence[Record]) -> bool:
+    """Whether rows with no counter each give a job's settings, and change some besides the rate."""
+    usual = [name for name in names if count_usual_settings([name])]
+    fixed = (name for name in usual if metrics.kind(name) is not metrics.Kind.LEARNING_RATE)
+    has_changed = any(len({repr(row[name]) for row in rows}) > 1 for name in fixed)
+    return count_usual_settings(usual) >= _LEAST_SETTINGS and has_changed
 
 
 def _flat(record: Record) -> Record:

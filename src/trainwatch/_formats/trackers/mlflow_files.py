@@ -255,7 +255,7 @@ class MlflowRunSource(SourceOfFiles):
         written = {name: _value(path) for name, path in self._written.items()}
         above = _text(experiment, parent, "tags", NAME_TAG) if _RUN_ID.fullmatch(parent) else ""
         if not title and meta.get("run_name"):
-            title = str(YAML_FILES.read(self._path).values.get("run_name") or "")
+            title = str(YAML_FILES.read(self._path)[0].values.get("run_name") or "")
         began = meta.get("start_time", "")
         project, working_folder = _about(experiment, stamp_of(os.path.join(experiment, _META)))
         tracking = Tracking(

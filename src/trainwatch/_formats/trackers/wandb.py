@@ -51,7 +51,8 @@ def store_in(names: Collection[str]) -> Store | None:
     own = [name for name in names if FILE_NAMES.search(name)]
     if "files" in names and (own or ("logs" in names and "tmp" in names)):
         return Store(own, has_runs_beneath=False)
-    return Store([], has_runs_beneath=True) if "debug-internal.log" in names else None
+    links = ["latest-run"] if any(map(_LAUNCH.fullmatch, names)) else []
+    return Store([], True, links) if "debug-internal.log" in names else None
 
 
 def _places(job: JobEnvironment) -> Iterator[str]:

@@ -64,6 +64,8 @@ class Member(NamedTuple):
     checkpoint: Checkpoint
     # The last training losses that it records, if it records any.
     losses: tuple[Point, ...]
+    # The total that its job was training to, if it records that.
+    max_steps: int | None = None
 
 
 class CheckpointSeries(NamedTuple):
@@ -375,7 +377,7 @@ def _member(parts: list[CheckpointEntry], condition: Condition, series: str) -> 
         named_scores=main_part.name.scores,
         doubt=_doubt_of(parts, condition),
     )
-    return Member(main_part.name, checkpoint, main_part.record.losses)
+    return Member(main_part.name, checkpoint, main_part.record.losses, main_part.record.max_steps)
 
 
 def _doubt_of(parts: Sequence[CheckpointEntry], condition: Condition) -> Ground | None:

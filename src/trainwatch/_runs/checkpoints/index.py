@@ -33,6 +33,7 @@ from trainwatch._runs.checkpoints.provenance import (
     doubts_of,
     with_ages_checked,
     with_bests_checked,
+    without_others_scores,
 )
 from trainwatch._runs.checkpoints.rivals import with_rivals_doubted
 from trainwatch._runs.checkpoints.steps import may_be_another_best, place, times_of_day
@@ -183,6 +184,7 @@ class CheckpointIndex:
         lone = {one.members[0].checkpoint.path for one in self._series if one.is_lone}
         found = with_ages_checked(run, logs, found, lone - listed.keys())
         found = with_rivals_doubted(found, self._unnamed() - listed.keys(), neighbourhood.rival_end)
+        found = without_others_scores(run, found, owners)
         if logs[0].run_id:  # Only a name or the order ties each to this run, so none may be spare.
             claim = Ownership.LIKELY if logs[0].traits.may_be_a_relaunch else Ownership.OWN
             owners = {path: claim for one in found for path in one.paths} | owners

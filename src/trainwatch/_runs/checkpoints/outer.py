@@ -6,6 +6,7 @@ None of them is ever spare, since a job that logs elsewhere may have saved there
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Container, Iterator, Sequence
 from enum import Enum, auto
 
@@ -13,6 +14,7 @@ from trainwatch._discovery.path_rules import is_skipped_folder
 from trainwatch._formats.checkpoints.layouts import is_checkpoints_folder
 from trainwatch._formats.checkpoints.words import STARTING_POINT, words_in
 from trainwatch._formats.io.folders import entries_of
+from trainwatch._model.log import Log
 from trainwatch._runs.surroundings import Lifetime, OuterFolder
 
 # A checkpoint may be finished this long after the log's last record.
@@ -22,6 +24,8 @@ _SAME_MOMENT_SECONDS = 2.0
 _FEW_ENTRIES = 200
 _FEW_FOLDERS = 12
 _INPUTS = STARTING_POINT | {"data", "dataset", "datasets", "cache", "base", "teacher", "eval"}
+# `ppo_best` is named after the run `ppo`.
+_LABELS = re.compile(r"(?i)[-_](best|final|models?|checkpoints?)$|^(best|final)[-_]")
 # A tracker keeps a small file for each value in these.
 _RECORDS = ("metrics", "params", "tags")
 
@@ -101,6 +105,16 @@ def mirrors_of(
     return [path for mirror in mirrors for path in (mirror, os.path.join(mirror, "checkpoints"))]
 
 
+def named_by_id(log: Log) -> list[str]:
+    """Returns the folder `PROJECT/ID` beside a tracker's store, if Lightning has saved there."""
+    if not (log.tracking and log.tracking.id) or log.trial:
+        return []
+    beside = os.path.dirname(os.path.dirname(log.provenance.folder))
+    projects = (log.tracking.project, "lightning_logs")
+    folders = (os.path.join(beside, project, log.tracking.id) for project in projects if project)
+    return [folder for folder in folders if os.path.isdir(f"{folder}/checkpoints")]
+
+
 def _may_hold_saves(name: str) -> bool:
     own_words = set(words_in(name))
     is_of_inputs = not own_words.isdisjoint(_INPUTS)
@@ -113,7 +127,8 @@ def ownership(path: str, saved: float, own: Lifetime, outer: OuterFolder) -> Own
     # As in `checkpoints/exp_a/` beside `logs/exp_a/`.
     folders = os.path.relpath(path, outer.path).split(os.sep)[-3:-1]
     folder = next((name for name in reversed(folders) if not is_checkpoints_folder(name)), "")
-    if namesakes := [life for life in (own, *rivals) if folder in life.names]:
+    names = {folder, _LABELS.sub("", folder)}
+    if namesakes := [life for life in (own, *rivals) if not names.isdisjoint(life.names)]:
         if own not in namesakes:
             return Ownership.OTHERS
         rivals = tuple(life for life in namesakes if life is not own)

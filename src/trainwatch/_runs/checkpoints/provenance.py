@@ -77,17 +77,35 @@ def doubts_of(
     times = [member.checkpoint.modified or 0.0 for member in members]
     by_times = _by_times(run, times, steps, written)
     return [
-        doubt or (Ground(Reason.STEP_UNCERTAIN) if _has_other_score(run, member, step) else None)
+        doubt
+        or (
+            Ground(Reason.STEP_UNCERTAIN)
+            if _has_other_score(run, member.checkpoint, step)
+            else None
+        )
         for member, step, doubt in zip(members, steps, by_times, strict=True)
     ]
 
 
-def _has_other_score(run: ObservedRun, member: Member, step: int | None) -> bool:
+def without_others_scores(
+    run: ObservedRun, checkpoints: Sequence[Checkpoint], shared: Collection[str]
+) -> list[Checkpoint]:
+    """Leaves out each that has another score in its name, if one of its step has the run's.
+
+    Only the `shared` paths are judged, which lie where other runs may save too.
+    """
+    scored = [one for one in checkpoints if one.named_scores and one.path in shared]
+    others = {one.path for one in scored if _has_other_score(run, one, one.step)}
+    taken = {one.step for one in scored if one.path not in others}
+    return [one for one in checkpoints if not (one.path in others and one.step in taken)]
+
+
+def _has_other_score(run: ObservedRun, checkpoint: Checkpoint, step: int | None) -> bool:
     """Whether its name gives a metric a value that the log does not have at about its step.
 
     A trainer may put the evaluation before into a name, and a script a percentage.
     """
-    for metric, value in member.name.scores:
+    for metric, value in checkpoint.named_scores:
         # `loss` in a name may stand for any of the run's losses.
         curves = [one for one in run.series.values() if _is_called(one.name, metric)]
         if step is None or not curves:
@@ -184,6 +202,8 @@ def _by_losses(run: ObservedRun, member: Member, step: int | None, written: floa
         return _EARLIER_JOB if (member.checkpoint.modified or 0.0) < written else _AHEAD
     loss = run.get("loss") or run.training_curve
     if loss is None or not member.losses:
+        if member.max_steps and run.max_steps and member.max_steps != run.max_steps:
+            return Ground(Reason.OWNER_UNCERTAIN)
         return None if member.checkpoint.is_torn else Ground(Reason.UNSCORED)
     latest = member.losses[0]
     if latest.step < loss.first.step:

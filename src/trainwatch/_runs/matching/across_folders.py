@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from trainwatch._formats import registry
+from trainwatch._model import metrics
 from trainwatch._model.log import Log, Pace
 from trainwatch._runs.launches import stem_of
 from trainwatch._runs.matching import values
@@ -70,6 +71,8 @@ def _may_be_stray(log: Log) -> bool:
     if not (traits.framework or traits.family or traits.is_console):
         return False
     is_comparable = log.loss is not None and (traits.is_console or not log.positional)
+    if traits.is_console and not traits.framework:
+        is_comparable |= any(map(metrics.is_score, log.series))
     return is_comparable and not (source.attached or source.named)
 
 

@@ -110,7 +110,7 @@ def _possible_ends(
             sums = np.append(0, losses.values[: _LEAST_EXACT * most].cumsum())
             tried = np.diff(sums[np.outer(lengths, range(_LEAST_EXACT + 1))]) / lengths[:, None]
             length = int(lengths[np.abs(tried - means.values[:_LEAST_EXACT]).sum(axis=1).argmin()])
-        yield losses.steps[length - 1 :: length][: len(means)], True
+        yield losses.steps[length - 1 :: length][: len(means)], length * len(means) != len(losses)
 
 
 def _ends_of(epochs: Series, means: Series) -> Ints:

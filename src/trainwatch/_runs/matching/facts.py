@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 from trainwatch._formats.pane.request import PaneRequest
@@ -94,6 +95,8 @@ class MatchedFolder(NamedTuple):
     runs: tuple[MatchedRun, ...]
     # An exception that nothing foresaw. The folder then keeps the runs that it had.
     fault: Problem | None = None
+    # For each log that is only a report, by its key: the reason to leave it out.
+    reports: Mapping[str, str] = MappingProxyType({})
 
 
 class TrackedRun:

@@ -85,6 +85,8 @@ def folds_among(logs: Sequence[Log]) -> list[MatchedRun]:
             _Start(starts.pop().logs + files if is_repeat else files, Curves(series), series[name])
         )
     are_whole = ran_to_their_ends([start.curves for start in starts])
+    if any(log.traits.counts_training for log in logs):  # Such a trainer records its end.
+        are_whole = [any(log.ending.finished for log in start.logs) for start in starts]
     are_whole = [
         is_whole and s.curves.is_from_scratch(s.main)
         for is_whole, s in zip(are_whole, starts, strict=True)
@@ -115,7 +117,9 @@ def _spells(logs: Sequence[Log], name: str) -> list[tuple[float, float]]:
     spells, first_step = list[tuple[float, float]](), 0
     for log in sorted((log for log in logs if name in log.series), key=_began):
         step = log.series[name].first.step
-        if not spells or (step <= first_step and _began(log) > spells[-1][1]):
+        # The next job may log at another interval.
+        is_afresh = step <= first_step or log.series[name].is_from_scratch
+        if not spells or (is_afresh and _began(log) > spells[-1][1]):
             spells.append((_began(log), log.written))
             first_step = step
         else:

@@ -9,6 +9,7 @@ The exception is a family in which several folds took turns, as `folds.py` descr
 
 from __future__ import annotations
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -36,7 +37,7 @@ _COUNT_IN_A_NAME = re.compile(
     r"(?i)[-_.]?(?<!\d\.)(?<!\d)(\d{4}[-_]?\d\d[-_]?\d\d[-_T\d:]*|\d{6,}|resumed?[-_]?\d*|part[-_]?\d+)"
     r"|(?:(?<=log)|(?<=metrics)|(?<=history))[-_.]?\d+"
 )
-_MOST_TRIED, _MOST_REDONE = 8, 2
+_MOST_TRIED, _MOST_REDONE, _MOST_PAIRED = 8, 2, 200
 _ONE_FAMILY = "their writer keeps the logs of one run in one folder"
 
 
@@ -162,6 +163,7 @@ def runs_in_folder(logs: Sequence[Log], resumed: Collection[Log] = ()) -> list[M
     placed = {log.key for log in runs.of_log}
     for log in (log for log in logs if log.key not in placed):
         may_join = log.traits.is_export or log.traits.is_console
+        may_join |= len(logs) <= _MOST_PAIRED and is_validation_log(log)
         family = log.key if log.run_id and not may_join else log.traits.family
         if log.tracking and not (log.traits.family and _is_in_output_folder(log)):
             tracked[log.provenance.format, log.tracking.id].append(log)
@@ -190,17 +192,28 @@ def runs_in_folder(logs: Sequence[Log], resumed: Collection[Log] = ()) -> list[M
 
 
 def _folds(logs: Sequence[Log]) -> Iterator[MatchedRun]:
-    """Yields the runs of each family that may hold several. A known trainer's holds only one."""
+    """Yields the runs of each family that may hold several."""
     by_family = defaultdict[str, list[Log]](list)
     for log in logs if len(logs) > 1 else ():
         if log.traits.family and not (log.run_id or log.tracking):
             by_family[log.traits.family].append(log)
     for files in by_family.values():
-        is_timed = all(log.launch.last_wall_time and not log.positional for log in files)
-        if len(files) > 1 and is_timed and not any(n.traits.counts_training for n in files):
+        is_timed = all(n.launch.last_wall_time and not n.positional for n in files if n.series)
+        if len(files) > 1 and is_timed and not _is_a_trainers_own(files):
             from trainwatch._runs.matching.folds import folds_among
 
             yield from folds_among(files)
+
+
+def _is_a_trainers_own(files: Sequence[Log]) -> bool:
+    """Whether a known trainer wrote these in its output folder, which holds only one run.
+
+    Its jobs may also be told to share a folder of logs, in which each leaves a file directly.
+    """
+    is_shared = len({os.path.dirname(log.provenance.path) for log in files}) == 1
+    is_shared = is_shared and not any(log.traits.only_at_checkpoints for log in files)
+    has_ended = any(log.ending.finished for log in files)
+    return any(log.traits.counts_training for log in files) and not (is_shared and has_ended)
 
 
 def _join_lists_to_their_copies(families: Sequence[_Group], runs: _Runs) -> None:

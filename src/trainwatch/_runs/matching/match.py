@@ -17,8 +17,8 @@ Before that, a file that holds only a part of a run is given its run's folder (`
 and the episodes of an agent's environments are made one log (`side_logs.py`).
 After it, a launch's folder is joined to that of the launch which resumed it (`resumes.py`).
 
-Then the logs of each folder are grouped into runs (`in_folder.py`). Every comparison of values,
-in both stages, is made by `values.py`.
+Then the logs of each folder are grouped into runs (`in_folder.py`), and those that join none are
+judged (`lone_logs.py`). Every comparison of values, in both stages, is made by `values.py`.
 """
 
 from __future__ import annotations
@@ -43,6 +43,7 @@ from trainwatch._runs.matching.facts import (
     tracked_runs,
 )
 from trainwatch._runs.matching.in_folder import runs_in_folder
+from trainwatch._runs.matching.lone_logs import with_lone_logs_judged
 from trainwatch._runs.matching.named_launches import consoles_of_launches
 from trainwatch._runs.matching.part_files import with_namesakes_joined, with_parts_named
 from trainwatch._runs.matching.resumes import LaunchSettings, resumed_folders
@@ -100,6 +101,7 @@ def match(
         else:
             hidden[key] = move.evidence if move else "it has no folder"
     folders = {path: memo(_grouped, path, tuple(found)) for path, found in placed.items()}
+    hidden |= {key: why for found in folders.values() for key, why in found.reports.items()}
     memo.end_round()
     return Matching(folders, hidden)
 
@@ -194,6 +196,7 @@ def _grouped(folder: str, placed: tuple[tuple[Log, Move | None], ...]) -> Matche
     resumed = [log for log, move in placed if move and move.is_resume and not log.is_blank]
     try:
         runs = runs_in_folder(with_namesakes_joined([n for n in logs if not n.is_blank]), resumed)
+        runs, reports = with_lone_logs_judged(runs)
     except Exception as error:  # A source may yield anything, and other folders must carry on.
         return MatchedFolder(logs, (), problem_of(folder, error))
     moved = {log.key: _why_here(log, move, folder) for log, move in placed if move}
@@ -201,7 +204,7 @@ def _grouped(folder: str, placed: tuple[tuple[Log, Move | None], ...]) -> Matche
         run._replace(reasons=(*(moved[n.key] for n in run.logs if n.key in moved), *run.reasons))
         for run in runs
     )
-    return MatchedFolder(logs, tuple(with_moves))
+    return MatchedFolder(logs, tuple(with_moves), reports=reports)
 
 
 def _why_here(log: Log, move: Move, folder: str) -> Inference:

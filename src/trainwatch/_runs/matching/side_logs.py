@@ -11,7 +11,6 @@ The agent has then taken 40, 60 and 100 steps as those three end.
 from __future__ import annotations
 
 import dataclasses
-import math
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -31,6 +30,8 @@ from trainwatch._runs.matching.values import compare_series
 # The last episode or evaluation ends within this share of the job's steps.
 _NEAR_THE_END = 0.25
 _EPISODES_IN_A_MEAN = 100
+# One mean of the same episodes differs only by its rounding, unless the environments are several.
+_SAME_MEAN, _NEAR_MEAN = 1e-5, 0.1
 _LEAST_SCORES = 3
 _MOST_LEVELS, _MOST_COMPARED = 3, 24
 
@@ -93,6 +94,7 @@ def side_logs_moved(logs: Sequence[Log]) -> Iterator[tuple[str, Move]]:
     mains = [log for log in logs if log.series and not log.traits.is_side_log] if sides else []
     taken = {log.provenance.folder for log in mains}
     strays = [log for log in sides if log.provenance.folder not in taken]
+    moves: dict[str, Move] = {}
     for stray in strays if len(strays) <= _MOST_COMPARED else ():
         # Evaluations go to the episodes, if those are all that there is.
         episodes = (log for log in strays if stray.evaluation_only and not log.evaluation_only)
@@ -102,7 +104,13 @@ def side_logs_moved(logs: Sequence[Log]) -> Iterator[tuple[str, Move]]:
         if len({log.provenance.folder for log in hosts}) == 1:
             evidence = f"it was written with {hosts[0].file_name}, and has come about as far"
             evidence = f"{hosts[0].file_name} has the same evaluations" if copies else evidence
-            yield stray.key, Move(hosts[0].provenance.folder, evidence)
+            moves[stray.key] = Move(hosts[0].provenance.folder, evidence)
+    yield from moves.items()
+    for stray in (log for log in strays if moves and log.key not in moves):
+        beside = (log for log in strays if log.provenance.folder == stray.provenance.folder)
+        folders = {moves[log.key].folder for log in beside if log.key in moves}
+        if len(folders) == 1 and metrics.is_evaluation(stray.file_name):
+            yield stray.key, Move(folders.pop(), "it lies beside another of that job's files")
 
 
 def _has_its_scores(log: Log, stray: Log) -> bool:
@@ -117,7 +125,9 @@ def _has_its_scores(log: Log, stray: Log) -> bool:
 
 def _kept_step(stray: Log, other: Log) -> bool:
     ours, theirs = stray.step or 0, other.step or 0
-    if abs(stray.written - other.written) > TOGETHER_SECONDS or other.positional:
+    gap = _gap_in_rewards(stray, other)
+    is_together = abs(stray.written - other.written) <= TOGETHER_SECONDS
+    if other.positional or not (is_together or (gap is not None and gap < _SAME_MEAN)):
         return False
     folders = stray.provenance.folder, other.provenance.folder
     shared = os.path.commonpath(folders).count(os.sep) if all(map(os.path.isabs, folders)) else 0
@@ -125,13 +135,14 @@ def _kept_step(stray: Log, other: Log) -> bool:
     # Runs of one sweep lie side by side, and each has logs of its own.
     is_sibling = os.path.dirname(folders[0]) == os.path.dirname(folders[1])
     is_as_far = abs(ours - theirs) <= _NEAR_THE_END * theirs
-    return is_near and is_as_far and not is_sibling and not _has_other_rewards(stray, other)
+    return is_near and is_as_far and not is_sibling and (gap or 0.0) <= _NEAR_MEAN
 
 
-def _has_other_rewards(stray: Log, other: Log) -> bool:
-    """Whether the mean reward that a logger last gave is not that of these episodes."""
+def _gap_in_rewards(stray: Log, other: Log) -> float | None:
+    """Returns the share by which a logger's last mean reward is not that of these episodes."""
     episodes, means = stray.series.get("episode_reward"), other.series.get("rollout/ep_rew_mean")
     if not (episodes and means):
-        return False
+        return None
     latest = episodes.values[: episodes.count_before(means.last.step + 1)][-_EPISODES_IN_A_MEAN:]
-    return len(latest) > 0 and not math.isclose(latest.mean(), means.last.value, rel_tol=0.1)
+    ours, theirs = float(latest.mean()) if len(latest) else 0.0, means.last.value
+    return abs(ours - theirs) / max(abs(ours), abs(theirs)) if ours and theirs else None

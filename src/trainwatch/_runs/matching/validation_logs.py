@@ -48,7 +48,9 @@ def _is_for_evaluations(folder_name: str) -> bool:
 def is_validation_log(log: Log) -> bool:
     """Whether it holds only evaluations, by its metrics' names, its own or its folder's."""
     traits = log.traits
-    if traits.family or traits.framework or traits.holds_results or log.tracking or log.run_id:
+    if traits.family or traits.framework or traits.holds_results or log.tracking:
+        return False
+    if log.run_id and traits.is_console:
         return False
     if not log.series or log.curves.numbering is not Numbering.EXACT:
         return False
@@ -61,7 +63,16 @@ def is_validation_log(log: Log) -> bool:
     )
     has_both = log.loss is not None and any(map(metrics.is_evaluation, names))
     is_called_so = metrics.is_evaluation(log.file_name) or is_in_evaluations_folder(log)
+    if _is_called_after_its_scores(log):
+        return True
     return log.evaluation_only or (is_called_so and not (trains or has_both))
+
+
+def _is_called_after_its_scores(log: Log) -> bool:
+    """Whether it has only scores that training does not give, as `fid_log.txt` has."""
+    names = [name for name in log.series if name != "epoch"]
+    are_costly = all(metrics.needs_a_pass(n) and not metrics.names_a_split(n) for n in names)
+    return bool(names) and are_costly and metrics.needs_a_pass(log.file_name)
 
 
 def joined(log: Log, runs: Sequence[Sequence[Log]]) -> tuple[Log, Log] | None:
@@ -70,8 +81,10 @@ def joined(log: Log, runs: Sequence[Sequence[Log]]) -> tuple[Log, Log] | None:
     Returns that, and the validation log with the run's names and steps.
     """
     words = job_words(log.file_name)
+    if _is_called_after_its_scores(log):
+        words = frozenset(word for word in words if not metrics.needs_a_pass(word))
     firsts = (_training_log_in(run, words) for run in runs)
-    partners = [own for own in firsts if own and not own.run_id]
+    partners = [own for own in firsts if own and own.run_id == log.run_id]
     alike = [own for own in partners if job_words(own.file_name) == words]
     # In such a folder, each file is called after the data that it scores.
     is_of_a_set = is_in_evaluations_folder(log) and not alike and words

@@ -220,6 +220,8 @@ class Layout:
     mention: Field | None = None
     # The best value so far, on a line that says so and is no step of training.
     best: Field | None = None
+    # It says that there is a new best, and gives no value.
+    announces_best: bool = False
     # What looks like a result, and is none of its values.
     unread: Field | None = None
     # The result that it only names, as `Validation loss:` does. The next line may have the number.
@@ -245,7 +247,9 @@ class Layout:
         has_content = self.bar or self.values or self.totals or self.has_dict or self.may_be_notice
         is_more = self.may_open_listing or self.remark or self.best or self.records_at
         is_hint = self.unread or self.mention or self.awaited or self.has_list or self.last_word
-        return self.form is Form.TEXT and not (has_content or is_more or is_hint)
+        return self.form is Form.TEXT and not (
+            has_content or is_more or is_hint or self.announces_best
+        )
 
     @cached_property
     def names(self) -> tuple[str, ...]:

@@ -40,7 +40,12 @@ from trainwatch._formats.console.grammar.metadata import (
     split_prefix,
 )
 from trainwatch._formats.console.grammar.phrases import without_packing
-from trainwatch._formats.console.grammar.remarks import best_in, remark_in, tells_of_a_change
+from trainwatch._formats.console.grammar.remarks import (
+    announces_a_best,
+    best_in,
+    remark_in,
+    tells_of_a_change,
+)
 from trainwatch._formats.console.grammar.unread import find_unread
 from trainwatch._formats.console.grammar.values import find_values, with_running_means
 from trainwatch._formats.dialects import LineDialect
@@ -120,6 +125,7 @@ def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
         glued_at=bar.end if bar and is_glued else 0,
         unread=unread,
         best=best,
+        announces_best=not (best or is_record) and announces_a_best(message),
         awaited=None if bar or layout.values else _awaited(message),
         has_dict=has_dict,
         has_list=not bar and any(named_lists(message)),

@@ -7,7 +7,6 @@ loss. So this only marks the candidates, and `listings/sieve.py` decides.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 
 from trainwatch._formats.console.grammar.layout import (
     TAKEN,
@@ -17,14 +16,8 @@ from trainwatch._formats.console.grammar.layout import (
     ListingAt,
     MetricConfidence,
 )
+from trainwatch._model.usual_settings import count_usual_settings
 
-# Settings that most jobs have, and that a job does not print beside each result.
-_USUAL_SETTING = re.compile(
-    r"(?i)(?<![a-z])(batch.?size|bs|seed|epochs|(?:n|nb|num|max).?epoch|optim(?:izer)?|weight.?decay"
-    r"|dropout|workers|lr|learning.?rate|momentum|data.?(?:set|dir|path|root)|device|model|arch"
-    r"|hidden|layers|gamma|warm.?up|scheduler|(?:out|output|save|log).?(?:dir|path)|patience"
-    r"|max.?(?:steps?|iters?|len|length)|interval|resume)(?![a-z])"
-)
 _SETTINGS_WORD = (
     r"(?i:config(?:uration)?s?|cfg|args|arguments|options|opts?|h(?:yper)?.?param(?:eter)?s?"
     r"|settings|param(?:eter)?s|flags)"
@@ -58,11 +51,6 @@ _STATEMENT = re.compile(
 )
 _LONGEST_START, _LONGEST_PAIR, _LONGEST_SEARCHED = 400, 1000, 4000
 _LEAST_USUAL, _USUAL_BEYOND_DOUBT, _LEAST_ON_A_LINE = 2, 5, 4
-
-
-def count_usual_settings(names: Iterable[str]) -> int:
-    """Returns how many different settings that most jobs have are among some names."""
-    return len({found[1].lower() for name in names if (found := _USUAL_SETTING.search(name))})
 
 
 def text_start(text: str, message: str) -> int:

@@ -14,6 +14,7 @@ _CHANGE = re.compile(
     rf"(?P<value>{NUMBER})"
 )
 _KEEPS_A_MODEL = re.compile(r"(?i)\bsav(e|ed|ing)\b|\bnew best\b")
+_NEW_BEST = re.compile(r"(?i)\bnew best\b|\bsav(ed|ing) (the )?best\b|\bbest (model )?saved\b")
 _BEST = re.compile(
     r"(?i)(?:\bimproved from \S+ to|(?<![a-z])best(?![a-z]|[ _]train)[^|]{0,60}?)"
     r"[ :=(\[]+(?P<value>-?\d+\.\d+)(?![\d.]*[A-Za-z_/]|\.\d)"
@@ -24,6 +25,10 @@ def best_in(message: str) -> Field | None:
     """Finds the value in a line such as `Saved best model with F1 0.73`."""
     found = _BEST.search(message, 0, 400)
     return Field(*found.span("value")) if found else None
+
+
+def announces_a_best(message: str) -> bool:
+    return _NEW_BEST.search(message, 0, 400) is not None
 
 
 def tells_of_a_change(message: str, first: ValueAt) -> bool:

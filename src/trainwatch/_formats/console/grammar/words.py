@@ -14,7 +14,11 @@ SPLIT_WORD = re.compile(
     rf"|{_VALIDATING}|vali|sanity|(?:valid|evalu)at(?:e|ing|ed(?= with)))"
     r"(?:[ _]?set)?(?![\w/\\]|[.-]\w)"
 )
-_EVALUATION_OF_TEST = re.compile(r"(?i)\b(test)(?:[ -](?:set|data|dataset|split))? evaluation\b")
+# In `[TRAIN] Eval metrics`, it is the tag that names the data.
+_EVALUATION_OF_DATA = re.compile(
+    r"(?i)\b(test)(?:[ -](?:set|data|dataset|split))? evaluation\b"
+    r"|(?<=\[)(train|test)\] eval(?:uation)? metrics\b"
+)
 # A line that opens so is about a point, and is none itself.
 REMARK = re.compile(
     r"(?i)(?<![a-z_/])(best|better|sav(e|ed|ing)|improv\w+|resum\w+|restor\w+|load(ed|ing)|checkpoint"
@@ -96,7 +100,7 @@ def split_of(found: re.Match[str]) -> Split:
 @lru_cache(maxsize=4096)
 def last_split(text: str) -> Split:
     """Returns the last split that the text names. `Test set evaluation` is a test."""
-    splits = list(SPLIT_WORD.finditer(_EVALUATION_OF_TEST.sub(r"\1", in_english(text))))
+    splits = list(SPLIT_WORD.finditer(_EVALUATION_OF_DATA.sub(r"\1\2", in_english(text))))
     return split_of(splits[-1]) if splits else Split.UNSAID
 
 

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from trainwatch._formats.console.grammar.layout import Form, Layout, Listing, MetricConfidence
-from trainwatch._formats.console.grammar.listings import count_usual_settings
 from trainwatch._formats.console.listings.parsing import closing_of, settings_in, value_of
 from trainwatch._formats.settings import MAX_VALUES, flatten
+from trainwatch._model.usual_settings import count_usual_settings
 
 Line = tuple[str, Layout]
 

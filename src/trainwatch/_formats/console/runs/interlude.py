@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, takewhile
 
 from trainwatch._formats.console.grammar.layout import Form, Layout, MetricConfidence, ValueAt
 from trainwatch._formats.console.grammar.shapes import AS_ZEROS, Grammar, without_escapes
@@ -43,6 +43,8 @@ _CLOSING = re.compile(
     rb"(?i)\b(final|finished|done|completed?|total time|best\b.*\d|test\w*\b.*\d\.\d"
     rb"|did not meet early)"
 )
+_LOADING = re.compile(rb"(?i)\b(load|read|build|creat|prepar|initiali[sz])ing\b")
+_BARE_DONE = re.compile(rb"(?i)\b(done|finished|completed?)\W*$")
 _LETTERS = re.compile(rb"[A-Za-z\x80-\xff]{2}")
 _ENDINGS = (Form.FINISH, Form.EARLY_STOP, Form.RECAP)
 _LINES_SEARCHED = 400
@@ -126,7 +128,8 @@ class Interlude:
 
     def closes(self) -> bool:
         """Whether the earlier start printed a last word, such as the result of a test."""
-        return any(_CLOSING.search(line[:200]) for line in self.novel_lines(self.cut()))
+        lines = self.novel_lines(self.cut())
+        return any(_CLOSING.search(line[:200]) for line in _without_loading(lines))
 
     def closes_before_crash(self) -> bool:
         """Whether it did so before any sign of trouble, which is then another command's.
@@ -207,6 +210,13 @@ class Interlude:
 
     def _layouts(self, line: bytes) -> list[Layout]:
         return [layout for _, layout in self._grammar.lines(line[-2000:])]
+
+
+def _without_loading(lines: Sequence[bytes]) -> Iterator[bytes]:
+    """Leaves out each `done` that only answers a line such as `Loading the datasets...`."""
+    for before, line in pairwise((b"", *lines)):
+        if not (_LOADING.search(before[:200]) and _BARE_DONE.search(line[:200])):
+            yield line
 
 
 def _is_measured(value: ValueAt, line: str) -> bool:
