@@ -263,3 +263,13 @@ def test_numbers_that_jsonpickle_has_wrapped(tmp_path):
 def test_the_average_of_several_folds_is_no_run(tmp_path):
     document = {"fold_1": history(0), "fold_2": history(1), "average": history(0.5)}
     assert len(runs_of(tmp_path, document)) == 2
+
+
+@pytest.mark.parametrize(("name", "guesses"), [("losses.json", 0), ("history.json", 1)])
+def test_lists_that_name_only_their_split(tmp_path, name, guesses):
+    [run] = runs_of(tmp_path, {"train": VALUES, "val": [2.5, 1.5, 1.75]}, name)
+    assert (run.best.metric, run.best.step, len(run.guesses)) == ("val_loss", 2, guesses)
+
+
+def test_the_indices_of_splits_are_no_history(tmp_path):
+    assert not runs_of(tmp_path, {"train": [7, 3, 1], "val": [2, 5, 4]}, "split_log.json")

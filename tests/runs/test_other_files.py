@@ -211,3 +211,9 @@ def test_trainers_loss_is_its_evaluation_loss(tmp_path):
     write(tmp_path / "log.jsonl", jsonl(rows), ENDED)
     write(tmp_path / "params.yaml", "metric_for_best_model: loss\n", ENDED)
     assert only(read(tmp_path)).best.metric == "eval/loss"
+
+
+def test_a_mere_score_is_not_the_main_one_beside_a_known_one(tmp_path):
+    rows = [row | {"val/score_mean": 9 - row["epoch"]} for row in ROWS]
+    rows = [dict(reversed(row.items())) for row in rows]
+    assert read_one(write(tmp_path / "log.jsonl", jsonl(rows))).main_score == "val_acc"

@@ -373,6 +373,8 @@ class ObservedRun(WithCache):
         names = [
             name for name in self.metric_names if self.is_score(name) and not self.is_loss(name)
         ]
+        # A mere `score` may be what the model predicts.
+        names.sort(key=lambda name: not (self.given_role(name) or metrics.certain_direction(name)))
         if self.training is Training.PREFERENCE:  # Its accuracy on tokens is beside the point.
             names = [n for n in names if n == f"eval_{self.roles.preference_accuracy}"]
         return next(

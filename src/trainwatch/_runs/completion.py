@@ -97,7 +97,8 @@ def seems_complete(run: ObservedRun) -> bool:
     if run.max_steps:
         # An agent takes only whole rollouts, and may leave out the last.
         is_agent = run.training is Training.REINFORCEMENT
-        return is_agent and not run.is_short_of_total and (run.progress or 0) >= _NEARLY_ALL
+        has_no_room = run.step + run.stride > run.max_steps
+        return is_agent and has_no_room and (run.progress or 0) >= _NEARLY_ALL
     if total := count_among(run.config, _TOTAL_STEPS):
         return _NEARLY_ALL * total <= run.step + 1 <= total + 1
     return _has_done_all_epochs(run)

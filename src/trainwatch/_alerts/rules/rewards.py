@@ -155,7 +155,10 @@ class _RewardCollapseDetector(Detector):
             if len(still_high):
                 began += int(still_high[-1]) + 1
             recovered_at = peak[index] - 0.5 * fall
-            facts = {"peak": peak[index], "now": mean[index], "recovered_at": recovered_at}
+            # With sparse rewards it may be at its peak just then, and so show no fall at all.
+            levels = ((high[index], low[index]) for low, high in means_and_peaks)
+            high, now = next(((a, b) for a, b in levels if a > b), (peak[index], mean[index]))
+            facts = {"peak": high, "now": now, "recovered_at": recovered_at}
             return Episode(window.offset + began, window.offset + index, facts=facts)
 
         def is_over(episode: Episode, part: slice) -> Flags:

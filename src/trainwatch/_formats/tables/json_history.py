@@ -32,6 +32,7 @@ from trainwatch._formats.tables.json_shapes import (
     LongList,
     are_episodes_rewards,
     are_runs,
+    are_two_splits,
     by_run,
     histories,
     is_measured,
@@ -127,6 +128,7 @@ _FURTHEST_OUTLINED = 4 * 1024 * 1024
 _ROWS_AT_ONCE = 50_000
 _OF_TRAINING = metrics.word_set("train training epoch epochs history reward rewards")
 _OF_TRIALS = re.compile(r"(?i)(?<![a-z])(cv|k.?fold|cross.?val|sweep|grid|search|trials)")
+_OF_A_HISTORY = re.compile(r"(?i)hist|log|curve|loss|acc")
 _NOT_A_HISTORY = re.compile(r"(?i)score|result|pred|eval|sample|example")
 _OTHER_COUNTS = Inference(
     Topic.STEP,
@@ -163,6 +165,10 @@ class JsonHistoryReader(Reader):
             return True
         columns = _numeric(_COLUMN.findall(head))
         if are_counted_results(columns):
+            return True
+        # The indices of a data set's splits have such names too, but are whole numbers.
+        fractions = {name for name, first in _COLUMN.findall(head) if "." in first}
+        if are_two_splits(columns & fractions) and _OF_A_HISTORY.search(sample.path.name):
             return True
         has_results = any(map(is_measured, columns)) or are_episodes_rewards(columns)
         if has_results and _may_be_curves(columns, head, sample):

@@ -87,6 +87,11 @@ def are_episodes_rewards(names: Collection[str]) -> bool:
     return "rewards" in words and words.isdisjoint(_OF_A_TRAJECTORY)
 
 
+def are_two_splits(names: Collection[str]) -> bool:
+    """Whether some lists are called just `train` and `val`, or the like."""
+    return "train" in names and not metrics.EVALUATION_WORDS.isdisjoint(names)
+
+
 def histories(node: Any, keys: tuple[str, ...] = ()) -> Iterator[History]:
     """Yields each history in a document."""
     for history in _histories(_as_records(node), keys):
@@ -123,6 +128,7 @@ def _histories(node: Any, keys: tuple[str, ...]) -> Iterator[History]:
         # Under a key such as `evaluation`, rewards are those of one policy.
         is_scored = any(map(metrics.is_evaluation, keys))
         is_log |= longest >= _LEAST_EPISODES and not is_scored and are_episodes_rewards(columns)
+        is_log |= not keys and are_two_splits(columns)
         if is_log or (columns and are_counted_results(columns)):
             yield from (History(keys, table) for table in _as_tables(_with_their_steps(columns)))
         for name, value in node.items():

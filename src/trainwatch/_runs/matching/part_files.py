@@ -17,6 +17,7 @@ from functools import lru_cache
 from trainwatch._formats.frameworks import PART_FILES
 from trainwatch._model import metrics
 from trainwatch._model.curves import only_evaluations
+from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.log import Log
 from trainwatch._runs.matching.facts import Memo, Move
 from trainwatch._runs.matching.validation_logs import is_left_over, job_words
@@ -82,6 +83,8 @@ def _is_one_test(log: Log) -> bool:
 def _with_splits_named(log: Log) -> Log:
     """Completes the columns `train` and `val` with the metric that their file is called after."""
     words = list(filter(_names_a_metric, metrics.words_of(os.path.splitext(log.file_name)[0])))
+    if not words and log.series.keys() <= {"epoch", *metrics.SPLIT_WORDS} and len(log.series) > 1:
+        return _with_splits_guessed(log)
     if len(words) != 1:
         return log
     word = "loss" if metrics.is_loss(words[0]) else words[0]
@@ -89,6 +92,23 @@ def _with_splits_named(log: Log) -> Log:
     if not log.series.keys().isdisjoint(full.values()):
         return log
     return _renamed(log, lambda name: full.get(name, name))
+
+
+def _with_splits_guessed(log: Log) -> Log:
+    """Takes columns that name only their split for losses, if that of training has fallen."""
+    train = log.series["train"]
+    if not train.last.value < train.first.value:
+        return log
+    guess = Inference(
+        Topic.ROLE,
+        "Its curves are taken for losses",
+        "they name no metric, and that of training falls",
+        Certainty.GUESSED,
+        "name the file after its metric, as in loss.json",
+        log.provenance.path,
+    )
+    log = dataclasses.replace(log, inferences=(*log.inferences, guess))
+    return _renamed(log, lambda name: f"{name}_loss")
 
 
 @lru_cache(maxsize=16384)
