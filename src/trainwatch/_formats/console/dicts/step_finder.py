@@ -120,7 +120,8 @@ class StepFinder:
         # Other prints redraw the bar too. The epoch tells which redraws are too early.
         if step and epoch >= 0.1 and now >= epoch:
             earliest = step + (now - epoch - 2 * rounding(now)) * step / epoch * 0.75 - 1
-            while len(self._redraws) > 1 and self._redraws[0] < earliest:
+            # The last is kept for want of a better, unless another is about to follow.
+            while len(self._redraws) > (not self._erased) and self._redraws[0] < earliest:
                 self._redraws.popleft()
             self.starved |= bool(self._redraws) and self._redraws[0] < earliest
         self.starved |= not self._redraws

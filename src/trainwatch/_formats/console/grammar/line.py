@@ -94,7 +94,9 @@ def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
     """Parses one line, whose digits are zeros except within names."""
     text = text.rstrip("\r\n")
     if not text.strip(f" \t{CURSOR_UP}"):
-        return Layout(Form.ERASURE if text.count(" ") >= _SHORTEST_ERASURE else Form.BLANK)
+        # Blanks that end by going up a line wipe a nested bar as it closes, and no print follows.
+        erases = text.count(" ") >= _SHORTEST_ERASURE and not text.endswith(f" {CURSOR_UP}")
+        return Layout(Form.ERASURE if erases else Form.BLANK)
     if records := _glued_records(text):
         return Layout(records_at=records)
     if len(text) > _LONGEST_WITH_VALUES:
