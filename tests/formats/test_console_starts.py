@@ -379,3 +379,16 @@ def test_the_next_launchs_done_does_not_close_a_start_that_was_cut_off(tmp_path)
     form = "Epoch {n}/50 loss {v}\n"
     text = epochs(8, form) + "Loading the datasets...\n- done.\n" + epochs(5, form)
     assert list(runs_of(tmp_path, text).values()) == [(8, False), (5, False)]
+
+
+def test_a_count_that_runs_on_is_resumed_and_not_started_again(tmp_path):
+    places = [(n, n // 300) for n in range(100, 1200, 100)] + [(n, 4) for n in (1000, 1100, 1200)]
+    text = "".join(f"Step [{n}/5000] | Epoch {e} | Loss {1 + 100 / n:.3f}\n" for n, e in places)
+    assert list(runs_of(tmp_path, text).values()) == [(1200, False)]
+
+
+def test_lightgbms_notes_are_no_results(tmp_path):
+    lines = "".join(f"[{10 * n}]\tvalid_0's auc: 0.{70 + n}\n" for n in range(1, 6))
+    text = "[LightGBM] [Info] Start training from score -1.006805\n" + lines
+    [run] = read(write(tmp_path / "train.log", text)).runs
+    assert (list(run.series), run.problems) == (["valid_0_auc"], ())

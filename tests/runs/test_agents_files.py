@@ -123,3 +123,16 @@ def test_a_folder_of_best_models_is_of_the_run_that_it_is_named_after(tmp_path):
         write_evaluations(tmp_path / "logs" / name)
         write(tmp_path / "models" / f"{name}_best" / "best_model.zip", bytes(40_000), at=NOW - 9)
     assert Outcome(tmp_path).best == [f"models/{n}_best/best_model.zip" for n in ("dqn", "ppo")]
+
+
+def test_the_examples_layout_is_one_run_with_all_its_checkpoints(tmp_path):
+    write_episodes(tmp_path / "logs" / "monitor.csv", 100, 200, 290)
+    write_evaluations(tmp_path / "logs" / "results")
+    write(tmp_path / "logs/best_model/best_model.zip", bytes(40_000), at=NOW - 9)
+    write(tmp_path / "logs/checkpoints/ppo_600_steps.zip", bytes(40_000), at=NOW)
+    rows = "200,100,15\n400,150,100\n600,196.7,50\n"
+    header = "time/total_timesteps,rollout/ep_rew_mean,eval/mean_reward\n"
+    write(tmp_path / "tb" / "PPO_1" / "progress.csv", header + rows, at=NOW)
+    outcome = Outcome(tmp_path)
+    assert (len(outcome.runs), len(outcome.reasons)) == (1, 2)
+    assert outcome.best == ["logs/best_model/best_model.zip"]

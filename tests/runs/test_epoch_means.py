@@ -133,3 +133,24 @@ def test_another_jobs_batches_stay_apart(tmp_path, name, rows, age):
     write(tmp_path / name, csv(rows), NOW)
     write(tmp_path / "epochs.csv", csv(epoch_rows()), NOW - age)
     assert len(read(tmp_path).runs) == 2
+
+
+def test_an_older_jobs_batches_stay_apart(tmp_path):
+    write(tmp_path / "steps.csv", csv(batch_rows(every=10, seed=1)), NOW - 86400)
+    write(tmp_path / "epochs.csv", csv(epoch_rows()), NOW)
+    assert len(read(tmp_path).runs) == 2
+
+
+def test_batches_that_wait_for_a_flush_do_not_shorten_their_epoch(tmp_path):
+    write(tmp_path / "steps.csv", csv(batch_rows()[:-25]), NOW - 200_000)
+    write(tmp_path / "epochs.csv", csv(epoch_rows()), NOW - 200_000)
+    write(tmp_path / "config.json", '{"epochs": 5}', NOW - 200_000)
+    run = read_one(tmp_path)
+    assert (run.series["val_loss"].steps.tolist(), run.status) == (ENDS, "finished")
+
+
+def test_a_file_of_validation_moves_with_its_epochs(tmp_path):
+    write(tmp_path / "train_batch.csv", csv(batch_rows([1, 2])[:50]))
+    write(tmp_path / "train.csv", csv(epoch_rows([1]), without=["val_loss"]))
+    write(tmp_path / "val.csv", csv(epoch_rows([1]), without=["train_loss"]))
+    assert read_one(tmp_path).best.step == 40

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from trainwatch._analysis import advisor
+from trainwatch._analysis.ranking import ranked, ranking_metric_for
 from trainwatch._analysis.tasks import difference_in_task
 
 from support.runs import (
@@ -72,8 +73,11 @@ def test_an_earlier_jobs_summary_is_passed_over(tmp_path):
 
 
 def test_a_description_gives_its_settings_and_not_its_results(tmp_path):
-    run = read_one(trained(tmp_path, run_meta=SETTINGS | {"test_acc": 0.9, "train_time": 7}))
+    run = read_one(trained(tmp_path, run_meta=SETTINGS | {"train_time": 7}))
     assert (run.config, run.status) == (SETTINGS, "finished")
+    # Beside a result, its epochs may be only those that are done.
+    run = read_one(trained(tmp_path, run_meta=SETTINGS | {"val_acc": 0.9}))
+    assert (sorted(run.config), run.status) == (["batch_size", "lr", "seed"], "stopped")
 
 
 @pytest.mark.parametrize("content", ['{"name": "a", "version": 2}', "[1, 2]", '{"seed": 1, "lr'])
@@ -217,3 +221,74 @@ def test_a_mere_score_is_not_the_main_one_beside_a_known_one(tmp_path):
     rows = [row | {"val/score_mean": 9 - row["epoch"]} for row in ROWS]
     rows = [dict(reversed(row.items())) for row in rows]
     assert read_one(write(tmp_path / "log.jsonl", jsonl(rows))).main_score == "val_acc"
+
+
+# What a summary or a setting does not prove.
+
+
+def test_a_best_file_is_a_guess_if_only_a_summary_names_the_score(tmp_path):
+    write(trained(tmp_path, summary={"best_val_acc": 0.912}) / "best.pt", bytes(4000), ENDED)
+    assert read_one(tmp_path).best.checkpoint.guess
+
+
+def test_a_best_files_time_outweighs_a_summary(tmp_path):
+    rows = [row | {"timestamp": ENDED + 100 * (row["epoch"] - 8)} for row in ROWS]
+    write(trained(tmp_path, summary={"best_val_acc": 0.912}) / "log.jsonl", jsonl(rows), ENDED)
+    write(tmp_path / "best.pt", bytes(4000), ENDED - 500)
+    best = read_one(tmp_path).best
+    assert (best.metric, best.checkpoint.step, best.checkpoint.guess) == ("val_loss", 3, None)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("config", {"steps": 100_000, "scheduler": {"t_max": 5000}}),
+        ("meta", {"seed": 1, "lr": 0.1, "batch_size": 8, "total_steps": 5000}),
+    ],
+)
+def test_a_count_that_is_no_plan_gives_no_total(tmp_path, name, settings):
+    write(tmp_path / "log.jsonl", jsonl(history(5000, every=100)), ENDED)
+    write(tmp_path / f"{name}.json", json.dumps(settings), ENDED)
+    run = read_one(tmp_path)
+    assert (run.status, run.max_steps) == ("stopped", None)
+
+
+@pytest.mark.parametrize(("records", "status"), [(5, "stopped"), (6, "finished")])
+def test_the_last_epoch_needs_all_its_evaluations(tmp_path, records, status):
+    rows = [
+        {"step": 50 * n, "epoch": (n + 1) // 2, "loss": 1 / n, "val_loss": 2 / n}
+        for n in range(1, records + 1)
+    ]
+    write(trained(tmp_path, config={"epochs": 3}) / "log.jsonl", jsonl(rows), ENDED)
+    assert read_one(tmp_path).status == status
+
+
+def test_the_time_left_follows_from_epochs_of_one_length(tmp_path):
+    rows = [
+        {"step": n, "epoch": (n + 99) // 100, "loss": 1 / n, "timestamp": NOW - 250 + n}
+        for n in range(10, 251, 10)
+    ]
+    write(tmp_path / "log.jsonl", jsonl(rows), NOW)
+    write(tmp_path / "config.json", '{"epochs": 10}', NOW - 300)
+    assert read_one(tmp_path).timing.ends == pytest.approx(NOW + 750)
+
+
+def test_settings_may_have_their_logs_name_last(tmp_path):
+    for seed in (1, 2):
+        write(tmp_path / f"log_seed_{seed}.jsonl", jsonl(history(50, seed=seed)), ENDED)
+        write(tmp_path / f"config_seed_{seed}.json", json.dumps({"seed": seed}), ENDED - 60)
+    assert [run.config for run in read(tmp_path).runs] == [{"seed": 1}, {"seed": 2}]
+
+
+def test_a_test_of_a_saved_model_takes_no_place_in_a_ranking(tmp_path):
+    trained(tmp_path / "version_0")
+    write(tmp_path / "version_1" / "metrics.csv", "step,test_loss\n0,0.5\n", ENDED)
+    runs = read(tmp_path).runs
+    assert ranked(runs, ranking_metric_for(runs))[0].name == "version_0"
+
+
+def test_a_table_of_fine_tuning_goes_on_from_that_of_the_head(tmp_path):
+    rows = [row | {"loss": 2 - row["epoch"] / 10} for row in ROWS]
+    write(tmp_path / "history_head.jsonl", jsonl(rows[:4]), ENDED - 100)
+    write(tmp_path / "history_finetune.jsonl", jsonl(rows[4:]), ENDED)
+    assert len(read_one(tmp_path).series["loss"]) == 8

@@ -93,3 +93,22 @@ def test_a_model_that_was_saved_after_trainer_had_ended_is_left_alone(tmp_path):
     save(tmp_path, history(100, evaluate_every=50))
     write(tmp_path / "best_model/model.safetensors", WEIGHTS)
     assert list(map(advisor.name_of, read_one(tmp_path).checkpoints)) == ["checkpoint-100"]
+
+
+def test_an_index_with_no_tensorflow_data_is_left_alone(tmp_path):
+    trained(tmp_path, "epoch_{}.pt", "epoch_{}.index")
+    assert [len(one.paths) for one in read_one(tmp_path).checkpoints] == [1] * 6
+
+
+def test_tensorflow_counts_its_saves(tmp_path):
+    trained(tmp_path)
+    for count in (1, 2, 3):
+        for suffix in ("index", "data-00000-of-00001"):
+            write(tmp_path / f"ckpt-{count}.{suffix}", WEIGHTS, START + 200 * count)
+    assert [one.step for one in read_one(tmp_path).checkpoints] == [2, 4, 6]
+
+
+@pytest.mark.parametrize(("names", "count"), [((), 2), (("model_epoch_{}.pt",), 7)])
+def test_a_best_folder_displaces_no_other_checkpoint(tmp_path, names, count):
+    trained(tmp_path, *names, once=["model.pt", "best_model/model.safetensors"])
+    assert len(read_one(tmp_path).checkpoints) == count

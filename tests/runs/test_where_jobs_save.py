@@ -221,3 +221,59 @@ def test_a_copy_of_the_link_to_the_latest_run_is_no_run(tmp_path):
     write(tmp_path / "wandb" / "debug-internal.log", "")
     shutil.copytree(launch, tmp_path / "wandb" / "latest-run")
     assert len(Outcome(tmp_path).runs) == 1
+
+
+def test_each_fold_has_the_folder_with_its_number(tmp_path):
+    rows = (f"{f},{n},{f / n},{f + abs(n - f)}\n" for f in (1, 2, 3) for n in (1, 2, 3, 4))
+    write(tmp_path / "history.csv", "fold,epoch,loss,val_loss\n" + "".join(rows), NOW)
+    for fold in (1, 2, 3):
+        write(tmp_path / f"fold_{fold}/best.pth", bytes(4000), NOW - 100)
+    assert Outcome(tmp_path).best == [f"fold_{fold}/best.pth" for fold in (1, 2, 3)]
+
+
+def test_a_console_above_a_run_does_not_hide_the_checkpoints_there(tmp_path):
+    write_log(tmp_path / "logs/a/metrics.csv")
+    write(tmp_path / "cv.out", "".join(f"step {n} loss {90 / n}\n" for n in range(1, 9)), NOW)
+    write(tmp_path / "models/epoch_3.pt", bytes(4000), ended(3))
+    assert "models/epoch_3.pt" in Outcome(tmp_path).best
+
+
+def test_a_runs_own_model_comes_before_one_in_the_folder_above(tmp_path):
+    write_log(tmp_path / "seed_1/log.csv")
+    for folder in (tmp_path, tmp_path / "seed_1"):
+        write(folder / "model.pt", bytes(4000), NOW)
+    assert list(Outcome(tmp_path).reasons) == ["seed_1/model.pt"]
+
+
+def test_a_last_file_is_of_the_numbered_one_that_was_saved_with_it(tmp_path):
+    write_log(tmp_path / "log.csv", steps_per_epoch=100)
+    write_saves(tmp_path, "step_{step}.pt", epochs=range(1, 5))
+    write(tmp_path / "last.pt", bytes(40_000), ended(4))
+    [run] = Outcome(tmp_path).runs
+    assert [one.step for one in run.checkpoints if one.label] == [400]
+
+
+def test_a_number_after_an_epoch_is_a_step(tmp_path):
+    rows = "".join(f"{n},1,{1 / n},{abs(n - 200) + 1}\n" for n in (100, 200, 300))
+    write(tmp_path / "log.csv", "step,epoch,loss,val_loss\n" + rows, NOW)
+    for step in (100, 200, 300):
+        write(tmp_path / f"net_epoch1_{step}.pth", bytes(4000), NOW - 300 + step)
+    assert Outcome(tmp_path).best == ["net_epoch1_200.pth"]
+
+
+def test_lightning_may_have_saved_at_any_evaluation_of_an_epoch(tmp_path):
+    rows = "".join(f"{10 * n},{(n - 1) // 2},{1 / n},{2 / n}\n" for n in range(1, 13))
+    write(tmp_path / "metrics.csv", "step,epoch,loss,val_loss\n" + rows, NOW)
+    write_saves(tmp_path, "epoch={zero}.ckpt")
+    assert all(one.guess for one in Outcome(tmp_path).runs[0].checkpoints)
+
+
+def test_a_folder_may_have_a_tracked_runs_name(tmp_path):
+    for name in ("a", "b"):
+        write(tmp_path / f"checkpoints/{name}/step_2.pt", bytes(4000), NOW)
+    for number in range(30):
+        rows = [wandb_row(n, {"loss": 1 / n + number, "val_loss": 2 / n}) for n in (1, 2, 3)]
+        write_wandb(
+            tmp_path, [wandb_start(f"id{number}", "c" if number else "a"), *rows], f"id{number}"
+        )
+    assert list(Outcome(tmp_path).reasons) == ["checkpoints/a/step_2.pt"]

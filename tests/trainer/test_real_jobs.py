@@ -76,6 +76,8 @@ def test_points_are_on_screen_before_any_save(tmp_path, start, flags, source):
     run = assert_equals_the_final_history(tmp_path)
     assert {found.format for found in run.sources} == {"trainer_state", "console", source}
     assert (run.config["learning_rate"], run.config["lr_scheduler_type"]) == (3e-4, "cosine")
+    printed = read_one(tmp_path / "job.log").series["loss"]
+    assert printed.steps.tolist() == run.series["loss"].steps.tolist()
 
 
 def test_a_kill_and_a_resume(tmp_path):

@@ -130,7 +130,7 @@ def _named_by_its_best_file(run: Run) -> str | None:
     """Returns the score that a file such as `best_cer.pth` names, if no other is called best."""
     timely = (one for one in run.usable_checkpoints if not one.is_untimely)
     bests = [one for one in timely if one.label == "best"]
-    if len(bests) != 1 or run.own_criterion or run.given_role(run.objective or ""):
+    if len(bests) != 1 or run.is_criterion_sure or run.given_role(run.objective or ""):
         return None
     curve = run.curve_named_in(os.path.basename(bests[0].path))
     return curve.name if curve and run.is_score(curve.name) else None
@@ -142,7 +142,7 @@ def _by_the_score_in_names(run: Run) -> Best | None:
     A job that keeps only its best few has then chosen them by that score.
     """
     named = [one for one in run.usable_checkpoints if len(one.named_scores) == 1]
-    if not named or run.own_criterion:
+    if not named or run.is_criterion_sure:
         return None
     metric = run.metric_with([one.step for one in named], [one.named_scores[0][1] for one in named])
     best = best_by(run, Criterion(metric)) if metric and run.is_score(metric) else None
@@ -182,10 +182,12 @@ def _by_an_unknown_score(run: Run) -> Best | None:
     if len(names) != 1 or run.training is not Training.SUPERVISED:
         return None
     curve = run.series[names[0]]
-    later = np.sort(curve.values[1:])[(len(curve) - 1) // 2]
-    if not (later < curve.first.value or later > curve.first.value):
+    first, second = curve.values[:2].tolist()
+    usual = np.sort(curve.values[1:])[(len(curve) - 1) // 2]
+    has_fallen, has_risen = max(second, usual) < first, min(second, usual) > first
+    if not (has_fallen or has_risen):
         return None
-    best = best_by(run, Criterion(curve.name, "min" if later < curve.first.value else "max"))
+    best = best_by(run, Criterion(curve.name, "min" if has_fallen else "max"))
     return best and best._replace(is_guess=True, is_direction_given=False)
 
 

@@ -18,7 +18,7 @@ from trainwatch._analysis.best import best_point, is_summary, smoothed_if_reward
 from trainwatch._analysis.compare import series_of
 from trainwatch._analysis.groups import are_seeds
 from trainwatch._model.axis import BY_STEP, STEP, Mapping, mapping_for
-from trainwatch._model.metrics import Direction
+from trainwatch._model.metrics import Direction, is_test
 from trainwatch._model.run import Run
 from trainwatch._model.series import Point, Series, all_steps
 from trainwatch._model.status import StatusReason
@@ -152,6 +152,12 @@ def on_steps_of(target: Mapping, series: Series, own: Mapping) -> Series:
     return Series(series.name, steps[starts], means)
 
 
+def _only_tests(run: Run) -> bool:
+    """Whether a job has only tested a model, as a logger's folder shows after `trainer.test`."""
+    scores = [name for name in run.series if run.is_score(name)]
+    return run.step == 0 and not run.roles.loss and bool(scores) and all(map(is_test, scores))
+
+
 def _used_its_budget(run: Run) -> bool:
     """Whether nothing shows that it ended before it had done what it planned."""
     if run.status == "failed" or run.status_reason is StatusReason.EARLY_STOP:
@@ -186,8 +192,9 @@ class Contender:
         self.runs = runs
         self.is_group = is_group
         self.axis = axis
+        trained = [run for run in runs if not _only_tests(run)]
         # The runs that count towards its scores, each with its curve of the quantity.
-        self.members = counted([(run, series_of(run, quantity)) for run in runs], axis)
+        self.members = counted([(run, series_of(run, quantity)) for run in trained], axis)
         # The same curves, each with its mapping to the axis.
         self.curves = [(series, mapping_for(run, axis) or BY_STEP) for run, series in self.members]
         self.has_ended = all(run.ended or run.status == "silent" for run, _ in self.members)

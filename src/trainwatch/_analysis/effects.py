@@ -101,7 +101,11 @@ def study_of(runs: Sequence[Run], by: RankingMetric) -> Study:
     study = Study(by, (), tuple(results), position, left_out=len(runs) - len(results))
     if len(results) < _LEAST_RUNS:
         return study
-    names = [n for n in differing_settings([one.run for one in results]) if not is_seed(n)]
+    names = [
+        n
+        for n in differing_settings([one.run for one in results])
+        if not is_seed(n) and n != "fold"
+    ]
     settings = [_Setting(name, [one.run.config.get(name) for one in results]) for name in names]
     settings = [one for one in settings if one.count > 1]
     # A text that is new in every run is its name or its date, unless nothing else differs.

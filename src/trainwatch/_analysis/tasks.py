@@ -29,6 +29,7 @@ _NAMES_THE_UNIT = deferred(
 _PADDED_VOCABULARY = 1.05
 # Losses that start this many times apart do not measure the same thing.
 _FAR_APART = 3.0
+_ADDRESS = deferred(r" at 0x[\da-fA-F]+")
 _NUMBER = deferred(r"\d[\d.]*(e[-+]?\d+)?")
 
 
@@ -98,7 +99,8 @@ def _are_alike(first: object, second: object) -> bool:
     if isinstance(first, int) and isinstance(second, int) and min(first, second) > 1000:
         return max(first, second) <= _PADDED_VOCABULARY * min(first, second)
     # Each job may copy the same data to a scratch folder of its own.
-    names = {setting_text(value).rstrip("/").rpartition("/")[2] for value in (first, second)}
+    texts = (_ADDRESS.sub("", setting_text(value)) for value in (first, second))
+    names = {text.rstrip("/").rpartition("/")[2] for text in texts}
     return len(names) == 1
 
 

@@ -18,6 +18,7 @@ _HIDDEN_STORES = (".wandb",)
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 _OTHER_SUFFIXES = """
 safetensors bin pt pth ckpt gguf ggml onnx h5 keras msgpack pb pkl pickle npy npz distcp model
+torch ubj cbm th t7
 index engine tflite arrow parquet tfrecord lock tmp part png jpg jpeg gif webp svg bmp
 tif tiff pdf wav mp3 flac ogg mp4 avi zip tar gz tgz bz2 xz zst whl so o a py pyc pyi sh
 sbatch c h cc cpp cu rs go js ts css html xml md rst tex toml yaml yml cfg ini jinja patch diff

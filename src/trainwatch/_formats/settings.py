@@ -192,6 +192,8 @@ _USUAL_NAME = (
 )
 # A sweep may keep `a.log` and `a_config.yaml` side by side. The group is what comes before.
 OWNED_NAME = deferred(rf"(?i)(.+?)[-_.]{_USUAL_NAME}(\.\w+)")
+# Or it may keep `log_a.csv` and `config_a.json`.
+OWNER_LAST = deferred(rf"(?i){_USUAL_NAME}(?P<owner>[-_].+)\.(json|ya?ml|toml)")
 NOT_LOGS = deferred(rf"(?i){_USUAL_NAME}\.json")
 
 

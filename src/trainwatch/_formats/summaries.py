@@ -22,14 +22,22 @@ from trainwatch._model.usual_settings import count_usual_settings
 _PREFIX = r"((run|train|training|exp|experiment|final)[-_.]?)?"
 _LARGEST = 64 * 1024
 _LEAST_USUAL = 3
+_CHOSEN_BY = ("best_metric", "monitor")
 _OF_A_RESULT = re.compile(r"(?i)(?<![a-z])(best|final|last|time|date|timestamp|duration)(?![a-z])")
 
 
 def _parse_description(data: bytes) -> object:
     document = jsontext.parse_object(data) or {}
-    flat = {name: v for name, v in flatten(document).values.items() if not _is_result(name, v)}
-    is_of_a_job = count_usual_settings(flat) >= _LEAST_USUAL
-    return WithBests(settings_in(document) or (flat if is_of_a_job else {}), bests_in(document))
+    every = flatten(document).values
+    flat = {name: value for name, value in every.items() if not _is_result(name, value)}
+    chosen_by = {name: every[name] for name in _CHOSEN_BY if isinstance(every.get(name), str)}
+    if count_usual_settings(flat) < _LEAST_USUAL:
+        return settings_in(document) or chosen_by
+    flat |= chosen_by
+    # A job that rewrites the file at each save gives how far it has come, and not its plan.
+    is_progress = any(_is_measured(n, v) or n in ("step", "epoch") for n, v in every.items())
+    so_far = ("total_steps", *(metrics.TOTAL_EPOCH_NAMES if is_progress else ()))
+    return settings_in(document) or {n: v for n, v in flat.items() if n not in so_far}
 
 
 def _parse_summary(data: bytes) -> object:
@@ -38,8 +46,11 @@ def _parse_summary(data: bytes) -> object:
 
 
 def _is_result(name: str, value: object) -> bool:
-    is_measured = isinstance(value, float | list) and metrics.kind(name) <= metrics.Kind.TASK
-    return is_measured or _OF_A_RESULT.search(name) is not None
+    return _is_measured(name, value) or _OF_A_RESULT.search(name) is not None
+
+
+def _is_measured(name: str, value: object) -> bool:
+    return isinstance(value, float | list) and metrics.kind(name) <= metrics.Kind.TASK
 
 
 def bests_in(document: Mapping[str, object]) -> dict[str, float]:
@@ -63,7 +74,7 @@ FILES = (
         largest=_LARGEST,
     ),
     SettingsFiles(
-        deferred(rf"(?i){_PREFIX}(meta|metadata|info|manifest|specs?)\.json"),
+        deferred(rf"(?i){_PREFIX}(meta|metadata|info|manifest|specs?|exp|experiment)\.json"),
         _parse_description,
         is_record=False,
         largest=_LARGEST,

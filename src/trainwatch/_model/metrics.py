@@ -45,7 +45,7 @@ _BOOKKEEPING = word_set(
     "runtime time second sec seconds eta flos flops tflops mfu memory mem vram throughput speed "
     "tokens parameters params percentage dur duration durations elapsed iterations size count hp"
 )
-_NOT_A_LOSS = word_set("scale scaler weight weights coef lambda best")
+_NOT_A_LOSS = word_set("scale scaler weight weights coef lambda best prev previous")
 _LOSS_WORDS = word_set("loss losses xent logloss mlogloss bce crossentropy smoothl1")
 # BasicSR and its relatives write `l` for a loss, and CatBoost calls one after its task.
 _LOSS_BY_ANOTHER_NAME = re.compile(
@@ -53,8 +53,8 @@ _LOSS_BY_ANOTHER_NAME = re.compile(
 )
 _LOWER = re.compile(
     "|".join(_LOSS_WORDS)
-    + r"|wer|cer|m?err(or)?|perplexity|ppl|bp[bc]|r?mse|mae|s?mape|nll|nme|fid(\d+k?)?|lpips|brier"
-    + r"|nloglik|deviance|mphe|rmsle|kldiv|xentropy|xentlambda"
+    + r"|wer|cer|m?err(or)?\d?|perplexity|ppl|bp[bc]|r?mse|mae|s?mape|nll|nme|fid(\d+k?)?"
+    + r"|lpips|brier|nloglik|deviance|mphe|rmsle|kldiv|xentropy|xentlambda"
 )
 _HIGHER = re.compile(
     r"(m|a|b)?acc(uracy|uracies)?\d*|f1|f1score|(sacre)?bleu\d*|rouge\w*|m?ap\d*|(roc|pr)?auc|aucpr|auroc|m?iou"
@@ -105,7 +105,7 @@ def words_of(name: str) -> tuple[str, ...]:
     The words for a split are put in their usual spelling, so `te_acc` gives `test` and `acc`.
     """
     spaced = re.sub(r"(?<=[a-z])(?=Loss|Acc[a-z])|(?<=[Ll]oss)(?=[A-Z\d])", " ", name)
-    spaced = re.sub(r"(?i)(?<=cross)[ _-](?=entropy)", "", spaced)
+    spaced = re.sub(r"(?i)(?<=cross)[ _-](?=entropy)|(?<=top)-(?=\d\b)", "", spaced)
     words = re.findall(r"[a-z0-9]+", _GLUED.sub(r"\1 ", spaced.lower()))
     is_result = len(words) > 1 and any(map(_RESULT.fullmatch, words))
     for end in (0, -1) if is_result else ():

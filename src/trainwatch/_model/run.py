@@ -217,6 +217,8 @@ class ObservedRun(WithCache):
     recorded_best: RecordedBest | None = None
     # The score by which its job says that it keeps its best model.
     own_criterion: str | None = None
+    # It says so as it trains, and not only in a closing report.
+    is_criterion_sure: bool = False
     device: int | None = None
     crash: Crash | None = None
     process_gone: bool = False
@@ -352,12 +354,16 @@ class ObservedRun(WithCache):
         return self.find(f"val_{stem}") if direction(stem) else None
 
     def _ranks_nothing(self, name: str) -> bool:
-        """Whether a score has never moved, or was measured only once and after all training."""
+        """Whether a score has never moved, or was measured only once, before or after training."""
         series, curve = self.series.get(name), self.get(self.roles.loss)
         if series is None or series.is_constant:
             return series is not None
-        is_last = curve is not None and len(series) == 1 and series.last.step >= curve.last.step
-        return is_last and any(len(self.series[n]) > 2 for n in self.series if self.is_score(n))
+        is_outside = curve is not None and not 0 < series.last.step < curve.last.step
+        return (
+            len(series) == 1
+            and is_outside
+            and any(len(self.series[n]) > 2 for n in self.series if self.is_score(n))
+        )
 
     @cached_property
     def evaluation_losses(self) -> list[str]:

@@ -24,7 +24,7 @@ from trainwatch._model.series import NO_STEP
 from trainwatch._runs import doubts, reasons, samples
 from trainwatch._runs.common_axis import with_epoch_means_placed, with_loggers_aligned
 from trainwatch._runs.completion import count_among, total_in_settings
-from trainwatch._runs.criterion import own_criterion
+from trainwatch._runs.criterion import with_own_criterion
 from trainwatch._runs.endings import crash_of
 from trainwatch._runs.epoch_counts import on_the_losses_steps
 from trainwatch._runs.launches import (
@@ -35,6 +35,7 @@ from trainwatch._runs.launches import (
     leading_parts,
     newest_first,
 )
+from trainwatch._runs.matching.echoes import is_echo_of_any
 from trainwatch._runs.matching.facts import MatchedRun
 from trainwatch._runs.merging import Merger
 from trainwatch._runs.placeholders import without_placeholders
@@ -89,6 +90,7 @@ class RunBuilder:
             corrections=corrections,
         )
         stepless = [part for part in current if part.log.step is None]
+        printers = {log.key for log in logs if log.series}
         totals = (part.log.progress.max_steps for part in newest_first(leading) + stepless)
         total = next(filter(None, totals), None)
         if total and (step or 0) > total + 1:
@@ -106,7 +108,9 @@ class RunBuilder:
             run,
             max_steps=total or _total_in_epochs(run, config) or total_in_settings(run, config),
             epoch=_epoch(run, leading),
-            max_epochs=_planned_epochs(leading, config),
+            max_epochs=_planned_epochs(
+                leading + [p for p in stepless if p.log.key in printers], config
+            ),
             clock=self._merger.clock(parts),
             summary=_summary(parts),
             config=config,
@@ -129,9 +133,7 @@ class RunBuilder:
             ),
             inferences=inferences,
         )
-        if criterion := own_criterion(run, [part.log for part in current], files.bests):
-            run = dataclasses.replace(run, own_criterion=criterion)
-        return run, parts
+        return with_own_criterion(run, [part.log for part in current], files.bests), parts
 
 
 def _has_estimated_steps(part: LogSlice) -> bool:
@@ -164,7 +166,8 @@ def _unmerged(run: ObservedRun, logs: Sequence[Log], parts: list[LogSlice]) -> I
     for log in logs:
         results = (name for name in log.series if kind(name) <= Kind.TASK and log.key in current)
         missing = (name for name in results if len(log.series[name]) > 1 and not run.find(name))
-        if lost := [name for name in missing if words_of(name) not in map(words_of, run.series)]:
+        missing = (name for name in missing if words_of(name) not in map(words_of, run.series))
+        if lost := [n for n in missing if not is_echo_of_any(log.series[n], run.series.values())]:
             cause = f"its steps do not match the run's, so its {listing(lost)} cannot be shown"
             hint = "give this file as PATH to see it alone"
             yield Problem(log.provenance.path, cause, ProblemKind.REPLACED, hint=hint)
@@ -256,9 +259,11 @@ def _epoch(run: ObservedRun, leading: list[LogSlice]) -> float | None:
     return epochs.last.value if epochs else None
 
 
-def _planned_epochs(leading: list[LogSlice], config: Mapping[str, object]) -> int | None:
-    printed = (part.log.progress.max_epochs for part in newest_first(leading))
+def _planned_epochs(parts: list[LogSlice], config: Mapping[str, object]) -> int | None:
+    printed = (part.log.progress.max_epochs for part in newest_first(parts))
     planned = count_among(config, TOTAL_EPOCH_NAMES)
+    if not any(part.log.traits.counts_training for part in parts):
+        planned = planned or int(registry.PLAN_OF(config).epochs or 0) or None
     # CycleGAN and its relatives train some epochs more, while the learning rate falls.
     more = count_among(config, ("n_epochs_decay",)) or 0
     return next(filter(None, printed), None) or (planned and planned + more)

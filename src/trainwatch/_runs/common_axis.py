@@ -95,8 +95,13 @@ def _at_ends_of_epochs(log: Log, batches: Log, means: EpochMeans) -> Log:
         lacks_epochs = log.loss and "epoch" not in log.series
         log = _moved(_with_epochs(log) if lacks_epochs else log, Overlap("", old, new))
     # The log of batches tells of the launches, and of the epochs if it has them.
-    series = {n: one for n, one in log.series.items() if n != "epoch" or n not in batches.series}
-    shared = [name for name in series if name in batches.series and not metrics.is_score(name)]
+    series = dict(log.series)
+    if "epoch" in series and (counted := batches.series.get("epoch")):
+        own = series.pop("epoch")
+        if ahead := len(own) - own.count_before(counted.last.step + 1):
+            shift = (counted.nearest(own.first.step).value // 1) - own.first.value
+            series["epoch"] = Series("epoch", own.steps[-ahead:], own.values[-ahead:] + shift)
+    shared = [n for n in series if n in batches.series and n != "epoch" and not metrics.is_score(n)]
     conclusion = f"Its points are moved to the steps of {batches.file_name}"
     reason = Inference(Topic.STEP, conclusion, means.evidence, path=log.provenance.path)
     log = dataclasses.replace(

@@ -5,6 +5,7 @@ Many training loops never record their end, so this is all that tells a finish f
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -31,6 +32,7 @@ _SURE_TOTALS = (
     *("total_iters", "total_env_steps", "t_max"),
 )
 _TOTAL_EPISODES = ("total_episodes", "num_episodes", "n_episodes", "max_episodes", "episodes")
+_IN_TRAINING = re.compile(r"^((train|training|trainer|algo|args|config|params|run)\.)+")
 # A trainer that uploads its checkpoints copies each one's weights to where the final model goes.
 # That takes seconds, or minutes for a large model.
 _QUICK_COPY_SECONDS, _SLOW_COPY_SECONDS = 60.0, 1800.0
@@ -38,9 +40,9 @@ _QUICK_COPY_SECONDS, _SLOW_COPY_SECONDS = 60.0, 1800.0
 
 def total_in_settings(run: ObservedRun, settings: Mapping[str, object]) -> int | None:
     """Returns the total that the settings give, if the run's steps can be what that counts."""
-    total, curve = count_among(settings, _SURE_TOTALS), run.training_curve
+    total, curve = _of_training(settings, _SURE_TOTALS), run.training_curve
     if curve and run.step and any(source.traits.counts_episodes for source in run.sources):
-        episodes = count_among(settings, _TOTAL_EPISODES)
+        episodes = None if total else _of_training(settings, _TOTAL_EPISODES)
         last = episodes and episodes - (curve.first.step == 0)
         return last if last and run.step <= last else None
     if not (total and curve and run.step) or count_among(settings, metrics.TOTAL_EPOCH_NAMES):
@@ -49,6 +51,28 @@ def total_in_settings(run: ObservedRun, settings: Mapping[str, object]) -> int |
     is_by_one = curve.last.step - curve.first.step < len(curve)
     # An agent ends its last rollout, and so may go beyond.
     return None if is_by_one or run.step > total + run.stride else max(total, run.step)
+
+
+def _of_training(settings: Mapping[str, object], names: tuple[str, ...]) -> int | None:
+    """Returns the one count with such a name, leaving out those of a scheduler or an evaluation."""
+    own = (value for name, value in settings.items() if _IN_TRAINING.sub("", name) in names)
+    counts = {value for value in own if type(value) is int and value > 0}
+    return counts.pop() if len(counts) == 1 else None
+
+
+def steps_left(run: ObservedRun) -> int | None:
+    """Returns the steps up to its total, or to the end of its planned epochs if all are alike."""
+    epochs = run.get("epoch")
+    if run.max_steps and run.step is not None:
+        return max(run.max_steps - run.step, 0)
+    if not (run.max_epochs and epochs and run.step) or (epochs.values[-8:] % 1).any():
+        return None
+    ends = epochs.steps[:-1][epochs.values[1:] == epochs.values[:-1] + 1]
+    lengths = np.diff(ends)
+    if not len(lengths) or np.ptp(lengths) > run.stride or epochs.first.value > 1:
+        return None
+    left = run.max_epochs - len(ends)
+    return max(round(ends[-1] + left * lengths.mean()) - run.step, 0) if left > 0 else None
 
 
 def is_cut_short(run: ObservedRun, logs: Sequence[Log]) -> bool:
@@ -161,8 +185,9 @@ def _was_tested_at_the_end(run: ObservedRun) -> bool:
 
 
 def count_among(settings: Mapping[str, object], names: tuple[str, ...]) -> int | None:
-    """Returns the first positive whole number among the settings with one of these names."""
-    values = (value for name, value in settings.items() if name.rpartition(".")[2] in names)
+    """Returns a positive whole number with one of these names, from the outermost section."""
+    found = (name for name in settings if name.rpartition(".")[2] in names)
+    values = (settings[name] for name in sorted(found, key=lambda name: name.count(".")))
     return next((value for value in values if type(value) is int and value > 0), None)
 
 
@@ -177,9 +202,11 @@ def _has_done_all_epochs(run: ObservedRun) -> bool:
     last = epochs.last.value
     if last % 1 or last != total - (epochs.first.value == 0):
         return False
-    # Records fall at other places in each epoch, so one that was evaluated may have one fewer.
+    if (epochs.values == last).sum() >= (epochs.values == last - 1).sum():
+        return True
+    # Records fall at other places in each epoch, and some may be waiting for a flush.
     score = run.get(run.selection_metric)
-    is_evaluated = score is not None and score.last.step == run.step
-    return int((epochs.values == last).sum()) + is_evaluated >= int(
-        (epochs.values == last - 1).sum()
-    )
+    if score is None or score.last.step != run.step or not run.is_evaluation(score.name):
+        return False
+    evaluated = [run.epoch_at(step) for step in score.steps[-_EVALUATIONS_COMPARED:].tolist()]
+    return evaluated.count(last) >= evaluated.count(last - 1) > 0

@@ -7,6 +7,7 @@ a summary, or by reporting the score to a study.
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -26,21 +27,47 @@ _LEAST_DIGITS = 3
 _MOST_SCORES = 24
 
 
-def own_criterion(
+def with_own_criterion(
     run: ObservedRun, logs: Sequence[Log], summed_up: Mapping[str, float]
-) -> str | None:
-    """Returns the metric that the job chooses by, unless it names none, or several."""
+) -> ObservedRun:
+    """Returns the run with the metric that its job chooses by, unless that names none, or several.
+
+    A best that is given only as the job ends need not be what it saved by. So it is only likely.
+    """
     named = set(_in_settings(run))
     if not named:
-        named = set(_in_bests_so_far(run, logs))
-    if not named:
-        files = (log for log in logs if not log.traits.is_console)
-        totals = {n: v for log in files for n, v in log.summary.items() if "best" in n.lower()}
-        named = set(_in_a_summary(run, {**totals, **summed_up}) if totals or summed_up else ())
+        repeated = [row for log in logs for row in log.printout.bests if len(row) > 1]
+        logged = (run.series[n] for n in run.series if metrics.words_of(n)[:1] == ("best",))
+        repeated += (curve.values[-2:].tolist() for curve in logged if len(curve) > 1)
+        named = set(_with_these_records(run, repeated))
     if not named:
         reported = (log.traits.reported_metric for log in logs)
         named = {name for name in reported if name in run.series and run.is_score(name)}
-    return named.pop() if len(named) == 1 else None
+    is_sure = bool(named)
+    named = named or _at_the_end(run, logs, summed_up)
+    if len(named) != 1:
+        return run
+    return dataclasses.replace(run, own_criterion=named.pop(), is_criterion_sure=is_sure)
+
+
+def without_refuted_criterion(run: ObservedRun) -> ObservedRun:
+    """Drops a criterion that is only likely, if the best file is known to be of another step."""
+    score = None if run.is_criterion_sure else run.get(run.own_criterion)
+    best = score and score.extremes.best(metrics.direction(score.name) or "min")
+    saved = {one.step for one in run.usable_checkpoints if one.label == "best" and not one.guess}
+    if best and saved and best.step not in saved:
+        return dataclasses.replace(run, own_criterion=None)
+    return run
+
+
+def _at_the_end(run: ObservedRun, logs: Sequence[Log], summed_up: Mapping[str, float]) -> set[str]:
+    """Returns the scores that a summary calls best, or a job that has announced each new best."""
+    files = (log for log in logs if not log.traits.is_console)
+    totals = {n: v for log in files for n, v in log.summary.items() if "best" in n.lower()}
+    if totals or summed_up:
+        return set(_in_a_summary(run, {**totals, **summed_up}))
+    printed = (log.printout for log in logs if log.printout.announces_bests)
+    return set(_with_these_records(run, [one.bests[0] for one in printed if len(one.bests) == 1]))
 
 
 def _in_settings(run: ObservedRun) -> Iterator[str]:
@@ -52,20 +79,8 @@ def _in_settings(run: ObservedRun) -> Iterator[str]:
                 yield curve.name
 
 
-def _in_bests_so_far(run: ObservedRun, logs: Sequence[Log]) -> Iterator[str]:
-    """Yields the score that each row of best values is of. A job may also log those as a curve.
-
-    A best that is given only once is a closing report, and need not be what the job saved by.
-    It counts if the job has also announced each new best as it came.
-    """
-    printed = [
-        row
-        for log in logs
-        for row in log.printout.bests
-        if len(row) > 1 or (log.printout.announces_bests and len(log.printout.bests) == 1)
-    ]
-    logged = (run.series[n] for n in run.series if metrics.words_of(n)[:1] == ("best",))
-    rows = [*printed, *(curve.values[-2:].tolist() for curve in logged if len(curve) > 1)]
+def _with_these_records(run: ObservedRun, rows: Sequence[Sequence[float]]) -> Iterator[str]:
+    """Yields the score that each row of best values is of."""
     scores = _candidates(run) if rows else []
     for row in filter(_are_telling, rows):
         # Several fit only if they are one curve under other names, as accuracy and micro F1 are.

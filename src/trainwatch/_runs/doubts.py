@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -46,6 +47,7 @@ _MAY_BE_TRIALS = Inference(
     Certainty.GUESSED,
     "if it is one training, log the step or the epoch",
 )
+_SCHEDULED = re.compile(r"(?i)lr|rate|momentum|decay|gamma|dropout")
 _LEAST_SCORES = 3
 # A loss that diverges rises by leaps, and a sum of losses by about as much each time.
 _POINTS_OF_A_SUM, _MOST_UNEVEN = 12, 3
@@ -65,7 +67,7 @@ def _doubts_of(log: Log) -> Iterator[Inference]:
         evidence = "it rises from its start, and by about as much at every point"
         hint = "divide it by the number of batches before it is logged"
         yield Inference(Topic.ROLE, conclusion, evidence, Certainty.GUESSED, hint)
-    if log.positional and not log.traits.is_console and count_usual_settings(log.series) > 1:
+    if log.positional and not log.traits.is_console and _has_settings(log):
         yield _MAY_BE_TRIALS
     if _may_only_score(log):
         yield _MAY_SCORE
@@ -127,6 +129,12 @@ def _may_only_evaluate(log: Log) -> bool:
         for name in log.series
     )
     return len(log.loss) >= 2 * _TREND_POINTS and trend_of(log.loss) >= 0 and not any(signs)
+
+
+def _has_settings(log: Log) -> bool:
+    """Whether it has several settings, and one of them is no schedule."""
+    fixed = (name for name in log.series if not _SCHEDULED.search(name))
+    return count_usual_settings(log.series) > 1 and count_usual_settings(fixed) > 0
 
 
 def _has_actions(log: Log) -> bool:

@@ -24,6 +24,7 @@ from trainwatch._runs.assembly import RunBuilder
 from trainwatch._runs.checkpoints import outer
 from trainwatch._runs.checkpoints.index import CheckpointIndex, Neighbourhood
 from trainwatch._runs.checkpoints.labels import Label, label_of
+from trainwatch._runs.criterion import without_refuted_criterion
 from trainwatch._runs.liveness import Liveness, limits_by_age
 from trainwatch._runs.matching.facts import MatchedRun
 from trainwatch._runs.presence import JobWatch, SeenProcesses
@@ -141,6 +142,7 @@ class FollowedRun:
             device=self._device,
             problems=(*run.problems, *files.problems, *inputs.problems),
         )
+        run = without_refuted_criterion(run)
         known = filter(None, (part.log.launch.process for part in parts if part.current))
         self._job.process = max(known, key=lambda process: process.started, default=None)
         last = max(
@@ -193,12 +195,15 @@ class FollowedRun:
         return [self._folder, *sorted({f for f in own if not is_within(self._folder, f)})]
 
     def _side_folders(self, inputs: RunInputs) -> list[str]:
-        """Returns the other folders in which its side logs lie, or that have its tracker's id."""
+        """Returns the other folders of its side logs, and those that have its tracker's name."""
         logs = inputs.matched.logs
         folders = {os.path.dirname(log.provenance.path) for log in logs if log.traits.is_side_log}
+        # An agent's evaluations often have a folder of their own, beside its checkpoints.
+        above = {os.path.dirname(f) for f in folders if outer.is_for_results(os.path.basename(f))}
+        found = [path for path in above if path not in inputs.taken]
         if not inputs.outer_folders:  # Otherwise such a folder is found among those.
-            named = (path for log in logs for path in outer.named_by_id(log))
-            folders.update(p for p in named if any(is_within(p, root) for root in inputs.roots))
+            found += (path for log in logs for path in outer.named_after_tracked(log))
+        folders.update(p for p in found if any(is_within(p, root) for root in inputs.roots))
         own = self._folders_of(logs) if folders else ()
         return sorted(
             f for f in folders if not any(is_within(f, one) or is_within(one, f) for one in own)

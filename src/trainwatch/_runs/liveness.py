@@ -148,8 +148,9 @@ class Liveness:
             patience = None
         estimates = (p.log.progress.remaining_seconds for p in newest_first(leading_parts(current)))
         remaining = next((seconds for seconds in estimates if seconds is not None), None)
-        if rate and run.max_steps and run.step is not None:
-            remaining = max(run.max_steps - run.step, 0) / rate
+        if rate and (run.max_steps or remaining is None):
+            left = completion.steps_left(run)
+            remaining = remaining if left is None else left / rate
         witnessed = any(log.provenance.arrived or log.launch.last_wall_time for log in logs)
         may_be_skewed = self._context.live and self._first_seen - updated < _LARGEST_SKEW
         doubt = min(2 * (rhythm.typical_gap or 0) + 5, _LONGEST_DOUBT)

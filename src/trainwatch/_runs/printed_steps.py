@@ -13,11 +13,12 @@ from trainwatch._model.curves import Curves
 from trainwatch._model.inference import Inference, Topic
 from trainwatch._model.log import Log, Pace, Progress
 from trainwatch._runs.launches import TOGETHER_SECONDS
+from trainwatch._runs.matching.echoes import names_in_file, why_echoed
 from trainwatch._runs.matching.epoch_means import epoch_means
 from trainwatch._runs.matching.overlaps import overlap_of
 from trainwatch._runs.matching.values import compare, why_printed
 
-_FAR_APART = 2
+_FAR_APART, _FILES_TRIED = 2, 4
 
 
 class Placers:
@@ -45,8 +46,11 @@ def on_one_axis(logs: Sequence[Log]) -> list[Log]:
     and the file does not show that yet, it is the file's curves that are dropped.
     """
     files = [log for log in logs if not log.traits.is_console]
+    logs = [_with_names_of(files, log) if log.traits.is_console else log for log in logs]
     consoles = [log for log in logs if log.traits.is_console and log.series]
-    pairs = [(one, file) for one in consoles for file in files if _counts_otherwise(one, file)]
+    pairs = [
+        (one, file) for one in consoles for file in files if _counts_otherwise(one, file, files)
+    ]
     if not pairs:
         return list(logs)
     # The consoles of a job's other launches count as this one does.
@@ -66,6 +70,15 @@ def on_one_axis(logs: Sequence[Log]) -> list[Log]:
         _unused(log, evidence, _what_still_holds(log, logs)) if log in alike else log
         for log in logs
     ]
+
+
+def _with_names_of(files: Sequence[Log], console: Log) -> Log:
+    """Renames what a console prints of the files' curves, so that each is shown once."""
+    counted = [file for file in files if file.series and not file.positional]
+    for file in counted[-_FILES_TRIED:] if console.series and not console.traits.framework else ():
+        if names := names_in_file(console, file):
+            console = dataclasses.replace(console, curves=console.curves.renamed(names))
+    return console
 
 
 def _unused(log: Log, evidence: str, progress: Progress) -> Log:
@@ -89,17 +102,19 @@ def _is_left_behind(file: Log, console: Log) -> bool:
 
 
 def _what_still_holds(console: Log, logs: Sequence[Log]) -> Progress:
-    """Keeps a console's total if it counts about like the tracker, which knows no total."""
+    """Keeps a console's epochs, and its steps if it counts about like a tracker with no total."""
     steps = sorted(
         (console.step or 0, max((log.step or 0 for log in logs if log.tracking), default=0))
     )
     is_alike = steps[0] and steps[1] <= _FAR_APART * steps[0]
     return Progress(
-        max_steps=console.progress.max_steps if is_alike else None, pulse=console.progress.pulse
+        max_steps=console.progress.max_steps if is_alike else None,
+        pulse=console.progress.pulse,
+        max_epochs=console.progress.max_epochs,
     )
 
 
-def _counts_otherwise(console: Log, other: Log) -> bool:
+def _counts_otherwise(console: Log, other: Log, files: Sequence[Log]) -> bool:
     """Whether a console and a file are of one launch, but number its steps differently."""
     process = console.launch.process
     if console.traits.framework or other.traits.is_console or not (console.series and other.series):
@@ -110,6 +125,10 @@ def _counts_otherwise(console: Log, other: Log) -> bool:
     if epoch_means(other, console):
         return not compare(console, other).is_same
     is_printed = why_printed(console, other) is not None
+    # A list with no steps has nothing to add, unless the console prints only some of it.
+    adds_points = not other.positional or _most_points(other) > _FAR_APART * _most_points(console)
+    if not is_printed and adds_points and why_echoed(console, other):
+        return not _agrees(console, files)
     is_of_its_job = process and other.written >= process.started
     if not (is_printed or is_of_its_job or console.file_name in CONSOLE_FILES):
         return False  # It may be of an earlier launch.
@@ -122,6 +141,10 @@ def _counts_otherwise(console: Log, other: Log) -> bool:
         or bool(other.tracking)
         or max(ours, theirs) > _FAR_APART * (min(ours, theirs) + 1)
     )
+
+
+def _most_points(log: Log) -> int:
+    return max(map(len, log.series.values()), default=0)
 
 
 def pace_of(logs: Sequence[Log]) -> Pace | None:

@@ -117,7 +117,8 @@ def problems_of(
         problem
         for part in sorted(parts, key=lambda part: part.log.key)
         for problem in part.log.problems
-        if not (problem.kind is ProblemKind.REPLACED and part.log in redundant)
+        if problem.kind is not ProblemKind.REPLACED
+        or not (part.log in redundant or _is_outdone(part.log, parts))
     ]
     if run.series:
         found += _inexact_steps(parts)
@@ -142,6 +143,16 @@ def _redundant(parts: Sequence[LogSlice]) -> set[Log]:
         or any(metrics.is_training_metric(name) and name not in exact for name in log.series)
     )
     return {part.log for part in parts}.difference(used)
+
+
+def _is_outdone(log: Log, parts: Sequence[LogSlice]) -> bool:
+    """Whether a more exact log has all of this one's results, for just as long."""
+    results = [name for name in log.series if metrics.is_training_metric(name)]
+    better = (p.log for p in parts if p.current and p.log.traits.precedence > log.traits.precedence)
+    return any(
+        results and all(name in other.series for name in results) and other.step == log.step
+        for other in better
+    )
 
 
 def _inexact_steps(parts: Sequence[LogSlice]) -> list[Problem]:

@@ -12,7 +12,7 @@ from trainwatch._discovery.stamps import Stamp, stamp_of
 from trainwatch._formats import registry
 from trainwatch._formats.io.failures import problem_of
 from trainwatch._formats.io.folders import entries_of
-from trainwatch._formats.settings import OWNED_NAME, SettingsFiles
+from trainwatch._formats.settings import OWNED_NAME, OWNER_LAST, SettingsFiles
 from trainwatch._model.problem import Problem
 
 # A script may write its settings as it ends. A file that is newer still is not that job's.
@@ -146,9 +146,14 @@ def _find(
                 found.setdefault((False, rank, inner), os.path.join(path, inner))
             if folder in places.folders and (kind := _kind_of(name)):
                 owner, rank = kind
-                if not owner or owner in places.stems:
+                if not owner or any(_is_called_after(stem, owner) for stem in places.stems):
                     found.setdefault((bool(owner), rank, name), path)
     return {found[key]: registry.SETTINGS_FILES[key[1]] for key in sorted(found)}
+
+
+def _is_called_after(stem: str, owner: str) -> bool:
+    """An owner that stood last in the settings file's name begins with its separator."""
+    return stem == owner or (owner[0] in "-_" and stem.endswith(owner))
 
 
 def _in_subfolder(
@@ -172,6 +177,8 @@ def _kind_of(name: str) -> tuple[str, int] | None:
     spellings = [("", name)]
     if owned := OWNED_NAME.fullmatch(name):
         spellings.append((owned[1], f"config{suffix}"))
+    elif owned := OWNER_LAST.fullmatch(name):
+        spellings.append((owned["owner"], f"config{suffix}"))
     elif suffix in (".yaml", ".yml", ".toml"):  # Any other file with a log's name may be a log.
         spellings.append((stem, f"config{suffix}"))
     for owner, spelling in spellings:

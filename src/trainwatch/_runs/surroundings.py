@@ -112,7 +112,9 @@ class Surroundings:
     def _searched_above(self, path: str) -> Iterator[str]:
         for above in self._above(path):
             # A run's own folder is that run's, and so is all that it holds.
-            is_a_run = above in self._matched and self._matched[above].runs
+            runs = self._matched[above].runs if above in self._matched else ()
+            # A console alone may be that of the jobs beneath it.
+            is_a_run = any(not log.traits.is_console for run in runs for log in run.logs)
             if is_a_run or not 0 < len(self._beneath.get(above, ())) <= _MOST_RUNS:
                 return
             yield above

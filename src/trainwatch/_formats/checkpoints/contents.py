@@ -118,7 +118,7 @@ def role_of(name: str) -> Role:
 def role_of_tensors(name: str) -> Role:
     """Classifies a file of tensors. It holds weights unless its name says otherwise."""
     own_words = set(words_in(name.rpartition("/")[2]))
-    if _INDEX.search(name):
+    if is_index(name):
         return Role.COMPANION
     if "model" in own_words and own_words.isdisjoint(("optimizer", "scheduler")):
         return Role.WEIGHTS  # Megatron's `model_optim_rng.pt` holds everything.
@@ -134,6 +134,10 @@ def holds_optimizer(name: str) -> bool:
     # With a number, `opt` is the name of a language model.
     own_words = words_in(re.sub(r"(?i)opt[-_]?[\d.]+[mb](?![a-z])", "", name))
     return holds_tensors(name) and not words.OPTIMIZER.isdisjoint(own_words)
+
+
+def is_index(name: str) -> bool:
+    return _INDEX.search(name) is not None
 
 
 def holds_tensors(name: str) -> bool:

@@ -124,7 +124,8 @@ class CheckpointEntry(NamedTuple):
     @property
     def is_clear(self) -> bool:
         """Whether its name and its form leave no doubt that it is a checkpoint."""
-        return not (self.name.is_plain or self.name.is_vague or self.layout.is_unfamiliar)
+        is_unsure = self.layout.is_unfamiliar or contents.is_index(self.path)
+        return not (self.name.is_plain or self.name.is_vague or is_unsure)
 
     @property
     def bytes(self) -> int:

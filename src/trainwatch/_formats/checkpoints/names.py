@@ -18,7 +18,7 @@ from trainwatch._model.patterns import deferred
 
 WEIGHTS_SUFFIX = (
     r"(?:pth|pt|ckpt)(?:\.tar)?|safetensors|h5|hdf5|keras|pdparams|pdopt|msgpack|bin"
-    r"|th|t7|chkpt|ckp|eqx|nemo|caffemodel|data-\d{5}-of-\d{5}"
+    r"|th|t7|torch|chkpt|ckp|eqx|nemo|ubj|cbm|caffemodel|data-\d{5}-of-\d{5}"
 )
 # TensorFlow writes these beside the files of its weights.
 INDEX_SUFFIX = "index|meta"
@@ -43,6 +43,7 @@ _EPOCHS = (
     deferred(rf"(?i)(?<![a-z])ep[-_=]?{_WHOLE}"),
     deferred(rf"(?i)(?<![a-z\d])e[_=]?{_WHOLE}(?![a-z])"),
 )
+_AFTER_AN_EPOCH = deferred(r"(?<=#[-_])(\d{1,9})$")
 # kohya pads its epochs to six digits.
 _PADDED_EPOCH = deferred(r"-(\d{6})(?:\.safetensors|-state)$")
 _NUMBER = deferred(r"(?:^|([A-Za-z]+)[-_.=]?)(\d{1,15})(?=[-_]|\.\D|$)")
@@ -59,7 +60,7 @@ _WORD_AND_NUMBER = deferred(r"([A-Z]+(?![a-z])|[A-Z]?[a-z]+)([-_.]?\d+)?|\d+")
 _PART_WORDS = words.MODEL | {*words.NETWORKS} | words.OPTIMIZER | words.TRAINER_STATE
 # `model.safetensors` is one file of a model's folder, while `model.pt` is all that a job saved.
 _OF_A_WHOLE_MODEL = deferred(
-    r"\.((pth|pt|ckpt)(\.tar)?|keras|(weights\.)?h5|hdf5|th|t7|chkpt|ckp|eqx|nemo)"
+    r"\.((pth|pt|ckpt)(\.tar)?|keras|(weights\.)?h5|hdf5|th|t7|torch|chkpt|ckp|eqx|nemo|ubj|cbm)"
 )
 _SHARD_COUNT = deferred(r"\d+-of-\d+")
 
@@ -112,6 +113,8 @@ def parse_name(name: str) -> CheckpointName | None:
     for pattern in _EPOCHS if step is None else _EPOCHS[:2]:
         if epoch is None:
             stem, epoch = _take(pattern, stem)
+    if step is None and epoch is not None:
+        stem, step = _take(_AFTER_AN_EPOCH, stem)
     if step is None and epoch is None:
         if padded := _PADDED_EPOCH.search(name):
             stem, epoch = stem.replace(padded[1], "#"), int(padded[1])

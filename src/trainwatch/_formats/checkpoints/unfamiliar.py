@@ -6,6 +6,7 @@ checkpoints of a known form, and are never spare.
 
 from __future__ import annotations
 
+import os
 import re
 from functools import lru_cache
 
@@ -45,7 +46,10 @@ def holds_one_model(folder: str) -> bool:
     names = [entry.name for entry in entries_of(folder, _FEW_ENTRIES)]
     weights = [name for name in names if contents.role_of(name) is Role.WEIGHTS]
     is_of_a_run = any(map(_OF_A_RUN.search, names)) or any(map(_tells_its_step, weights))
-    return bool(weights) and not is_of_a_run
+    own = [os.path.basename(folder), *weights]
+    says_model = any(not words.MODEL.isdisjoint(words.words_in(name)) for name in own)
+    is_counted = any(map(str.isdigit, own[0]))
+    return bool(weights) and (says_model or is_counted) and not is_of_a_run
 
 
 def _tells_its_step(name: str) -> bool:

@@ -13,10 +13,21 @@ from trainwatch._formats.frameworks.framework import Framework
 from trainwatch._formats.tensorboard.layout import EVENTS
 
 _TRAINING = ("lr", "base_lr", "loss")
-# MMSegmentation's scores are of its validation, and have no prefix to say so.
+# The scores of MMSegmentation and MMAction2 are of their validation, and have no prefix to say so.
 _SCORES = {
     name: f"val_{name}"
-    for name in ("aAcc", "mIoU", "mAcc", "mDice", "mFscore", "mPrecision", "mRecall")
+    for name in (
+        "aAcc",
+        "mIoU",
+        "mAcc",
+        "mDice",
+        "mFscore",
+        "mPrecision",
+        "mRecall",
+        "acc/top1",
+        "acc/top5",
+        "acc/mean1",
+    )
 }
 
 _TABLE = TableDialect("MMEngine", ("step", "data_time", "lr"), _SCORES, training_columns=_TRAINING)

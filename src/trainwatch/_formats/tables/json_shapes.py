@@ -14,6 +14,7 @@ These all give the same curve:
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -134,13 +135,13 @@ def _histories(node: Any, keys: tuple[str, ...]) -> Iterator[History]:
         for name, value in node.items():
             if name not in columns and not _NOT_OVER_TIME.search(name):
                 inner = list(histories(value, (*keys, name)))
-                is_beside = is_log and not inner and _are_results(value, longest)
+                is_beside = is_log and not inner and _are_results(value, columns.values())
                 yield from [History((*keys, name), tabulate(value))] if is_beside else inner
 
 
-def _are_results(value: Any, most: int) -> bool:
-    """Whether it is a list of records with scores, and no longer than the lists beside it."""
-    if not (isinstance(value, list) and 1 < len(value) <= most):
+def _are_results(value: Any, columns: Iterable[_Column]) -> bool:
+    """Whether it is a list of records with scores, and as long as a list beside it."""
+    if not (isinstance(value, list) and any(1 < len(value) == one.length for one in columns)):
         return False
     if not all(isinstance(record, dict) for record in value):
         return False
@@ -154,8 +155,7 @@ def by_run(found: Sequence[History]) -> dict[str | None, list[History]]:
     That is so of `{"fold_1": {"loss": [...]}, "fold_2": {"loss": [...]}}`, but not if the keys
     are `train` and `val`.
     """
-    of_runs = [one for one in found if _OVER_RUNS.isdisjoint(map(str.lower, one.keys[-1:]))]
-    found = of_runs if len(of_runs) > 1 else found
+    found = _without_averages(found)
     paths = [tuple(filter(_may_name_a_run, history.keys)) for history in found]
     # A run may keep its histories at several depths, so the longest paths are cut short in turn.
     for depth in range(max(map(len, paths), default=0), 0, -1):
@@ -167,6 +167,20 @@ def by_run(found: Sequence[History]) -> dict[str | None, list[History]]:
             telling = [place for place, keys in columns if len(set(keys)) > 1]
             return {",".join(keys[at] for at in telling): group for keys, group in groups.items()}
     return {None: list(found)}
+
+
+def _without_averages(found: Sequence[History]) -> Sequence[History]:
+    """Leaves out the histories that only sum up several others, if their values bear that out."""
+    runs = [one for one in found if _OVER_RUNS.isdisjoint(map(str.lower, one.keys[-1:]))]
+    for average in found if 1 < len(runs) < len(found) else ():
+        name = next(filter(is_measured, average.table.columns), "")
+        firsts = [one.table.columns[name].values[0] for one in runs if name in one.table.columns]
+        is_called_so = not _OVER_RUNS.isdisjoint(map(str.lower, average.keys[-1:]))
+        if is_called_so and firsts:
+            first = average.table.columns[name].values[0]
+            if math.isclose(first, sum(map(float, firsts)) / len(firsts), rel_tol=1e-4):
+                return runs
+    return found
 
 
 def _are_alike(groups: Iterable[Sequence[History]]) -> bool:

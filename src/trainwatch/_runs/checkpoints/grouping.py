@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._formats.checkpoints import words
-from trainwatch._formats.checkpoints.contents import Role
+from trainwatch._formats.checkpoints.contents import Role, is_index
 from trainwatch._formats.checkpoints.layouts import (
     CheckpointEntry,
     CheckpointLayout,
@@ -106,7 +106,7 @@ def series_of(entries: Iterable[CheckpointEntry], context: FolderContext) -> lis
     run's is kept with a doubt: it is older than the run, it is one of several anonymous series, or
     it may be data.
     """
-    entries = _likeliest(_most_familiar(list(entries)), context)
+    entries = _with_unfamiliar(_without_stray_indexes(list(entries)), context)
     by_key = defaultdict[_SeriesKey, list[CheckpointEntry]](list)
     for alike in _by_template(entries):
         if len(alike) > 1 or not _is_starting_point(alike[0], context):
@@ -145,10 +145,25 @@ def series_of(entries: Iterable[CheckpointEntry], context: FolderContext) -> lis
     ]
 
 
-def _most_familiar(entries: list[CheckpointEntry]) -> list[CheckpointEntry]:
-    """Leaves out what only its name suggests, if there are checkpoints of a known form."""
-    has_any = any(entry.is_clear and _is_main(entry) for entry in entries)
-    return [entry for entry in entries if not (has_any and entry.layout.is_unfamiliar)]
+def _without_stray_indexes(entries: list[CheckpointEntry]) -> list[CheckpointEntry]:
+    """Only beside TensorFlow's data is an `.index` a part of a checkpoint."""
+    stems = {entry.path.partition(".data-")[0] for entry in entries if ".data-" in entry.path}
+    return [e for e in entries if not is_index(e.path) or os.path.splitext(e.path)[0] in stems]
+
+
+def _with_unfamiliar(
+    entries: list[CheckpointEntry], context: FolderContext
+) -> list[CheckpointEntry]:
+    """Adds what only its name suggests to the likeliest of the rest.
+
+    Beside checkpoints of a known form, only a folder such as `best_model` counts.
+    """
+    unfamiliar = [entry for entry in entries if entry.layout.is_unfamiliar]
+    folders = {entry.path for entry in unfamiliar}
+    known = [e for e in entries if folders.isdisjoint((e.path, os.path.dirname(e.path)))]
+    if any(entry.is_clear and _is_main(entry) for entry in known):
+        unfamiliar = [e for e in unfamiliar if e.is_folder and not e.name.numbers]
+    return _likeliest(known, context) + unfamiliar
 
 
 def _likeliest(entries: list[CheckpointEntry], context: FolderContext) -> list[CheckpointEntry]:

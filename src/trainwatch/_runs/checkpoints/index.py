@@ -26,13 +26,14 @@ from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import NO_STEP
 from trainwatch._model.sharing import shared_set
 from trainwatch._runs.checkpoints.grouping import CheckpointSeries, FolderContext, series_of
-from trainwatch._runs.checkpoints.labels import Label, label_of, own_entries
+from trainwatch._runs.checkpoints.labels import Label, is_labelled, label_of, own_entries
 from trainwatch._runs.checkpoints.outer import SAVING_SECONDS, Ownership, may_have_saved, ownership
 from trainwatch._runs.checkpoints.provenance import (
     by_job,
     doubts_of,
     with_ages_checked,
     with_bests_checked,
+    with_lasts_placed,
     without_others_scores,
 )
 from trainwatch._runs.checkpoints.rivals import with_rivals_doubted
@@ -45,6 +46,8 @@ _LONGEST_RUN = 30 * _DAY
 # Any file may be overwritten, so each poll also checks about this many of the older checkpoints.
 _FILES_PER_POLL = 8
 _SAVED_BEFORE_LOGGING_SECONDS = 5.0
+_CLOSING_SECONDS = 1200.0
+_OF_THE_BEST = ("best", "best_model")
 
 
 class _Entry(NamedTuple):
@@ -171,6 +174,7 @@ class CheckpointIndex:
         if (context, owners, neighbourhood.labels) != self._context:
             self._context, self._placed = (context, owners, neighbourhood.labels), {}
             own = [e for e in self._measured() if owners.get(e.path) is not Ownership.OTHERS]
+            own = _nearest_plain(own, owners)
             if len(neighbourhood.labels) > 1 and (label := label_of(logs)):
                 own = own_entries(own, label, neighbourhood.labels, bool(logs[0].run_id))
                 own = [e for e in own if e.name.numbers or e.modified <= written + SAVING_SECONDS]
@@ -181,6 +185,7 @@ class CheckpointIndex:
         members = (member for series in self._series for member in series.members)
         disputed = {one.checkpoint.path for one in members if may_be_another_best(run, one)}
         found = with_bests_checked(found, disputed - listed.keys())
+        found = found if times_of_day(run) else with_lasts_placed(found, written)
         lone = {one.members[0].checkpoint.path for one in self._series if one.is_lone}
         found = with_ages_checked(run, logs, found, lone - listed.keys())
         found = with_rivals_doubted(found, self._unnamed() - listed.keys(), neighbourhood.rival_end)
@@ -248,12 +253,17 @@ class CheckpointIndex:
             for entry in (self._measured() if around.other_logs else ())
             if not entry.name.numbers and entry.modified > written + SAVING_SECONDS
         }
-        for folder in around.side_folders:
-            found |= {path: Ownership.OWN for path in self._entries if is_within(path, folder)}
+        for entry in self._measured() if around.side_folders else ():
+            if any(is_within(entry.path, folder) for folder in around.side_folders):
+                # A later job with the same name may have overwritten it.
+                is_later = entry.modified > around.lifetime.ended + _CLOSING_SECONDS
+                found[entry.path] = Ownership.LIKELY if is_later else Ownership.OWN
         for entry in self._measured() if around.guessed_folders else ():
             if os.path.dirname(entry.path) in around.guessed_folders:
                 likely = may_have_saved(around.lifetime, entry.modified)
                 found[entry.path] = Ownership.LIKELY if likely else Ownership.OTHERS
+                if likely and is_labelled(os.path.dirname(entry.path), around.labels):
+                    found[entry.path] = Ownership.OWN  # The label tells whose it is.
         for entry in self._measured() if around.other_folds else ():
             shared = OuterFolder(self._folder, around.other_folds)
             found[entry.path] = ownership(entry.path, entry.modified, around.lifetime, shared)
@@ -297,6 +307,10 @@ class CheckpointIndex:
         for folder in dict.fromkeys([*folders, *more_folders]):
             self._subfolders[folder] = stamp_of(folder)
             yield from (inner.path for inner in entries_of(folder))
+        # Stable-Baselines3's examples keep `best_model.zip` in a folder of that name.
+        for entry in (entry for entry in entries if entry.name in _OF_THE_BEST):
+            self._subfolders[entry.path] = stamp_of(entry.path)
+            yield from (one.path for one in entries_of(entry.path) if one.name.startswith("best"))
 
     def _find_unsettled(self) -> list[str]:
         """Returns the paths that may still change: the newest, the torn and the labelled.
@@ -351,9 +365,21 @@ class CheckpointIndex:
         return listed
 
 
+def _nearest_plain(
+    entries: list[CheckpointEntry], shared: Collection[str]
+) -> list[CheckpointEntry]:
+    """A `model.pt` in the run's own folder is its model, rather than one in a folder it shares."""
+    has_its_own = any(
+        e.name.is_plain and not e.name.is_vague for e in entries if e.path not in shared
+    )
+    return [e for e in entries if not (has_its_own and e.name.is_plain and e.path in shared)]
+
+
 def _earlier_launches(folder: str, logs: Sequence[Log]) -> dict[str, tuple[int, int]]:
     """Maps the folder of each earlier launch to its last step, and to where the next took over."""
     launches = [log for log in logs if log.loss and is_launch_folder(log.provenance.folder)]
+    # A console may count epochs where the files count batches.
+    launches = [log for log in launches if not log.traits.is_console] or launches
     resumes = [log for log in launches if log.loss and not log.loss.is_from_scratch]
     found = {}
     for log in launches:

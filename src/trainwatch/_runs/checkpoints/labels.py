@@ -30,6 +30,12 @@ def label_of(logs: Sequence[Log]) -> Label | None:
     return next((label for name in names for label in _labels_in(name)), None)
 
 
+def is_labelled(folder: str, labels: Collection[Label]) -> bool:
+    """Whether a folder is called just after one of these labels, as `fold_2` is."""
+    name = os.path.basename(folder)
+    return _LABEL.fullmatch(name) is not None and next(_labels_in(name)) in labels
+
+
 def own_entries(
     entries: Iterable[CheckpointEntry], own: Label, peers: Collection[Label], shares_a_log: bool
 ) -> list[CheckpointEntry]:
@@ -70,7 +76,10 @@ def _labels_in(name: str) -> Iterator[Label]:
 
 
 def _number_in(entry: CheckpointEntry, word: str, are_labels: bool) -> int | None:
-    named = (one.number for one in _labels_in(os.path.basename(entry.path)) if one.word == word)
+    folder, name = os.path.split(entry.path)
+    own_folder = _LABEL.fullmatch(os.path.basename(folder))
+    labels = _labels_in(f"{name} {own_folder[0]}" if own_folder else name)
+    named = (one.number for one in labels if one.word == word)
     return next(named, entry.name.number if are_labels else None)
 
 

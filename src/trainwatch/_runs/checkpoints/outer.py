@@ -52,7 +52,8 @@ def folders_in(entries: Sequence[os.DirEntry[str]], any_name: bool) -> Iterator[
         if is_checkpoints_folder(entry.name):
             yield entry.path
             inner = entries_of(entry.path, _FEW_ENTRIES)
-            yield from (one.path for one in inner if os.path.isdir(one.path))
+            own = (one for one in inner if STARTING_POINT.isdisjoint(words_in(one.name)))
+            yield from (one.path for one in own if os.path.isdir(one.path))
         elif any_name and len(entries_of(entry.path, _FEW_ENTRIES)) < _FEW_ENTRIES:
             yield entry.path
 
@@ -105,14 +106,25 @@ def mirrors_of(
     return [path for mirror in mirrors for path in (mirror, os.path.join(mirror, "checkpoints"))]
 
 
-def named_by_id(log: Log) -> list[str]:
-    """Returns the folder `PROJECT/ID` beside a tracker's store, if Lightning has saved there."""
+def named_after_tracked(log: Log) -> list[str]:
+    """Returns the folders beside a tracker's store that have the name or the id of one of its runs.
+
+    Lightning saves to `PROJECT/ID`, and many scripts to `checkpoints/NAME`.
+    """
     if not (log.tracking and log.tracking.id) or log.trial:
         return []
-    beside = os.path.dirname(os.path.dirname(log.provenance.folder))
-    projects = (log.tracking.project, "lightning_logs")
-    folders = (os.path.join(beside, project, log.tracking.id) for project in projects if project)
-    return [folder for folder in folders if os.path.isdir(f"{folder}/checkpoints")]
+    source, tracking = log.provenance, log.tracking
+    store = source.path if source.key == source.folder else os.path.dirname(source.folder)
+    beside = os.path.dirname(store)
+    trees = filter(None, (tracking.project, "lightning_logs", "checkpoints", "models"))
+    # A nested run's name begins with its parent's.
+    names = [name for name in (tracking.id, tracking.name.rpartition("/")[2]) if name.strip(".")]
+    folders = (os.path.normpath(f"{beside}/{tree}/{name}") for tree in trees for name in names)
+    return [folder for folder in folders if os.path.isdir(folder)]
+
+
+def is_for_results(name: str) -> bool:
+    return name in ("results", "eval", "evals", "evaluation", "evaluations", "eval_logs")
 
 
 def _may_hold_saves(name: str) -> bool:

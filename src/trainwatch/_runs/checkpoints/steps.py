@@ -212,7 +212,7 @@ def _by_tally(run: ObservedRun, series: CheckpointSeries, counts: Sequence[int])
     curve = run.get(run.selection_metric) or run.training_curve
     if curve is None:
         return SeriesSteps([None] * len(counts))
-    first = int(counts[0] > 0 and counts[-1] >= len(curve))
+    first = series.layout.first_epoch or int(counts[0] > 0 and counts[-1] >= len(curve))
     every = max(len(curve) // (counts[-1] + 1 - first), 1)
     places = [(count + 1 - first) * every - 1 for count in counts]
     steps: list[int | None] = [int(curve.steps[at]) if at < len(curve) else None for at in places]
@@ -330,6 +330,11 @@ def _by_count(
         other_steps = others[0] if is_certain else None
     moved = [count + offset for count in every]
     is_certain = is_certain and len(set(every)) == len(every) and _rises(counter.epochs)
+    # Lightning saves at any evaluation, and the name need not say which of its epoch's that was.
+    if counter.epochs and series.members[0].checkpoint.path.endswith(".ckpt"):
+        scores = run.get(run.selection_metric)
+        epochs = counter.finished - counter.first + 1
+        is_certain &= not (scores and run.is_evaluation(scores.name) and len(scores) > epochs + 2)
     is_thinned = _is_thinned(run, moved, counter, layout)
     return SeriesSteps(counter.steps_of(moved), is_certain, is_thinned, other_steps)
 
@@ -520,7 +525,7 @@ def may_be_another_best(run: ObservedRun, member: Member) -> bool:
     """Whether nothing says what a `best.pt` was chosen by, and the evaluations disagree."""
     if member.name.label != "best" or member.name.numbers or _is_dated(run, member):
         return False
-    if run.roles.fitness or run.own_criterion or run.curve_named_in(member.name.template):
+    if run.roles.fitness or run.is_criterion_sure or run.curve_named_in(member.name.template):
         return False
     if _step_of_its_score(run, member) is not None:
         return False

@@ -25,6 +25,7 @@ from trainwatch._model import metrics
 from trainwatch._model.log import Log, Pace
 from trainwatch._runs.launches import stem_of
 from trainwatch._runs.matching import values
+from trainwatch._runs.matching.echoes import why_echoed
 from trainwatch._runs.matching.facts import Memo, Move
 from trainwatch._runs.matching.overlaps import why_same_results
 from trainwatch._runs.matching.side_logs import side_logs_moved
@@ -42,7 +43,7 @@ _TWIN_SECONDS = 600.0
 # Of runs that repeat each other's values, a console is that of the one written with it.
 _IN_STEP_SECONDS = 5.0
 
-_MOST_LONE = 16
+_MOST_LONE, _MOST_PAIRS = 16, 256
 
 _ByFolder = Mapping[str, list[Log]]
 
@@ -62,7 +63,7 @@ def moves_by_values(logs: Sequence[Log], memo: Memo) -> dict[str, Move]:
         moves.update(_consoles_moved(loose, by_folder, memo))
         moves.update(_loggers_moved(loggers, by_folder, memo))
         moves = dict(_namesakes_moved(loggers, by_folder, memo)) | moves
-    moves |= dict(side_logs_moved(logs))
+    moves |= dict(side_logs_moved(logs, moves))
     return moves | _results_moved(logs, moves) | dict(_evaluations_moved(logs, memo))
 
 
@@ -72,7 +73,7 @@ def _may_be_stray(log: Log) -> bool:
         return False
     is_comparable = log.loss is not None and (traits.is_console or not log.positional)
     if traits.is_console and not traits.framework:
-        is_comparable |= any(map(metrics.is_score, log.series))
+        is_comparable |= any(metrics.kind(name) <= metrics.Kind.TASK for name in log.series)
     return is_comparable and not (source.attached or source.named)
 
 
@@ -94,6 +95,9 @@ def _consoles_moved(
             # Unplaced records get their steps only from the log that they are compared with.
             candidates = files if stray.printout.unplaced else lookalikes[stray]
             found = {log: why for log in candidates if (why := _why_its_run(stray, log, memo))}
+            if not found and len(here) * len(files) <= _MOST_PAIRS:
+                timely = (log for log in files if _apart(log, stray) < _TWIN_SECONDS)
+                found = {log: why for log in timely if (why := memo(why_echoed, stray, log))}
             near = [log for log in found if _apart(log, stray) < _IN_STEP_SECONDS] or list(found)
             if len({log.provenance.folder for log in near}) != 1:
                 continue
@@ -211,7 +215,11 @@ def _namesakes_moved(
 
 
 def _why_its_events(console: Log, events: Log) -> str | None:
-    return values.why_printed(console, events) or why_same_results(console, events)
+    return (
+        values.why_printed(console, events)
+        or why_same_results(console, events)
+        or why_echoed(console, events)
+    )
 
 
 def opening_of(log: Log) -> object:

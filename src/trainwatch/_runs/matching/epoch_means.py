@@ -6,7 +6,7 @@ The two have no value in common, and yet one follows from the other:
     epochs.csv    epoch       1         2     train_loss       0.8       0.5
 
 If a job logs only some of its batches, their means are only near. A job with another seed would
-be as near, so the names of the two files must then agree as well.
+be as near, so the names and the times of the two files must then agree as well.
 """
 
 from __future__ import annotations
@@ -28,9 +28,10 @@ _INTERVAL_WORDS = metrics.word_set(
 # An epoch's last batch is often smaller, and then counts for less in its mean.
 _EXACT, _NEAR, _STANDARD_ERRORS = 0.002, 0.03, 3
 _SHARE_THAT_FITS = 0.8
-_EPOCHS_COMPARED, _LEAST_BATCHES = 16, 2
+_EPOCHS_COMPARED, _LEAST_BATCHES, _EPOCHS_AHEAD = 16, 2, 2
 # One mean among many lengths that were tried may be equal by chance.
 _LEAST_EXACT = 3
+_LONG_BEFORE_SECONDS = 1200.0
 
 
 class EpochMeans(NamedTuple):
@@ -64,11 +65,13 @@ def why_summed_up(epochs: Log, batches: Log) -> str | None:
         return None
     # Either may be waiting for a flush, and the log of batches is within its next epoch.
     length = int(np.diff(found.ends[-2:], prepend=batches.loss.first.step - 1)[-1])
-    is_as_far = len(epochs.loss) - len(found.ends) <= 1
+    is_as_far = len(epochs.loss) - len(found.ends) <= _EPOCHS_AHEAD
     is_as_far = is_as_far and batches.loss.last.step <= found.ends[-1] + 2 * length
     if not is_as_far or is_left_over(epochs, int(found.ends[-1]), batches):
         return None
-    return found.evidence if found.is_exact or job_of(epochs) == job_of(batches) else None
+    is_timely = batches.provenance.modified > epochs.provenance.modified - _LONG_BEFORE_SECONDS
+    is_one_job = found.is_exact or (is_timely and job_of(epochs) == job_of(batches))
+    return found.evidence if is_one_job else None
 
 
 def job_of(log: Log) -> frozenset[str]:
@@ -121,7 +124,11 @@ def _ends_of(epochs: Series, means: Series) -> Ints:
     shift = first - means.first.step if max(first, means.first.step) <= 1 else 0
     counts = means.steps + shift
     counts = counts[counts <= epochs.last.value]
-    return epochs.steps[np.maximum(epochs.values.searchsorted(counts, "right") - 1, 0)]
+    places = np.maximum(epochs.values.searchsorted(counts, "right") - 1, 0)
+    # The last epoch's batches may still be waiting for a flush.
+    sizes = np.diff(places[-3:], prepend=-1 if len(places) < 3 else places[-3])
+    is_short = len(places) > 1 and places[-1] == len(epochs) - 1 and sizes[-1] < sizes[-2] - 1
+    return epochs.steps[places[: len(places) - is_short]]
 
 
 def _compared(means: Floats, losses: Series, ends: Ints) -> tuple[bool, bool]:

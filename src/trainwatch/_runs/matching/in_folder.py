@@ -24,6 +24,7 @@ from trainwatch._model.log import Log, Process
 from trainwatch._model.series import goes_on_at_its_level
 from trainwatch._runs.launches import TOGETHER_SECONDS, stem_of
 from trainwatch._runs.matching import overlaps, values
+from trainwatch._runs.matching.echoes import why_echoed
 from trainwatch._runs.matching.epoch_means import job_of, summaries_among
 from trainwatch._runs.matching.facts import MatchedRun
 from trainwatch._runs.matching.validation_logs import is_validation_log, job_words, joined
@@ -35,6 +36,7 @@ _JOB_OUTPUT = re.compile(
 # A number that follows a setting's name, as in `lr0.1` or `seed_2`, is not one.
 _COUNT_IN_A_NAME = re.compile(
     r"(?i)[-_.]?(?<!\d\.)(?<!\d)(\d{4}[-_]?\d\d[-_]?\d\d[-_T\d:]*|\d{6,}|resumed?[-_]?\d*|part[-_]?\d+)"
+    r"|[-_.](head|frozen|warm_?up|fine_?tun(e|ed|ing)|ft|(phase|stage)[-_]?\d)(?![a-z])"
     r"|(?:(?<=log)|(?<=metrics)|(?<=history))[-_.]?\d+"
 )
 _MOST_TRIED, _MOST_REDONE, _MOST_PAIRED = 8, 2, 200
@@ -404,7 +406,7 @@ def _why_member(log: Log, run: _Group, lookalikes: Collection[Log]) -> _Evidence
         if text := values.why_same_job(log, member):
             return _Evidence(text, member)
     for member in run.logs if len(run.logs) <= _MOST_TRIED else members:
-        if text := overlaps.why_same_results(log, member):
+        if text := overlaps.why_same_results(log, member) or why_echoed(log, member):
             return _Evidence(text, member)
     last = run.last_with_loss.get(log.provenance.format)
     if last and _continues(log, last):

@@ -18,10 +18,10 @@ from trainwatch._model.log import Log
 from trainwatch._runs.matching.epoch_means import job_of
 from trainwatch._runs.matching.facts import MatchedRun
 
-_REPORT = re.compile(
-    r"(?i)(?<![a-z])(test(ing)?|report|predictions?|(eval\w*|val\w*)[-_]results?"
-    r"|per[-_](batch|image|sample|case|example|file|patient))(?![a-z])"
+_BY_EXAMPLE = re.compile(
+    r"(?i)(?<![a-z])(predictions?|per[-_](batch|image|sample|case|example|file|patient))(?![a-z])"
 )
+_REPORT = re.compile(r"(?i)(?<![a-z])(report|(test|eval\w*|val\w*)[-_]results?)(?![a-z])")
 _TOGETHER_SECONDS = 600.0
 _MOST_RUNS = 16
 _LEAST_POINTS = 2
@@ -35,7 +35,7 @@ def with_lone_logs_judged(runs: Sequence[MatchedRun]) -> tuple[list[MatchedRun],
         log = run.logs[0]
         others = [one for one in trainings if one is not run] if _is_lone(run) else []
         if others and _is_a_report(log, others):
-            hidden[log.key] = "it is called like a report, and has no loss, no epoch and no step"
+            hidden[log.key] = "it is called like a report, and has no loss and no epoch"
         elif host := next((one for one in others if _may_be_of(run, one)), None):
             kept.append(run._replace(reasons=(*run.reasons, _doubt(log, host.logs[0]))))
         else:
@@ -57,7 +57,9 @@ def _is_lone(run: MatchedRun) -> bool:
 
 def _is_a_report(log: Log, trainings: Sequence[MatchedRun]) -> bool:
     """One that has a row for each of a training's epochs may be that one's validation."""
-    if log.loss or "epoch" in log.series or not _REPORT.search(log.file_name):
+    name = log.file_name
+    is_called_so = _BY_EXAMPLE.search(name) or (log.positional and _REPORT.search(name))
+    if log.loss or "epoch" in log.series or log.traits.counts_episodes or not is_called_so:
         return False
     longest = max(log.series.values(), key=len)
     is_by_one = longest.last.step - longest.first.step < len(longest)

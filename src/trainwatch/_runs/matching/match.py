@@ -86,8 +86,6 @@ def match(
     for console, to_launch in list(consoles_of_launches(list(by_key.values()), moves, memo)):
         by_key[console.key], moves[console.key] = console, to_launch
     _move_tracked(by_key, moves, jobs, stores, memo)
-    for console, to_trial in list(printed_trials(by_key.values(), memo)):
-        by_key[console.key], moves[console.key] = console, to_trial
     _move_trials(by_key, moves, memo)
     for key, job in consoles.items():
         if job.home.relation is FolderRelation.ANCESTOR and key not in moves:
@@ -108,9 +106,15 @@ def match(
 
 def _move_trials(by_key: dict[str, Log], moves: dict[str, Move], memo: Memo) -> None:
     """Moves each stored trial, with what it printed, to the folder of the log that it wrote."""
+    # A trial's console may have the values of that log, where its one result is too little.
+    printed_in: dict[str, Log] = {}
+    for console, to_trial in list(printed_trials(by_key.values(), memo)):
+        if (by_values := moves.get(console.key)) and by_values.folder:
+            printed_in[by_values.folder] = console
+        by_key[console.key], moves[console.key] = console, to_trial
     shown = [log for key, log in by_key.items() if key not in moves or moves[key].folder]
     by_old_folder: dict[str | None, Move] = {}
-    for stored, own, evidence in logs_of_trials(shown, memo):
+    for stored, own, evidence in logs_of_trials(shown, printed_in, memo):
         folder = moves[own.key].folder if own.key in moves else own.provenance.folder
         by_key[stored.key], by_key[own.key] = stored, own
         moves[stored.key] = by_old_folder[stored.provenance.folder] = Move(folder, evidence)

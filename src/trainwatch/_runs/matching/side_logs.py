@@ -13,7 +13,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -32,7 +32,7 @@ _NEAR_THE_END = 0.25
 _EPISODES_IN_A_MEAN = 100
 # One mean of the same episodes differs only by its rounding, unless the environments are several.
 _SAME_MEAN, _NEAR_MEAN = 1e-5, 0.1
-_LEAST_SCORES = 3
+_LEAST_SCORES, _FEW_DECIMALS = 3, 3
 _MOST_LEVELS, _MOST_COMPARED = 3, 24
 
 
@@ -88,10 +88,14 @@ def _merged(curves: Sequence[Series], count: int) -> Series:
     return Series(curves[0].name, steps * count, sums / np.bincount(places))
 
 
-def side_logs_moved(logs: Sequence[Log]) -> Iterator[tuple[str, Move]]:
-    """Moves a side log with no run in its folder to the one nearby that kept step with it."""
+def side_logs_moved(logs: Sequence[Log], moved: Mapping[str, Move]) -> Iterator[tuple[str, Move]]:
+    """Moves a side log with no run in its folder to the one nearby that kept step with it.
+
+    `moved` has the logs that have already left their folders.
+    """
     sides = [log for log in logs if log.traits.is_side_log and log.series]
     mains = [log for log in logs if log.series and not log.traits.is_side_log] if sides else []
+    mains = [log for log in mains if log.key not in moved]
     taken = {log.provenance.folder for log in mains}
     strays = [log for log in sides if log.provenance.folder not in taken]
     moves: dict[str, Move] = {}
@@ -114,10 +118,13 @@ def side_logs_moved(logs: Sequence[Log]) -> Iterator[tuple[str, Move]]:
 
 
 def _has_its_scores(log: Log, stray: Log) -> bool:
-    """Whether a log has all of a side log's evaluations, and those are too varied for chance."""
+    """Whether a log has all of a side log's evaluations, and that cannot be chance."""
+    is_just_inside = os.path.dirname(stray.provenance.folder) == log.provenance.folder
     for name in filter(metrics.is_score, stray.series.keys() & log.series.keys()):
         ours, theirs = stray.series[name], log.series[name]
-        is_telling = len(np.unique(ours.values)) >= _LEAST_SCORES
+        is_varied = len(np.unique(ours.values)) >= _LEAST_SCORES
+        has_many_digits = (ours.values != ours.values.round(_FEW_DECIMALS)).any()
+        is_telling = is_varied or has_many_digits or is_just_inside
         if is_telling and len(ours) == len(theirs) and compare_series(ours, theirs).is_same:
             return True
     return False

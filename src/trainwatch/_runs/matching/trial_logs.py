@@ -14,7 +14,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,8 +43,13 @@ class TrialLog(NamedTuple):
     evidence: str
 
 
-def logs_of_trials(logs: Sequence[Log], memo: Memo) -> Iterator[TrialLog]:
-    """Yields each pair in which the trial fits one folder's logs, and the log fits one trial."""
+def logs_of_trials(
+    logs: Sequence[Log], printed_in: Mapping[str, Log], memo: Memo
+) -> Iterator[TrialLog]:
+    """Yields each pair in which the trial fits one folder's logs, and the log fits one trial.
+
+    `printed_in` has, for some folders, the console of the trial that printed their values.
+    """
     stored = [log for log in logs if log.trial and log.tracking and _results(log)]
     if not stored:
         return
@@ -57,6 +62,8 @@ def logs_of_trials(logs: Sequence[Log], memo: Memo) -> Iterator[TrialLog]:
         tried = {trial for mark in memo(_marks_of_log, log) for trial in by_mark.get(mark, ())}
         fitting = {trial: pair for trial in tried if (pair := memo(_paired, trial, log))}
         named = [trial for trial in fitting if _is_named_after(log, trial)]
+        if console := printed_in.get(log.provenance.folder):
+            named = named or [trial for trial in fitting if trial.trial is console.trial]
         if len(chosen := named or list(fitting)) == 1:
             pairs[chosen[0]].append(fitting[chosen[0]])
     for found in pairs.values():

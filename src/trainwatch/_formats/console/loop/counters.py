@@ -418,10 +418,13 @@ class Position:
         stood_still, self._stands_still = self._stands_still, count.value == last.value
         is_at_end = count.total or not self.stride or stood_still
         are_whole = count.is_complete and last.is_complete
+        is_just_behind = count.total and last.value / 2 < count.value <= last.value
         if self._is_ahead and count.value >= last.value:
             epochs_on -= 1
         elif count.value == last.value and count.is_bar and count.value < (count.total or 0):
             return False
+        elif self._hints.steps_restart is False and is_just_behind and not are_whole:
+            pass  # The count runs on from epoch to epoch, so this is a resume.
         elif count.value < last.value or (count.value == last.value and is_at_end) or are_whole:
             self._hints.learn(steps_restart=True)
         elif count.value > last.value and self._hints.steps_restart is None:

@@ -87,7 +87,9 @@ def ended(part: Part) -> Part:
         log = trials.with_outcome(log, part.trial)
     elif log.ending == Ending():
         ending = Ending(boundary.is_complete, interrupted=not boundary.is_complete)
-        log = dataclasses.replace(log, ending=ending)
+        # Other lines may be those of a new job, so a phase's own total may show it cut off.
+        traits = log.traits._replace(calls_any_exit_finished=boundary.is_phase)
+        log = dataclasses.replace(log, ending=ending, traits=traits)
         part = part._replace(is_presumed_stopped=ending.interrupted)
     reason = Inference(Topic.LAUNCH, "It is a run of its own", boundary.evidence)
     progress = log.progress._replace(remaining_seconds=None)
