@@ -820,3 +820,9 @@ def test_a_tag_says_which_data_was_evaluated(tmp_path):
     )
     run = read_one(write(tmp_path / "train.log", "".join(form.format(n=n) for n in (1, 2, 3))))
     assert (run.series["loss"].last.value, run.series["test_loss"].last.value) == (0.31, 0.32)
+
+
+def test_a_dash_may_stand_between_an_epoch_and_its_number(tmp_path):
+    text = "".join(f"Epoch - {n:03} learning_rate: 0.1\nTRAIN: loss: 0.{n}5\n" for n in (2, 4, 6))
+    run = read_one(write(tmp_path / "train.log", text))
+    assert (run.series["loss"].steps.tolist(), run.problems) == ([2, 4, 6], ())
