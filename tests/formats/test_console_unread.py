@@ -826,3 +826,13 @@ def test_a_dash_may_stand_between_an_epoch_and_its_number(tmp_path):
     text = "".join(f"Epoch - {n:03} learning_rate: 0.1\nTRAIN: loss: 0.{n}5\n" for n in (2, 4, 6))
     run = read_one(write(tmp_path / "train.log", text))
     assert (run.series["loss"].steps.tolist(), run.problems) == ([2, 4, 6], ())
+
+
+def test_a_row_that_is_marked_as_saved_is_a_row(tmp_path):
+    text = (
+        "  epoch    train_loss    valid_loss    cp     dur\n"
+        "      1        0.9048        0.6230     +  3.0233\n"
+        "      2        0.4680        0.5191     +  3.0164\n"
+        "      3        0.2913        0.5638        3.0162\n"
+    )
+    assert read_one(write(tmp_path / "train.log", text)).best.step == 2

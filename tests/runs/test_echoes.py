@@ -64,3 +64,34 @@ def test_a_wipe_with_no_dict_does_not_shift_trainers_losses(tmp_path, aside):
     assert read_one(tmp_path).series["loss"].steps.tolist() == list(range(5, 41, 5))
     save(tmp_path / "results", records, max_steps=40)
     assert len(read_one(tmp_path).outputs) == 1
+
+
+@pytest.mark.parametrize("name", ["accuracy.csv", "eval/metrics.csv"])
+def test_a_console_does_not_give_way_to_a_poorer_file(tmp_path, name):
+    rows = "".join(f"{n // 20},{loss_at(n, 5)}\n" for n in STEPS)
+    write(tmp_path / name, "epoch,accuracy\n" + rows, NOW)
+    write(tmp_path / "train.log", printed(0, 4).replace("validation loss", "val acc"), NOW)
+    [run] = (run for run in read(tmp_path).runs if run.outputs)
+    assert (run.step, bool(run.roles.loss), run.best.step) == (200, True, 20)
+
+
+def test_epochs_in_one_console_go_to_the_batches_in_the_other(tmp_path):
+    frame = "\rEpoch {}/3:  50%|#####     | {}/20 [00:03<00:03,  5.78it/s, loss={}]"
+    bars = (
+        "".join(frame.format(e, n, loss_at(20 * e + n)) for n in range(1, 21)) for e in (1, 2, 3)
+    )
+    write(tmp_path / "slurm-1.err", "\n".join(bars) + "\n", NOW)
+    lines = (f"Epoch [{n}/3] Train Loss: 0.{9 - n}1 | Val Loss: 0.{9 - n}2\n" for n in (1, 2, 3))
+    write(tmp_path / "slurm-1.out", "".join(lines), NOW)
+    assert read_one(tmp_path).series["Val_Loss"].steps.tolist() == [20, 40, 60]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_resumed_console_counts_its_epochs_as_the_first_one_does(tmp_path, first):
+    def lines(steps):
+        form = "Epoch: [{}][{:2}/20]\tLoss {:.4f} (0.9999)\n"
+        return "".join(form.format(first + n // 20, n % 20 + 1, 2 - n / 100) for n in steps)
+
+    write(tmp_path / "slurm-1.out", lines(range(0, 72, 5)), NOW - 500)
+    write(tmp_path / "slurm-2.out", lines(range(60, 100, 5)), NOW)
+    assert read_one(tmp_path).series["Loss"].steps.tolist() == list(range(1, 100, 5))

@@ -292,3 +292,21 @@ def test_a_table_of_fine_tuning_goes_on_from_that_of_the_head(tmp_path):
     write(tmp_path / "history_head.jsonl", jsonl(rows[:4]), ENDED - 100)
     write(tmp_path / "history_finetune.jsonl", jsonl(rows[4:]), ENDED)
     assert len(read_one(tmp_path).series["loss"]) == 8
+
+
+def test_an_evaluation_early_in_the_last_epoch_is_no_end(tmp_path):
+    rows = [
+        {"step": n, "epoch": (n + 1199) // 1200, "loss": 1 / n}
+        | ({} if n % 1000 else {"val_loss": 2 / n})
+        for n in range(100, 5001, 100)
+    ]
+    write(trained(tmp_path, config={"epochs": 5}) / "log.jsonl", jsonl(rows), ENDED)
+    assert read_one(tmp_path).status == "stopped"
+
+
+def test_a_booster_is_judged_by_the_score_that_it_stopped_by(tmp_path):
+    form = "[{}]\tvalid_0's auc: {}\tvalid_0's binary_logloss: {}\n"
+    rows = [(10, 0.81, 0.51), (20, 0.835, 0.451), (30, 0.832, 0.435)]
+    text = "".join(form.format(*row) for row in rows)
+    text += "Early stopping, best iteration is:\n" + form.format(24, 0.839, 0.439)
+    assert read_one(write(tmp_path / "train.log", text)).best.step == 24

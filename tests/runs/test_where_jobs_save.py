@@ -7,7 +7,7 @@ import pytest
 
 from support.checkpoints import VALIDATION, Outcome, ended, write_log, write_saves
 from support.events import write_timed
-from support.runs import NOW, write, write_events
+from support.runs import NOW, jsonl, write, write_events
 from support.trackers import wandb_row, wandb_start, write_wandb
 
 WEIGHTS = bytes(40_000)
@@ -233,7 +233,8 @@ def test_each_fold_has_the_folder_with_its_number(tmp_path):
 
 def test_a_console_above_a_run_does_not_hide_the_checkpoints_there(tmp_path):
     write_log(tmp_path / "logs/a/metrics.csv")
-    write(tmp_path / "cv.out", "".join(f"step {n} loss {90 / n}\n" for n in range(1, 9)), NOW)
+    steps = (*range(1, 9), *range(1, 7))
+    write(tmp_path / "cv.out", "".join(f"step {n} loss {90 / n}\n" for n in steps), NOW)
     write(tmp_path / "models/epoch_3.pt", bytes(4000), ended(3))
     assert "models/epoch_3.pt" in Outcome(tmp_path).best
 
@@ -264,7 +265,7 @@ def test_a_number_after_an_epoch_is_a_step(tmp_path):
 def test_lightning_may_have_saved_at_any_evaluation_of_an_epoch(tmp_path):
     rows = "".join(f"{10 * n},{(n - 1) // 2},{1 / n},{2 / n}\n" for n in range(1, 13))
     write(tmp_path / "metrics.csv", "step,epoch,loss,val_loss\n" + rows, NOW)
-    write_saves(tmp_path, "epoch={zero}.ckpt")
+    write_saves(tmp_path, "epoch={zero}.ckpt", epochs=(3, 4, 6))
     assert all(one.guess for one in Outcome(tmp_path).runs[0].checkpoints)
 
 
@@ -277,3 +278,41 @@ def test_a_folder_may_have_a_tracked_runs_name(tmp_path):
             tmp_path, [wandb_start(f"id{number}", "c" if number else "a"), *rows], f"id{number}"
         )
     assert list(Outcome(tmp_path).reasons) == ["checkpoints/a/step_2.pt"]
+
+
+def test_a_file_in_a_shared_folder_is_of_the_run_that_it_is_named_after(tmp_path):
+    for shift, name in enumerate(("small", "large")):
+        losses = [value + shift for value in VALIDATION]
+        write_log(tmp_path / f"results/{name}_history.csv", at=NOW + shift, val_loss=losses)
+        write(tmp_path / f"models/{name}_best.keras", bytes(4000), NOW - 10)
+    assert Outcome(tmp_path).best == [f"models/{name}_best.keras" for name in ("large", "small")]
+
+
+def test_an_epochs_file_has_the_evaluation_that_is_logged_one_step_later(tmp_path):
+    rows = []
+    for epoch, value in enumerate(VALIDATION, 1):
+        rows += [{"loss": 1 / (epoch + n / 4), "epoch": epoch - 1 + n / 4} for n in (1, 2, 3, 4)]
+        rows.append({"val_loss": value})
+    write(tmp_path / "log.jsonl", jsonl(row | {"step": n} for n, row in enumerate(rows)), NOW)
+    write_saves(tmp_path, "model_epoch_{epoch}.pt")
+    assert Outcome(tmp_path).best == ["model_epoch_3.pt"]
+
+
+def test_saves_may_lie_in_an_output_folder_beside_the_logs(tmp_path):
+    write_log(tmp_path / "logs/cv/log.csv")
+    write_saves(tmp_path / "output", "epoch_{epoch}.pt")
+    assert Outcome(tmp_path).best == ["output/epoch_3.pt"]
+
+
+def test_a_booster_with_fewer_trees_is_not_torn(tmp_path):
+    write_log(tmp_path / "log.csv")
+    write_saves(tmp_path, "model_epoch_{epoch}.cbm", epochs=range(1, 6))
+    write_saves(tmp_path, "model_epoch_{epoch}.cbm", epochs=[6], size=30_000)
+    assert not any(one.is_torn for one in Outcome(tmp_path).runs[0].checkpoints)
+
+
+def test_an_earlier_jobs_final_model_does_not_spoil_the_pace(tmp_path):
+    write_log(tmp_path / "log.csv")
+    write_saves(tmp_path, "epoch_{epoch}.pt")
+    write(tmp_path / "final_model/model.safetensors", bytes(4000), NOW - 86400)
+    assert Outcome(tmp_path).runs[0].timing.steps_per_second == pytest.approx(1 / 600)

@@ -105,6 +105,7 @@ def words_of(name: str) -> tuple[str, ...]:
     The words for a split are put in their usual spelling, so `te_acc` gives `test` and `acc`.
     """
     spaced = re.sub(r"(?<=[a-z])(?=Loss|Acc[a-z])|(?<=[Ll]oss)(?=[A-Z\d])", " ", name)
+    spaced = spaced.replace("batchloss", "batch loss")  # Ignite's examples log it so.
     spaced = re.sub(r"(?i)(?<=cross)[ _-](?=entropy)|(?<=top)-(?=\d\b)", "", spaced)
     words = re.findall(r"[a-z0-9]+", _GLUED.sub(r"\1 ", spaced.lower()))
     is_result = len(words) > 1 and any(map(_RESULT.fullmatch, words))

@@ -16,7 +16,14 @@ from trainwatch._model.corrections import Corrections
 from trainwatch._model.curves import Numbering
 from trainwatch._model.inference import Inference, Topic
 from trainwatch._model.log import Log
-from trainwatch._model.metrics import TOTAL_EPOCH_NAMES, Kind, is_score, kind, words_of
+from trainwatch._model.metrics import (
+    TOTAL_EPOCH_NAMES,
+    TOTAL_STEP_NAMES,
+    Kind,
+    is_score,
+    kind,
+    words_of,
+)
 from trainwatch._model.output import Output
 from trainwatch._model.problem import Problem, ProblemKind
 from trainwatch._model.run import ObservedRun, RecordedBest, SourceNote
@@ -39,6 +46,7 @@ from trainwatch._runs.matching.echoes import is_echo_of_any
 from trainwatch._runs.matching.facts import MatchedRun
 from trainwatch._runs.merging import Merger
 from trainwatch._runs.placeholders import without_placeholders
+from trainwatch._runs.printed_epochs import with_consoles_aligned
 from trainwatch._runs.printed_steps import Placers, on_one_axis
 from trainwatch._runs.settings import RunsFiles
 from trainwatch._text.formatting import listing
@@ -63,7 +71,8 @@ class RunBuilder:
         jobs = [log.job for log in sorted(logs, key=lambda log: log.written) if log.job]
         settings = {**jobs[-1].settings, **files.settings} if jobs else files.settings
         interval = registry.PLAN_OF(settings).log_interval
-        placed = on_one_axis(with_epoch_means_placed(self._placers.with_steps(logs, interval)))
+        placed = with_consoles_aligned(self._placers.with_steps(logs, interval))
+        placed = on_one_axis(with_epoch_means_placed(placed))
         placed = on_the_losses_steps(with_loggers_aligned(placed))
         parts = cut_superseded_logs(placed)
         # A log whose points are not used is judged by the curves that it had.
@@ -262,7 +271,8 @@ def _epoch(run: ObservedRun, leading: list[LogSlice]) -> float | None:
 def _planned_epochs(parts: list[LogSlice], config: Mapping[str, object]) -> int | None:
     printed = (part.log.progress.max_epochs for part in newest_first(parts))
     planned = count_among(config, TOTAL_EPOCH_NAMES)
-    if not any(part.log.traits.counts_training for part in parts):
+    has_steps = count_among(config, TOTAL_STEP_NAMES)
+    if not (has_steps or any(part.log.traits.counts_training for part in parts)):
         planned = planned or int(registry.PLAN_OF(config).epochs or 0) or None
     # CycleGAN and its relatives train some epochs more, while the learning rate falls.
     more = count_among(config, ("n_epochs_decay",)) or 0

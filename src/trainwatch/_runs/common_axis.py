@@ -21,7 +21,7 @@ from trainwatch._model.log import Log
 from trainwatch._model.series import NO_STEP, Ints, Series
 from trainwatch._runs.epoch_counts import on_the_losses_steps
 from trainwatch._runs.matching import values
-from trainwatch._runs.matching.epoch_means import EpochMeans, epoch_means
+from trainwatch._runs.matching.epoch_means import epoch_means
 from trainwatch._runs.matching.overlaps import Overlap, overlap_of
 
 # The logs of one format, with the newest first.
@@ -73,27 +73,30 @@ def with_epoch_means_placed(logs: Sequence[Log]) -> list[Log]:
         ahead = epochs.curves.last_step + 1
         alike = (log for log in logs if log.evaluation_only and not log.positional)
         found |= {log: means for log in alike if _last_point_of(log) <= ahead}
-    moved = {log: _at_ends_of_epochs(log, finest, means) for log, means in found.items()}
-    if moved:
+    placed = {
+        log: at_ends_of_epochs(log, finest, means.steps, means.ends, means.evidence)
+        for log, means in found.items()
+    }
+    if placed:
         exact = finest.curves._replace(numbering=Numbering.EXACT)
         curves = exact if finest.positional else finest.curves
         traits = finest.traits._replace(is_part=True)
-        moved[finest] = dataclasses.replace(finest, curves=curves, traits=traits)
-    return [moved.get(log, log) for log in logs]
+        placed[finest] = dataclasses.replace(finest, curves=curves, traits=traits)
+    return [placed.get(log, log) for log in logs]
 
 
 def _last_point_of(log: Log) -> int:
     return max(one.last.step for one in log.series.values())
 
 
-def _at_ends_of_epochs(log: Log, batches: Log, means: EpochMeans) -> Log:
+def at_ends_of_epochs(log: Log, batches: Log, old: Ints, new: Ints, evidence: str) -> Log:
+    """Moves a log of epochs from its `old` steps to the `new` ones at which those epochs end."""
     assert batches.loss
-    old, new = means.steps, means.ends
     if not np.array_equal(old, new):
         if len(old) == 1:  # A second point gives the length of an epoch.
             old, new = np.append(old - 1, old), np.append(batches.loss.first.step - 1, new)
         lacks_epochs = log.loss and "epoch" not in log.series
-        log = _moved(_with_epochs(log) if lacks_epochs else log, Overlap("", old, new))
+        log = moved(_with_epochs(log) if lacks_epochs else log, Overlap("", old, new))
     # The log of batches tells of the launches, and of the epochs if it has them.
     series = dict(log.series)
     if "epoch" in series and (counted := batches.series.get("epoch")):
@@ -103,7 +106,7 @@ def _at_ends_of_epochs(log: Log, batches: Log, means: EpochMeans) -> Log:
             series["epoch"] = Series("epoch", own.steps[-ahead:], own.values[-ahead:] + shift)
     shared = [n for n in series if n in batches.series and n != "epoch" and not metrics.is_score(n)]
     conclusion = f"Its points are moved to the steps of {batches.file_name}"
-    reason = Inference(Topic.STEP, conclusion, means.evidence, path=log.provenance.path)
+    reason = Inference(Topic.STEP, conclusion, evidence, path=log.provenance.path)
     log = dataclasses.replace(
         log,
         curves=log.curves._replace(series=series, resumes=(), earlier_launches=()),
@@ -149,11 +152,11 @@ def _on_steps_of(finest: _Logger, logger: _Logger) -> _Logger:
     has_epochs = any("epoch" in log.series for log in (*finest, *logger))
     if interval > 1 and is_from_the_start and not has_epochs:
         logger = list(map(_with_epochs, logger))
-    moved = [_explained(_moved(log, found), found, finest) for log in logger]
+    placed = [_explained(moved(log, found), found, finest) for log in logger]
     # Another curve may be denser than the one that both have, and would then lose points.
-    if not all((np.diff(one.steps) > 0).all() for log in moved for one in log.series.values()):
+    if not all((np.diff(one.steps) > 0).all() for log in placed for one in log.series.values()):
         return logger
-    return [_apart_from(finest, log) for log in moved]
+    return [_apart_from(finest, log) for log in placed]
 
 
 def _with_epochs(log: Log) -> Log:
@@ -180,7 +183,7 @@ def _explained(log: Log, found: Overlap, finest: _Logger) -> Log:
     return dataclasses.replace(log, inferences=(*log.inferences, reason))
 
 
-def _moved(log: Log, found: Overlap) -> Log:
+def moved(log: Log, found: Overlap) -> Log:
     """Moves a log to other steps. Beyond the overlap, its steps are as far apart as at its ends."""
     old, new = found.our_steps, found.their_steps
     slopes = np.diff(new) / np.diff(old)
@@ -188,9 +191,9 @@ def _moved(log: Log, found: Overlap) -> Log:
     def steps_of(steps: Ints) -> Ints:
         beyond = np.minimum(steps - old[0], 0) * slopes[0]
         beyond += np.maximum(steps - old[-1], 0) * slopes[-1]
-        moved: Ints = np.maximum(np.interp(steps, old, new) + beyond, 0).round().astype(np.int64)
-        moved.flags.writeable = False
-        return moved
+        result: Ints = np.maximum(np.interp(steps, old, new) + beyond, 0).round().astype(np.int64)
+        result.flags.writeable = False
+        return result
 
     def step_of(step: int) -> int:
         return step if step == NO_STEP else int(steps_of(np.array([step]))[0])
@@ -229,8 +232,8 @@ def _moved(log: Log, found: Overlap) -> Log:
     return dataclasses.replace(log, curves=curves, progress=progress)
 
 
-def _unless_none(moved: Callable[[int], int], step: int | None) -> int | None:
-    return None if step is None else moved(step)
+def _unless_none(step_of: Callable[[int], int], step: int | None) -> int | None:
+    return None if step is None else step_of(step)
 
 
 def _apart_from(finest: _Logger, log: Log) -> Log:

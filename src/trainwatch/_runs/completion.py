@@ -32,6 +32,7 @@ _SURE_TOTALS = (
     *("total_iters", "total_env_steps", "t_max"),
 )
 _TOTAL_EPISODES = ("total_episodes", "num_episodes", "n_episodes", "max_episodes", "episodes")
+_OF_A_PART = re.compile(r"(?i)(warm.?up|search|sweep)\w*\.")
 _IN_TRAINING = re.compile(r"^((train|training|trainer|algo|args|config|params|run)\.)+")
 # A trainer that uploads its checkpoints copies each one's weights to where the final model goes.
 # That takes seconds, or minutes for a large model.
@@ -187,6 +188,7 @@ def _was_tested_at_the_end(run: ObservedRun) -> bool:
 def count_among(settings: Mapping[str, object], names: tuple[str, ...]) -> int | None:
     """Returns a positive whole number with one of these names, from the outermost section."""
     found = (name for name in settings if name.rpartition(".")[2] in names)
+    found = (name for name in found if not _OF_A_PART.search(name))
     values = (settings[name] for name in sorted(found, key=lambda name: name.count(".")))
     return next((value for value in values if type(value) is int and value > 0), None)
 
@@ -208,5 +210,11 @@ def _has_done_all_epochs(run: ObservedRun) -> bool:
     score = run.get(run.selection_metric)
     if score is None or score.last.step != run.step or not run.is_evaluation(score.name):
         return False
-    evaluated = [run.epoch_at(step) for step in score.steps[-_EVALUATIONS_COMPARED:].tolist()]
-    return evaluated.count(last) >= evaluated.count(last - 1) > 0
+    steps = score.steps[-_EVALUATIONS_COMPARED:].tolist()
+    # The last evaluation of each of the last three epochs.
+    ends = {run.epoch_at(step): step for step in steps}
+    if any(last - back not in ends for back in range(3)):
+        return False
+    first, second, third = (ends[last - back] for back in (2, 1, 0))
+    closes_its_epoch = epochs.values[epochs.count_before(second + 1) :].min(initial=last) == last
+    return bool(closes_its_epoch and third - second >= second - first)

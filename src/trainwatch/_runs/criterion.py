@@ -62,8 +62,7 @@ def without_refuted_criterion(run: ObservedRun) -> ObservedRun:
 
 def _at_the_end(run: ObservedRun, logs: Sequence[Log], summed_up: Mapping[str, float]) -> set[str]:
     """Returns the scores that a summary calls best, or a job that has announced each new best."""
-    files = (log for log in logs if not log.traits.is_console)
-    totals = {n: v for log in files for n, v in log.summary.items() if "best" in n.lower()}
+    totals = {n: v for log in logs for n, v in log.summary.items() if "best" in n.lower()}
     if totals or summed_up:
         return set(_in_a_summary(run, {**totals, **summed_up}))
     printed = (log.printout for log in logs if log.printout.announces_bests)

@@ -264,7 +264,7 @@ class FollowedRun:
             entries = listings.of(folder.path)
             own = [*own, *entries]
             # Such a folder is a logger's alone, and the job may save under any name.
-            more += outer.folders_in(entries, any_name=is_launch_folder(self._folder))
+            more += outer.folders_in(entries, is_launch_folder(self._folder), inputs.taken)
             mirrors = outer.mirrors_of(self._folder, folder.path, entries, run_id)
             more += [
                 path

@@ -367,7 +367,8 @@ def _is_stderr_of(failed: Log, other: Log) -> bool:
     # Another console would have a traceback of its own only if it were of another launch.
     if other.traits.is_console or other.step is None or other.ending.finished:
         return False
-    return bool(other.ending.crash) and abs(other.written - failed.written) <= TOGETHER_SECONDS
+    is_its_own = other.ending.crash or failed.provenance.attached
+    return bool(is_its_own) and abs(other.written - failed.written) <= TOGETHER_SECONDS
 
 
 def _fullness(account: list[LaunchSpan]) -> tuple[int, int, int]:

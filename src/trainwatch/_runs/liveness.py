@@ -106,7 +106,8 @@ def limits_by_age(run: ObservedRun, started: float) -> tuple[float, float]:
 
 def clock_of_checkpoints(checkpoints: Sequence[Checkpoint]) -> Series | None:
     """Makes a clock from the times at which a run's own checkpoints were written."""
-    written = {c.step: c.modified for c in checkpoints if c.modified and not (c.is_torn or c.stale)}
+    own = (one for one in checkpoints if not (one.is_torn or one.stale or one.is_untimely))
+    written = {one.step: one.modified for one in own if one.modified and one.label != "final"}
     return clock_of(sorted(written.items()), _COPIED_WITHIN)
 
 

@@ -138,16 +138,18 @@ def _find(
     places: SettingsPlaces, names_in: Callable[[str], Collection[str]]
 ) -> dict[str, SettingsFiles]:
     """Returns the kind of each settings file by its path, with those that override others last."""
-    found: dict[tuple[bool, int, str], str] = {}
+    found: dict[tuple[int, int, str], str] = {}
     for folder in dict.fromkeys([*places.folders, *places.outer_folders]):
         for name in sorted(names_in(folder)):
             path = os.path.join(folder, name)
             for rank, inner in _in_subfolder(path, names_in):
-                found.setdefault((False, rank, inner), os.path.join(path, inner))
+                found.setdefault((0, rank, inner), os.path.join(path, inner))
             if folder in places.folders and (kind := _kind_of(name)):
                 owner, rank = kind
                 if not owner or any(_is_called_after(stem, owner) for stem in places.stems):
-                    found.setdefault((bool(owner), rank, name), path)
+                    # `config_base.yaml` may be only the defaults of `config.yaml`.
+                    turn = -1 if owner[:1] in ("-", "_") else int(bool(owner))
+                    found.setdefault((turn, rank, name), path)
     return {found[key]: registry.SETTINGS_FILES[key[1]] for key in sorted(found)}
 
 

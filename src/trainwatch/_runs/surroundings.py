@@ -60,6 +60,11 @@ def lifetime_of(folder: str, logs: Sequence[Log]) -> Lifetime:
     )
 
 
+def _may_print_others(log: Log) -> bool:
+    """Whether it is a console with several starts, which may be those of the runs beneath it."""
+    return log.traits.is_console and bool(log.run_id or log.curves.earlier_launches)
+
+
 class Surroundings:
     """Knows which run folders lie beneath each folder, within the user's paths."""
 
@@ -113,8 +118,7 @@ class Surroundings:
         for above in self._above(path):
             # A run's own folder is that run's, and so is all that it holds.
             runs = self._matched[above].runs if above in self._matched else ()
-            # A console alone may be that of the jobs beneath it.
-            is_a_run = any(not log.traits.is_console for run in runs for log in run.logs)
+            is_a_run = not all(_may_print_others(log) for run in runs for log in run.logs)
             if is_a_run or not 0 < len(self._beneath.get(above, ())) <= _MOST_RUNS:
                 return
             yield above

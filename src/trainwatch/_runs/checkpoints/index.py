@@ -185,7 +185,7 @@ class CheckpointIndex:
         members = (member for series in self._series for member in series.members)
         disputed = {one.checkpoint.path for one in members if may_be_another_best(run, one)}
         found = with_bests_checked(found, disputed - listed.keys())
-        found = found if times_of_day(run) else with_lasts_placed(found, written)
+        found = with_lasts_placed(run, found, written)
         lone = {one.members[0].checkpoint.path for one in self._series if one.is_lone}
         found = with_ages_checked(run, logs, found, lone - listed.keys())
         found = with_rivals_doubted(found, self._unnamed() - listed.keys(), neighbourhood.rival_end)

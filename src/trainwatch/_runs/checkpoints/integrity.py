@@ -31,6 +31,8 @@ _CHECKPOINTS_OF_A_NEW_SIZE = 3
 _LEAST_SHARE_OF_WEIGHTS = 0.05
 # A file that is this much newer than its checkpoint was put there afterwards.
 _ADDED_AFTER_SECONDS = 1800.0
+# AdaLoRA's adapters shrink as it trains, and a booster is as large as its trees are many.
+_OF_ANY_SIZE = re.compile(r"/adapter_model|\.(cbm|ubj)$")
 _WITH_WEIGHTS = (Integrity.WHOLE, Integrity.UNCHECKED)
 
 
@@ -98,7 +100,11 @@ def condition_alone(
 ) -> Condition:
     """Judges a checkpoint that is in no series, such as `last.pt`, by others of its kind."""
     [condition], own = conditions_of([parts]), parts[0]
-    if own.is_folder or condition.integrity is not Integrity.UNCHECKED:
+    if (
+        own.is_folder
+        or _OF_ANY_SIZE.search(own.path)
+        or condition.integrity is not Integrity.UNCHECKED
+    ):
         return condition
     kind = _kind_of_file(own.name.template)
     sizes = [s.bytes for s in others if s is not own and _kind_of_file(s.name.template) == kind]
@@ -173,8 +179,7 @@ def _compare_sizes(inventories: Sequence[_Inventory]) -> tuple[list[dict[str, fl
     holders = defaultdict[str, list[int]](list)
     for index, inventory in enumerate(inventories):
         for key, file in inventory.items():
-            # AdaLoRA's adapters shrink as it trains.
-            if file.role in (Role.WEIGHTS, Role.OPTIMIZER) and "/adapter_model" not in key:
+            if file.role in (Role.WEIGHTS, Role.OPTIMIZER) and not _OF_ANY_SIZE.search(key):
                 holders[key].append(index)
     shares: list[dict[str, float]] = [{} for _ in inventories]
     compared, unmatched = set[int](), set[int]()

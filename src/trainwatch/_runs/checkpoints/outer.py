@@ -12,9 +12,10 @@ from enum import Enum, auto
 
 from trainwatch._discovery.path_rules import is_skipped_folder
 from trainwatch._formats.checkpoints.layouts import is_checkpoints_folder
-from trainwatch._formats.checkpoints.words import STARTING_POINT, words_in
+from trainwatch._formats.checkpoints.words import COUNTER, LABEL, MODEL, STARTING_POINT, words_in
 from trainwatch._formats.io.folders import entries_of
 from trainwatch._model.log import Log
+from trainwatch._runs.matching.validation_logs import job_words
 from trainwatch._runs.surroundings import Lifetime, OuterFolder
 
 # A checkpoint may be finished this long after the log's last record.
@@ -24,6 +25,7 @@ _SAME_MOMENT_SECONDS = 2.0
 _FEW_ENTRIES = 200
 _FEW_FOLDERS = 12
 _INPUTS = STARTING_POINT | {"data", "dataset", "datasets", "cache", "base", "teacher", "eval"}
+_OUTPUTS = ("output", "outputs", "out", "output_dir")
 # `ppo_best` is named after the run `ppo`.
 _LABELS = re.compile(r"(?i)[-_](best|final|models?|checkpoints?)$|^(best|final)[-_]")
 # A tracker keeps a small file for each value in these.
@@ -39,10 +41,13 @@ class Ownership(Enum):
     OTHERS = auto()
 
 
-def folders_in(entries: Sequence[os.DirEntry[str]], any_name: bool) -> Iterator[str]:
+def folders_in(
+    entries: Sequence[os.DirEntry[str]], any_name: bool, taken: Container[str]
+) -> Iterator[str]:
     """Yields the folders that may hold checkpoints, among or just inside an outer folder's entries.
 
-    With `any_name`, small folders count whatever they are called.
+    With `any_name`, small folders count whatever they are called. Otherwise one that is called
+    `output` does, unless another run has `taken` it.
     """
     if len(entries) > _FEW_ENTRIES:
         return
@@ -54,8 +59,9 @@ def folders_in(entries: Sequence[os.DirEntry[str]], any_name: bool) -> Iterator[
             inner = entries_of(entry.path, _FEW_ENTRIES)
             own = (one for one in inner if STARTING_POINT.isdisjoint(words_in(one.name)))
             yield from (one.path for one in own if os.path.isdir(one.path))
-        elif any_name and len(entries_of(entry.path, _FEW_ENTRIES)) < _FEW_ENTRIES:
-            yield entry.path
+        elif any_name or (entry.name in _OUTPUTS and entry.path not in taken):
+            is_small = len(entries_of(entry.path, _FEW_ENTRIES)) < _FEW_ENTRIES
+            yield from [entry.path] if is_small else []
 
 
 def folders_of_any_name(entries: Sequence[os.DirEntry[str]], taken: Container[str]) -> list[str]:
@@ -144,12 +150,27 @@ def ownership(path: str, saved: float, own: Lifetime, outer: OuterFolder) -> Own
         if own not in namesakes:
             return Ownership.OTHERS
         rivals = tuple(life for life in namesakes if life is not own)
+    elif named := _named_in(os.path.basename(path), (own, *rivals)):
+        if named is not own:
+            return Ownership.OTHERS
+        rivals = ()
     if not may_have_saved(own, saved):
         return Ownership.OTHERS
     found = _by_time(saved, own, rivals)
     # A folder among the checkpoints that has a name of its own may be that of an unseen job.
     is_named = is_checkpoints_folder(os.path.basename(os.path.dirname(os.path.dirname(path))))
     return Ownership.LIKELY if found is Ownership.OWN and is_named and not namesakes else found
+
+
+def _named_in(file_name: str, lives: Sequence[Lifetime]) -> Lifetime | None:
+    """Returns the one run that a file is called after, as `cnn_best.pt` is after `cnn_log.csv`."""
+    own = {word for word in job_words(file_name) if word.isalpha()} - MODEL - LABEL - COUNTER
+
+    def is_named(life: Lifetime) -> bool:
+        return any(words and words <= own for words in map(job_words, life.names))
+
+    named = list(filter(is_named, lives))
+    return named[0] if len(named) == 1 else None
 
 
 def _by_time(saved: float, own: Lifetime, rivals: Sequence[Lifetime]) -> Ownership:

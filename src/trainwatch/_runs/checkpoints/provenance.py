@@ -36,7 +36,7 @@ _CLOSING_SECONDS = 1200.0
 _UNTIMED_WORK = 3
 # A log's file may be written long after its last step, but seldom this long.
 _LEFT_OVER_SECONDS = 3 * 3600.0
-_WENT_ON_SECONDS = 30.0
+_WENT_ON_SECONDS, _ONE_SAVE_SECONDS = 30.0, 0.5
 _RECORDS_OFF = 3
 _FAR_SOONER = 0.1
 # A log may have fewer digits than a name.
@@ -168,20 +168,22 @@ def with_bests_checked(
     ]
 
 
-def with_lasts_placed(checkpoints: Sequence[Checkpoint], written: float) -> list[Checkpoint]:
+def with_lasts_placed(
+    run: ObservedRun, checkpoints: Sequence[Checkpoint], written: float
+) -> list[Checkpoint]:
     """Gives a `last.pt` the step of the numbered file saved with it, if the log then went on."""
     numbered = [one for one in checkpoints if one.modified and not (one.label or one.guess)]
     newest = max(numbered, key=lambda one: one.modified or 0.0, default=None)
-    saved = (newest.modified if newest else None) or written
-    if newest is None or written < saved + _WENT_ON_SECONDS:
+    saved, clock = (newest.modified if newest else None) or written, times_of_day(run)
+    if newest is None or saved > (clock.last.value if clock else written - _WENT_ON_SECONDS):
         return list(checkpoints)
+
+    def is_its_twin(one: Checkpoint) -> bool:
+        is_with_it = abs((one.modified or 0.0) - saved) <= _ONE_SAVE_SECONDS
+        return one.label == "last" and one.is_estimated and one.step > newest.step and is_with_it
+
     return [
-        one._replace(step=newest.step, epoch=newest.epoch)
-        if one.label == "last"
-        and one.is_estimated
-        and one.step > newest.step
-        and abs((one.modified or 0.0) - saved) <= _SAME_MOMENT_SECONDS
-        else one
+        one._replace(step=newest.step, epoch=newest.epoch) if is_its_twin(one) else one
         for one in checkpoints
     ]
 

@@ -330,13 +330,34 @@ def _by_count(
         other_steps = others[0] if is_certain else None
     moved = [count + offset for count in every]
     is_certain = is_certain and len(set(every)) == len(every) and _rises(counter.epochs)
-    # Lightning saves at any evaluation, and the name need not say which of its epoch's that was.
-    if counter.epochs and series.members[0].checkpoint.path.endswith(".ckpt"):
+    is_thinned = _is_thinned(run, moved, counter, layout)
+    # Lightning keeps its best at any evaluation, and a name need not say which of its epoch's.
+    if is_thinned and counter.epochs and series.members[0].checkpoint.path.endswith(".ckpt"):
         scores = run.get(run.selection_metric)
         epochs = counter.finished - counter.first + 1
         is_certain &= not (scores and run.is_evaluation(scores.name) and len(scores) > epochs + 2)
-    is_thinned = _is_thinned(run, moved, counter, layout)
-    return SeriesSteps(counter.steps_of(moved), is_certain, is_thinned, other_steps)
+    steps = counter.steps_of(moved)
+    if counter.epochs:
+        steps = _with_late_evaluations(run, steps)
+        other_steps = other_steps and _with_late_evaluations(run, other_steps)
+    return SeriesSteps(steps, is_certain, is_thinned, other_steps)
+
+
+def _with_late_evaluations(run: ObservedRun, ends: list[int | None]) -> list[int | None]:
+    """Moves the end of each epoch to an evaluation that comes before any more training.
+
+    W&B gives each call a step of its own, so an evaluation is one step after its epoch.
+    """
+    scores, loss = run.get(run.selection_metric), run.get(run.roles.loss)
+    if not (scores and loss and run.is_evaluation(scores.name)):
+        return ends
+
+    def moved(end: int | None) -> int | None:
+        if end is None or scores.at(end) is not None or scores.at(end + 1) is None:
+            return end
+        return end + 1 if loss.at(end) is not None and loss.at(end + 1) is None else end
+
+    return list(map(moved, ends))
 
 
 def _are_evaluated(run: ObservedRun, steps: Sequence[int | None]) -> bool:
@@ -462,7 +483,11 @@ def _step_of_plain(run: ObservedRun, member: Member, written: float) -> int | No
     if (member.checkpoint.modified or 0.0) >= written - _SAVED_BEFORE_LOGGING_SECONDS:
         return run.step
     # A log of epochs has gone on without it. One of batches may only be ahead of the next save.
-    return _best_step(run, member) if run.logs_by_epoch else None
+    scores, loss = run.get(run.selection_metric), run.get(run.roles.loss)
+    is_always_scored = (
+        scores and loss and run.is_evaluation(scores.name) and len(scores) == len(loss)
+    )
+    return _best_step(run, member) if run.logs_by_epoch or is_always_scored else None
 
 
 def _step_by_label(run: ObservedRun, member: Member) -> int | None:

@@ -97,6 +97,7 @@ def _consoles_moved(
             found = {log: why for log in candidates if (why := _why_its_run(stray, log, memo))}
             if not found and len(here) * len(files) <= _MOST_PAIRS:
                 timely = (log for log in files if _apart(log, stray) < _TWIN_SECONDS)
+                timely = (log for log in timely if not is_validation_log(log))
                 found = {log: why for log in timely if (why := memo(why_echoed, stray, log))}
             near = [log for log in found if _apart(log, stray) < _IN_STEP_SECONDS] or list(found)
             if len({log.provenance.folder for log in near}) != 1:

@@ -33,14 +33,18 @@ def why_echoed(console: Log, file: Log) -> str | None:
     """Returns the evidence that a console prints a curve of a file, if there is any."""
     if not console.traits.is_console or console.traits.framework or file.traits.is_console:
         return None
+    if console.loss and not _has_training(file):
+        return None  # The file's curves would be shown in place of a fuller account.
     printed, logged = _results(console)[:_PRINTED_TRIED], _results(file)[:_LOGGED_TRIED]
     # Jobs with one seed may have the same training loss, and still evaluate different weights.
     if all(any(metrics.is_score(one.name) for one in curves) for curves in (printed, logged)):
         printed = [one for one in printed if metrics.is_score(one.name)]
-    for ours, theirs in product(printed, logged):
-        if _is_echo(ours, theirs) and _is_telling(ours):
-            return f"the console's {ours.name} is the file's {theirs.name}, rounded"
-    return None
+    pairs = [pair for pair in product(printed, logged) if _keeps_its_split(*pair)]
+    echoes = {theirs.name: ours for ours, theirs in pairs if _is_echo(ours, theirs)}
+    if not _are_telling({one.name: one for one in echoes.values()}.values()):
+        return None
+    name, ours = next(iter(echoes.items()))
+    return f"the console's {ours.name} is the file's {name}, rounded"
 
 
 def names_in_file(console: Log, file: Log) -> dict[str, str]:
@@ -50,7 +54,8 @@ def names_in_file(console: Log, file: Log) -> dict[str, str]:
     names: dict[str, str] = {}
     for printed, logged in product(ours, theirs):
         is_free = printed.name not in names and logged.name not in names.values()
-        if is_free and _is_echo(printed, logged, (0,)) and _is_telling(printed):
+        may_fit = is_free and _keeps_its_split(printed, logged)
+        if may_fit and _is_echo(printed, logged, (0,)) and _are_telling([printed]):
             names[printed.name] = logged.name
     return names
 
@@ -58,6 +63,16 @@ def names_in_file(console: Log, file: Log) -> dict[str, str]:
 def is_echo_of_any(printed: Series, curves: Iterable[Series]) -> bool:
     """Whether a run that is known to be a console's own has this curve under any name."""
     return any(_is_echo(printed, curve) for curve in curves)
+
+
+def _has_training(file: Log) -> bool:
+    names = (one.name for one in _results(file) if metrics.names_a_split(one.name))
+    return file.loss is not None or not all(map(metrics.is_evaluation, names))
+
+
+def _keeps_its_split(printed: Series, logged: Series) -> bool:
+    """A printed `val_acc` says more than a logged `acc`, and must not give way to it."""
+    return metrics.is_evaluation(logged.name) or not metrics.is_evaluation(printed.name)
 
 
 def _results(log: Log) -> list[Series]:
@@ -75,10 +90,12 @@ def _places_in(values: Floats) -> int:
     return max((-int(Decimal(repr(value)).as_tuple().exponent) for value in finite), default=0)
 
 
-def _is_telling(printed: Series) -> bool:
-    values = printed.values[_sample_of(printed)]
-    least = _LEAST_VALUES if _places_in(values) > _ROUGH_PLACES else _LEAST_ROUGH_VALUES
-    return len(np.unique(values)) >= least
+def _are_telling(printed: Iterable[Series]) -> bool:
+    """Whether some curves have enough different values between them."""
+    samples = [one.values[_sample_of(one)] for one in printed if not one.is_constant]
+    is_rough = all(_places_in(values) <= _ROUGH_PLACES for values in samples)
+    count = sum(len(np.unique(values)) for values in samples)
+    return count >= (_LEAST_ROUGH_VALUES if is_rough else _LEAST_VALUES)
 
 
 def _is_echo(printed: Series, logged: Series, shifts: Sequence[int | None] = _ANY_WAY) -> bool:

@@ -105,7 +105,7 @@ def _possible_ends(
     if means.last.step - means.first.step >= len(means):  # It has steps of its own.
         yield means.steps[: means.count_before(losses.last.step + 1)], False
     elif epochs is not None:
-        yield _ends_of(epochs, means), False
+        yield ends_of_epochs(epochs, means), False
     elif len(means) >= _LEAST_EXACT:
         most, least = len(losses) // len(means), len(losses) // (len(means) + 1)
         lengths = np.arange(max(least, _LEAST_BATCHES), most + 1)
@@ -116,7 +116,7 @@ def _possible_ends(
         yield losses.steps[length - 1 :: length][: len(means)], length * len(means) != len(losses)
 
 
-def _ends_of(epochs: Series, means: Series) -> Ints:
+def ends_of_epochs(epochs: Series, means: Series) -> Ints:
     """Returns the last step of each epoch. Either log may count its epochs from 0 or from 1."""
     first = epochs.first.value
     if (epochs.values[:8] % 1).any():  # Fractions count the epochs that are done.

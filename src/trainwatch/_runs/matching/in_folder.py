@@ -402,16 +402,30 @@ def _why_member(log: Log, run: _Group, lookalikes: Collection[Log]) -> _Evidence
     same_total = total is None or not run.totals or total in run.totals
     if not log.series and log.traits.is_console:
         return _why_its_console(log, run, same_total)
+    if (twin := run.stems.get(stem_of(log))) and _are_two_streams(log, twin):
+        return _Evidence("they are named alike, as a job's output and errors are", twin)
     for member in members:
         if text := values.why_same_job(log, member):
             return _Evidence(text, member)
     for member in run.logs if len(run.logs) <= _MOST_TRIED else members:
-        if text := overlaps.why_same_results(log, member) or why_echoed(log, member):
+        if text := overlaps.why_same_results(log, member):
+            return _Evidence(text, member)
+    for member in members[:_MOST_TRIED]:
+        if text := why_echoed(log, member):
             return _Evidence(text, member)
     last = run.last_with_loss.get(log.provenance.format)
     if last and _continues(log, last):
         return _Evidence("it goes on from where that one stopped, at the same level", last)
     return _why_another_launch(log, run, same_total)
+
+
+def _are_two_streams(log: Log, twin: Log) -> bool:
+    """Whether one console has a job's lines of epochs, and the other its bars of batches."""
+    ours, theirs = (one.series.get("epoch") for one in (log, twin))
+    if not (ours and theirs and log.traits.is_console and twin.traits.is_console):
+        return False
+    is_as_far = abs(ours.last.value - theirs.last.value) <= 1
+    return is_as_far and log.counts_epochs != twin.counts_epochs and not log.run_id
 
 
 def _why_same_round(log: Log, run: _Group, lookalikes: Collection[Log]) -> _Evidence | None:

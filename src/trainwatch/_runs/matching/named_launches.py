@@ -41,7 +41,7 @@ def consoles_of_launches(
             fitting = [log for log in named if _scores_agree(console, log) is not False]
             # While a job runs, its bar and its file may be some evaluations apart.
             fitting = fitting or (named if console.launch.process else [])
-        elif console.launch.process and console.ending.crash and console.key not in moves:
+        elif console.ending.crash and console.key not in moves:
             # A long traceback has pushed the bar out of its last lines.
             evidence = "it was written with that launch, and ends with the same scores"
             every = (log for alike in launches.values() for log in alike)

@@ -22,7 +22,8 @@ _PAIR_ROW = re.compile(
 _CELL = re.compile(
     rf"(?P<count>{WHOLE})/(?P<total>{WHOLE})|(?P<number>{NUMBER})(?:[%GMks]|ms)?:?|[\d:]+|-+|all|None"
 )
-_CELLS = re.compile(r"[^\s|│▼▲~]+")
+# skorch marks the rows that it saves with a lone plus.
+_CELLS = re.compile(r"(?!\+(?:\s|$))[^\s|│▼▲~]+")
 _AMONG_COMMAS = re.compile(r"[^\s|,]+(?: [^\s|,]+)*")
 # What makes a comment of a header, as in `%Iter` or `# epoch`.
 _COMMENT = re.compile(r"^[\s|]*[%~#]+ {0,8}(?=(?i:epoch|iter|step))")
