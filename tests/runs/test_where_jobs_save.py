@@ -316,3 +316,11 @@ def test_an_earlier_jobs_final_model_does_not_spoil_the_pace(tmp_path):
     write_saves(tmp_path, "epoch_{epoch}.pt")
     write(tmp_path / "final_model/model.safetensors", bytes(4000), NOW - 86400)
     assert Outcome(tmp_path).runs[0].timing.steps_per_second == pytest.approx(1 / 600)
+
+
+def test_a_model_that_the_log_has_gone_on_without_is_of_the_best_step(tmp_path):
+    rows = [{"step": n, "loss": 1 / n, "val_loss": v} for n, v in enumerate(VALIDATION, 1)]
+    write(tmp_path / "log.jsonl", jsonl(rows), NOW)
+    write(tmp_path / "models/model.pt", bytes(4000), ended(3))
+    [model] = Outcome(tmp_path).runs[0].checkpoints
+    assert (model.step, bool(model.guess)) == (3, True)

@@ -483,11 +483,13 @@ def _step_of_plain(run: ObservedRun, member: Member, written: float) -> int | No
     if (member.checkpoint.modified or 0.0) >= written - _SAVED_BEFORE_LOGGING_SECONDS:
         return run.step
     # A log of epochs has gone on without it. One of batches may only be ahead of the next save.
+    return _best_step(run, member) if run.logs_by_epoch or _is_always_scored(run) else None
+
+
+def _is_always_scored(run: ObservedRun) -> bool:
+    """Whether each training record has an evaluation, as in a log of epochs by another name."""
     scores, loss = run.get(run.selection_metric), run.get(run.roles.loss)
-    is_always_scored = (
-        scores and loss and run.is_evaluation(scores.name) and len(scores) == len(loss)
-    )
-    return _best_step(run, member) if run.logs_by_epoch or is_always_scored else None
+    return bool(scores and loss and run.is_evaluation(scores.name) and len(scores) >= len(loss))
 
 
 def _step_by_label(run: ObservedRun, member: Member) -> int | None:

@@ -9,7 +9,6 @@ Names prove nothing here. So every value has to fit, and the values must be too 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from itertools import product
@@ -100,9 +99,7 @@ def _are_telling(printed: Iterable[Series]) -> bool:
 
 def _is_echo(printed: Series, logged: Series, shifts: Sequence[int | None] = _ANY_WAY) -> bool:
     """Compares at steps that are each of the `shifts` apart. None compares point by point."""
-    # This rules out nearly every pair at little cost.
-    near = (logged.values[0], logged.nearest(printed.first.step).value, *logged.values[1:2])
-    if not any(math.isclose(printed.first.value, one, rel_tol=0.1, abs_tol=0.01) for one in near):
+    if not _may_begin_alike(printed, logged):
         return False
     chosen = _sample_of(printed)
     values, steps = printed.values[chosen], printed.steps[chosen]
@@ -118,6 +115,15 @@ def _is_echo(printed: Series, logged: Series, shifts: Sequence[int | None] = _AN
         return False
     both = chosen[chosen < len(logged)]
     return _are_rounded(printed.values[both], logged.values[both], places)
+
+
+def _may_begin_alike(printed: Series, logged: Series) -> bool:
+    """Rules out nearly every pair by its first value, at little cost."""
+    step, value = printed.first
+    places = max(_places_in(printed.values[:1]), _ROUGH_PLACES)
+    margin = max(_ROUNDING * 10.0 ** -min(places, 300), 2 * _FLOAT32 * abs(value))
+    near = (logged.first.value, *logged.between(step - 1, step + 1).tolist())
+    return any(abs(value - one) <= margin for one in near)
 
 
 def _are_rounded(printed: Floats, logged: Floats, places: int) -> bool:
