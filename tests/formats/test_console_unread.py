@@ -836,3 +836,37 @@ def test_a_row_that_is_marked_as_saved_is_a_row(tmp_path):
         "      3        0.2913        0.5638        3.0162\n"
     )
     assert read_one(write(tmp_path / "train.log", text)).best.step == 2
+
+
+def test_the_number_that_a_file_is_called_by_is_no_value(tmp_path):
+    text = "".join(
+        f"epoch {n} loss 0.{9 - n}\nTest 1004{n}.jpg: 100%|##| 2/2 [00:01<00:00, 1.30s/image]\n"
+        for n in (1, 2, 3)
+    )
+    assert set(read_one(write(tmp_path / "train.log", text)).series) == {"epoch", "loss"}
+
+
+@pytest.mark.parametrize("name", ["F-1", "F-beta"])
+def test_an_f_score_keeps_its_name_and_its_split(tmp_path, name):
+    text = "".join(f"epoch {n} val Loss: 0.{9 - n} {name} score: 0.{n}5\n" for n in (1, 2, 3))
+    run = read_one(write(tmp_path / "train.log", text))
+    assert run.series[f"val_{name}_score"].last.value == 0.35
+
+
+def test_basicsr_gives_its_total_and_its_correlations(tmp_path):
+    text = "  total_iter: 10000\nINFO: Training statistics:\n\tTotal epochs: 10; iters: 560.\n"
+    for n, score in enumerate((0.91, 0.93, 0.92), 1):
+        text += f"INFO: [epoch: {n}, iter: {n}00, lr:(2.9e-05,)] l_pix: {9 - n}.1e-03\n"
+        text += f"INFO: Validation koniq\n\t # srcc: {score}\tBest: 0.93 @ 200 iter\n\n"
+    run = read_one(write(tmp_path / "train.log", text))
+    assert (run.max_steps, run.series["val_srcc"].steps.tolist()) == (560, [100, 200, 300])
+
+
+@pytest.mark.parametrize(("epochs", "status"), [(3, "finished"), (2, "stopped")])
+def test_a_bar_that_is_wiped_before_its_last_batch_still_ends_the_run(tmp_path, epochs, status):
+    text = ""
+    for epoch in range(1, epochs + 1):
+        for n in range(1, 20):
+            text += f"\rLoss 0.{99 - n}: {5 * n}%|## | {n}/20 [00:01<00:01, 2.73it/s]"
+        text += f"\r   \rEpoch [{epoch}/3] | Loss (train/val): 0.52/0.{9 - epoch}1\n"
+    assert read_one(write(tmp_path / "train.log", text, at=NOW - 10**6)).status == status

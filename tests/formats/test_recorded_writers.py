@@ -36,6 +36,17 @@ def test_mmengines_evaluations_are_at_their_training_steps(tmp_path, deleted):
     assert run.series["data_time"].steps.tolist() == [10, 20, 30, 40, 50, 60]
 
 
+def test_mmengines_copy_of_its_config_gives_the_settings_and_the_total(tmp_path):
+    folder = copied("mmengine", tmp_path / "job")
+    (folder / "vis_data" / "config.py").write_text(
+        "model = dict(\n    depth=50,\n    type='ResNet')\n"
+        "train_cfg = dict(max_iters=600, type='IterBasedTrainLoop')\n"
+    )
+    run = read_one(folder)
+    assert (run.config["model.depth"], run.config["model.type"]) == (50, "ResNet")
+    assert run.max_steps == 600
+
+
 @pytest.mark.parametrize(
     "places", [("logs/version_0", "logs/version_1"), ("tb/a/version_3", "csv/a/version_0")]
 )

@@ -84,6 +84,18 @@ def test_a_wandb_file_reads_the_same_wherever_it_was_cut(tmp_path_factory, cuts,
     assert (trained(only(snapshot)), causes(snapshot)) == ({"loss": expected}, [])
 
 
+@pytest.mark.parametrize("has_exited", [True, False])
+def test_a_wandb_file_that_falls_short_of_its_closing_summary_is_named(tmp_path, has_exited):
+    path = write_wandb(tmp_path, rows(*({"loss": row["loss"]} for row in LOSSES)))
+    summary = {"_step": len(LOSSES) - 1} | ({"_wandb": {"runtime": 9}} if has_exited else {})
+    write(path.parent / "files" / "wandb-summary.json", json.dumps(summary))
+    assert causes(read(tmp_path)) == []
+    write(path, path.read_bytes()[: 2 * trackers.BLOCK])
+    missing = len(LOSSES) - 1 - read_one(tmp_path).step
+    said = [f"for {missing:,} more steps" in cause for _, cause in causes(read(tmp_path))]
+    assert said == [True] * has_exited
+
+
 def test_a_torn_or_damaged_wandb_record_is_named_and_the_rest_is_kept(tmp_path):
     path = write_wandb(tmp_path, rows(*({"loss": row["loss"]} for row in LOSSES)))
     data = path.read_bytes()

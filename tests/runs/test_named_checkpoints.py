@@ -84,3 +84,12 @@ PIECES = "epoch step ep e iter model best netG rank -of- lr val_loss _ - = . # 0
 def test_whatever_comes_before_it_the_last_epoch_in_a_name_is_the_count(start, epoch):
     name, later = (parse_name(f"{start}_epoch{n}.pt") for n in (epoch, epoch + 1))
     assert (name.epoch, name.template, name.series) == (epoch, later.template, later.series)
+
+
+@pytest.mark.parametrize(("when", "step"), [("latest", 399), ("2", 299)])
+def test_numbered_networks_are_the_parts_of_one_checkpoint(tmp_path, when, step):
+    log_four_epochs(tmp_path)
+    for network in ("G1", "G2", "D"):
+        write(tmp_path / f"{when}_net_{network}.pth", "weights")
+    [saved] = read_one(tmp_path).checkpoints
+    assert (saved.step, len(saved.other_parts)) == (step, 2)

@@ -22,6 +22,7 @@ _NEARLY_ALL = 0.97
 _OUT_OF_EPOCHS = 0.5
 # Early stopping waits for at least this many evaluations that bring no new best.
 _LEAST_PATIENCE = 2
+_BATCHES_OF_A_BAR = 10
 _PATIENCE_NAMES = ("early_stopping_patience", "early_stop_patience", "es_patience", "patience")
 _EVALUATIONS_COMPARED = 2000
 # `num_steps` may count one rollout, so it never sets a progress bar. Here the last step checks it.
@@ -33,7 +34,7 @@ _SURE_TOTALS = (
 )
 _TOTAL_EPISODES = ("total_episodes", "num_episodes", "n_episodes", "max_episodes", "episodes")
 _OF_A_PART = re.compile(r"(?i)(warm.?up|search|sweep)\w*\.")
-_IN_TRAINING = re.compile(r"^((train|training|trainer|algo|args|config|params|run)\.)+")
+_IN_TRAINING = re.compile(r"^((train|train_cfg|training|trainer|algo|args|config|params|run)\.)+")
 # A trainer that uploads its checkpoints copies each one's weights to where the final model goes.
 # That takes seconds, or minutes for a large model.
 _QUICK_COPY_SECONDS, _SLOW_COPY_SECONDS = 60.0, 1800.0
@@ -120,6 +121,9 @@ def seems_complete(run: ObservedRun) -> bool:
         # Some scripts write their `final` checkpoint again after every epoch.
         return not run.is_short_of_total or may_have_stopped_early(run)
     if run.max_steps:
+        # A bar may be wiped before it shows its last batch, and the evaluation then comes early.
+        if run.step + 1 == run.max_steps and _is_evaluated_after_batches(run):
+            return True
         # An agent takes only whole rollouts, and may leave out the last.
         is_agent = run.training is Training.REINFORCEMENT
         has_no_room = run.step + run.stride > run.max_steps
@@ -175,6 +179,14 @@ def _has_run_out_of(patience: int, score: Series) -> bool:
     records = np.flatnonzero(np.append(True, best[1:] < best[:-1]))
     *earlier, last = (np.diff(records, append=len(values)) - 1).tolist()
     return bool(last >= patience and last > max(earlier, default=0))
+
+
+def _is_evaluated_after_batches(run: ObservedRun) -> bool:
+    """Whether its last step has an evaluation, though only few of its steps do."""
+    score = run.get(run.selection_metric)
+    if score is None or not run.is_evaluation(score.name) or score.last.step != run.step:
+        return False
+    return len(score) > 1 and score.last.step - int(score.steps[-2]) >= _BATCHES_OF_A_BAR
 
 
 def _was_tested_at_the_end(run: ObservedRun) -> bool:

@@ -62,6 +62,8 @@ _PART_WORDS = words.MODEL | {*words.NETWORKS} | words.OPTIMIZER | words.TRAINER_
 _OF_A_WHOLE_MODEL = deferred(
     r"\.((pth|pt|ckpt)(\.tar)?|keras|(weights\.)?h5|hdf5|th|t7|torch|chkpt|ckp|eqx|nemo|ubj|cbm)"
 )
+# pix2pix's relatives number their networks, as in `latest_net_G2` and `200_net_G2`.
+_OF_A_NETWORK = deferred(r"(?:(?<=\d_net_[GD])|(?<=st_net_[GD]))\d$")
 _SHARD_COUNT = deferred(r"\d+-of-\d+")
 
 
@@ -104,6 +106,8 @@ def parse_name(name: str) -> CheckpointName | None:
     suffix, own_words = name[len(stem) :], words_in(stem)
     if _is_data(stem, suffix):
         return None
+    if network := _OF_A_NETWORK.search(stem):
+        stem, suffix = stem[: network.start()], network[0] + suffix
     stem, scores = _without_scores(stem)
     if thousands := _THOUSANDS.search(stem):
         count = round(1000 * float(thousands["count"][:-1]))

@@ -10,8 +10,11 @@ from trainwatch._formats.checkpoints.layouts import (
 )
 from trainwatch._formats.dialects import EventDialect, TableDialect
 from trainwatch._formats.frameworks.framework import Framework
+from trainwatch._formats.io.content import decode
+from trainwatch._formats.settings import SettingsFiles
 from trainwatch._formats.tensorboard.layout import EVENTS
 
+_ASSIGNMENT = re.compile(r"(?m)^(\w+) = ")
 _TRAINING = ("lr", "base_lr", "loss")
 # The scores of MMSegmentation and MMAction2 are of their validation, and have no prefix to say so.
 _SCORES = {
@@ -39,9 +42,21 @@ _EVENTS = EventDialect(
 )
 _CHECKPOINT = CheckpointLayout(ending(r"/(epoch|iter|best_\w+)_\d+\.pth"), "--resume {}")
 
+
+def _parse_config(data: bytes) -> object:
+    """Reads the assignments in the copy of its config, which is Python. Nothing in it is run."""
+    from trainwatch._formats.console.listings.parsing import value_of
+
+    _, *pieces = _ASSIGNMENT.split(decode(data))
+    return dict(zip(pieces[::2], map(value_of, pieces[1::2]), strict=True))
+
+
+_CONFIG = SettingsFiles(re.compile(r"config\.py"), _parse_config, subfolder=re.compile("vis_data"))
+
 FRAMEWORK = Framework(
     tables=(_TABLE,),
     events=(_EVENTS,),
     checkpoints=(_CHECKPOINT,),
+    settings=(_CONFIG,),
     launch_folder=re.compile(r"\d{8}_\d{6}"),
 )

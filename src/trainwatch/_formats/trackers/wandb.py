@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 FILE_NAMES = re.compile(r".\.wandb$")
 _LAUNCH = re.compile(r"(?:offline-)?run-(\d{8}_\d{6})-(.+)")
+_CUT_OFF = "is cut off: the job went on for {:,} more steps, as its wandb-summary.json shows"
 _TORN = "ends in the middle of a record, or in a damaged one; that is left out"
 
 
@@ -135,6 +136,8 @@ class WandbSource(SourceOfFiles):
             try:
                 launch.read(self._context, counted)
                 counted = launch.reader.next_count
+                if missing := launch.missing_rows():
+                    raise IncompleteError(_CUT_OFF.format(missing))
                 if launch.reader.is_torn:
                     raise IncompleteError(_TORN)
                 self._failures.clear(launch.path)

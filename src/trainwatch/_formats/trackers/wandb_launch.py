@@ -33,6 +33,7 @@ class LaunchFiles:
         self.output = os.path.join(os.path.dirname(path), "files", "output.log")
         self._requirements = os.path.join(os.path.dirname(self.output), "requirements.txt")
         self._metadata = os.path.join(os.path.dirname(self.output), "wandb-metadata.json")
+        self._summary = os.path.join(os.path.dirname(self.output), "wandb-summary.json")
         self._environment = Tracking("")
         self.reader = WandbReader(path, "", dialects)
         self.stamps: tuple[Stamp | None, ...] = ()
@@ -79,11 +80,18 @@ class LaunchFiles:
             log = dataclasses.replace(log, tracking=own._replace(arguments=known.arguments))
         self.log = log
 
+    def missing_rows(self) -> int:
+        """Returns by how many steps the records fall short of the job's closing summary."""
+        if self._records_log is None or self._records_log.ending != Ending():
+            return 0
+        summary = _object_in(self._summary)
+        # Until the job exits, its records may lag in a buffer. W&B adds `_wandb` only then.
+        last = summary.get("_step") if "_wandb" in summary else None
+        return max(last + 1 - self.reader.next_count, 0) if type(last) is int else 0
+
     def _read_environment(self) -> Tracking:
         """Reads the packages, the commit and the arguments from the files beside the records."""
-        metadata: dict[str, Any] = {}
-        with contextlib.suppress(*READ_ERRORS), open_content(self._metadata) as content:
-            metadata = jsontext.parse_object(content.text.whole()) or {}
+        metadata = _object_in(self._metadata)
         git, words = metadata.get("git"), metadata.get("args")
         return Tracking(
             "",
@@ -107,6 +115,12 @@ class LaunchFiles:
         self._console = self._console or OneRunReader(self.path, "", self._dialects)
         text = Content(lambda at, count: bytes(printed[at : at + count]), len(printed), 0, None)
         return self._console.read(text)[0]
+
+
+def _object_in(path: str) -> dict[str, Any]:
+    with contextlib.suppress(*READ_ERRORS), open_content(path) as content:
+        return jsontext.parse_object(content.text.whole()) or {}
+    return {}
 
 
 class OutputLogReader(OneRunReader):

@@ -108,6 +108,7 @@ _TOTALS = (
         rf"|(?:max|total|num|n)_epoch|(?:max|total) epoch){_SETTING}",
     ),
     ("steps", rf"(?<![\w.])(?P<count>{WHOLE}) (?:max|total) {_STEPS}(?![ :=]+\d)"),
+    ("steps", rf"total epochs: \d+; iters: (?P<count>{WHOLE})"),
     ("epochs", rf"train(?:ing)? for (?P<count>{WHOLE}) epoch\(?s"),
     ("steps", rf"train(?:ing)? for (?P<count>{WHOLE}) {_STEPS}"),
 )

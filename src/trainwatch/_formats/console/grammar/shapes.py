@@ -30,6 +30,8 @@ _IN_NAME = re.compile(
     r"|(?<=[A-Za-z] )0+(?=(?: [A-Za-z]\w{0,30}){1,5} *[|│] *\S{1,30} *[|│]\s*$)"
     # The 5 of `Top 5 accuracy`.
     r"|(?<=\b[Tt]op )0{1,2}(?= [Aa]cc| [Ee]rr)"
+    # The 1 of `F-1 score`.
+    r"|(?<=\bF-)0(?![0.])"
     # The digits of `rank3`, `epoch_12` and `loss0.53` are numbers.
     r"|(?i:(?<!rank)(?<!epoch)(?<!\bepoch[-_])(?<!\bstep)(?<!train_step)(?<!\bstep[-_])(?<!\biter)"
     r"(?:(?<!0e)|(?<=[A-Za-z]0e))"

@@ -21,9 +21,12 @@ _UNIT = (
     r" ?(?:%|ms|us|secs?|seconds|mins?|minutes|[KMGT]i?B|[a-zA-Z]{2,9}/s(?:ec)?|s/[a-z]{2,5})"
     r"(?![\w/])(?! ?[:=])(?! [\d.]+ *(?:$|[,|]))|[smhkKMGB](?![\w/])| s(?![\w/:=])"
 )
+# Examples and checkpoints are often called by a number, as `10043.jpg` is.
+_FILE_SUFFIX = "jpe?g|png|bmp|tiff?|gif|wav|flac|mp[34]|avi|nii|np[yz]|pkl|pth?|ckpt|h5|txt|json"
 _VALUE = re.compile(
     r"(?:(?<![\w.@/\\])|(?<=[为是])|(?:(?<=[Ll]oss)|(?<=[Aa]cc))(?=\d+\.\d\d|nan\b))"
     r"(?<![\w.]-)(?:(?<!\d:)|(?<=[A-Za-z@_]\d:)|(?<=[A-Za-z@_-]\d\d:)|(?<=@\d\.\d:))"
+    rf"(?!\d+\.(?i:{_FILE_SUFFIX})\b)"
     # Of `0.51/0.62` the first is read. `0,5312` has a decimal comma, and is not read at all.
     rf"(?:\d+/\d+ ?\( *(?P<share>[\d.]+\d|\d)%\)"
     rf"|(?!\d,\d{{4}}|\d,\d\d?(?![\d,.]))(?P<number>{NUMBER})"

@@ -31,7 +31,7 @@ FLAG = re.compile(r"[:=] ?(?:True|False|None)\b")
 _SETTING = re.compile(
     r"(?i)(?<![a-z])(weights?|coef+|lambda|thres(h|hold)?|interval|freq|every|smoothing|factor"
     r"|patience|type|num|max|min|best|eps|delta|alpha|target|tol|decay|clip|dropout|momentum"
-    r"|size|rate|ratio|gamma|beta\d?|seed|use|prev|split|frac|fraction|percent)(?![a-z])"
+    r"|size|rate|ratio|gamma|(?<!f[-_])beta\d?|seed|use|prev|split|frac|fraction|percent)(?![a-z])"
 )
 _NO_SETTING = re.compile(
     r"(?i)(err(?:or)?|acc(?:uracy)?|dice|jaccard|iou|success|win).(?:rate|coef+)"
