@@ -29,13 +29,14 @@ from trainwatch._formats.source import (
 from trainwatch._model.log import Log, Provenance
 from trainwatch._model.problem import Problem
 from trainwatch._model.run import Tracking
+from trainwatch._text.formatting import plural
 
 if TYPE_CHECKING:
     from trainwatch._formats.trackers.wandb_launch import LaunchFiles
 
 FILE_NAMES = re.compile(r".\.wandb$")
 _LAUNCH = re.compile(r"(?:offline-)?run-(\d{8}_\d{6})-(.+)")
-_CUT_OFF = "is cut off: the job went on for {:,} more steps, as its wandb-summary.json shows"
+_CUT_OFF = "is cut off: the job went on for {}, as its wandb-summary.json shows"
 _TORN = "ends in the middle of a record, or in a damaged one; that is left out"
 
 
@@ -137,7 +138,7 @@ class WandbSource(SourceOfFiles):
                 launch.read(self._context, counted)
                 counted = launch.reader.next_count
                 if missing := launch.missing_rows():
-                    raise IncompleteError(_CUT_OFF.format(missing))
+                    raise IncompleteError(_CUT_OFF.format(plural(missing, "more step")))
                 if launch.reader.is_torn:
                     raise IncompleteError(_TORN)
                 self._failures.clear(launch.path)
