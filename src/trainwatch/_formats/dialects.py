@@ -49,6 +49,10 @@ class TableDialect(NamedTuple):
     # A job that is started afresh adds to the same file, so steps that start again mean just that.
     appends_launches: bool = True
 
+    def is_marked_in(self, names: Collection[str]) -> bool:
+        """Whether these columns give this trainer away."""
+        return all(mark in names for mark in self.marks)
+
     def drops(self, name: str) -> bool:
         *sections, own = name.split("/")
         return name in self.drop or own in self.drop or any(f"{s}/" in self.drop for s in sections)
@@ -124,7 +128,7 @@ class Dialects(NamedTuple):
 
     def table_with(self, names: Collection[str]) -> TableDialect | None:
         """Returns the dialect of the trainer that these columns give away, if any."""
-        return next((d for d in self.tables if all(mark in names for mark in d.marks)), None)
+        return next((d for d in self.tables if d.is_marked_in(names)), None)
 
     def of_a_known_trainer(self) -> Dialects:
         """Returns these for a reader that knows its writer, whose columns and step are settled."""

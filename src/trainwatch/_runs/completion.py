@@ -159,14 +159,21 @@ def is_short_of_plan(run: ObservedRun) -> bool:
 
 def may_have_stopped_early(run: ObservedRun) -> bool:
     """Whether it ends with an evaluation, some after its best. Early stopping may print nothing."""
-    score = run.get(run.selection_metric)
-    if score is None or not run.is_evaluation(score.name) or score.last.step != run.step:
+    if (score := _closing_evaluation(run)) is None:
         return False
     if (run.epoch or 0) > (run.epoch_at(score.last.step) or 0):
         return False  # It has begun another epoch.
     patience = count_among(run.config, _PATIENCE_NAMES) or _LEAST_PATIENCE
     watched = filter(None, map(run.get, (score.name, run.roles.eval_loss, run.main_score)))
     return any(_has_run_out_of(patience, series) for series in watched)
+
+
+def _closing_evaluation(run: ObservedRun) -> Series | None:
+    """Returns the evaluation that chooses the run's best, if it has a point at the last step."""
+    score = run.get(run.selection_metric)
+    if score is None or not run.is_evaluation(score.name) or score.last.step != run.step:
+        return None
+    return score
 
 
 def _has_run_out_of(patience: int, score: Series) -> bool:
@@ -183,8 +190,7 @@ def _has_run_out_of(patience: int, score: Series) -> bool:
 
 def _is_evaluated_after_batches(run: ObservedRun) -> bool:
     """Whether its last step has an evaluation, though only few of its steps do."""
-    score = run.get(run.selection_metric)
-    if score is None or not run.is_evaluation(score.name) or score.last.step != run.step:
+    if (score := _closing_evaluation(run)) is None:
         return False
     return len(score) > 1 and score.last.step - int(score.steps[-2]) >= _BATCHES_OF_A_BAR
 
@@ -219,8 +225,7 @@ def _has_done_all_epochs(run: ObservedRun) -> bool:
     if (epochs.values == last).sum() >= (epochs.values == last - 1).sum():
         return True
     # Records fall at other places in each epoch, and some may be waiting for a flush.
-    score = run.get(run.selection_metric)
-    if score is None or score.last.step != run.step or not run.is_evaluation(score.name):
+    if (score := _closing_evaluation(run)) is None:
         return False
     steps = score.steps[-_EVALUATIONS_COMPARED:].tolist()
     # The last evaluation of each of the last three epochs.

@@ -113,8 +113,10 @@ def _in_a_summary(run: ObservedRun, bests: Mapping[str, float]) -> list[str]:
 
 def _best_epoch(run: ObservedRun, score: Series) -> float:
     best = score.extremes.best(metrics.direction(score.name) or "min")
-    epoch = run.epoch_at(best.step) if best else None
-    return np.nan if best is None else best.step if epoch is None else epoch
+    if best is None:
+        return np.nan
+    epoch = run.epoch_at(best.step)
+    return best.step if epoch is None else epoch
 
 
 def _candidates(run: ObservedRun) -> list[Series]:

@@ -156,8 +156,12 @@ class _RewardCollapseDetector(Detector):
                 began += int(still_high[-1]) + 1
             recovered_at = peak[index] - 0.5 * fall
             # With sparse rewards it may be at its peak just then, and so show no fall at all.
-            levels = ((high[index], low[index]) for low, high in means_and_peaks)
-            high, now = next(((a, b) for a, b in levels if a > b), (peak[index], mean[index]))
+            falls = (
+                (peaks[index], means[index])
+                for means, peaks in means_and_peaks
+                if peaks[index] > means[index]
+            )
+            high, now = next(falls, (peak[index], mean[index]))
             facts = {"peak": high, "now": now, "recovered_at": recovered_at}
             return Episode(window.offset + began, window.offset + index, facts=facts)
 

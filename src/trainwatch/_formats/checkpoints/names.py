@@ -62,7 +62,7 @@ _PART_WORDS = words.MODEL | {*words.NETWORKS} | words.OPTIMIZER | words.TRAINER_
 _OF_A_WHOLE_MODEL = deferred(
     r"\.((pth|pt|ckpt)(\.tar)?|keras|(weights\.)?h5|hdf5|th|t7|torch|chkpt|ckp|eqx|nemo|ubj|cbm)"
 )
-# pix2pix's relatives number their networks, as in `latest_net_G2` and `200_net_G2`.
+# pix2pix's relatives number their networks, as in `200_net_G2`, `latest_net_G2` or `best_net_G2`.
 _OF_A_NETWORK = deferred(r"(?:(?<=\d_net_[GD])|(?<=st_net_[GD]))\d$")
 _SHARD_COUNT = deferred(r"\d+-of-\d+")
 

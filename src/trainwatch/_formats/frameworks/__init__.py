@@ -131,8 +131,7 @@ def is_part_file(path: str) -> bool:
 
 def is_a_trainers_table(names: Collection[str]) -> bool:
     """Whether these columns are those that some framework writes as it trains."""
-    tables = (table for one in FRAMEWORKS for table in one.tables)
-    return any(all(mark in names for mark in table.marks) for table in tables)
+    return any(table.is_marked_in(names) for one in FRAMEWORKS for table in one.tables)
 
 
 def is_of_one_environment(file_name: str) -> bool:

@@ -54,7 +54,7 @@ def store_in(names: Collection[str]) -> Store | None:
     if "files" in names and (own or ("logs" in names and "tmp" in names)):
         return Store(own, has_runs_beneath=False)
     links = ["latest-run"] if any(map(_LAUNCH.fullmatch, names)) else []
-    return Store([], True, links) if "debug-internal.log" in names else None
+    return Store([], has_runs_beneath=True, links=links) if "debug-internal.log" in names else None
 
 
 def _places(job: JobEnvironment) -> Iterator[str]:
@@ -137,7 +137,7 @@ class WandbSource(SourceOfFiles):
             try:
                 launch.read(self._context, counted)
                 counted = launch.reader.next_count
-                if missing := launch.missing_rows():
+                if missing := launch.missing_steps():
                     raise IncompleteError(_CUT_OFF.format(plural(missing, "more step")))
                 if launch.reader.is_torn:
                     raise IncompleteError(_TORN)

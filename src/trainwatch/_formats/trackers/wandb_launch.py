@@ -80,7 +80,7 @@ class LaunchFiles:
             log = dataclasses.replace(log, tracking=own._replace(arguments=known.arguments))
         self.log = log
 
-    def missing_rows(self) -> int:
+    def missing_steps(self) -> int:
         """Returns by how many steps the records fall short of the job's closing summary."""
         if self._records_log is None or self._records_log.ending != Ending():
             return 0

@@ -54,14 +54,14 @@ def folders_in(
     for entry in entries:
         if is_skipped_folder(entry.name) or not os.path.isdir(entry.path):
             continue
+        is_an_output = entry.name in _OUTPUTS and entry.path not in taken
         if is_checkpoints_folder(entry.name):
             yield entry.path
             inner = entries_of(entry.path, _FEW_ENTRIES)
             own = (one for one in inner if STARTING_POINT.isdisjoint(words_in(one.name)))
             yield from (one.path for one in own if os.path.isdir(one.path))
-        elif any_name or (entry.name in _OUTPUTS and entry.path not in taken):
-            is_small = len(entries_of(entry.path, _FEW_ENTRIES)) < _FEW_ENTRIES
-            yield from [entry.path] if is_small else []
+        elif (any_name or is_an_output) and _is_small(entry.path):
+            yield entry.path
 
 
 def folders_of_any_name(entries: Sequence[os.DirEntry[str]], taken: Container[str]) -> list[str]:
@@ -89,7 +89,11 @@ def _small_folders(entries: Sequence[os.DirEntry[str]], taken: Container[str]) -
     ]
     if len(folders) > _FEW_FOLDERS:
         return []
-    return [path for path in folders if len(entries_of(path, _FEW_ENTRIES)) < _FEW_ENTRIES]
+    return list(filter(_is_small, folders))
+
+
+def _is_small(folder: str) -> bool:
+    return len(entries_of(folder, _FEW_ENTRIES)) < _FEW_ENTRIES
 
 
 def mirrors_of(

@@ -76,16 +76,11 @@ def doubts_of(
     if not members[0].name.numbers:
         return [None] * len(members)
     times = [member.checkpoint.modified or 0.0 for member in members]
-    by_times = _by_times(run, times, steps, written)
-    return [
-        doubt
-        or (
-            Ground(Reason.STEP_UNCERTAIN)
-            if _has_other_score(run, member.checkpoint, step)
-            else None
-        )
-        for member, step, doubt in zip(members, steps, by_times, strict=True)
-    ]
+    doubts = list(_by_times(run, times, steps, written))
+    for index, (member, step) in enumerate(zip(members, steps, strict=True)):
+        if not doubts[index] and _has_other_score(run, member.checkpoint, step):
+            doubts[index] = Ground(Reason.STEP_UNCERTAIN)
+    return doubts
 
 
 def without_others_scores(

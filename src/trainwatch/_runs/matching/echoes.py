@@ -89,6 +89,11 @@ def _places_in(values: Floats) -> int:
     return max((-int(Decimal(repr(value)).as_tuple().exponent) for value in finite), default=0)
 
 
+def _rounding_at(places: int) -> float:
+    """Returns how far a value may move when it is rounded to so many decimals."""
+    return _ROUNDING * 10.0 ** -min(places, 300)
+
+
 def _are_telling(printed: Iterable[Series]) -> bool:
     """Whether some curves have enough different values between them."""
     samples = [one.values[_sample_of(one)] for one in printed if not one.is_constant]
@@ -121,12 +126,12 @@ def _may_begin_alike(printed: Series, logged: Series) -> bool:
     """Rules out nearly every pair by its first value, at little cost."""
     step, value = printed.first
     places = max(_places_in(printed.values[:1]), _ROUGH_PLACES)
-    margin = max(_ROUNDING * 10.0 ** -min(places, 300), 2 * _FLOAT32 * abs(value))
+    margin = max(_rounding_at(places), 2 * _FLOAT32 * abs(value))
     near = (logged.first.value, *logged.between(step - 1, step + 1).tolist())
     return any(abs(value - one) <= margin for one in near)
 
 
 def _are_rounded(printed: Floats, logged: Floats, places: int) -> bool:
     with np.errstate(all="ignore"):
-        margin = np.maximum(_ROUNDING * 10.0 ** -min(places, 300), _FLOAT32 * np.abs(logged))
+        margin = np.maximum(_rounding_at(places), _FLOAT32 * np.abs(logged))
         return bool((np.abs(printed - logged) <= margin).all())

@@ -22,7 +22,7 @@ _BY_EXAMPLE = re.compile(
     r"(?i)(?<![a-z])(predictions?|per[-_](batch|image|sample|case|example|file|patient))(?![a-z])"
 )
 _REPORT = re.compile(r"(?i)(?<![a-z])(report|(test|eval\w*|val\w*)[-_]results?)(?![a-z])")
-_TOGETHER_SECONDS = 600.0
+_ONE_JOB_SECONDS = 600.0
 _MOST_RUNS = 16
 _LEAST_POINTS = 2
 
@@ -73,7 +73,7 @@ def _may_be_of(lone: MatchedRun, run: MatchedRun) -> bool:
     own_words = {word for name in log.series for word in metrics.words_of(name)}
     is_named_alike = any(job_of(log) - own_words <= job_of(other) for other in run.logs)
     written = max(other.provenance.modified for other in run.logs)
-    if not is_named_alike or abs(log.provenance.modified - written) > _TOGETHER_SECONDS:
+    if not is_named_alike or abs(log.provenance.modified - written) > _ONE_JOB_SECONDS:
         return False
     for names in (other.series.keys() for other in run.logs):
         if 2 * len(names & log.series.keys()) > len(names | log.series.keys()):

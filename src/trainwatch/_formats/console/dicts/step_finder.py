@@ -121,7 +121,8 @@ class StepFinder:
         if step and epoch >= 0.1 and now >= epoch:
             earliest = step + (now - epoch - 2 * rounding(now)) * step / epoch * 0.75 - 1
             # The last is kept for want of a better, unless another is about to follow.
-            while len(self._redraws) > (not self._erased) and self._redraws[0] < earliest:
+            kept = 0 if self._erased else 1
+            while len(self._redraws) > kept and self._redraws[0] < earliest:
                 self._redraws.popleft()
             self.starved |= bool(self._redraws) and self._redraws[0] < earliest
         self.starved |= not self._redraws
