@@ -22,7 +22,7 @@ from trainwatch._analysis.best import (
     known_direction,
     smoothed_if_reward,
 )
-from trainwatch._model.checkpoint import Checkpoint, Integrity, name_in
+from trainwatch._model.checkpoint import Checkpoint, Integrity, UnplacedModel, name_in
 from trainwatch._model.metrics import Kind
 from trainwatch._model.run import Best, RecordedBest, Run
 from trainwatch._model.training import Training
@@ -30,6 +30,7 @@ from trainwatch._text.formatting import number
 
 TO_RESUME = "To resume:"
 _MAX_SECOND_OPINIONS = 8
+_MOST_NAMED = 3
 _NOT_CRITERIA = (Kind.LEARNING_RATE, Kind.GRAD_NORM, Kind.BOOKKEEPING)
 
 
@@ -103,6 +104,17 @@ def newest_resumable(checkpoints: Iterable[Checkpoint]) -> Checkpoint | None:
 
     known = (one for one in checkpoints if one.integrity is not Integrity.UNKNOWN)
     return max((one for one in known if one.resumable is not False), key=recency, default=None)
+
+
+def may_be_better(run: Run) -> list[UnplacedModel]:
+    """Returns the models of no known step that their names call the best."""
+    return [model for model in run.unplaced_models if model.is_called_best]
+
+
+def may_be_newer(run: Run, checkpoint: Checkpoint) -> list[UnplacedModel]:
+    """Returns the models of no known step that are no older than this, and may be resumed from."""
+    saved = checkpoint.modified or 0.0
+    return [model for model in run.unplaced_models if model.may_resume and model.modified >= saved]
 
 
 def is_trainers_best(recorded: RecordedBest, checkpoint: Checkpoint) -> bool:
@@ -180,6 +192,12 @@ def name_of(checkpoint: Checkpoint) -> str:
     return name_in(checkpoint.path) + more
 
 
+def names_of(models: Sequence[UnplacedModel]) -> str:
+    """Returns the first few names, and how many more there are."""
+    names = ", ".join(name_in(model.path) for model in models[:_MOST_NAMED])
+    return f"{names} and {len(models) - _MOST_NAMED} more" if models[_MOST_NAMED:] else names
+
+
 def resume_argument(checkpoint: Checkpoint) -> str:
     """Returns what to add to the trainer's command line to resume from this checkpoint."""
     path = checkpoint.resume_path or checkpoint.path
@@ -196,6 +214,10 @@ def describe(best: Best) -> str:
     return f"{extreme} {what} {number(best.value)} at step {best.step:,}{epoch}"
 
 
+def has_advice(run: Run, best: Best | None) -> bool:
+    return bool(best or run.checkpoints or run.unplaced_models)
+
+
 def in_words(
     run: Run, best: Best | None, *, urgent_first: bool = False
 ) -> tuple[list[str], Checkpoint | None]:
@@ -207,6 +229,8 @@ def in_words(
     lines, keep = _on_the_best(run, best) if best else (_without_a_best(run), None)
     if conflict := contradiction(run):
         lines.insert(1, f"The summary's {conflict.removeprefix('its ')}.")
+    if run.unplaced_models:
+        lines.append(f"Saved at no known step: {names_of(run.unplaced_models)}.")
     urgent = _on_recovering(run)
     return (urgent + lines if urgent_first else lines + urgent), keep
 
@@ -225,7 +249,7 @@ def _on_the_best(run: Run, best: Best) -> tuple[list[str], Checkpoint | None]:
         lines = [f"Best: {describe(best)}."]
         if run.usable_checkpoints:
             lines.append(_on_the_substitute(run, best, keep))
-        elif not is_summary(run):
+        elif not (is_summary(run) or run.unplaced_models):
             lines.append(_why_none_is_usable(run))
     return lines + _caveats(run, best, keep), keep or at_best
 
@@ -305,7 +329,7 @@ def _without_a_best(run: Run) -> list[str]:
 def _why_none_is_usable(run: Run) -> str:
     if any(checkpoint.exists for checkpoint in run.checkpoints):
         return "This job has no complete checkpoint."
-    return "No checkpoint was found."
+    return "No checkpoint has a known step." if run.unplaced_models else "No checkpoint was found."
 
 
 def _on_recovering(run: Run) -> list[str]:

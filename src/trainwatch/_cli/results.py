@@ -51,7 +51,9 @@ def print_checkpoints(snapshot: Snapshot, which: str, options: Options, output: 
         chosen = _to_resume_from(runs) if which == "resume" else _best(runs, options, output)
         if not chosen:
             lacking = "has a score" if which == "best" else "is sound and can be resumed from"
-            raise UsageError(f"there is no complete checkpoint that {lacking}")
+            unplaced = [model for run in runs for model in run.unplaced_models]
+            besides = f"; saved at no known step: {advisor.names_of(unplaced)}" if unplaced else ""
+            raise UsageError(f"there is no complete checkpoint that {lacking}{besides}")
         for run, saved in chosen:
             for problem in run.problems:
                 if problem.kind in (ProblemKind.GUESS, ProblemKind.UNMET_CORRECTION):
@@ -60,6 +62,7 @@ def print_checkpoints(snapshot: Snapshot, which: str, options: Options, output: 
                 output.warn(f"{run.name}: is hidden, but --print lists every run")
             if saved.guess:
                 output.warn(f"{run.located(saved.path)}: is a guess. {explanation(saved.guess)}")
+            _warn_of_unplaced(run, saved, which, output)
         paths = [run.located(path) for run, saved in chosen for path in saved.paths]
     for path in dict.fromkeys(paths):
         if "\n" in path or "\r" in path:
@@ -70,6 +73,13 @@ def print_checkpoints(snapshot: Snapshot, which: str, options: Options, output: 
         else:
             with output.writing():
                 sys.stdout.buffer.write(os.fsencode(path) + b"\n")
+
+
+def _warn_of_unplaced(run: Run, saved: Checkpoint, which: str, output: Output) -> None:
+    if which == "best" and (rivals := advisor.may_be_better(run)):
+        output.warn(f"{run.name}: called best, but of no known step: {advisor.names_of(rivals)}")
+    if which == "resume" and (rivals := advisor.may_be_newer(run, saved)):
+        output.warn(f"{run.name}: saved later, but at no known step: {advisor.names_of(rivals)}")
 
 
 def _lacked(run: Run, options: Options) -> str | None:

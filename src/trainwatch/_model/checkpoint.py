@@ -167,6 +167,16 @@ class Checkpoint(NamedTuple):
         return self.doubt is not None and self.doubt.reason is Reason.EARLIER_JOB
 
 
+class UnplacedModel(NamedTuple):
+    """A model in a run's folders that nothing ties to a step. It is neither ranked nor spare."""
+
+    path: str
+    modified: float
+    is_called_best: bool
+    # Whether its format has room for an optimizer.
+    may_resume: bool
+
+
 def name_in(recorded_path: str) -> str:
     """The last name in a path that a log records. It may be another machine's, Windows too."""
     return recorded_path.replace("\\", "/").rstrip("/").rpartition("/")[2]

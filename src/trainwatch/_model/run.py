@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from trainwatch._model import metrics
 from trainwatch._model.alert import SEVERITIES, Alert
-from trainwatch._model.checkpoint import Checkpoint
+from trainwatch._model.checkpoint import Checkpoint, UnplacedModel
 from trainwatch._model.corrections import NO_CORRECTIONS, Corrections
 from trainwatch._model.inference import Inference
 from trainwatch._model.launch_span import Crash, LaunchSpan
@@ -208,6 +208,7 @@ class ObservedRun(WithCache):
     resumes: tuple[int, ...] = ()
     launches: tuple[LaunchSpan, ...] = ()
     checkpoints: tuple[Checkpoint, ...] = ()
+    unplaced_models: tuple[UnplacedModel, ...] = ()
     # A log of its own whose scores could not be put on its steps.
     unmerged_log: str | None = None
     # Its steps may fall behind the job's own, since the length of its epochs was estimated.

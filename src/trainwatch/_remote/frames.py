@@ -27,7 +27,7 @@ from trainwatch._model.curves import UnreadableError
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.samples import Histogram, Picture, SampleItem, TextSample
 
-VERSION = 7
+VERSION = 8
 # What the remote side prints first. A login may print anything before it.
 GREETING = b"trainwatch-stream "
 MAX_HEADER = 16 * 1024 * 1024
@@ -37,7 +37,7 @@ _LENGTHS = struct.Struct("<II")
 # The rules are applied on the local side, and points and samples go their own way.
 _SENT = (
     "name status step max_steps epoch timing sources summary config plan resumes launches "
-    "late_metrics max_epochs own_criterion is_criterion_sure "
+    "late_metrics max_epochs own_criterion is_criterion_sure unplaced_models "
     "checkpoints recorded_best device crash process_gone pids tail problems tracking title "
     "processes job aliases unmerged_log status_reason corrections inferences trial"
 )

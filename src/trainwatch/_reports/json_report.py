@@ -236,6 +236,7 @@ def _run_fields(run: Run, now: float, decisions: Sequence[Decision]) -> dict[str
         "summary": dict(run.summary),
         "config": dict(run.config),
         "checkpoints": [entry for decision in decisions for entry in _checkpoint_parts(decision)],
+        "unplaced_models": [model.path for model in run.unplaced_models],
         "samples": [_sample(track) for track in run.samples],
         "tracker": _tracker(run.tracking) if run.tracking else None,
         "trial": _trial(run.trial) if run.trial else None,

@@ -92,7 +92,7 @@ def _one(run: Run, now: float, width: int) -> Iterator[str]:
             yield from _wrapped(alert.advice, width, "   ")
     if len(alerts) > _MOST_ALERTS:
         yield f"   and {plural(len(alerts) - _MOST_ALERTS, 'more alert')}; --json lists them"
-    if run.best or run.checkpoints:
+    if advisor.has_advice(run, run.best):
         for line in advisor.in_words(run, run.best)[0]:
             yield from _wrapped(line, width)
     if has_history(run):

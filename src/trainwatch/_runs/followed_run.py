@@ -24,6 +24,7 @@ from trainwatch._runs.assembly import RunBuilder
 from trainwatch._runs.checkpoints import outer
 from trainwatch._runs.checkpoints.index import CheckpointIndex, Neighbourhood
 from trainwatch._runs.checkpoints.labels import Label, label_of
+from trainwatch._runs.checkpoints.unplaced import models_besides
 from trainwatch._runs.criterion import without_refuted_criterion
 from trainwatch._runs.liveness import Liveness, limits_by_age
 from trainwatch._runs.matching.facts import MatchedRun
@@ -98,7 +99,7 @@ class FollowedRun:
         self._device: int | None = None
         self._evidence = StatusEvidence(Timing())
         self._job = JobWatch(writers, context.clock)
-        self._model_saved: float | None = None
+        self._saved_models: list[final_model.SavedModel] = []
 
     @property
     def settings_paths(self) -> Collection[str]:
@@ -114,7 +115,8 @@ class FollowedRun:
             return
         self._inputs = None  # If the build raises, the next update tries again.
         logs = inputs.matched.logs
-        self._scan_disk(inputs, listings, disk_changed)
+        side_folders = self._side_folders(inputs)
+        self._scan_disk(inputs, side_folders, listings, disk_changed)
         other_logs = shared_set(inputs.log_names.difference(log.file_name for log in logs))
         written = max(log.provenance.modified for log in logs)
         began = start_of(logs) if self._settings.has_inputs else None
@@ -131,13 +133,17 @@ class FollowedRun:
                 inputs.other_folds,
                 inputs.labels,
                 self._guessed_folders,
-                self._side_folders(inputs),
+                side_folders,
                 inputs.rival_end,
             )
 
+        checkpoints = self._checkpoints.of(run, logs, around)
         run = dataclasses.replace(
             run,
-            checkpoints=self._checkpoints.of(run, logs, around),
+            checkpoints=checkpoints,
+            unplaced_models=models_besides(
+                checkpoints, self._checkpoints.models, self._saved_models
+            ),
             samples=self._samples.tracks(run, max(log.written for log in logs)),
             device=self._device,
             problems=(*run.problems, *files.problems, *inputs.problems),
@@ -149,7 +155,7 @@ class FollowedRun:
             (log.provenance for log in logs), key=lambda one: (one.arrived or 0, one.modified)
         )
         self._job.last_log = None if last.arrived else last.path
-        self._evidence = self._liveness.evidence(run, parts, self._model_saved)
+        self._evidence = self._liveness.evidence(run, parts, self._final_save(logs))
         self.run = dataclasses.replace(run, timing=self._evidence.timing)
         self._inputs = inputs
 
@@ -185,6 +191,12 @@ class FollowedRun:
         )
         return self.run is not run
 
+    def _final_save(self, logs: Sequence[Log]) -> float | None:
+        """Returns when a trainer that logs only to its checkpoints saved its closing model."""
+        if not any(log.traits.only_at_checkpoints for log in logs):
+            return None
+        return max((one.modified for one in self._saved_models if one.is_final), default=None)
+
     def _folders_of(self, logs: Sequence[Log]) -> list[str]:
         """A job with two loggers has a folder for each, and may save in either."""
         own = (
@@ -214,10 +226,12 @@ class FollowedRun:
         folders = (os.path.dirname(log.provenance.path) for log in logs if not log.tracking)
         return [folder for folder in folders if is_within(folder, self._folder)]
 
-    def _scan_disk(self, inputs: RunInputs, listings: FolderListings, changed: bool) -> None:
+    def _scan_disk(
+        self, inputs: RunInputs, side_folders: list[str], listings: FolderListings, changed: bool
+    ) -> None:
         """Finds the checkpoints, settings and samples again, if they may have changed."""
         logs = inputs.matched.logs
-        folders = self._folders_of(logs) + self._side_folders(inputs)
+        folders = self._folders_of(logs) + side_folders
         checkpoint_folders = [
             os.path.dirname(log.provenance.path) for log in logs if log.traits.only_at_checkpoints
         ]
@@ -242,7 +256,7 @@ class FollowedRun:
             self.looks_above, self._guessed_folders = False, ()
             if saved_in and not self._checkpoints.has_any:
                 self._look_further(own, frameworks, inputs, listings)
-            self._model_saved = final_model.when_saved(own) if checkpoint_folders else None
+            self._saved_models = final_model.among(own)
             # A closing state may have been saved without the settings that each checkpoint has.
             newest = self._checkpoints.newest() if checkpoint_folders else ()
             self._find_settings([*checkpoint_folders, *folders, *newest], inputs, listings)

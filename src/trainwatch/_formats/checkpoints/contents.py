@@ -1,6 +1,7 @@
 """This module lists a checkpoint's files, says what each is for, and finds missing shards.
 
-Files of weights are only measured, and never opened.
+Files of weights are only measured, and never loaded. A text file that may be a booster is told by
+its first few bytes.
 """
 
 from __future__ import annotations
@@ -86,6 +87,14 @@ def files_of(path: str) -> tuple[SavedFile, ...] | None:
     if not os.path.isdir(path):
         return None
     return tuple(sorted(islice(_walk(path, ""), _MOST_FILES)))
+
+
+def begins_with(path: str, start: bytes) -> bool:
+    try:
+        with open_content(path) as content:
+            return content.read(0, len(start)) == start
+    except READ_ERRORS:
+        return False
 
 
 def _walk(folder: str, prefix: str) -> Iterator[SavedFile]:

@@ -1,28 +1,55 @@
-"""This module finds the model that a script saves in its output folder once training is over."""
+"""This module finds the model that a script saves in its output folder once training is over.
+
+That is what `save_pretrained` writes, there or in a subfolder. It records no step, and may hold the
+last weights or the best.
+"""
 
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from trainwatch._discovery.stamps import stamp_of
+from trainwatch._formats.checkpoints import words
 from trainwatch._formats.io.folders import entries_of
 
-_FINAL_FOLDER = re.compile(r"(?i)(?<![a-z])(final|merged)(?![a-z])")
+_FINAL = frozenset(("final", "merged"))
+_OF_A_MODEL = _FINAL | {"best", "model", "weights", "adapter", "lora", "finetuned", "trained"}
+_FEW_ENTRIES = 200
 
 
-def when_saved(entries: Iterable[os.DirEntry[str]]) -> float | None:
-    """Returns when weights were last saved among these entries, or in a folder called final."""
-    stamps = (stamp_of(entry.path) for entry in _with_final_folders(entries) if _is_weights(entry))
-    return max((stamp.modified for stamp in stamps if stamp and stamp.size), default=None)
+class SavedModel(NamedTuple):
+    """A subfolder with a model, or the first file of one that lies in the output folder itself."""
+
+    path: str
+    modified: float
+    # Whether its place shows that training is over. A callback may save `best_model` at any time.
+    is_final: bool
 
 
-def _with_final_folders(entries: Iterable[os.DirEntry[str]]) -> Iterator[os.DirEntry[str]]:
+def among(entries: Sequence[os.DirEntry[str]]) -> list[SavedModel]:
+    """Returns the models among an output folder's entries."""
+    own = _times_of_weights(entries)
+    found = [SavedModel(min(own), max(own.values()), is_final=True)] if own else []
+    for entry in _named_like_a_model(entries):
+        if inner := _times_of_weights(entries_of(entry.path, _FEW_ENTRIES)):
+            is_final = not _FINAL.isdisjoint(words.words_in(entry.name))
+            found.append(SavedModel(entry.path, max(inner.values()), is_final))
+    return found
+
+
+def _named_like_a_model(entries: Iterable[os.DirEntry[str]]) -> Iterator[os.DirEntry[str]]:
     for entry in entries:
-        yield entry
-        if _FINAL_FOLDER.search(entry.name) and os.path.isdir(entry.path):
-            yield from entries_of(entry.path)
+        own = set(words.words_in(entry.name))
+        is_named = not own.isdisjoint(_OF_A_MODEL) and own.isdisjoint(words.STARTING_POINT)
+        if is_named and "base" not in own and os.path.isdir(entry.path):
+            yield entry
+
+
+def _times_of_weights(entries: Iterable[os.DirEntry[str]]) -> dict[str, float]:
+    stamps = {entry.path: stamp_of(entry.path) for entry in entries if _is_weights(entry)}
+    return {path: stamp.modified for path, stamp in stamps.items() if stamp and stamp.size}
 
 
 def _is_weights(entry: os.DirEntry[str]) -> bool:

@@ -30,7 +30,7 @@ _CHECKPOINTS_FOLDER = re.compile(
 )
 # PyTorch's tutorial gives its files no suffix. Without a count, a `.model` is a tokenizer's.
 _FILE = re.compile(
-    rf".+\.({WEIGHTS_SUFFIX}|{INDEX_SUFFIX}|pkl)"
+    rf".+\.({WEIGHTS_SUFFIX}|{INDEX_SUFFIX}|pkl|joblib)"
     r"|model_\d{8}_\d{6}_\d+|.*(epoch|iter|step).?\d+\.model"
 )
 # A smaller file that is called like a checkpoint only names one, as DeepSpeed's `latest` does.
@@ -87,6 +87,8 @@ class CheckpointLayout(NamedTuple):
     last_file: str = ""
     # Where other folders have such names too: a checkpoint's has one of these inside.
     marks: tuple[str, ...] = ()
+    # Where other files have such names too: a checkpoint begins with these bytes.
+    begins: bytes = b""
     # The roles of those of its files that the usual names do not tell, by their paths inside it.
     roles: tuple[tuple[re.Pattern[str], Role], ...] = ()
     # The numbers in consecutive names count the saves, and neither steps nor epochs.
@@ -141,8 +143,8 @@ def layout_of(path: str, layouts: Sequence[CheckpointLayout]) -> CheckpointLayou
     """Returns the first layout that fits a path, or None if no checkpoint has such a name."""
     name = os.path.basename(path)
     is_weights = _FILE.fullmatch(name) is not None
-    # Any file may be zipped, so an archive counts only by a name that a trainer gives it.
-    is_file = is_weights or path.endswith(".zip")
+    # Anything may be zipped or be text, so such a file counts only by a trainer's layout.
+    is_file = is_weights or name.endswith((".zip", ".json", ".txt"))
     fitting = (one for one in layouts if one.is_folder != is_file and one.path.search(path))
     if found := next(fitting, None):
         return found
@@ -177,6 +179,8 @@ def _measure(
     if name is None or stamp is None:
         return None
     if layout.marks and not any(os.path.exists(f"{path}/{mark}") for mark in layout.marks):
+        return None
+    if layout.begins and not contents.begins_with(path, layout.begins):
         return None
     files = contents.files_of(path)
     if files is None:

@@ -25,7 +25,7 @@ INDEX_SUFFIX = "index|meta"
 # Anything may be kept in these.
 CONTAINER_SUFFIX = "pkl|pickle|joblib|npz|tar|zip"
 _SUFFIX = deferred(
-    rf"(\.weights|\.ckpt)?\.({WEIGHTS_SUFFIX}|{INDEX_SUFFIX}|{CONTAINER_SUFFIX}|model)$"
+    rf"(\.weights|\.ckpt)?\.({WEIGHTS_SUFFIX}|{INDEX_SUFFIX}|{CONTAINER_SUFFIX}|model|json|txt)$"
 )
 # This matches a whole number that is neither part of a fraction nor a count such as `10k`.
 _WHOLE = r"(\d{1,15})(?!\d|\.\d|[km](?![a-z]))"
@@ -60,7 +60,8 @@ _WORD_AND_NUMBER = deferred(r"([A-Z]+(?![a-z])|[A-Z]?[a-z]+)([-_.]?\d+)?|\d+")
 _PART_WORDS = words.MODEL | {*words.NETWORKS} | words.OPTIMIZER | words.TRAINER_STATE
 # `model.safetensors` is one file of a model's folder, while `model.pt` is all that a job saved.
 _OF_A_WHOLE_MODEL = deferred(
-    r"\.((pth|pt|ckpt)(\.tar)?|keras|(weights\.)?h5|hdf5|th|t7|torch|chkpt|ckp|eqx|nemo|ubj|cbm)"
+    r"\.((pth|pt|ckpt)(\.tar)?|keras|(weights\.)?h5|hdf5|th|t7|torch|chkpt|ckp|eqx|nemo|ubj|cbm"
+    r"|pkl|joblib|zip|json|txt)"
 )
 # pix2pix's relatives number their networks, as in `200_net_G2`, `latest_net_G2` or `best_net_G2`.
 _OF_A_NETWORK = deferred(r"(?:(?<=\d_net_[GD])|(?<=st_net_[GD]))\d$")
@@ -147,7 +148,7 @@ def _of_any_model(stem: str, suffix: str) -> CheckpointName:
 
 
 def _is_data(stem: str, suffix: str) -> bool:
-    if suffix == ".pkl" and not words.names_a_model(stem):  # Anything may be pickled.
+    if suffix in (".pkl", ".joblib") and not words.names_a_model(stem):  # Anything may be pickled.
         return (words.OPTIMIZER | words.TRAINER_STATE).isdisjoint(words_in(stem))
     return words.names_data(_SETTING.sub("", stem))
 

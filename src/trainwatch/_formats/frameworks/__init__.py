@@ -58,6 +58,7 @@ from trainwatch._formats.frameworks import (
     verl,
     wandb_summary,
     wenet,
+    xgboost,
     xlm,
     yolov5,
 )
@@ -111,6 +112,7 @@ FRAMEWORKS = (
     torchtune.FRAMEWORK,
     wandb_summary.FRAMEWORK,
     wenet.FRAMEWORK,
+    xgboost.FRAMEWORK,
     yolov5.FRAMEWORK,
 )
 PART_FILES = tuple(files for one in FRAMEWORKS for files in one.part_files)

@@ -1,7 +1,8 @@
-"""LightGBM prints notes on its data, which have a `score` that is no result."""
+"""LightGBM prints notes on its data, whose `score` is no result. It saves a model as text."""
 
 from __future__ import annotations
 
+from trainwatch._formats.checkpoints.layouts import CheckpointLayout, ending
 from trainwatch._formats.frameworks.framework import Framework, printed
 
 _NOTE = printed(
@@ -9,4 +10,6 @@ _NOTE = printed(
     "[LightGBM] [Info] Start training from score -1.006805",
 )
 
-FRAMEWORK = Framework(lines=(_NOTE,))
+_MODEL = CheckpointLayout(ending(r"(?i:model|lgb|booster)[^/]*\.txt"), begins=b"tree\nversion=")
+
+FRAMEWORK = Framework(lines=(_NOTE,), checkpoints=(_MODEL,))

@@ -30,11 +30,12 @@ _MONITOR = TableDialect(
     step_is_sum_of="l",
 )
 # `CheckpointCallback` writes the first of these names, and `EvalCallback` the second. The third is
-# that of a widely followed tutorial. People call their final model after its algorithm.
+# that of a widely followed tutorial. People call their own saves after the algorithm or the agent.
 _ARCHIVE = CheckpointLayout(
     ending(
         r"(_\d+_steps|/(best|final)_model|/models/[^/]+/\d+"
-        r"|/(?i:ppo|a2c|dqn|sac|td3|ddpg|tqc|trpo)(_[^/]*)?_final)\.zip"
+        r"|(?<![A-Za-z])(?i:ppo|a2c|dqn|sac|td3|ddpg|tqc|trpo|agent|policy)(?![a-z])[^/]*"
+        r"|/model|_\d{1,9}000)\.zip"
     )
 )
 

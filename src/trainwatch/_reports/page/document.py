@@ -202,7 +202,7 @@ class _Page:
         notes = dict.fromkeys([run.notes.note, run.tracking.note if run.tracking else ""])
         baseline = self._baseline
         changes = changes_text(run, baseline) if baseline and run is not baseline else ""
-        advice = advisor.in_words(run, run.best)[0] if run.best or run.checkpoints else []
+        advice = advisor.in_words(run, run.best)[0] if advisor.has_advice(run, run.best) else []
         return tag(
             "article",
             tag("h3", self._swatch(run), run.name, _labels(run.labels)),

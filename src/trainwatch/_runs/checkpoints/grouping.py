@@ -145,6 +145,19 @@ def series_of(entries: Iterable[CheckpointEntry], context: FolderContext) -> lis
     ]
 
 
+def models_among(
+    entries: Iterable[CheckpointEntry], context: FolderContext
+) -> list[CheckpointEntry]:
+    """Returns the entries with weights that are neither another run's nor from before this one."""
+    return [
+        entry
+        for entry in entries
+        if _is_main(entry)
+        and not _is_starting_point(entry, context)
+        and _owner_by_name(entry.name.series, context) is not False
+    ]
+
+
 def _without_stray_indexes(entries: list[CheckpointEntry]) -> list[CheckpointEntry]:
     """Only beside TensorFlow's data is an `.index` a part of a checkpoint."""
     stems = {entry.path.partition(".data-")[0] for entry in entries if ".data-" in entry.path}

@@ -25,7 +25,12 @@ from trainwatch._model.metrics import words_of
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import NO_STEP
 from trainwatch._model.sharing import shared_set
-from trainwatch._runs.checkpoints.grouping import CheckpointSeries, FolderContext, series_of
+from trainwatch._runs.checkpoints.grouping import (
+    CheckpointSeries,
+    FolderContext,
+    models_among,
+    series_of,
+)
 from trainwatch._runs.checkpoints.labels import Label, is_labelled, label_of, own_entries
 from trainwatch._runs.checkpoints.outer import SAVING_SECONDS, Ownership, may_have_saved, ownership
 from trainwatch._runs.checkpoints.provenance import (
@@ -107,6 +112,8 @@ class CheckpointIndex:
         self._model_sizes: frozenset[int] = frozenset()
         self._series: list[CheckpointSeries] = []
         self._placed: dict[str, _PlacedSeries] = {}
+        # The entries that hold weights, and that may be this run's.
+        self.models: list[CheckpointEntry] = []
 
     def look(
         self,
@@ -157,7 +164,7 @@ class CheckpointIndex:
         """Returns a run's checkpoints in the order of their steps, with any that its logs list."""
         listed = {one.path: one for log in logs for one in map(self._located, log.checkpoints)}
         if not (self._entries or listed):
-            self._unsettled = []
+            self._unsettled, self.models = [], []
             return ()
         written = max(log.provenance.modified for log in logs)
         own_logs = shared_set(log.file_name for log in logs)
@@ -178,7 +185,7 @@ class CheckpointIndex:
             if len(neighbourhood.labels) > 1 and (label := label_of(logs)):
                 own = own_entries(own, label, neighbourhood.labels, bool(logs[0].run_id))
                 own = [e for e in own if e.name.numbers or e.modified <= written + SAVING_SECONDS]
-            self._series = series_of(own, context)
+            self._series, self.models = series_of(own, context), models_among(own, context)
             self._unsettled = self._find_unsettled()
         of_jobs = (one for series in self._series for one in by_job(series, written))
         found = [c for series in of_jobs for c in self._place(run, series, listed, written)]

@@ -32,7 +32,7 @@ _LEAST_SHARE_OF_WEIGHTS = 0.05
 # A file that is this much newer than its checkpoint was put there afterwards.
 _ADDED_AFTER_SECONDS = 1800.0
 # AdaLoRA's adapters shrink as it trains, and a booster is as large as its trees are many.
-_OF_ANY_SIZE = re.compile(r"/adapter_model|\.(cbm|ubj)$")
+_OF_ANY_SIZE = re.compile(r"/adapter_model|\.(cbm|ubj|json|txt)$")
 _WITH_WEIGHTS = (Integrity.WHOLE, Integrity.UNCHECKED)
 
 

@@ -141,7 +141,7 @@ class OverviewView(ChartView):
             if doubt.hint:
                 lines += first_lines(wrap(doubt.hint, width - 1, "accent", ("   ", "")), 1, width)
         best = self.session.best(run)
-        if best or run.checkpoints:
+        if advisor.has_advice(run, best):
             advice = advisor.in_words(run, best, urgent_first=True)[0]
             said = wrap(" ".join(advice), width - 1, "", (" ★ ", "good bold"))
             said = _emphasised(said, len(advice[0].partition(";")[0]) if advice else 0)

@@ -1,0 +1,121 @@
+"""Models that lie in a run's folder at no known step are named, and are never ranked or spare."""
+
+import json
+
+import pytest
+
+from trainwatch._analysis import advisor
+
+from support.checkpoints import Outcome, write_log, write_saves
+from support.runs import NOW, command, history, jsonl, read, read_one, save, write
+
+WEIGHTS = bytes(40_000)
+
+
+def unplaced(run):
+    return [model.path.rpartition("/")[2] for model in run.unplaced_models]
+
+
+def advice(run):
+    return advisor.in_words(run, run.best)[0]
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [
+        ("model.safetensors", "model.safetensors"),
+        ("final/adapter_model.safetensors", "final"),
+        ("lora-weights/adapter_model.safetensors", "lora-weights"),
+    ],
+)
+def test_what_trainer_saved_after_training_is_named(tmp_path, path, name):
+    save(tmp_path, history(100))
+    write(tmp_path / path, WEIGHTS)
+    run = read_one(tmp_path)
+    assert unplaced(run) == [name]
+    assert [one.step for one in run.checkpoints] == [100]
+    assert f"Saved at no known step: {name}." in advice(run)
+
+
+def test_a_base_model_is_not_named(tmp_path):
+    save(tmp_path, history(100))
+    write(tmp_path / "base_model/model.safetensors", WEIGHTS)
+    write(tmp_path / "pretrained.pt", WEIGHTS)
+    assert unplaced(read_one(tmp_path)) == []
+
+
+def test_a_plain_model_beside_a_series_changes_nothing_that_is_spare(tmp_path):
+    write_log(tmp_path / "log.csv")
+    write_saves(tmp_path, "epoch_{epoch}.pt")
+    before = Outcome(tmp_path)
+    write(tmp_path / "classifier.pt", WEIGHTS, NOW + 1)
+    write(tmp_path / "normalizer.pt", bytes(1500), NOW + 1)
+    after = Outcome(tmp_path)
+    [run] = after.runs
+    assert unplaced(run) == ["classifier.pt"]
+    assert (after.spare, after.best) == (before.spare, ["epoch_3.pt"])
+    assert advisor.may_be_newer(run, run.checkpoints[-1]) == list(run.unplaced_models)
+
+
+def test_a_best_that_no_score_places_is_named(tmp_path):
+    write(tmp_path / "log.jsonl", jsonl({"update": n, "vf_loss": 9 / n} for n in range(1, 22)))
+    write(tmp_path / "best.pt", WEIGHTS)
+    run = read_one(tmp_path)
+    assert advisor.may_be_better(run) == list(run.unplaced_models)
+    assert advice(run)[-2:] == [
+        "No checkpoint has a known step.",
+        "Saved at no known step: best.pt.",
+    ]
+
+
+def test_the_printed_paths_come_with_a_word_on_their_rivals(tmp_path):
+    write_log(tmp_path / "log.csv")
+    write_saves(tmp_path, "epoch_{epoch}.pt")
+    write(tmp_path / "classifier.pt", WEIGHTS, NOW + 1)
+    resume, best = (command(tmp_path, "--print", which) for which in ("resume", "best"))
+    assert resume.stdout == f"{tmp_path}/epoch_6.pt\n"
+    assert "saved later, but at no known step: classifier.pt" in resume.stderr
+    assert (best.stdout, best.stderr) == (f"{tmp_path}/epoch_3.pt\n", "")
+    [run] = json.loads(command(tmp_path, "--json").stdout)["runs"]
+    assert run["unplaced_models"] == [f"{tmp_path}/classifier.pt"]
+
+
+def test_another_runs_checkpoint_is_not_named(tmp_path):
+    write_log(tmp_path / "a.csv", at=NOW - 50)
+    rows = ({"update": n, "vf_loss": 9 / n} for n in range(1, 22))
+    write(tmp_path / "b.jsonl", jsonl(rows), NOW - 50)
+    write(tmp_path / "best.pt", WEIGHTS, NOW - 60)
+    runs = read(tmp_path).runs
+    assert sorted(len(run.checkpoints) for run in runs) == [0, 1]
+    assert [unplaced(run) for run in runs] == [[], []]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "is_a_model"),
+    [
+        ("model.json", json.dumps({"learner": {"attributes": {}}}, separators=(",", ":")), True),
+        ("model.json", json.dumps({"class_name": "Sequential"}), False),
+        ("lgb_model.txt", "tree\nversion=v4\nnum_class=1\n", True),
+        ("model.txt", "Net(\n  (conv): Conv2d(3, 8)\n)\n", False),
+        ("lgbm_model.pkl", WEIGHTS, True),
+        ("model.joblib", WEIGHTS, True),
+        ("scaler.pkl", WEIGHTS, False),
+        ("ppo_lander.zip", WEIGHTS, True),
+        ("support.zip", WEIGHTS, False),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "." in value[-7:] else "",
+)
+def test_a_runs_only_model_is_its_checkpoint(tmp_path, name, content, is_a_model):
+    write_log(tmp_path / "log.csv")
+    write(tmp_path / name, content, NOW)
+    outcome = Outcome(tmp_path)
+    assert list(outcome.reasons) == [name] * is_a_model
+    assert outcome.spare == []
+
+
+def test_an_agents_own_numbered_archives_are_listed_and_never_spare(tmp_path):
+    write_log(tmp_path / "log.csv", steps_per_epoch=100)
+    write_saves(tmp_path, "lander_{step}00.zip")
+    outcome = Outcome(tmp_path)
+    assert len(outcome.reasons) == 6
+    assert outcome.spare == []
