@@ -16,22 +16,12 @@ from trainwatch._formats.tensorboard.layout import EVENTS
 
 _ASSIGNMENT = re.compile(r"(?m)^(\w+) = ")
 _TRAINING = ("lr", "base_lr", "loss")
-# The scores of MMSegmentation and MMAction2 are of their validation, and have no prefix to say so.
-_SCORES = {
-    name: f"val_{name}"
-    for name in (
-        "aAcc",
-        "mIoU",
-        "mAcc",
-        "mDice",
-        "mFscore",
-        "mPrecision",
-        "mRecall",
-        "acc/top1",
-        "acc/top5",
-        "acc/mean1",
-    )
-}
+# These scores of its toolboxes are of their validation, and have no prefix to say so.
+_UNPREFIXED = (
+    *("aAcc", "mIoU", "mAcc", "mDice", "mFscore", "mPrecision", "mRecall", "PSNR", "SSIM", "PCK"),
+    *("accuracy", "acc/top1", "acc/top5", "acc/mean1", "pascal_voc/mAP", "pascal_voc/AP50"),
+)
+_SCORES = {name: f"val_{name}" for name in _UNPREFIXED}
 
 _TABLE = TableDialect("MMEngine", ("step", "data_time", "lr"), _SCORES, training_columns=_TRAINING)
 _EVENTS = EventDialect(
