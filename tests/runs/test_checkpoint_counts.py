@@ -1,5 +1,7 @@
 """Checkpoints whose names count otherwise than their log does."""
 
+import json
+
 import pytest
 
 from support.checkpoints import VALIDATION, Outcome, ended, write_log, write_saves
@@ -43,3 +45,44 @@ def test_steps_beside_a_log_of_epochs_give_a_guess_and_nothing_spare(tmp_path):
     outcome = Outcome(tmp_path)
     assert (outcome.best, outcome.spare) == (["ckpt_step300.pt"], [])
     assert all(saved.doubt for saved in outcome.runs[0].checkpoints)
+
+
+@pytest.mark.parametrize("ahead", [0, 1])
+def test_lightnings_names_are_one_step_ahead_only_where_its_evaluations_say_so(tmp_path, ahead):
+    write_steps(tmp_path, range(99, 600, 100))
+    name = f"checkpoints/epoch=2-step={299 + ahead}.ckpt"
+    write(tmp_path / name, bytes(40_000), at=ended(3))
+    assert Outcome(tmp_path).best == [name]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [("checkpoint-{n}", ".is_checkpoint"), ("algorithm_state.pkl", "rllib_checkpoint.json")],
+)
+def test_a_resumed_trials_checkpoints_are_placed_by_its_iterations(tmp_path, files):
+    rows = [
+        {"training_iteration": n, "timesteps_total": 8000 * n, "time_total_s": n}
+        | {"episode_reward_mean": n / 7}
+        for n in range(41, 101)
+    ]
+    write(tmp_path / "result.json", jsonl(rows), at=NOW)
+    for n in (60, 80, 100):
+        for name in files:
+            write(tmp_path / f"checkpoint_{n:06}" / name.format(n=n), bytes(4000), NOW - 100 + n)
+    outcome = Outcome(tmp_path)
+    assert [one.step for one in outcome.runs[0].checkpoints] == [480_000, 640_000, 800_000]
+    assert (outcome.resume, outcome.spare) == (["checkpoint_000100"], [])
+
+
+def test_an_agents_saves_may_be_a_few_steps_late(tmp_path):
+    write_steps(tmp_path, range(10_000, 70_000, 10_000))
+    steps = [19_978, 29_954, 39_938, 50_014, 53_106]
+    for at, step in enumerate(steps, 2):
+        write(tmp_path / f"Soccer-{step}.pt", bytes(40_000), at=ended(at))
+    write(tmp_path / "checkpoint.pt", bytes(40_000), at=NOW)
+    rows = [{"steps": step, "reward": 0.5} for step in steps]
+    write(tmp_path / "run_logs/training_status.json", json.dumps({"Soccer": {"checkpoints": rows}}))
+    outcome = Outcome(tmp_path)
+    [run] = outcome.runs
+    assert [one.step for one in run.checkpoints if not one.label] == steps
+    assert outcome.spare == []

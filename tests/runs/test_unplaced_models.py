@@ -99,6 +99,8 @@ def test_another_runs_checkpoint_is_not_named(tmp_path):
         ("model.txt", "Net(\n  (conv): Conv2d(3, 8)\n)\n", False),
         ("lgbm_model.pkl", WEIGHTS, True),
         ("model.joblib", WEIGHTS, True),
+        ("model.npz", WEIGHTS, True),
+        ("features.npz", WEIGHTS, False),
         ("scaler.pkl", WEIGHTS, False),
         ("ppo_lander.zip", WEIGHTS, True),
         ("support.zip", WEIGHTS, False),

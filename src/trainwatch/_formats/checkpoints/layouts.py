@@ -30,7 +30,7 @@ _CHECKPOINTS_FOLDER = re.compile(
 )
 # PyTorch's tutorial gives its files no suffix. Without a count, a `.model` is a tokenizer's.
 _FILE = re.compile(
-    rf".+\.({WEIGHTS_SUFFIX}|{INDEX_SUFFIX}|pkl|joblib)"
+    rf".+\.({WEIGHTS_SUFFIX}|{INDEX_SUFFIX}|pkl|joblib|npz)"
     r"|model_\d{8}_\d{6}_\d+|.*(epoch|iter|step).?\d+\.model"
 )
 # A smaller file that is called like a checkpoint only names one, as DeepSpeed's `latest` does.
@@ -96,6 +96,12 @@ class CheckpointLayout(NamedTuple):
     # It is no trainer's, and stands for the checkpoints of `unfamiliar.py`.
     is_unfamiliar: bool = False
 
+    def is_marked_at(self, path: str) -> bool:
+        """Whether a path has the marks or the beginning that this layout asks for, if any."""
+        if self.begins:
+            return contents.begins_with(path, self.begins)
+        return not self.marks or any(os.path.exists(f"{path}/{mark}") for mark in self.marks)
+
     def role_of(self, name: str) -> Role | None:
         return next((role for names, role in self.roles if names.fullmatch(name)), None)
 
@@ -145,9 +151,10 @@ def layout_of(path: str, layouts: Sequence[CheckpointLayout]) -> CheckpointLayou
     is_weights = _FILE.fullmatch(name) is not None
     # Anything may be zipped or be text, so such a file counts only by a trainer's layout.
     is_file = is_weights or name.endswith((".zip", ".json", ".txt"))
-    fitting = (one for one in layouts if one.is_folder != is_file and one.path.search(path))
-    if found := next(fitting, None):
-        return found
+    fitting = [one for one in layouts if one.is_folder != is_file and one.path.search(path)]
+    if fitting:
+        # One whose marks are missing is still watched, since they may be yet to come.
+        return next((one for one in fitting if one.is_marked_at(path)), fitting[0])
     if unfamiliar.is_container(name):
         return _UNFAMILIAR_FILE
     if is_weights:
@@ -178,9 +185,7 @@ def _measure(
     name = parse_name(os.path.basename(path))
     if name is None or stamp is None:
         return None
-    if layout.marks and not any(os.path.exists(f"{path}/{mark}") for mark in layout.marks):
-        return None
-    if layout.begins and not contents.begins_with(path, layout.begins):
+    if not layout.is_marked_at(path):
         return None
     files = contents.files_of(path)
     if files is None:

@@ -61,7 +61,7 @@ _PART_WORDS = words.MODEL | {*words.NETWORKS} | words.OPTIMIZER | words.TRAINER_
 # `model.safetensors` is one file of a model's folder, while `model.pt` is all that a job saved.
 _OF_A_WHOLE_MODEL = deferred(
     r"\.((pth|pt|ckpt)(\.tar)?|keras|(weights\.)?h5|hdf5|th|t7|torch|chkpt|ckp|eqx|nemo|ubj|cbm"
-    r"|pkl|joblib|zip|json|txt)"
+    r"|pkl|joblib|npz|zip|json|txt)"
 )
 # pix2pix's relatives number their networks, as in `200_net_G2`, `latest_net_G2` or `best_net_G2`.
 _OF_A_NETWORK = deferred(r"(?:(?<=\d_net_[GD])|(?<=st_net_[GD]))\d$")
@@ -148,7 +148,9 @@ def _of_any_model(stem: str, suffix: str) -> CheckpointName:
 
 
 def _is_data(stem: str, suffix: str) -> bool:
-    if suffix in (".pkl", ".joblib") and not words.names_a_model(stem):  # Anything may be pickled.
+    if suffix in (".joblib", ".npz"):
+        return not words.names_a_model(stem)
+    if suffix == ".pkl" and not words.names_a_model(stem):  # Anything may be pickled.
         return (words.OPTIMIZER | words.TRAINER_STATE).isdisjoint(words_in(stem))
     return words.names_data(_SETTING.sub("", stem))
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from trainwatch._formats.checkpoints.contents import Role
+from trainwatch._formats.checkpoints.layouts import CheckpointLayout, ending
 from trainwatch._formats.dialects import EventDialect, TableDialect
 from trainwatch._formats.frameworks.framework import Framework
 from trainwatch._formats.tensorboard.layout import EVENTS
@@ -43,4 +45,24 @@ _EVENTS = EventDialect(
 # This has each trial's last result, and so no history.
 _STATE = re.compile(r"^experiment_state-.*\.json$")
 
-FRAMEWORK = Framework(tables=(_TABLE,), events=(_EVENTS,), not_logs=(_STATE,))
+# RLlib pickles its whole state: up to version 2.0 in one file, and since then in one for each part.
+_CHECKPOINT = CheckpointLayout(
+    ending(r"/checkpoint_\d+"),
+    is_folder=True,
+    marks=(".is_checkpoint", "rllib_checkpoint.json"),
+    roles=(
+        (re.compile(r"checkpoint-\d+|(.*/)?(\w+_)?state\.pkl"), Role.PACKED),
+        (
+            re.compile(
+                r"\.is_checkpoint|[^/]*\.tune_metadata"
+                r"|(.*/)?(rllib_checkpoint\.json|class_and_ctor_args\.pkl)"
+            ),
+            Role.COMPANION,
+        ),
+    ),
+    counts_saves=True,
+)
+
+FRAMEWORK = Framework(
+    tables=(_TABLE,), events=(_EVENTS,), checkpoints=(_CHECKPOINT,), not_logs=(_STATE,)
+)

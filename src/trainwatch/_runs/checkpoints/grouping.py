@@ -35,6 +35,8 @@ from trainwatch._runs.matching.validation_logs import job_words
 
 _LONGEST_ABBREVIATION = 3
 _LEAST_PERIODIC = 3
+# An agent saves once an episode is over, and so a few steps after it was due to.
+_MOST_UNEVEN = 0.02
 # The parts of one checkpoint are written within this long of each other.
 _LONGEST_SAVE_SECONDS = 600.0
 _SAME_SAVE_SECONDS = 2.0
@@ -208,9 +210,13 @@ def _are_periodic(entries: Sequence[CheckpointEntry], context: FolderContext) ->
     `resnet_18` and `resnet_50` are not evenly numbered, and files of data are written in a burst.
     """
     ordered = sorted(entries, key=lambda entry: entry.name.numbers)
-    gaps = {(b.name.number or 0) - (a.name.number or 0) for a, b in pairwise(ordered)}
+    gaps = [(b.name.number or 0) - (a.name.number or 0) for a, b in pairwise(ordered)]
     seconds = ordered[-1].modified - ordered[0].modified
-    if len(ordered) < _LEAST_PERIODIC or len(gaps) > 1 or seconds < len(ordered) - 1:
+    if len(ordered) < _LEAST_PERIODIC or seconds < len(ordered) - 1:
+        return False
+    if len(gaps) >= _LEAST_PERIODIC and gaps[-1] < gaps[0]:
+        gaps.pop()  # A job writes one more checkpoint as it ends.
+    if max(gaps) - min(gaps) > _MOST_UNEVEN * min(gaps):
         return False
     sizes = context.model_sizes
     return not sizes or any(are_alike(ordered[0].bytes, size) for size in sizes)

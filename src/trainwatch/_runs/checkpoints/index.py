@@ -127,7 +127,7 @@ class CheckpointIndex:
         for path in self._paths_among(entries, more_folders):
             entry = previous.get(path)
             if entry is None or self._differs(path, entry, thorough=path in self._unsettled):
-                layout = entry.layout if entry else layout_of(path, registry.CHECKPOINT_LAYOUTS)
+                layout = layout_of(path, registry.CHECKPOINT_LAYOUTS)
                 if layout is None:
                     continue
                 stamps = _stamps_of(path, layout)  # Taken first, so that no write is missed.

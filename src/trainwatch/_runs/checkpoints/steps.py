@@ -18,6 +18,7 @@ import numpy as np
 
 from trainwatch._formats.checkpoints import words
 from trainwatch._formats.checkpoints.layouts import CheckpointLayout, Rotation
+from trainwatch._formats.column_names import other_counters
 from trainwatch._model import metrics
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import Point, Series
@@ -114,6 +115,8 @@ def place(
         if None not in by_time and len(set(by_time)) == len(by_time):
             return SeriesSteps(by_time)
         return _by_evaluations(run, series, counts) or SeriesSteps([None] * len(counts))
+    if name.step is None and not by_epoch and (counted := _by_other_counter(run, series, counts)):
+        return counted
     if name.step is None and not by_epoch and (tallied := _by_evaluations(run, series, counts)):
         return tallied
     if name.step is None and by_epoch and counts[len(counts) // 2] <= by_epoch.begun + 1:
@@ -122,13 +125,33 @@ def place(
         return _by_count(run, series, counts, by_step)
     if by_epoch and (at_ends := _at_ends_of_epochs(run, series, counts, by_epoch)):
         return at_ends
-    ahead = layout.steps_ahead or _ahead_of_the_log(run, counts)
+    ahead = _ahead_of_the_log(run, counts, layout)
     placed = _by_step(run, [count - ahead for count in counts], layout)
     is_exact = (
         not name.is_rounded or _are_unrounded(counts) or _is_confirmed(run, series, placed.steps)
     )
     is_certain = placed.is_certain and is_exact and _counts_like_the_log(run, counts)
     return placed._replace(is_certain=is_certain)
+
+
+def _by_other_counter(
+    run: ObservedRun, series: CheckpointSeries, counts: Sequence[int]
+) -> SeriesSteps | None:
+    """Places numbers that are none of the run's steps, and are all values of one of its counters.
+
+    RLlib counts the steps of its environments, and names a checkpoint by its iteration. That is
+    only a guess, unless file times or scores confirm it.
+    """
+    for counter in map(run.series.__getitem__, other_counters(run.series)):
+        places = counter.values.searchsorted(counts)
+        is_counter = len(counter) > 1 and bool((np.diff(counter.values) > 0).all())
+        if not is_counter or places.max() >= len(counter) or np.isin(counts, counter.steps).any():
+            continue
+        if (counter.values[places] == counts).all():
+            steps = counter.steps[places].tolist()
+            placed = _by_step(run, steps, series.layout)
+            return placed._replace(is_certain=_is_confirmed(run, series, steps))
+    return None
 
 
 def _by_evaluations(
@@ -148,18 +171,19 @@ def _by_evaluations(
     return SeriesSteps(placed.steps, _is_confirmed(run, series, placed.steps), placed.is_thinned)
 
 
-def _ahead_of_the_log(run: ObservedRun, counts: Sequence[int]) -> int:
+def _ahead_of_the_log(run: ObservedRun, counts: Sequence[int], layout: CheckpointLayout) -> int:
     """Returns 1 if the names count the steps that are done and the log from 0, or -1 if reversed.
 
-    Then the checkpoints are one step away from the evaluations, and hardly ever on one.
+    Then the checkpoints are one step away from the evaluations, and hardly ever on one. That
+    outweighs the layout's usual way, which an older release of its trainer may not have had.
     """
     scores = run.get(run.selection_metric)
     if scores is None or not run.is_evaluation(scores.name):
-        return 0
+        return layout.steps_ahead
     logged = [count for count in counts if 0 < count <= scores.last.step + 1]
     met = {n: sum(scores.at(count - n) is not None for count in logged) for n in (0, 1, -1)}
     fits = [ahead for ahead in met if 2 * met[ahead] > min(len(logged), len(scores))]
-    return fits[0] if len(fits) == 1 else 0
+    return fits[0] if len(fits) == 1 else layout.steps_ahead
 
 
 def _are_unrounded(counts: Sequence[int]) -> bool:
@@ -253,7 +277,9 @@ def _by_epoch_and_step(
     The step may count from the start of the run, or within its epoch, or be a mere setting.
     """
     epochs = [member.name.numbers[0] for member in series.members]
-    steps = [member.name.numbers[1] - series.layout.steps_ahead for member in series.members]
+    counts = [member.name.numbers[1] for member in series.members]
+    ahead = series.layout.steps_ahead and _ahead_of_the_log(run, counts, series.layout)
+    steps = [count - ahead for count in counts]
     rises = all(a < b for a, b in pairwise(steps))
     if by_epoch is None or by_epoch.epochs is None:
         return _by_step(run, steps, series.layout) if rises else SeriesSteps([None] * len(steps))

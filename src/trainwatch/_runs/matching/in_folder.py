@@ -347,8 +347,13 @@ def _join_by_way_of(log: Log, runs: _Runs) -> None:
 
 
 def _host_of(log: Log, groups: Sequence[_Group]) -> _Group | None:
-    """Returns the folder's only run. One that a side log has started must have other metrics."""
+    """Returns the folder's only run. One that a side log has started must have other metrics.
+
+    If the job has trained several times, a log with only its ending is of the last training.
+    """
     hosts = [group for group in groups if not group.first.traits.is_side_log]
+    if not log.series:
+        hosts = [group for group in hosts if not group.has_past] or hosts
     if not hosts and all(log.series.keys().isdisjoint(group.first.series) for group in groups):
         hosts = list(groups)
     return hosts[0] if len(hosts) == 1 else None
