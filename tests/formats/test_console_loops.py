@@ -323,3 +323,30 @@ def test_a_row_with_only_an_evaluation_is_a_point_unless_its_step_has_one(tmp_pa
     run = read_one(write(tmp_path / "log.csv", text, at=NOW))
     assert run.series["val_loss"].values.tolist() == list(map(validation_loss, SIX))
     assert [problem.kind.value for problem in run.problems] == ["skipped"]
+
+
+@pytest.mark.parametrize("count", ["step {step}", "batch {within}/30"])
+def test_epochs_with_no_line_of_training_keep_their_evaluations(tmp_path, count):
+    # Equal neighbours are points too.
+    scores = [round(0.9 - 1 / (epoch // 2 + 2), 4) for epoch in range(1, 21)]
+    lines = []
+    for step in range(1, 601):
+        epoch, within = divmod(step - 1, 30)
+        if step % 100 == 1:
+            counter = count.format(step=step, within=within + 1)
+            lines.append(f"epoch {epoch + 1} {counter} loss {round(9 / (step + 9), 4)}\n")
+        if step % 30 == 0:
+            lines.append(f"val_acc {scores[epoch]}\n")
+    write(tmp_path / "train.log", "".join(lines), NOW)
+    run = read_one(tmp_path)
+    curve = run.series["val_acc"]
+    assert curve.values.tolist() == scores
+    assert [run.epoch_at(step) for step in curve.steps.tolist()] == list(range(1, 21))
+    assert run.problems == ()
+
+
+def test_a_result_that_rises_as_a_counter_does_is_doubted(tmp_path):
+    text = "".join(f"step {n} loss {1 / n:.3f} val loss {200 * n}\n" for n in range(1, 7))
+    write(tmp_path / "train.log", text, NOW)
+    [problem] = read_one(tmp_path).problems
+    assert "val_loss is taken for a result, though it may be a counter" in problem.cause

@@ -42,6 +42,10 @@ def curves(folder, form, encoding="utf-8", ending="\n", header=""):
         "2026-02-03 13:24:36.939 | INFO     | __main__:train:172 - Step {n}, loss: {v}",
         "[1mstep {n}[0m [32mloss:[0m {v}",
         "i = {n}, loss = {v}",
+        "[TRAIN(0,0,33)]: i: {n}, loss: {v}",
+        "Epoch 1.00 / 5, i = {n} / 900, loss = {v}",
+        "{n}th mini-batch, loss is {v}",
+        "[Epoch {n}] OrderedDict([('loss', {v})])",
         "[epoch:{n}/1200] [loss:{v}]",
         "('epoch', {n}, 'loss', {v})",
         "epoch,{n},loss,{v}",
@@ -99,6 +103,10 @@ def test_a_loss_and_its_step(tmp_path, form):
         ("Epoch {n} val {v} train {w:.2f}", ["val", "train"]),
         ("Epoch={n} Loss:{v}Acc:{w:.2f}", ["Loss", "Acc"]),
         ("Epoch {n} loss: {v}\nf1: {w:.2f}", ["loss", "f1"]),
+        ("Epoch {n} loss: {v} mAP@0.5-95: {w:.2f}", ["loss", "mAP@0.5-95"]),
+        ("Epoch {n} loss: {v} [Best : Accuracy={w:.2f}]", ["loss", "best_Accuracy"]),
+        ("Epoch {n} loss: {v}\nTest-log: loss: {w:.2f}", ["loss", "test_loss"]),
+        ("iter {n} | loss {v}\n  eval {n}: loss {w:.2f}", ["loss", "val_loss"]),
         (
             "Epoch {n} loss: {v}\nAccuracy of the network on the 10000 test images: {w:.2f}",
             ["loss", "test_Accuracy"],
@@ -170,3 +178,24 @@ def test_validation_as_it_is_often_misspelled(tmp_path):
 def test_the_first_of_a_list_of_scores_is_not_the_score(tmp_path, scores):
     found = curves(tmp_path, f"Epoch {{n}} loss: {{v}} IoU: {scores} mIoU: {{w}}")
     assert found.keys() == {"loss", "mIoU"}
+
+
+def test_a_table_may_have_hours_in_a_cell(tmp_path):
+    found = curves(tmp_path, "{n} │ {v} │ 1.9h", header="Starting\nEp │ loss │ ETA\n")
+    assert found["loss"] == POINTS
+
+
+def test_the_size_of_a_split_is_no_epoch(tmp_path):
+    curves(tmp_path, "step {n} loss {v}", header="val: 1,015,669 rows, 1,080 positive\n")
+    assert read_one(tmp_path).epoch is None
+
+
+def test_epochs_that_are_given_in_steps_are_a_total_of_steps(tmp_path):
+    curves(tmp_path, "step {n} loss {v}", header="2000 examples x 3 epochs = 375 steps\n")
+    run = read_one(tmp_path)
+    assert (run.max_steps, run.max_epochs) == (375, None)
+
+
+def test_precision_at_one_chooses_the_best(tmp_path):
+    curves(tmp_path, "Epoch {n} loss {v}\nTest: Prec@1 {v} Prec@5 {w:.2f}")
+    assert read_one(tmp_path).best[:4] == ("test_Prec@1", "max", 0.93, 10)

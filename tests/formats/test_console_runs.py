@@ -249,3 +249,53 @@ def test_a_training_after_a_summary_of_folds_is_not_named_after_one(tmp_path):
     folds = "".join(f"Fold {k}/2\n{epochs(6, k)}" for k in (1, 2))
     summary = "Fold 1: 91.5%\nFold 2: 90.5%\nBest fold: 1\nTraining on all data\n"
     assert list(runs_of(tmp_path, folds + summary + epochs(3, 5))) == ["fold=1", "fold=2", "run=3"]
+
+
+def test_a_count_that_starts_again_under_another_tag_is_another_run(tmp_path):
+    lines = (
+        f"tied_seed{seed} step {n}/1000 loss {loss(n // 200, seed)}\n"
+        for seed in range(3)
+        for n in range(0, 1000, 200)
+    )
+    runs = runs_of(tmp_path, "".join(lines))
+    assert {name: run.step for name, run in runs.items()} == {
+        f"model=tied_seed{seed}": 800 for seed in range(3)
+    }
+
+
+@pytest.mark.parametrize("opening", ["", "Building the model for this trial\n"])
+def test_trials_that_are_pruned_in_their_first_epoch_are_runs(tmp_path, opening):
+    lengths = [5, 1, 1, 1, 4, 1, 2]
+    text = "".join(f"{opening}Trial {n}\n{epochs(last, n, '')}" for n, last in enumerate(lengths))
+    runs = runs_of(tmp_path, text)
+    assert {name: run.step for name, run in runs.items()} == {
+        f"trial={n}": last for n, last in enumerate(lengths)
+    }
+
+
+@pytest.mark.parametrize(("last", "status"), [(6, "finished"), (5, "stopped")])
+def test_a_last_run_as_long_as_the_others_has_finished_once_it_is_quiet(tmp_path, last, status):
+    runs = runs_of(tmp_path, epochs(6, 1, "") + epochs(6, 2, "") + epochs(last, 3, ""))
+    assert runs["run=3"].status == "running"
+    assert read(tmp_path, now=NOW + 48 * 3600).runs[-1].status == status
+
+
+def test_more_runs_than_the_limit_are_reported(tmp_path, monkeypatch):
+    monkeypatch.setattr("trainwatch._formats.console.runs.splitter.MAX_RUNS", 2)
+    runs = runs_of(tmp_path, "".join(f"Fold {n}\n{epochs(6, n)}" for n in range(1, 6)))
+    causes = [problem.cause for run in runs.values() for problem in run.problems]
+    assert len(runs) == 3
+    assert sum("are not told apart" in cause for cause in causes) == 1
+
+
+@pytest.mark.parametrize(
+    ("ending", "is_doubted"),
+    [
+        (CRASH.partition("    f()")[0], True),
+        (CRASH, False),
+        ("Exception ignored in: <function f>\n" + CRASH.partition("    f()")[0], False),
+    ],
+)
+def test_a_log_that_ends_within_a_traceback_is_doubted(tmp_path, ending, is_doubted):
+    [run] = runs_of(tmp_path, epochs(6) + ending).values()
+    assert any("ends in a traceback" in problem.cause for problem in run.problems) == is_doubted

@@ -23,7 +23,7 @@ def runs_of(folder, text):
     pipeline, log = following(folder), write(folder / "train.log", "", at=NOW)
     lines = text.splitlines(keepends=True)
     for start in range(0, len(lines), 7):
-        append(log, "".join(lines[start : start + 7]))
+        append(log, "".join(lines[start : start + 7]), at=NOW)
         pipeline.refresh()
     live, afresh = (
         {run.name.rpartition("/")[2]: (run.step, run.status == "finished") for run in snapshot.runs}

@@ -688,3 +688,32 @@ def test_a_ledger_of_trainings_is_no_run(tmp_path):
 def test_rows_with_settings_and_no_counter_are_a_guess(tmp_path):
     rows = "".join(f"0.01,42,{9 - n}.5\n" for n in range(8))
     assert read_one(write(tmp_path / "history.csv", "lr,seed,loss\n" + rows)).guesses
+
+
+def test_sacreds_record_ends_the_last_of_its_trainings(tmp_path):
+    fit = "".join(f"Epoch {n}/5 loss {value}\n" for n, value in enumerate(FALLING, 1))
+    write(tmp_path / "1/cout.txt", fit + fit + fit.partition("Epoch 4")[0], NOW - 5)
+    record = {"experiment": {"base_dir": "."}, "status": "FAILED", "fail_trace": ["KeyError: 1\n"]}
+    write(tmp_path / "1/run.json", json.dumps(record), NOW - 4)
+    assert [run.status for run in read(tmp_path).runs] == ["finished", "finished", "failed"]
+
+
+def test_an_evaluation_that_mmengines_two_logs_put_apart_is_one_point(tmp_path):
+    rows, lines = [], []
+    for epoch, score in enumerate((40.5, 70.5, 60.5), 1):
+        for batch in range(10, 105, 10):
+            step = 103 * (epoch - 1) + batch
+            loss = round(99 / (step + 50), 4)
+            rows.append({"lr": 0.1, "data_time": 0.1, "loss": loss, "epoch": epoch, "step": step})
+            lines.append(f"mmengine - INFO - Epoch(train) [{epoch}][{batch}/103]  loss: {loss}\n")
+        rows.append({"accuracy": score, "data_time": 0.1, "step": epoch})
+        lines.append(f"mmengine - INFO - Epoch(val) [{epoch}][9/9]  accuracy: {score}\n")
+    write(tmp_path / "scalars.json", "".join(json.dumps(row) + "\n" for row in rows), NOW)
+    write(tmp_path / "train.log", "".join(lines), NOW)
+    assert read_one(tmp_path).series["val_accuracy"].values.tolist() == [40.5, 70.5, 60.5]
+
+
+def test_a_few_scores_with_no_counter_may_be_those_of_seeds(tmp_path):
+    write(tmp_path / "metrics.json", json.dumps({"evaluation_rewards": [997.1, 986.1, 996.3]}), NOW)
+    [problem] = read_one(tmp_path).problems
+    assert "each may be a training of its own" in problem.cause

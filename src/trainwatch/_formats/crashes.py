@@ -142,6 +142,11 @@ class CrashWatch:
     def in_traceback(self) -> bool:
         return self._tracebacks.open > 0
 
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether a traceback that would end the job has begun, and has not named its exception."""
+        return self.found is None and self._tracebacks.awaits_fatal_exception
+
     def see(self, line: str) -> bool:
         """Takes a line. Returns whether it tells of a death, so that its numbers are no metrics."""
         self._has_seen, is_fatal = True, False

@@ -48,6 +48,11 @@ class TracebackWatch(NamedTuple):
     # One of those that are open together has ended. The rest may have been cut off.
     is_overlapping: bool = False
 
+    @property
+    def awaits_fatal_exception(self) -> bool:
+        is_harmless = self.harmless or self.left_harmless or _WORKERS_PREFIX.search(self.prefix)
+        return self.open > 0 and not (is_harmless or self.is_overlapping)
+
     def without_prefix(self, line: str) -> str:
         size = len(self.prefix)
         has_it = size and line[:size].translate(_AS_ZEROS) == self.prefix

@@ -58,7 +58,7 @@ _LOWER = re.compile(
 )
 _HIGHER = re.compile(
     r"(m|a|b)?acc(uracy|uracies)?\d*|f1|f1score|(sacre)?bleu\d*|rouge\w*|m?ap\d*|(roc|pr)?auc|aucpr|auroc|m?iou"
-    r"|precision|recall|reward|score|top\d|pearson|spearmanr?|matthews|mcc|match|em|m?dice|psnr"
+    r"|precision|recall|reward|score|top\d|prec\d+|pearson|spearmanr?|matthews|mcc|match|em|m?dice|psnr"
     r"|ssim|meteor|chrf|n?dcg|mrr|r2|pck|kappa|bertscore|auprc|jaccard|fitness|sro?cc|plcc|kro?cc"
 )
 # Any table may have these words. They tell a direction, and make no metric of a stray column.
@@ -106,7 +106,9 @@ def words_of(name: str) -> tuple[str, ...]:
     """
     spaced = re.sub(r"(?<=[a-z])(?=Loss|Acc[a-z])|(?<=[Ll]oss)(?=[A-Z\d])", " ", name)
     spaced = spaced.replace("batchloss", "batch loss")  # Ignite's examples log it so.
-    spaced = re.sub(r"(?i)(?<=cross)[ _-](?=entropy)|(?<=top)-(?=\d\b)", "", spaced)
+    spaced = re.sub(
+        r"(?i)(?<=cross)[ _-](?=entropy)|(?<=top)-(?=\d\b)|(?<=prec)@(?=\d)", "", spaced
+    )
     words = re.findall(r"[a-z0-9]+", _GLUED.sub(r"\1 ", spaced.lower()))
     is_result = len(words) > 1 and any(map(_RESULT.fullmatch, words))
     for end in (0, -1) if is_result else ():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -47,6 +48,10 @@ _MAY_BE_TRIALS = Inference(
     Certainty.GUESSED,
     "if it is one training, log the step or the epoch",
 )
+_MAY_BE_SEEDS = _MAY_BE_TRIALS._replace(
+    evidence="they are a few evaluations, with no counter and no result of training"
+)
+_FEW_SEEDS = 10
 _SCHEDULED = re.compile(r"(?i)lr|rate|momentum|decay|gamma|dropout")
 _LEAST_SCORES = 3
 # A loss that diverges rises by leaps, and a sum of losses by about as much each time.
@@ -69,6 +74,8 @@ def _doubts_of(log: Log) -> Iterator[Inference]:
         yield Inference(Topic.ROLE, conclusion, evidence, Certainty.GUESSED, hint)
     if log.positional and not log.traits.is_console and _has_settings(log):
         yield _MAY_BE_TRIALS
+    elif _may_be_final_scores(log):
+        yield _MAY_BE_SEEDS
     if _may_only_score(log):
         yield _MAY_SCORE
     if log.traits.is_console and not log.loss and _has_actions(log):
@@ -77,6 +84,11 @@ def _doubts_of(log: Log) -> Iterator[Inference]:
         evidence = f"{stray.name} begins at step {stray.first.step:,}, far beyond the loss"
         hint = "describe its lines with --pattern"
         yield Inference(Topic.STEP, "Its steps may be misread", evidence, Certainty.GUESSED, hint)
+    if log.traits.is_console and (count := _result_that_counts(log)):
+        conclusion = f"{count.name} is taken for a result, though it may be a counter"
+        evidence = "its values are whole numbers, and rise by the same amount each time"
+        hint = "describe its lines with --pattern"
+        yield Inference(Topic.ROLE, conclusion, evidence, Certainty.GUESSED, hint)
     yield from uncounted.doubts_of(log)
 
 
@@ -120,6 +132,17 @@ def _curve_beyond_the_loss(log: Log) -> Series | None:
     return next((one for one in log.series.values() if one.first.step > end), None)
 
 
+def _result_that_counts(log: Log) -> Series | None:
+    """Returns a loss or a score that begins as only a count of steps or epochs would."""
+    for name, curve in log.series.items():
+        if len(curve) >= _TREND_POINTS and metrics.kind(name) <= metrics.Kind.TASK:
+            first, *later = curve.values[:_TREND_POINTS].tolist()
+            rises = {b - a for a, b in pairwise((first, *later))}
+            if len(rises) == 1 and min(rises) >= 1 and first % 1 == 0 == min(rises) % 1:
+                return curve
+    return None
+
+
 def _may_only_evaluate(log: Log) -> bool:
     """Whether a console is called like a test's, and has no sign that anything is learnt."""
     if not (log.traits.is_console and log.loss and metrics.is_evaluation(log.file_name)):
@@ -135,6 +158,13 @@ def _has_settings(log: Log) -> bool:
     """Whether it has several settings, and one of them is no schedule."""
     fixed = (name for name in log.series if not _SCHEDULED.search(name))
     return count_usual_settings(log.series) > 1 and count_usual_settings(fixed) > 0
+
+
+def _may_be_final_scores(log: Log) -> bool:
+    """Whether a file may have one score for each seed or fold."""
+    if not (log.positional and log.evaluation_only) or log.traits.is_console or log.traits.is_part:
+        return False
+    return all(1 < len(one) <= _FEW_SEEDS for one in log.series.values())
 
 
 def _has_actions(log: Log) -> bool:

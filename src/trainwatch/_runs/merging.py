@@ -10,12 +10,15 @@ from typing import NamedTuple
 
 from trainwatch._model.column import Column
 from trainwatch._model.curves import CLOCK
-from trainwatch._model.metrics import Kind, kind
+from trainwatch._model.metrics import Kind, is_evaluation, kind
 from trainwatch._model.series import END_OF_STEPS, NO_STEP, Series
 from trainwatch._runs.launches import LogSlice
+from trainwatch._runs.matching.values import is_value_of
 
 # A job writes only a few logs at once. Any further ones are of other launches.
 _MOST_COMPARED = 8
+# Two steps may mean one evaluation if they are less than this share of an interval apart.
+_NEAR = 0.1
 
 
 class _Stretch(NamedTuple):
@@ -75,6 +78,8 @@ class Merger:
         stretches = _stretches((_curve(part, name), part.cut) for part in parts)
         if not stretches:
             return None
+        if is_evaluation(name):
+            stretches = _without_repeats(stretches)
         first = stretches[0]
         if len(stretches) == 1 and first.end - first.start == len(first.series):
             self._held.pop(name, None)
@@ -144,6 +149,23 @@ def _curve(part: LogSlice, name: str) -> Series | None:
 def _last_timed_step(part: LogSlice) -> int:
     clock = part.log.curves.clock
     return clock.last.step if clock else NO_STEP
+
+
+def _without_repeats(stretches: Sequence[_Stretch]) -> list[_Stretch]:
+    """Drops an evaluation that two logs put a few steps apart, where one takes over from the other.
+
+    One log may put it at an epoch's last record, and the other at that epoch's last step.
+    """
+    kept = list(stretches[:1])
+    for stretch in stretches[1:]:
+        earlier, start, end = kept[-1]
+        last, new = earlier.point(end - 1), stretch.series.point(stretch.start)
+        interval = last.step - earlier.point(max(end - 2, start)).step
+        is_near = new.step - last.step < _NEAR * interval
+        is_repeat = is_near and is_value_of(stretch.series, new.value, last.value)
+        if stretch.start + is_repeat < stretch.end:
+            kept.append(stretch._replace(start=stretch.start + is_repeat))
+    return kept
 
 
 def _stretches(offers: Iterable[tuple[Series | None, int]]) -> list[_Stretch]:

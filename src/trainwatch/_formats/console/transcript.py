@@ -47,12 +47,20 @@ from trainwatch._formats.console.unnamed_metrics import with_metrics_named
 from trainwatch._formats.console.unread_results import UnreadResults
 from trainwatch._formats.console.wrapped_bars import WrappedBars
 from trainwatch._formats.dialects import Dialects
+from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.log import Log
 from trainwatch._model.traits import Precedence
 
 _TAIL_LINES = 40
 # Well beyond what is shown, so that no secret is cut before it is masked.
 _TAIL_WIDTH = 4000
+_MAY_HAVE_CRASHED = Inference(
+    Topic.STATUS,
+    "It is not taken to have crashed, though its log ends in a traceback",
+    "the text stops before it names an exception",
+    Certainty.GUESSED,
+    "read the end of its log",
+)
 
 
 class Tail:
@@ -385,6 +393,8 @@ class Transcript:
         else:
             log = with_metrics_named(trial._remarks.added_to(trial._loop.log()))
             log = trial._histories.added_to(trial._unread.added_to(log))
+        if (dicts if dicts.has_dicts else trial._loop).ends_in_traceback:
+            log = dataclasses.replace(log, inferences=(*log.inferences, _MAY_HAVE_CRASHED))
         if corrector := trial._corrector:
             log = dataclasses.replace(
                 log,

@@ -171,6 +171,10 @@ class DictFollower:
     def in_traceback(self) -> bool:
         return self._crash.in_traceback
 
+    @property
+    def ends_in_traceback(self) -> bool:
+        return self._crash.is_cut_off
+
     def flush(self, final: bool = False) -> None:
         """Passes on the placed dicts. If `final`, none waits for its redraw any longer."""
         if self._timed:

@@ -66,7 +66,7 @@ _NAMED = re.compile(
 _SUFFIXED = re.compile(
     rf"(?i)(?<![\w./:-])(?<![:=] )(?P<count>{WHOLE})"
     rf"(?: ?/ *(?P<total>{WHOLE}) ?|-?(?:th|st|nd|rd) )"
-    r"(?P<word>epochs?|batch(?:es)?|steps?|iter(?:ation)?s?)\b(?![ :=]+\d)"
+    r"(?:mini[- ]?)?(?P<word>epochs?|batch(?:es)?|steps?|iter(?:ation)?s?)\b(?![ :=]+\d)"
 )
 _AFTER_SO_MANY = re.compile(
     rf"(?i)(?:(?<=\bafter )|(?<=第)|(?<=第 )) *(?P<count>{WHOLE}){_OF} ?(?:training |个)?"
@@ -91,7 +91,7 @@ _UNNAMED_EPOCH = re.compile(
     r"(?=\] {0,2}\[ *\d|\], \[ *\d+/|(?:,| :) +\d+(?:/ *\d+)?\]| +\d+/\d+\])"
 )
 _AFTER_SPLIT = re.compile(
-    rf"(?i)(?<![\w/.-])(?:train|test|val|valid)[: ] *(?P<count>{WHOLE}){_OF}"
+    rf"(?i)(?<![\w/.-])(?:train|test|val|valid)[: ] *(?P<count>\d{{1,15}})(?!,\d{{3}}){_OF}"
     # `Train: 7000, Val: 1000` gives the sizes of the splits.
     r"(?![ ,|]+(?:val\w*|dev|test)[: ]+\d+(?![\d.]))(?=,| +\[| +\|| \( *\d+%\) \[)"
 )
@@ -102,6 +102,8 @@ _STEP_OF_SPLIT = re.compile(
     rf"\[ *{_SPLITS}[ :-]{{1,3}}(?={_FRACTION} *\])"
     # `val 49 mean auc: 0.76`
     rf"|^[\s|]*{_SPLITS} +(?=\d+ +(?i:(?:mean |avg )?(?:loss|acc|auc)))"
+    # `eval 200: train 1.55 | val 1.53`
+    r"|^[\s|]*(?i:eval(?:uation)?|validation) +(?=\d+: +[A-Za-z].*\d\.\d)"
 )
 # `train: 120 @ epoch 2`
 _STEP_BEFORE_EPOCH = re.compile(r"[\s|]*(?i:train(?:ing)?)[: ]+(?=\d[\d,/]* *(?:@|in|of|[,|])? *$)")
@@ -109,10 +111,11 @@ _COUNT = re.compile(rf" *(?P<count>{WHOLE}){_OF}")
 _SECOND_OF_PAIR = re.compile(rf"(?:,| :|(?= +\d+/)) +(?P<count>{WHOLE}){_OF}\]")
 _LEADING = re.compile(
     rf"[\s|:\]-]*(?:\[ *(?=[\d,/ ]+\])|\((?=[\d ]+/)|(?=\d+ ?/ *\d+[\s:,|])|#|count ?[:=] *"
-    r"|(?:[A-Za-z\[][^\d]{0,40}?[\s\]:])?i ?[:=] *"
     r"|(?=\d+[ \t]+(?:[-|] )?\[?[A-Za-z]))"
     rf"(?P<count>{WHOLE}){_OF}"
 )
+# A loop's own variable, as in `Epoch 3, i = 120 / 500, loss = 0.5`.
+_INDEX = re.compile(rf"(?<![^\s|:\],-])i ?[:=] *(?P<count>{WHOLE}){_OF}(?![\d.])")
 # A line of nothing but `3/50 - 6%`, `【3/50】` or `--- 3 ---`.
 _ALONE = re.compile(
     rf"[\s|]*(?:[-=*#]{{3,80}} ?(?=\d+ ?[-=*#]{{3}})|[-=*#(【 ]{{0,80}}(?=\d+ ?/))"
@@ -165,7 +168,7 @@ def is_only_a_count(text: str) -> bool:
 
 def doubt_of(step_word: str) -> int:
     """Ranks a word for steps. Of several counters, the lowest in rank is the run's step."""
-    return _STEP_WORDS.index(step_word) if step_word else len(_STEP_WORDS)
+    return _STEP_WORDS.index(step_word) if step_word in _STEP_WORDS else len(_STEP_WORDS)
 
 
 def find_counters(text: str) -> Counters:
@@ -213,7 +216,8 @@ def _find_in_words(text: str) -> Counters:
     if unworded := _unworded(rest, text, epoch_match, step is None):
         rest = taken(rest, *unworded.span())
         starts = [*starts, unworded.start()]
-        step = step._replace(has_inner=True) if step else _counter(unworded, "")
+        word = "i" if unworded.re is _INDEX else ""
+        step = step._replace(has_inner=True) if step else _counter(unworded, word)
     return Counters(epoch, step and _scoped(step, epoch), rest, min(starts, default=len(text)))
 
 
@@ -240,9 +244,14 @@ def _unworded(
     before_epoch = _STEP_BEFORE_EPOCH.match(text, 0, epoch.start()) if epoch else None
     if split := before_epoch or _STEP_OF_SPLIT.search(rest):
         return _COUNT.match(rest, split.end())
-    if (bracketed := _BRACKETED.search(rest)) or epoch:
+    if bracketed := _BRACKETED.search(rest):
         return bracketed
-    return _ALONE.match(rest) or (_LEADING.match(rest) if _FIRST_VALUE.search(rest) else None)
+    first_value = _FIRST_VALUE.search(rest)
+    if first_value and (index := _INDEX.search(rest, 0, first_value.start())):
+        return index
+    if epoch:
+        return None
+    return _ALONE.match(rest) or (_LEADING.match(rest) if first_value else None)
 
 
 def _is_counter(found: re.Match[str]) -> bool:

@@ -95,6 +95,8 @@ def split_prefix(text: str) -> Prefix:
 
 
 _SETTING = rf"[\"']?(?: *[:=|] *| \.+ | )(?P<count>{WHOLE})(?![\d./-]\d|\d)"
+# In `3 epochs = 375 steps`, the second number is what the first comes to.
+_IN_STEPS = r" (?:steps|iter(?:ation)?s|updates)\b(?! ?[:=]| \d)"
 _STEPS = r"(?:steps|iters?|iterations|updates?|(?<! )timesteps)"
 _TOTALS = (
     (
@@ -105,8 +107,9 @@ _TOTALS = (
     (
         "epochs",
         r"(?<![\w.])(?:(?:(?:max|total|num|n)[_ -](?:train_)?)?epochs"
-        rf"|(?:max|total|num|n)_epoch|(?:max|total) epoch){_SETTING}",
+        rf"|(?:max|total|num|n)_epoch|(?:max|total) epoch){_SETTING}(?!{_IN_STEPS})",
     ),
+    ("steps", rf"\d epochs ?= ?(?P<count>{WHOLE}){_IN_STEPS}"),
     ("steps", rf"(?<![\w.])(?P<count>{WHOLE}) (?:max|total) {_STEPS}(?![ :=]+\d)"),
     ("steps", rf"total epochs: \d+; iters: (?P<count>{WHOLE})"),
     ("epochs", rf"train(?:ing)? for (?P<count>{WHOLE}) epoch\(?s"),
@@ -149,6 +152,11 @@ _MAY_FINISH = re.compile(
     # After any tags, the word is the first or the second, as in `[train] Solving done`.
     r"(?i)^\W*(?:[a-z]\w*\]\W*)*(?!job )(?:\w+ )?(finished|done|completed?|total (\w+ )?time)\b"
     rf"|{_FINISH_IN_OTHER_LANGUAGES}"
+)
+# A closing report, as in `Best val AUC 0.91 at epoch 28` or `Final accuracy: 0.91`.
+_SUMS_UP = re.compile(
+    r"(?i)^\W*(?=\w)(?!.*(?:so far|current|\bnew\b|\bsav|updat))"
+    r"(?:(?:\w+, )?best\b.{0,60}\b(?:epoch|iteration)\W{0,3}\d|final .{0,40}\d\.\d)"
 )
 _MAY_STOP_EARLY = re.compile(r"(?i)early.?stop")
 _OF_A_PART = re.compile(
@@ -196,6 +204,8 @@ def find_ending(text: str) -> Form | None:
 def find_last_word(text: str) -> LastWord | None:
     """Returns the ending that a line may announce, in words that could also mean something else."""
     early = _MAY_STOP_EARLY.search(text)
+    if not early and _SUMS_UP.match(text):
+        return None if _IS_NO_END.search(text) else LastWord.DONE
     if not (found := early or _MAY_FINISH.search(text)):
         return None
     # What follows `Done.` is a report, and does not say what is done.

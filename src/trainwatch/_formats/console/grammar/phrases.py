@@ -17,6 +17,8 @@ from trainwatch._formats.dialects import NUMBER
 # Python 2 prints `print("loss", x)` as a tuple.
 _TUPLE = re.compile(r"\(u?['\"].*\)\s*$")
 _QUOTE_OR_COMMA = re.compile(r"u?['\"],?|,(?= )")
+# An item of an `OrderedDict`, as in `('loss', 0.5)`.
+_ITEM = re.compile(rf"\(u?['\"]([\w/@ -]{{1,60}})['\"],( {NUMBER})\)")
 _NAMES_AMONG_COMMAS = re.compile(rf"(?:[A-Za-z_ ]+:?, ?{NUMBER}(?:, ?|\s*$)){{2,}}$")
 _PADDLES_TENSOR = re.compile(r"Tensor\(shape=.{0,120}?stop_gradient=\w+,")
 # The window of a mean, as in `Avg Reward (100): 4.7` or `Avg reward last 100 episodes: 4.7`.
@@ -86,6 +88,7 @@ def without_packing(text: str) -> str:
         _THRESHOLD,
     ):
         text = packing.sub(_blank, text)
+    text = _ITEM.sub(lambda found: f"{found[1]}:{found[2]},".rjust(len(found[0])), text)
     text = _TOP.sub("_", text)
     text = _CORRECT.sub(lambda found: "acc".ljust(len(found[0])), text)
     text = _WHEN_BEST.sub(lambda found: found[1] + " " * len(found[2]), text)

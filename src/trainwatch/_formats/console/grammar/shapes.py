@@ -25,7 +25,7 @@ _WITHOUT_ESC = re.compile(rb"(?<![^\r\n])\[K(?= )|\[(?:1|[39]\d)m([^\[\r\n]{0,20
 # A terminal echoes an arrow key that is pressed while a job runs.
 _ECHOED_KEYS = re.compile(rb"\^\[(?:\[[\d;]{0,8}[A-Z~]|O[A-Z])")
 _IN_NAME = re.compile(
-    r"(?=[.:0])(?:(?<=@)[.:0]*0"
+    r"(?=[.:0])(?:(?<=@)[.:0]*0(?:(?<=\.0)-0+)?"
     # A number among the words of a row's name, as in `| mean 100 episode reward | 25.8 |`.
     r"|(?<=[A-Za-z] )0+(?=(?: [A-Za-z]\w{0,30}){1,5} *[|│] *\S{1,30} *[|│]\s*$)"
     # The 5 of `Top 5 accuracy`.

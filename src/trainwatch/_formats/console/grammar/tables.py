@@ -20,7 +20,7 @@ _PAIR_ROW = re.compile(
     rf"[\s|]*[|│] *(?P<name>[^\W\d][^|│]{{0,80}}?) *[|│] *(?P<value>{NUMBER})?%? *[|│]\s*"
 )
 _CELL = re.compile(
-    rf"(?P<count>{WHOLE})/(?P<total>{WHOLE})|(?P<number>{NUMBER})(?:[%GMks]|ms)?:?|[\d:]+|-+|all|None"
+    rf"(?P<count>{WHOLE})/(?P<total>{WHOLE})|(?P<number>{NUMBER})(?:[%GMksmh]|ms)?:?|[\d:]+|-+|all|None"
 )
 # skorch marks the rows that it saves with a lone plus.
 _CELLS = re.compile(r"(?!\+(?:\s|$))[^\s|│▼▲~]+")

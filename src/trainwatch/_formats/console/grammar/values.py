@@ -30,7 +30,7 @@ _VALUE = re.compile(
     # Of `0.51/0.62` the first is read. `0,5312` has a decimal comma, and is not read at all.
     rf"(?:\d+/\d+ ?\( *(?P<share>[\d.]+\d|\d)%\)"
     rf"|(?!\d,\d{{4}}|\d,\d\d?(?![\d,.]))(?P<number>{NUMBER})"
-    r"(?:(?<=\.\d\d)/|(?<=\.\d{3})/|(?<=\.\d{4})/|(?![\d/]|[:.-]\d| days?,))"
+    r"(?:(?<=\.\d\d)/|(?<=\.\d{3})/|(?<=\.\d{4})/|(?![\d/]|[:.-]\d| days?,|-(?:shot|way|fold)))"
     rf"(?:(?P<unit>{_UNIT})|(?![A-Za-z_])|dB|(?=[A-Za-z][A-Za-z_ ]{{1,20}}[:=]))"
     rf"(?: ?\( *(?:(?P<mean>{NUMBER})(?P<mean_unit>\w)?|(?P<split>[A-Za-z]{{3,10}})"
     r"|[-+\d.,/ %]{1,30}z?|\+nanz)\))?)"
@@ -64,6 +64,8 @@ _OPENS_A_LIST = re.compile(
 )
 _MORE_OF_A_LIST = re.compile(rf"\.?(?:[, ]+{NUMBER}\.?){{2}}")
 _NAMES_A_LIST = re.compile(r"(?i)losses|list|hist")
+# As in `[Best : Accuracy=99.5]`.
+_BEST_OF = re.compile(r"(?i)\bbest ?: *([a-z][\w@ ]{0,30})[=:] *$")
 _END_OF_SENTENCE = re.compile(r"(?i)(?:.{6,}|done|ended)\.")
 _ONLY_A_MEAN = re.compile(r"(?i)(val_|test_)?(epoch|running)_(avg|average|mean)")
 _PLAYERS = tuple(
@@ -180,6 +182,8 @@ def _spelled_out(name: str, unit: str, before: str) -> str:
     """Completes a name that leaves its quantity unsaid: `val 12s`, or `Losses: G 0.5, D 0.7`."""
     if unit in _TIME_UNITS and words.SPLIT_WORD.fullmatch(name):
         return f"{name}_time"
+    if (best := _BEST_OF.search(before)) and name in best[1]:
+        return f"best_{name}"
     if name.lower() == "total" and not unit and _LIST_OF_LOSSES.search(before):
         return f"{name}_loss"
     opening = _OPENS_A_LIST.match(before)

@@ -12,7 +12,7 @@ _VALIDATING = "|".join(sorted(metrics.EVALUATION_WORDS - {"test"}))
 SPLIT_WORD = re.compile(
     rf"(?i)(?<![\w/.\\-])(?:(train(?:ing|ed(?= with))?|trn)|(test(?:ing|ed(?= with))?)"
     rf"|{_VALIDATING}|vali|sanity|(?:valid|evalu)at(?:e|ing|ed(?= with)))"
-    r"(?:[ _]?set)?(?![\w/\\]|[.-]\w)"
+    r"(?:[ _]?set|-log)?(?![\w/\\]|[.-]\w)"
 )
 # In `[TRAIN] Eval metrics`, it is the tag that names the data.
 _EVALUATION_OF_DATA = re.compile(

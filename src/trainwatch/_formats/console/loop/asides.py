@@ -275,6 +275,8 @@ class Asides:
             if kept := self._batches.take(step, evaluated):
                 # Anything else on a batch's line, such as `Sample: 7`, is of that batch.
                 values = {n: v for n, v in (_results(values) | evaluated).items() if n not in kept}
+        if values and recorder.counts_steps:
+            recorder.short_epochs.see(step, values)
         if values:
             values = values | recorder.epoch_ahead(entry, step)
         recorder.points.put_beside(step, values)

@@ -120,6 +120,8 @@ class Blocks:
         is_scores = names is not None
         if not (names := names or self._headers.get((width, True))):
             return None
+        if not is_scores and layout.cells[0] is None and tables.has_counter(names[:1]):
+            return None  # It has no count, and so is of another table, whose header was lost.
         entry = Entry(times=times_of(line, layout))
         for name, cell in zip(names, layout.cells, strict=True):
             if cell is None or (is_scores and words.confidence_of(name) < MetricConfidence.SCORE):

@@ -102,6 +102,10 @@ class LoopFollower:
         """Whether even plain text matters now, so that none may be skipped."""
         return self._recorder.crash.in_traceback or self._awaits_recap or bool(self._awaited)
 
+    @property
+    def ends_in_traceback(self) -> bool:
+        return self._recorder.crash.is_cut_off
+
     def has_no_use_for(self, text: str) -> bool:
         """Whether this plain text cannot be the opening line of a launch."""
         return self._recorder.has_trained if self._opening is None else self._opening not in text

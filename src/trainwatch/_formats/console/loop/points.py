@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -166,6 +166,12 @@ class Points:
         for turn in range(turns):
             self.put(step + turn, {n: row[turn] for n, row in earlier.items() if turn < len(row)})
         self.put(step + turns, last)
+
+    def forget_contested(self, names: Set[str]) -> None:
+        """Forgets these metrics' values that found their step taken, since they have another."""
+        self._contested = self._contested - names
+        self._unplaced = {n: value for n, value in self._unplaced.items() if n not in names}
+        self._displaced = {n: row for n, row in self._displaced.items() if n not in names}
 
     def count_lost(self, values: Mapping[str, float], kept: Mapping[str, float]) -> None:
         """Counts the values that give way to others before they have been put anywhere."""

@@ -32,6 +32,7 @@ from trainwatch._formats.console.loop.points import Points, Stopwatch
 from trainwatch._formats.console.loop.recaps import Recaps
 from trainwatch._formats.console.loop.restarts import Restarts
 from trainwatch._formats.console.loop.results_above import ResultsAbove
+from trainwatch._formats.console.loop.short_epochs import ShortEpochs
 from trainwatch._formats.console.loop.side_values import SideValues
 from trainwatch._formats.console.loop.workers import Workers
 from trainwatch._formats.console.overflows import Overflows
@@ -74,6 +75,7 @@ class Recorder:
         self.points = Points(ingest)
         self.asides = Asides(self)
         self.side_values = SideValues(self.points)
+        self.short_epochs = ShortEpochs(self.points)
         self.recaps = Recaps(hints, self.points)
         self.stopwatch = Stopwatch()
         self.crash = CrashWatch()
@@ -261,6 +263,7 @@ class Recorder:
         """Moves the step to that of a leading entry, and records its values."""
         self._closing_lines.see_step(entry, self.line_of(entry), self.crash.found is not None)
         before, offset, was_ahead = self.step, self.position.offset, self.position.is_ahead
+        left, count = self.position.epoch, self.position.count
         beside = self.asides.current_step() if self.asides.are_waiting else 0
         step = self._step_of(entry, going_back.is_relaunch(self, entry))
         if step is None:
@@ -268,6 +271,8 @@ class Recorder:
         went_back = before is not None and (step < before or going_back.is_next_job(self, entry))
         has_wrapped = self.position.offset > offset and (self.epoch is None or not was_ahead)
         is_afresh = went_back and self.restarts.is_beginning(step, self.epoch_under_way)
+        # A job that crashed early in an epoch starts again with no step to do twice.
+        is_redone = self.has_reopened and step == before and self._is_taken(entry.trained)
         if is_afresh:
             going_back.report(
                 self, Sign.AFRESH if going_back.has_known_names(self, entry) else Sign.PHASE, entry
@@ -276,10 +281,10 @@ class Recorder:
             going_back.report(self, Sign.BACK, entry)
         elif has_wrapped and self.position.is_ahead:
             going_back.report(self, Sign.WRAP, entry)
+        elif is_redone:
+            going_back.report(self, Sign.GAP, entry)
         self.asides.before_moving(beside, step)
         is_again = self.has_reopened or (step == before and not entry.is_frame)
-        # A job that crashed early in an epoch starts again with no step to do twice.
-        is_redone = self.has_reopened and step == before and self._is_taken(entry.trained)
         if went_back or is_redone or (self.crash.found and before is not None and is_again):
             going_back.begin_launch(self, entry, step, is_afresh)
         elif self.counts_epochs and before is None and self.points.reaches(step + 2):
@@ -287,6 +292,9 @@ class Recorder:
             self.points.begin_launch(step, Ending(), is_announced=True)
         elif self.counts_epochs and before is not None and step > before:
             self._fill_skipped_epoch(before, step)
+        elif left and count and entry.epoch and entry.epoch.value > left.value + 1:
+            length = count.total if self.position.restarts else None
+            self.short_epochs.see_move(left, entry.epoch, range(before or 0, step), length)
         if self.counts_epochs and step != before:
             self.results_above.see_epoch(entry, step)
         self.step, self._is_summed_up = step, False
@@ -321,6 +329,8 @@ class Recorder:
             if loses_headings and not self.has_ended and (more := self.points.contests(self.step)):
                 self.points.put_contested(self.step + 1)
                 self.step += more
+            elif self.position.epoch and not self.has_ended:
+                self.step = self.short_epochs.finish(self.position.epoch, self.step)
         self.points.keep_last_second_values()
         self.asides.count_unplaced()
         self.points.flush()
@@ -466,6 +476,7 @@ class Recorder:
             # The results are printed again, in a summary or with a mark for the best so far.
             self.points.put_beside(int(epoch.value), entry.trained | entry.evaluated)
             return None
+        going_back.report(self, Sign.GAP, entry)  # A trial may be pruned in its first epoch.
         self._repeats += 1
         is_often = self._repeats > max(_REPEATS_ALLOWED, self.lead.sightings // 4)
         hints.learn(several_each_epoch=is_often)

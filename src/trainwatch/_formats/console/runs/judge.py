@@ -119,8 +119,8 @@ class Judge:
             is_complete = goes_on or _is_closed(restart, interlude)
             self._end(restart, interlude, f"the next begins with {word} {new[word]}", is_complete)
         elif restart.sign is Sign.WRAP:
-            if restart.epochs is None and self._is_as_long_as_a_run(restart):
-                self._end(restart, self._interlude(restart, opening), _AS_FAR)
+            if restart.epochs is None and (why := self._why_no_epoch(restart)):
+                self._end(restart, self._interlude(restart, opening), why)
         elif _may_be_a_run(restart):
             interlude = self._interlude(restart, opening)
             if why := self._why_over(restart, interlude):
@@ -177,12 +177,22 @@ class Judge:
         is_trial = before.entries < _LEAST_TO_COMPARE or restart.had_barely_begun
         if restart.sign is not Sign.AFRESH or restart.ending != Ending() or is_trial:
             return None
-        lines = (before.first_line, before.last_line, restart.line)
-        first, last, new = (tag_of(self._line(line), self._grammar) for line in lines)
-        has_other_tag = first and new and first == last != new
-        if name := (new if has_other_tag else interlude.changed_subject()):
+        if name := self._changed_tag(restart) or interlude.changed_subject():
             return f"the next is of {name}"
         return _AS_FAR if self._is_as_long_as_a_run(restart) else None
+
+    def _why_no_epoch(self, restart: Restart) -> str | None:
+        """Returns the evidence that a count which starts again is that of another run."""
+        is_long = restart.before.entries >= _LEAST_TO_COMPARE
+        if is_long and (name := self._changed_tag(restart)):
+            return f"the next is of {name}"
+        return _AS_FAR if self._is_as_long_as_a_run(restart) else None
+
+    def _changed_tag(self, restart: Restart) -> str | None:
+        """Returns the word before the next start's counter, if the earlier one had another."""
+        lines = (restart.before.first_line, restart.before.last_line, restart.line)
+        first, last, new = (tag_of(self._line(line), self._grammar) for line in lines)
+        return new if first and first == last != new else None
 
     def _is_as_long_as_a_run(self, restart: Restart) -> bool:
         return self._previous is not None and _is_as_long(restart, self._previous.reaches)

@@ -18,7 +18,7 @@ from trainwatch._hook.masking import mask
 from trainwatch._model import metrics
 from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.launch_span import Ending
-from trainwatch._model.log import Log
+from trainwatch._model.log import LastWord, Log
 from trainwatch._model.trial import Trial
 
 _SETTING = re.compile(
@@ -108,7 +108,7 @@ def named(parts: Sequence[Part]) -> list[Log]:
     has_phases = any(part.boundary and part.boundary.is_phase for part in parts)
     is_federated = any(part.is_federated for part in parts)
     shared, usual_end = _shared_settings(parts[0]), _usual_end(parts)
-    logs, taken = [], Counter[str]()
+    logs, taken = list[Log](), Counter[str]()
     for index, (part, place) in enumerate(zip(parts, places, strict=True)):
         log = part.log
         is_last = index == len(parts) - 1
@@ -118,6 +118,9 @@ def named(parts: Sequence[Part]) -> list[Log]:
         is_a_try = part.boundary and part.boundary.is_within_first_epoch
         if part.is_presumed_stopped and is_as_long and not (log.progress.max_steps or is_a_try):
             log = dataclasses.replace(log, ending=Ending(finished=True))
+        elif is_last and is_as_long and _has_no_other_end(log, logs):
+            # It may yet go further than the others, so this counts only once it has gone quiet.
+            log = dataclasses.replace(log, printout=log.printout._replace(last_word=LastWord.DONE))
         telling = numbers[index] | {k: settings[index][k] for k in keys if k in settings[index]}
         name = _said(telling, place) or f"{'phase' if has_phases else 'run'}={index + 1}"
         taken[name] += 1
@@ -142,6 +145,12 @@ def named(parts: Sequence[Part]) -> list[Log]:
             )
         )
     return logs
+
+
+def _has_no_other_end(last: Log, earlier: Sequence[Log]) -> bool:
+    """Whether only the length of the runs that finished before it can show that a run is over."""
+    alike = [log for log in earlier if log.step == last.step and log.ending.finished]
+    return len(alike) > 1 and not (last.progress.max_steps or last.printout.last_word)
 
 
 def _as_chosen(config: Mapping[str, object], part: Part) -> dict[str, object]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import re
 
 from trainwatch._formats.console.loop.counters import LoopHints
@@ -17,9 +18,16 @@ from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io.content import PIECE, Content
 from trainwatch._formats.rereading import read_until_settled
 from trainwatch._model.log import Log
+from trainwatch._model.problem import Problem, ProblemKind
 
 # Beyond this many, further starts are launches of the last run.
 MAX_RUNS = 2000
+_TOO_MANY = Problem(
+    "",
+    f"has {MAX_RUNS:,} runs, the limit; any later ones are not told apart",
+    ProblemKind.SKIPPED,
+    hint="split the file, or name the study's own store",
+)
 # A run's first pieces are small, since it may be short, and is often read again at once.
 _FIRST_PIECE = 4096
 _LONGEST_FAILURE = 64 * 1024
@@ -90,7 +98,10 @@ class ConsoleSplitter:
             return [last.log]
         # What follows a search's last trial is no run.
         is_run = last.log.series or last.log.step is not None or last.log.ending.crash
-        return naming.named((*parts, last) if is_run else parts)
+        logs = naming.named((*parts, last) if is_run else parts)
+        if len(parts) >= MAX_RUNS:
+            logs[-1] = dataclasses.replace(logs[-1], problems=(*logs[-1].problems, _TOO_MANY))
+        return logs
 
     def _split_for_now(self, boundary: Boundary) -> ConsoleSplitter:
         """Returns a splitter that goes on from a boundary which later text may yet refute.
@@ -131,7 +142,7 @@ class ConsoleSplitter:
             if closing:
                 self._end_trial(data, closing)
                 return
-            self._transcript.feed(data)
+            self._transcript.feed(trials.without_parameters(data))
             self._offset += len(data)
             content.reached(self._offset)
 
@@ -147,7 +158,7 @@ class ConsoleSplitter:
 
     def _end_trial(self, data: bytes, closing: re.Match[bytes]) -> None:
         content, start = self._text.content, self._text.start
-        self._transcript.feed(data[: closing.end()])
+        self._transcript.feed(trials.without_parameters(data[: closing.end()]))
         offset = self._offset + closing.end()
         part = self._last_part(b"", until=offset)
         begin = max(offset - _LONGEST_FAILURE, start)
@@ -184,7 +195,8 @@ class ConsoleSplitter:
         head = self._text.lines(max(opening, first - _HEAD_LINES), first)
         labels = labels_in([*head, self._text.beginning_of(first)])
         is_federated = naming.speaks_of_federation(head)
-        tag = tag_of(self._text.beginning_of(first), grammar_of(self._dialects))
+        entry = self._text.beginning_of(first) if starts.start.entries else b""
+        tag = tag_of(entry, grammar_of(self._dialects))
         subjects = subjects_in(head) | ({"model": tag} if tag else {})
         # What is trained comes first, since the first settings that vary name the run.
         settings = subjects | naming.settings_in(head) | subjects
@@ -196,6 +208,7 @@ class ConsoleSplitter:
         aside._hints = hints
         aside._start_over()
         while aside._offset < end:
-            aside._transcript.feed(data := aside._next_piece(end))
+            data = aside._next_piece(end)
+            aside._transcript.feed(trials.without_parameters(data))
             aside._offset += len(data)
         return aside._transcript

@@ -24,6 +24,7 @@ CLOSING_LINE = re.compile(
 )
 _VALUES = re.compile(r":? (?:value: )?\[?([^\]]*?)\]?(?: and | with |\. |\.?$)")
 _PARAMETERS = re.compile(r"(?:and|with) parameters: \{(.*?)\}(?:\.| because)")
+_PARAMETERS_OF_A_RESULT = re.compile(rb"(?<=[\d\]]) and parameters: \{[^\r\n]*")
 _ITEM = re.compile(r"'([^']+)': ('[^']*'|\([^()]*\)|\[[^\[\]]*\]|[^,]+)")
 _BEST = re.compile(r"Best is trial[ #]\d+ with value: (\S+?)\.?\s*$")
 _STUDY = re.compile(r"study created in \w+ with name: (\S+)|existing study with name '(.*?)'")
@@ -42,6 +43,11 @@ class PrintedTrial(NamedTuple):
     state: TrialState
     # The best value of the search so far.
     best: float | None
+
+
+def without_parameters(data: bytes) -> bytes:
+    """Leaves the parameters out of closing lines. They are no metrics, and are slow to parse."""
+    return _PARAMETERS_OF_A_RESULT.sub(b"", data) if b" and parameters: {" in data else data
 
 
 def trial_of(closing: re.Match[bytes], before: bytes) -> PrintedTrial:
