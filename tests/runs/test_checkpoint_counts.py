@@ -86,3 +86,9 @@ def test_an_agents_saves_may_be_a_few_steps_late(tmp_path):
     [run] = outcome.runs
     assert [one.step for one in run.checkpoints if not one.label] == steps
     assert outcome.spare == []
+
+
+def test_a_best_file_is_a_guess_if_accuracy_first_tied_before_the_lowest_loss(tmp_path):
+    write_log(tmp_path / "log.csv", val_loss=VALIDATION, val_acc=(0.9, 1, 1, 1, 1, 1))
+    write(tmp_path / "model_best.pth.tar", bytes(40_000), at=NOW)
+    assert Outcome(tmp_path).runs[0].best.checkpoint.guess

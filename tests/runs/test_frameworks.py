@@ -717,3 +717,10 @@ def test_a_few_scores_with_no_counter_may_be_those_of_seeds(tmp_path):
     write(tmp_path / "metrics.json", json.dumps({"evaluation_rewards": [997.1, 986.1, 996.3]}), NOW)
     [problem] = read_one(tmp_path).problems
     assert "each may be a training of its own" in problem.cause
+
+
+def test_a_table_of_scores_that_is_as_long_as_a_training_may_be_its_own(tmp_path):
+    column(tmp_path / "loss.csv", "epoch\tloss", FALLING)
+    column(tmp_path / "fit.csv", "epoch\tr2_boarding", RISING)
+    causes = [problem.cause for run in read(tmp_path).runs for problem in run.problems]
+    assert ["may have written it" in cause for cause in causes] == [True]

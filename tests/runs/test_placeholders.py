@@ -35,3 +35,16 @@ def test_an_opening_record_of_settings_is_the_config(tmp_path, opening, indent):
     run = read_one(tmp_path)
     assert (list(run.series), run.problems) == (["loss"], ())
     assert run.config == SETTINGS | {"hub_token": "********"}
+
+
+def test_a_loss_of_minus_one_between_evaluations_is_not_the_best(tmp_path):
+    run = run_with(tmp_path, [-1, -1, 0.9, -1, -1, 0.01, -1])
+    assert (run.series["val_loss"].steps.tolist(), run.best.step) == ([3, 6], 6)
+    assert [problem.kind.value for problem in run.problems] == ["guess"]
+
+
+@pytest.mark.parametrize(("name", "steps"), [("val_wer", [2, 4]), ("eval_reward", [1, 2, 3, 4])])
+def test_a_score_of_minus_one_is_kept_only_if_it_may_be_real(tmp_path, name, steps):
+    rows = (f"{n},{2 / n},{value}\n" for n, value in enumerate([-1, 0.5, -1, 0.4], 1))
+    write(tmp_path / "log.csv", f"epoch,loss,{name}\n" + "".join(rows), at=NOW)
+    assert read_one(tmp_path).series[name].steps.tolist() == steps

@@ -15,6 +15,7 @@ from trainwatch._model.patterns import deferred
 from trainwatch._model.problem import Problem, ProblemKind
 
 MAX_SIZE = 4 * 1024 * 1024
+_LARGEST_UNSURE = 64 * 1024
 MAX_VALUES = 20_000
 MAX_DEPTH = 8
 _TOO_MANY = f"beyond its first {MAX_VALUES:,} values"
@@ -57,13 +58,13 @@ class SettingsFiles(NamedTuple):
     is_record: bool = True
     # A job writes it as it ends, so one from long before the last record is an earlier job's.
     is_closing: bool = False
-    # If other kinds of file have such names too: the size beyond which it is one of those.
-    largest: int | None = None
+    # Other kinds of file have such names too, so one that is large or malformed is passed over.
+    may_be_another: bool = False
 
     def read(self, path: str) -> tuple[FlatSettings, Mapping[str, float]]:
         """Returns its settings, and its bests."""
         with open_content(path) as content:
-            if self.largest and content.size > self.largest:
+            if self.may_be_another and content.size > _LARGEST_UNSURE:
                 return flatten({}), {}
             if content.size > MAX_SIZE:
                 raise UnreadableError(f"is over {MAX_SIZE >> 20} MiB, the limit for settings")
@@ -193,7 +194,7 @@ _USUAL_NAME = (
 # A sweep may keep `a.log` and `a_config.yaml` side by side. The group is what comes before.
 OWNED_NAME = deferred(rf"(?i)(.+?)[-_.]{_USUAL_NAME}(\.\w+)")
 # Or it may keep `log_a.csv` and `config_a.json`.
-OWNER_LAST = deferred(rf"(?i){_USUAL_NAME}(?P<owner>[-_].+)\.(json|ya?ml|toml)")
+OWNER_LAST = deferred(rf"(?i){_USUAL_NAME}[-_](?P<owner>.+)\.(json|ya?ml|toml)")
 NOT_LOGS = deferred(rf"(?i){_USUAL_NAME}\.json")
 
 

@@ -20,7 +20,6 @@ from trainwatch._model.patterns import deferred
 from trainwatch._model.usual_settings import count_usual_settings
 
 _PREFIX = r"((run|train|training|exp|experiment|final)[-_.]?)?"
-_LARGEST = 64 * 1024
 _LEAST_USUAL = 3
 _CHOSEN_BY = ("best_metric", "monitor")
 _OF_A_RESULT = re.compile(r"(?i)(?<![a-z])(best|final|last|time|date|timestamp|duration)(?![a-z])")
@@ -71,12 +70,12 @@ FILES = (
         _parse_summary,
         is_record=False,
         is_closing=True,
-        largest=_LARGEST,
+        may_be_another=True,
     ),
     SettingsFiles(
         deferred(rf"(?i){_PREFIX}(meta|metadata|info|manifest|specs?|exp|experiment)\.json"),
         _parse_description,
         is_record=False,
-        largest=_LARGEST,
+        may_be_another=True,
     ),
 )

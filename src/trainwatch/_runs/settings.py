@@ -42,6 +42,19 @@ class _File(NamedTuple):
     problems: Sequence[Problem]
 
 
+class _Owner(NamedTuple):
+    """The job that a settings file is named after, as `a` is in `a_config.json`."""
+
+    name: str
+    # As in `config_a.json`, whose log is called something like `log_a.csv`.
+    stands_last: bool = False
+
+    def is_log(self, stem: str) -> bool:
+        if self.stands_last:
+            return stem.endswith((f"_{self.name}", f"-{self.name}"))
+        return stem == self.name
+
+
 class RunsFiles(NamedTuple):
     """What the files that are of one run say together."""
 
@@ -59,7 +72,7 @@ class SettingsOnDisk:
 
     @property
     def paths(self) -> list[str]:
-        return [f.path for f in self._files if f.values or f.bests or not f.kind.largest]
+        return [f.path for f in self._files if f.values or f.bests or not f.kind.may_be_another]
 
     @property
     def has_inputs(self) -> bool:
@@ -129,7 +142,7 @@ def _read(path: str, stamp: Stamp, kind: SettingsFiles) -> _File:
     try:
         (values, cut), bests = kind.read(path)
     except Exception as error:
-        problems = () if kind.largest else (problem_of(path, error),)
+        problems = () if kind.may_be_another else (problem_of(path, error),)
         return _File(path, stamp, kind, False, {}, {}, problems)
     return _File(path, stamp, kind, False, values, bests, [p._replace(path=path) for p in cut])
 
@@ -146,16 +159,11 @@ def _find(
                 found.setdefault((0, rank, inner), os.path.join(path, inner))
             if folder in places.folders and (kind := _kind_of(name)):
                 owner, rank = kind
-                if not owner or any(_is_called_after(stem, owner) for stem in places.stems):
+                if owner is None or any(map(owner.is_log, places.stems)):
                     # `config_base.yaml` may be only the defaults of `config.yaml`.
-                    turn = -1 if owner[:1] in ("-", "_") else int(bool(owner))
+                    turn = 0 if owner is None else -1 if owner.stands_last else 1
                     found.setdefault((turn, rank, name), path)
     return {found[key]: registry.SETTINGS_FILES[key[1]] for key in sorted(found)}
-
-
-def _is_called_after(stem: str, owner: str) -> bool:
-    """An owner that stood last in the settings file's name begins with its separator."""
-    return stem == owner or (owner[0] in "-_" and stem.endswith(owner))
 
 
 def _in_subfolder(
@@ -173,16 +181,16 @@ def _kinds_within(folder_name: str) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=4096)
-def _kind_of(name: str) -> tuple[str, int] | None:
+def _kind_of(name: str) -> tuple[_Owner | None, int] | None:
     """Returns the log that a settings file is named after, if any, and the index of its kind."""
     stem, suffix = os.path.splitext(name)
-    spellings = [("", name)]
+    spellings: list[tuple[_Owner | None, str]] = [(None, name)]
     if owned := OWNED_NAME.fullmatch(name):
-        spellings.append((owned[1], f"config{suffix}"))
+        spellings.append((_Owner(owned[1]), f"config{suffix}"))
     elif owned := OWNER_LAST.fullmatch(name):
-        spellings.append((owned["owner"], f"config{suffix}"))
+        spellings.append((_Owner(owned["owner"], stands_last=True), f"config{suffix}"))
     elif suffix in (".yaml", ".yml", ".toml"):  # Any other file with a log's name may be a log.
-        spellings.append((stem, f"config{suffix}"))
+        spellings.append((_Owner(stem), f"config{suffix}"))
     for owner, spelling in spellings:
         for rank, kind in reversed(list(enumerate(registry.SETTINGS_FILES))):
             if not kind.subfolder and kind.names.fullmatch(spelling):

@@ -587,7 +587,9 @@ def may_be_another_best(run: ObservedRun, member: Member) -> bool:
     for curve in curves:
         best = _best_point(run, curve)
         is_rival = len(curve) > 1 and metrics.direction(curve.name)
-        if is_rival and best and step is not None and curve.at(step) != best.value:
+        # Of several steps that tie, most scripts keep the first.
+        is_first = curve.is_constant or (best and best.step == step)
+        if is_rival and best and step is not None and not is_first:
             return True
     return False
 

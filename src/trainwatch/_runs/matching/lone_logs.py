@@ -72,8 +72,13 @@ def _may_be_of(lone: MatchedRun, run: MatchedRun) -> bool:
     log = lone.logs[0]
     own_words = {word for name in log.series for word in metrics.words_of(name)}
     is_named_alike = any(job_of(log) - own_words <= job_of(other) for other in run.logs)
+    # With no loss and no split of its own, it is likely of the training that is just as long.
+    may_train = log.loss or any(map(metrics.names_a_split, log.series))
+    is_its_scores = not may_train and any(other.step == log.step for other in run.logs)
     written = max(other.provenance.modified for other in run.logs)
-    if not is_named_alike or abs(log.provenance.modified - written) > _ONE_JOB_SECONDS:
+    if not (is_named_alike or is_its_scores):
+        return False
+    if abs(log.provenance.modified - written) > _ONE_JOB_SECONDS:
         return False
     for names in (other.series.keys() for other in run.logs):
         if 2 * len(names & log.series.keys()) > len(names | log.series.keys()):
