@@ -350,3 +350,34 @@ def test_a_result_that_rises_as_a_counter_does_is_doubted(tmp_path):
     write(tmp_path / "train.log", text, NOW)
     [problem] = read_one(tmp_path).problems
     assert "val_loss is taken for a result, though it may be a counter" in problem.cause
+
+
+def test_the_total_of_a_resume_counts_from_where_its_steps_do(tmp_path):
+    lines = (f"Epoch {e}/30 batch {n} loss {9 / e:.3f}\n" for e in (28, 29, 30) for n in (50, 100))
+    write(tmp_path / "train.log", "".join(lines), NOW)
+    run = read_one(tmp_path)
+    assert (run.step, run.max_steps) == (300, 300)
+
+
+def test_a_bar_of_scores_that_starts_from_the_first_epoch_is_another_run(tmp_path):
+    def fit(epochs, length):
+        return "".join(
+            f"Epoch {e}: 100%|#| {n}/{length} [00:01<00:00, 1.0it/s, train_acc=0.{e + 1}{n}]\n"
+            for e in range(epochs)
+            for n in (1, length)
+        )
+
+    write(tmp_path / "train.log", fit(6, 64) + fit(2, 128), NOW)
+    assert [run.step for run in read(tmp_path).runs] == [384, 256]
+
+
+def test_the_bar_of_ignites_evaluator_counts_no_epochs(tmp_path):
+    text = "".join(
+        f"Epoch [{e}/3]: [{n}/166] 100%|#, loss={1 / (e + n):.3f} [00:58<00:00]\n"
+        + f"Epoch: [17/18]  94%|#, loss={2 / e:.3f} [00:00<00:00]\n" * (n == 166)
+        for e in (1, 2, 3)
+        for n in (1, 166)
+    )
+    write(tmp_path / "train.log", text, NOW)
+    run = read_one(tmp_path)
+    assert (run.step, run.max_steps, run.max_epochs) == (498, 498, 3)

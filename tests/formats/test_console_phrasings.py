@@ -44,6 +44,8 @@ def curves(folder, form, encoding="utf-8", ending="\n", header=""):
         "i = {n}, loss = {v}",
         "[TRAIN(0,0,33)]: i: {n}, loss: {v}",
         "Epoch 1.00 / 5, i = {n} / 900, loss = {v}",
+        "[{n} | 1683.24] loss={v}",
+        "====>>>>[{n}] loss: {v}",
         "{n}th mini-batch, loss is {v}",
         "[Epoch {n}] OrderedDict([('loss', {v})])",
         "[epoch:{n}/1200] [loss:{v}]",
@@ -103,6 +105,9 @@ def test_a_loss_and_its_step(tmp_path, form):
         ("Epoch {n} val {v} train {w:.2f}", ["val", "train"]),
         ("Epoch={n} Loss:{v}Acc:{w:.2f}", ["Loss", "Acc"]),
         ("Epoch {n} loss: {v}\nf1: {w:.2f}", ["loss", "f1"]),
+        ("Epoch {n} loss: {v}\ndev-fscore (FScore={w:.2f})", ["loss", "val_FScore"]),
+        ("Epoch {n} loss: {v}\nchamfer distance on val {w:.2f}", ["loss", "val_chamfer_distance"]),
+        ("step: {n}, loss: [box: {v}, cls: {w:.2f}]", ["box_loss", "cls_loss"]),
         ("Epoch {n} loss: {v} mAP@0.5-95: {w:.2f}", ["loss", "mAP@0.5-95"]),
         ("Epoch {n} loss: {v} [Best : Accuracy={w:.2f}]", ["loss", "best_Accuracy"]),
         ("Epoch {n} loss: {v}\nTest-log: loss: {w:.2f}", ["loss", "test_loss"]),
@@ -199,3 +204,18 @@ def test_epochs_that_are_given_in_steps_are_a_total_of_steps(tmp_path):
 def test_precision_at_one_chooses_the_best(tmp_path):
     curves(tmp_path, "Epoch {n} loss {v}\nTest: Prec@1 {v} Prec@5 {w:.2f}")
     assert read_one(tmp_path).best[:4] == ("test_Prec@1", "max", 0.93, 10)
+
+
+def test_a_second_column_of_one_name_is_guessed_to_be_validation(tmp_path):
+    found = curves(tmp_path, "{n} {w:.2f} {v}", header="Starting\nEpoch | Loss | Loss\n")
+    assert found == {"Loss": {10: 0.11, 20: 0.21, 30: 0.31}, "val_Loss": POINTS}
+    assert [problem.kind.value for problem in read_one(tmp_path).problems] == ["guess"]
+
+
+def test_a_total_may_follow_a_bar(tmp_path):
+    curves(tmp_path, "Epoch: [{n} | 600]\nloss: {v}")
+    assert read_one(tmp_path).max_epochs == 600
+
+
+def test_records_on_one_line_that_open_with_a_bracketed_count(tmp_path):
+    assert curves(tmp_path, "[{n:03}] loss: {v}", ending=" ") == {"loss": POINTS}

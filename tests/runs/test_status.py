@@ -175,6 +175,8 @@ def test_free_space_is_measured_between_saves(tmp_path, monkeypatch):
         ("Epoch {n} loss {v}\n", "✅ 预训练任务圆满结束 (总耗时: 1.46 小时)\n", "finished"),
         ("Epoch {n} loss {v}\n", "[train] done. ckpt=checkpoints/a.pt\n", "finished"),
         ("Epoch {n} loss {v}\n", "Best val AUC 0.915 at epoch 8 -> best.pth\n", "finished"),
+        ("Epoch {n}/12 [1/62] loss {v}\nEpoch {n}/12 [41/62] loss {v}\n", "", "finished"),
+        ("Epoch {n}/12 [1/62] loss {v}\nEpoch {n}/12 [21/62] loss {v}\n", "", "stopped"),
         ("Epoch {n} loss {v}\n", "Final winrate: 0.933\n", "finished"),
         ("Epoch {n} loss {v}\n", "Best AUC so far: 0.915 at epoch 8\n", "stopped"),
         ("Epoch {n} loss {v}\nBest AUC 0.915 at epoch 1\n", "", "stopped"),

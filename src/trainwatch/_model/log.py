@@ -138,7 +138,7 @@ class UnplacedRecords(NamedTuple):
 
 
 class LastWord(Enum):
-    """What a console's line may say of the end of training, in words that are not sure."""
+    """What a console's last lines may say of the end of training, without being sure."""
 
     EARLY_STOP = auto()
     DONE = auto()

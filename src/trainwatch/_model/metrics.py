@@ -57,7 +57,7 @@ _LOWER = re.compile(
     + r"|lpips|brier|nloglik|deviance|mphe|rmsle|kldiv|xentropy|xentlambda"
 )
 _HIGHER = re.compile(
-    r"(m|a|b)?acc(uracy|uracies)?\d*|f1|f1score|(sacre)?bleu\d*|rouge\w*|m?ap\d*|(roc|pr)?auc|aucpr|auroc|m?iou"
+    r"(m|a|b)?acc(uracy|uracies)?\d*|f1|f1?score|(sacre)?bleu\d*|rouge\w*|m?ap\d*|(roc|pr)?auc|aucpr|auroc|m?iou"
     r"|precision|recall|reward|score|top\d|prec\d+|pearson|spearmanr?|matthews|mcc|match|em|m?dice|psnr"
     r"|ssim|meteor|chrf|n?dcg|mrr|r2|pck|kappa|bertscore|auprc|jaccard|fitness|sro?cc|plcc|kro?cc"
 )

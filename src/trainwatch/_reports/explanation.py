@@ -33,7 +33,7 @@ _STATUS_EVIDENCE = {
     StatusReason.MAY_BE_PAUSED: "its job is alive, and may have paused to evaluate or to save",
     StatusReason.FINAL_MODEL: "its final model was saved after its last data",
     StatusReason.PLAN_COMPLETE: "it is silent, and has done all that it had planned",
-    StatusReason.LAST_WORD: "it is silent, after a line that reads like a closing one",
+    StatusReason.LAST_WORD: "it is silent, after a line that reads like its last",
     StatusReason.EARLY_STOP: "it ends at an evaluation past its best, as early stopping does",
     StatusReason.PROCESS_GONE: "its process has gone, and its log would not show an end",
     StatusReason.NO_PROCESS: "its last data came {age} ago; no process here could be its job",

@@ -50,7 +50,8 @@ _WORD = "|".join(
     word.replace(" ", "[ _]?")
     for word in sorted((*_EPOCH_WORDS, *_STEP_WORDS, *_SAME_AS), key=len, reverse=True)
 )
-_OF = rf"(?:\]?(?: ?/| {{0,3}}of| (?:completed )?out of) *\[?(?P<total>{WHOLE}))?"
+# As in `3/10`, `3 of 10` or `[3 | 10]`.
+_OF = rf"(?:\]?(?: ?/| {{0,3}}of| (?:completed )?out of| \|(?= \d+\])) *\[?(?P<total>{WHOLE}))?"
 _NO_UNIT = r"(?!\d|\.\d|[:-]\d|e[-+]\d|%| ?(?:ms|s|secs?|seconds|min)\b(?! *[:=]))"
 _NAMED = re.compile(
     r"(?i)(?:(?<![a-z\d_/.-])|(?<=\d/)|(?<=---)|(?<=\.\.)|(?<=\d-))"
@@ -110,7 +111,7 @@ _STEP_BEFORE_EPOCH = re.compile(r"[\s|]*(?i:train(?:ing)?)[: ]+(?=\d[\d,/]* *(?:
 _COUNT = re.compile(rf" *(?P<count>{WHOLE}){_OF}")
 _SECOND_OF_PAIR = re.compile(rf"(?:,| :|(?= +\d+/)) +(?P<count>{WHOLE}){_OF}\]")
 _LEADING = re.compile(
-    rf"[\s|:\]-]*(?:\[ *(?=[\d,/ ]+\])|\((?=[\d ]+/)|(?=\d+ ?/ *\d+[\s:,|])|#|count ?[:=] *"
+    rf"[\s|:\]=>*-]*(?:\[ *(?=[\d,/ ]+\])|\((?=[\d ]+/)|(?=\d+ ?/ *\d+[\s:,|])|#|count ?[:=] *"
     r"|(?=\d+[ \t]+(?:[-|] )?\[?[A-Za-z]))"
     rf"(?P<count>{WHOLE}){_OF}"
 )

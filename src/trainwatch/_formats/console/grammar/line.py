@@ -66,6 +66,7 @@ _CLOSING_GROUPS = {"finish": Form.FINISH, "early_stop": Form.EARLY_STOP}
 _OPENING_COUNTER = re.compile(
     r"(?i)\[?(?:(?:train(?:ing)?|global)[ _])?"
     r"(?:epoch|ep|step|iter|itr|iteration|episode|batch|round|train(?=[ :]+\d+ ))[ :=\[]{1,3}(?=\d)"
+    r"|\[\d+\] (?=[a-z])"
 )
 # Nobody chooses a setting with this many decimals, unless among many others.
 _MEASURED, _MOST_FLAGS = re.compile(r"\.\d{3}"), 4
@@ -200,7 +201,9 @@ def _of_bar(found: FoundBar, message: str, dialects: Sequence[LineDialect]) -> L
     step = CounterAt("bar", bar.done, bar.total, scope)
     if layout.step and layout.step.word == "global_step":  # A dialect has said so.
         return dataclasses.replace(layout, bar=bar)
-    if label in ("epoch", "epochs") and not layout.epoch:
+    # Ignite's `Epoch: [17/18]` counts the batches of an engine that runs only once.
+    is_bracketed = found.start + 1 == bar.done.start
+    if label in ("epoch", "epochs") and not (layout.epoch or is_bracketed):
         return dataclasses.replace(layout, epoch=step._replace(word="epoch"), step=None, bar=bar)
     named = layout.step if layout.step and layout.step.word in _NAMED_IN_BARS else None
     return dataclasses.replace(layout, step=step, named_step=named, split=split, bar=bar)

@@ -145,6 +145,7 @@ _EARLY_STOP = re.compile(
     r"|because|since|stop training)\b|[.!]*\s*$|\.{3}|!)"
     r"|stop(ping|ped) (training )?(early|after +\d+ epochs)"
     r"|stop(ping)? (the )?training\W+(since|because|as) .{0,40}(not improve|no improve)"
+    r"|terminating due to (a )?(lack of|no) improvement"
     r"|no improvement (since|for|in|after) .*(stopping|terminating)"
 )
 _ONE_EPOCH = re.compile(r"(?i)\bepoch\W{0,3}\d|\d ?(轮|个?epoch|에폭)|本轮")

@@ -62,10 +62,13 @@ _OPENS_A_LIST = re.compile(
     r"(?i)\W*(?:\w+ ){0,2}(?:(?P<losses>losses)|accuracies)"
     r"(?:: *|:? *\{u?['\"]| +\{ +)[a-z]"
 )
+_AMONG_LOSSES = re.compile(r"(?i)\bloss(?:es)?: \[[a-z][^\[\]]{0,200}$")
 _MORE_OF_A_LIST = re.compile(rf"\.?(?:[, ]+{NUMBER}\.?){{2}}")
 _NAMES_A_LIST = re.compile(r"(?i)losses|list|hist")
 # As in `[Best : Accuracy=99.5]`.
 _BEST_OF = re.compile(r"(?i)\bbest ?: *([a-z][\w@ ]{0,30})[=:] *$")
+# In `dev-fscore (Recall=95.3, Precision=95.4)`, the split is that of all in the brackets.
+_OPENS_A_GROUP = re.compile(r"[-_][A-Za-z]\w{0,20}:? \($")
 _END_OF_SENTENCE = re.compile(r"(?i)(?:.{6,}|done|ended)\.")
 _ONLY_A_MEAN = re.compile(r"(?i)(val_|test_)?(epoch|running)_(avg|average|mean)")
 _PLAYERS = tuple(
@@ -97,7 +100,7 @@ def find_values(text: str, heading: Split = Split.UNSAID) -> tuple[ValueAt, ...]
         has_second = bool(value["mean"]) and gap.rstrip(" :=").endswith(")") and " (" in gap
         if has_second:
             name = name.partition("(")[0]
-        if (said := words.last_split(before)) is not Split.UNSAID:
+        if (said := words.last_split(_OPENS_A_GROUP.sub(" (", before))) is not Split.UNSAID:
             heading = said
             passed_on = ""
         split = suffix = words.last_split(value["split"] or "")
@@ -186,6 +189,8 @@ def _spelled_out(name: str, unit: str, before: str) -> str:
         return f"best_{name}"
     if name.lower() == "total" and not unit and _LIST_OF_LOSSES.search(before):
         return f"{name}_loss"
+    if _AMONG_LOSSES.search(before) and words.confidence_of(name) is MetricConfidence.MAYBE:
+        return f"{name}_loss"
     opening = _OPENS_A_LIST.match(before)
     if opening and unit in ("", "%") and words.confidence_of(name) is MetricConfidence.MAYBE:
         return f"{name}_loss" if opening["losses"] else f"{name}_accuracy"
@@ -251,7 +256,9 @@ def _name_and_unit(gap: str, value: re.Match[str]) -> tuple[str, str, str]:
         # As in `| 4621 ms | 113446 tok/s`.
         return gap, _RATE_UNITS.get(unit, unit if "/" in unit else ""), unit
     parts = _after_full_stop(_joined_to_brackets(named[0]).split(" "))
-    if not link["sign"].strip(" \t-"):
+    if not link["sign"].strip(" \t-") and _is_result_on_a_split(parts):
+        parts = [parts[-1], *_after_filler(parts[:-2])]
+    elif not link["sign"].strip(" \t-"):
         parts = _after_filler(parts)
         is_known = parts and (
             words.confidence_of(parts[-1]) is not MetricConfidence.MAYBE
@@ -265,6 +272,12 @@ def _name_and_unit(gap: str, value: re.Match[str]) -> tuple[str, str, str]:
     name = " ".join(parts).rstrip(".")
     length = len(" ".join(parts)) + named[0].count(" (")
     return gap[: max(named.end() - length, 0)], name, unit or link["unit"] or ""
+
+
+def _is_result_on_a_split(parts: list[str]) -> bool:
+    """Whether some words are like `chamfer distance on val`."""
+    is_on_a_split = len(parts) > 2 and parts[-2] == "on" and words.SPLIT_WORD.fullmatch(parts[-1])
+    return bool(is_on_a_split) and metrics.direction(parts[-3]) is not None
 
 
 def _joined_to_brackets(name: str) -> str:

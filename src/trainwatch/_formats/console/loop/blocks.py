@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from trainwatch._formats.console.grammar import counters, tables, words
@@ -123,7 +124,7 @@ class Blocks:
         if not is_scores and layout.cells[0] is None and tables.has_counter(names[:1]):
             return None  # It has no count, and so is of another table, whose header was lost.
         entry = Entry(times=times_of(line, layout))
-        for name, cell in zip(names, layout.cells, strict=True):
+        for name, cell in zip(self._told_apart(names), layout.cells, strict=True):
             if cell is None or (is_scores and words.confidence_of(name) < MetricConfidence.SCORE):
                 continue
             if (counter := counters.counter_named(name, *cell)) is None:
@@ -136,6 +137,18 @@ class Blocks:
             else:
                 entry.step = entry.step or count_of(line, counter)
         return entry
+
+    def _told_apart(self, names: tuple[str, ...]) -> Sequence[str]:
+        """Presumes that the second of two columns with one result's name is its validation."""
+        if len(set(names)) == len(names):
+            return names
+        apart: list[str] = []
+        for name in names:
+            if name in apart and result_names([name]):
+                name = words.name_in_split(name, Split.VALIDATION)
+                self._recorder.asides.presumed.add(name)
+            apart.append(name)
+        return apart
 
     def _see_counted(self, line: str, layout: Layout) -> None:
         """Takes a heading or a line with a counter. It stays open if it has no result yet."""

@@ -359,7 +359,8 @@ class Position:
             return announced_steps
         if self.restarts and epochs and (length := count.total or self._guessed_length):
             epochs, length = epochs + self._extra_epoch(epochs), length + self._includes_total
-            if self._lengths_differ and self.epoch:
+            # With no total, the epochs before the log's first were not counted.
+            if (self._lengths_differ or not count.total) and self.epoch:
                 done = int(self.epoch.value) - self._base + self._is_ahead
                 return self.offset + (epochs - done) * length
             return epochs * length

@@ -33,7 +33,7 @@ from trainwatch._formats.ingest import Ingest
 from trainwatch._model import metrics, roles
 from trainwatch._model.curves import Numbering
 from trainwatch._model.launch_span import Ending
-from trainwatch._model.log import Launch, Log
+from trainwatch._model.log import LastWord, Launch, Log
 from trainwatch._model.traits import Traits
 
 _ONLY_A_NUMBER = re.compile(rf"\s*({NUMBER}) ?%?\s*")
@@ -202,7 +202,10 @@ class LoopFollower:
         log = self._stated_best.added_to(log) if recorder.has_ended else log
         has_come_far = recorder.restarts.has_come_far or recorder.lead.sightings >= _MANY_ENTRIES
         may_be_over = has_come_far and not recorder.has_reopened
-        last_word = self._last_words.since(recorder.step) if may_be_over else None
+        # A loop that prints every 20th of 62 batches prints nothing after its 61st.
+        is_last_line = recorder.position.stride > 1 and recorder.restarts.is_at_total()
+        said = self._last_words.since(recorder.step) or (LastWord.DONE if is_last_line else None)
+        last_word = said if may_be_over else None
         is_met = given is not None and given == reasons.step_word(recorder)
         return dataclasses.replace(
             log,

@@ -36,7 +36,7 @@ class OtherBars:
         """
         recorder, hints = self._recorder, self._recorder.hints
         if entry.confidence is not MetricConfidence.LOSS:
-            return False
+            return self._starts_afresh(entry)
         if count.total in hints.training_totals or self._opens_an_epoch(entry):
             return True
         is_next = follows_only_bar and recorder.epoch is None and not self._seen
@@ -59,6 +59,10 @@ class OtherBars:
         # Until training has gone on after an epoch's name, its evaluations are not known.
         if self._epoch and is_next_epoch and not is_redrawn:
             hints.learn(training_totals=hints.training_totals | {max(self._seen)})
+
+    def _starts_afresh(self, entry: Entry) -> bool:
+        """Whether a frame names the first epoch, though training had come well beyond that."""
+        return bool(entry.epoch and self._epoch and entry.epoch.value <= 1 < self._epoch.value - 1)
 
     def _opens_an_epoch(self, entry: Entry) -> bool:
         """Whether a frame names a new epoch, or stands beneath the heading of one."""
