@@ -381,3 +381,21 @@ def test_the_bar_of_ignites_evaluator_counts_no_epochs(tmp_path):
     write(tmp_path / "train.log", text, NOW)
     run = read_one(tmp_path)
     assert (run.step, run.max_steps, run.max_epochs) == (498, 498, 3)
+
+
+def test_an_evaluation_after_its_epochs_average_stays_in_that_epoch(tmp_path):
+    text = "".join(
+        "".join(f"Train Epoch: {e} [{n}/320 (0%)]\tLoss: {30 / e:.4f}\n" for n in (0, 80, 160, 240))
+        + f"====> Epoch: {e} Average loss: {31 / e:.4f}\n====> Test set loss: {abs(e - 2) + 1.5}\n"
+        for e in (1, 2, 3)
+    )
+    write(tmp_path / "train.log", text, NOW)
+    best = read_one(tmp_path).best
+    assert (best.step, best.epoch) == (640, 2)
+
+
+def test_a_boosters_last_round_is_not_out_of_turn(tmp_path):
+    scores = {10: 0.81, 20: 0.85, 30: 0.84, 33: 0.86}
+    lines = (f"[{n}]\ttrain-auc:0.9{n}\teval-auc:{auc}\n" for n, auc in scores.items())
+    write(tmp_path / "train.log", "".join(lines), NOW)
+    assert read_one(tmp_path).problems == ()

@@ -116,3 +116,46 @@ def test_the_best_accuracy_on_the_training_data_chooses_nothing(tmp_path, remark
     )
     write(tmp_path / "train.log", "".join(lines), at=NOW)
     assert read_one(tmp_path).best.metric == "val_loss"
+
+
+LOSSES, ACCURACIES = (0.91, 0.72, 0.53, 0.54, 0.55, 0.56), (0.61, 0.72, 0.71, 0.83, 0.82, 0.81)
+
+
+def with_saves(folder, saved, says_first=False, name="ckpt.pt", at=NOW - 1):
+    """A console that says `Saving model` at each of the `saved` epochs, and its one file."""
+    lines = []
+    for epoch, (loss, accuracy) in enumerate(zip(LOSSES, ACCURACIES, strict=True), 1):
+        own = [f"Epoch {epoch} loss {1 / epoch:.3f} val_loss {loss} val_acc {accuracy}\n"]
+        own += ["Saving model to out\n"] * (epoch in saved)
+        lines += own[::-1] if says_first else own
+    write(folder / "train.log", "".join(lines), at=NOW)
+    write(folder / name, bytes(4000), at=at)
+    run = read_one(folder)
+    return run.best.metric, [one.step for one in run.checkpoints]
+
+
+@pytest.mark.parametrize("says_first", [False, True])
+@pytest.mark.parametrize(
+    ("saved", "expected"), [((1, 2, 3), ("val_loss", [3])), ((1, 2, 4), ("val_acc", [4]))]
+)
+def test_the_saves_that_a_console_announces_show_its_criterion_and_its_files_step(
+    tmp_path, says_first, saved, expected
+):
+    assert with_saves(tmp_path, saved, says_first) == expected
+
+
+@pytest.mark.parametrize("saved", [(1, 2, 3, 4, 5, 6), (2, 4, 6), ()])
+def test_saves_at_other_epochs_than_the_bests_show_nothing(tmp_path, saved):
+    assert with_saves(tmp_path, saved) == ("val_loss", [6])
+
+
+def test_a_model_that_is_newer_than_the_console_is_not_of_its_last_save(tmp_path):
+    assert with_saves(tmp_path, (1, 2, 3), name="model.pt", at=NOW + 1) == ("val_loss", [6])
+
+
+def test_a_score_of_one_point_is_not_compared_with_the_saves(tmp_path):
+    text = "".join(
+        f"Epoch {n} loss {1 / n:.3f} val_loss {2 / n:.3f}\nModel saved\n" for n in (1, 2, 3)
+    )
+    write(tmp_path / "train.log", text + "test_acc 0.912\n", at=NOW)
+    assert read_one(tmp_path).best.metric == "val_loss"

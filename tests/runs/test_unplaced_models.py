@@ -121,3 +121,47 @@ def test_an_agents_own_numbered_archives_are_listed_and_never_spare(tmp_path):
     outcome = Outcome(tmp_path)
     assert len(outcome.reasons) == 6
     assert outcome.spare == []
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "closing", "step"),
+    [
+        ("model.cbm", WEIGHTS, "", 2),
+        ("model.txt", "tree\nversion=v4\n", "", 5),
+        ("model.txt", "tree\nversion=v4\n", "Early stopping, best iteration is:\n{best}", 2),
+        ("model.ubj", WEIGHTS, "Early stopping, best iteration is:\n{best}", 5),
+    ],
+    ids=["catboost", "lightgbm", "lightgbm stopped early", "xgboost"],
+)
+def test_a_booster_may_have_been_cut_back_to_its_best_round(tmp_path, name, content, closing, step):
+    lines = [f"[{n}]\tvalid_0's l2: {0.4 + abs(n - 2) / 100:.3f}\n" for n in range(1, 6)]
+    write(tmp_path / "train.log", "".join(lines) + closing.format(best=lines[1]), NOW)
+    write(tmp_path / name, content, NOW + 1)
+    assert [one.step for one in read_one(tmp_path).checkpoints] == [step]
+
+
+def test_the_runs_of_one_table_have_the_files_with_their_names(tmp_path):
+    names = ("mlp", "wide_mlp", "cnn")
+    rows = (
+        f"{name},{n},{1 / n + len(name)},{abs(n - 2) + 1}\n" for name in names for n in (1, 2, 3)
+    )
+    write(tmp_path / "history.csv", "model,epoch,loss,val_loss\n" + "".join(rows), NOW)
+    for name in ("best_mlp.pth", "best_wide_mlp.pth", "ensemble_final.pth"):
+        write(tmp_path / name, WEIGHTS, NOW - 1)
+    outcome = Outcome(tmp_path)
+    saved = {run.name.rpartition("=")[2]: run.checkpoints for run in outcome.runs}
+    assert {name: [advisor.name_of(one) for one in own] for name, own in saved.items()} == {
+        "mlp": ["best_mlp.pth"],
+        "wide_mlp": ["best_wide_mlp.pth"],
+        "cnn": [],
+    }
+    assert [unplaced(run) for run in outcome.runs] == [["ensemble_final.pth"]] * 3
+    assert outcome.spare == []
+
+
+def test_numbered_files_that_were_saved_at_once_are_not_one_checkpoint(tmp_path):
+    write_log(tmp_path / "history.csv")
+    for epoch in range(1, 7):
+        write(tmp_path / f"resnet_{epoch}.pth", WEIGHTS, NOW - 1 + epoch / 10)
+    outcome = Outcome(tmp_path)
+    assert (outcome.best, outcome.spare) == (["resnet_3.pth"], [])

@@ -154,6 +154,8 @@ class Printout(NamedTuple):
     bests: tuple[tuple[float, ...], ...] = ()
     # It has said more than once that it has a new best, as it does when it saves one.
     announces_bests: bool = False
+    # If it says that it saves at each new best of some score, and only then: the last few of those.
+    saved_bests: tuple[float, ...] = ()
     # Its training is followed by a new kind of line that may close it, such as `Solving done`.
     last_word: LastWord | None = None
     # This loads any page of the whole text.

@@ -99,7 +99,7 @@ class RunBuilder:
             corrections=corrections,
         )
         stepless = [part for part in current if part.log.step is None]
-        printers = {log.key for log in logs if log.series}
+        printers = {log.key for log in logs if log.series or log.provenance.attached}
         totals = (part.log.progress.max_steps for part in newest_first(leading) + stepless)
         total = next(filter(None, totals), None)
         if total and (step or 0) > total + 1:

@@ -1,8 +1,8 @@
 """Finds the score by which a job itself keeps its best model, if it says so anywhere.
 
 That score need not be the validation loss, and the job's `best.pt` is of the step that it chose.
-The job may say so in a setting, such as `monitor: val/acc`, by printing its best value so far, in
-a summary, or by reporting the score to a study.
+The job may say so in a setting, such as `monitor: val/acc`, by printing its best value so far, by
+when it says that it saves, in a summary, or by reporting the score to a study.
 """
 
 from __future__ import annotations
@@ -40,6 +40,10 @@ def with_own_criterion(
         logged = (run.series[n] for n in run.series if metrics.words_of(n)[:1] == ("best",))
         repeated += (curve.values[-2:].tolist() for curve in logged if len(curve) > 1)
         named = set(_with_these_records(run, repeated))
+    saved = set(
+        _with_these_records(run, [n.printout.saved_bests for n in logs if n.printout.saved_bests])
+    )
+    named = named or saved
     if not named:
         reported = (log.traits.reported_metric for log in logs)
         named = {name for name in reported if name in run.series and run.is_score(name)}
@@ -47,7 +51,10 @@ def with_own_criterion(
     named = named or _at_the_end(run, logs, summed_up)
     if len(named) != 1:
         return run
-    return dataclasses.replace(run, own_criterion=named.pop(), is_criterion_sure=is_sure)
+    [name] = named
+    return dataclasses.replace(
+        run, own_criterion=name, is_criterion_sure=is_sure, saves_each_best=name in saved
+    )
 
 
 def without_refuted_criterion(run: ObservedRun) -> ObservedRun:

@@ -107,7 +107,11 @@ def of_the_last_score(run: ObservedRun, parts: Sequence[LogSlice]) -> Iterator[I
     has_leapt = values[-1] < values[:-2].min() < values[-2]
     before, last = np.diff(scores.steps[-3:]).tolist()
     replaces = any(p.kind is ProblemKind.REPLACED for log in logs for p in log.problems)
-    if has_leapt and scores.last.step == run.step and (last < _OUT_OF_TURN * before or replaces):
+    # A booster prints its last round whenever that comes, with a result of training beside it.
+    trained = (one for name, one in run.series.items() if name.startswith("train"))
+    is_a_round = any(np.array_equal(one.steps, scores.steps) for one in trained)
+    is_out_of_turn = last < _OUT_OF_TURN * before and not is_a_round
+    if has_leapt and scores.last.step == run.step and (is_out_of_turn or replaces):
         conclusion = f"The last {scores.name} is taken to be that of the last step"
         evidence = (
             "it comes there; but it is out of turn, as that of a reloaded best model would be"

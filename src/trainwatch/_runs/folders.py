@@ -13,7 +13,7 @@ from trainwatch._model.log import Log
 from trainwatch._model.problem import Problem
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.sharing import shared_set
-from trainwatch._runs.checkpoints.labels import label_of
+from trainwatch._runs.checkpoints.labels import label_of, name_of
 from trainwatch._runs.checkpoints.rivals import RunEnds
 from trainwatch._runs.followed_run import FolderListings, FollowedRun, RunInputs
 from trainwatch._runs.matching.facts import MatchedFolder, MatchedRun
@@ -119,6 +119,7 @@ class RunFolder:
         }
         labelled = self.matched.runs if 1 < len(self.matched.runs) <= _MOST_LABELLED else ()
         labels = frozenset(filter(None, (label_of(run.logs) for run in labelled)))
+        run_names = frozenset(name_of(run.logs) for run in labelled if run.logs[0].run_id)
         ends = RunEnds(run.logs for run in self.matched.runs)
         for matched in self.matched.runs:
             key = next((key for key in sorted(log.key for log in matched.logs) if key in held), "")
@@ -148,6 +149,7 @@ class RunFolder:
                 surroundings,
                 ends.before(matched.logs),
                 self._settings.roots,
+                run_names,
             )
             one.update(inputs, listings, disk_changed)
             followed.append(one)

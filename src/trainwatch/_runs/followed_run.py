@@ -23,7 +23,7 @@ from trainwatch._model.status import StatusReason, Timing
 from trainwatch._runs.assembly import RunBuilder
 from trainwatch._runs.checkpoints import outer
 from trainwatch._runs.checkpoints.index import CheckpointIndex, Neighbourhood
-from trainwatch._runs.checkpoints.labels import Label, label_of
+from trainwatch._runs.checkpoints.labels import Label
 from trainwatch._runs.checkpoints.unplaced import models_besides
 from trainwatch._runs.criterion import without_refuted_criterion
 from trainwatch._runs.liveness import Liveness, limits_by_age
@@ -58,6 +58,8 @@ class RunInputs(NamedTuple):
     rival_end: float | None = None
     # The user's paths.
     roots: Sequence[str] = ()
+    # The names of those runs in its folder that share a file. It is empty if there are too many.
+    run_names: frozenset[frozenset[str]] = frozenset()
 
 
 class FolderListings:
@@ -135,6 +137,7 @@ class FollowedRun:
                 self._guessed_folders,
                 side_folders,
                 inputs.rival_end,
+                inputs.run_names,
             )
 
         checkpoints = self._checkpoints.of(run, logs, around)
@@ -236,9 +239,8 @@ class FollowedRun:
             os.path.dirname(log.provenance.path) for log in logs if log.traits.only_at_checkpoints
         ]
         frameworks = shared_set(log.traits.framework for log in logs)
-        # Of several runs in one file, each can claim only the checkpoints that have its label.
-        is_unlabelled = logs[0].run_id and not (len(inputs.labels) > 1 and label_of(logs))
-        claims_none = is_unlabelled and not logs[0].traits.may_be_a_relaunch
+        is_one_of_a_crowd = logs[0].run_id and not inputs.run_names
+        claims_none = is_one_of_a_crowd and not logs[0].traits.may_be_a_relaunch
         saved_in = [] if claims_none or logs[0].provenance.owner_pid else folders
         media = sorted({folder for log in logs for folder in log.sample_folders})
         above = [(one.path, bool(one.rivals)) for one in inputs.outer_folders]

@@ -51,6 +51,15 @@ class Rotation(Enum):
     BY_SCORE = auto()
 
 
+class CutBack(Enum):
+    """When a booster drops the trees after its best round, so that its last model is its best."""
+
+    NEVER = auto()
+    # It has printed its best round, as it does if it may stop early.
+    IF_BEST_IS_NAMED = auto()
+    ALWAYS = auto()
+
+
 class TrainerRecord(NamedTuple):
     """What a trainer's own bookkeeping, such as its state file, says about a checkpoint."""
 
@@ -82,6 +91,7 @@ class CheckpointLayout(NamedTuple):
     first_epoch: int | None = None
     has_unique_names: bool = False
     rotation: Rotation = Rotation.UNKNOWN
+    cut_back: CutBack = CutBack.NEVER
     read_record: RecordReader | None = None
     # The file that the trainer writes last, relative to the checkpoint's path.
     last_file: str = ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from trainwatch._formats.checkpoints.layouts import CheckpointLayout, CutBack, ending
 from trainwatch._formats.dialects import NUMBER
 from trainwatch._formats.frameworks.framework import Framework, PartFiles, printed
 
@@ -29,8 +30,12 @@ _LINES = (
     ),
 )
 
+# With an evaluation set, `use_best_model` is on by default.
+_MODEL = CheckpointLayout(ending(r"\.cbm"), cut_back=CutBack.ALWAYS)
+
 FRAMEWORK = Framework(
     lines=_LINES,
+    checkpoints=(_MODEL,),
     readers=("frameworks.catboost_json:CatBoostReader",),
     part_files=(
         PartFiles(re.compile(r"(?P<folder>.+)/catboost_training\.json")),

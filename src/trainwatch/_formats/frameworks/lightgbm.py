@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from trainwatch._formats.checkpoints.layouts import CheckpointLayout, ending
+from trainwatch._formats.checkpoints.layouts import CheckpointLayout, CutBack, ending
 from trainwatch._formats.frameworks.framework import Framework, printed
 
 _NOTE = printed(
@@ -10,6 +10,10 @@ _NOTE = printed(
     "[LightGBM] [Info] Start training from score -1.006805",
 )
 
-_MODEL = CheckpointLayout(ending(r"(?i:model|lgb|booster)[^/]*\.txt"), begins=b"tree\nversion=")
+_MODEL = CheckpointLayout(
+    ending(r"(?i:model|lgb|booster)[^/]*\.txt"),
+    begins=b"tree\nversion=",
+    cut_back=CutBack.IF_BEST_IS_NAMED,
+)
 
 FRAMEWORK = Framework(lines=(_NOTE,), checkpoints=(_MODEL,))

@@ -30,7 +30,7 @@ def _read_commit(
 
 # `metrics/metrics` is given no role. It holds scores that no log may have, so its checkpoint stays.
 _CHECKPOINT = CheckpointLayout(
-    ending(r"/\d+"),
+    ending(r"/(checkpoint_)?\d+"),
     is_folder=True,
     read_record=_read_commit,
     last_file=_SUCCESS,

@@ -40,6 +40,7 @@ _MOST_UNEVEN = 0.02
 # The parts of one checkpoint are written within this long of each other.
 _LONGEST_SAVE_SECONDS = 600.0
 _SAME_SAVE_SECONDS = 2.0
+_LEAST_PAUSE_SECONDS = 0.5
 _CHECKPOINT_WORDS = ("checkpoint", "ckpt")
 
 
@@ -201,7 +202,9 @@ def _likeliest(entries: list[CheckpointEntry], context: FolderContext) -> list[C
     # Where runs share the folder, a plain `model.pt` may be any one's.
     if named and (context.other_logs or not clear):
         return named
-    return clear or [_as_plain(entry) for entry in vague if entry.path in context.timely]
+    timely = _by_template(entry for entry in vague if entry.path in context.timely)
+    # A lone number may be part of a model's name, as in `resnet_50.pt`.
+    return clear or [one if alike[1:] else _as_plain(one) for alike in timely for one in alike]
 
 
 def _are_periodic(entries: Sequence[CheckpointEntry], context: FolderContext) -> bool:
@@ -212,7 +215,7 @@ def _are_periodic(entries: Sequence[CheckpointEntry], context: FolderContext) ->
     ordered = sorted(entries, key=lambda entry: entry.name.numbers)
     gaps = [(b.name.number or 0) - (a.name.number or 0) for a, b in pairwise(ordered)]
     seconds = ordered[-1].modified - ordered[0].modified
-    if len(ordered) < _LEAST_PERIODIC or seconds < len(ordered) - 1:
+    if len(ordered) < _LEAST_PERIODIC or seconds < _LEAST_PAUSE_SECONDS * len(gaps):
         return False
     if len(gaps) >= _LEAST_PERIODIC and gaps[-1] < gaps[0]:
         gaps.pop()  # A job writes one more checkpoint as it ends.

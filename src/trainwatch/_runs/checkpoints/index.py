@@ -31,7 +31,14 @@ from trainwatch._runs.checkpoints.grouping import (
     models_among,
     series_of,
 )
-from trainwatch._runs.checkpoints.labels import Label, is_labelled, label_of, own_entries
+from trainwatch._runs.checkpoints.labels import (
+    Label,
+    entries_named,
+    is_labelled,
+    label_of,
+    name_of,
+    own_entries,
+)
 from trainwatch._runs.checkpoints.outer import SAVING_SECONDS, Ownership, may_have_saved, ownership
 from trainwatch._runs.checkpoints.provenance import (
     by_job,
@@ -89,6 +96,8 @@ class Neighbourhood(NamedTuple):
     side_folders: Collection[str]
     # The end of the latest other run in its folder that ended before it, or along with it.
     rival_end: float | None
+    # The names of the runs in its folder that share a file.
+    run_names: frozenset[frozenset[str]]
 
 
 class CheckpointIndex:
@@ -178,17 +187,22 @@ class CheckpointIndex:
             shared_set(self._timely(neighbourhood.lifetime)),
         )
         owners = self._owners(neighbourhood, written)
-        if (context, owners, neighbourhood.labels) != self._context:
-            self._context, self._placed = (context, owners, neighbourhood.labels), {}
+        is_relaunch = logs[0].traits.may_be_a_relaunch
+        grounds = context, owners, neighbourhood.labels, neighbourhood.run_names, is_relaunch
+        if grounds != self._context:
+            self._context, self._placed = grounds, {}
             own = [e for e in self._measured() if owners.get(e.path) is not Ownership.OTHERS]
             own = _nearest_plain(own, owners)
-            if len(neighbourhood.labels) > 1 and (label := label_of(logs)):
-                own = own_entries(own, label, neighbourhood.labels, bool(logs[0].run_id))
-                own = [e for e in own if e.name.numbers or e.modified <= written + SAVING_SECONDS]
-            self._series, self.models = series_of(own, context), models_among(own, context)
+            self.models = models_among(own, context)
+            self._series = series_of(_claimed(own, logs, neighbourhood, written), context)
             self._unsettled = self._find_unsettled()
+        # A console may go on to other work once a table has had its last row.
+        ended = (log.provenance.modified for log in logs if log.series and log.step == run.step)
+        reached = min(ended, default=written)
         of_jobs = (one for series in self._series for one in by_job(series, written))
-        found = [c for series in of_jobs for c in self._place(run, series, listed, written)]
+        found = [
+            c for series in of_jobs for c in self._place(run, series, listed, written, reached)
+        ]
         members = (member for series in self._series for member in series.members)
         disputed = {one.checkpoint.path for one in members if may_be_another_best(run, one)}
         found = with_bests_checked(found, disputed - listed.keys())
@@ -198,7 +212,7 @@ class CheckpointIndex:
         found = with_rivals_doubted(found, self._unnamed() - listed.keys(), neighbourhood.rival_end)
         found = without_others_scores(run, found, owners)
         if logs[0].run_id:  # Only a name or the order ties each to this run, so none may be spare.
-            claim = Ownership.LIKELY if logs[0].traits.may_be_a_relaunch else Ownership.OWN
+            claim = Ownership.LIKELY if is_relaunch else Ownership.OWN
             owners = {path: claim for one in found for path in one.paths} | owners
         if earlier or owners:
             found = [_doubted(checkpoint, earlier, owners) for checkpoint in found]
@@ -212,9 +226,10 @@ class CheckpointIndex:
         series: CheckpointSeries,
         listed: Mapping[str, Checkpoint],
         written: float,
+        reached: float,
     ) -> list[Checkpoint]:
         """Gives each member of a series its step, its epoch and its doubt."""
-        placement = place(run, series, {path: one.step for path, one in listed.items()}, written)
+        placement = place(run, series, {path: one.step for path, one in listed.items()}, reached)
         shared = series.doubt
         # The job numbered its checkpoints by a counter of its own, which the user's may not be.
         given = set(words_of(run.corrections.step or ""))
@@ -370,6 +385,19 @@ class CheckpointIndex:
                 alone = Ground(Reason.NO_SERIES)
                 return listed._replace(path=path, exists=True, bytes=stamp.size, doubt=alone)
         return listed
+
+
+def _claimed(
+    entries: list[CheckpointEntry], logs: Sequence[Log], around: Neighbourhood, written: float
+) -> list[CheckpointEntry]:
+    """Of several folds, or of several runs in one file, each claims only what is named after it."""
+    if len(around.labels) > 1 and (label := label_of(logs)):
+        own = own_entries(entries, label, around.labels, bool(logs[0].run_id))
+        return [e for e in own if e.name.numbers or e.modified <= written + SAVING_SECONDS]
+    if not logs[0].run_id:
+        return entries
+    named = entries_named(entries, name_of(logs), around.run_names)
+    return named or (entries if logs[0].traits.may_be_a_relaunch else [])
 
 
 def _nearest_plain(

@@ -2,6 +2,7 @@
 
 history_fold1.csv       model_fold1.keras, or just model_1.keras
 train.log/fold=2        resnet_fold2_best.pth
+history.csv/model=cnn   best_cnn.pth
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from trainwatch._formats.checkpoints import words
 from trainwatch._formats.checkpoints.layouts import CheckpointEntry
 from trainwatch._formats.checkpoints.names import CheckpointName
 from trainwatch._model.log import Log
+from trainwatch._runs.matching.validation_logs import job_words
 
 _LABEL = re.compile(r"(?i)(?<![a-z])(fold|seed|trial|split)[-_=]?(\d{1,9})(?![\d.]\d|\d)")
 
@@ -34,6 +36,25 @@ def is_labelled(folder: str, labels: Collection[Label]) -> bool:
     """Whether a folder is called just after one of these labels, as `fold_2` is."""
     name = os.path.basename(folder)
     return _LABEL.fullmatch(name) is not None and next(_labels_in(name)) in labels
+
+
+def name_of(logs: Sequence[Log]) -> frozenset[str]:
+    """Returns the words of a name such as `model=cnn`, which one of a file's runs may have."""
+    # The dot keeps the name's own last part from being taken for a suffix.
+    own = job_words((logs[0].run_id or "").rpartition("=")[2] + ".")
+    return own if any(map(str.isalpha, own)) else frozenset()
+
+
+def entries_named(
+    entries: Iterable[CheckpointEntry], own: frozenset[str], peers: Collection[frozenset[str]]
+) -> list[CheckpointEntry]:
+    """Returns the entries that have a run's name, and not the fuller name of one of its peers."""
+
+    def is_ours(entry: CheckpointEntry) -> bool:
+        said = job_words(os.path.basename(entry.path))
+        return bool(own) and own <= said and not any(own < other <= said for other in peers)
+
+    return [_as_ours(entry) for entry in entries if is_ours(entry)]
 
 
 def own_entries(

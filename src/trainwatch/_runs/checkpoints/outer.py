@@ -168,10 +168,12 @@ def ownership(path: str, saved: float, own: Lifetime, outer: OuterFolder) -> Own
 
 def _named_in(file_name: str, lives: Sequence[Lifetime]) -> Lifetime | None:
     """Returns the one run that a file is called after, as `cnn_best.pt` is after `cnn_log.csv`."""
-    own = {word for word in job_words(file_name) if word.isalpha()} - MODEL - LABEL - COUNTER
+    own = job_words(file_name) - MODEL - LABEL - COUNTER
 
     def is_named(life: Lifetime) -> bool:
-        return any(words and words <= own for words in map(job_words, life.names))
+        return any(
+            any(map(str.isalpha, words)) and words <= own for words in map(job_words, life.names)
+        )
 
     named = list(filter(is_named, lives))
     return named[0] if len(named) == 1 else None

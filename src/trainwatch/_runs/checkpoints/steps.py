@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainwatch._formats.checkpoints import words
-from trainwatch._formats.checkpoints.layouts import CheckpointLayout, Rotation
+from trainwatch._formats.checkpoints.layouts import CheckpointLayout, CutBack, Rotation
 from trainwatch._formats.column_names import other_counters
 from trainwatch._model import metrics
 from trainwatch._model.run import ObservedRun
@@ -84,7 +84,8 @@ def place(
 ) -> SeriesSteps:
     """Finds the steps of a series.
 
-    `recorded` has the steps that a log gives for some paths. `written` is when the logs last grew.
+    `recorded` has the steps that a log gives for some paths. `written` is when the first log
+    reached the run's last step.
     """
     members, layout = series.members, series.layout
     name = members[0].name
@@ -92,7 +93,7 @@ def place(
         steps = [recorded[member.checkpoint.path] for member in members]
         return _by_step(run, steps, layout)._replace(is_certain=True)
     if name.is_plain:
-        return SeriesSteps([_step_of_plain(run, member, written) for member in members])
+        return SeriesSteps([_step_of_plain(run, member, layout, written) for member in members])
     if not name.numbers:
         return SeriesSteps([_step_by_label(run, member) for member in members])
     counts = [member.name.numbers[-1] for member in members]
@@ -502,14 +503,30 @@ def _step_at_its_time(run: ObservedRun, member: Member) -> int | None:
     return int(before[-1]) if len(before) else None
 
 
-def _step_of_plain(run: ObservedRun, member: Member, written: float) -> int | None:
+def _step_of_plain(
+    run: ObservedRun, member: Member, layout: CheckpointLayout, written: float
+) -> int | None:
     """Places `model.pt`, which is saved at each epoch, or at each new best, or at the end."""
+    modified = member.checkpoint.modified or 0.0
+    is_of_the_end = modified >= written - _SAVED_BEFORE_LOGGING_SECONDS
+    if (is_of_the_end and _is_cut_back(run, layout)) or (
+        run.saves_each_best and modified <= written
+    ):
+        return _best_step(run, member)
     if times_of_day(run):
         return _step_at_its_time(run, member)
-    if (member.checkpoint.modified or 0.0) >= written - _SAVED_BEFORE_LOGGING_SECONDS:
+    if is_of_the_end:
         return run.step
     # A log of epochs has gone on without it. One of batches may only be ahead of the next save.
     return _best_step(run, member) if run.logs_by_epoch or _is_always_scored(run) else None
+
+
+def _is_cut_back(run: ObservedRun, layout: CheckpointLayout) -> bool:
+    """Whether a booster's model has lost the trees after its best round."""
+    has_named_best = any(name.startswith("best_") for name in run.summary)
+    if layout.cut_back is CutBack.NEVER or not run.is_evaluation(run.selection_metric or ""):
+        return False
+    return layout.cut_back is CutBack.ALWAYS or has_named_best
 
 
 def _is_always_scored(run: ObservedRun) -> bool:

@@ -88,7 +88,7 @@ def _without_curves(console: Log) -> Log:
         console,
         ending=ending,
         curves=Curves(),
-        progress=Progress(pulse=pulse),
+        progress=Progress(pulse=pulse, max_epochs=console.progress.max_epochs),
         problems=(),
         inferences=(),
         provenance=console.provenance._replace(attached=True, owner_pid=None),

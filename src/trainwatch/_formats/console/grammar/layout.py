@@ -222,6 +222,7 @@ class Layout:
     best: Field | None = None
     # It says that there is a new best, and gives no value.
     announces_best: bool = False
+    announces_save: bool = False
     # What looks like a result, and is none of its values.
     unread: Field | None = None
     # The result that it only names, as `Validation loss:` does. The next line may have the number.
@@ -248,7 +249,7 @@ class Layout:
         is_more = self.may_open_listing or self.remark or self.best or self.records_at
         is_hint = self.unread or self.mention or self.awaited or self.has_list or self.last_word
         return self.form is Form.TEXT and not (
-            has_content or is_more or is_hint or self.announces_best
+            has_content or is_more or is_hint or self.announces_best or self.announces_save
         )
 
     @cached_property
@@ -286,6 +287,7 @@ class Layout:
             or self.unread
             or self.has_list
             or self.best
+            or self.announces_save
             or not (counters and self.values)
         ):
             return None

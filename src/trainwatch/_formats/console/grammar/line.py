@@ -42,6 +42,7 @@ from trainwatch._formats.console.grammar.metadata import (
 from trainwatch._formats.console.grammar.phrases import without_packing
 from trainwatch._formats.console.grammar.remarks import (
     announces_a_best,
+    announces_a_save,
     best_in,
     remark_in,
     tells_of_a_change,
@@ -129,6 +130,7 @@ def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
         unread=unread,
         best=best,
         announces_best=not (best or is_record) and announces_a_best(message),
+        announces_save=not bar and announces_a_save(message),
         awaited=None if bar or layout.values else _awaited(message),
         has_dict=has_dict,
         has_list=not bar and any(named_lists(message)),

@@ -15,6 +15,10 @@ _CHANGE = re.compile(
 )
 _KEEPS_A_MODEL = re.compile(r"(?i)\bsav(e|ed|ing)\b|\bnew best\b")
 _NEW_BEST = re.compile(r"(?i)\bnew best\b|\bsav(ed|ing) (the )?best\b|\bbest (model )?saved\b")
+_SAVED = r"\b(?:models?|checkpoints?|ckpt|weights|best)\b"
+_A_SAVE = re.compile(
+    rf"(?i)(?<!not )\bsav(?:ed|ing)\b.{{0,60}}{_SAVED}|{_SAVED}(?:(?!\bnot\b).){{0,30}}\bsaved\b"
+)
 _BEST = re.compile(
     r"(?i)(?:\bimproved from \S+ to|(?<![a-z])best(?![a-z]|[ _]train)[^|]{0,60}?)"
     r"[ :=(\[]+(?P<value>-?\d+\.\d+)(?![\d.]*[A-Za-z_/]|\.\d)"
@@ -29,6 +33,10 @@ def best_in(message: str) -> Field | None:
 
 def announces_a_best(message: str) -> bool:
     return _NEW_BEST.search(message, 0, 400) is not None
+
+
+def announces_a_save(message: str) -> bool:
+    return _A_SAVE.search(message, 0, 400) is not None
 
 
 def tells_of_a_change(message: str, first: ValueAt) -> bool:

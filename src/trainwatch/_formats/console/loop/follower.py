@@ -26,6 +26,7 @@ from trainwatch._formats.console.loop.last_words import LastWords
 from trainwatch._formats.console.loop.points import RECENT_STEPS
 from trainwatch._formats.console.loop.progress import progress_of
 from trainwatch._formats.console.loop.recorder import Recorder
+from trainwatch._formats.console.loop.saves import Saves
 from trainwatch._formats.console.loop.stated_best import StatedBest
 from trainwatch._formats.console.runs.starts import StartWatch
 from trainwatch._formats.dialects import NUMBER, Dialects
@@ -71,6 +72,7 @@ class LoopFollower:
         self._stated_best = StatedBest()
         self._awaited: ValueAt | None = None
         self._last_words = LastWords()
+        self._saves = Saves()
 
     def shows_training(self, least_entries: int) -> bool:
         """Whether enough entries have led. Vaguer kinds of entry need more."""
@@ -136,6 +138,8 @@ class LoopFollower:
         if layout.totals:
             counts = {unit: int(at.read(line)) for unit, at in layout.totals}
             recorder.restarts.announce({unit: n for unit, n in counts.items() if n})
+        if layout.announces_save:
+            self._saves.see(line[layout.text_start :], recorder.asides.current_step())
         if layout.last_word:
             self._last_words.see(line[layout.text_start :], layout.last_word, recorder.step)
         if form in _ENDINGS:
@@ -213,7 +217,9 @@ class LoopFollower:
                 *log.inferences,
                 *reasons.doubts(recorder, self._bars, log, self._corrections),
             ),
-            printout=log.printout._replace(last_word=last_word),
+            printout=log.printout._replace(
+                last_word=last_word, saved_bests=self._saves.records_saved(log)
+            ),
             met_corrections=log.met_corrections | ({given} if given and is_met else set()),
         )
 

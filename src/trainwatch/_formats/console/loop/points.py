@@ -144,7 +144,9 @@ class Points:
             if name not in broken and value != self._last_values[name]:
                 self._contested.add(name)
             self._unplaced[name] = value
-        self.put(step, {n: v for n, v in values.items() if n not in taken or n in broken})
+        # An evaluation that names its epoch keeps it, though the next may begin at this step.
+        again = {"epoch"} if taken.get("epoch") == self.recent(step).get("epoch") else set()
+        self.put(step, {n: v for n, v in values.items() if n not in taken or n in broken | again})
 
     def contests(self, step: int) -> int:
         """Returns how often values have found this step taken, if nothing is beyond it."""
