@@ -121,14 +121,14 @@ def test_the_best_accuracy_on_the_training_data_chooses_nothing(tmp_path, remark
 LOSSES, ACCURACIES = (0.91, 0.72, 0.53, 0.54, 0.55, 0.56), (0.61, 0.72, 0.71, 0.83, 0.82, 0.81)
 
 
-def with_saves(folder, saved, says_first=False, name="ckpt.pt", at=NOW - 1):
+def with_saves(folder, saved, says_first=False, name="ckpt.pt", at=NOW - 3, ending=""):
     """A console that says `Saving model` at each of the `saved` epochs, and its one file."""
     lines = []
     for epoch, (loss, accuracy) in enumerate(zip(LOSSES, ACCURACIES, strict=True), 1):
         own = [f"Epoch {epoch} loss {1 / epoch:.3f} val_loss {loss} val_acc {accuracy}\n"]
         own += ["Saving model to out\n"] * (epoch in saved)
         lines += own[::-1] if says_first else own
-    write(folder / "train.log", "".join(lines), at=NOW)
+    write(folder / "train.log", "".join(lines) + ending, at=NOW)
     write(folder / name, bytes(4000), at=at)
     run = read_one(folder)
     return run.best.metric, [one.step for one in run.checkpoints]
@@ -149,8 +149,10 @@ def test_saves_at_other_epochs_than_the_bests_show_nothing(tmp_path, saved):
     assert with_saves(tmp_path, saved) == ("val_loss", [6])
 
 
-def test_a_model_that_is_newer_than_the_console_is_not_of_its_last_save(tmp_path):
-    assert with_saves(tmp_path, (1, 2, 3), name="model.pt", at=NOW + 1) == ("val_loss", [6])
+@pytest.mark.parametrize(("at", "ending"), [(NOW - 1, ""), (NOW - 3, "Saved the final model\n")])
+def test_a_model_that_was_saved_at_the_end_is_not_of_the_last_best(tmp_path, at, ending):
+    found = with_saves(tmp_path, (1, 2, 3), name="model.pt", at=at, ending=ending)
+    assert found == ("val_loss", [6])
 
 
 def test_a_score_of_one_point_is_not_compared_with_the_saves(tmp_path):

@@ -100,6 +100,7 @@ def test_another_runs_checkpoint_is_not_named(tmp_path):
         ("lgbm_model.pkl", WEIGHTS, True),
         ("model.joblib", WEIGHTS, True),
         ("model.npz", WEIGHTS, True),
+        ("class_weights.pkl", WEIGHTS, False),
         ("features.npz", WEIGHTS, False),
         ("scaler.pkl", WEIGHTS, False),
         ("ppo_lander.zip", WEIGHTS, True),
@@ -112,14 +113,6 @@ def test_a_runs_only_model_is_its_checkpoint(tmp_path, name, content, is_a_model
     write(tmp_path / name, content, NOW)
     outcome = Outcome(tmp_path)
     assert list(outcome.reasons) == [name] * is_a_model
-    assert outcome.spare == []
-
-
-def test_an_agents_own_numbered_archives_are_listed_and_never_spare(tmp_path):
-    write_log(tmp_path / "log.csv", steps_per_epoch=100)
-    write_saves(tmp_path, "lander_{step}00.zip")
-    outcome = Outcome(tmp_path)
-    assert len(outcome.reasons) == 6
     assert outcome.spare == []
 
 
@@ -165,3 +158,27 @@ def test_numbered_files_that_were_saved_at_once_are_not_one_checkpoint(tmp_path)
         write(tmp_path / f"resnet_{epoch}.pth", WEIGHTS, NOW - 1 + epoch / 10)
     outcome = Outcome(tmp_path)
     assert (outcome.best, outcome.spare) == (["resnet_3.pth"], [])
+
+
+@pytest.mark.parametrize(
+    ("metric", "names"), [("episode_reward", ["lander_20000.zip", "lander_10000.zip"]), ("acc", [])]
+)
+def test_archives_of_any_name_are_named_only_beside_an_agent(tmp_path, metric, names):
+    rows = ({"step": 1000 * n, metric: n / 30} for n in range(1, 22))
+    write(tmp_path / "log.jsonl", jsonl(rows), NOW)
+    for at, name in enumerate(("lander_10000.zip", "lander_20000.zip", "ppo_videos_20000.zip")):
+        write(tmp_path / name, WEIGHTS, NOW - 9 + at)
+    run = read_one(tmp_path)
+    assert (unplaced(run), run.checkpoints) == (names, ())
+
+
+def test_a_model_with_a_runs_name_may_be_its_base(tmp_path):
+    names = ("resnet", "vgg")
+    rows = (f"{name},{n},{1 / n + len(name)}\n" for name in names for n in (1, 2, 3))
+    write(tmp_path / "history.csv", "model,epoch,loss\n" + "".join(rows), NOW)
+    write(tmp_path / "vgg_imagenet.pth", WEIGHTS, NOW - 9000)
+    runs = read(tmp_path).runs
+    assert [(unplaced(run), run.checkpoints) for run in runs] == [
+        ([], ()),
+        (["vgg_imagenet.pth"], ()),
+    ]

@@ -59,12 +59,12 @@ class SettingsFiles(NamedTuple):
     # A job writes it as it ends, so one from long before the last record is an earlier job's.
     is_closing: bool = False
     # Other kinds of file have such names too, so one that is large or malformed is passed over.
-    may_be_another: bool = False
+    may_be_no_settings: bool = False
 
     def read(self, path: str) -> tuple[FlatSettings, Mapping[str, float]]:
         """Returns its settings, and its bests."""
         with open_content(path) as content:
-            if self.may_be_another and content.size > _LARGEST_UNSURE:
+            if self.may_be_no_settings and content.size > _LARGEST_UNSURE:
                 return flatten({}), {}
             if content.size > MAX_SIZE:
                 raise UnreadableError(f"is over {MAX_SIZE >> 20} MiB, the limit for settings")

@@ -70,12 +70,12 @@ FILES = (
         _parse_summary,
         is_record=False,
         is_closing=True,
-        may_be_another=True,
+        may_be_no_settings=True,
     ),
     SettingsFiles(
         deferred(rf"(?i){_PREFIX}(meta|metadata|info|manifest|specs?|exp|experiment)\.json"),
         _parse_description,
         is_record=False,
-        may_be_another=True,
+        may_be_no_settings=True,
     ),
 )

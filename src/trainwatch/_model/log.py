@@ -144,6 +144,14 @@ class LastWord(Enum):
     DONE = auto()
 
 
+class SavedBests(NamedTuple):
+    """The last few new bests of a score, if a console says that it saves at each, and only then."""
+
+    values: tuple[float, ...]
+    # No other kind of line has announced a save since.
+    is_last_save: bool
+
+
 class Printout(NamedTuple):
     """The parts of a log that only a console has."""
 
@@ -154,8 +162,7 @@ class Printout(NamedTuple):
     bests: tuple[tuple[float, ...], ...] = ()
     # It has said more than once that it has a new best, as it does when it saves one.
     announces_bests: bool = False
-    # If it says that it saves at each new best of some score, and only then: the last few of those.
-    saved_bests: tuple[float, ...] = ()
+    saved_bests: SavedBests | None = None
     # Its training is followed by a new kind of line that may close it, such as `Solving done`.
     last_word: LastWord | None = None
     # This loads any page of the whole text.

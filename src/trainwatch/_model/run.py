@@ -220,8 +220,8 @@ class ObservedRun(WithCache):
     own_criterion: str | None = None
     # It says so as it trains, and not only in a closing report.
     is_criterion_sure: bool = False
-    # Its console shows that it saves at each new best by that score, and only then.
-    saves_each_best: bool = False
+    # The last save that its console announces was at its best by that score.
+    last_saved_its_best: bool = False
     device: int | None = None
     crash: Crash | None = None
     process_gone: bool = False

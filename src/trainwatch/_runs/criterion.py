@@ -40,10 +40,9 @@ def with_own_criterion(
         logged = (run.series[n] for n in run.series if metrics.words_of(n)[:1] == ("best",))
         repeated += (curve.values[-2:].tolist() for curve in logged if len(curve) > 1)
         named = set(_with_these_records(run, repeated))
-    saved = set(
-        _with_these_records(run, [n.printout.saved_bests for n in logs if n.printout.saved_bests])
-    )
-    named = named or saved
+    saves = [log.printout.saved_bests for log in logs if log.printout.saved_bests]
+    saved_by = set(_with_these_records(run, [one.values for one in saves]))
+    named = named or saved_by
     if not named:
         reported = (log.traits.reported_metric for log in logs)
         named = {name for name in reported if name in run.series and run.is_score(name)}
@@ -52,8 +51,9 @@ def with_own_criterion(
     if len(named) != 1:
         return run
     [name] = named
+    is_last_save = name in saved_by and all(one.is_last_save for one in saves)
     return dataclasses.replace(
-        run, own_criterion=name, is_criterion_sure=is_sure, saves_each_best=name in saved
+        run, own_criterion=name, is_criterion_sure=is_sure, last_saved_its_best=is_last_save
     )
 
 

@@ -20,6 +20,7 @@ from trainwatch._model.problem import Problem
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.sharing import shared_set
 from trainwatch._model.status import StatusReason, Timing
+from trainwatch._model.training import Training
 from trainwatch._runs.assembly import RunBuilder
 from trainwatch._runs.checkpoints import outer
 from trainwatch._runs.checkpoints.index import CheckpointIndex, Neighbourhood
@@ -141,12 +142,15 @@ class FollowedRun:
             )
 
         checkpoints = self._checkpoints.of(run, logs, around)
+        saved = [
+            m
+            for m in self._saved_models
+            if not m.is_archive or run.training is Training.REINFORCEMENT
+        ]
         run = dataclasses.replace(
             run,
             checkpoints=checkpoints,
-            unplaced_models=models_besides(
-                checkpoints, self._checkpoints.models, self._saved_models
-            ),
+            unplaced_models=models_besides(checkpoints, self._checkpoints.models, saved),
             samples=self._samples.tracks(run, max(log.written for log in logs)),
             device=self._device,
             problems=(*run.problems, *files.problems, *inputs.problems),
@@ -258,7 +262,7 @@ class FollowedRun:
             self.looks_above, self._guessed_folders = False, ()
             if saved_in and not self._checkpoints.has_any:
                 self._look_further(own, frameworks, inputs, listings)
-            self._saved_models = final_model.among(own)
+            self._saved_models = final_model.among(own) + self._checkpoints.archives
             # A closing state may have been saved without the settings that each checkpoint has.
             newest = self._checkpoints.newest() if checkpoint_folders else ()
             self._find_settings([*checkpoint_folders, *folders, *newest], inputs, listings)

@@ -29,7 +29,7 @@ from trainwatch._model.inference import FileNote
 from trainwatch._model.problem import Problem
 from trainwatch._model.run import ObservedRun
 from trainwatch._runs.checkpoints.late_scores import LateScores
-from trainwatch._runs.checkpoints.unplaced import OthersCheckpoints
+from trainwatch._runs.checkpoints.unplaced import UnplacedFilter
 from trainwatch._runs.folders import FolderTable, RunSettings
 from trainwatch._runs.jobs.local import LocalJobs
 from trainwatch._runs.matching.facts import FolderRelation, Memo
@@ -81,7 +81,7 @@ class RunIndex:
         self._memo = Memo()
         self._launch_settings = SettingsOfFolders()
         self._scores = LateScores()
-        self._others_checkpoints = OthersCheckpoints()
+        self._unplaced = UnplacedFilter()
         self._polls = PollScheduler(self._roots, self._tree, self._sources, self._folders)
         # For each device that has been asked about: a folder on it, and the bytes free there.
         self._disks: dict[int | None, tuple[str, int | None]] = {}
@@ -124,7 +124,7 @@ class RunIndex:
         self._sources.preferred = {k for key in log_keys for k in (key, key.rpartition("#")[0])}
 
     def runs(self) -> list[ObservedRun]:
-        runs = self._others_checkpoints.left_out_of(list(self._folders.runs()))
+        runs = self._unplaced.applied(list(self._folders.runs()))
         runs = self._jobs.with_jobs(self._scores.applied(runs))
         return self._namer.named(self.streams.applied(runs, self._are_streams_built))
 

@@ -163,8 +163,10 @@ def _without_repeats(stretches: Sequence[_Stretch]) -> list[_Stretch]:
         interval = last.step - earlier.point(max(end - 2, start)).step
         is_near = new.step - last.step < _NEAR * interval
         is_repeat = is_near and is_value_of(stretch.series, new.value, last.value)
-        if stretch.start + is_repeat < stretch.end:
-            kept.append(stretch._replace(start=stretch.start + is_repeat))
+        if not is_repeat:
+            kept.append(stretch)
+        elif stretch.start + 1 < stretch.end:
+            kept.append(stretch._replace(start=stretch.start + 1))
     return kept
 
 

@@ -72,7 +72,7 @@ class SettingsOnDisk:
 
     @property
     def paths(self) -> list[str]:
-        return [f.path for f in self._files if f.values or f.bests or not f.kind.may_be_another]
+        return [f.path for f in self._files if f.values or f.bests or not f.kind.may_be_no_settings]
 
     @property
     def has_inputs(self) -> bool:
@@ -142,7 +142,7 @@ def _read(path: str, stamp: Stamp, kind: SettingsFiles) -> _File:
     try:
         (values, cut), bests = kind.read(path)
     except Exception as error:
-        problems = () if kind.may_be_another else (problem_of(path, error),)
+        problems = () if kind.may_be_no_settings else (problem_of(path, error),)
         return _File(path, stamp, kind, False, {}, {}, problems)
     return _File(path, stamp, kind, False, values, bests, [p._replace(path=path) for p in cut])
 

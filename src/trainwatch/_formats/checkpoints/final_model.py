@@ -1,7 +1,7 @@
 """This module finds the model that a script saves in its output folder once training is over.
 
 That is what `save_pretrained` writes, there or in a subfolder. It records no step, and may hold the
-last weights or the best.
+last weights or the best. An agent's script saves archives, under any names.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from trainwatch._formats.io.folders import entries_of
 
 _FINAL = frozenset(("final", "merged"))
 _OF_A_MODEL = _FINAL | {"best", "model", "weights", "adapter", "lora", "finetuned", "trained"}
+_NO_MODEL = words.DATA | {"video", "videos", "code", "src", "source", "logs", "submission"}
 _FEW_ENTRIES = 200
 
 
@@ -25,7 +26,9 @@ class SavedModel(NamedTuple):
     path: str
     modified: float
     # Whether its place shows that training is over. A callback may save `best_model` at any time.
-    is_final: bool
+    is_final: bool = False
+    # Only beside an agent's run is it likely to be a model.
+    is_archive: bool = False
 
 
 def among(entries: Sequence[os.DirEntry[str]]) -> list[SavedModel]:
@@ -37,6 +40,14 @@ def among(entries: Sequence[os.DirEntry[str]]) -> list[SavedModel]:
             is_final = not _FINAL.isdisjoint(words.words_in(entry.name))
             found.append(SavedModel(entry.path, max(inner.values()), is_final))
     return found
+
+
+def archives_among(paths: Iterable[str]) -> list[SavedModel]:
+    """Returns the archives whose names do not say that they hold anything but a model."""
+    zipped = (path for path in paths if path.endswith(".zip"))
+    named = (one for one in zipped if _NO_MODEL.isdisjoint(words.words_in(os.path.basename(one))))
+    stamps = ((path, stamp_of(path)) for path in named)
+    return [SavedModel(path, stamp.modified, is_archive=True) for path, stamp in stamps if stamp]
 
 
 def _named_like_a_model(entries: Iterable[os.DirEntry[str]]) -> Iterator[os.DirEntry[str]]:

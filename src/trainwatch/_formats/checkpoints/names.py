@@ -61,8 +61,9 @@ _PART_WORDS = words.MODEL | {*words.NETWORKS} | words.OPTIMIZER | words.TRAINER_
 # `model.safetensors` is one file of a model's folder, while `model.pt` is all that a job saved.
 _OF_A_WHOLE_MODEL = deferred(
     r"\.((pth|pt|ckpt)(\.tar)?|keras|(weights\.)?h5|hdf5|th|t7|torch|chkpt|ckp|eqx|nemo|ubj|cbm"
-    r"|pkl|joblib|npz|zip|json|txt)"
+    r"|zip|json|txt)"  # These come only from a framework's layout.
 )
+_PICKLES = (".pkl", ".joblib", ".npz")
 # pix2pix's relatives number their networks, as in `200_net_G2`, `latest_net_G2` or `best_net_G2`.
 _OF_A_NETWORK = deferred(r"(?:(?<=\d_net_[GD])|(?<=st_net_[GD]))\d$")
 _SHARD_COUNT = deferred(r"\d+-of-\d+")
@@ -127,7 +128,10 @@ def parse_name(name: str) -> CheckpointName | None:
             stem, number = _take_bare_number(stem)
     label = found[1].lower().replace("latest", "last") if (found := _LABEL.search(stem)) else ""
     if step is None and epoch is None and number is None and not label:
-        return _of_any_model(stem, suffix) if _OF_A_WHOLE_MODEL.fullmatch(suffix) else None
+        # With nothing else to go by, `class_weights.pkl` is data.
+        is_pickled = suffix in _PICKLES and "model" in own_words
+        is_model = is_pickled or _OF_A_WHOLE_MODEL.fullmatch(suffix)
+        return _of_any_model(stem, suffix) if is_model else None
     series = _without_part_words(stem, own_words)
     return CheckpointName(
         stem + suffix, series, step, epoch, number, label, scores, bool(thousands)

@@ -29,13 +29,14 @@ _MONITOR = TableDialect(
     traits=Traits(is_side_log=True),
     step_is_sum_of="l",
 )
+_ALGORITHM = "(?i:ppo|a2c|dqn|sac|td3|ddpg|tqc|trpo)"
 # `CheckpointCallback` writes the first of these names, and `EvalCallback` the second. The third is
-# that of a widely followed tutorial. People call their own saves after the algorithm or the agent.
+# that of a widely followed tutorial. People call their final model after its algorithm.
 _ARCHIVE = CheckpointLayout(
     ending(
         r"(_\d+_steps|/(best|final)_model|/models/[^/]+/\d+"
-        r"|(?<![A-Za-z])(?i:ppo|a2c|dqn|sac|td3|ddpg|tqc|trpo|agent|policy)(?![a-z])[^/]*"
-        r"|/model|_\d{1,9}000)\.zip"
+        rf"|/{_ALGORITHM}(_[^/]*)?_final"
+        rf"|/{_ALGORITHM}(?![^/]*(video|code|log))([-_][A-Za-z]+)*(-v\d)?)\.zip"
     )
 )
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from trainwatch._discovery.path_rules import is_within
 from trainwatch._discovery.stamps import Stamp, stamp_of
 from trainwatch._formats import registry
-from trainwatch._formats.checkpoints import contents, words
+from trainwatch._formats.checkpoints import contents, final_model, words
 from trainwatch._formats.checkpoints.layouts import (
     CheckpointEntry,
     CheckpointLayout,
@@ -35,6 +35,7 @@ from trainwatch._runs.checkpoints.labels import (
     Label,
     entries_named,
     is_labelled,
+    is_named_after,
     label_of,
     name_of,
     own_entries,
@@ -123,6 +124,7 @@ class CheckpointIndex:
         self._placed: dict[str, _PlacedSeries] = {}
         # The entries that hold weights, and that may be this run's.
         self.models: list[CheckpointEntry] = []
+        self.archives: list[final_model.SavedModel] = []
 
     def look(
         self,
@@ -133,7 +135,9 @@ class CheckpointIndex:
         """Takes in the entries of the run's folders. Only what has changed is measured again."""
         previous = self._entries if frameworks == self._frameworks else {}
         self._entries, self._frameworks, self._subfolders = {}, frameworks, {}
-        for path in self._paths_among(entries, more_folders):
+        paths = list(self._paths_among(entries, more_folders))
+        self.archives = final_model.archives_among(paths)
+        for path in paths:
             entry = previous.get(path)
             if entry is None or self._differs(path, entry, thorough=path in self._unsettled):
                 layout = layout_of(path, registry.CHECKPOINT_LAYOUTS)
@@ -193,7 +197,8 @@ class CheckpointIndex:
             self._context, self._placed = grounds, {}
             own = [e for e in self._measured() if owners.get(e.path) is not Ownership.OTHERS]
             own = _nearest_plain(own, owners)
-            self.models = models_among(own, context)
+            peers = [name for name in neighbourhood.run_names if not name <= name_of(logs)]
+            self.models = models_among((e for e in own if not is_named_after(e, peers)), context)
             self._series = series_of(_claimed(own, logs, neighbourhood, written), context)
             self._unsettled = self._find_unsettled()
         # A console may go on to other work once a table has had its last row.

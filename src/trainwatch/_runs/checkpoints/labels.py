@@ -49,12 +49,12 @@ def entries_named(
     entries: Iterable[CheckpointEntry], own: frozenset[str], peers: Collection[frozenset[str]]
 ) -> list[CheckpointEntry]:
     """Returns the entries that have a run's name, and not the fuller name of one of its peers."""
+    fuller = [other for other in peers if own < other]
+    return [e for e in entries if is_named_after(e, [own]) and not is_named_after(e, fuller)]
 
-    def is_ours(entry: CheckpointEntry) -> bool:
-        said = job_words(os.path.basename(entry.path))
-        return bool(own) and own <= said and not any(own < other <= said for other in peers)
 
-    return [_as_ours(entry) for entry in entries if is_ours(entry)]
+def is_named_after(entry: CheckpointEntry, names: Iterable[frozenset[str]]) -> bool:
+    return any(name and name <= job_words(os.path.basename(entry.path)) for name in names)
 
 
 def own_entries(

@@ -28,7 +28,7 @@ from trainwatch._runs.checkpoints.grouping import CheckpointSeries, Member
 _EARLIEST_TIME_OF_DAY = 1e9
 # A checkpoint may be written this long before the record of its step.
 _LOGGING_LAG_SECONDS = 1.0
-_SAVED_BEFORE_LOGGING_SECONDS = 5.0
+_SAVED_BEFORE_LOGGING_SECONDS, _SAME_MOMENT_SECONDS = 5.0, 2.0
 # A file time confirms a step if it is within this share of an interval of that step's record.
 _CLOSE_TO_ITS_RECORD = 0.25
 _LEAST_TO_CONFIRM = 3
@@ -80,12 +80,12 @@ def times_of_day(run: ObservedRun) -> Series | None:
 
 
 def place(
-    run: ObservedRun, series: CheckpointSeries, recorded: Mapping[str, int], written: float
+    run: ObservedRun, series: CheckpointSeries, recorded: Mapping[str, int], reached: float
 ) -> SeriesSteps:
     """Finds the steps of a series.
 
-    `recorded` has the steps that a log gives for some paths. `written` is when the first log
-    reached the run's last step.
+    `recorded` has the steps that a log gives for some paths. `reached` is the time at which
+    the first log came to the run's last step.
     """
     members, layout = series.members, series.layout
     name = members[0].name
@@ -93,7 +93,7 @@ def place(
         steps = [recorded[member.checkpoint.path] for member in members]
         return _by_step(run, steps, layout)._replace(is_certain=True)
     if name.is_plain:
-        return SeriesSteps([_step_of_plain(run, member, layout, written) for member in members])
+        return SeriesSteps([_step_of_plain(run, member, layout, reached) for member in members])
     if not name.numbers:
         return SeriesSteps([_step_by_label(run, member) for member in members])
     counts = [member.name.numbers[-1] for member in members]
@@ -504,14 +504,14 @@ def _step_at_its_time(run: ObservedRun, member: Member) -> int | None:
 
 
 def _step_of_plain(
-    run: ObservedRun, member: Member, layout: CheckpointLayout, written: float
+    run: ObservedRun, member: Member, layout: CheckpointLayout, reached: float
 ) -> int | None:
     """Places `model.pt`, which is saved at each epoch, or at each new best, or at the end."""
     modified = member.checkpoint.modified or 0.0
-    is_of_the_end = modified >= written - _SAVED_BEFORE_LOGGING_SECONDS
-    if (is_of_the_end and _is_cut_back(run, layout)) or (
-        run.saves_each_best and modified <= written
-    ):
+    is_of_the_end = modified >= reached - _SAVED_BEFORE_LOGGING_SECONDS
+    if is_of_the_end and _is_cut_back(run, layout):
+        return _best_step(run, member)
+    if run.last_saved_its_best and modified < reached - _SAME_MOMENT_SECONDS:
         return _best_step(run, member)
     if times_of_day(run):
         return _step_at_its_time(run, member)

@@ -35,7 +35,7 @@ def models_besides(
     }
     for model in saved:
         if not any(is_within(path, model.path) for path in listed):
-            found[model.path] = _described(model.path, model.modified, may_resume=False)
+            found[model.path] = _described(model.path, model.modified, model.is_archive)
     newest_first = sorted(found.values(), key=lambda model: (-model.modified, model.path))
     return tuple(newest_first[:_MOST_LISTED])
 
@@ -44,14 +44,14 @@ def _described(path: str, modified: float, may_resume: bool) -> UnplacedModel:
     return UnplacedModel(path, modified, "best" in words_in(name_in(path)), may_resume)
 
 
-class OthersCheckpoints:
+class UnplacedFilter:
     """Takes from each run's unplaced models those that are another run's checkpoints."""
 
     def __init__(self) -> None:
         # A run that has not changed must stay the same object, so that nothing is done twice.
         self._amended: dict[ObservedRun, ObservedRun] = {}
 
-    def left_out_of(self, runs: list[ObservedRun]) -> list[ObservedRun]:
+    def applied(self, runs: list[ObservedRun]) -> list[ObservedRun]:
         before, self._amended = self._amended, {}
         having = [run for run in runs if run.unplaced_models]
         if not having or len(runs) == 1:

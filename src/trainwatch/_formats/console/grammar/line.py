@@ -203,9 +203,7 @@ def _of_bar(found: FoundBar, message: str, dialects: Sequence[LineDialect]) -> L
     step = CounterAt("bar", bar.done, bar.total, scope)
     if layout.step and layout.step.word == "global_step":  # A dialect has said so.
         return dataclasses.replace(layout, bar=bar)
-    # Ignite's `Epoch: [17/18]` counts the batches of an engine that runs only once.
-    is_bracketed = found.start + 1 == bar.done.start
-    if label in ("epoch", "epochs") and not (layout.epoch or is_bracketed):
+    if label in ("epoch", "epochs") and not layout.epoch:
         return dataclasses.replace(layout, epoch=step._replace(word="epoch"), step=None, bar=bar)
     named = layout.step if layout.step and layout.step.word in _NAMED_IN_BARS else None
     return dataclasses.replace(layout, step=step, named_step=named, split=split, bar=bar)

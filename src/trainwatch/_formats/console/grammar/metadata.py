@@ -154,11 +154,6 @@ _MAY_FINISH = re.compile(
     r"(?i)^\W*(?:[a-z]\w*\]\W*)*(?!job )(?:\w+ )?(finished|done|completed?|total (\w+ )?time)\b"
     rf"|{_FINISH_IN_OTHER_LANGUAGES}"
 )
-# A closing report, as in `Best val AUC 0.91 at epoch 28` or `Final accuracy: 0.91`.
-_SUMS_UP = re.compile(
-    r"(?i)^\W*(?=\w)(?!.*(?:so far|current|\bnew\b|\bsav|updat))"
-    r"(?:(?:\w+, )?best\b.{0,60}\b(?:epoch|iteration)\W{0,3}\d|final .{0,40}\d\.\d)"
-)
 _MAY_STOP_EARLY = re.compile(r"(?i)early.?stop")
 _OF_A_PART = re.compile(
     r"(?i)\b(epoch|batch|step|iter(ation)?|episode|round|fold)\W{0,3}\d|\d ?(/|out of) ?\d|\d%"
@@ -205,8 +200,6 @@ def find_ending(text: str) -> Form | None:
 def find_last_word(text: str) -> LastWord | None:
     """Returns the ending that a line may announce, in words that could also mean something else."""
     early = _MAY_STOP_EARLY.search(text)
-    if not early and _SUMS_UP.match(text):
-        return None if _IS_NO_END.search(text) else LastWord.DONE
     if not (found := early or _MAY_FINISH.search(text)):
         return None
     # What follows `Done.` is a report, and does not say what is done.

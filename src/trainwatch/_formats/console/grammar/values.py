@@ -66,7 +66,7 @@ _AMONG_LOSSES = re.compile(r"(?i)\bloss(?:es)?: \[[a-z][^\[\]]{0,200}$")
 _MORE_OF_A_LIST = re.compile(rf"\.?(?:[, ]+{NUMBER}\.?){{2}}")
 _NAMES_A_LIST = re.compile(r"(?i)losses|list|hist")
 # As in `[Best : Accuracy=99.5]`.
-_BEST_OF = re.compile(r"(?i)\bbest ?: *([a-z][\w@ ]{0,30})[=:] *$")
+_BEST_OF = re.compile(r"(?i)[\[(]best ?: *([a-z][\w@]{0,30}) ?[=:] *$")
 # In `dev-fscore (Recall=95.3, Precision=95.4)`, the split is that of all in the brackets.
 _OPENS_A_GROUP = re.compile(r"[-_][A-Za-z]\w{0,20}:? \($")
 _END_OF_SENTENCE = re.compile(r"(?i)(?:.{6,}|done|ended)\.")

@@ -89,6 +89,9 @@ class ProgressBarTracker:
             self._recorder.hints.learn(bar_names_step=self._frames_ahead >= _FRAMES_TO_BE_SURE)
 
     def _see(self, entry: Entry, bar: BarAt, is_left: bool) -> None:
+        if entry.epoch and entry.step is None and self._counts_no_epochs(entry.epoch):
+            entry.step = entry.epoch._replace(word="bar")
+            entry.epoch = None
         recorder, count, previous = self._recorder, entry.step, self.last_frame
         entry.is_frame = True
         if count is None or not count.is_bar:  # It counts epochs, or its label has the step.
@@ -180,6 +183,11 @@ class ProgressBarTracker:
         is_steady = mean.step.value >= min(_BATCHES_FOR_MEAN, (mean.step.total or 1e9) / 2)
         if is_final or is_steady or not self._recorder.position.offset:
             self._recorder.points.put(self._recorder.step or 0, mean.trained)
+
+    def _counts_no_epochs(self, count: Count) -> bool:
+        """Whether a bar that is labelled `Epoch` has another total, as Ignite's evaluator does."""
+        named = self.last_frame.epoch if self.last_frame else None
+        return bool(named and named.total and count.total and count.total != named.total)
 
     def _is_own(self, entry: Entry, count: Count, last: Count) -> bool:
         """Whether a frame belongs to the training bar, whose last count is given."""

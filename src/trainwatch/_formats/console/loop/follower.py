@@ -34,7 +34,7 @@ from trainwatch._formats.ingest import Ingest
 from trainwatch._model import metrics, roles
 from trainwatch._model.curves import Numbering
 from trainwatch._model.launch_span import Ending
-from trainwatch._model.log import LastWord, Launch, Log
+from trainwatch._model.log import LastWord, Launch, Log, Progress
 from trainwatch._model.traits import Traits
 
 _ONLY_A_NUMBER = re.compile(rf"\s*({NUMBER}) ?%?\s*")
@@ -42,6 +42,7 @@ _SHORTEST_OPENING = 12
 _UP_TO_A_TIME = re.compile(r"^.{0,160}?\d:\d\d:\d\d[\d.,]*")
 # Short of this share of a known total, "Training finished" is said of something else.
 _NEARLY_DONE = 0.9
+_ALL_BUT_DONE = 0.99
 # It is believed all the same if it is worded so, and no earlier epoch has said it.
 _PLAIN_FINISH = re.compile(
     r"(?i)\W*(?:(?:model )?training (?:completed?|finished)|finished training)"
@@ -206,9 +207,7 @@ class LoopFollower:
         log = self._stated_best.added_to(log) if recorder.has_ended else log
         has_come_far = recorder.restarts.has_come_far or recorder.lead.sightings >= _MANY_ENTRIES
         may_be_over = has_come_far and not recorder.has_reopened
-        # A loop that prints every 20th of 62 batches prints nothing after its 61st.
-        is_last_line = recorder.position.stride > 1 and recorder.restarts.is_at_total()
-        said = self._last_words.since(recorder.step) or (LastWord.DONE if is_last_line else None)
+        said = self._last_words.since(recorder.step) or self._end_by_count(progress)
         last_word = said if may_be_over else None
         is_met = given is not None and given == reasons.step_word(recorder)
         return dataclasses.replace(
@@ -218,10 +217,22 @@ class LoopFollower:
                 *reasons.doubts(recorder, self._bars, log, self._corrections),
             ),
             printout=log.printout._replace(
-                last_word=last_word, saved_bests=self._saves.records_saved(log)
+                last_word=last_word, saved_bests=self._saves.bests_saved(log)
             ),
             met_corrections=log.met_corrections | ({given} if given and is_met else set()),
         )
+
+    def _end_by_count(self, progress: Progress) -> LastWord | None:
+        """A loop that prints every 20th of 62 batches, and nothing else, is done at its 61st."""
+        recorder, total = self._recorder, progress.max_steps
+        if (
+            not total
+            or (progress.step or 0) < _ALL_BUT_DONE * total
+            or recorder.position.stride <= 1
+        ):
+            return None
+        prints_only_steps = not recorder.asides.taken and recorder.restarts.is_at_total()
+        return LastWord.DONE if prints_only_steps or recorder.has_closed_last_epoch else None
 
     def _see_ending(self, line: str, layout: Layout) -> None:
         recorder = self._recorder

@@ -144,9 +144,10 @@ class Points:
             if name not in broken and value != self._last_values[name]:
                 self._contested.add(name)
             self._unplaced[name] = value
-        # An evaluation that names its epoch keeps it, though the next may begin at this step.
-        again = {"epoch"} if taken.get("epoch") == self.recent(step).get("epoch") else set()
-        self.put(step, {n: v for n, v in values.items() if n not in taken or n in broken | again})
+        kept = values.keys() - taken.keys() | broken
+        if "epoch" in taken and taken["epoch"] == self.recent(step).get("epoch"):
+            kept.add("epoch")  # It keeps an evaluation in its epoch, if the next begins here.
+        self.put(step, {name: value for name, value in values.items() if name in kept})
 
     def contests(self, step: int) -> int:
         """Returns how often values have found this step taken, if nothing is beyond it."""

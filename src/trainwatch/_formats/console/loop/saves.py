@@ -17,13 +17,14 @@ import numpy as np
 
 from trainwatch._formats.console.grammar.words import wording_of
 from trainwatch._model import metrics
-from trainwatch._model.log import Log
+from trainwatch._model.log import Log, SavedBests
 from trainwatch._model.series import Series
 
 _MOST_WORDINGS, _MOST_SAVES, _MOST_SCORES = 8, 20, 24
 # With fewer evaluations unsaved, the job may save at each one, or have been cut off.
 _LEAST_UNSAVED = 2
-_RECORDS_GIVEN = 3
+_BESTS_RETURNED = 3
+# The saves must be able to fall in this many ways for each score that is tried.
 _BEYOND_CHANCE = 4
 
 
@@ -38,40 +39,42 @@ class Saves:
         if wording in self._steps or len(self._steps) < _MOST_WORDINGS:
             self._steps[wording] = (*self._steps.get(wording, ()), step)[-_MOST_SAVES:]
 
-    def records_saved(self, log: Log) -> tuple[float, ...]:
-        """Returns the last best values of the score whose every new best was saved, if any was."""
+    def bests_saved(self, log: Log) -> SavedBests | None:
+        """Finds the score whose every new best was saved, if there is one."""
         names = [name for name in log.series if metrics.is_score(name)] if self._steps else []
         # Scores that fit the same saves agree on the best step, so the usual one is named.
         names.sort(key=lambda name: not metrics.is_loss(name))
-        for place, name in enumerate(filter(metrics.direction, names[:_MOST_SCORES])):
+        for name in filter(metrics.direction, names[:_MOST_SCORES]):
             score = log.series[name]
-            records = _records_of(score)
-            if len(score) - len(records) < _LEAST_UNSAVED:
+            bests = _new_bests(score)
+            if len(score) - len(bests) < _LEAST_UNSAVED:
                 continue
-            # Among many scores and few evaluations, some score's records would fit by chance.
-            if place and _ways_to_fall(records, score) < _BEYOND_CHANCE * (len(names) - 1):
+            if name != names[0] and _may_fit_by_chance(bests, score, len(names) - 1):
                 continue
-            if any(_are_saves_of(steps, score, records) for steps in self._steps.values()):
-                return tuple(score.values[records[-_RECORDS_GIVEN:]].tolist())
-        return ()
+            for steps in self._steps.values():
+                if _are_saves_of(steps, score, bests):
+                    values = tuple(score.values[bests[-_BESTS_RETURNED:]].tolist())
+                    last = max(others[-1] for others in self._steps.values())
+                    return SavedBests(values, is_last_save=steps[-1] == last)
+        return None
 
 
-def _records_of(score: Series) -> list[int]:
+def _new_bests(score: Series) -> list[int]:
     """Returns the index of each evaluation that was better than all before it."""
     values = score.values if metrics.direction(score.name) == "min" else -score.values
     so_far = np.fmin.accumulate(values)
     return [0, *(np.flatnonzero(so_far[1:] < so_far[:-1]) + 1).tolist()]
 
 
-def _ways_to_fall(records: Sequence[int], score: Series) -> int:
-    """Counts the ways in which so many records could lie among a score's first evaluations."""
+def _may_fit_by_chance(bests: Sequence[int], score: Series, tried: int) -> bool:
+    """Among many scores and few evaluations, some score's new bests fit any saves."""
     later = min(len(score) - 1, _MOST_SAVES)
-    return math.comb(later, min(len(records) - 1, later - 1))
+    return math.comb(later, min(len(bests) - 1, later - 1)) < _BEYOND_CHANCE * tried
 
 
-def _are_saves_of(steps: Sequence[int], score: Series, records: Sequence[int]) -> bool:
-    """Whether the saves came just after the records, or all just before they were printed."""
+def _are_saves_of(steps: Sequence[int], score: Series, bests: Sequence[int]) -> bool:
+    """Whether the saves came just after the new bests, or all just before those were printed."""
     saved = sorted(set((score.steps.searchsorted(steps, "right") - 1).tolist()))
     # An evaluation before training is seldom saved.
-    is_all = len(saved) >= min(len(records) - 1, _MOST_SAVES)
-    return is_all and list(records[-len(saved) :]) in (saved, [index + 1 for index in saved])
+    is_all = len(saved) >= min(len(bests) - 1, _MOST_SAVES)
+    return is_all and list(bests[-len(saved) :]) in (saved, [index + 1 for index in saved])

@@ -118,7 +118,7 @@ def named(parts: Sequence[Part]) -> list[Log]:
         is_a_try = part.boundary and part.boundary.is_within_first_epoch
         if part.is_presumed_stopped and is_as_long and not (log.progress.max_steps or is_a_try):
             log = dataclasses.replace(log, ending=Ending(finished=True))
-        elif is_last and is_as_long and _has_no_other_end(log, logs):
+        elif is_last and is_as_long and _is_as_long_as_finished_runs(log, logs):
             # It may yet go further than the others, so this counts only once it has gone quiet.
             log = dataclasses.replace(log, printout=log.printout._replace(last_word=LastWord.DONE))
         telling = numbers[index] | {k: settings[index][k] for k in keys if k in settings[index]}
@@ -147,8 +147,8 @@ def named(parts: Sequence[Part]) -> list[Log]:
     return logs
 
 
-def _has_no_other_end(last: Log, earlier: Sequence[Log]) -> bool:
-    """Whether only the length of the runs that finished before it can show that a run is over."""
+def _is_as_long_as_finished_runs(last: Log, earlier: Sequence[Log]) -> bool:
+    """Whether a run with no total and no closing line ends where two that finished did."""
     alike = [log for log in earlier if log.step == last.step and log.ending.finished]
     return len(alike) > 1 and not (last.progress.max_steps or last.printout.last_word)
 
