@@ -104,6 +104,7 @@ def test_another_runs_checkpoint_is_not_named(tmp_path):
         ("features.npz", WEIGHTS, False),
         ("scaler.pkl", WEIGHTS, False),
         ("ppo_lander.zip", WEIGHTS, True),
+        ("a2c_cartpole_seed1.zip", WEIGHTS, True),
         ("support.zip", WEIGHTS, False),
     ],
     ids=lambda value: value if isinstance(value, str) and "." in value[-7:] else "",

@@ -36,7 +36,7 @@ _ARCHIVE = CheckpointLayout(
     ending(
         r"(_\d+_steps|/(best|final)_model|/models/[^/]+/\d+"
         rf"|/{_ALGORITHM}(_[^/]*)?_final"
-        rf"|/{_ALGORITHM}(?![^/]*(video|code|log))([-_][A-Za-z]+)*(-v\d)?)\.zip"
+        rf"|/{_ALGORITHM}(?![^/]*(video|code|log))([-_][A-Za-z]+|_seed\d+)*(-v\d)?)\.zip"
     )
 )
 
