@@ -219,3 +219,8 @@ def test_a_total_may_follow_a_bar(tmp_path):
 
 def test_records_on_one_line_that_open_with_a_bracketed_count(tmp_path):
     assert curves(tmp_path, "[{n:03}] loss: {v}", ending=" ") == {"loss": POINTS}
+
+
+def test_a_harmonic_mean_chooses_the_best_before_a_precision(tmp_path):
+    curves(tmp_path, "Epoch {n} loss {v}\nval precision: {v}, hmean: {w:.2f}")
+    assert read_one(tmp_path).best[:4] == ("val_hmean", "max", 0.31, 30)

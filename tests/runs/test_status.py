@@ -181,6 +181,8 @@ def test_free_space_is_measured_between_saves(tmp_path, monkeypatch):
             "",
             "stopped",
         ),
+        ("Epoch {n} loss {v}\n", "Training time 1 day, 11:56:23\n", "finished"),
+        ("Epoch {n} loss {v}\nTraining time 0:01:02\n", "", "stopped"),
         ("Epoch {n} loss {v}\n", "Final accuracy for fold 1: 0.91\nFold 2/5\n", "stopped"),
         ("Epoch {n}/12 [1/62] loss {v}\nEpoch {n}/12 [21/62] loss {v}\n", "", "stopped"),
         ("Epoch {n}/99 loss {v}\n", "EarlyStopping: no improvement for 1 epochs\n", "stopped"),

@@ -59,7 +59,7 @@ _LOWER = re.compile(
 _HIGHER = re.compile(
     r"(m|a|b)?acc(uracy|uracies)?\d*|f1|f1?score|(sacre)?bleu\d*|rouge\w*|m?ap\d*|(roc|pr)?auc|aucpr|auroc|m?iou"
     r"|precision|recall|reward|score|top\d|prec\d+|pearson|spearmanr?|matthews|mcc|match|em|m?dice|psnr"
-    r"|ssim|meteor|chrf|n?dcg|mrr|r2|pck|kappa|bertscore|auprc|jaccard|fitness|sro?cc|plcc|kro?cc"
+    r"|ssim|meteor|chrf|n?dcg|mrr|r2|pck|kappa|bertscore|auprc|jaccard|fitness|hmean|sro?cc|plcc|kro?cc"
 )
 # Any table may have these words. They tell a direction, and make no metric of a stray column.
 _PERHAPS_LOWER = word_set(

@@ -152,6 +152,7 @@ _ONE_EPOCH = re.compile(r"(?i)\bepoch\W{0,3}\d|\d ?(轮|个?epoch|에폭)|本轮
 _MAY_FINISH = re.compile(
     # After any tags, the word is the first or the second, as in `[train] Solving done`.
     r"(?i)^\W*(?:[a-z]\w*\]\W*)*(?!job )(?:\w+ )?(finished|done|completed?|total (\w+ )?time)\b"
+    r"|^\W*training time \d+(?::| days?, )"
     rf"|{_FINISH_IN_OTHER_LANGUAGES}"
 )
 _MAY_STOP_EARLY = re.compile(r"(?i)early.?stop")
