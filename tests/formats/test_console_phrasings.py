@@ -190,8 +190,9 @@ def test_a_table_may_have_hours_in_a_cell(tmp_path):
     assert found["loss"] == POINTS
 
 
-def test_the_size_of_a_split_is_no_epoch(tmp_path):
-    curves(tmp_path, "step {n} loss {v}", header="val: 1,015,669 rows, 1,080 positive\n")
+@pytest.mark.parametrize("header", ["val: 1,015,669 rows, 1,080 positive\n", "[0, 1]\n"])
+def test_the_size_of_a_split_or_a_list_of_devices_is_no_epoch(tmp_path, header):
+    curves(tmp_path, "step {n} loss {v}", header=header)
     assert read_one(tmp_path).epoch is None
 
 

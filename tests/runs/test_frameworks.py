@@ -724,3 +724,18 @@ def test_a_table_of_scores_that_is_as_long_as_a_training_may_be_its_own(tmp_path
     column(tmp_path / "fit.csv", "epoch\tr2_boarding", RISING)
     causes = [problem.cause for run in read(tmp_path).runs for problem in run.problems]
     assert ["may have written it" in cause for cause in causes] == [True]
+
+
+@pytest.mark.parametrize(("shift", "count"), [(0, 1), (0.5, 2)])
+def test_a_validation_table_with_other_values_is_another_trainings(tmp_path, shift, count):
+    rows = "".join(f"{n},{value},{value + 0.1}\n" for n, value in enumerate(FALLING, 1))
+    write(tmp_path / "loss.csv", "epoch,train_loss,val_loss\n" + rows, NOW)
+    rows = "".join(f"{n},{value + 0.1 + shift}\n" for n, value in enumerate(FALLING, 1))
+    write(tmp_path / "losses.csv", "epoch,val_loss\n" + rows, NOW)
+    assert len(read(tmp_path).runs) == count
+
+
+def test_a_snapshot_of_the_config_gives_the_settings(tmp_path):
+    write(tmp_path / "history.csv", EPOCHS, NOW)
+    write(tmp_path / "config_snapshot.yaml", "epochs: 5\nseed: 42\n", NOW - 60)
+    assert read_one(tmp_path).config == {"epochs": 5, "seed": 42}

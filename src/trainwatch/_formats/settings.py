@@ -189,7 +189,7 @@ _OF_TRAINING = deferred(
 _USUAL_NAME = (
     r"((train|training|run|exp|experiment|commandline|cmd|cli)[-_.]?)?"
     r"(config|configs|configuration|cfg|args|arguments|params|parameters|hparams|hps|hyp"
-    r"|hyper[-_]?param(eter)?s|opts?|options|settings|flags)"
+    r"|hyper[-_]?param(eter)?s|opts?|options|settings|flags)([-_](snapshot|used|resolved))?"
 )
 # A sweep may keep `a.log` and `a_config.yaml` side by side. The group is what comes before.
 OWNED_NAME = deferred(rf"(?i)(.+?)[-_.]{_USUAL_NAME}(\.\w+)")

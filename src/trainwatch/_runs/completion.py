@@ -30,7 +30,7 @@ _TOTAL_STEPS = (*metrics.TOTAL_STEP_NAMES, "num_steps")
 # Unlike `max_steps`, none of these is ever the length of an episode.
 _SURE_TOTALS = (
     *("total_timesteps", "total_steps", "max_iters", "max_train_steps", "num_train_steps"),
-    *("total_iters", "total_env_steps", "t_max"),
+    *("total_iters", "num_train_iter", "total_env_steps", "t_max"),
 )
 _TOTAL_EPISODES = ("total_episodes", "num_episodes", "n_episodes", "max_episodes", "episodes")
 _OF_A_PART = re.compile(r"(?i)(warm.?up|search|sweep)\w*\.")

@@ -26,6 +26,8 @@ _LOG_WORDS = metrics.word_set(
 # What is written this long after the training log may be a later script's, and is no sign of life.
 _LONG_AFTER_SECONDS = 300.0
 _LONG_BEFORE_SECONDS = 1200.0
+# Two logs may round one value by this share, and by this amount.
+_AS_PRINTED = 0.01, 0.005
 _OF_TRAINING_ONLY = (Kind.LEARNING_RATE, Kind.GRAD_NORM)
 
 
@@ -111,6 +113,8 @@ def joined(log: Log, runs: Sequence[Sequence[Log]]) -> tuple[Log, Log] | None:
                 renamed += "/" + "_".join(in_order)
             lineage = curve.lineage if steps is curve.steps else object()
             series[renamed] = Series(renamed, steps, curve.values, lineage)
+    if any(_contradicts(curve, training) for curve in series.values()):
+        return None
     longest = max(series.values(), key=len, default=None)
     if not (longest and _keeps_up(longest, training)) or is_left_over(
         log, longest.last.step, training
@@ -127,6 +131,15 @@ def joined(log: Log, runs: Sequence[Sequence[Log]]) -> tuple[Log, Log] | None:
         ending=Ending(),
         provenance=origin,
     )
+
+
+def _contradicts(curve: Series, training: Log) -> bool:
+    """Whether the training log has this very metric, with other values at most common steps."""
+    if (own := training.series.get(curve.name)) is None:
+        return False
+    _, ours, theirs = np.intersect1d(curve.steps, own.steps, return_indices=True)
+    agree = np.isclose(curve.values[ours], own.values[theirs], *_AS_PRINTED, equal_nan=True)
+    return 2 * int(agree.sum()) < len(agree)
 
 
 def _superseded_from(log: Log, training: Log) -> int:

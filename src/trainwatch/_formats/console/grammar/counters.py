@@ -89,7 +89,8 @@ _AFTER_A_FRACTION = re.compile(_THEN_A_COUNT.replace("inner", "count"))
 # `12/50` at the start.
 _UNNAMED_EPOCH = re.compile(
     rf"\[ *(?P<count>{WHOLE}){_OF}"
-    r"(?=\] {0,2}\[ *\d|\], \[ *\d+/|(?:,| :) +\d+(?:/ *\d+)?\]| +\d+/\d+\])"
+    # Alone on its line, `[0, 1]` is a list.
+    r"(?!, \d+\]\s*$)(?=\] {0,2}\[ *\d|\], \[ *\d+/|(?:,| :) +\d+(?:/ *\d+)?\]| +\d+/\d+\])"
 )
 _AFTER_SPLIT = re.compile(
     rf"(?i)(?<![\w/.-])(?:train|test|val|valid)[: ] *(?P<count>\d{{1,15}})(?!,\d{{3}}){_OF}"
