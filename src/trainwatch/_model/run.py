@@ -288,6 +288,12 @@ class ObservedRun(WithCache):
             return self.derived[name]
         return metrics.is_evaluation(name) and not self.roles.is_value_loss_called_val(name)
 
+    @property
+    def selection_evaluation(self) -> Series | None:
+        """The curve that chooses its best, if that was measured on held-out data."""
+        scores = self.get(self.selection_metric)
+        return scores if scores is not None and self.is_evaluation(scores.name) else None
+
     def is_score(self, name: str) -> bool:
         """Whether a metric is an evaluation that a model could be chosen by."""
         if self.given_role(name):

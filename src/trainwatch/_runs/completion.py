@@ -170,10 +170,8 @@ def may_have_stopped_early(run: ObservedRun) -> bool:
 
 def _closing_evaluation(run: ObservedRun) -> Series | None:
     """Returns the evaluation that chooses the run's best, if it has a point at the last step."""
-    score = run.get(run.selection_metric)
-    if score is None or not run.is_evaluation(score.name) or score.last.step != run.step:
-        return None
-    return score
+    score = run.selection_evaluation
+    return score if score is not None and score.last.step == run.step else None
 
 
 def _has_run_out_of(patience: int, score: Series) -> bool:

@@ -97,8 +97,8 @@ def of_the_last_score(run: ObservedRun, parts: Sequence[LogSlice]) -> Iterator[I
 
     A script may load its best checkpoint after training, and evaluate that once more.
     """
-    logs, scores = [part.log for part in parts if part.current], run.get(run.selection_metric)
-    if not scores or len(scores) < _LEAST_SCORES or not run.is_evaluation(scores.name):
+    logs, scores = [part.log for part in parts if part.current], run.selection_evaluation
+    if not scores or len(scores) < _LEAST_SCORES:
         return
     direction = metrics.direction(scores.name)
     if direction is None or any(log.traits.counts_training or log.trial for log in logs):
@@ -140,9 +140,10 @@ def _result_that_counts(log: Log) -> Series | None:
     """Returns a loss or a score that begins as only a count of steps or epochs would."""
     for name, curve in log.series.items():
         if len(curve) >= _TREND_POINTS and metrics.kind(name) <= metrics.Kind.TASK:
-            first, *later = curve.values[:_TREND_POINTS].tolist()
-            rises = {b - a for a, b in pairwise((first, *later))}
-            if len(rises) == 1 and min(rises) >= 1 and first % 1 == 0 == min(rises) % 1:
+            values = curve.values[:_TREND_POINTS].tolist()
+            rise, *other_rises = {b - a for a, b in pairwise(values)}
+            are_whole = values[0] % 1 == 0 and rise % 1 == 0
+            if are_whole and rise >= 1 and not other_rises:
                 return curve
     return None
 

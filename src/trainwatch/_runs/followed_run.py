@@ -143,9 +143,9 @@ class FollowedRun:
 
         checkpoints = self._checkpoints.of(run, logs, around)
         saved = [
-            m
-            for m in self._saved_models
-            if not m.is_archive or run.training is Training.REINFORCEMENT
+            model
+            for model in self._saved_models
+            if not model.is_archive or run.training is Training.REINFORCEMENT
         ]
         run = dataclasses.replace(
             run,

@@ -20,11 +20,10 @@ from trainwatch._model.log import Log
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import Floats, Series
 from trainwatch._runs.checkpoints.grouping import CheckpointSeries, Member
-from trainwatch._runs.checkpoints.steps import times_of_day
+from trainwatch._runs.checkpoints.steps import SAME_MOMENT_SECONDS, times_of_day
 from trainwatch._runs.matching.values import is_value_of
 
 # Two file times that are this close may be in either order.
-_SAME_MOMENT_SECONDS = 2.0
 # A checkpoint may be finished this long after, or before, the log's record of its step.
 _SAVING_SECONDS = 120.0
 # A pause between checkpoints may separate two jobs if it is this many times the usual one, plus
@@ -143,8 +142,8 @@ def with_bests_checked(
     def is_out_of_turn(best: Checkpoint) -> bool:
         saved = best.modified or newest
         # Some trainers write it once more as they end.
-        return saved < newest - _SAME_MOMENT_SECONDS and any(
-            abs(time - saved) > _SAME_MOMENT_SECONDS and (step - best.step) * (time - saved) < 0
+        return saved < newest - SAME_MOMENT_SECONDS and any(
+            abs(time - saved) > SAME_MOMENT_SECONDS and (step - best.step) * (time - saved) < 0
             for step, time in timed
         )
 
@@ -152,7 +151,7 @@ def with_bests_checked(
         if is_out_of_turn(best):
             return best._replace(doubt=_MISFIT)
         saved = best.modified or 0.0
-        beside = {step for step, time in timed if abs(time - saved) <= _SAME_MOMENT_SECONDS}
+        beside = {step for step, time in timed if abs(time - saved) <= SAME_MOMENT_SECONDS}
         if best.path in disputed and beside != {best.step}:
             return best._replace(doubt=Ground(Reason.STEP_UNCERTAIN))
         return best
@@ -243,7 +242,7 @@ def _by_times(
     newest = max((t for t, doubt in zip(times, doubts, strict=True) if not doubt), default=0.0)
     for index, time in enumerate(times):
         # It is beyond the log, and yet older than what the log has passed.
-        if doubts[index] and time < min(newest, written) - _SAME_MOMENT_SECONDS:
+        if doubts[index] and time < min(newest, written) - SAME_MOMENT_SECONDS:
             doubts[index] = _EARLIER_JOB
     own = [index for index, doubt in enumerate(doubts) if doubt is None]
     own_times, own_steps = [times[i] for i in own], [steps[i] or 0 for i in own]
@@ -270,7 +269,7 @@ def _fit_the_log(
     written: float,
 ) -> bool:
     """Whether a series' file times are plausible for the job that wrote the log."""
-    if any(later < earlier - _SAME_MOMENT_SECONDS for earlier, later in pairwise(times)):
+    if any(later < earlier - SAME_MOMENT_SECONDS for earlier, later in pairwise(times)):
         return False
     # The log went on after each checkpoint but the last, so a newer file is another job's.
     if times[-2] > written + _SAVING_SECONDS:

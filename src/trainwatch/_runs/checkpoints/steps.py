@@ -28,7 +28,9 @@ from trainwatch._runs.checkpoints.grouping import CheckpointSeries, Member
 _EARLIEST_TIME_OF_DAY = 1e9
 # A checkpoint may be written this long before the record of its step.
 _LOGGING_LAG_SECONDS = 1.0
-_SAVED_BEFORE_LOGGING_SECONDS, _SAME_MOMENT_SECONDS = 5.0, 2.0
+_SAVED_BEFORE_LOGGING_SECONDS = 5.0
+# Two file times this close do not show which came first.
+SAME_MOMENT_SECONDS = 2.0
 # A file time confirms a step if it is within this share of an interval of that step's record.
 _CLOSE_TO_ITS_RECORD = 0.25
 _LEAST_TO_CONFIRM = 3
@@ -145,8 +147,8 @@ def _by_other_counter(
     """
     for counter in map(run.series.__getitem__, other_counters(run.series)):
         places = counter.values.searchsorted(counts)
-        is_counter = len(counter) > 1 and bool((np.diff(counter.values) > 0).all())
-        if not is_counter or places.max() >= len(counter) or np.isin(counts, counter.steps).any():
+        rises = len(counter) > 1 and bool((np.diff(counter.values) > 0).all())
+        if not rises or places.max() >= len(counter) or np.isin(counts, counter.steps).any():
             continue
         if (counter.values[places] == counts).all():
             steps = counter.steps[places].tolist()
@@ -178,8 +180,8 @@ def _ahead_of_the_log(run: ObservedRun, counts: Sequence[int], layout: Checkpoin
     Then the checkpoints are one step away from the evaluations, and hardly ever on one. That
     outweighs the layout's usual way, which an older release of its trainer may not have had.
     """
-    scores = run.get(run.selection_metric)
-    if scores is None or not run.is_evaluation(scores.name):
+    scores = run.selection_evaluation
+    if scores is None:
         return layout.steps_ahead
     logged = [count for count in counts if 0 < count <= scores.last.step + 1]
     met = {n: sum(scores.at(count - n) is not None for count in logged) for n in (0, 1, -1)}
@@ -360,9 +362,9 @@ def _by_count(
     is_thinned = _is_thinned(run, moved, counter, layout)
     # Lightning keeps its best at any evaluation, and a name need not say which of its epoch's.
     if is_thinned and counter.epochs and series.members[0].checkpoint.path.endswith(".ckpt"):
-        scores = run.get(run.selection_metric)
+        scores = run.selection_evaluation
         epochs = counter.finished - counter.first + 1
-        is_certain &= not (scores and run.is_evaluation(scores.name) and len(scores) > epochs + 2)
+        is_certain &= not (scores and len(scores) > epochs + 2)
     steps = counter.steps_of(moved)
     if counter.epochs:
         steps = _with_late_evaluations(run, steps)
@@ -375,8 +377,8 @@ def _with_late_evaluations(run: ObservedRun, ends: list[int | None]) -> list[int
 
     W&B gives each call a step of its own, so an evaluation is one step after its epoch.
     """
-    scores, loss = run.get(run.selection_metric), run.get(run.roles.loss)
-    if not (scores and loss and run.is_evaluation(scores.name)):
+    scores, loss = run.selection_evaluation, run.get(run.roles.loss)
+    if not (scores and loss):
         return ends
 
     def moved(end: int | None) -> int | None:
@@ -511,7 +513,7 @@ def _step_of_plain(
     is_of_the_end = modified >= reached - _SAVED_BEFORE_LOGGING_SECONDS
     if is_of_the_end and _is_cut_back(run, layout):
         return _best_step(run, member)
-    if run.last_saved_its_best and modified < reached - _SAME_MOMENT_SECONDS:
+    if run.last_saved_its_best and modified < reached - SAME_MOMENT_SECONDS:
         return _best_step(run, member)
     if times_of_day(run):
         return _step_at_its_time(run, member)
@@ -531,8 +533,8 @@ def _is_cut_back(run: ObservedRun, layout: CheckpointLayout) -> bool:
 
 def _is_always_scored(run: ObservedRun) -> bool:
     """Whether each training record has an evaluation, as in a log of epochs by another name."""
-    scores, loss = run.get(run.selection_metric), run.get(run.roles.loss)
-    return bool(scores and loss and run.is_evaluation(scores.name) and len(scores) >= len(loss))
+    scores, loss = run.selection_evaluation, run.get(run.roles.loss)
+    return bool(scores and loss and len(scores) >= len(loss))
 
 
 def _step_by_label(run: ObservedRun, member: Member) -> int | None:

@@ -142,7 +142,7 @@ class ConsoleSplitter:
             if closing:
                 self._end_trial(data, closing)
                 return
-            self._transcript.feed(trials.without_parameters(data))
+            self._transcribe(data)
             self._offset += len(data)
             content.reached(self._offset)
 
@@ -156,9 +156,12 @@ class ConsoleSplitter:
                 return data[:whole]
             length *= 4
 
+    def _transcribe(self, data: bytes) -> None:
+        self._transcript.feed(trials.without_parameters(data))
+
     def _end_trial(self, data: bytes, closing: re.Match[bytes]) -> None:
         content, start = self._text.content, self._text.start
-        self._transcript.feed(trials.without_parameters(data[: closing.end()]))
+        self._transcribe(data[: closing.end()])
         offset = self._offset + closing.end()
         part = self._last_part(b"", until=offset)
         begin = max(offset - _LONGEST_FAILURE, start)
@@ -209,6 +212,6 @@ class ConsoleSplitter:
         aside._start_over()
         while aside._offset < end:
             data = aside._next_piece(end)
-            aside._transcript.feed(trials.without_parameters(data))
+            aside._transcribe(data)
             aside._offset += len(data)
         return aside._transcript
