@@ -15,8 +15,9 @@ from trainwatch._analysis.verdict import verdict_of
 from trainwatch._model import metrics
 from trainwatch._model.checkpoint import Checkpoint
 from trainwatch._model.corrections import Corrections
+from trainwatch._model.status import StatusReason
 
-from support.runs import command, jsonl, made_up, read_one, write
+from support.runs import NOW, command, jsonl, made_up, read_one, write
 
 T = np.linspace(0, 1, 120)
 JITTER = np.random.default_rng(0).normal(0, 0.02, len(T))
@@ -151,6 +152,20 @@ def test_ultralytics_is_judged_by_the_fitness_of_its_release(tmp_path, settings,
     best = read_one(tmp_path).best
     assert (best.metric, best.step) == ("metrics/fitness", epoch)
     assert advisor.name_of(best.checkpoint) == "best.pt"
+
+
+@pytest.mark.parametrize(("best", "stopped_early"), [(3, True), (7, False)])
+def test_ultralytics_stops_early_by_its_fitness_alone(tmp_path, best, stopped_early):
+    header = "epoch,train/box_loss,metrics/mAP50(B),metrics/mAP50-95(B),val/box_loss,lr/pg0\n"
+    rows = (f"{e},{2 / e},.5,{0.9 - abs(e - best) / 10},{1 + e / 9},.01\n" for e in range(1, 9))
+    write(tmp_path / "results.csv", header + "".join(rows), at=NOW - 200_000)
+    write(tmp_path / "args.yaml", "epochs: 100\npatience: 5\n", at=NOW - 300_000)
+    assert (read_one(tmp_path).status_reason is StatusReason.EARLY_STOP) == stopped_early
+
+
+def test_a_gans_own_loss_is_its_generators():
+    run = judged({"gan_loss": JITTER, "disc_fake_loss": JITTER, "disc_real_loss": JITTER})
+    assert run.roles.generator_loss == "gan_loss"
 
 
 def test_a_diffusion_loss_that_wanders_is_flat_by_nature():

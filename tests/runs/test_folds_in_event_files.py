@@ -196,3 +196,38 @@ def test_live_equals_fresh(tmp_path):
             write(tmp_path / f"step_{step}.pt", bytes(40_000), at=clock.now)
             assert state(monitor.refresh()) == state(read(tmp_path, now=clock.now))
     assert len(monitor.refresh().runs) == 3
+
+
+def write_long(folder, turn, last):
+    return write_scalars(folder, losses(turn, last), NOW - 20_000 * (3 - turn), 20, pid=turn)
+
+
+def test_a_long_start_is_not_hidden_by_the_next(tmp_path):
+    for turn, last in enumerate((300, 7, 120)):
+        write_long(tmp_path, turn, last)
+    first, second = read(tmp_path).runs
+    assert (first.step, first.status, second.step) == (300, "stopped", 120)
+    assert not first.guesses and not second.guesses
+
+
+def test_a_resume_goes_on_with_the_long_start_though_a_try_came_between(tmp_path):
+    write_long(tmp_path, 0, 300)
+    write_long(tmp_path, 1, 7)
+    write_scalars(tmp_path, losses(0, 400, 251), NOW - 300, 2, pid=2)
+    resumed, tried = read(tmp_path).runs
+    assert resumed.get("loss").steps.tolist() == list(range(1, 401))
+    assert (resumed.status, tried.step, tried.status) == ("running", 7, "stopped")
+
+
+def test_an_agents_trainings_are_told_apart_by_their_rewards(tmp_path):
+    for turn, last in enumerate((30, 14, 22)):
+        rows = []
+        for n in range(1, last + 1):
+            rows += [("rollout/ep_rew_mean", 1000 * n + turn, n * (turn + 1.0))]
+            rows += [("train/loss", 1000 * n + turn, n / 2)] * (n > 8)
+        write_scalars(tmp_path, rows, NOW - 100_000 * (3 - turn), 400, pid=turn)
+    assert [run.get("rollout/ep_rew_mean").last.value for run in read(tmp_path).runs] == [
+        30,
+        28,
+        66,
+    ]

@@ -161,3 +161,28 @@ def test_a_score_of_one_point_is_not_compared_with_the_saves(tmp_path):
     )
     write(tmp_path / "train.log", text + "test_acc 0.912\n", at=NOW)
     assert read_one(tmp_path).best.metric == "val_loss"
+
+
+@pytest.mark.parametrize("column", ["is_best", "improved"])
+@pytest.mark.parametrize("written", [str, int])
+def test_a_column_that_marks_the_bests_tells_the_score(tmp_path, column, written):
+    marks = [written(score == max(ACCURACY[:e])) for e, score in enumerate(ACCURACY, 1)]
+    log = write_log(tmp_path / "log.csv", val_loss=VALIDATION, val_acc=ACCURACY, **{column: marks})
+    best = read_one(log).best
+    assert (best.metric, best.step) == ("val_acc", 5)
+
+
+@pytest.mark.parametrize(("saved", "chosen"), [(5, "val_acc"), (4, "val_loss"), (2, "val_loss")])
+def test_the_time_of_the_best_file_tells_the_score(tmp_path, saved, chosen):
+    times = [ended(epoch) for epoch in range(1, 7)]
+    write_log(tmp_path / "log.csv", val_loss=VALIDATION, val_acc=ACCURACY, timestamp=times)
+    write(tmp_path / "best.pt", bytes(40_000), at=ended(saved) + 0.5)
+    assert read_one(tmp_path).best.metric == chosen
+
+
+def test_a_best_file_that_was_not_saved_again_leaves_the_loss_in_charge(tmp_path):
+    times = [ended(epoch) for epoch in range(1, 7)]
+    early = (0.5113, 0.8213, *ACCURACY[2:])
+    write_log(tmp_path / "log.csv", val_loss=VALIDATION, val_acc=early, timestamp=times)
+    write(tmp_path / "best.pt", bytes(40_000), at=ended(2) + 0.5)
+    assert read_one(tmp_path).best.metric == "val_loss"

@@ -324,3 +324,33 @@ def test_a_model_that_the_log_has_gone_on_without_is_of_the_best_step(tmp_path):
     write(tmp_path / "models/model.pt", bytes(4000), ended(3))
     [model] = Outcome(tmp_path).runs[0].checkpoints
     assert (model.step, bool(model.guess)) == (3, True)
+
+
+@pytest.mark.parametrize(("first_epoch", "number"), [(0, 2), (0, 3), (1, 2), (1, 3)])
+def test_a_lone_file_beside_the_best_epoch_is_of_that_epoch(tmp_path, first_epoch, number):
+    write_log(tmp_path / "log.csv", first_epoch)
+    write(tmp_path / f"_ckpt_epoch_{number}.ckpt", WEIGHTS, at=ended(3))
+    outcome = Outcome(tmp_path)
+    assert (outcome.runs[0].checkpoints[0].step, outcome.spare) == (first_epoch + 2, [])
+
+
+def test_a_regular_save_is_not_moved_to_the_best_epoch(tmp_path):
+    write_log(tmp_path / "log.csv", val_loss=[1 + abs(epoch - 11) for epoch in range(1, 16)])
+    write(tmp_path / "epoch_10.pt", WEIGHTS, at=ended(10, 15))
+    assert Outcome(tmp_path).runs[0].checkpoints[0].step == 10
+
+
+def test_a_number_that_ends_in_nines_counts_from_zero(tmp_path):
+    write_log(tmp_path / "log.csv", first_epoch=0, lr=[0.1] * 100)
+    write(tmp_path / "model_99.hdf5", WEIGHTS, at=NOW)
+    assert Outcome(tmp_path).runs[0].checkpoints[0].step == 99
+
+
+def test_a_mirrored_tree_may_lack_the_loggers_own_folder(tmp_path):
+    for name in ("small", "large"):
+        write_timed_log(tmp_path / "tb" / name / "PPO_1")
+        write(tmp_path / f"models/{name}/checkpoints/ppo_100_steps.zip", WEIGHTS, at=NOW - 500)
+        write(tmp_path / f"models/{name}/best/best_model.zip", WEIGHTS, at=NOW - 300)
+    for run in Outcome(tmp_path).runs:
+        assert [(one.step, one.guess) for one in run.checkpoints] == [(100, None), (300, None)]
+        assert all(f"/models/{run.path.parent.name}/" in one.path for one in run.checkpoints)

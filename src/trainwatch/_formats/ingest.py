@@ -52,6 +52,7 @@ from trainwatch._formats.records import (
     Table,
     join,
 )
+from trainwatch._formats.saves import Saves
 from trainwatch._formats.separate_runs import LAUNCHED_AFRESH, runs_in
 from trainwatch._formats.skips import Skips
 from trainwatch._formats.splits import evaluations_named
@@ -121,6 +122,7 @@ class Ingest:
         self._closing_totals: Mapping[str, float] = {}
         self._clock = TableClock()
         self._checkpoints: Mapping[str, int] = {}
+        self._saves = Saves()
         # The sum of the column that a dialect's steps are made from.
         self._summed = 0.0
         # The step of the last row with an epoch, if an evaluation has named its epoch there.
@@ -155,7 +157,7 @@ class Ingest:
         twin.hints, twin._units = copy.copy(self.hints), dict(self._units)
         twin.points, twin.skips = self.points.fork(), copy.copy(self.skips)
         twin._clock, twin._totals = copy.copy(self._clock), copy.copy(self._totals)
-        twin.axis = self.axis.fork(twin.hints)
+        twin.axis, twin._saves = self.axis.fork(twin.hints), copy.copy(self._saves)
         return twin
 
     # Records.
@@ -190,6 +192,7 @@ class Ingest:
             else:
                 self._add_rows(steps[start:end], part)
         self._take_checkpoints(steps, table, dialect.checkpoint_column)
+        self._saves.see_rows(steps, table)
         if dialect.end_flag:
             self._end_if(table.columns.get(FLAG + dialect.end_flag))
 
@@ -322,6 +325,7 @@ class Ingest:
             problems=(*self.skips.problems(), *self._lost_values(lost)),
             samples=self.samples.tracks(),
             checkpoints=tuple(Checkpoint(*saved, None) for saved in self._checkpoints.items()),
+            saved_bests=self._saves.bests_saved(curves.series),
             inferences=inferences if curves.series else (),
             met_corrections=frozenset([given]) if given and is_met else _NO_NAMES,
         )

@@ -56,7 +56,7 @@ _LEAST_PATIENCE = 3
 # People try a script out for an epoch or two, several times over.
 _FEWEST_POINTS = 3
 # A table shows no crash, so a start needs this many epochs, or else points, to be more than a try.
-_EPOCHS_OF_A_RUN, _POINTS_OF_A_RUN = 10, 50
+EPOCHS_OF_A_RUN, _POINTS_OF_A_RUN = 10, 50
 _MOST_LAUNCHES = 2
 
 
@@ -94,21 +94,25 @@ def runs_in(log: Log, starts: Sequence[Start]) -> list[Log]:
 
 
 def _was_given_up(starts: Sequence[Start], index: int) -> bool:
-    """Whether a start was more than a try, so that people would miss its curves.
+    """Whether people would miss a start's curves, though it did not run to its end.
 
     If the next goes back again and again, the two may be jobs that write to one file at once.
     """
-    curves, main = starts[index].curves, _main(starts[index].curves)
-    if main is None or may_be_an_epoch(curves):
-        return False
-    if starts[index + 1].launches_before - starts[index].launches_before > _MOST_LAUNCHES:
-        return False
-    following = starts[index + 1].curves.series.get(main.name)
-    if following and goes_on(following, main):
+    (curves, before), (following, after) = starts[index : index + 2]
+    main = _main(curves)
+    if not (main and after - before <= _MOST_LAUNCHES and stands_apart(main, curves, following)):
         return False
     if epochs := curves.series.get("epoch"):
-        return epochs.last.value - epochs.first.value >= _EPOCHS_OF_A_RUN - 1
+        return epochs.last.value - epochs.first.value >= EPOCHS_OF_A_RUN - 1
     return len(main) >= _POINTS_OF_A_RUN
+
+
+def stands_apart(main: Series, curves: Curves, next_start: Curves) -> bool:
+    """Whether a start is no mere epoch, and the next does not go on from it."""
+    if metrics.is_loss(main.name) and may_be_an_epoch(curves):
+        return False
+    following = next_start.series.get(main.name)
+    return not (following and goes_on(following, main))
 
 
 def _earlier(last: Log, curves: Curves, is_whole: bool) -> Log:

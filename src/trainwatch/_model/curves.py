@@ -84,11 +84,12 @@ class Curves(NamedTuple):
         return self._replace(series={one.name: one for one in every})
 
     def is_from_scratch(self, curve: Series) -> bool:
-        """Whether a curve begins at the start. An agent logs its losses a rollout late."""
+        """Whether a curve begins at the start. An agent logs its losses once it has data."""
         if curve.is_from_scratch or len(curve) < 2:
             return curve.is_from_scratch
         leaders = (one for one in self.series.values() if one.is_from_scratch)
-        return any(one.steps[1:3].tolist() == curve.steps[:2].tolist() for one in leaders)
+        start = curve.steps[:2].tolist()
+        return any(one.steps[one.count_before(start[0]) :][:2].tolist() == start for one in leaders)
 
 
 def only_evaluations(names: Collection[str]) -> bool:

@@ -145,7 +145,7 @@ class LastWord(Enum):
 
 
 class SavedBests(NamedTuple):
-    """The last few new bests of a score, if a console says that it saves at each, and only then."""
+    """The last few new bests of a score, if a log says that it saves at each, and only then."""
 
     values: tuple[float, ...]
     # No other kind of line has announced a save since.
@@ -162,7 +162,6 @@ class Printout(NamedTuple):
     bests: tuple[tuple[float, ...], ...] = ()
     # It has said more than once that it has a new best, as it does when it saves one.
     announces_bests: bool = False
-    saved_bests: SavedBests | None = None
     # Its training is followed by a new kind of line that may close it, such as `Solving done`.
     last_word: LastWord | None = None
     # This loads any page of the whole text.
@@ -181,6 +180,7 @@ class Log(WithCache):
     summary: Mapping[str, float] = field(default_factory=dict)
     config: Mapping[str, object] = field(default_factory=dict)
     recorded_best: RecordedBest | None = None
+    saved_bests: SavedBests | None = None
     checkpoints: tuple[Checkpoint, ...] = ()
     printout: Printout = field(default_factory=Printout)
     problems: tuple[Problem, ...] = ()

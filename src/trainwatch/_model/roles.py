@@ -150,7 +150,7 @@ _SPELLINGS = {
     "generator_loss": (
         _loss_of(f"({_GENERATOR}_(adv|gan)|(adv|gan)_{_GENERATOR})") + "|g_(adv|gan)",
         _loss_of(f"{_GENERATOR}(_total|_all)?"),
-        "g|g_a",
+        "g|g_a|gan_loss",
     ),
     "fid": (r"(?!.*(best|std|time))(.*_)?fid(\d+k?)?(_.*)?", r"(.*_)?(kid|fvd)(\d+k?)?(_mean)?"),
     "reconstruction": _reconstruction(""),

@@ -112,8 +112,11 @@ class Series:
 
     @property
     def is_from_scratch(self) -> bool:
-        """Whether its first point is no further from step 0 than one stride."""
-        return len(self) > 1 and self.first.step <= self.point(1).step - self.first.step
+        """Whether its first point is no further from step 0 than about one stride.
+
+        An agent logs as an episode ends, so its strides are uneven.
+        """
+        return len(self) > 1 and self.first.step < 1.5 * (self.point(1).step - self.first.step)
 
     @property
     def is_constant(self) -> bool:
@@ -171,3 +174,9 @@ def goes_on_at_its_level(new: Series, old: Series) -> bool:
     level, spread = statistics.median(around.tolist()), float(around.max()) - float(around.min())
     start: float = statistics.median(opening.tolist())
     return bool(abs(start - level) <= 2 * spread + _SAME_LEVEL * abs(level))
+
+
+def new_bests(score: Series, direction: str) -> list[int]:
+    """Returns the index of each value that was better than all before it."""
+    so_far = np.fmin.accumulate(score.values if direction == "min" else -score.values)
+    return [0, *(np.flatnonzero(so_far[1:] < so_far[:-1]) + 1).tolist()]

@@ -164,7 +164,9 @@ def may_have_stopped_early(run: ObservedRun) -> bool:
     if (run.epoch or 0) > (run.epoch_at(score.last.step) or 0):
         return False  # It has begun another epoch.
     patience = count_among(run.config, _PATIENCE_NAMES) or _LEAST_PATIENCE
-    watched = filter(None, map(run.get, (score.name, run.roles.eval_loss, run.main_score)))
+    # A trainer that has a fitness stops by that alone.
+    others = () if run.roles.fitness else (run.roles.eval_loss, run.main_score)
+    watched = filter(None, map(run.get, (score.name, *others)))
     return any(_has_run_out_of(patience, series) for series in watched)
 
 

@@ -2,7 +2,8 @@
 
 That score need not be the validation loss, and the job's `best.pt` is of the step that it chose.
 The job may say so in a setting, such as `monitor: val/acc`, by printing its best value so far, by
-when it says that it saves, in a summary, or by reporting the score to a study.
+when it says that it saves, in a summary, by reporting the score to a study, or by the time of its
+best file.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import numpy as np
 from trainwatch._model import metrics
 from trainwatch._model.log import Log
 from trainwatch._model.run import ObservedRun
-from trainwatch._model.series import Series
+from trainwatch._model.series import Series, new_bests
 
 # A scheduler and early stopping have a `monitor` too, which may be another metric.
 _SETTING = re.compile(
@@ -40,7 +41,7 @@ def with_own_criterion(
         logged = (run.series[n] for n in run.series if metrics.words_of(n)[:1] == ("best",))
         repeated += (curve.values[-2:].tolist() for curve in logged if len(curve) > 1)
         named = set(_with_these_records(run, repeated))
-    saves = [log.printout.saved_bests for log in logs if log.printout.saved_bests]
+    saves = [log.saved_bests for log in logs if log.saved_bests]
     saved_by = set(_with_these_records(run, [one.values for one in saves]))
     named = named or saved_by
     if not named:
@@ -57,14 +58,33 @@ def with_own_criterion(
     )
 
 
-def without_refuted_criterion(run: ObservedRun) -> ObservedRun:
-    """Drops a criterion that is only likely, if the best file is known to be of another step."""
-    score = None if run.is_criterion_sure else run.get(run.own_criterion)
-    best = score and score.extremes.best(metrics.direction(score.name) or "min")
+def with_criterion_of_best_file(run: ObservedRun) -> ObservedRun:
+    """Goes by the step at which the job saved its best file, if that is known.
+
+    A criterion that is only likely is dropped if its best is at another step. If the usual score
+    set no record at that step, a score that was best there is taken instead.
+    """
     saved = {one.step for one in run.usable_checkpoints if one.label == "best" and not one.guess}
-    if best and saved and best.step not in saved:
-        return dataclasses.replace(run, own_criterion=None)
-    return run
+    if run.is_criterion_sure or not saved:
+        return run
+    if run.own_criterion and _best_step(run.series[run.own_criterion]) in saved:
+        return run
+    run = dataclasses.replace(run, own_criterion=None) if run.own_criterion else run
+    usual = run.selection_evaluation
+    # A job that saves at every evaluation has its file at the last, where many scores are best.
+    if usual is None or run.recorded_best or len(saved) > 1 or max(saved) >= usual.last.step:
+        return run
+    records = usual.steps[new_bests(usual, metrics.direction(usual.name) or "min")]
+    if saved.issubset(records.tolist()):  # A later save may have failed, or be under way.
+        return run
+    fitting = [score.name for score in _candidates(run) if _best_step(score) in saved]
+    chosen = run.main_score if run.main_score in fitting else next(iter(fitting), None)
+    return dataclasses.replace(run, own_criterion=chosen) if chosen else run
+
+
+def _best_step(score: Series) -> int | None:
+    best = score.extremes.best(metrics.direction(score.name) or "min")
+    return best.step if best else None
 
 
 def _at_the_end(run: ObservedRun, logs: Sequence[Log], summed_up: Mapping[str, float]) -> set[str]:
@@ -119,11 +139,10 @@ def _in_a_summary(run: ObservedRun, bests: Mapping[str, float]) -> list[str]:
 
 
 def _best_epoch(run: ObservedRun, score: Series) -> float:
-    best = score.extremes.best(metrics.direction(score.name) or "min")
-    if best is None:
+    if (step := _best_step(score)) is None:
         return np.nan
-    epoch = run.epoch_at(best.step)
-    return best.step if epoch is None else epoch
+    epoch = run.epoch_at(step)
+    return step if epoch is None else epoch
 
 
 def _candidates(run: ObservedRun) -> list[Series]:

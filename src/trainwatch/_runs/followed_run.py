@@ -26,7 +26,7 @@ from trainwatch._runs.checkpoints import outer
 from trainwatch._runs.checkpoints.index import CheckpointIndex, Neighbourhood
 from trainwatch._runs.checkpoints.labels import Label
 from trainwatch._runs.checkpoints.unplaced import models_besides
-from trainwatch._runs.criterion import without_refuted_criterion
+from trainwatch._runs.criterion import with_criterion_of_best_file
 from trainwatch._runs.liveness import Liveness, limits_by_age
 from trainwatch._runs.matching.facts import MatchedRun
 from trainwatch._runs.presence import JobWatch, SeenProcesses
@@ -155,7 +155,7 @@ class FollowedRun:
             device=self._device,
             problems=(*run.problems, *files.problems, *inputs.problems),
         )
-        run = without_refuted_criterion(run)
+        run = with_criterion_of_best_file(run)
         known = filter(None, (part.log.launch.process for part in parts if part.current))
         self._job.process = max(known, key=lambda process: process.started, default=None)
         last = max(

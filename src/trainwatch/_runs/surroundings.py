@@ -12,6 +12,7 @@ On the right, two runs share the folder above. Only a file's time can then tell 
 from __future__ import annotations
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from trainwatch._model.log import Log
 from trainwatch._runs.matching.facts import MatchedFolder, MatchedRun
 
 _MOST_LEVELS = 3
+_COUNTED_FOLDER = re.compile(r"[A-Za-z][A-Za-z\d]*_\d{1,3}")
 # A folder above more runs than this is a sweep's or a project's, and is not searched for each.
 _MOST_RUNS = 24
 
@@ -34,6 +36,8 @@ class Lifetime(NamedTuple):
     # A copy has later file times than its records have.
     modified: float
     names: frozenset[str]
+    # The name of the folder above its own, if its own is only a count.
+    experiment: str
 
 
 class OuterFolder(NamedTuple):
@@ -49,6 +53,12 @@ def start_of(logs: Sequence[Log]) -> float | None:
     return min((clock.first.value for clock in clocks if clock), default=None)
 
 
+def experiment_of(folder: str) -> str:
+    """Returns `a` for `a/PPO_1` or `a/version_0`, whose last part a logger has made up."""
+    above, name = os.path.split(folder)
+    return os.path.basename(above) if _COUNTED_FOLDER.fullmatch(name) else ""
+
+
 def lifetime_of(folder: str, logs: Sequence[Log]) -> Lifetime:
     stems = (os.path.splitext(log.file_name)[0] for log in logs)
     ids = (name for log in logs if log.tracking for name in (log.tracking.id, log.tracking.name))
@@ -57,6 +67,7 @@ def lifetime_of(folder: str, logs: Sequence[Log]) -> Lifetime:
         max(log.written for log in logs),
         max(max(log.written, log.provenance.modified) for log in logs),
         frozenset(filter(None, (os.path.basename(folder), *stems, *ids))),
+        experiment_of(folder),
     )
 
 

@@ -16,7 +16,7 @@ from trainwatch._formats.checkpoints.words import COUNTER, LABEL, MODEL, STARTIN
 from trainwatch._formats.io.folders import entries_of
 from trainwatch._model.log import Log
 from trainwatch._runs.matching.validation_logs import job_words
-from trainwatch._runs.surroundings import Lifetime, OuterFolder
+from trainwatch._runs.surroundings import Lifetime, OuterFolder, experiment_of
 
 # A checkpoint may be finished this long after the log's last record.
 SAVING_SECONDS = 120.0
@@ -26,6 +26,7 @@ _FEW_ENTRIES = 200
 _FEW_FOLDERS = 12
 _INPUTS = STARTING_POINT | {"data", "dataset", "datasets", "cache", "base", "teacher", "eval"}
 _OUTPUTS = ("output", "outputs", "out", "output_dir")
+_IN_A_MIRROR = ("checkpoints", "best", "best_model")
 # `ppo_best` is named after the run `ppo`.
 _LABELS = re.compile(r"(?i)[-_](best|final|models?|checkpoints?)$|^(best|final)[-_]")
 # A tracker keeps a small file for each value in these.
@@ -112,8 +113,11 @@ def mirrors_of(
     trees = [path for path in trees if os.path.isdir(path)] if tail else []
     if len(trees) > _FEW_FOLDERS:
         return []
-    mirrors = [os.path.join(tree, run_id or tail) for tree in trees]
-    return [path for mirror in mirrors for path in (mirror, os.path.join(mirror, "checkpoints"))]
+    # The logger may have added a folder of its own, as in `logs/a/PPO_1`.
+    named = [run_id or tail, *[os.path.dirname(tail)] * bool(experiment_of(folder))]
+    mirrors = [os.path.join(tree, name) for tree in trees for name in filter(None, named)]
+    inner = (os.path.join(mirror, name) for mirror in mirrors for name in _IN_A_MIRROR)
+    return [*mirrors, *inner]
 
 
 def named_after_tracked(log: Log) -> list[str]:
@@ -148,9 +152,12 @@ def ownership(path: str, saved: float, own: Lifetime, outer: OuterFolder) -> Own
     rivals = outer.rivals
     # As in `checkpoints/exp_a/` beside `logs/exp_a/`.
     folders = os.path.relpath(path, outer.path).split(os.sep)[-3:-1]
-    folder = next((name for name in reversed(folders) if not is_checkpoints_folder(name)), "")
+    of_any_job = [name for name in folders if is_checkpoints_folder(name) or name in _IN_A_MIRROR]
+    folder = next((name for name in reversed(folders) if name not in of_any_job), "")
     names = {folder, _LABELS.sub("", folder)}
-    if namesakes := [life for life in (own, *rivals) if not names.isdisjoint(life.names)]:
+    namesakes = [life for life in (own, *rivals) if not names.isdisjoint(life.names)]
+    namesakes = namesakes or [life for life in (own, *rivals) if life.experiment in names - {""}]
+    if namesakes:
         if own not in namesakes:
             return Ownership.OTHERS
         rivals = tuple(life for life in namesakes if life is not own)

@@ -21,7 +21,7 @@ from trainwatch._formats.checkpoints.layouts import CheckpointLayout, CutBack, R
 from trainwatch._formats.column_names import other_counters
 from trainwatch._model import metrics
 from trainwatch._model.run import ObservedRun
-from trainwatch._model.series import Point, Series
+from trainwatch._model.series import Point, Series, new_bests
 from trainwatch._runs.checkpoints.grouping import CheckpointSeries, Member
 
 # A smaller clock value counts from some start, and is no time of day.
@@ -314,6 +314,7 @@ def _by_count(
     - a layout that only one trainer uses, whose way of counting is known;
     - scores in the names, or file times, that confirm exactly one offset;
     - an offset with which the series reaches both ends of the log;
+    - an offset with which each name is of a new best, and the last of the best of all;
     - evaluations that each come one after a name, as 5 and 10 do after 4 and 9;
     - the trainer's usual offset, or else the first that is possible.
     """
@@ -349,6 +350,12 @@ def _by_count(
         is_one_short = interval > 1 and not any((count + 1) % interval for count in counts)
         is_moved = is_one_short and [n for n in offsets if _are_evaluated(run, placings[n])] == [1]
         likely = (1, *likely) if is_moved else likely
+        # Nobody who counts from 1 saves at 99.
+        likely = (counter.first, *likely) if _ends_in_nines(counts, counter) else likely
+        # A round number is that of a regular save, which may lie beside the best by chance.
+        at_records = [n for n in offsets if counts[-1] % 5 and _are_records(run, placings[n])]
+        is_moved |= len(at_records) == 1
+        likely = (*at_records, *likely) if len(at_records) == 1 else likely
         # With one more file than epochs, the first has the weights from before training.
         has_initial = counts[0] == 0 == counter.first and counts[-1] == counter.finished + 1
         fallback = -1 if has_initial else int(counts[0] < counter.first == 1)
@@ -387,6 +394,20 @@ def _with_late_evaluations(run: ObservedRun, ends: list[int | None]) -> list[int
         return end + 1 if loss.at(end) is not None and loss.at(end + 1) is None else end
 
     return list(map(moved, ends))
+
+
+def _ends_in_nines(counts: Sequence[int], counter: _Counter) -> bool:
+    return counter.first <= 1 and all(count % 100 == 99 for count in counts)
+
+
+def _are_records(run: ObservedRun, steps: Sequence[int | None]) -> bool:
+    """Whether each step set a record, and the last has stood for two evaluations or more."""
+    scores = run.selection_evaluation
+    if scores is None or (direction := metrics.direction(scores.name)) is None:
+        return False
+    records = new_bests(scores, direction)
+    at = scores.steps[records].tolist()
+    return steps[-1] == at[-1] and records[-1] < len(scores) - 2 and set(steps) <= set(at)
 
 
 def _are_evaluated(run: ObservedRun, steps: Sequence[int | None]) -> bool:

@@ -9,6 +9,7 @@ ran to their end, as it does for the starts within one file.
     1-20, 1-12, 11-20              Two runs. The second was resumed.
     1-7, 1-20                      One run, which was launched twice.
     1-20, 1-7                      One run, as a guess: a second fold would look the same.
+    1-900 in two hours, 1-7        Two runs. The first was more than a try, and was given up.
     1-20, 1-20 with its values     One run, which was repeated.
 """
 
@@ -22,11 +23,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainwatch._formats.separate_runs import goes_on, main_name, may_be_an_epoch, ran_to_their_ends
+from trainwatch._formats.separate_runs import (
+    EPOCHS_OF_A_RUN,
+    goes_on,
+    main_name,
+    may_be_an_epoch,
+    ran_to_their_ends,
+    stands_apart,
+)
+from trainwatch._model import metrics
 from trainwatch._model.curves import Curves
 from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import Log
+from trainwatch._model.roles import roles_of
 from trainwatch._model.series import Series
 from trainwatch._runs.launches import cut_superseded_logs
 from trainwatch._runs.matching.facts import MatchedRun
@@ -41,6 +51,9 @@ _MAY_GO_ON = _RAN_TO_ITS_END._replace(
     evidence="the steps start again in a new file, though the loss does not start from the top",
     certainty=Certainty.GUESSED,
     hint="if this is one training, log a step that keeps counting",
+)
+_CAME_FAR = _RAN_TO_ITS_END._replace(
+    evidence="the steps start again in a new file, and each of the earlier ones was more than a try"
 )
 _MAY_BE_A_FOLD = Inference(
     Topic.LAUNCH,
@@ -57,6 +70,8 @@ _MAY_BE_RESUMED = Inference(
     hint="if this is one training, log a step that keeps counting",
 )
 _LEVEL_POINTS = 5
+_FAR_BEYOND = 4
+_SECONDS_OF_A_RUN = 3600.0
 
 
 class _Start(NamedTuple):
@@ -66,46 +81,74 @@ class _Start(NamedTuple):
     curves: Curves
     main: Series
 
+    @property
+    def is_from_scratch(self) -> bool:
+        return self.curves.is_from_scratch(self.main)
+
 
 def folds_among(logs: Sequence[Log]) -> list[MatchedRun]:
     """Returns the runs that a family's files hold, or nothing if they are plainly one.
 
     A file that was written throughout, such as one with a score for each fold, is in none of them.
     """
-    name = main_name(tuple(dict.fromkeys(name for log in logs for name in log.series)))
+    name = _main_name(logs)
     if len(spells := _spells(logs, name)) < 2:
         return []
     starts = list[_Start]()
-    for files in _files_of(spells, logs):
-        series = Merger().series(cut_superseded_logs(files))
+    for files in _with_resumes_returned(_files_of(spells, logs), name):
+        parts, merger = cut_superseded_logs(files), Merger()
+        series = merger.series(parts)
         if name not in series:
             return []
         is_repeat = starts and _repeats(series[name], starts[-1].main)
+        curves = Curves(series, clock=merger.clock(parts))
         starts.append(
-            _Start(starts.pop().logs + files if is_repeat else files, Curves(series), series[name])
+            _Start(starts.pop().logs + files if is_repeat else files, curves, series[name])
         )
     are_whole = ran_to_their_ends([start.curves for start in starts])
     if any(log.traits.counts_training for log in logs):  # Such a trainer records its end.
         are_whole = [any(log.ending.finished for log in start.logs) for start in starts]
-    are_whole = [
-        is_whole and s.curves.is_from_scratch(s.main)
-        for is_whole, s in zip(are_whole, starts, strict=True)
+    are_whole = [whole and s.is_from_scratch for whole, s in zip(are_whole, starts, strict=True)]
+    given_up = [
+        index + 1
+        for index, (old, new) in enumerate(pairwise(starts))
+        if not are_whole[index] and _was_given_up(old, new)
     ]
-    ends = [index + 1 for index, is_whole in enumerate(are_whole[:-1]) if is_whole]
+    ends = sorted(given_up + [index + 1 for index in range(len(starts) - 1) if are_whole[index]])
     runs = [starts[first:end] for first, end in pairwise([0, *ends, len(starts)])]
     if not ends:
         doubts = _doubts(starts)
         return [MatchedRun(tuple(logs), doubts)] if doubts else []
-    may_go_on = may_be_an_epoch(runs[0][-1].curves) or any(
+    may_go_on = (metrics.is_loss(name) and may_be_an_epoch(runs[0][-1].curves)) or any(
         goes_on(new[0].main, old[-1].main) for old, new in pairwise(runs)
     )
-    reason = _MAY_GO_ON if may_go_on else _RAN_TO_ITS_END
-    return [
-        MatchedRun(
-            _logs_of(own, name, own is not runs[-1]), (reason, *_doubts(own)), f"run={number}"
+    reason = _MAY_GO_ON if may_go_on else _CAME_FAR if given_up else _RAN_TO_ITS_END
+    latest = max(runs, key=lambda own: max(log.written for log in own[-1].logs))
+    found = []
+    for number, (own, end) in enumerate(zip(runs, [*ends, None], strict=True), 1):
+        is_whole = end is not None and end not in given_up
+        ending = None if own is latest else Ending(finished=is_whole, interrupted=not is_whole)
+        found.append(
+            MatchedRun(_logs_of(own, name, ending), (reason, *_doubts(own)), f"run={number}")
         )
-        for number, own in enumerate(runs, 1)
-    ]
+    return found
+
+
+def _main_name(logs: Sequence[Log]) -> str:
+    """An agent logs no loss until it has gathered some data, so its reward shows its starts."""
+    series = {name: one for log in logs for name, one in log.series.items()}
+    return roles_of(series).reward or main_name(tuple(series))
+
+
+def _was_given_up(start: _Start, following: _Start) -> bool:
+    """Whether a start was more than a try. Even a try may log thousands of batches."""
+    curves, clock = start.curves, start.curves.clock
+    if not (start.is_from_scratch and stands_apart(start.main, curves, following.curves)):
+        return False
+    took_long = clock and clock.last.value - clock.first.value >= _SECONDS_OF_A_RUN
+    counted = [one for name, one in curves.series.items() if metrics.is_score(name)]
+    counted += [start.main] if took_long else []
+    return any(len(one) >= EPOCHS_OF_A_RUN for one in counted)
 
 
 def _began(log: Log) -> float:
@@ -137,6 +180,26 @@ def _files_of(spells: Sequence[tuple[float, float]], logs: Sequence[Log]) -> lis
     return files
 
 
+def _with_resumes_returned(starts: list[list[Log]], name: str) -> list[list[Log]]:
+    """Gives back the files that resume a start, though a short try has come between.
+
+    Such a file begins far beyond the try's end, at a step that the start before it had reached.
+    """
+    for earlier, later in pairwise(starts):
+        reached = max((log.step or 0 for log in earlier if name in log.series), default=0)
+        tried = None
+        for log in sorted((log for log in later if log.series), key=_began):
+            first = min(one.first.step for one in log.series.values())
+            if tried is not None and _FAR_BEYOND * tried < first <= reached + tried + 1:
+                resumes = [one for one in later if _began(one) >= _began(log)]
+                later[:] = [one for one in later if one not in resumes]
+                earlier += resumes
+                break
+            if name in log.series:
+                tried = max(tried or 0, log.step or 0)
+    return starts
+
+
 def _repeats(new: Series, old: Series) -> bool:
     """Whether a start has another's values, as a job does that is run again with its seed."""
     count = min(len(new), len(old))
@@ -153,22 +216,22 @@ def _has_fallen(curve: Series) -> bool:
 
 def _doubts(starts: Sequence[_Start]) -> tuple[Inference, ...]:
     """A start that the last has outrun was cut short. Any other may have run to its end."""
-    *earlier, last = (start.main for start in starts)
-    if earlier and _has_fallen(earlier[-1]) and goes_on(last, earlier[-1]):
+    *earlier, last = starts
+    if earlier and _has_fallen(earlier[-1].main) and goes_on(last.main, earlier[-1].main):
         return (_MAY_BE_RESUMED,)
     may_be_whole = any(
-        main.is_from_scratch and main.last.step >= last.last.step for main in earlier
+        start.is_from_scratch and start.main.last.step >= last.main.last.step for start in earlier
     )
     return (_MAY_BE_A_FOLD,) * may_be_whole
 
 
-def _logs_of(starts: Sequence[_Start], name: str, is_over: bool) -> tuple[Log, ...]:
-    """Returns a run's logs. If it is over, the last of them says so."""
+def _logs_of(starts: Sequence[_Start], name: str, ending: Ending | None) -> tuple[Log, ...]:
+    """Returns a run's logs. If it is over, the last of them has its `ending`."""
     logs = [log for start in starts for log in start.logs]
-    if is_over:
+    if ending:
         last = max((log for log in logs if name in log.series), key=lambda log: log.written)
         # Its settings may yet show that it was short of its plan, as when one fault ends each try.
         traits = last.traits._replace(calls_any_exit_finished=True)
-        ended = dataclasses.replace(last, traits=traits, ending=Ending(finished=True))
+        ended = dataclasses.replace(last, traits=traits, ending=ending)
         logs[logs.index(last)] = ended
     return tuple(logs)

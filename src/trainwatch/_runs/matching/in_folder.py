@@ -161,7 +161,9 @@ def runs_in_folder(logs: Sequence[Log], resumed: Collection[Log] = ()) -> list[M
             runs.add(group, log, _Evidence(_ONE_FAMILY, group.first))
         group.reasons += fold.reasons
         group.fold = fold.fold
-        group.has_past = bool(fold.fold) and any(log.ending.finished for log in fold.logs)
+        group.has_past = bool(fold.fold) and any(
+            log.ending.finished or log.ending.interrupted for log in fold.logs
+        )
     placed = {log.key for log in runs.of_log}
     for log in (log for log in logs if log.key not in placed):
         may_join = log.traits.is_export or log.traits.is_console

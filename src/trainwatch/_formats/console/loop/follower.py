@@ -16,7 +16,7 @@ from trainwatch._formats.console.grammar.layout import (
     Split,
     ValueAt,
 )
-from trainwatch._formats.console.grammar.words import SPLIT_WORD
+from trainwatch._formats.console.grammar.words import SPLIT_WORD, wording_of
 from trainwatch._formats.console.loop import reasons
 from trainwatch._formats.console.loop.bars import ProgressBarTracker
 from trainwatch._formats.console.loop.blocks import Blocks
@@ -26,11 +26,11 @@ from trainwatch._formats.console.loop.last_words import LastWords
 from trainwatch._formats.console.loop.points import RECENT_STEPS
 from trainwatch._formats.console.loop.progress import progress_of
 from trainwatch._formats.console.loop.recorder import Recorder
-from trainwatch._formats.console.loop.saves import Saves
 from trainwatch._formats.console.loop.stated_best import StatedBest
 from trainwatch._formats.console.runs.starts import StartWatch
 from trainwatch._formats.dialects import NUMBER, Dialects
 from trainwatch._formats.ingest import Ingest
+from trainwatch._formats.saves import Saves
 from trainwatch._model import metrics, roles
 from trainwatch._model.curves import Numbering
 from trainwatch._model.launch_span import Ending
@@ -140,7 +140,8 @@ class LoopFollower:
             counts = {unit: int(at.read(line)) for unit, at in layout.totals}
             recorder.restarts.announce({unit: n for unit, n in counts.items() if n})
         if layout.announces_save:
-            self._saves.see(line[layout.text_start :], recorder.asides.current_step())
+            wording = wording_of(line[layout.text_start :][:200])
+            self._saves.see(wording, recorder.asides.current_step())
         if layout.last_word:
             self._last_words.see(line[layout.text_start :], layout.last_word, recorder.step)
         if form in _ENDINGS:
@@ -216,9 +217,8 @@ class LoopFollower:
                 *log.inferences,
                 *reasons.doubts(recorder, self._bars, log, self._corrections),
             ),
-            printout=log.printout._replace(
-                last_word=last_word, saved_bests=self._saves.bests_saved(log)
-            ),
+            printout=log.printout._replace(last_word=last_word),
+            saved_bests=self._saves.bests_saved(log.series),
             met_corrections=log.met_corrections | ({given} if given and is_met else set()),
         )
 

@@ -1,26 +1,28 @@
-"""Finds the score by which a job saves, from where its console says that it does.
+"""Finds the score by which a job saves, from where its log says that it does.
 
-Epoch 1 val_loss 0.9
-Saving model
-Epoch 2 val_loss 0.7
-Saving model
-Epoch 3 val_loss 0.8     Each new best was saved, and nothing else was.
-Epoch 4 val_loss 0.9
+A table says so in a column such as `is_best`, and a console in a line:
+
+    Epoch 1 val_loss 0.9
+    Saving model
+    Epoch 2 val_loss 0.7
+    Saving model
+    Epoch 3 val_loss 0.8     Each new best was saved, and nothing else was.
+    Epoch 4 val_loss 0.9
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-import numpy as np
-
-from trainwatch._formats.console.grammar.words import wording_of
+from trainwatch._formats.records import FLAG, Table
 from trainwatch._model import metrics
-from trainwatch._model.log import Log, SavedBests
-from trainwatch._model.series import Series
+from trainwatch._model.log import SavedBests
+from trainwatch._model.patterns import deferred
+from trainwatch._model.series import Ints, Series, new_bests
 
-_MOST_WORDINGS, _MOST_SAVES, _MOST_SCORES = 8, 20, 24
+_MARKING_COLUMN = deferred(r"(?i)(is[_ ]?)?((new|saved)[_ ]?)?best([_ ]?model)?|improved|saved")
+_MOST_KINDS, _MOST_SAVES, _MOST_SCORES = 8, 20, 24
 # With fewer evaluations unsaved, the job may save at each one, or have been cut off.
 _LEAST_UNSAVED = 2
 _BESTS_RETURNED = 3
@@ -29,24 +31,31 @@ _BEYOND_CHANCE = 4
 
 
 class Saves:
-    """Remembers the last steps at which each kind of line has announced a save."""
+    """Remembers the last steps at which each kind of line, or each column, has marked a save."""
 
     def __init__(self) -> None:
-        self._steps: dict[str, tuple[int, ...]] = {}
+        # It is replaced and never changed, so that a shallow copy is independent.
+        self._steps: Mapping[str, tuple[int, ...]] = {}
 
-    def see(self, text: str, step: int) -> None:
-        wording = wording_of(text[:200])
-        if wording in self._steps or len(self._steps) < _MOST_WORDINGS:
-            self._steps[wording] = (*self._steps.get(wording, ()), step)[-_MOST_SAVES:]
+    def see(self, kind: str, *steps: int) -> None:
+        if kind in self._steps or len(self._steps) < _MOST_KINDS:
+            self._steps = {**self._steps, kind: (*self._steps.get(kind, ()), *steps)[-_MOST_SAVES:]}
 
-    def bests_saved(self, log: Log) -> SavedBests | None:
+    def see_rows(self, steps: Ints, table: Table) -> None:
+        for name, cells in table.columns.items():
+            if _MARKING_COLUMN.fullmatch(name.removeprefix(FLAG)):
+                marked = steps[cells.rows[cells.values == 1]]
+                if len(marked):
+                    self.see(name, *marked[-_MOST_SAVES:].tolist())
+
+    def bests_saved(self, series: Mapping[str, Series]) -> SavedBests | None:
         """Finds the score whose every new best was saved, if there is one."""
-        names = [name for name in log.series if metrics.is_score(name)] if self._steps else []
+        names = [name for name in series if metrics.is_score(name)] if self._steps else []
         # Scores that fit the same saves agree on the best step, so the usual one is named.
         names.sort(key=lambda name: not metrics.is_loss(name))
         for name in filter(metrics.direction, names[:_MOST_SCORES]):
-            score = log.series[name]
-            bests = _new_bests(score)
+            score = series[name]
+            bests = new_bests(score, metrics.direction(name) or "min")
             if len(score) - len(bests) < _LEAST_UNSAVED:
                 continue
             if name != names[0] and _may_fit_by_chance(bests, score, len(names) - 1):
@@ -57,13 +66,6 @@ class Saves:
                     last = max(others[-1] for others in self._steps.values())
                     return SavedBests(values, is_last_save=steps[-1] == last)
         return None
-
-
-def _new_bests(score: Series) -> list[int]:
-    """Returns the index of each evaluation that was better than all before it."""
-    values = score.values if metrics.direction(score.name) == "min" else -score.values
-    so_far = np.fmin.accumulate(values)
-    return [0, *(np.flatnonzero(so_far[1:] < so_far[:-1]) + 1).tolist()]
 
 
 def _may_fit_by_chance(bests: Sequence[int], score: Series, tried: int) -> bool:
