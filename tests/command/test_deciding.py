@@ -337,3 +337,11 @@ def test_defaults_are_never_taken_from_a_runs_or_a_projects_folder(defaults, tmp
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     assert command("run", "--follow", cwd=tmp_path).returncode == 1
     assert not (tmp_path / "ran").exists()
+
+
+def test_the_best_run_is_printed_first_whatever_it_calls_its_reward(tmp_path):
+    for name, column, reward in (("a", "reward", 5), ("b", "rollout/ep_rew_mean", 9)):
+        rows = "".join(f"{100 * n},{reward + n / 10}\n" for n in range(1, 7))
+        write(tmp_path / name / "log.csv", f"step,{column}\n{rows}")
+        write_saves(tmp_path / name, "step_{step}.pt")
+    assert printed(tmp_path, "best") == (0, ["b/step_600.pt", "a/step_600.pt"])

@@ -21,6 +21,10 @@ def curves(folder, form, encoding="utf-8", ending="\n", header=""):
     "form",
     [
         "loss at step {n}: {v}",
+        "ep{n}: loss={v}",
+        "0-epoch ({n}/500): loss {v}",
+        "[Epoch/iter]: [0/{n}], loss: {v}",
+        "[1/4] #{n} loss: {v}",
         "loss: epoch {n}: {v}",
         "n_batch:{n},loss:{v}",
         "{n} - loss: {v}",
@@ -225,3 +229,8 @@ def test_records_on_one_line_that_open_with_a_bracketed_count(tmp_path):
 def test_a_harmonic_mean_chooses_the_best_before_a_precision(tmp_path):
     curves(tmp_path, "Epoch {n} loss {v}\nval precision: {v}, hmean: {w:.2f}")
     assert read_one(tmp_path).best[:4] == ("val_hmean", "max", 0.31, 30)
+
+
+def test_a_duration_after_a_score_is_not_its_mean(tmp_path):
+    found = curves(tmp_path, "epoch {n}: loss {v}\nepoch {n} done: val accuracy 7{v}% (41.1m)")
+    assert found["val_accuracy"] == {10: 70.93, 20: 70.82, 30: 70.71}

@@ -1,5 +1,7 @@
 """Starts with no label, of which the text must tell whether each is a run or a launch."""
 
+import itertools
+
 import pytest
 
 from support.runs import NOW, append, following, read, reported, write
@@ -392,3 +394,57 @@ def test_lightgbms_notes_are_no_results(tmp_path):
     text = "[LightGBM] [Info] Start training from score -1.006805\n" + lines
     [run] = read(write(tmp_path / "train.log", text)).runs
     assert (list(run.series), run.problems) == (["valid_0_auc"], ())
+
+
+BOOSTERS = {
+    "LightGBM": ("[{n}]\tvalid_0's rmse: {v}\n", 600),
+    "XGBoost": ("[{n}]\ttrain-rmse:{v}\tvalid-rmse:{v}1\n", 400),
+    "CatBoost": ("{n}:\tlearn: {v}\ttest: {v}1\tbest: {v}1 ({n})\ttotal: 2s\tremaining: 5s\n", 800),
+}
+
+
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(BOOSTERS, 2)))
+def test_each_booster_of_a_blend_is_a_run(tmp_path, first, second):
+    (one, one_end), (other, other_end) = BOOSTERS[first], BOOSTERS[second]
+    text = "".join(f"Fold {k}\n{batches(one_end, one)}{batches(other_end, other)}" for k in (1, 2))
+    assert {name: step for name, (step, _) in runs_of(tmp_path, text).items()} == {
+        "fold=1": one_end,
+        "fold=1 (2)": other_end,
+        "fold=2": one_end,
+        "fold=2 (2)": other_end,
+    }
+
+
+def test_a_later_scoring_of_its_steps_is_no_other_model(tmp_path):
+    text = batches(100, "step {n} loss {v} val_loss {v}1\n") + batches(
+        100, "step {n} val_bleu {v}\n"
+    )
+    assert len(runs_of(tmp_path, text)) == 1
+
+
+def test_a_relaunch_within_the_first_epoch_gives_no_length_of_an_epoch(tmp_path):
+    form = "Epoch1/12 Batch: {n} loss: {v}\n"
+    [run] = read(write(tmp_path / "train.log", epochs(13, form) + epochs(85, form))).runs
+    assert (run.step, run.max_steps, len(run.get("loss"))) == (85, None, 85)
+
+
+@pytest.mark.parametrize(("last", "status"), [(30, "finished"), (5, "stopped")])
+def test_the_second_of_two_equal_runs_has_finished_if_they_are_long(tmp_path, last, status):
+    text = epochs(last) + epochs(last).replace("loss ", "loss 1")
+    runs = read(write(tmp_path / "train.log", text, at=NOW - 200_000)).runs
+    assert [run.status for run in runs] == ["finished", status]
+
+
+def test_the_sizes_of_a_split_do_not_name_a_run(tmp_path):
+    text = "".join(f"Train/Dev split: {size}/252\n{epochs(12)}" for size in (1010, 840))
+    assert not any("split" in run.config for run in read(write(tmp_path / "train.log", text)).runs)
+
+
+def test_rare_evaluations_by_step_do_not_outrank_those_of_each_epoch(tmp_path):
+    text = "".join(
+        f"Validating at step {n}...\nValidation loss: 3.5\n" * (n < 3)
+        + f"Epoch {n} validation loss: {2 + 1 / n:.4f}\n"
+        for n in range(1, 13)
+    )
+    [run] = read(write(tmp_path / "train.log", text)).runs
+    assert run.step == 12

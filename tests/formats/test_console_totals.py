@@ -92,3 +92,22 @@ def test_the_length_of_each_epoch_is_not_the_epoch(tmp_path):
     text = "  Num batches each epoch = 36\n  Num Epochs = 7\n" + "".join(frames)
     run = read_one(write(tmp_path / "train.log", text, at=NOW))
     assert (run.step, run.max_steps, run.epoch) == (10, 250, None)
+
+
+@pytest.mark.parametrize(
+    ("opening", "total"),
+    [
+        ("Starting training \u2014 50 epochs, batch=256", 50),
+        ("Training ResNet18 on CIFAR for 50 epochs", 50),
+        ("Start training (50 epochs, lr 0.1)", 50),
+        ("Fine-tuning for a total of 50 epochs", 50),
+        ("Running 50 epochs", 50),
+        ("Number of epochs: 50", 50),
+        ("Training loss has not improved for 50 epochs", None),
+        ("Training with a frozen backbone for 50 epochs", None),
+        ("Running 50 epochs of warm-up", None),
+    ],
+)
+def test_a_sentence_gives_the_planned_epochs(tmp_path, opening, total):
+    lines = "".join(f"Epoch {n} loss {loss_at(n)}\n" for n in range(1, 6))
+    assert read_one(write(tmp_path / "train.log", f"{opening}\n{lines}")).max_steps == total

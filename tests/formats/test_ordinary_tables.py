@@ -301,3 +301,21 @@ def test_a_random_search_that_draws_some_settings_twice_is_no_curve(tmp_path):
     rows = (f"{lr},{size},0.{50 + n},{7 * n % 11 + 5}\n" for n, (lr, size) in enumerate(drawn))
     write(tmp_path / "tuning.csv", "lr,batch_size,val_loss,epochs\n" + "".join(rows))
     assert not read(tmp_path).runs
+
+
+def test_two_columns_of_one_name_are_both_kept(tmp_path):
+    rows = "".join(f"{n},{2 / n},{3 / n}\n" for n in (1, 2, 4))
+    run = read_one(write(tmp_path / "log.csv", f"epoch,loss,loss\n{rows}"))
+    assert (run.get("loss").last.value, run.get("loss_2").last.value) == (0.5, 0.75)
+
+
+def test_a_column_that_ends_early_stays_at_its_epochs(tmp_path):
+    rows = "".join(f"{n},{2 / n},{0.5 if n < 5 else ''}\n" for n in range(1, 21))
+    run = read_one(write(tmp_path / "log.csv", f"epoch,loss,accuracy\n{rows}"))
+    assert run.get("accuracy").steps.tolist() == [1, 2, 3, 4]
+
+
+def test_a_column_of_lists_is_reported_only_if_it_is_a_result(tmp_path):
+    rows = "".join(f'{n},{2 / n},"[1, 2]"\n' for n in range(1, 5))
+    assert not read_one(write(tmp_path / "a.csv", f"epoch,loss,sizes\n{rows}")).problems
+    assert read_one(write(tmp_path / "b.csv", f"epoch,loss,val_acc\n{rows}")).problems

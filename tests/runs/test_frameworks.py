@@ -122,6 +122,15 @@ def test_settings_tell_which_version_each_resume_goes_on_from(tmp_path, has_sett
         assert [run.key.split("/")[-2] for run in runs] == ["version_0", "version_1"]
 
 
+@pytest.mark.parametrize(("resumes", "runs"), [("true", 1), ("false", 2)])
+def test_a_job_that_is_told_to_resume_may_change_other_settings(tmp_path, resumes, runs):
+    for version, epochs in enumerate([range(8), range(8, 12)]):
+        folder = tmp_path / f"version_{version}"
+        events(folder, epochs, START + 5000 * version)
+        write(folder / "hparams.yaml", f"flip: 0.{version}\nresume: {resumes * version}\n")
+    assert len(read(tmp_path).runs) == runs
+
+
 def test_a_resume_is_joined_live_as_it_is_afresh(tmp_path):
     table(tmp_path / "version_0/metrics.csv", range(6), NOW - 500)
     monitor = following(tmp_path, clock=Clock())

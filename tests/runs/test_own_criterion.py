@@ -186,3 +186,10 @@ def test_a_best_file_that_was_not_saved_again_leaves_the_loss_in_charge(tmp_path
     write_log(tmp_path / "log.csv", val_loss=VALIDATION, val_acc=early, timestamp=times)
     write(tmp_path / "best.pt", bytes(40_000), at=ended(2) + 0.5)
     assert read_one(tmp_path).best.metric == "val_loss"
+
+
+def test_a_settings_file_may_sum_up_the_best(tmp_path):
+    write_log(tmp_path / "log.csv", val_loss=VALIDATION, val_acc=ACCURACY)
+    summary = {"lr": 0.1, "best_epoch": 5, "best_val_acc": 0.7513}
+    write(tmp_path / "config.json", json.dumps(summary), at=NOW)
+    assert read_one(tmp_path).best.metric == "val_acc"

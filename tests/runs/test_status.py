@@ -169,6 +169,18 @@ def test_free_space_is_measured_between_saves(tmp_path, monkeypatch):
     ("form", "closing", "status"),
     [
         ("Epoch {n} loss {v}\n", "Solving done ...\n", "finished"),
+        ("Epoch {n} loss {v}\n", "Execution time: 135.08 seconds\n", "finished"),
+        ("Epoch {n} loss {v}\n", "Total running time: 3:20:11\n", "finished"),
+        ("Epoch {n} loss {v}\n", "<<< Model Trained >>>\n", "finished"),
+        ("Epoch {n} loss {v}\n", "Final model saved to checkpoints/a.pt\n", "finished"),
+        ("Epoch {n} loss {v}\n", "[done] path=checkpoints/a.pt\n", "finished"),
+        ("Epoch {n} loss {v}\n", "done Mon Nov  2 05:43:10 PM +08 2026\n", "finished"),
+        ("Epoch {n} loss {v}\nTime taken: 3.5 s\n", "", "stopped"),
+        (
+            "Epoch {n} loss {v}\n",
+            "Early stopping at step 0 due to reaching max kl: 0.03\n",
+            "stopped",
+        ),
         ("Epoch {n} loss {v}\n", "Finished. Total elapsed time (h:m:s): 0:05:04.\n", "finished"),
         ("step {n}0 loss {v}\n", "Total iterations: 122 completed\nDone.\n", "finished"),
         ("Epoch {n}/99 loss {v}\n", "[EARLY STOP] It did not improve for 10 epochs.\n", "finished"),

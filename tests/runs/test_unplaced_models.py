@@ -183,3 +183,9 @@ def test_a_model_with_a_runs_name_may_be_its_base(tmp_path):
         ([], ()),
         (["vgg_imagenet.pth"], ()),
     ]
+
+
+def test_tensorflows_exported_model_is_named(tmp_path):
+    write_log(tmp_path / "log.csv")
+    model = write(tmp_path / "saved_model.pb", bytes(40_000), at=NOW)
+    assert [one.path for one in read_one(tmp_path).unplaced_models] == [str(model)]

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from support.checkpoints import VALIDATION, Outcome, ended, write_log, write_saves
-from support.events import write_timed
+from support.events import write_scalars, write_timed
 from support.runs import NOW, jsonl, write, write_events
 from support.trackers import wandb_row, wandb_start, write_wandb
 
@@ -354,3 +354,41 @@ def test_a_mirrored_tree_may_lack_the_loggers_own_folder(tmp_path):
     for run in Outcome(tmp_path).runs:
         assert [(one.step, one.guess) for one in run.checkpoints] == [(100, None), (300, None)]
         assert all(f"/models/{run.path.parent.name}/" in one.path for one in run.checkpoints)
+
+
+def test_writers_that_logged_nothing_do_not_crowd_out_the_search(tmp_path):
+    write_timed_log(tmp_path / "tb" / "run_a")
+    for attempt in range(30):
+        write_scalars(tmp_path / "logs" / f"try_{attempt}", [], NOW - 9000, 1)
+    write(tmp_path / "checkpoints/model_step_300.pt", WEIGHTS, at=NOW - 300)
+    assert Outcome(tmp_path).best == ["checkpoints/model_step_300.pt"]
+
+
+def test_a_folder_of_any_name_beside_a_lone_runs_events(tmp_path):
+    write_timed_log(tmp_path / "board")
+    write(tmp_path / "nets/model_step_300.pt", WEIGHTS, at=NOW - 300)
+    write(tmp_path / "older/model_step_200.pt", WEIGHTS, at=NOW - 90_000)
+    outcome = Outcome(tmp_path)
+    assert (list(outcome.reasons), outcome.spare) == (["nets/model_step_300.pt"], [])
+
+
+def test_a_lone_checkpoint_of_older_rllib_is_named_by_its_iteration(tmp_path):
+    header = "episode_reward_mean,timesteps_total,training_iteration,time_total_s\n"
+    rows = "".join(f"{n},{4000 * n},{n},{10 * n}\n" for n in range(1, 101))
+    write(tmp_path / "progress.csv", header + rows, at=NOW)
+    for name in ("checkpoint-20", "checkpoint-20.tune_metadata"):
+        write(tmp_path / "checkpoint_20" / name, WEIGHTS, at=NOW - 800)
+    assert [saved.step for saved in Outcome(tmp_path).runs[0].checkpoints] == [80_000]
+
+
+def test_rl_games_has_one_reward_and_the_models_beside_its_events(tmp_path):
+    rows = []
+    for epoch in range(1, 7):
+        by_frames = {"losses/a_loss": 0.1, "info/epochs": epoch, "rewards/step": 3.0 * epoch}
+        rows += [(tag, 64 * epoch, value, ended(epoch)) for tag, value in by_frames.items()]
+        rows += [("rewards/iter", epoch, 3.0 * epoch, ended(epoch))]
+    write_timed(tmp_path / "summaries", rows, 1)
+    write_saves(tmp_path / "nn", "last_ant_ep_{epoch}_rew_1{epoch}.5.pth", epochs=(2, 4, 6))
+    [run] = Outcome(tmp_path).runs
+    assert (run.roles.reward, run.get("rewards/iter")) == ("episode_reward", None)
+    assert [saved.step for saved in run.checkpoints] == [128, 256, 384]

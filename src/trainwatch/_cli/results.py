@@ -11,7 +11,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from operator import itemgetter
 
-from trainwatch._analysis import advisor, retention
+from trainwatch._analysis import advisor, compare, retention
 from trainwatch._analysis.best import criterion_for, series_for
 from trainwatch._analysis.contenders import Score
 from trainwatch._analysis.ranking import ranked, ranking_metric_for
@@ -108,7 +108,8 @@ def _best(runs: Sequence[Run], options: Options, output: Output) -> list[tuple[R
     order = [one.runs[0] for one in ranked(runs, by)]
     for run in order:
         if run.best and (saved := advisor.best_saved(run)):
-            is_alike = run.best.metric == by.quantity
+            compared = compare.series_of(run, by.quantity)
+            is_alike = compared is not None and compared.name == run.best.metric
             value = advisor.value_at(run, run.best.metric, saved) if is_alike else None
             found.append((by.badness(None if value is None else Score(value)), run, saved))
     if found and found[0][1] is not order[0]:

@@ -12,7 +12,17 @@ OUTPUT_NAME = re.compile(
 )
 NOT_LOGS = re.compile(r"(.*config|args)\.json|requirements\.txt|.*\.data-\d+-of-\d+|.*~")
 _LIKELY_LOG = re.compile(r"metrics|history|results|summary|scalars")
-_LOG_FOLDERS = ("logs", "log", "runs", "tensorboard", "tb", "tb_logs", "tf_logs", "vis_data")
+_LOG_FOLDERS = (
+    "logs",
+    "log",
+    "runs",
+    "tensorboard",
+    "tb",
+    "tb_logs",
+    "tf_logs",
+    "vis_data",
+    "summaries",
+)
 _SKIPPED_FOLDERS = ("node_modules", "site-packages", "dist-packages", "__pycache__")
 _HIDDEN_STORES = (".wandb",)
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")

@@ -10,6 +10,9 @@ import struct
 _FIELDS = struct.Struct("=QqIQQ")
 _NS = 10**9
 
+# Two file times this close do not show which came first.
+SAME_MOMENT_SECONDS = 2.0
+
 
 class Stamp(bytes):
     """What a file's status was. It is packed, since a sweep keeps tens of them for each run."""

@@ -58,6 +58,8 @@ def _moved(log: Log, pacer: Log, paced: Sequence[Log], logs: Sequence[Log]) -> L
             reasons.setdefault((_HAS_A_BASELINE, Certainty.GUESSED), []).append(name)
         if _BEHIND * series.last.step > loss.last.step or len(series) + 1 >= len(loss):
             continue
+        if log is pacer and log.counts_epochs:
+            continue  # Each row says which epoch it is of.
         launches = [other for other in paced if loss.name in other.series]
         reached = None if log is pacer else _reached_by_then(series, log, launches)
         if reached is not None and _BEHIND * series.last.step > reached[-1]:

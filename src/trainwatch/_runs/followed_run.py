@@ -291,6 +291,9 @@ class FollowedRun:
                 for path in mirrors
                 if os.path.dirname(path) not in inputs.taken and path not in inputs.taken
             ]
+        if above and not above[0].rivals and start_of(logs):
+            # Beside a lone run's logs, the times of day tell what it saved.
+            more += outer.small_folders(listings.of(above[0].path), inputs.taken)
         if more or above:
             self._checkpoints.look(own, frameworks, more)
 

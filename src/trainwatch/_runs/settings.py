@@ -8,17 +8,16 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from trainwatch._discovery.stamps import Stamp, stamp_of
+from trainwatch._discovery.stamps import SAME_MOMENT_SECONDS, Stamp, stamp_of
 from trainwatch._formats import registry
 from trainwatch._formats.io.failures import problem_of
 from trainwatch._formats.io.folders import entries_of
 from trainwatch._formats.settings import OWNED_NAME, OWNER_LAST, SettingsFiles
+from trainwatch._formats.summaries import bests_in
 from trainwatch._model.problem import Problem
 
 # A script may write its settings as it ends. A file that is newer still is not that job's.
 _CLOSING_SECONDS = 600.0
-# Where runs share a folder, each new job overwrites the file as it starts.
-_SAME_MOMENT_SECONDS = 2.0
 
 
 class SettingsPlaces(NamedTuple):
@@ -99,7 +98,8 @@ class SettingsOnDisk:
 
     def as_of(self, began: float | None, written: float, is_alone: bool) -> RunsFiles:
         """Returns what is on record of a run that ran between these times."""
-        allowance = _CLOSING_SECONDS if is_alone else _SAME_MOMENT_SECONDS
+        # Where runs share a folder, each new job overwrites the file as it starts.
+        allowance = _CLOSING_SECONDS if is_alone else SAME_MOMENT_SECONDS
         found = RunsFiles({}, {}, [])
         for file in self._files:
             earliest = written - allowance if file.kind.is_closing else -math.inf
@@ -144,7 +144,15 @@ def _read(path: str, stamp: Stamp, kind: SettingsFiles) -> _File:
     except Exception as error:
         problems = () if kind.may_be_no_settings else (problem_of(path, error),)
         return _File(path, stamp, kind, False, {}, {}, problems)
-    return _File(path, stamp, kind, False, values, bests, [p._replace(path=path) for p in cut])
+    return _File(
+        path,
+        stamp,
+        kind,
+        False,
+        values,
+        bests or bests_in(values),
+        [p._replace(path=path) for p in cut],
+    )
 
 
 def _find(

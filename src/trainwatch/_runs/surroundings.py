@@ -87,10 +87,12 @@ class Surroundings:
     def take(self, matched: Mapping[str, MatchedFolder]) -> Collection[str]:
         """Takes in a matching. Returns the run folders that have gained or lost a neighbour."""
         before, self._matched = self._matched, matched
-        if before.keys() == matched.keys():
+        # A writer that has logged nothing leaves a folder with no run.
+        having = [path for path, folder in matched.items() if folder.runs]
+        if having == [path for path, folder in before.items() if folder.runs]:
             return ()
         beneath = defaultdict[str, list[str]](list)
-        for path in matched:
+        for path in having:
             for folder in (path, *self._above(path)):
                 beneath[folder].append(path)
         # A run's own folder is listed only if it also lies above another.

@@ -64,7 +64,7 @@ def _times_of_weights(entries: Iterable[os.DirEntry[str]]) -> dict[str, float]:
 
 
 def _is_weights(entry: os.DirEntry[str]) -> bool:
-    """A callback may save `best.pt` at any time, so only `save_pretrained`'s names count."""
+    """A callback may save `best.pt` at any time, so only the names of an exported model count."""
     is_named = entry.name.startswith(("model.", "model-", "pytorch_model", "adapter_model"))
     is_its_format = entry.name.endswith((".safetensors", ".bin"))
-    return is_named and is_its_format
+    return (is_named and is_its_format) or entry.name == "saved_model.pb"

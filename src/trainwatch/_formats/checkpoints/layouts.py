@@ -7,6 +7,7 @@ and `measure` turns that path into a `CheckpointEntry`. Hugging Face's layout is
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -27,6 +28,7 @@ from trainwatch._model.series import Point
 _CHECKPOINTS_FOLDER = re.compile(
     r"(?i)(?!.*(pretrained|init|base|best|final|last))([a-z]+[-_])?"
     r"(checkpoints?|ckpts?|weights|snapshots|saved_?models?|models|saves|saved)([-_](dir|[a-z]+s))?"
+    r"|nn"
 )
 # PyTorch's tutorial gives its files no suffix. Without a count, a `.model` is a tokenizer's.
 _FILE = re.compile(
@@ -95,7 +97,7 @@ class CheckpointLayout(NamedTuple):
     read_record: RecordReader | None = None
     # The file that the trainer writes last, relative to the checkpoint's path.
     last_file: str = ""
-    # Where other folders have such names too: a checkpoint's has one of these inside.
+    # Where other folders have such names too: a checkpoint's has one of these globs inside.
     marks: tuple[str, ...] = ()
     # Where other files have such names too: a checkpoint begins with these bytes.
     begins: bytes = b""
@@ -110,7 +112,7 @@ class CheckpointLayout(NamedTuple):
         """Whether a path has the marks or the beginning that this layout asks for, if any."""
         if self.begins:
             return contents.begins_with(path, self.begins)
-        return not self.marks or any(os.path.exists(f"{path}/{mark}") for mark in self.marks)
+        return not self.marks or any(glob.glob(mark, root_dir=path) for mark in self.marks)
 
     def role_of(self, name: str) -> Role | None:
         return next((role for names, role in self.roles if names.fullmatch(name)), None)

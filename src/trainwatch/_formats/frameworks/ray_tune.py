@@ -62,7 +62,12 @@ _CHECKPOINT = CheckpointLayout(
     ),
     counts_saves=True,
 )
+# Until version 2.0, RLlib numbered its checkpoints by their iteration, and named a file after that.
+_BY_ITERATION = _CHECKPOINT._replace(marks=("checkpoint-*.tune_metadata",), counts_saves=False)
 
 FRAMEWORK = Framework(
-    tables=(_TABLE,), events=(_EVENTS,), checkpoints=(_CHECKPOINT,), not_logs=(_STATE,)
+    tables=(_TABLE,),
+    events=(_EVENTS,),
+    checkpoints=(_BY_ITERATION, _CHECKPOINT),
+    not_logs=(_STATE,),
 )

@@ -155,7 +155,7 @@ class CsvReader(LineReader):
                 skips.add(f"line {line} {summary}", topic="summaries")
             else:
                 for name, cell in words.items():
-                    if not is_understood(name, cell) and not _is_missing(record.pop(name)):
+                    if not is_understood(name, cell) and _is_lost(name, record.pop(name)):
                         skips.add(_no_number(line, name, cell), topic=name)
                 records.append(
                     record | {UNDER_A_HEADER: "1"} if joiner.is_under_a_header else record
@@ -186,6 +186,12 @@ def _heads_another_frame(row: list[str], header: Header) -> bool:
 
 def _is_missing(cell: str) -> bool:
     return cell.lower() in MISSING
+
+
+def _is_lost(name: str, cell: str) -> bool:
+    """Whether a cell that is no number is worth a warning. A list of some detail is not."""
+    is_result = metrics.is_training_metric(name) or metrics.is_evaluation(name)
+    return not _is_missing(cell) and (is_result or not cell.startswith("["))
 
 
 def _no_number(line: int, name: str, cell: str) -> str:

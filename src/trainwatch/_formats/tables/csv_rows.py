@@ -6,6 +6,7 @@ import contextlib
 import copy
 import csv
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -116,7 +117,7 @@ def parse_header(line: str, dialects: Dialects, path: str) -> Header | None:
     given = {metric for _, metric in dialects.corrections.roles}
     if any(name.lower() in AXIS_KEYS and name not in AXIS_KEYS for name in names):
         names = [name if name in given else _in_lower_case(name) for name in names]
-    names = [name if name in given else usual_name(name) for name in names]
+    names = _told_apart([name if name in given else usual_name(name) for name in names])
     if dialect := dialects.table_with(names):
         kept = ("" if dialect.drops(name) and name not in dialect.marks else name for name in names)
         return Header(tuple(kept), delimiter, is_known=True)
@@ -129,6 +130,16 @@ def parse_header(line: str, dialects: Dialects, path: str) -> Header | None:
     if not names[0] and not any(map(is_counter, names)):
         names[0] = INDEX
     return Header(tuple(names), delimiter) if is_header else None
+
+
+def _told_apart(names: list[str]) -> list[str]:
+    """Numbers each further column of one metric, as `loss_2`, so that none hides another."""
+    seen, numbered = Counter[str](), []
+    for name in names:
+        seen[name] += 1
+        is_again = seen[name] > 1 and (metrics.is_loss(name) or metrics.direction(name))
+        numbered.append(f"{name}_{seen[name]}" if is_again else name)
+    return numbered
 
 
 def _is_bare_loss(name: str, path: str) -> bool:

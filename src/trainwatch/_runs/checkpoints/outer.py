@@ -11,6 +11,7 @@ from collections.abc import Container, Iterator, Sequence
 from enum import Enum, auto
 
 from trainwatch._discovery.path_rules import is_skipped_folder
+from trainwatch._discovery.stamps import SAME_MOMENT_SECONDS
 from trainwatch._formats.checkpoints.layouts import is_checkpoints_folder
 from trainwatch._formats.checkpoints.words import COUNTER, LABEL, MODEL, STARTING_POINT, words_in
 from trainwatch._formats.io.folders import entries_of
@@ -20,7 +21,6 @@ from trainwatch._runs.surroundings import Lifetime, OuterFolder, experiment_of
 
 # A checkpoint may be finished this long after the log's last record.
 SAVING_SECONDS = 120.0
-_SAME_MOMENT_SECONDS = 2.0
 # Of a folder that is not named like one of checkpoints, only this many entries are looked at.
 _FEW_ENTRIES = 200
 _FEW_FOLDERS = 12
@@ -71,8 +71,8 @@ def folders_of_any_name(entries: Sequence[os.DirEntry[str]], taken: Container[st
     `checkpoints/exp_a` and `artifacts/checkpoints` count too. `checkpoints` is searched anyway.
     """
     found = []
-    for folder in _small_folders(entries, taken):
-        inner = _small_folders(entries_of(folder), taken)
+    for folder in small_folders(entries, taken):
+        inner = small_folders(entries_of(folder), taken)
         if is_checkpoints_folder(os.path.basename(folder)):
             found += inner
         else:
@@ -80,7 +80,7 @@ def folders_of_any_name(entries: Sequence[os.DirEntry[str]], taken: Container[st
     return found
 
 
-def _small_folders(entries: Sequence[os.DirEntry[str]], taken: Container[str]) -> list[str]:
+def small_folders(entries: Sequence[os.DirEntry[str]], taken: Container[str]) -> list[str]:
     if len(entries) > _FEW_ENTRIES:
         return []
     folders = [
@@ -188,8 +188,8 @@ def _named_in(file_name: str, lives: Sequence[Lifetime]) -> Lifetime | None:
 
 def _by_time(saved: float, own: Lifetime, rivals: Sequence[Lifetime]) -> Ownership:
     possible = [life for life in rivals if may_have_saved(life, saved)]
-    is_logging = own.began is not None and saved <= own.ended + _SAME_MOMENT_SECONDS
-    if is_logging and not any(saved <= life.modified + _SAME_MOMENT_SECONDS for life in possible):
+    is_logging = own.began is not None and saved <= own.ended + SAME_MOMENT_SECONDS
+    if is_logging and not any(saved <= life.modified + SAME_MOMENT_SECONDS for life in possible):
         return Ownership.OWN
     if not possible:
         is_timed = own.began is not None and saved <= own.ended + SAVING_SECONDS
@@ -201,7 +201,7 @@ def _by_time(saved: float, own: Lifetime, rivals: Sequence[Lifetime]) -> Ownersh
 
 
 def may_have_saved(life: Lifetime, saved: float) -> bool:
-    return (life.began or 0.0) - _SAME_MOMENT_SECONDS <= saved <= life.modified + SAVING_SECONDS
+    return (life.began or 0.0) - SAME_MOMENT_SECONDS <= saved <= life.modified + SAVING_SECONDS
 
 
 def _unlikeliness(life: Lifetime, saved: float) -> tuple[bool, float]:
@@ -209,5 +209,5 @@ def _unlikeliness(life: Lifetime, saved: float) -> tuple[bool, float]:
 
     Of runs with no known start, the first to end is the likeliest, since most jobs take turns.
     """
-    has_ended = saved > life.modified + _SAME_MOMENT_SECONDS
+    has_ended = saved > life.modified + SAME_MOMENT_SECONDS
     return has_ended, abs(life.modified - saved) if has_ended or life.began is None else 0.0

@@ -14,16 +14,16 @@ from itertools import pairwise
 
 import numpy as np
 
+from trainwatch._discovery.stamps import SAME_MOMENT_SECONDS
 from trainwatch._model import metrics
 from trainwatch._model.checkpoint import Checkpoint, Ground, Reason
 from trainwatch._model.log import Log
 from trainwatch._model.run import ObservedRun
 from trainwatch._model.series import Floats, Series
 from trainwatch._runs.checkpoints.grouping import CheckpointSeries, Member
-from trainwatch._runs.checkpoints.steps import SAME_MOMENT_SECONDS, times_of_day
+from trainwatch._runs.checkpoints.steps import times_of_day
 from trainwatch._runs.matching.values import is_value_of
 
-# Two file times that are this close may be in either order.
 # A checkpoint may be finished this long after, or before, the log's record of its step.
 _SAVING_SECONDS = 120.0
 # A pause between checkpoints may separate two jobs if it is this many times the usual one, plus

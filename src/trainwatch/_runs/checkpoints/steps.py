@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainwatch._discovery.stamps import SAME_MOMENT_SECONDS
 from trainwatch._formats.checkpoints import words
 from trainwatch._formats.checkpoints.layouts import CheckpointLayout, CutBack, Rotation
 from trainwatch._formats.column_names import other_counters
@@ -29,8 +30,6 @@ _EARLIEST_TIME_OF_DAY = 1e9
 # A checkpoint may be written this long before the record of its step.
 _LOGGING_LAG_SECONDS = 1.0
 _SAVED_BEFORE_LOGGING_SECONDS = 5.0
-# Two file times this close do not show which came first.
-SAME_MOMENT_SECONDS = 2.0
 # A file time confirms a step if it is within this share of an interval of that step's record.
 _CLOSE_TO_ITS_RECORD = 0.25
 _LEAST_TO_CONFIRM = 3
@@ -246,7 +245,9 @@ def _by_tally(run: ObservedRun, series: CheckpointSeries, counts: Sequence[int])
     if _is_confirmed(run, series, steps):
         return _by_step(run, [step or 0 for step in steps], series.layout)
     by_time = [_step_at_its_time(run, member) for member in series.members]
-    is_telling = None not in by_time and len(set(by_time)) == len(by_time) > 1
+    # Any file from after the last record seems to be of that, as a copy does.
+    is_telling = None not in by_time and len(set(by_time)) == len(by_time)
+    is_telling &= len(by_time) > 1 or _is_dated(run, series.members[0])
     return SeriesSteps(by_time if is_telling else steps)
 
 

@@ -145,6 +145,9 @@ def _was_given_up(start: _Start, following: _Start) -> bool:
     curves, clock = start.curves, start.curves.clock
     if not (start.is_from_scratch and stands_apart(start.main, curves, following.curves)):
         return False
+    epochs = curves.series.get("epoch")
+    if epochs and epochs.last.value - epochs.first.value >= EPOCHS_OF_A_RUN - 1:
+        return True
     took_long = clock and clock.last.value - clock.first.value >= _SECONDS_OF_A_RUN
     counted = [one for name, one in curves.series.items() if metrics.is_score(name)]
     counted += [start.main] if took_long else []

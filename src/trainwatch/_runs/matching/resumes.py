@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainwatch._discovery.stamps import SAME_MOMENT_SECONDS
 from trainwatch._formats.frameworks import is_launch_folder
 from trainwatch._model.log import Log
 from trainwatch._model.series import Series, goes_on_at_its_level
@@ -23,7 +24,6 @@ from trainwatch._runs.matching.facts import Move
 
 # A resume does again at most one epoch, or this share of the steps so far.
 _MOST_REPEATED = 1 / 3
-_SAME_MOMENT_SECONDS = 2.0
 # People change these settings in order to resume.
 _OF_A_RESUME = re.compile(
     r"(?i)resume|ckpt|checkpoint|(path|dir|epochs|max_steps|workers|devices)$"
@@ -94,10 +94,12 @@ def _may_resume(new: _Launch, old: _Launch) -> bool:
     if new.loss.name != old.loss.name or not old.loss.first.step < first <= last + 2 * stride:
         return False
     shared = (name for name in new.settings.keys() & old.settings if not _OF_A_RESUME.search(name))
-    if any(new.settings[name] != old.settings[name] for name in shared):
+    # This setting takes up the latest checkpoint, whatever else has been changed.
+    is_told_to = new.settings.get("resume") is True
+    if any(new.settings[name] != old.settings[name] for name in shared) and not is_told_to:
         return False
     clock = new.log.curves.clock if new.log.launch.last_wall_time else None
-    if clock and clock.first.value < old.log.written - _SAME_MOMENT_SECONDS:
+    if clock and clock.first.value < old.log.written - SAME_MOMENT_SECONDS:
         return False
     epochs = old.log.series.get("epoch")
     per_epoch = last / max(epochs.last.value, 1) if epochs else 0

@@ -66,7 +66,7 @@ _NAMED = re.compile(
 )
 _SUFFIXED = re.compile(
     rf"(?i)(?<![\w./:-])(?<![:=] )(?P<count>{WHOLE})"
-    rf"(?: ?/ *(?P<total>{WHOLE}) ?|-?(?:th|st|nd|rd) )"
+    rf"(?: ?/ *(?P<total>{WHOLE}) ?|-?(?:th|st|nd|rd) |-(?=epoch[ :]*[(\[]\d+/))"
     r"(?:mini[- ]?)?(?P<word>epochs?|batch(?:es)?|steps?|iter(?:ation)?s?)\b(?![ :=]+\d)"
 )
 _AFTER_SO_MANY = re.compile(
@@ -81,8 +81,8 @@ _BRACKETED = re.compile(
     rf"(?i:(?<!fold)(?<!fold )(?<!fold: )(?<!trial )(?<!run ))\[{_FRACTION}(?: ?\( *[\d.]+%\))? *\]"
 )
 _AFTER_EPOCH = re.compile(rf"[\]: ,|(-]*{_FRACTION}(?![\d./])|\]? ?\[ *(?P<alone>{WHOLE})\]")
-# `[3/40] 1200: loss 0.5`
-_THEN_A_COUNT = rf"\] +\(?(?P<inner>{WHOLE})[):,](?!\d)"
+# `[3/40] 1200: loss 0.5` or `[3/40] #1200 loss 0.5`
+_THEN_A_COUNT = rf"\] +(?:#|\(?(?=[\d,]+[):,](?!\d)))(?P<inner>{WHOLE})[):,]?"
 _BEFORE_A_COUNT = re.compile(rf"^[\s|]*\[{_FRACTION}(?={_THEN_A_COUNT})")
 _AFTER_A_FRACTION = re.compile(_THEN_A_COUNT.replace("inner", "count"))
 # `[3][100/500]`, `[1, 2000]`, `[3 100/500]`, `Train: 3 [100/500]`, `Train 0,`, and `[12]` or
@@ -131,8 +131,8 @@ _INITIALS = re.compile(
 )
 # `Epoch and iter 3 200`, `epoch/step: 3/200`
 _BOTH_NAMED = re.compile(
-    r"(?i)\bepoch(?: and |/|, ?)(?:iter(?:ation)?|step|batch)[ :=]+"
-    r"(?P<count>\d{1,15})(?:, |[ /])(?P<inner>\d{1,15})(?![\d./])"
+    r"(?i)\bepoch(?: and |/|, ?)(?:iter(?:ation)?|step|batch)[\])]?[ :=]+[\[(]?"
+    r"(?P<count>\d{1,15})(?:, ?|[ /])(?P<inner>\d{1,15})(?![\d./])"
 )
 _UNNAMED_EPOCHS = (_UNNAMED_EPOCH, _AFTER_SPLIT, _EPOCH_OF_SPLIT, _BEFORE_A_COUNT)
 # In `loss for this epoch: 0.53`, that is no count.
@@ -186,6 +186,9 @@ def find_counters(text: str) -> Counters:
 def _find_in_words(text: str) -> Counters:
     patterns = (_SUFFIXED, _AFTER_SO_MANY, _NAMED)
     found = sorted((m for pattern in patterns for m in pattern.finditer(text)), key=re.Match.start)
+    # In `3-epoch (99/500)`, the word belongs to the number before it.
+    taken_words = {m.start("word") for m in found if m.re is _SUFFIXED and m[0].endswith("-epoch")}
+    found = [m for m in found if m.re is not _NAMED or m.start("word") not in taken_words]
     named = [(m, _counter(m, _plain(m["word"]))) for m in found if _is_counter(m)]
     epochs = [pair for pair in named if counts_epochs(pair[1])]
     steps = [pair for pair in named if not counts_epochs(pair[1])]

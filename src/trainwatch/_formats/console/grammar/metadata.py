@@ -45,6 +45,7 @@ _NAME = re.compile(r"[\]: |-]{0,5}(?:(?<=:)[\w.]+:(?! *[\d.-])|[\w.]+ +- +(?=\D)
 _SPLIT_TAG = re.compile(rf"\[({'|'.join(sorted(SPLIT_WORDS))})\]")
 _SAYS_SOMETHING = re.compile(
     r"(?i)(?<![\w.-])(epoch|step|iter|loss|eta|time|elapsed)[^a-z_.]"
+    r"|^(ep|itr|iteration|episode|batch|round)\d+:"
     r"|(reward|acc|accuracy|return|score)\w{0,20} ?[=:] ?-?\d+\.\d"
 )
 _LONGEST_PREFIX = 160
@@ -98,6 +99,14 @@ _SETTING = rf"[\"']?(?: *[:=|] *| \.+ | )(?P<count>{WHOLE})(?![\d./-]\d|\d)"
 # In `3 epochs = 375 steps`, the second number is what the first comes to.
 _IN_STEPS = r" (?:steps|iter(?:ation)?s|updates)\b(?! ?[:=]| \d)"
 _STEPS = r"(?:steps|iters?|iterations|updates?|(?<! )timesteps)"
+# As in `Training ResNet18 on CIFAR for 50 epochs`, or `Starting training (50 epochs)`.
+_WILL_TRAIN = (
+    r"(?:train(?:ing)? for|^\W*(?:(?:start(?:ing)?|begin(?:ning)?|will|now) )?(?:train|fine.?tun)"
+    r"(?:e|ing)?(?: (?!loss|not?\b|stop|warm|froz|freez|took|ran\b|done|finish|complet)\S+){0,5}?"
+    r" for"
+    r"|(?:start(?:ing)?|begin(?:ning)?) (?:training|fine.?tuning)(?: with| ?[-—:,(]))"
+    r" ?(?:(?:a total of|up to) )?"
+)
 _TOTALS = (
     (
         "steps",
@@ -112,11 +121,14 @@ _TOTALS = (
     ("steps", rf"\d epochs ?= ?(?P<count>{WHOLE}){_IN_STEPS}"),
     ("steps", rf"(?<![\w.])(?P<count>{WHOLE}) (?:max|total) {_STEPS}(?![ :=]+\d)"),
     ("steps", rf"total epochs: \d+; iters: (?P<count>{WHOLE})"),
-    ("epochs", rf"train(?:ing)? for (?P<count>{WHOLE}) epoch\(?s"),
-    ("steps", rf"train(?:ing)? for (?P<count>{WHOLE}) {_STEPS}"),
+    ("steps", rf"total number of (?:(?:training|optimization) )?{_STEPS}{_SETTING}"),
+    ("epochs", rf"(?:{_WILL_TRAIN}|^\W*running )(?P<count>{WHOLE}) epoch\(?s\b(?! ?[:=]| of )"),
+    ("steps", rf"{_WILL_TRAIN}(?P<count>{WHOLE}) {_STEPS}\b(?! ?[:=/]| (?:per|each|in|of)\b)"),
 )
 _TOTAL_PATTERNS = [(unit, re.compile(pattern, re.IGNORECASE)) for unit, pattern in _TOTALS]
-_OF_SOMETHING_ELSE = re.compile(r"(?i)(warm.?up|decay|eval|val|number of|freeze|save)\W*$")
+_OF_SOMETHING_ELSE = re.compile(r"(?i)(warm.?up|decay|eval|val|freeze|save)\W*$")
+# `Number of training steps` may be those of one epoch.
+_HOW_MANY = re.compile(r"(?i)number of\W*$")
 _HOW_MANY_WERE_DONE = re.compile(r"(?i)\d (?:\w+ )?completed\W*$")
 # `Finished training epoch 3` ends one epoch, and `Training finished after 30 epochs` ends them all.
 _NOT_ONE_EPOCH = r"(?!.*(?<!best )(?<!best_)(?<!at )epoch(?!s))"
@@ -140,7 +152,8 @@ _FINISH = re.compile(
 )
 _EARLY_STOP = re.compile(
     r"(?i)(?<!no )(?<!not )(?<!with )(?<!using )(?<!use )(?<!enable )(?<!for )"
-    r"early.?stop(ping|ped)?"
+    # PPO ends one update early if its KL is too high.
+    r"early.?stop(ping|ped)?(?!.*\bkl\b)"
     r"(:? (is |was )?(triggered|at|on epoch|in epoch|after|activated|reached|due to"
     r"|because|since|stop training)\b|[.!]*\s*$|\.{3}|!)"
     r"|stop(ping|ped) (training )?(early|after +\d+ epochs)"
@@ -151,8 +164,11 @@ _EARLY_STOP = re.compile(
 _ONE_EPOCH = re.compile(r"(?i)\bepoch\W{0,3}\d|\d ?(轮|个?epoch|에폭)|本轮")
 _MAY_FINISH = re.compile(
     # After any tags, the word is the first or the second, as in `[train] Solving done`.
-    r"(?i)^\W*(?:[a-z]\w*\]\W*)*(?!job )(?:\w+ )?(finished|done|completed?|total (\w+ )?time)\b"
-    r"|^\W*training time \d+(?::| days?, )"
+    r"(?i)^\W*(?:[a-z]\w*\]\W*)*(?!job )(?:\w+ )?(finished|done|completed?|total (\w+ ){0,2}time)\b"
+    r"|^\W*((execution|running|run|wall|overall|training) time|time taken|training took)\W+\d"
+    r"|^\W*((the )?model (is |has been )?trained|train(ing)? (ends?|finish)|finish train)\W*$"
+    r"|^\W*((final|trained) (model|weights) saved|saved (the )?final (model|weights))\b"
+    r"|^\W*final (\w+[ _]){0,2}(loss|acc|accuracy|score)\W+\d"
     rf"|{_FINISH_IN_OTHER_LANGUAGES}"
 )
 _MAY_STOP_EARLY = re.compile(r"(?i)early.?stop")
@@ -163,7 +179,7 @@ _OF_A_PART = re.compile(
 # With one of these anywhere in the line, the job has met trouble, or has more to do.
 _IS_NO_END = re.compile(
     r"(?i)\bsig|interrupt|\bnan\b|diverg|limit|preempt|error|fail|abort|exit|status|time.?out"
-    r"|memory|cancel|requeu|kill|\b(sav|evaluat|validat|load|start|runn|resum)ing\b"
+    r"|memory|cancel|requeu|kill|\b(sav|evaluat|validat|load|start|runn|resum)ing\b(?! time)"
 )
 _RECAP = re.compile(r"(?i)best (iteration|epoch|step|round)( is| was)?:\s*$")
 _DURATION = r"(?:\d+ days?, )?\d+:\d\d(?::\d\d)?|(?:[\d.]+ ?(?:d|h|m|s|min|sec)\b ?){1,3}"
@@ -184,8 +200,12 @@ def find_totals(text: str) -> tuple[tuple[str, Field], ...]:
         (unit, Field(*found.span("count")))
         for unit, pattern in _TOTAL_PATTERNS
         for found in pattern.finditer(text)
-        if not _OF_SOMETHING_ELSE.search(text, max(found.start() - 12, 0), found.start())
+        if not _counts_something_else(unit, text[max(found.start() - 12, 0) : found.start()])
     )
+
+
+def _counts_something_else(unit: str, before: str) -> bool:
+    return bool(_OF_SOMETHING_ELSE.search(before) or (unit == "steps" and _HOW_MANY.search(before)))
 
 
 def find_ending(text: str) -> Form | None:
@@ -203,8 +223,9 @@ def find_last_word(text: str) -> LastWord | None:
     early = _MAY_STOP_EARLY.search(text)
     if not (found := early or _MAY_FINISH.search(text)):
         return None
-    # What follows `Done.` is a report, and does not say what is done.
-    end = found.end() if not early and text.startswith((". ", "! "), found.end()) else len(text)
+    # What follows `Done.` or `[done]` is a report, and does not say what is done.
+    is_report = text.startswith((". ", "! ", "] ", " to "), found.end())
+    end = found.end() if is_report and not early else len(text)
     if _OF_A_PART.search(text, 0, end) or _IS_NO_END.search(text):
         return None
     return LastWord.EARLY_STOP if early else LastWord.DONE

@@ -151,8 +151,8 @@ def with_running_means(values: tuple[ValueAt, ...]) -> tuple[ValueAt, ...]:
 
 
 def _has_other_unit(value: re.Match[str]) -> bool:
-    """Whether a number in brackets has a unit that its value lacks, as in `0.35 (7.0m)`."""
-    return bool(value["mean_unit"]) and not value["unit"]
+    """Whether a number in brackets has another unit than its value, as in `71% (7.0m)`."""
+    return bool(value["mean_unit"]) and value["mean_unit"] != (value["unit"] or "").strip()
 
 
 def _quantity_before(text: str) -> str:

@@ -80,7 +80,7 @@ class LoopHints(Hints):
     # Only the first epoch has several leading entries, so each of those is another start.
     redoes_first_epoch: bool = False
     steps_restart: bool | None = None
-    # A count that names no epoch went further after it had started again, so its rounds are none.
+    # A count went further after it had started again with no new epoch, so its rounds are none.
     has_uneven_rounds: bool = False
     # A launch has printed the same values as an earlier one, so such a line is no mere recap.
     launches_repeat_values: bool = False
@@ -184,9 +184,10 @@ class StepSource:
             entry.confidence is MetricConfidence.LOSS
             or self._hints.lead_confidence is not MetricConfidence.LOSS
         )
-        return (
-            is_as_sure and stream.kind >= LineKind.EPOCH_WITH_UNKNOWN_METRIC and not entry.is_frame
-        )
+        lead = self._hints.lead
+        only_evaluates = lead is not None and lead.kind is LineKind.EVALUATED_STEPS
+        is_fit = stream.kind >= LineKind.EPOCH_WITH_UNKNOWN_METRIC or only_evaluates
+        return is_as_sure and is_fit and not entry.is_frame
 
 
 def stream_of(entry: Entry) -> Stream | None:
@@ -337,7 +338,7 @@ class Position:
             self._plain_epochs = 0
         elif count.value < last.value and epoch is None:
             self.offset = 0.0
-        self._check_rounds(count, epoch)
+        self._check_rounds(count, epoch, names_epoch)
         self._lengths_differ |= bool(count.total and last.total and count.total != last.total)
         self._stands_still &= count.value == last.value
         self.count = count
@@ -390,10 +391,16 @@ class Position:
             return None
         return (epochs + self._extra_epoch(epochs)) * length
 
-    def _check_rounds(self, count: Count, epoch: Count | None) -> None:
+    def _check_rounds(self, count: Count, epoch: Count | None, names_epoch: bool) -> None:
         """Epochs are equally long. A count that outruns its last round has been started afresh."""
-        is_bare = epoch is None and not (count.total or count.is_bar or "batch" in count.word)
-        if is_bare and self._guessed_length and count.value > _OUTRUNS * self._guessed_length:
+        is_bare = epoch is None and "batch" not in count.word
+        is_first_again = self._is_ahead and names_epoch and self._is_in_first_epoch
+        if (
+            (is_bare or is_first_again)
+            and not (count.total or count.is_bar)
+            and self._guessed_length
+            and count.value > _OUTRUNS * self._guessed_length
+        ):
             self._hints.learn(has_uneven_rounds=True, steps_restart=None)
 
     def _unrounded(self, count: Count, last: Count) -> Count:
@@ -447,8 +454,13 @@ class Position:
             # With no epoch to say otherwise, a count that goes only part of the way back resumes.
             is_at_start = count.is_bar or self.epoch or count.value <= self._first_count + near
             return bool(is_at_start) and last.total - last.value <= near
-        may_wrap = self._is_inner(count) if self.epoch else not self._hints.has_uneven_rounds
-        return count.value <= self._first_count and may_wrap
+        if self._hints.has_uneven_rounds and (self.epoch is None or self._is_in_first_epoch):
+            return False
+        return count.value <= self._first_count and (self.epoch is None or self._is_inner(count))
+
+    @property
+    def _is_in_first_epoch(self) -> bool:
+        return self.epoch is not None and self.epoch.value <= self._base
 
     def _is_inner(self, count: Count) -> bool:
         return count.scope is Scope.EPOCH or self.restarts

@@ -27,6 +27,7 @@ from trainwatch._formats.console.loop.entries import (
 )
 from trainwatch._formats.console.loop.first_tries import FirstTries
 from trainwatch._formats.console.loop.lengths import Lengths
+from trainwatch._formats.console.loop.other_models import OtherModels
 from trainwatch._formats.console.loop.phases import PhaseWatch
 from trainwatch._formats.console.loop.points import Points, Stopwatch
 from trainwatch._formats.console.loop.recaps import Recaps
@@ -65,6 +66,7 @@ class Recorder:
         self.hints = hints
         self.restarts = Restarts(starts)
         self._phases = PhaseWatch(starts)
+        self._other_models = OtherModels(starts)
         self._lengths = Lengths(hints)
         self._first_tries = FirstTries(hints)
         self._closing_lines = ClosingLines(hints)
@@ -164,6 +166,7 @@ class Recorder:
         has_eval_loss = entry.evaluated_confidence is MetricConfidence.LOSS
         if has_eval_loss and not self.hints.names_validation and self._recurs(entry):
             self.hints.learn(names_validation=True, is_late=bool(self.asides.presumed))
+        self._other_models.see(entry, self.line_of(entry))
         self._phases.see(entry, self.line_of(entry))
         return self.lead.observe(entry, self.place_of(entry))
 

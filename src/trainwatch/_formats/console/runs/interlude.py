@@ -19,7 +19,8 @@ LOOP_WORDS = (
 )
 _LABEL = re.compile(
     # `Fold 2: 0.91` sums up what is over.
-    r"(?i)(?<![\w/.-])"
+    # `Train/Dev split: 840/209` gives sizes.
+    r"(?i)(?<![\w/.-])(?!(?:(?<=dev )|(?<=val )|(?<=test )|(?<=train ))split)"
     rf"(?:(?:random|manual|cur|current|cv|k)[_-]?)?({'|'.join(LOOP_WORDS)})"
     r"(?:[ _]?(?:no\.?|number|num|id|idx|index|n°))?[\s:=#\[('\"_]{0,6}(\d{1,9})"
     r"(?![\w-]|[.:]\d|: +\d+\.\d+%?(?:\s*$|\n))"

@@ -6,7 +6,7 @@ import dataclasses
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from trainwatch._formats.console.grammar.words import names_a_setting
@@ -44,6 +44,7 @@ _MAY_CARRY_ON = Inference(
     Certainty.GUESSED,
     hint="if it is one training, print a count that goes on, and give that as --role step=METRIC",
 )
+_MANY_EPOCHS = 10
 _FEDERATED = re.compile(r"(?i)\bfederat|\bfed_?(?:avg|prox|server)|\bclient[ _#]*\d|联邦|客户端")
 _MAY_BE_A_CLIENT = Inference(
     Topic.LAUNCH,
@@ -99,7 +100,7 @@ def ended(part: Part) -> Part:
 
 def named(parts: Sequence[Part]) -> list[Log]:
     """Returns the log of each part, with a `run_id` that no other has, such as `fold=2`."""
-    places, labels = _places_in_study(parts), [part.labels for part in parts]
+    places, labels = _places_in_study(parts), _labels_of(parts)
     words = [w for w in LOOP_WORDS if _varies(w, labels) and not (w == "trial" and places[0])]
     numbers = [{word: own[word] for word in words if word in own} for own in labels]
     names = [_said(own, place) for own, place in zip(numbers, places, strict=True)]
@@ -147,10 +148,24 @@ def named(parts: Sequence[Part]) -> list[Log]:
     return logs
 
 
+def _labels_of(parts: Sequence[Part]) -> list[Mapping[str, int]]:
+    """A fold's label is printed once, and holds for its later phases too."""
+    labels = [parts[0].labels]
+    for before, part in pairwise(parts):
+        is_phase = before.boundary and before.boundary.is_phase
+        fold = {"fold": labels[-1]["fold"]} if is_phase and "fold" in labels[-1] else {}
+        labels.append({**fold, **part.labels})
+    return labels
+
+
 def _is_as_long_as_finished_runs(last: Log, earlier: Sequence[Log]) -> bool:
-    """Whether a run with no total and no closing line ends where two that finished did."""
+    """Whether a run with no total and no closing line ends where two that finished did.
+
+    One is enough after many epochs, since a fault that recurs would have come in the first few.
+    """
     alike = [log for log in earlier if log.step == last.step and log.ending.finished]
-    return len(alike) > 1 and not (last.progress.max_steps or last.printout.last_word)
+    least = 1 if len(last.series.get("epoch") or ()) >= _MANY_EPOCHS and last.counts_epochs else 2
+    return len(alike) >= least and not (last.progress.max_steps or last.printout.last_word)
 
 
 def _as_chosen(config: Mapping[str, object], part: Part) -> dict[str, object]:
