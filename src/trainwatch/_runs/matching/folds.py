@@ -137,7 +137,9 @@ def folds_among(logs: Sequence[Log]) -> list[MatchedRun]:
 def _main_name(logs: Sequence[Log]) -> str:
     """An agent logs no loss until it has gathered some data, so its reward shows its starts."""
     series = {name: one for log in logs for name, one in log.series.items()}
-    return roles_of(series).reward or main_name(tuple(series))
+    main, reward = main_name(tuple(series)), roles_of(series).reward
+    is_always_there = all(reward in log.series for log in logs if main in log.series)
+    return reward if reward and is_always_there else main
 
 
 def _was_given_up(start: _Start, following: _Start) -> bool:

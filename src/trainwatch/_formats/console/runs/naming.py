@@ -149,10 +149,14 @@ def named(parts: Sequence[Part]) -> list[Log]:
 
 
 def _labels_of(parts: Sequence[Part]) -> list[Mapping[str, int]]:
-    """A fold's label is printed once, and holds for its later phases too."""
+    """A fold's label is printed once, and holds for its later phases too.
+
+    If the first fold has none, a phase after the last is a final training on all the data.
+    """
     labels = [parts[0].labels]
+    have_phases = parts[0].boundary and parts[0].boundary.is_phase
     for before, part in pairwise(parts):
-        is_phase = before.boundary and before.boundary.is_phase
+        is_phase = have_phases and before.boundary and before.boundary.is_phase
         fold = {"fold": labels[-1]["fold"]} if is_phase and "fold" in labels[-1] else {}
         labels.append({**fold, **part.labels})
     return labels
