@@ -234,3 +234,7 @@ def test_a_harmonic_mean_chooses_the_best_before_a_precision(tmp_path):
 def test_a_duration_after_a_score_is_not_its_mean(tmp_path):
     found = curves(tmp_path, "epoch {n}: loss {v}\nepoch {n} done: val accuracy 7{v}% (41.1m)")
     assert found["val_accuracy"] == {10: 70.93, 20: 70.82, 30: 70.71}
+
+
+def test_a_total_that_opens_the_terms_is_the_loss(tmp_path):
+    assert curves(tmp_path, "Epoch {n}: total={v}00 pose=0.1234")["total_loss"] == POINTS

@@ -273,3 +273,19 @@ def test_lists_that_name_only_their_split(tmp_path, name, guesses):
 
 def test_the_indices_of_splits_are_no_history(tmp_path):
     assert not runs_of(tmp_path, {"train": [7, 3, 1], "val": [2, 5, 4]}, "split_log.json")
+
+
+def test_a_history_of_unknown_metrics_is_read_by_its_steps(tmp_path):
+    records = [{"step": 100 * n, "fg_ari": n / 8} for n in range(1, 4)]
+    write(tmp_path / "metrics.json", json.dumps({"mode": "a", "history": records}, indent=2))
+    assert read_one(tmp_path).get("fg_ari").steps.tolist() == [100, 200, 300]
+
+
+def test_pymarls_file_is_read_though_its_results_come_late(tmp_path):
+    steps = list(range(1000, 301_000, 1000))
+    wrapped = [{"dtype": "float64", "py/object": "numpy.float64", "value": n / 7} for n in steps]
+    document = {"ep_length_mean": [245.5] * 300, "ep_length_mean_T": steps}
+    for name in ("grad_a", "grad_b", "grad_c", "test_return_mean"):
+        document |= {name: wrapped, f"{name}_T": steps}
+    write(tmp_path / "info.json", json.dumps(document, indent=2))
+    assert read_one(tmp_path).get("test_return_mean").steps.tolist() == steps

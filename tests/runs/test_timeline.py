@@ -27,6 +27,7 @@ from support.runs import (
     reported,
     save,
     write,
+    write_events,
 )
 from support.screen import opened
 
@@ -270,3 +271,18 @@ def test_times_of_day_in_one_log_give_its_downtime(tmp_path):
     run = read_one(write(tmp_path / "train.log", text, NOW - 600))
     assert durations_of(run) == (49 * 60, 229 * 60, 180 * 60)
     assert [(m.event, m.step) for m in timeline_of(run)][1:3] == [("crash", 20), ("resume", 19)]
+
+
+def test_a_job_that_finished_was_not_stopped_though_the_next_plans_more(tmp_path):
+    for turn, last in enumerate((100, 500)):
+        records = [*history(last, seed=turn), closing(last)]
+        write_events(
+            tmp_path / "runs" / f"Jan0{turn + 1}_10-00-00_a", records, NOW - 9000 + 4000 * turn
+        )
+    save(tmp_path, history(500, seed=1), max_steps=500)
+    assert [one.event for one in timeline_of(read_one(tmp_path))] == [
+        "start",
+        "end",
+        "start",
+        "end",
+    ]

@@ -189,3 +189,10 @@ def test_tensorflows_exported_model_is_named(tmp_path):
     write_log(tmp_path / "log.csv")
     model = write(tmp_path / "saved_model.pb", bytes(40_000), at=NOW)
     assert [one.path for one in read_one(tmp_path).unplaced_models] == [str(model)]
+
+
+def test_the_weights_in_a_checkpoints_folder_are_not_named_again(tmp_path):
+    write_log(tmp_path / "log.csv")
+    write_saves(tmp_path, "checkpoints/epoch_{epoch}/weight.pt")
+    run = read_one(tmp_path)
+    assert (len(run.checkpoints), run.unplaced_models) == (6, ())

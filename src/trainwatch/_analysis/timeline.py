@@ -10,6 +10,7 @@ A job that saved at step 200, crashed at step 230, was resumed and finished has 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -50,7 +51,7 @@ def timeline_of(run: Run) -> list[Moment]:
             moments += _beginning(run, last_to_train, launch)
             last_to_train = launch
         if index < len(run.launches) - 1:
-            moments.append(_ending(run, launch))
+            moments.append(_ending(run, launch, run.launches[index + 1]))
     if has_known_ending(run):
         moments.append(_final_ending(run))
     return moments
@@ -121,19 +122,21 @@ def _beginning(run: Run, previous: LaunchSpan | None, launch: LaunchSpan) -> Ite
     redone = plural(max((previous.last_step or 0) - step, 0), "step") + " redone"
     if step:
         yield Moment("resume", step, launch.began, redone)
-    elif _ending(run, previous).event == "end":
+    elif _ending(run, previous, launch).event == "end":
         yield Moment("start", 0, launch.began, "")
     else:
         yield Moment("start", 0, launch.began, f"from the beginning; {redone}")
 
 
-def _ending(run: Run, launch: LaunchSpan) -> Moment:
+def _ending(run: Run, launch: LaunchSpan, following: LaunchSpan | None = None) -> Moment:
     step, ending = launch.last_step or 0, launch.ending
     if crash := ending.crash:
         cause = crash.reason or crash.message
         return Moment("stop" if crash.was_imposed else "crash", step, launch.ended, cause)
-    is_complete = step >= run.max_steps if run.max_steps else ending.finished
-    if is_complete:
+    # A job that starts from the beginning may have another total than the one before it had.
+    is_new_job = following and following.last_step and not _resumed_from(run, following)
+    has_ended = ending.finished and (is_new_job or not run.max_steps)
+    if has_ended or step >= (run.max_steps or math.inf):
         return Moment("end", step, launch.ended, "")
     if ending.interrupted:
         cause = "interrupted"

@@ -31,6 +31,7 @@ _TOTAL_STEPS = (*metrics.TOTAL_STEP_NAMES, "num_steps")
 _SURE_TOTALS = (
     *("total_timesteps", "total_steps", "max_iters", "max_train_steps", "num_train_steps"),
     *("total_iters", "num_train_iter", "total_env_steps", "t_max"),
+    *("n_train_iters", "num_train_iters", "n_train_steps", "train_iters", "max_iterations"),
 )
 _TOTAL_EPISODES = ("total_episodes", "num_episodes", "n_episodes", "max_episodes", "episodes")
 _OF_A_PART = re.compile(r"(?i)(warm.?up|search|sweep)\w*\.")

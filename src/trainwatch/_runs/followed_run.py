@@ -248,7 +248,8 @@ class FollowedRun:
         saved_in = [] if claims_none or logs[0].provenance.owner_pid else folders
         media = sorted({folder for log in logs for folder in log.sample_folders})
         above = [(one.path, bool(one.rivals)) for one in inputs.outer_folders]
-        wanted = (folders, checkpoint_folders, frameworks, saved_in, media, above)
+        told = [path for log in logs for path in outer.saving_settings(log.config)]
+        wanted = (folders, checkpoint_folders, frameworks, saved_in, media, above, told)
         if changed or wanted != self._scanned_for:
             self._scanned_for, self._device = wanted, device_of(self._folder)
             self._outer_stamps = tuple((path, stamp_of(path)) for path, _ in above)
@@ -259,13 +260,13 @@ class FollowedRun:
             )
             own = [*chain(*entries.values(), *map(listings.of, sorted(beside)))]
             self._checkpoints.look(own, frameworks)
+            # A closing state may have been saved without the settings that each checkpoint has.
+            newest = self._checkpoints.newest() if checkpoint_folders else ()
+            self._find_settings([*checkpoint_folders, *folders, *newest], inputs, listings)
             self.looks_above, self._guessed_folders = False, ()
             if saved_in and not self._checkpoints.has_any:
                 self._look_further(own, frameworks, inputs, listings)
             self._saved_models = final_model.among(own) + self._checkpoints.archives
-            # A closing state may have been saved without the settings that each checkpoint has.
-            newest = self._checkpoints.newest() if checkpoint_folders else ()
-            self._find_settings([*checkpoint_folders, *folders, *newest], inputs, listings)
             self._samples.refresh({} if logs[0].run_id else entries, media)
 
     def _look_further(
@@ -277,7 +278,8 @@ class FollowedRun:
     ) -> None:
         """Searches a run's other subfolders and the folders above, since it has no checkpoint."""
         above, logs = inputs.outer_folders, inputs.matched.logs
-        self._guessed_folders = outer.folders_of_any_name(own, inputs.taken)
+        named = self._named_in_settings(inputs)
+        self._guessed_folders = outer.folders_of_any_name(own, inputs.taken) + named
         self.looks_above, more = bool(above), [*self._guessed_folders]
         run_id = next((log.tracking.id for log in logs if log.tracking), "")
         for folder in above:
@@ -296,6 +298,15 @@ class FollowedRun:
             more += outer.small_folders(listings.of(above[0].path), inputs.taken)
         if more or above:
             self._checkpoints.look(own, frameworks, more)
+
+    def _named_in_settings(self, inputs: RunInputs) -> list[str]:
+        """Returns the folders that it is told to save in, unless another run has them."""
+        logs = inputs.matched.logs
+        written = max(log.provenance.modified for log in logs)
+        on_disk = self._settings.as_of(start_of(logs), written, is_alone=True).settings
+        every = (on_disk, *(log.config for log in logs))
+        told = [path for settings in every for path in outer.saving_settings(settings)]
+        return outer.named_in_settings(told, self._folder, inputs.roots, inputs.taken)
 
     def _find_settings(
         self, folders: list[str], inputs: RunInputs, listings: FolderListings

@@ -190,8 +190,8 @@ def _is_missing(cell: str) -> bool:
 
 def _is_lost(name: str, cell: str) -> bool:
     """Whether a cell that is no number is worth a warning. A list of some detail is not."""
-    is_result = metrics.is_training_metric(name) or metrics.is_evaluation(name)
-    return not _is_missing(cell) and (is_result or not cell.startswith("["))
+    is_result = metrics.is_loss(name) or metrics.direction(name) is not None
+    return not _is_missing(cell) and (is_result or not cell.startswith(("[", "{", "(")))
 
 
 def _no_number(line: int, name: str, cell: str) -> str:

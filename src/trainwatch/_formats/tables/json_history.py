@@ -120,6 +120,8 @@ _CURVE = re.compile(
     _KEY + r'(?:\[\s*\[\s*\d|\[\s*\{[^{}]*"value"|\{\s*"(?:steps?|epochs?|values?|x|y)"\s*:\s*\[)'
 )
 _STEPS_FIRST = re.compile(r"\{\s*" + _KEY + r'\{\s*"steps"\s*:\s*\[\s*\d')
+# PyMARL follows each list with one of its steps.
+_WITH_ITS_TIME_STEPS = re.compile(r'"(\w{1,80})":\s*\[[^\]]*\],\s*"\1_T":\s*\[\s*\d')
 # A time of day, a step and a value, as TensorBoard's download has them.
 _TRIPLES = re.compile(r"\[\s*\[\s*1\d{9}(\.\d+)?\s*,\s*-?\d+\s*,[^],]+\]")
 _COLUMN_NAMES = re.compile(r'\{\s*"columns"\s*:\s*\[([^\]]*)\]')
@@ -128,6 +130,7 @@ _FURTHEST_OUTLINED = 4 * 1024 * 1024
 _ROWS_AT_ONCE = 50_000
 _OF_TRAINING = metrics.word_set("train training epoch epochs history reward rewards")
 _OF_TRIALS = re.compile(r"(?i)(?<![a-z])(cv|k.?fold|cross.?val|sweep|grid|search|trials)")
+_UNDER_HISTORY = re.compile(r'(?i)history"\s*:\s*\[\s*\{$')
 _OF_A_HISTORY = re.compile(r"(?i)hist|log|curve|loss|acc")
 _NOT_A_HISTORY = re.compile(r"(?i)score|result|pred|eval|sample|example")
 _OTHER_COUNTS = Inference(
@@ -163,6 +166,8 @@ class JsonHistoryReader(Reader):
             return True
         if _STEPS_FIRST.match(head) and (sample.named or "metric" in sample.path.name):
             return True
+        if _WITH_ITS_TIME_STEPS.search(head):
+            return True
         columns = _numeric(_COLUMN.findall(head))
         if are_counted_results(columns):
             return True
@@ -192,6 +197,9 @@ class JsonHistoryReader(Reader):
             return bool(moves_on) and any(map(metrics.is_loss, numeric))
         in_long_form = {text.lstrip('"') for name, text in fields if name in NAMING_KEYS}
         if are_counted_results(numeric):
+            return True
+        # Under such a key, a step shows a curve even if no metric has a known name.
+        if _UNDER_HISTORY.search(head, 0, start.end()) and any(map(is_axis, numeric)):
             return True
         return bool(placed) and any(
             map(is_measured, numeric | (in_long_form if "value" in numeric else set()))

@@ -7,10 +7,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from enum import Enum, auto
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
 
-from trainwatch._discovery.path_rules import is_skipped_folder
+from trainwatch._discovery.path_rules import is_skipped_folder, is_within
 from trainwatch._discovery.stamps import SAME_MOMENT_SECONDS
 from trainwatch._formats.checkpoints.layouts import is_checkpoints_folder
 from trainwatch._formats.checkpoints.words import COUNTER, LABEL, MODEL, STARTING_POINT, words_in
@@ -26,6 +29,11 @@ _FEW_ENTRIES = 200
 _FEW_FOLDERS = 12
 _INPUTS = STARTING_POINT | {"data", "dataset", "datasets", "cache", "base", "teacher", "eval"}
 _OUTPUTS = ("output", "outputs", "out", "output_dir")
+_SAVING_SETTING = re.compile(
+    r"(?i)(?!.*(resume|pretrain|init|load|teacher))(.*\.)?"
+    r"((output|out|save|saving|ckpt|checkpoints?|model_save|snapshot)[-_]?(dir|folder|path)|dirpath)"
+)
+_MOST_LEVELS = 4
 _IN_A_MIRROR = ("checkpoints", "best", "best_model")
 # `ppo_best` is named after the run `ppo`.
 _LABELS = re.compile(r"(?i)[-_](best|final|models?|checkpoints?)$|^(best|final)[-_]")
@@ -135,6 +143,31 @@ def named_after_tracked(log: Log) -> list[str]:
     names = [name for name in (tracking.id, tracking.name.rpartition("/")[2]) if name.strip(".")]
     folders = (os.path.normpath(f"{beside}/{tree}/{name}") for tree in trees for name in names)
     return [folder for folder in folders if os.path.isdir(folder)]
+
+
+def saving_settings(settings: Mapping[str, object]) -> list[str]:
+    """Returns the values of the settings that say where a job saves, such as `save_dir`."""
+    named = (value for name, value in settings.items() if _says_where_it_saves(name))
+    return [value for value in named if isinstance(value, str) and value.strip("./")]
+
+
+@lru_cache(maxsize=4096)
+def _says_where_it_saves(setting: str) -> bool:
+    return _SAVING_SETTING.fullmatch(setting) is not None
+
+
+def named_in_settings(
+    paths: Sequence[str], folder: str, roots: Sequence[str], taken: Container[str]
+) -> list[str]:
+    """Finds those paths within the user's. A relative one starts at the nearest fitting folder."""
+    starts = [folder, *islice(map(str, Path(folder).parents), _MOST_LEVELS)]
+    found = []
+    for path in paths[:_FEW_FOLDERS]:
+        places = (os.path.normpath(os.path.join(start, path)) for start in starts)
+        within = (one for one in places if any(is_within(one, root) for root in roots))
+        if (place := next(filter(os.path.isdir, within), None)) and place not in taken:
+            found += [place, os.path.join(place, "checkpoints")]
+    return [place for place in found if _is_small(place)]
 
 
 def is_for_results(name: str) -> bool:

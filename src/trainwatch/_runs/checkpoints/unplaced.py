@@ -7,6 +7,7 @@ checkpoint, so the advice names it. Examples are what `save_pretrained` writes a
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 
 from trainwatch._discovery.path_rules import is_within
@@ -31,10 +32,11 @@ def models_besides(
     found = {
         entry.path: _described(entry.path, entry.modified, not holds_weights_only(entry.path))
         for entry in entries
-        if entry.path not in listed and (entry.bytes > least or entry.name.label)
+        if listed.isdisjoint((entry.path, os.path.dirname(entry.path)))
+        if (entry.bytes > least or entry.name.label)
     }
     for model in saved:
-        if not any(is_within(path, model.path) for path in listed):
+        if not any(is_within(path, model.path) or is_within(model.path, path) for path in listed):
             found[model.path] = _described(model.path, model.modified, model.is_archive)
     newest_first = sorted(found.values(), key=lambda model: (-model.modified, model.path))
     return tuple(newest_first[:_MOST_LISTED])

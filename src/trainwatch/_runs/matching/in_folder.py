@@ -26,7 +26,8 @@ from trainwatch._runs.launches import TOGETHER_SECONDS, stem_of
 from trainwatch._runs.matching import overlaps, values
 from trainwatch._runs.matching.echoes import why_echoed
 from trainwatch._runs.matching.epoch_means import job_of, summaries_among
-from trainwatch._runs.matching.facts import MatchedRun
+from trainwatch._runs.matching.facts import MatchedRun, Memo
+from trainwatch._runs.matching.twins import twins_among
 from trainwatch._runs.matching.validation_logs import is_validation_log, job_words, joined
 
 # A bare traceback is the job's own only in a file that is called like its output.
@@ -186,6 +187,7 @@ def runs_in_folder(logs: Sequence[Log], resumed: Collection[Log] = ()) -> list[M
     for log in sorted(loose, key=lambda log: _turn_of(log, tables)):
         alike = lookalikes.get(log, ())
         _place(log, runs, {*alike, *overlapping[log]} if log in overlapping else alike)
+    _join_twins(runs)
     _join_epochs_to_batches(runs)
     for log in resumed:
         own = (group for group in runs.groups if group.files and group.first.loss)
@@ -228,6 +230,19 @@ def _join_lists_to_their_copies(families: Sequence[_Group], runs: _Runs) -> None
             if text := values.why_same_job(lists.first, group.first):
                 runs.absorb(group, lists, _Evidence(text, group.first))
                 break
+
+
+def _join_twins(runs: _Runs) -> None:
+    """Two writers may each have been parted into runs, which then belong together in pairs."""
+
+    def are_apart(first: Log, second: Log) -> bool:
+        is_a_copy = first.traits.is_export or second.traits.is_export
+        return runs.of_log[first] is not runs.of_log[second] and not is_a_copy
+
+    logs = list(runs.of_log) if 1 < len(runs.groups) <= _MOST_PAIRED else []
+    for first, second, text in twins_among(logs, are_apart, Memo()):
+        host, guest = sorted((first, second), key=lambda log: runs.of_log[log].number)
+        runs.absorb(runs.of_log[host], runs.of_log[guest], _Evidence(text, host))
 
 
 def _join_epochs_to_batches(runs: _Runs) -> None:

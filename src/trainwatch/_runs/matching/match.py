@@ -12,6 +12,7 @@ these moves it, with the first taking precedence:
 4. it is a tracker's run with an output folder, or a console that prints one (`trackers.py`).
 
 A study's trial goes with what it printed (`trials.py`) to the log that it wrote (`trial_logs.py`).
+Two writers of one job that are still apart then are brought together (`twins.py`).
 
 Before that, a file that holds only a part of a run is given its run's folder (`part_files.py`),
 and the episodes of an agent's environments are made one log (`side_logs.py`).
@@ -51,6 +52,7 @@ from trainwatch._runs.matching.side_logs import with_environments_joined
 from trainwatch._runs.matching.trackers import Neighbours, moves_of_printers, moves_of_tracked
 from trainwatch._runs.matching.trial_logs import logs_of_trials
 from trainwatch._runs.matching.trials import printed_trials
+from trainwatch._runs.matching.twins import moves_of_twins
 from trainwatch._system.jobs import RunningJob
 
 
@@ -90,6 +92,7 @@ def match(
     for key, job in consoles.items():
         if job.home.relation is FolderRelation.ANCESTOR and key not in moves:
             moves[key] = Move(None, "its job works elsewhere, and no run here has its values")
+    moves |= moves_of_twins(list(by_key.values()), moves, memo)
     _move_resumed(by_key, moves, launch_settings or {})
     placed, hidden = defaultdict[str, list[tuple[Log, Move | None]]](list), {}
     for key, log in by_key.items():

@@ -75,6 +75,7 @@ _PLAYERS = tuple(
     frozenset(frozenset((name,)) for name in names.split())
     for names in ("g gen generator", "d dis disc discriminator")
 )
+_MEASURED = re.compile(r"\.\d{4}")
 _TIME_UNITS = ("ms", "s", "sec")
 _RATE_UNITS = {"ms": "step_time", "s/it": "step_time"}
 
@@ -114,6 +115,8 @@ def find_values(text: str, heading: Split = Split.UNSAID) -> tuple[ValueAt, ...]
         if _is_one_of_many(name, gap, text, value) or _opens_pairs(gap, value):
             continue
         name = _spelled_out(name, unit, text[: value.start()])
+        if name == "total" and not (found or unit) and _MEASURED.search(value[0]):
+            name = "total_loss"  # It opens the terms of a loss, as in `total=1.2875 pose=0.3`.
         spaced = words.SPLIT_WORD.search(name)
         has_split = spaced or suffix is not Split.UNSAID
         previous = " ".join(words.SPLIT_WORD.sub("", name).split()) if has_split else ""
