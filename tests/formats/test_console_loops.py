@@ -352,11 +352,11 @@ def test_a_result_that_rises_as_a_counter_does_is_doubted(tmp_path):
     assert "val_loss is taken for a result, though it may be a counter" in problem.cause
 
 
-def test_the_total_of_a_resume_counts_from_where_its_steps_do(tmp_path):
+def test_a_resume_with_no_total_reaches_the_end_of_all_its_epochs(tmp_path):
     lines = (f"Epoch {e}/30 batch {n} loss {9 / e:.3f}\n" for e in (28, 29, 30) for n in (50, 100))
     write(tmp_path / "train.log", "".join(lines), NOW)
     run = read_one(tmp_path)
-    assert (run.step, run.max_steps) == (300, 300)
+    assert (run.step, run.max_steps) == (3000, 3000)
 
 
 def test_a_bar_of_scores_that_starts_from_the_first_epoch_is_another_run(tmp_path):

@@ -22,6 +22,7 @@ def curves(folder, form, encoding="utf-8", ending="\n", header=""):
     [
         "loss at step {n}: {v}",
         "ep{n}: loss={v}",
+        "Train {n}: loss:{v}",
         "0-epoch ({n}/500): loss {v}",
         "[Epoch/iter]: [0/{n}], loss: {v}",
         "[1/4] #{n} loss: {v}",

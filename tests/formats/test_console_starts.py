@@ -448,3 +448,8 @@ def test_rare_evaluations_by_step_do_not_outrank_those_of_each_epoch(tmp_path):
     )
     [run] = read(write(tmp_path / "train.log", text)).runs
     assert run.step == 12
+
+
+def test_counted_lines_lead_though_many_uncounted_ones_came_first(tmp_path):
+    text = batches(300, "acc: 0.5 | loss: {v}\n") + batches(3000, "step {n} loss: {v}\n")
+    assert read(write(tmp_path / "train.log", text)).runs[-1].step == 3000

@@ -111,3 +111,35 @@ def test_the_length_of_each_epoch_is_not_the_epoch(tmp_path):
 def test_a_sentence_gives_the_planned_epochs(tmp_path, opening, total):
     lines = "".join(f"Epoch {n} loss {loss_at(n)}\n" for n in range(1, 6))
     assert read_one(write(tmp_path / "train.log", f"{opening}\n{lines}")).max_steps == total
+
+
+def test_a_resumed_log_with_no_total_counts_the_epochs_before_it(tmp_path):
+    lines = (
+        f"Epoch {epoch}/10 batch {n} loss {loss_at(100 * epoch + n)}\n"
+        for epoch in (7, 8)
+        for n in range(10, 101, 10)
+    )
+    run = read_one(write(tmp_path / "train.log", "".join(lines)))
+    assert (run.get("loss").first.step, run.step, run.max_steps) == (610, 800, 1000)
+
+
+def test_the_next_jobs_heading_does_not_set_the_total(tmp_path):
+    lines = "".join(f"Epoch {n}/5\nloss {loss_at(n)}\n" for n in range(1, 6))
+    run = read_one(write(tmp_path / "train.log", lines + "Epoch 1/3\n"))
+    assert (run.step, run.max_steps, run.max_epochs) == (5, 5, 5)
+
+
+def test_a_bare_fraction_before_a_batch_is_the_epoch(tmp_path):
+    lines = (f"[{e}/30] iter: {n}/200. Loss: {loss_at(n)}\n" for e in (1, 2) for n in (100, 200))
+    run = read_one(write(tmp_path / "train.log", "".join(lines)))
+    assert (run.step, run.max_steps, run.max_epochs) == (400, 6000, 30)
+
+
+def test_keras_rl_counts_its_steps(tmp_path):
+    lines = (
+        f"  {30 * n}/50000: episode: {n}, duration: 0.210s, episode steps: 30, "
+        f"steps per second: 138, episode reward: {n}.500, mean reward: 1.000 [1.000, 1.000]\n"
+        for n in range(1, 6)
+    )
+    run = read_one(write(tmp_path / "train.log", "".join(lines)))
+    assert (run.step, run.max_steps, run.get(run.roles.reward).last.value) == (150, 50_000, 5.5)

@@ -287,5 +287,7 @@ def test_pymarls_file_is_read_though_its_results_come_late(tmp_path):
     document = {"ep_length_mean": [245.5] * 300, "ep_length_mean_T": steps}
     for name in ("grad_a", "grad_b", "grad_c", "test_return_mean"):
         document |= {name: wrapped, f"{name}_T": steps}
+    document["grad_a"] = [{"py/reduce": []}] * 300
     write(tmp_path / "info.json", json.dumps(document, indent=2))
-    assert read_one(tmp_path).get("test_return_mean").steps.tolist() == steps
+    run = read_one(tmp_path)
+    assert (run.get("test_return_mean").steps.tolist(), run.problems) == (steps, ())

@@ -122,6 +122,7 @@ def _histories(node: Any, keys: tuple[str, ...]) -> Iterator[History]:
     elif isinstance(node, dict):
         listed = ((name, value) for name, value in node.items() if not _NOT_OVER_TIME.search(name))
         columns = {name: found for name, value in listed if (found := _column(name, value))}
+        columns = {n: c for n, c in columns.items() if not _counts_no_column(n, node, columns)}
         longest = max((column.length for column in columns.values()), default=0)
         # Beside longer columns, a list of one value is a total.
         columns = {n: c for n, c in columns.items() if c.length > 1 or longest == 1}
@@ -137,6 +138,16 @@ def _histories(node: Any, keys: tuple[str, ...]) -> Iterator[History]:
                 inner = list(histories(value, (*keys, name)))
                 is_beside = is_log and not inner and _are_results(value, columns.values())
                 yield from [History((*keys, name), tabulate(value))] if is_beside else inner
+
+
+def _counts_no_column(name: str, node: Record, columns: Collection[str]) -> bool:
+    """Whether a list has the steps of another, which holds no numbers."""
+    found = _STEPS_OF.fullmatch(name)
+    return (
+        found is not None
+        and isinstance(node.get(found["owner"]), list)
+        and found["owner"] not in columns
+    )
 
 
 def _are_results(value: Any, columns: Iterable[_Column]) -> bool:

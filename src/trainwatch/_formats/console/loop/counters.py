@@ -80,6 +80,8 @@ class LoopHints(Hints):
     # Only the first epoch has several leading entries, so each of those is another start.
     redoes_first_epoch: bool = False
     steps_restart: bool | None = None
+    # In a log that begins at a later epoch and prints no total: how long that epoch was.
+    first_epoch_length: float = 0.0
     # A count went further after it had started again with no new epoch, so its rounds are none.
     has_uneven_rounds: bool = False
     # A launch has printed the same values as an earlier one, so such a line is no mere recap.
@@ -149,7 +151,9 @@ class StepSource:
         """Counts an entry, and returns whether it leads. It may start the reading over."""
         hints = self._hints
         stream = stream_of(entry)
-        if stream is None or stream in hints.deposed:
+        # Lines with no counter may have deposed a stream before most of its own had come.
+        may_return = hints.lead is not None and hints.lead.kind is LineKind.UNCOUNTED
+        if stream is None or (stream in hints.deposed and not may_return):
             return False
         # A count that never moves, such as the number of batches in a check, is no step.
         is_stuck = stream.kind is LineKind.STEPS and self._places.get(stream) == place
@@ -167,10 +171,10 @@ class StepSource:
             is_shown &= has_loss and seen * _FAR_SPARSER >= self.sightings
         elif lead and lead.kind is LineKind.BAR and self._has_bar_a_loss:
             is_shown &= has_loss  # A bar that does not lead gives no values.
-        if lead is None or (stream.kind > lead.kind and is_shown):
+        if lead is None or (stream.kind > lead.kind and is_shown and stream not in hints.deposed):
             hints.several_each_epoch = False
         elif seen > enough and self._may_outnumber(entry, stream):
-            hints.deposed |= {lead}
+            hints.deposed = hints.deposed - {stream} | {lead}
         else:
             return False
         hints.learn(
@@ -261,6 +265,8 @@ class Position:
         self._plain_epochs = 0
         # An epoch has had more than one pass of the count.
         self.has_doubled_epoch = False
+        # Its first line is of a later epoch than the first, as that of a resumed job is.
+        self._began_late = False
         # It is None if the text has lost its start, and so does not show how epochs are numbered.
         self._epoch_length: EpochLength | None = None
 
@@ -312,7 +318,8 @@ class Position:
             if self._hints.steps_restart is None and _is_far_behind(self.count, epoch):
                 self._hints.learn(steps_restart=True)
             self.offset = self.offset or self._offset_of(epoch, self.count)
-            self._epoch_length = EpochLength() if epoch.value <= 1 else None
+            self._began_late = epoch.value > 1
+            self._epoch_length = None if self._began_late else EpochLength()
 
     def move(self, count: Count, epoch: Count | None, is_relaunch: bool, names_epoch: bool) -> None:
         """Moves to the counters of the next leading entry. `names_epoch` if its own line does."""
@@ -360,7 +367,6 @@ class Position:
             return announced_steps
         if self.restarts and epochs and (length := count.total or self._guessed_length):
             epochs, length = epochs + self._extra_epoch(epochs), length + self._includes_total
-            # With no total, the epochs before the log's first were not counted.
             if (self._lengths_differ or not count.total) and self.epoch:
                 done = int(self.epoch.value) - self._base + self._is_ahead
                 return self.offset + (epochs - done) * length
@@ -440,6 +446,8 @@ class Position:
         self._is_ahead = False
         if self.restarts:
             self.offset += epochs_on * self._length(last)
+            if self._began_late and not (last.total or self._hints.first_epoch_length):
+                self._hints.learn(first_epoch_length=self._guessed_length)
         return True
 
     def _has_wrapped(self, count: Count, last: Count, names_epoch: bool) -> bool:
@@ -482,7 +490,8 @@ class Position:
         if count.total and epoch.value not in self._offsets:
             return max(int(epoch.value) - self._base, 0) * (count.total + self._includes_total)
         self.is_estimated |= epoch.value > 1 and epoch.value not in self._offsets
-        return self._offsets.get(epoch.value, 0.0)
+        estimate = max(int(epoch.value) - self._base, 0) * self._hints.first_epoch_length
+        return self._offsets.get(epoch.value, estimate)
 
 
 def _is_far_behind(count: Count, epoch: Count) -> bool:

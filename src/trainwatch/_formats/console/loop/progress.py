@@ -18,7 +18,10 @@ def progress_of(
 ) -> Progress:
     """Returns the step, the total and the time left, from the counters and the bar."""
     epoch, step, position = recorder.epoch, recorder.step, recorder.position
-    epochs = (epoch and epoch.total) or announced.get("epochs")
+    # A heading that goes back is the next job's, and so is its total.
+    is_behind = epoch and epoch.value < recorder.last_place.epoch
+    own = recorder.restarts.last_epoch if is_behind else epoch
+    epochs = (own and own.total) or announced.get("epochs")
     total, remaining = None, None
     if recorder.counts_epochs:
         # Counted from 0, the last is one short of the total, unless it turns out not to be.

@@ -46,6 +46,11 @@ class Restarts:
         # The last count of the epoch before.
         self._epoch_ended_at: float | None = None
 
+    @property
+    def last_epoch(self) -> Count | None:
+        """The epoch of the last leading entry."""
+        return self._epoch
+
     def announce(self, totals: Mapping[str, int]) -> None:
         self.announced = {**self.announced, **totals}
 

@@ -77,7 +77,7 @@ def speaks_of_federation(lines: Sequence[bytes]) -> bool:
 def settings_in(lines: Sequence[bytes]) -> dict[str, object]:
     """Finds what may be settings, as a shell loop echoes them. Only those that vary are used."""
     found = _SETTING.findall(text_of(lines))
-    return {flag or name: trials.setting_of(value.rstrip(".")) for flag, name, value in found}
+    return {flag or name: trials.setting_of(value.rstrip(".-")) for flag, name, value in found}
 
 
 def ended(part: Part) -> Part:
