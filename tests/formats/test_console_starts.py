@@ -407,6 +407,7 @@ BOOSTERS = {
 def test_each_booster_of_a_blend_is_a_run(tmp_path, first, second):
     (one, one_end), (other, other_end) = BOOSTERS[first], BOOSTERS[second]
     text = "".join(f"Fold {k}\n{batches(one_end, one)}{batches(other_end, other)}" for k in (1, 2))
+    text = "[2/5] Building features, density 0.35\n" + text
     assert {name: step for name, (step, _) in runs_of(tmp_path, text).items()} == {
         "fold=1": one_end,
         "fold=1 (2)": other_end,

@@ -7,6 +7,7 @@
 
 from __future__ import annotations
 
+from trainwatch._formats.console.grammar.layout import MetricConfidence
 from trainwatch._formats.console.loop.entries import Count, Entry
 from trainwatch._formats.console.runs.starts import Restart, Sign, Start, StartWatch
 from trainwatch._model import metrics
@@ -25,7 +26,8 @@ class OtherModels:
     def see(self, entry: Entry, line: int) -> None:
         """Takes any entry. It raises if the entry begins another run."""
         count = entry.step
-        if not self._only_rounds or not (count and (entry.trained or entry.evaluated)):
+        has_result = max(entry.confidence, entry.evaluated_confidence) >= MetricConfidence.SCORE
+        if not (self._only_rounds and count and has_result):
             return
         if entry.epoch or count.total or count.is_bar or not entry.evaluated:
             self._only_rounds = False
