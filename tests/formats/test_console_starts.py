@@ -429,8 +429,8 @@ def test_a_relaunch_within_the_first_epoch_gives_no_length_of_an_epoch(tmp_path)
     assert (run.step, run.max_steps, len(run.get("loss"))) == (85, None, 85)
 
 
-@pytest.mark.parametrize(("last", "status"), [(30, "finished"), (5, "stopped")])
-def test_the_second_of_two_equal_runs_has_finished_if_they_are_long(tmp_path, last, status):
+@pytest.mark.parametrize(("last", "status"), [(30, "finished"), (12, "stopped")])
+def test_the_second_of_two_equal_runs_has_finished_at_a_round_number(tmp_path, last, status):
     text = epochs(last) + epochs(last).replace("loss ", "loss 1")
     runs = read(write(tmp_path / "train.log", text, at=NOW - 200_000)).runs
     assert [run.status for run in runs] == ["finished", status]
@@ -454,3 +454,8 @@ def test_rare_evaluations_by_step_do_not_outrank_those_of_each_epoch(tmp_path):
 def test_counted_lines_lead_though_many_uncounted_ones_came_first(tmp_path):
     text = batches(300, "acc: 0.5 | loss: {v}\n") + batches(3000, "step {n} loss: {v}\n")
     assert read(write(tmp_path / "train.log", text)).runs[-1].step == 3000
+
+
+def test_a_baselines_score_does_not_take_the_rounds_from_a_booster(tmp_path):
+    text = "[Ridge] SMAPE: 68.67%\n" + batches(100, BOOSTERS["LightGBM"][0])
+    assert read(write(tmp_path / "train.log", text)).runs[0].step == 100

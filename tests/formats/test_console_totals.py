@@ -101,11 +101,13 @@ def test_the_length_of_each_epoch_is_not_the_epoch(tmp_path):
         ("Training ResNet18 on CIFAR for 50 epochs", 50),
         ("Start training (50 epochs, lr 0.1)", 50),
         ("Fine-tuning for a total of 50 epochs", 50),
-        ("Running 50 epochs", 50),
         ("Number of epochs: 50", 50),
         ("Training loss has not improved for 50 epochs", None),
         ("Training with a frozen backbone for 50 epochs", None),
-        ("Running 50 epochs of warm-up", None),
+        ("Training classifier head for 50 epochs, then all layers", None),
+        ("Train accuracy unchanged for 50 epochs", None),
+        ("Early stopping number of epochs: 50", None),
+        ("Starting training with 50 epochs of warm-up", None),
     ],
 )
 def test_a_sentence_gives_the_planned_epochs(tmp_path, opening, total):
@@ -127,12 +129,6 @@ def test_the_next_jobs_heading_does_not_set_the_total(tmp_path):
     lines = "".join(f"Epoch {n}/5\nloss {loss_at(n)}\n" for n in range(1, 6))
     run = read_one(write(tmp_path / "train.log", lines + "Epoch 1/3\n"))
     assert (run.step, run.max_steps, run.max_epochs) == (5, 5, 5)
-
-
-def test_a_bare_fraction_before_a_batch_is_the_epoch(tmp_path):
-    lines = (f"[{e}/30] iter: {n}/200. Loss: {loss_at(n)}\n" for e in (1, 2) for n in (100, 200))
-    run = read_one(write(tmp_path / "train.log", "".join(lines)))
-    assert (run.step, run.max_steps, run.max_epochs) == (400, 6000, 30)
 
 
 def test_keras_rl_counts_its_steps(tmp_path):

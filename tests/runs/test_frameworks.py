@@ -131,6 +131,16 @@ def test_a_job_that_is_told_to_resume_may_change_other_settings(tmp_path, resume
     assert len(read(tmp_path).runs) == runs
 
 
+def test_a_job_that_is_told_to_resume_goes_on_from_its_own_model(tmp_path):
+    for version, (model, epochs) in enumerate(
+        [("a", range(8)), ("b", range(8)), ("a", range(8, 12))]
+    ):
+        folder = tmp_path / f"version_{version}"
+        events(folder, epochs, START + 5000 * version, seed=version)
+        write(folder / "hparams.yaml", f"model: {model}\nresume: {version == 2}\n")
+    assert {run.config["model"]: run.step for run in read(tmp_path).runs} == {"a": 119, "b": 79}
+
+
 def test_a_resume_is_joined_live_as_it_is_afresh(tmp_path):
     table(tmp_path / "version_0/metrics.csv", range(6), NOW - 500)
     monitor = following(tmp_path, clock=Clock())

@@ -173,9 +173,10 @@ def test_free_space_is_measured_between_saves(tmp_path, monkeypatch):
         ("Epoch {n} loss {v}\n", "Total running time: 3:20:11\n", "finished"),
         ("Epoch {n} loss {v}\n", "<<< Model Trained >>>\n", "finished"),
         ("Epoch {n} loss {v}\n", "Final model saved to checkpoints/a.pt\n", "finished"),
-        ("Epoch {n} loss {v}\n", "[done] path=checkpoints/a.pt\n", "finished"),
+        ("Epoch {n} loss {v}\n", "[done] eval at step 1000\n", "stopped"),
         ("Epoch {n} loss {v}\n", "done Mon Nov  2 05:43:10 PM +08 2026\n", "finished"),
-        ("Epoch {n} loss {v}\nTime taken: 3.5 s\n", "", "stopped"),
+        ("Epoch {n} loss {v}\n", "[done] 2027-01-01 10:00:00 FAILED\n", "stopped"),
+        ("Epoch {n} loss {v}\nExecution time: 3.5 s\n", "", "stopped"),
         (
             "Epoch {n} loss {v}\n",
             "Early stopping at step 0 due to reaching max kl: 0.03\n",

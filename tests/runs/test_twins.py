@@ -29,8 +29,8 @@ def test_a_logger_inside_each_trial_is_of_that_trial(tmp_path):
 
 @pytest.mark.parametrize(
     "other",
-    [{"at": NOW - 5000}, {"scores": (*SCORES[:3], 0.7, 0.8)}],
-    ids=["run again with its seed", "a branch"],
+    [{"at": NOW - 5000}, {"scores": (*SCORES[:3], 0.7, 0.8)}, {"scores": SCORES[:3]}],
+    ids=["run again with its seed", "a branch", "a shorter job"],
 )
 def test_another_job_that_begins_alike_stays_apart(tmp_path, other):
     write_table(tmp_path / "a" / "log.jsonl")

@@ -394,7 +394,7 @@ def test_rl_games_has_one_reward_and_the_models_beside_its_events(tmp_path):
     assert [saved.step for saved in run.checkpoints] == [128, 256, 384]
 
 
-@pytest.mark.parametrize("setting", ["output_dir", "train.save_dir", "pretrained_checkpoint_dir"])
+@pytest.mark.parametrize("setting", ["output_dir", "train.save_dir", "pretrained.ckpt_dir"])
 def test_the_folder_that_its_settings_name_is_searched(tmp_path, setting):
     job = tmp_path / "outputs" / "2026-03-22" / "22-13-33"
     write_timed_log(job)
@@ -404,3 +404,10 @@ def test_the_folder_that_its_settings_name_is_searched(tmp_path, setting):
     outcome = Outcome(tmp_path)
     found = [saved.step for run in outcome.runs for saved in run.checkpoints]
     assert (found, outcome.spare) == ([] if "pretrained" in setting else [300], [])
+
+
+def test_saves_at_an_interval_are_not_moved_to_the_bests(tmp_path):
+    write_log(tmp_path / "log.csv", val_loss=[1 + abs(epoch - 13) for epoch in range(1, 17)])
+    for epoch in (4, 8, 12):
+        write(tmp_path / f"epoch_{epoch}.pt", WEIGHTS, at=ended(epoch, 16))
+    assert [saved.step for saved in Outcome(tmp_path).runs[0].checkpoints] == [4, 8, 12]

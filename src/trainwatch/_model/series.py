@@ -112,11 +112,8 @@ class Series:
 
     @property
     def is_from_scratch(self) -> bool:
-        """Whether its first point is no further from step 0 than about one stride.
-
-        An agent logs as an episode ends, so its strides are uneven.
-        """
-        return len(self) > 1 and self.first.step < 1.5 * (self.point(1).step - self.first.step)
+        """Whether its first point is no further from step 0 than one stride."""
+        return len(self) > 1 and self.first.step <= self.point(1).step - self.first.step
 
     @property
     def is_constant(self) -> bool:

@@ -122,7 +122,7 @@ def _histories(node: Any, keys: tuple[str, ...]) -> Iterator[History]:
     elif isinstance(node, dict):
         listed = ((name, value) for name, value in node.items() if not _NOT_OVER_TIME.search(name))
         columns = {name: found for name, value in listed if (found := _column(name, value))}
-        columns = {n: c for n, c in columns.items() if not _counts_no_column(n, node, columns)}
+        columns = {n: c for n, c in columns.items() if not _has_unused_steps(n, node, columns)}
         longest = max((column.length for column in columns.values()), default=0)
         # Beside longer columns, a list of one value is a total.
         columns = {n: c for n, c in columns.items() if c.length > 1 or longest == 1}
@@ -140,7 +140,7 @@ def _histories(node: Any, keys: tuple[str, ...]) -> Iterator[History]:
                 yield from [History((*keys, name), tabulate(value))] if is_beside else inner
 
 
-def _counts_no_column(name: str, node: Record, columns: Collection[str]) -> bool:
+def _has_unused_steps(name: str, node: Record, columns: Collection[str]) -> bool:
     """Whether a list has the steps of another, which holds no numbers."""
     found = _STEPS_OF.fullmatch(name)
     return (

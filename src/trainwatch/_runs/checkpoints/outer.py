@@ -29,9 +29,11 @@ _FEW_ENTRIES = 200
 _FEW_FOLDERS = 12
 _INPUTS = STARTING_POINT | {"data", "dataset", "datasets", "cache", "base", "teacher", "eval"}
 _OUTPUTS = ("output", "outputs", "out", "output_dir")
+# `ckpt_path`, or a `ckpt_dir` in the section of an encoder, names a model that the job loads.
 _SAVING_SETTING = re.compile(
-    r"(?i)(?!.*(resume|pretrain|init|load|teacher))(.*\.)?"
-    r"((output|out|save|saving|ckpt|checkpoints?|model_save|snapshot)[-_]?(dir|folder|path)|dirpath)"
+    r"(?i)((train\w*|paths?|log\w*|exp\w*|run|args|config|callbacks|\w*checkpoint\w*)\.)*"
+    r"((output|out|save|saving|model_save)[-_]?(dir|folder|path)"
+    r"|(ckpt|checkpoints?|snapshot)[-_]?(dir|folder)|dirpath)"
 )
 _MOST_LEVELS = 4
 _IN_A_MIRROR = ("checkpoints", "best", "best_model")

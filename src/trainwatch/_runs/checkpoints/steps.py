@@ -33,6 +33,7 @@ _SAVED_BEFORE_LOGGING_SECONDS = 5.0
 # A file time confirms a step if it is within this share of an interval of that step's record.
 _CLOSE_TO_ITS_RECORD = 0.25
 _LEAST_TO_CONFIRM = 3
+_ROUND_INTERVAL = 5
 # Copying a folder may mix up its file times by this much.
 _LEFT_OVER_SECONDS = 300.0
 # A number with under three significant digits, as in `best_0.001.pt`, is more likely a setting.
@@ -245,7 +246,6 @@ def _by_tally(run: ObservedRun, series: CheckpointSeries, counts: Sequence[int])
     if _is_confirmed(run, series, steps):
         return _by_step(run, [step or 0 for step in steps], series.layout)
     by_time = [_step_at_its_time(run, member) for member in series.members]
-    # Any file from after the last record seems to be of that, as a copy does.
     is_telling = None not in by_time and len(set(by_time)) == len(by_time)
     is_telling &= len(by_time) > 1 or _is_dated(run, series.members[0])
     return SeriesSteps(by_time if is_telling else steps)
@@ -351,12 +351,10 @@ def _by_count(
         is_one_short = interval > 1 and not any((count + 1) % interval for count in counts)
         is_moved = is_one_short and [n for n in offsets if _are_evaluated(run, placings[n])] == [1]
         likely = (1, *likely) if is_moved else likely
-        # Nobody who counts from 1 saves at 99.
         likely = (counter.first, *likely) if _ends_in_nines(counts, counter) else likely
-        # A round number is that of a regular save, which may lie beside the best by chance.
-        at_records = [n for n in offsets if counts[-1] % 5 and _are_records(run, placings[n])]
-        is_moved |= len(at_records) == 1
-        likely = (*at_records, *likely) if len(at_records) == 1 else likely
+        at_bests = [n for n in offsets if _are_new_bests(run, series, counts, placings[n])]
+        if len(at_bests) == 1:
+            likely, is_moved = (*at_bests, *likely), True
         # With one more file than epochs, the first has the weights from before training.
         has_initial = counts[0] == 0 == counter.first and counts[-1] == counter.finished + 1
         fallback = -1 if has_initial else int(counts[0] < counter.first == 1)
@@ -398,17 +396,31 @@ def _with_late_evaluations(run: ObservedRun, ends: list[int | None]) -> list[int
 
 
 def _ends_in_nines(counts: Sequence[int], counter: _Counter) -> bool:
+    """Whether the numbers are those of every hundredth epoch, counted from 0."""
     return counter.first <= 1 and all(count % 100 == 99 for count in counts)
 
 
-def _are_records(run: ObservedRun, steps: Sequence[int | None]) -> bool:
-    """Whether each step set a record, and the last has stood for two evaluations or more."""
+def _are_new_bests(
+    run: ObservedRun, series: CheckpointSeries, counts: Sequence[int], steps: Sequence[int | None]
+) -> bool:
+    """Whether each step was a new best, and the last has stood for two evaluations or more.
+
+    Regular saves may lie beside the bests by chance, so those do not count.
+    """
     scores = run.selection_evaluation
     if scores is None or (direction := metrics.direction(scores.name)) is None:
         return False
-    records = new_bests(scores, direction)
-    at = scores.steps[records].tolist()
-    return steps[-1] == at[-1] and records[-1] < len(scores) - 2 and set(steps) <= set(at)
+    is_regular = len(counts) > 1 and math.gcd(*counts) > 1
+    if is_regular or counts[-1] % _ROUND_INTERVAL == 0:
+        return False
+    newest = series.members[-1]
+    if _is_dated(run, newest):
+        saved_at = _evaluation_near(run, newest, _step_at_its_time(run, newest))
+        if saved_at != steps[len(counts) - 1]:
+            return False
+    bests = new_bests(scores, direction)
+    at = scores.steps[bests].tolist()
+    return steps[-1] == at[-1] and bests[-1] < len(scores) - 2 and set(steps) <= set(at)
 
 
 def _are_evaluated(run: ObservedRun, steps: Sequence[int | None]) -> bool:

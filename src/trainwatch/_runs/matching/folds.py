@@ -71,6 +71,7 @@ _MAY_BE_RESUMED = Inference(
 )
 _LEVEL_POINTS = 5
 _FAR_BEYOND = 4
+_UNEVEN_STRIDE = 1.5
 _SECONDS_OF_A_RUN = 3600.0
 
 
@@ -83,7 +84,7 @@ class _Start(NamedTuple):
 
     @property
     def is_from_scratch(self) -> bool:
-        return self.curves.is_from_scratch(self.main)
+        return self.curves.is_from_scratch(self.main) or _is_from_scratch(self.main)
 
 
 def folds_among(logs: Sequence[Log]) -> list[MatchedRun]:
@@ -95,7 +96,7 @@ def folds_among(logs: Sequence[Log]) -> list[MatchedRun]:
     if len(spells := _spells(logs, name)) < 2:
         return []
     starts = list[_Start]()
-    for files in _with_resumes_returned(_files_of(spells, logs), name):
+    for files in _with_resumes_moved_back(_files_of(spells, logs), name):
         parts, merger = cut_superseded_logs(files), Merger()
         series = merger.series(parts)
         if name not in series:
@@ -156,6 +157,13 @@ def _was_given_up(start: _Start, following: _Start) -> bool:
     return any(len(one) >= EPOCHS_OF_A_RUN for one in counted)
 
 
+def _is_from_scratch(main: Series) -> bool:
+    """An agent logs its reward as an episode ends, so its first stride may be a longer one."""
+    if metrics.is_loss(main.name) or len(main) < 2:
+        return main.is_from_scratch
+    return main.first.step < _UNEVEN_STRIDE * (main.point(1).step - main.first.step)
+
+
 def _began(log: Log) -> float:
     return log.curves.clock.first.value if log.curves.clock else log.written
 
@@ -166,7 +174,7 @@ def _spells(logs: Sequence[Log], name: str) -> list[tuple[float, float]]:
     for log in sorted((log for log in logs if name in log.series), key=_began):
         step = log.series[name].first.step
         # The next job may log at another interval.
-        is_afresh = step <= first_step or log.series[name].is_from_scratch
+        is_afresh = step <= first_step or _is_from_scratch(log.series[name])
         if not spells or (is_afresh and _began(log) > spells[-1][1]):
             spells.append((_began(log), log.written))
             first_step = step
@@ -185,7 +193,7 @@ def _files_of(spells: Sequence[tuple[float, float]], logs: Sequence[Log]) -> lis
     return files
 
 
-def _with_resumes_returned(starts: list[list[Log]], name: str) -> list[list[Log]]:
+def _with_resumes_moved_back(starts: list[list[Log]], name: str) -> list[list[Log]]:
     """Gives back the files that resume a start, though a short try has come between.
 
     Such a file begins far beyond the try's end, at a step that the start before it had reached.

@@ -240,9 +240,9 @@ def _join_twins(runs: _Runs) -> None:
         return runs.of_log[first] is not runs.of_log[second] and not is_a_copy
 
     logs = list(runs.of_log) if 1 < len(runs.groups) <= _MOST_PAIRED else []
-    for first, second, text in twins_among(logs, are_apart, Memo()):
-        host, guest = sorted((first, second), key=lambda log: runs.of_log[log].number)
-        runs.absorb(runs.of_log[host], runs.of_log[guest], _Evidence(text, host))
+    for twins in (one for one in twins_among(logs, are_apart, Memo()) if one.end_alike):
+        host, guest = sorted(twins[:2], key=lambda log: runs.of_log[log].number)
+        runs.absorb(runs.of_log[host], runs.of_log[guest], _Evidence(twins.evidence, host))
 
 
 def _join_epochs_to_batches(runs: _Runs) -> None:

@@ -83,20 +83,23 @@ def _is_from_scratch(loss: Series) -> bool:
 
 def _resumed_by(new: _Launch, earlier: Sequence[_Launch]) -> list[_Launch]:
     """Returns the launches that a later one may have resumed, the likeliest first."""
-    fitting = [old for old in reversed(earlier) if _may_resume(new, old)]
+    fitting = [old for old in reversed(earlier) if _may_resume(new, old) and _are_alike(new, old)]
+    if not fitting and new.settings.get("resume") is True:
+        # This setting takes up the latest checkpoint, whatever else has been changed.
+        return [old for old in earlier[-1:] if _may_resume(new, old)]
     # One that stopped just where the new one begins is likelier than one that went on.
     return sorted(fitting, key=lambda old: old.loss.last.step >= new.loss.first.step)
+
+
+def _are_alike(new: _Launch, old: _Launch) -> bool:
+    shared = (name for name in new.settings.keys() & old.settings if not _OF_A_RESUME.search(name))
+    return all(new.settings[name] == old.settings[name] for name in shared)
 
 
 def _may_resume(new: _Launch, old: _Launch) -> bool:
     first, last = new.loss.first.step, old.log.step or 0
     stride = new.loss.point(1).step - first
     if new.loss.name != old.loss.name or not old.loss.first.step < first <= last + 2 * stride:
-        return False
-    shared = (name for name in new.settings.keys() & old.settings if not _OF_A_RESUME.search(name))
-    # This setting takes up the latest checkpoint, whatever else has been changed.
-    is_told_to = new.settings.get("resume") is True
-    if any(new.settings[name] != old.settings[name] for name in shared) and not is_told_to:
         return False
     clock = new.log.curves.clock if new.log.launch.last_wall_time else None
     if clock and clock.first.value < old.log.written - SAME_MOMENT_SECONDS:

@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainwatch._discovery.path_rules import is_within
 from trainwatch._model import metrics
 from trainwatch._model.log import Log
 from trainwatch._runs.matching.facts import Memo, Move
@@ -33,6 +34,8 @@ class Twins(NamedTuple):
     first: Log
     second: Log
     evidence: str
+    # Neither has more than one result that the other lacks.
+    end_alike: bool
 
 
 def twins_among(
@@ -49,43 +52,51 @@ def twins_among(
     pairs = (pair for alike in by_opening.values() for pair in combinations(_lone(alike), 2))
     for first, second in dict.fromkeys(pairs):
         if are_apart(first, second) and (evidence := memo(why_same_results, first, second)):
-            yield Twins(first, second, evidence)
+            ours, theirs = memo(_openings_of, first), memo(_openings_of, second)
+            end_alike = any(abs(ours[key] - theirs[key]) <= 1 for key in ours.keys() & theirs)
+            yield Twins(first, second, evidence, end_alike)
 
 
 def moves_of_twins(logs: Sequence[Log], moves: Mapping[str, Move], memo: Memo) -> dict[str, Move]:
-    """Moves what is in a twin's folder to the other's, if they are near and ended together."""
-    folders = {
-        log: folder
-        for log in logs
-        if (folder := moves[log.key].folder if log.key in moves else log.provenance.folder)
-    }
+    """Moves what is in a twin's folder to the other's, if the two are of one job."""
+    folders, by_folder = dict[Log, str](), defaultdict[str, list[Log]](list)
+    for log in logs:
+        if folder := moves[log.key].folder if log.key in moves else log.provenance.folder:
+            folders[log] = folder
+            by_folder[folder].append(log)
 
     def are_apart(first: Log, second: Log) -> bool:
-        is_together = abs(first.written - second.written) < _TOGETHER_SECONDS
-        return is_together and _are_near(folders[first], folders[second])
+        return _are_near(folders[first], folders[second])
 
     found = dict[str, Move]()
-    for first, second, evidence in twins_among(list(folders), are_apart, memo):
-        host, guest = sorted((first, second), key=lambda log: _turn_as_host(log, folders[log]))
+    for twins in twins_among(list(folders), are_apart, memo):
+        host, guest = sorted(twins[:2], key=lambda log: _turn_as_host(log, folders[log]))
         home, away = folders[host], folders[guest]
-        beside = [log for log, folder in folders.items() if folder == away]
-        formats = {log.provenance.format for log in beside if log.series and _is_a_main_file(log)}
-        if home != away and formats <= {guest.provenance.format}:
-            found |= {
-                log.key: Move(home, f"it agrees with {host.file_name}: {evidence}")
-                for log in beside
-            }
-            folders |= dict.fromkeys(beside, home)
+        formats = {log.provenance.format for log in by_folder[away] if _is_a_main_file(log)}
+        if _are_of_one_job(twins, is_within(away, home)) and formats <= {guest.provenance.format}:
+            move = Move(home, f"it agrees with {host.file_name}: {twins.evidence}")
+            for log in by_folder.pop(away):
+                found[log.key], folders[log] = move, home
+                by_folder[home].append(log)
     return found
 
 
-def _openings_of(log: Log) -> frozenset[bytes]:
-    """Returns the first values of its main results, as far as the least exact file keeps them."""
+def _are_of_one_job(twins: Twins, is_nested: bool) -> bool:
+    """Folders side by side may be those of a longer and a shorter job with one seed."""
+    is_together = abs(twins.first.written - twins.second.written) < _TOGETHER_SECONDS
+    return (is_together or twins.end_alike) if is_nested else (is_together and twins.end_alike)
+
+
+def _openings_of(log: Log) -> dict[bytes, int]:
+    """Returns the length of each main result by its first values, as float32 keeps those."""
     names = sorted(filter(metrics.is_score, log.series), key=metrics.kind)[:_CURVES_TRIED]
-    curves = filter(None, (*map(log.series.get, names), log.loss))
-    with np.errstate(all="ignore"):
-        openings = [one.values[:_OPENING_POINTS].astype(np.float32) for one in curves]
-    return frozenset(one.tobytes() for one in openings if len(set(one.tolist())) == _OPENING_POINTS)
+    found = {}
+    for curve in filter(None, (*map(log.series.get, names), log.loss)):
+        with np.errstate(all="ignore"):
+            opening = curve.values[:_OPENING_POINTS].astype(np.float32)
+        if len(set(opening.tolist())) == _OPENING_POINTS:
+            found[opening.tobytes()] = len(curve)
+    return found
 
 
 def _lone(logs: Sequence[Log]) -> list[Log]:
@@ -97,7 +108,7 @@ def _lone(logs: Sequence[Log]) -> list[Log]:
 
 
 def _is_a_main_file(log: Log) -> bool:
-    return not (log.traits.is_console or log.traits.is_side_log)
+    return bool(log.series) and not (log.traits.is_console or log.traits.is_side_log)
 
 
 def _are_near(first: str, second: str) -> bool:

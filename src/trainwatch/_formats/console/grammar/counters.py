@@ -105,7 +105,8 @@ _STEP_OF_SPLIT = re.compile(
     # `val 49 mean auc: 0.76`
     rf"|^[\s|]*{_SPLITS} +(?=\d+ +(?i:(?:mean |avg )?(?:loss|acc|auc)))"
     # `eval 200: train 1.55 | val 1.53`
-    r"|^[\s|]*(?i:eval(?:uation)?|validation|train) +(?=\d+: +[A-Za-z].*\d\.\d)"
+    r"|^[\s|]*(?i:eval(?:uation)?|validation) +(?=\d+: +[A-Za-z].*\d\.\d)"
+    r"|^[\s|]*(?i:train +(?=\d+: +loss\b))"
 )
 # `train: 120 @ epoch 2`
 _STEP_BEFORE_EPOCH = re.compile(r"[\s|]*(?i:train(?:ing)?)[: ]+(?=\d[\d,/]* *(?:@|in|of|[,|])? *$)")
@@ -134,9 +135,7 @@ _BOTH_NAMED = re.compile(
     r"(?i)\bepoch(?: and |/|, ?)(?:iter(?:ation)?|step|batch)[\])]?[ :=]+[\[(]?"
     r"(?P<count>\d{1,15})(?:, ?|[ /])(?P<inner>\d{1,15})(?![\d./])"
 )
-# `[3/30] iter: 100/278`
-_BEFORE_A_BATCH = re.compile(rf"(?i)^[\s|]*\[{_FRACTION}\](?= *(?:iter|step|batch)[ :=\[]+\d+/\d)")
-_UNNAMED_EPOCHS = (_UNNAMED_EPOCH, _AFTER_SPLIT, _EPOCH_OF_SPLIT, _BEFORE_A_COUNT, _BEFORE_A_BATCH)
+_UNNAMED_EPOCHS = (_UNNAMED_EPOCH, _AFTER_SPLIT, _EPOCH_OF_SPLIT, _BEFORE_A_COUNT)
 # In `loss for this epoch: 0.53`, that is no count.
 _RESULT_OF = re.compile(r"(?i)(?:loss|acc|accuracy) (?:of|for|in) (?:the|this) $")
 # In `Num batches each epoch = 36`, the number is an amount. Before a colon it is a count.

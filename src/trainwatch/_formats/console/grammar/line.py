@@ -119,8 +119,10 @@ def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
     if (unread or best or has_dict) and _known(text, dialects):
         unread, best, has_dict = None, None, False  # A dialect has said which numbers matter.
     last_word = None if is_record or layout.epoch else find_last_word(message)
-    if date and not (last_word or layout.values):  # `echo done $(date)` looks like a prefix.
-        last_word = find_last_word(own[: date.start])
+    if (
+        date and time_of_day and not (last_word or layout.values)
+    ):  # `echo done $(date)` looks like a prefix.
+        last_word = find_last_word(taken(own, date.start, time_of_day[1]))
     return dataclasses.replace(
         layout,
         rank=rank,

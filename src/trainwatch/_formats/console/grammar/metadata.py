@@ -99,12 +99,11 @@ _SETTING = rf"[\"']?(?: *[:=|] *| \.+ | )(?P<count>{WHOLE})(?![\d./-]\d|\d)"
 # In `3 epochs = 375 steps`, the second number is what the first comes to.
 _IN_STEPS = r" (?:steps|iter(?:ation)?s|updates)\b(?! ?[:=]| \d)"
 _STEPS = r"(?:steps|iters?|iterations|updates?|(?<! )timesteps)"
-# As in `Training ResNet18 on CIFAR for 50 epochs`, or `Starting training (50 epochs)`.
+# As in `Training ResNet18 on CIFAR for 50 epochs`, or `Starting training (50 epochs)`. With any
+# other words, the sentence may be of one phase, or of one part of the model.
 _WILL_TRAIN = (
-    r"(?:train(?:ing)? for|^\W*(?:(?:start(?:ing)?|begin(?:ning)?|will|now) )?(?:train|fine.?tun)"
-    r"(?:e|ing)?(?: (?!loss|not?\b|stop|warm|froz|freez|took|ran\b|done|finish|complet)\S+){0,5}?"
-    r" for"
-    r"|(?:start(?:ing)?|begin(?:ning)?) (?:training|fine.?tuning)(?: with| ?[-—:,(]))"
+    r"(?:^\W*(?:training|fine.?tuning)(?: (?-i:[A-Z]\w*[A-Z\d])\S*)?(?: on \S+)? for"
+    r"|(?:start(?:ing)?|begin(?:ning)?) (?:training|fine.?tuning)(?: with| for| ?[-—:,(]))"
     r" ?(?:(?:a total of|up to) )?"
 )
 _TOTALS = (
@@ -121,14 +120,14 @@ _TOTALS = (
     ("steps", rf"\d epochs ?= ?(?P<count>{WHOLE}){_IN_STEPS}"),
     ("steps", rf"(?<![\w.])(?P<count>{WHOLE}) (?:max|total) {_STEPS}(?![ :=]+\d)"),
     ("steps", rf"total epochs: \d+; iters: (?P<count>{WHOLE})"),
-    ("steps", rf"total number of (?:(?:training|optimization) )?{_STEPS}{_SETTING}"),
-    ("epochs", rf"(?:{_WILL_TRAIN}|^\W*running )(?P<count>{WHOLE}) epoch\(?s\b(?! ?[:=]| of )"),
-    ("steps", rf"{_WILL_TRAIN}(?P<count>{WHOLE}) {_STEPS}\b(?! ?[:=/]| (?:per|each|in|of)\b)"),
+    ("steps", rf"total number of (?:training|optimization) {_STEPS}{_SETTING}"),
+    ("epochs", rf"^\W*(?:total )?number of (?:training )?epochs{_SETTING}"),
+    ("epochs", rf"train(?:ing)? for (?P<count>{WHOLE}) epoch\(?s"),
+    ("epochs", rf"{_WILL_TRAIN}(?P<count>{WHOLE}) epochs(?= *(?:$|[,.)|]))(?!.*\b(?:then|warm))"),
+    ("steps", rf"train(?:ing)? for (?:a total of )?(?P<count>{WHOLE}) {_STEPS}"),
 )
 _TOTAL_PATTERNS = [(unit, re.compile(pattern, re.IGNORECASE)) for unit, pattern in _TOTALS]
-_OF_SOMETHING_ELSE = re.compile(r"(?i)(warm.?up|decay|eval|val|freeze|save)\W*$")
-# `Number of training steps` may be those of one epoch.
-_HOW_MANY = re.compile(r"(?i)number of\W*$")
+_OF_SOMETHING_ELSE = re.compile(r"(?i)(warm.?up|decay|eval|val|number of|freeze|save)\W*$")
 _HOW_MANY_WERE_DONE = re.compile(r"(?i)\d (?:\w+ )?completed\W*$")
 # `Finished training epoch 3` ends one epoch, and `Training finished after 30 epochs` ends them all.
 _NOT_ONE_EPOCH = r"(?!.*(?<!best )(?<!best_)(?<!at )epoch(?!s))"
@@ -153,7 +152,7 @@ _FINISH = re.compile(
 _EARLY_STOP = re.compile(
     r"(?i)(?<!no )(?<!not )(?<!with )(?<!using )(?<!use )(?<!enable )(?<!for )"
     # PPO ends one update early if its KL is too high.
-    r"early.?stop(ping|ped)?(?!.*\bkl\b)"
+    r"early.?stop(ping|ped)?(?!.*\b(max|target).kl\b)"
     r"(:? (is |was )?(triggered|at|on epoch|in epoch|after|activated|reached|due to"
     r"|because|since|stop training)\b|[.!]*\s*$|\.{3}|!)"
     r"|stop(ping|ped) (training )?(early|after +\d+ epochs)"
@@ -164,8 +163,8 @@ _EARLY_STOP = re.compile(
 _ONE_EPOCH = re.compile(r"(?i)\bepoch\W{0,3}\d|\d ?(轮|个?epoch|에폭)|本轮")
 _MAY_FINISH = re.compile(
     # After any tags, the word is the first or the second, as in `[train] Solving done`.
-    r"(?i)^\W*(?:[a-z]\w*\]\W*)*(?!job )(?:\w+ )?(finished|done|completed?|total (\w+ ){0,2}time)\b"
-    r"|^\W*((execution|running|run|wall|overall|training) time|time taken|training took)\W+\d"
+    r"(?i)^\W*(?:[a-z]\w*\]\W*)*(?!job )(?:\w+ )?(finished|done|completed?|total (\w+ )?time)\b"
+    r"|^\W*training time \d+(?::| days?, )|^\W*(execution|running|overall) time\W+\d"
     r"|^\W*((the )?model (is |has been )?trained|train(ing)? (ends?|finish)|finish train)\W*$"
     r"|^\W*((final|trained) (model|weights) saved|saved (the )?final (model|weights))\b"
     r"|^\W*final (\w+[ _]){0,2}(loss|acc|accuracy|score)\W+\d"
@@ -200,12 +199,8 @@ def find_totals(text: str) -> tuple[tuple[str, Field], ...]:
         (unit, Field(*found.span("count")))
         for unit, pattern in _TOTAL_PATTERNS
         for found in pattern.finditer(text)
-        if not _counts_something_else(unit, text[max(found.start() - 12, 0) : found.start()])
+        if not _OF_SOMETHING_ELSE.search(text, max(found.start() - 12, 0), found.start())
     )
-
-
-def _counts_something_else(unit: str, before: str) -> bool:
-    return bool(_OF_SOMETHING_ELSE.search(before) or (unit == "steps" and _HOW_MANY.search(before)))
 
 
 def find_ending(text: str) -> Form | None:
@@ -223,8 +218,9 @@ def find_last_word(text: str) -> LastWord | None:
     early = _MAY_STOP_EARLY.search(text)
     if not (found := early or _MAY_FINISH.search(text)):
         return None
-    # What follows `Done.` or `[done]` is a report, and does not say what is done.
-    is_report = text.startswith((". ", "! ", "] ", " to "), found.end())
+    # A report after `Done.`, or a path after `saved to`, does not say what is done.
+    is_of_the_model = "saved" in found[0].lower() and text.startswith(" to ", found.end())
+    is_report = is_of_the_model or text.startswith((". ", "! "), found.end())
     end = found.end() if is_report and not early else len(text)
     if _OF_A_PART.search(text, 0, end) or _IS_NO_END.search(text):
         return None

@@ -82,7 +82,7 @@ class LoopHints(Hints):
     steps_restart: bool | None = None
     # In a log that begins at a later epoch and prints no total: how long that epoch was.
     first_epoch_length: float = 0.0
-    # A count went further after it had started again with no new epoch, so its rounds are none.
+    # A count started again with no new epoch, and then went further. So that was a fresh start.
     has_uneven_rounds: bool = False
     # A launch has printed the same values as an earlier one, so such a line is no mere recap.
     launches_repeat_values: bool = False
@@ -151,7 +151,7 @@ class StepSource:
         """Counts an entry, and returns whether it leads. It may start the reading over."""
         hints = self._hints
         stream = stream_of(entry)
-        # Lines with no counter may have deposed a stream before most of its own had come.
+        # A stream that begins late is outnumbered at first by the uncounted lines above it.
         may_return = hints.lead is not None and hints.lead.kind is LineKind.UNCOUNTED
         if stream is None or (stream in hints.deposed and not may_return):
             return False
@@ -188,9 +188,10 @@ class StepSource:
             entry.confidence is MetricConfidence.LOSS
             or self._hints.lead_confidence is not MetricConfidence.LOSS
         )
+        # Evaluations may outnumber only other evaluations, or scores with no counter.
         lead = self._hints.lead
-        only_evaluates = lead is not None and lead.kind is LineKind.EVALUATED_STEPS
-        is_fit = stream.kind >= LineKind.EPOCH_WITH_UNKNOWN_METRIC or only_evaluates
+        is_weak = lead is not None and lead.kind in (LineKind.EVALUATED_STEPS, LineKind.UNCOUNTED)
+        is_fit = stream.kind >= LineKind.EPOCH_WITH_UNKNOWN_METRIC or is_weak
         return is_as_sure and is_fit and not entry.is_frame
 
 

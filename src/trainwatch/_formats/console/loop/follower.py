@@ -227,7 +227,7 @@ class LoopFollower:
         recorder, total = self._recorder, progress.max_steps
         if (
             not total
-            or (progress.step or 0) < _ALL_BUT_DONE * total
+            or not _ALL_BUT_DONE * total <= (progress.step or 0) <= total + recorder.position.stride
             or recorder.position.stride <= 1
         ):
             return None

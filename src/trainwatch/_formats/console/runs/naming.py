@@ -44,7 +44,7 @@ _MAY_CARRY_ON = Inference(
     Certainty.GUESSED,
     hint="if it is one training, print a count that goes on, and give that as --role step=METRIC",
 )
-_MANY_EPOCHS = 10
+_ROUND_EPOCHS = 10
 _FEDERATED = re.compile(r"(?i)\bfederat|\bfed_?(?:avg|prox|server)|\bclient[ _#]*\d|联邦|客户端")
 _MAY_BE_A_CLIENT = Inference(
     Topic.LAUNCH,
@@ -165,10 +165,12 @@ def _labels_of(parts: Sequence[Part]) -> list[Mapping[str, int]]:
 def _is_as_long_as_finished_runs(last: Log, earlier: Sequence[Log]) -> bool:
     """Whether a run with no total and no closing line ends where two that finished did.
 
-    One is enough after many epochs, since a fault that recurs would have come in the first few.
+    One is enough at a round number of epochs, where a fault that recurs seldom comes.
     """
     alike = [log for log in earlier if log.step == last.step and log.ending.finished]
-    least = 1 if len(last.series.get("epoch") or ()) >= _MANY_EPOCHS and last.counts_epochs else 2
+    epochs = last.series["epoch"] if last.counts_epochs else None
+    is_round = epochs and (epochs.last.step + (epochs.first.step == 0)) % _ROUND_EPOCHS == 0
+    least = 1 if is_round else 2
     return len(alike) >= least and not (last.progress.max_steps or last.printout.last_word)
 
 
