@@ -97,7 +97,7 @@ def why_passed_over(entry: os.DirEntry[str], names: set[str], root: str, rules: 
     if os.path.dirname(entry.path) != root and path_rules.is_environment(names):
         return "lies in an environment or a cache"
     if any(store_in(names) for store_in in rules.stores):
-        return "lies in a tracker's folder, and is not its record of metrics"
+        return "lies in a tool's own folder, and is not its record of metrics"
     if entry.name.startswith("."):
         return "is hidden"
     if os.path.isdir(entry.path):

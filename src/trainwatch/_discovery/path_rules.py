@@ -39,7 +39,7 @@ _NEVER_LOGS = frozenset(_OTHER_SUFFIXES.split())
 
 
 class Store(NamedTuple):
-    """A folder that is a tracker's own. Nothing else in it is a log."""
+    """A folder that is a tracker's or a framework's own. Nothing else in it is a log."""
 
     files: Collection[str]
     has_runs_beneath: bool

@@ -127,7 +127,7 @@ FILE_RULES = FileRules(
         *(names for one in FRAMEWORKS for names in one.not_logs),
     ),
     saves=((output_folder.CHECKPOINT, output_folder.STATE),),
-    stores=(wandb.store_in, mlflow_files.store_in),
+    stores=(wandb.store_in, mlflow_files.store_in, *(s for one in FRAMEWORKS for s in one.stores)),
     # lm-eval puts the time in a file's name, and makes a folder of the model's path.
     scores_in_saves=re.compile(r".*_\d{4}-\d\d-\d\dT[\d.-]+\.json"),
     folders_in_saves=re.compile(r"(?i)[^.]*(eval|result)[^.]*|.*__.*"),

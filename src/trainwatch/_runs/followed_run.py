@@ -33,7 +33,13 @@ from trainwatch._runs.presence import JobWatch, SeenProcesses
 from trainwatch._runs.samples import SampleFolders
 from trainwatch._runs.settings import SettingsOnDisk, SettingsPlaces, has_source_code
 from trainwatch._runs.status import LEAST_PATIENCE, StatusEvidence, is_of_earlier_launch, status_of
-from trainwatch._runs.surroundings import Lifetime, OuterFolder, lifetime_of, start_of
+from trainwatch._runs.surroundings import (
+    Lifetime,
+    OuterFolder,
+    experiment_of,
+    lifetime_of,
+    start_of,
+)
 from trainwatch._system.disks import device_of
 from trainwatch._system.writers import Writers
 
@@ -318,5 +324,6 @@ class FollowedRun:
             folders.append(folder)
         folders += self._beside(logs)
         stems = {os.path.splitext(log.file_name)[0] for log in logs}
-        places = SettingsPlaces(folders, [one.path for one in above], stems)
+        names = {os.path.basename(self._folder), experiment_of(self._folder)}
+        places = SettingsPlaces(folders, [one.path for one in above], stems, names)
         self._settings.refresh(places, listings.names_in)

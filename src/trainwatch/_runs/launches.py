@@ -367,7 +367,7 @@ def _is_stderr_of(failed: Log, other: Log) -> bool:
     # Another console would have a traceback of its own only if it were of another launch.
     if other.traits.is_console or other.step is None or other.ending.finished:
         return False
-    is_its_own = other.ending.crash or failed.provenance.attached
+    is_its_own = other.ending.crash or failed.provenance.attached or failed.launch.has_trained
     return bool(is_its_own) and abs(other.written - failed.written) <= TOGETHER_SECONDS
 
 

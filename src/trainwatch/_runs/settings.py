@@ -18,6 +18,7 @@ from trainwatch._model.problem import Problem
 
 # A script may write its settings as it ends. A file that is newer still is not that job's.
 _CLOSING_SECONDS = 600.0
+_CONFIGS = ("configs", "config", "conf", "cfg", "cfgs")
 
 
 class SettingsPlaces(NamedTuple):
@@ -28,6 +29,8 @@ class SettingsPlaces(NamedTuple):
     outer_folders: Sequence[str]
     # The names of the run's logs, without their suffixes.
     stems: Collection[str]
+    # The names of its experiment. A file in an outer folder's `configs` may have one.
+    names: Collection[str] = ()
 
 
 class _File(NamedTuple):
@@ -85,9 +88,7 @@ class SettingsOnDisk:
         held, files = {file.path: file for file in self._files}, []
         for path, kind in _find(places, names_in).items():
             if stamp := stamp_of(path):
-                is_input = _may_be_input(path, kind) and has_source_code(
-                    names_in(os.path.dirname(path))
-                )
+                is_input = _may_be_input(path, kind) and _is_among_inputs(path, places, names_in)
                 is_same = path in held and held[path].stamp == stamp
                 files.append(
                     (held[path] if is_same else _read(path, stamp, kind))._replace(
@@ -134,6 +135,14 @@ def _may_be_input(path: str, kind: SettingsFiles) -> bool:
     return not (kind.is_record or kind.is_closing or path.endswith(".txt"))
 
 
+def _is_among_inputs(
+    path: str, places: SettingsPlaces, names_in: Callable[[str], Collection[str]]
+) -> bool:
+    folder = os.path.dirname(path)
+    is_in_configs = folder not in places.folders and os.path.basename(folder) in _CONFIGS
+    return is_in_configs or has_source_code(names_in(folder))
+
+
 def has_source_code(names: Collection[str]) -> bool:
     return any(name.endswith((".py", ".ipynb", ".git")) for name in names)
 
@@ -165,6 +174,8 @@ def _find(
             path = os.path.join(folder, name)
             for rank, inner in _in_subfolder(path, names_in):
                 found.setdefault((0, rank, inner), os.path.join(path, inner))
+            for rank, inner in _named_after(places.names, path, names_in):
+                found.setdefault((-2, rank, inner), os.path.join(path, inner))
             if folder in places.folders and (kind := _kind_of(name)):
                 owner, rank = kind
                 if owner is None or any(map(owner.is_log, places.stems)):
@@ -172,6 +183,16 @@ def _find(
                     turn = 0 if owner is None else -1 if owner.stands_last else 1
                     found.setdefault((turn, rank, name), path)
     return {found[key]: registry.SETTINGS_FILES[key[1]] for key in sorted(found)}
+
+
+def _named_after(
+    names: Collection[str], path: str, names_in: Callable[[str], Collection[str]]
+) -> Iterator[tuple[int, str]]:
+    """Yields the files such as `unet.yaml` in a folder of settings, with the index of each kind."""
+    for name in names_in(path) if os.path.basename(path) in _CONFIGS else ():
+        stem, suffix = os.path.splitext(name)
+        if stem in names and suffix != ".txt" and (kind := _kind_of(f"config{suffix}")):
+            yield kind[1], name
 
 
 def _in_subfolder(

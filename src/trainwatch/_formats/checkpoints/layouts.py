@@ -27,8 +27,8 @@ from trainwatch._model.series import Point
 
 _CHECKPOINTS_FOLDER = re.compile(
     r"(?i)(?!.*(pretrained|init|base|best|final|last))([a-z]+[-_])?"
-    r"(checkpoints?|ckpts?|weights|snapshots|saved_?models?|models|saves|saved)([-_](dir|[a-z]+s))?"
-    r"|nn"
+    r"(checkpoints?|ckpts?|weights|snapshots|saved[-_ ]?models?|models|saves|saved)"
+    r"([-_](dir|[a-z]+s))?|nn"
 )
 # PyTorch's tutorial gives its files no suffix. Without a count, a `.model` is a tokenizer's.
 _FILE = re.compile(

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
+from trainwatch._discovery.path_rules import Store
 from trainwatch._formats.checkpoints.layouts import CheckpointLayout
 from trainwatch._formats.dialects import EventDialect, TableDialect
 from trainwatch._formats.settings import SettingsFiles
@@ -67,6 +68,8 @@ class Framework(NamedTuple):
     logs: tuple[re.Pattern[str], ...] = ()
     # The names of files that look like logs, and are none.
     not_logs: tuple[re.Pattern[str], ...] = ()
+    # Given the names in a folder, each tells whether it is the framework's own, and what to read.
+    stores: tuple[Callable[[Collection[str]], Store | None], ...] = ()
     # The name of the file in which it keeps all that the job of a run's folder prints.
     console_file: str = ""
     # Metrics that it goes by, but does not log.

@@ -9,4 +9,4 @@ from trainwatch._formats.settings import SettingsFiles, parse_yaml
 
 _SETTINGS = SettingsFiles(re.compile(r"config\.yaml"), parse_yaml, subfolder=re.compile(r"\.hydra"))
 
-FRAMEWORK = Framework(settings=(_SETTINGS,))
+FRAMEWORK = Framework(settings=(_SETTINGS,), launch_folder=re.compile(r"\d\d-\d\d-\d\d"))

@@ -29,6 +29,11 @@ def _version_in(printed: str) -> str | None:
 
 _LINES = (
     printed(r"(?P<finish>Trainer\.fit` stopped)", "`Trainer.fit` stopped: `max_epochs=4` reached."),
+    # Its timer stops a job that is short of its plan, often so that it can be queued again.
+    printed(
+        r"Time limit reached\. Elapsed time is .*",
+        "Time limit reached. Elapsed time is 3:55:00. Signaling Trainer to stop.",
+    ),
     printed(
         r"(?P<early_stop>Signaling Trainer to stop)",
         "Monitored metric val_loss did not improve in the last 3 records. Best score: 0.5. "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 
+from trainwatch._discovery.path_rules import Store
 from trainwatch._formats.checkpoints.contents import Role, SavedFile
 from trainwatch._formats.checkpoints.layouts import (
     CheckpointLayout,
@@ -47,4 +48,10 @@ _CHECKPOINT = CheckpointLayout(
     ),
 )
 
-FRAMEWORK = Framework(checkpoints=(_CHECKPOINT,))
+
+def _store_in(names: Collection[str]) -> Store | None:
+    """The scores that it keeps in each checkpoint are no run."""
+    return Store((), has_runs_beneath=False) if _METADATA in names else None
+
+
+FRAMEWORK = Framework(checkpoints=(_CHECKPOINT,), stores=(_store_in,))

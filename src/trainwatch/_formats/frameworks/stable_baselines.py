@@ -10,7 +10,7 @@ import re
 
 from trainwatch._formats.checkpoints.layouts import CheckpointLayout, ending
 from trainwatch._formats.dialects import TableDialect
-from trainwatch._formats.frameworks.framework import Framework
+from trainwatch._formats.frameworks.framework import Framework, printed
 from trainwatch._model.traits import Traits
 
 _STEP = "time/total_timesteps"
@@ -40,7 +40,13 @@ _ARCHIVE = CheckpointLayout(
     )
 )
 
+_STOP = printed(
+    r"(?P<early_stop>Stopping training because the(?:re was no new best| mean reward).*)",
+    "Stopping training because the mean reward 256.33 is above the threshold 250",
+)
+
 FRAMEWORK = Framework(
+    lines=(_STOP,),
     tables=(_PROGRESS, _MONITOR),
     checkpoints=(_ARCHIVE,),
     environment_file=re.compile(r"\d+\.monitor\.csv"),

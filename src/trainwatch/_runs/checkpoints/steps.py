@@ -554,7 +554,11 @@ def _step_of_plain(
     if is_of_the_end:
         return run.step
     # A log of epochs has gone on without it. One of batches may only be ahead of the next save.
-    return _best_step(run, member) if run.logs_by_epoch or _is_always_scored(run) else None
+    if run.logs_by_epoch or _has_just_been_scored(run):
+        return _best_step(run, member)
+    if any(source.traits.is_past for source in run.sources):  # The log's time is a later run's.
+        return _best_step(run, member) if _is_cut_back(run, layout) else run.step
+    return None
 
 
 def _is_cut_back(run: ObservedRun, layout: CheckpointLayout) -> bool:
@@ -565,10 +569,10 @@ def _is_cut_back(run: ObservedRun, layout: CheckpointLayout) -> bool:
     return layout.cut_back is CutBack.ALWAYS or has_named_best
 
 
-def _is_always_scored(run: ObservedRun) -> bool:
-    """Whether each training record has an evaluation, as in a log of epochs by another name."""
+def _has_just_been_scored(run: ObservedRun) -> bool:
+    """Whether no training has followed its last evaluation, at which a job would have saved."""
     scores, loss = run.selection_evaluation, run.get(run.roles.loss)
-    return bool(scores and loss and len(scores) >= len(loss))
+    return bool(scores and loss and (len(scores) >= len(loss) or scores.last.step == run.step))
 
 
 def _step_by_label(run: ObservedRun, member: Member) -> int | None:
@@ -635,6 +639,8 @@ def may_be_another_best(run: ObservedRun, member: Member) -> bool:
         return False
     if _step_of_its_score(run, member) is not None:
         return False
+    if run.selection_metric == run.roles.reward is not None:
+        return True  # Each script has a mean of its own, over some of its latest episodes.
     step = _best_step(run, member)
     curves = (run.series[name] for name in run.metric_names if run.is_score(name))
     for curve in curves:

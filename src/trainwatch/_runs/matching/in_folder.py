@@ -455,7 +455,8 @@ def _why_same_round(log: Log, run: _Group, lookalikes: Collection[Log]) -> _Evid
     if any(_source_of(member) == _source_of(log) for member in run.logs):
         return None
     for member in filter(lookalikes.__contains__, run.logs):
-        if text := values.why_printed(log, member) or values.why_same_job(log, member):
+        text = values.why_printed(log, member) or values.why_same_job(log, member)
+        if text := text or why_echoed(log, member):
             return _Evidence(text, member)
     return None
 

@@ -29,7 +29,7 @@ _ROUNDING, _RECENT = 0.006, 2
 def consoles_of_launches(
     logs: Sequence[Log], moves: Mapping[str, Move], memo: Memo
 ) -> Iterator[tuple[Log, Move]]:
-    """Yields each console that names one launch beneath it, without its curves, and its move."""
+    """Yields each console that names one launch near it, without its curves, and its move."""
     launches = defaultdict[str, list[Log]](list)
     for log in logs:
         if not log.traits.is_console and is_launch_folder(log.provenance.folder):
@@ -61,7 +61,12 @@ def _launch_named_by(console: Log) -> str | None:
 
 def _was_written_with(console: Log, log: Log) -> bool:
     source, process = console.provenance, console.launch.process
-    if not is_within(log.provenance.folder, source.folder):
+    # A job's output often has a folder of its own, such as `slurm`. The scores must then agree.
+    is_beside = is_within(log.provenance.folder, os.path.dirname(source.folder))
+    if not (
+        is_within(log.provenance.folder, source.folder)
+        or (is_beside and _scores_agree(console, log))
+    ):
         return False
     if process:
         clock = log.curves.clock if log.launch.last_wall_time else None

@@ -24,6 +24,7 @@ from trainwatch._runs.matching.facts import Move
 
 # A resume does again at most one epoch, or this share of the steps so far.
 _MOST_REPEATED = 1 / 3
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 # People change these settings in order to resume.
 _OF_A_RESUME = re.compile(
     r"(?i)resume|ckpt|checkpoint|(path|dir|epochs|max_steps|workers|devices)$"
@@ -43,8 +44,8 @@ def folders_to_compare(logs: Sequence[Log]) -> set[str]:
     """Returns the launches' folders whose settings matter, since one beside them is a resume."""
     launches = [log for log in logs if log.loss and is_launch_folder(log.provenance.folder)]
     resumes = (log for log in launches if log.loss and not _is_from_scratch(log.loss))
-    above = {os.path.dirname(log.provenance.folder) for log in resumes}
-    return {f for log in launches if os.path.dirname(f := log.provenance.folder) in above}
+    above = {_home_of(log.provenance.folder) for log in resumes}
+    return {f for log in launches if _home_of(f := log.provenance.folder) in above}
 
 
 def resumed_folders(
@@ -53,11 +54,10 @@ def resumed_folders(
     """Returns, for each folder of a launch that was resumed, the move to the latest launch's."""
     siblings = defaultdict[str, list[_Launch]](list)
     for folder in filter(is_launch_folder, logs_by_folder):
-        logs = (log for log in logs_by_folder[folder] if log.loss and not log.traits.is_console)
-        log = max(logs, key=lambda log: (log.traits.precedence, log.written), default=None)
+        log = max((log for log in logs_by_folder[folder] if log.loss), key=_exactness, default=None)
         if log and log.loss and not (log.positional or log.tracking or log.run_id):
             launch = _Launch(folder, log, log.loss, settings.get(folder, {}))
-            siblings[os.path.dirname(folder)].append(launch)
+            siblings[_home_of(folder)].append(launch)
     moves: dict[str, Move] = {}
     for launches in siblings.values():
         # The launches that none has resumed, and those that one is only guessed to have resumed.
@@ -74,6 +74,17 @@ def resumed_folders(
                 moves[old.folder] = _move_to(new, fitting)
             open_ends.append(new)
     return moves
+
+
+def _home_of(launch: str) -> str:
+    """Returns the folder that holds a launch and its siblings. Hydra sorts them into days."""
+    above = os.path.dirname(launch)
+    return os.path.dirname(above) if _DAY.fullmatch(os.path.basename(above)) else above
+
+
+def _exactness(log: Log) -> tuple[bool, int, float]:
+    """Ranks a launch's logs by how well each tells its steps."""
+    return not log.traits.is_console, log.traits.precedence, log.written
 
 
 def _is_from_scratch(loss: Series) -> bool:

@@ -20,7 +20,8 @@ _A_SAVE = re.compile(
     rf"(?i)(?<!not )\bsav(?:ed|ing)\b.{{0,60}}{_SAVED}|{_SAVED}(?:(?!\bnot\b).){{0,30}}\bsaved\b"
 )
 _BEST = re.compile(
-    r"(?i)(?:\bimproved from \S+ to|(?<![a-z])best(?![a-z]|[ _]train)[^|]{0,60}?)"
+    r"(?i)(?:\bimproved from \S+ to|\bbetter model found at epoch \d+ with \S+ value|"
+    r"(?<![a-z])best(?![a-z]|[ _]train)[^|]{0,60}?)"
     r"[ :=(\[]+(?P<value>-?\d+\.\d+)(?![\d.]*[A-Za-z_/]|\.\d)"
 )
 

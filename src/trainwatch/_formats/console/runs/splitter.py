@@ -17,6 +17,7 @@ from trainwatch._formats.console.transcript import Transcript, grammar_of
 from trainwatch._formats.dialects import Dialects
 from trainwatch._formats.io.content import PIECE, Content
 from trainwatch._formats.rereading import read_until_settled
+from trainwatch._model.launch_span import Crash
 from trainwatch._model.log import Log
 from trainwatch._model.problem import Problem, ProblemKind
 
@@ -97,7 +98,9 @@ class ConsoleSplitter:
         if not parts:
             return [last.log]
         # What follows a search's last trial is no run.
-        is_run = last.log.series or last.log.step is not None or last.log.ending.crash
+        crash, before = last.log.ending.crash, parts[-1]
+        is_raised_again = before.trial and _is_same(crash, before.log.ending.crash)
+        is_run = last.log.series or last.log.step is not None or (crash and not is_raised_again)
         logs = naming.named((*parts, last) if is_run else parts)
         if len(parts) >= MAX_RUNS:
             logs[-1] = dataclasses.replace(logs[-1], problems=(*logs[-1].problems, _TOO_MANY))
@@ -215,3 +218,7 @@ class ConsoleSplitter:
             aside._transcribe(data)
             aside._offset += len(data)
         return aside._transcript
+
+
+def _is_same(first: Crash | None, second: Crash | None) -> bool:
+    return bool(first and second and first.message == second.message)
