@@ -396,10 +396,10 @@ def test_rl_games_has_one_reward_and_the_models_beside_its_events(tmp_path):
 
 @pytest.mark.parametrize("setting", ["output_dir", "train.save_dir", "pretrained.ckpt_dir"])
 def test_the_folder_that_its_settings_name_is_searched(tmp_path, setting):
-    job = tmp_path / "outputs" / "2026-03-22" / "22-13-33"
+    job = tmp_path / "outputs" / "march" / "first"
     write_timed_log(job)
     write(job / "config.json", json.dumps({setting: "outputs/cylinder"}), at=NOW - 600)
-    write_timed_log(tmp_path / "outputs" / "2026-03-22" / "other")
+    write_timed_log(tmp_path / "outputs" / "march" / "other")
     write(tmp_path / "outputs/cylinder/ckpt_step_300.pt", WEIGHTS, at=NOW - 300)
     outcome = Outcome(tmp_path)
     found = [saved.step for run in outcome.runs for saved in run.checkpoints]

@@ -84,7 +84,7 @@ def moves_of_twins(logs: Sequence[Log], moves: Mapping[str, Move], memo: Memo) -
 def _are_of_one_job(twins: Twins, is_nested: bool) -> bool:
     """Folders side by side may be those of a longer and a shorter job with one seed."""
     is_together = abs(twins.first.written - twins.second.written) < _TOGETHER_SECONDS
-    return (is_together or twins.end_alike) if is_nested else (is_together and twins.end_alike)
+    return is_together and (is_nested or twins.end_alike)
 
 
 def _openings_of(log: Log) -> dict[bytes, int]:
