@@ -459,3 +459,12 @@ def test_counted_lines_lead_though_many_uncounted_ones_came_first(tmp_path):
 def test_a_baselines_score_does_not_take_the_rounds_from_a_booster(tmp_path):
     text = "[Ridge] SMAPE: 68.67%\n" + batches(100, BOOSTERS["LightGBM"][0])
     assert read(write(tmp_path / "train.log", text)).runs[0].step == 100
+
+
+def test_a_booster_that_goes_on_from_its_model_may_be_a_further_round(tmp_path):
+    text = "".join(
+        f"[{n}]\ttrain-rmse:{0.3 + 9 / (18 + n + done):.5f}\tvalid-rmse:0.7{n:04d}\n"
+        for done in (0, 40)
+        for n in range(40)
+    )
+    assert [len(run.guesses) for run in read(write(tmp_path / "train.log", text)).runs] == [0, 1]

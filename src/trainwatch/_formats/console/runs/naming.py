@@ -19,6 +19,7 @@ from trainwatch._model import metrics
 from trainwatch._model.inference import Certainty, Inference, Topic
 from trainwatch._model.launch_span import Ending
 from trainwatch._model.log import LastWord, Log
+from trainwatch._model.series import Series
 from trainwatch._model.trial import Trial
 
 _SETTING = re.compile(
@@ -194,7 +195,7 @@ def _usual_end(parts: Sequence[Part]) -> int | None:
 
 def _carries_on(log: Log, before: Log) -> bool:
     """Whether a loss begins about where the one before it ended, and far from where that began."""
-    new, old = log.loss, before.loss
+    new, old = _loss_or_error(log), _loss_or_error(before)
     if not (new and old) or new.name != old.name:
         return False
     first, last, next_first = old.first.value, old.last.value, new.first.value
@@ -202,6 +203,16 @@ def _carries_on(log: Log, before: Log) -> bool:
     is_set_back = last > 0 and next_first * next_first > first * last
     is_near = abs(next_first - last) < (first - last) / 2
     return has_learned(first, last, _LEARNED) and is_near and not is_set_back
+
+
+def _loss_or_error(log: Log) -> Series | None:
+    """A booster prints only its metric, such as `train-rmse`."""
+    errors = (
+        one
+        for name, one in log.series.items()
+        if metrics.kind(name) is metrics.Kind.TASK and metrics.direction(name) == "min"
+    )
+    return log.loss or next(errors, None)
 
 
 def _places_in_study(parts: Sequence[Part]) -> list[Trial | None]:
