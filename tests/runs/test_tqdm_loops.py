@@ -54,3 +54,13 @@ def test_a_loss_that_is_only_drawn_before_the_first_count_is_kept(tmp_path):
     run = read_one(write(tmp_path / "train.log", "".join(frames), at=NOW))
     assert run.series["loss"].values.tolist() == [round(2 / e, 4) for e in range(1, 7)]
     assert not run.problems
+
+
+def test_a_loss_that_is_set_again_to_the_same_value_is_a_point(tmp_path):
+    losses = [0.9, 0.8, 0.85, 0.7, 0.75, 0.6, 0.6, 0.5]
+    frames = (
+        f"\rEpoch 1: {n}0%|#| {n}/10 [00:0{n}<00:09, 1.0it/s, loss={loss}, avg=0.{99 - n}, acc=0.5]"
+        for n, loss in enumerate(losses, 1)
+    )
+    run = read_one(write(tmp_path / "train.log", "".join(frames) + "\n"))
+    assert (run.get("loss").values.tolist(), len(run.get("acc"))) == (losses, 1)

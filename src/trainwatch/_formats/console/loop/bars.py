@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 
 from trainwatch._formats.console.grammar import words
 from trainwatch._formats.console.grammar.layout import BarAt, MetricConfidence
@@ -21,6 +22,7 @@ _MOST_LOSSES = 2000
 # A bar's text is set a little before or after its count, so a smaller lead means nothing.
 _STEPS_AHEAD, _SHARE_AHEAD = 20, 0.1
 _FRAMES_TO_BE_SURE = 5
+_MOST_UPDATES = 0.7
 
 
 class ProgressBarTracker:
@@ -55,6 +57,8 @@ class ProgressBarTracker:
         self._losses: list[tuple[float, float]] = []
         self._has_results = self._is_left = False
         self._shown: dict[str, str] = {}
+        # How many frames have brought new training values, and how many each of those.
+        self._updates, self._changes_of = 0, Counter[str]()
         self._mean: Entry | None = None
         self._advances_since_crash = 0
         # How many other results there had been at the last frame.
@@ -256,7 +260,7 @@ class ProgressBarTracker:
             recorder.crash.clear()
 
     def _changes(self, entry: Entry) -> Entry:
-        """Returns the entry with only the values that differ from the last frame's."""
+        """Returns the entry with only the values that have been set since the last frame."""
         shown = self._shown
         self._shown = {}
         changes = _without_values(entry)
@@ -269,9 +273,23 @@ class ProgressBarTracker:
             texts = {name: repr(value) for name, value in values.items()}
             self._shown |= texts
             kept.update((n, values[n]) for n, text in texts.items() if shown.get(n) != text)
+        if changes.trained:
+            changes.trained = self._with_repeats(changes.trained, entry.trained)
         self._shown = self._shown or shown
         changes.loss = entry.loss if changes.trained else None
         return changes
+
+    def _with_repeats(self, changed: dict[str, float], shown: dict[str, float]) -> dict[str, float]:
+        """Adds the values that were set along with these, and happen to be the same as before.
+
+        A value that changes at most updates is set at all of them. Any other lingers.
+        """
+        self._updates += 1
+        self._changes_of.update(changed.keys())
+        if self._updates < _FRAMES_TO_BE_SURE:
+            return changed
+        least = _MOST_UPDATES * self._updates
+        return {n: v for n, v in shown.items() if n in changed or self._changes_of[n] > least}
 
 
 def _settles(losses: list[tuple[float, float]]) -> bool:

@@ -232,7 +232,9 @@ class LoopFollower:
         ):
             return None
         prints_only_steps = not recorder.asides.taken and recorder.restarts.is_at_total()
-        return LastWord.DONE if prints_only_steps or recorder.has_closed_last_epoch else None
+        is_none_due = total - (progress.step or 0) < recorder.position.stride
+        is_closed = recorder.has_closed_last_epoch or (is_none_due and recorder.is_summed_up)
+        return LastWord.DONE if prints_only_steps or is_closed else None
 
     def _see_ending(self, line: str, layout: Layout) -> None:
         recorder = self._recorder

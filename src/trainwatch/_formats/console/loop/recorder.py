@@ -112,7 +112,7 @@ class Recorder:
         self._is_steady = False
         self._steps_name_epochs = False
         # A result with no count of steps has come since the last entry that led.
-        self._is_summed_up = False
+        self.is_summed_up = False
 
     @property
     def has_trained(self) -> bool:
@@ -149,7 +149,7 @@ class Recorder:
     @property
     def has_closed_last_epoch(self) -> bool:
         """Whether no further step was due, and a result for the whole epoch has followed."""
-        return self._is_summed_up and self.restarts.is_at_total()
+        return self.is_summed_up and self.restarts.is_at_total()
 
     @property
     def _least_evaluation(self) -> MetricConfidence:
@@ -200,7 +200,7 @@ class Recorder:
             if entry.evaluated and self.counts_epochs:
                 self.results_above.see_evaluation(entry)
             self.asides.take(entry)
-            self._is_summed_up |= entry.step is None
+            self.is_summed_up |= entry.step is None
         elif not (entry.step and entry.trained):  # A library's own lines may count otherwise.
             self.note_epoch(entry)
             self._see_closing(entry)
@@ -300,7 +300,7 @@ class Recorder:
             self.short_epochs.see_move(left, entry.epoch, range(before or 0, step), length)
         if self.counts_epochs and step != before:
             self.results_above.see_epoch(entry, step)
-        self.step, self._is_summed_up = step, False
+        self.step, self.is_summed_up = step, False
         self.asides.after_moving(before, step)
         is_new_count = went_back or offset != self.position.offset
         steps_on = 0 if before is None else step - before
