@@ -291,3 +291,23 @@ def test_pymarls_file_is_read_though_its_results_come_late(tmp_path):
     write(tmp_path / "info.json", json.dumps(document, indent=2))
     run = read_one(tmp_path)
     assert (run.get("test_return_mean").steps.tolist(), run.problems) == (steps, ())
+
+
+def test_steps_that_are_named_after_a_loss_are_those_of_its_plural(tmp_path):
+    history = {
+        "train_loss_steps": [0, 250, 500],
+        "train_loss_tokens": [16, 4112, 8208],
+        "train_losses": [11.2, 5.8, 5.3],
+    }
+    write(tmp_path / "metrics.json", json.dumps({"history": history}))
+    run = read_one(tmp_path)
+    assert (run.roles.loss, run.get("train_losses").steps.tolist()) == (
+        "train_losses",
+        [0, 250, 500],
+    )
+
+
+def test_two_splits_beside_their_epochs_are_a_history_whatever_the_file_is_called(tmp_path):
+    lists = {"epoch": [1, 2, 3], "train": [0.9, 0.5, 0.4], "eval": [0.8, 0.6, 0.65]}
+    write(tmp_path / "metrics.json", json.dumps(lists))
+    assert read_one(tmp_path).best.step == 2

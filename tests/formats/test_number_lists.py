@@ -148,3 +148,8 @@ def test_rows_with_other_settings_each_are_trials_and_no_curve(
 def test_a_loss_that_falls_steeply_and_then_slowly_is_in_order_of_time(tmp_path, name, runs):
     write(tmp_path / name, "0.461\n0.173\n0.150\n0.138\n0.128\n0.120\n0.119\n0.113\n0.108\n")
     assert len(read(tmp_path).runs) == runs
+
+
+def test_a_file_that_is_called_a_history_needs_no_trend(tmp_path):
+    write(tmp_path / "loss_history.csv", "".join(f"{n % 3 + 1}.5e-08\n" for n in range(30)))
+    assert len(read_one(tmp_path).get("loss")) == 30

@@ -254,6 +254,7 @@ def _parts_played(name: str) -> tuple[tuple[str, int], ...]:
 def _plainness(name: str) -> tuple[int, bool, bool, int, bool]:
     """Returns a sort key that puts a whole loss before its parts, and the plainest name first."""
     extra = [word for word in words_of(name) if word not in SPLIT_WORDS | {"loss"}]
+    extra = [] if extra == ["losses"] and "loss" not in words_of(name) else extra
     ranks = [_WHOLE_LOSS.index(word) + 1 for word in extra if word in _WHOLE_LOSS]
     has_two_splits = sum(word in SPLIT_WORDS for word in words_of(name)) > 1
     is_test = "test" in words_of(name)

@@ -173,7 +173,8 @@ class JsonHistoryReader(Reader):
             return True
         # The indices of a data set's splits have such names too, but are whole numbers.
         fractions = {name for name, first in _COLUMN.findall(head) if "." in first}
-        if are_two_splits(columns & fractions) and _OF_A_HISTORY.search(sample.path.name):
+        is_a_history = _OF_A_HISTORY.search(sample.path.name) or any(map(is_axis, columns))
+        if are_two_splits(columns & fractions) and is_a_history:
             return True
         has_results = any(map(is_measured, columns)) or are_episodes_rewards(columns)
         if has_results and _may_be_curves(columns, head, sample):

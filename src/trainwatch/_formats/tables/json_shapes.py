@@ -364,8 +364,10 @@ def _with_their_steps(columns: dict[str, _Column]) -> dict[str, _Column]:
 def _owned_by(owner: str, names: Collection[str]) -> list[str]:
     if owner in names:
         return [owner]
-    is_split = owner in metrics.SPLIT_WORDS
-    return [name for name in names if is_split and metrics.words_of(name)[:1] == (owner,)]
+    if owner in metrics.SPLIT_WORDS:
+        return [name for name in names if metrics.words_of(name)[:1] == (owner,)]
+    # `train_loss_steps` has the steps of `train_losses`.
+    return [name for name in names if is_measured(owner) and name.startswith(owner)]
 
 
 def _rising_counts(column: _Column) -> tuple[float | None, ...]:

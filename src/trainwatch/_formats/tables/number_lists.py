@@ -60,6 +60,8 @@ class NumberListsReader(JsonHistoryReader):
             return bool(lists)
         if not _NOT_OVER_TIME.isdisjoint(metrics.words_of(sample.path.stem)):
             return False
+        if "history" in metrics.words_of(sample.path.stem):
+            return True
         is_of_training = (metrics.names_a_split(n) and not metrics.is_test(n) for n in lists)
         return any(is_of_training) or any(map(_is_in_order_of_time, lists.values()))
 
