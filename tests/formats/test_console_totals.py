@@ -141,12 +141,6 @@ def test_keras_rl_counts_its_steps(tmp_path):
     assert (run.step, run.max_steps, run.get(run.roles.reward).last.value) == (150, 50_000, 5.5)
 
 
-def test_two_brackets_after_iter_are_the_epoch_and_its_batch(tmp_path):
-    lines = (f"Iter: [{e}][{n}/100] Loss {loss_at(n)}\n" for e in (0, 1) for n in (0, 50))
-    run = read_one(write(tmp_path / "train.log", "".join(lines)))
-    assert run.get("Loss").steps.tolist() == [0, 50, 100, 150]
-
-
 @pytest.mark.parametrize(("closed", "status"), [(10, "finished"), (9, "stopped")])
 def test_a_global_count_has_ended_once_its_last_epoch_is_scored(tmp_path, closed, status):
     text = "".join(

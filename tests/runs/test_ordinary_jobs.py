@@ -46,18 +46,29 @@ def test_a_crash_in_a_console_whose_points_are_not_used_is_no_other_launch(tmp_p
     assert [moment.event for moment in timeline_of(read_one(tmp_path))] == ["start", "crash"]
 
 
-@pytest.mark.parametrize(("rate", "runs"), [(0.1, 1), (0.5, 2)])
-def test_a_hydra_job_that_resumes_on_another_day_is_one_run(tmp_path, rate, runs):
-    launches = [
-        ("2027-01-01/23-10-00", range(1, 7), 0.1),
-        ("2027-01-02/08-00-00", range(7, 10), rate),
-    ]
-    for turn, (folder, epochs, lr) in enumerate(launches):
-        at = NOW - 9000 + 5000 * turn
-        lines = "".join(f"Epoch {e}: train_loss={1 + 1 / e:.4f}\n" for e in epochs)
-        write(tmp_path / folder / "train.log", lines, at=at)
-        write(tmp_path / folder / ".hydra/config.yaml", f"lr: {lr}\nresume: {turn}\n", at=at - 99)
-    assert len(read(tmp_path).runs) == runs
+def hydra_job(folder, epochs, at, settings, log="train.log"):
+    lines = "".join(f"Epoch {e}: train_loss={1 + 1 / e:.4f}\n" for e in epochs)
+    write(folder / log, lines, at=at)
+    write(folder / ".hydra/config.yaml", settings, at=at - 999)
+    for epoch in epochs:
+        write(folder / f"epoch_{epoch}.pt", WEIGHTS, at=at - 100 * (epochs[-1] - epoch))
+
+
+def test_a_hydra_job_that_resumes_on_another_day_is_one_run(tmp_path):
+    hydra_job(tmp_path / "2027-01-01/23-10-00", range(1, 7), NOW - 9000, "lr: 0.1\nresume: null")
+    hydra_job(tmp_path / "2027-01-02/08-00-00", range(7, 10), NOW, "lr: 0.1\nresume: epoch_6.pt")
+    assert [saved.step for saved in read_one(tmp_path).checkpoints] == list(range(1, 10))
+
+
+@pytest.mark.parametrize(
+    ("settings", "log"),
+    [("lr: 0.5\nresume: a.pt", "train.log"), ("lr: 0.1", "train.log"), ("resume: a.pt", "qat.log")],
+    ids=["other settings", "no resume", "another script"],
+)
+def test_other_hydra_jobs_stay_apart(tmp_path, settings, log):
+    hydra_job(tmp_path / "2027-01-01/23-10-00", range(1, 7), NOW - 9000, "lr: 0.1")
+    hydra_job(tmp_path / "2027-01-02/08-00-00", range(7, 10), NOW, settings, log)
+    assert len(read(tmp_path).runs) == 2
 
 
 def test_the_scores_in_an_orbax_checkpoint_are_no_run(tmp_path):
@@ -137,15 +148,3 @@ def test_settings_that_are_named_after_the_experiment(tmp_path, age, rate):
     write(tmp_path / "configs/swa.yaml", "lr: 0.1\n", at=NOW - age)
     write(tmp_path / "configs/other.yaml", "lr: 0.5\n", at=NOW - 9000)
     assert read_one(tmp_path).config.get("lr") == rate
-
-
-def test_a_model_from_before_the_last_evaluation_is_guessed_to_be_the_best(tmp_path):
-    text = "".join(
-        f"epoch {e} batch 50/100 loss {2 / e:.3f}\nepoch {e} batch 100/100 loss {1.9 / e:.3f}\n"
-        f"valid loss {value}\n"
-        for e, value in enumerate(VALIDATION, 1)
-    )
-    write(tmp_path / "lm.log", text, at=NOW)
-    write(tmp_path / "model.pt", WEIGHTS, at=NOW - 1800)
-    [saved] = read_one(tmp_path).checkpoints
-    assert (saved.step, bool(saved.guess)) == (300, True)

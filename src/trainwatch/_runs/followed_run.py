@@ -211,11 +211,12 @@ class FollowedRun:
         return max((one.modified for one in self._saved_models if one.is_final), default=None)
 
     def _folders_of(self, logs: Sequence[Log]) -> list[str]:
-        """A job with two loggers has a folder for each, and may save in either."""
+        """A job has a folder for each logger and each launch, and may save in any."""
         own = (
             log.provenance.folder
             for log in logs
-            if not (log.traits.is_console or log.traits.is_side_log)
+            if not log.traits.is_side_log
+            if not log.traits.is_console or is_launch_folder(log.provenance.folder)
         )
         return [self._folder, *sorted({f for f in own if not is_within(self._folder, f)})]
 

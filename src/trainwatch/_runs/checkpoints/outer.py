@@ -17,6 +17,7 @@ from trainwatch._discovery.path_rules import is_skipped_folder, is_within
 from trainwatch._discovery.stamps import SAME_MOMENT_SECONDS
 from trainwatch._formats.checkpoints.layouts import is_checkpoints_folder
 from trainwatch._formats.checkpoints.words import COUNTER, LABEL, MODEL, STARTING_POINT, words_in
+from trainwatch._formats.frameworks import is_launch_folder
 from trainwatch._formats.io.folders import entries_of
 from trainwatch._model.log import Log
 from trainwatch._runs.matching.validation_logs import job_words
@@ -71,6 +72,8 @@ def folders_in(
             inner = entries_of(entry.path, _FEW_ENTRIES)
             own = (one for one in inner if STARTING_POINT.isdisjoint(words_in(one.name)))
             yield from (one.path for one in own if os.path.isdir(one.path))
+        elif is_launch_folder(entry.path):
+            continue  # It is another job's, even if that has logged nothing.
         elif (any_name or is_an_output) and _is_small(entry.path):
             yield entry.path
 

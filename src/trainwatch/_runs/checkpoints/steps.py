@@ -554,7 +554,7 @@ def _step_of_plain(
     if is_of_the_end:
         return run.step
     # A log of epochs has gone on without it. One of batches may only be ahead of the next save.
-    if run.logs_by_epoch or _has_just_been_scored(run):
+    if run.logs_by_epoch or _is_always_scored(run):
         return _best_step(run, member)
     if any(source.traits.is_past for source in run.sources):  # The log's time is a later run's.
         return _best_step(run, member) if _is_cut_back(run, layout) else run.step
@@ -569,10 +569,10 @@ def _is_cut_back(run: ObservedRun, layout: CheckpointLayout) -> bool:
     return layout.cut_back is CutBack.ALWAYS or has_named_best
 
 
-def _has_just_been_scored(run: ObservedRun) -> bool:
-    """Whether no training has followed its last evaluation, at which a job would have saved."""
+def _is_always_scored(run: ObservedRun) -> bool:
+    """Whether each training record has an evaluation, as in a log of epochs by another name."""
     scores, loss = run.selection_evaluation, run.get(run.roles.loss)
-    return bool(scores and loss and (len(scores) >= len(loss) or scores.last.step == run.step))
+    return bool(scores and loss and len(scores) >= len(loss))
 
 
 def _step_by_label(run: ObservedRun, member: Member) -> int | None:

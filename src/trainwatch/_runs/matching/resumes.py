@@ -25,6 +25,7 @@ from trainwatch._runs.matching.facts import Move
 # A resume does again at most one epoch, or this share of the steps so far.
 _MOST_REPEATED = 1 / 3
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_TO_RESUME = re.compile(r"(?i)resume|ckpt_path$")
 # People change these settings in order to resume.
 _OF_A_RESUME = re.compile(
     r"(?i)resume|ckpt|checkpoint|(path|dir|epochs|max_steps|workers|devices)$"
@@ -102,6 +103,10 @@ def _resumed_by(new: _Launch, earlier: Sequence[_Launch]) -> list[_Launch]:
     return sorted(fitting, key=lambda old: old.loss.last.step >= new.loss.first.step)
 
 
+def _names_a_start(settings: Mapping[str, object]) -> bool:
+    return any(value and _TO_RESUME.search(name) for name, value in settings.items())
+
+
 def _are_alike(new: _Launch, old: _Launch) -> bool:
     shared = (name for name in new.settings.keys() & old.settings if not _OF_A_RESUME.search(name))
     return all(new.settings[name] == old.settings[name] for name in shared)
@@ -111,6 +116,10 @@ def _may_resume(new: _Launch, old: _Launch) -> bool:
     first, last = new.loss.first.step, old.log.step or 0
     stride = new.loss.point(1).step - first
     if new.loss.name != old.loss.name or not old.loss.first.step < first <= last + 2 * stride:
+        return False
+    # Hydra keeps the jobs of all scripts together, and a console tells little else of its job.
+    is_mixed = new.log.traits.is_console or _home_of(new.folder) != os.path.dirname(new.folder)
+    if is_mixed and not (new.log.file_name == old.log.file_name and _names_a_start(new.settings)):
         return False
     clock = new.log.curves.clock if new.log.launch.last_wall_time else None
     if clock and clock.first.value < old.log.written - SAME_MOMENT_SECONDS:

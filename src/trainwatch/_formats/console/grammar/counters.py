@@ -135,8 +135,6 @@ _BOTH_NAMED = re.compile(
     r"(?i)\bepoch(?: and |/|, ?)(?:iter(?:ation)?|step|batch)[\])]?[ :=]+[\[(]?"
     r"(?P<count>\d{1,15})(?:, ?|[ /])(?P<inner>\d{1,15})(?![\d./])"
 )
-# In `Iter: [3][50/391]`, the first number is the epoch, whatever the word.
-_BEFORE_BRACKETS = re.compile(r"\]\[ *\d+/\d+\]")
 _UNNAMED_EPOCHS = (_UNNAMED_EPOCH, _AFTER_SPLIT, _EPOCH_OF_SPLIT, _BEFORE_A_COUNT)
 # In `loss for this epoch: 0.53`, that is no count.
 _RESULT_OF = re.compile(r"(?i)(?:loss|acc|accuracy) (?:of|for|in) (?:the|this) $")
@@ -205,8 +203,6 @@ def _find_in_words(text: str) -> Counters:
         if counter.word.startswith("iter"):  # as in `iteration:1 step:100/1044`
             epochs = [(outer, counter._replace(word="epoch"))]
             steps = steps[1:]
-    if not epochs and len(steps) == 1 and _BEFORE_BRACKETS.match(text, steps[0][0].end()):
-        epochs, steps = [(steps[0][0], steps[0][1]._replace(word="epoch"))], []
     places = (pattern.search(text) for pattern in _UNNAMED_EPOCHS)
     if not epochs and (unnamed := next(filter(None, places), None)):
         is_named = any(match.start() <= unnamed.start("count") < match.end() for match, _ in steps)

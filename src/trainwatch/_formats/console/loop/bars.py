@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 
 from trainwatch._formats.console.grammar import words
 from trainwatch._formats.console.grammar.layout import BarAt, MetricConfidence
@@ -22,7 +21,7 @@ _MOST_LOSSES = 2000
 # A bar's text is set a little before or after its count, so a smaller lead means nothing.
 _STEPS_AHEAD, _SHARE_AHEAD = 20, 0.1
 _FRAMES_TO_BE_SURE = 5
-_MOST_UPDATES = 0.7
+_UPDATES_KEPT = 5
 
 
 class ProgressBarTracker:
@@ -57,8 +56,8 @@ class ProgressBarTracker:
         self._losses: list[tuple[float, float]] = []
         self._has_results = self._is_left = False
         self._shown: dict[str, str] = {}
-        # How many frames have brought new training values, and how many each of those.
-        self._updates, self._changes_of = 0, Counter[str]()
+        # The names of the training values that changed, at each of the last few updates.
+        self._updates: tuple[frozenset[str], ...] = ()
         self._mean: Entry | None = None
         self._advances_since_crash = 0
         # How many other results there had been at the last frame.
@@ -282,14 +281,16 @@ class ProgressBarTracker:
     def _with_repeats(self, changed: dict[str, float], shown: dict[str, float]) -> dict[str, float]:
         """Adds the values that were set along with these, and happen to be the same as before.
 
-        A value that changes at most updates is set at all of them. Any other lingers.
+        A value that has lately changed at nearly every update is set at each. Any other lingers.
         """
-        self._updates += 1
-        self._changes_of.update(changed.keys())
-        if self._updates < _FRAMES_TO_BE_SURE:
+        latest, self._updates = self._updates, (*self._updates, frozenset(changed))[-_UPDATES_KEPT:]
+        if len(latest) < _UPDATES_KEPT:
             return changed
-        least = _MOST_UPDATES * self._updates
-        return {n: v for n, v in shown.items() if n in changed or self._changes_of[n] > least}
+        return {
+            name: value
+            for name, value in shown.items()
+            if name in changed or sum(name in update for update in latest) >= _UPDATES_KEPT - 1
+        }
 
 
 def _settles(losses: list[tuple[float, float]]) -> bool:

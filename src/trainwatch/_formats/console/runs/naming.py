@@ -211,6 +211,7 @@ def _loss_or_error(log: Log) -> Series | None:
         one
         for name, one in log.series.items()
         if metrics.kind(name) is metrics.Kind.TASK and metrics.direction(name) == "min"
+        if name.startswith("train")
     )
     return log.loss or next(errors, None)
 
