@@ -103,8 +103,13 @@ def _was_given_up(starts: Sequence[Start], index: int) -> bool:
     if not (main and after - before <= _MOST_LAUNCHES and stands_apart(main, curves, following)):
         return False
     if epochs := curves.series.get("epoch"):
-        return epochs.last.value - epochs.first.value >= EPOCHS_OF_A_RUN - 1
+        return has_enough_epochs(epochs)
     return len(main) >= _POINTS_OF_A_RUN
+
+
+def has_enough_epochs(epochs: Series) -> bool:
+    """Whether a start went through enough epochs to be more than a try."""
+    return epochs.last.value - epochs.first.value >= EPOCHS_OF_A_RUN - 1
 
 
 def stands_apart(main: Series, curves: Curves, next_start: Curves) -> bool:

@@ -153,15 +153,8 @@ def _read(path: str, stamp: Stamp, kind: SettingsFiles) -> _File:
     except Exception as error:
         problems = () if kind.may_be_no_settings else (problem_of(path, error),)
         return _File(path, stamp, kind, False, {}, {}, problems)
-    return _File(
-        path,
-        stamp,
-        kind,
-        False,
-        values,
-        bests or bests_in(values),
-        [p._replace(path=path) for p in cut],
-    )
+    bests = bests or bests_in(values)
+    return _File(path, stamp, kind, False, values, bests, [p._replace(path=path) for p in cut])
 
 
 def _find(

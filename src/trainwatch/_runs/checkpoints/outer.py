@@ -127,7 +127,9 @@ def mirrors_of(
     if len(trees) > _FEW_FOLDERS:
         return []
     # The logger may have added a folder of its own, as in `logs/a/PPO_1`.
-    named = [run_id or tail, *[os.path.dirname(tail)] * bool(experiment_of(folder))]
+    named = [run_id or tail]
+    if experiment_of(folder):
+        named.append(os.path.dirname(tail))
     mirrors = [os.path.join(tree, name) for tree in trees for name in filter(None, named)]
     inner = (os.path.join(mirror, name) for mirror in mirrors for name in _IN_A_MIRROR)
     return [*mirrors, *inner]
@@ -164,7 +166,10 @@ def _says_where_it_saves(setting: str) -> bool:
 def named_in_settings(
     paths: Sequence[str], folder: str, roots: Sequence[str], taken: Container[str]
 ) -> list[str]:
-    """Finds those paths within the user's. A relative one starts at the nearest fitting folder."""
+    """Returns the folders that `paths` name, if they lie under one of `roots`.
+
+    A relative path is tried from the run's folder, and then from each folder above it.
+    """
     starts = [folder, *islice(map(str, Path(folder).parents), _MOST_LEVELS)]
     found = []
     for path in paths[:_FEW_FOLDERS]:

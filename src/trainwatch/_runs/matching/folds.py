@@ -26,6 +26,7 @@ import numpy as np
 from trainwatch._formats.separate_runs import (
     EPOCHS_OF_A_RUN,
     goes_on,
+    has_enough_epochs,
     main_name,
     may_be_an_epoch,
     ran_to_their_ends,
@@ -149,7 +150,7 @@ def _was_given_up(start: _Start, following: _Start) -> bool:
     if not (start.is_from_scratch and stands_apart(start.main, curves, following.curves)):
         return False
     epochs = curves.series.get("epoch")
-    if epochs and epochs.last.value - epochs.first.value >= EPOCHS_OF_A_RUN - 1:
+    if epochs and has_enough_epochs(epochs):
         return True
     took_long = clock and clock.last.value - clock.first.value >= _SECONDS_OF_A_RUN
     counted = [one for name, one in curves.series.items() if metrics.is_score(name)]

@@ -119,9 +119,8 @@ def layout_of(text: str, dialects: Sequence[LineDialect]) -> Layout:
     if (unread or best or has_dict) and _known(text, dialects):
         unread, best, has_dict = None, None, False  # A dialect has said which numbers matter.
     last_word = None if is_record or layout.epoch else find_last_word(message)
-    if (
-        date and time_of_day and not (last_word or layout.values)
-    ):  # `echo done $(date)` looks like a prefix.
+    if date and time_of_day and not (last_word or layout.values):
+        # What `echo done $(date)` prints looks like a logger's prefix, with no message after it.
         last_word = find_last_word(taken(own, date.start, time_of_day[1]))
     return dataclasses.replace(
         layout,

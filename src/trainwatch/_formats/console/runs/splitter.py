@@ -99,7 +99,7 @@ class ConsoleSplitter:
             return [last.log]
         # What follows a search's last trial is no run.
         crash, before = last.log.ending.crash, parts[-1]
-        is_raised_again = before.trial and _is_same(crash, before.log.ending.crash)
+        is_raised_again = before.trial and _is_same_crash(crash, before.log.ending.crash)
         is_run = last.log.series or last.log.step is not None or (crash and not is_raised_again)
         logs = naming.named((*parts, last) if is_run else parts)
         if len(parts) >= MAX_RUNS:
@@ -220,5 +220,5 @@ class ConsoleSplitter:
         return aside._transcript
 
 
-def _is_same(first: Crash | None, second: Crash | None) -> bool:
+def _is_same_crash(first: Crash | None, second: Crash | None) -> bool:
     return bool(first and second and first.message == second.message)
